@@ -14,6 +14,8 @@ NESTING = 100
 OVERLAY_BYTES = 128 * KIB
 OVERLAY_ENTRIES = 256
 AFFINITY_TERMS = 256
+# What variables that name themselves more than once may add to one template.
+EXTENSION_BYTES = 128 * KIB
 
 # A record once inflated, and once each role has its own copy of the edits that roles share.
 RECORD_BYTES = 8 * MIB

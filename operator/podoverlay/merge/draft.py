@@ -6,6 +6,7 @@ from typing import Any
 
 from podoverlay.merge.resource_fit import Setters
 from podoverlay.merge.role import CONTAINER_LISTS, Role
+from podoverlay.overlay.paths import Path
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import ABSENT, Json, with_value
 
@@ -27,6 +28,14 @@ class Draft:
     named_containers: dict[str, str] = field(default_factory=dict)
     # Volumes that a Default added for its own mounts.
     volumes_for_mounts: set[str] = field(default_factory=set)
+    # By overlay and probe, the containers that were given timings and no handler.
+    timed_probes: dict[tuple[str, str], set[Any]] = field(default_factory=dict)
+    # What a Default left alone: the overlay, the field, and what of the author's sets it.
+    implied: list[tuple[str, Path, str]] = field(default_factory=list)
+    # The overlays that extended a variable, and by container and variable, those that found none.
+    extending: set[str] = field(default_factory=set)
+    unextended: dict[tuple[Any, Any], str] = field(default_factory=dict)
+    extension_bytes: int = 0
     sets_host_network: bool = False
     sets_dns_policy: bool = False
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from podoverlay.tree import Json
 
 # `$$` is an escaped dollar, which starts no reference.
-_REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")
+REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")
 
 
 def order_env(env: list[Json], own_names: Container[object]) -> list[Json]:
@@ -30,4 +30,4 @@ def order_env(env: list[Json], own_names: Container[object]) -> list[Json]:
 
 
 def _references(entry: Json) -> Iterator[str]:
-    return iter(_REFERENCE.findall(str(entry.get("value"))))
+    return iter(REFERENCE.findall(str(entry.get("value"))))

@@ -1,104 +1,136 @@
-"""Finds what would make a template unusable. Each fault is a sentence that holds no env value."""
+"""Finds what would keep a controller from making a pod of a role's template."""
 
-from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from podoverlay.merge.role import Role, containers_of, main_container
-from podoverlay.schema.equality import identity
-from podoverlay.schema.node import Node, PodSchema
-from podoverlay.schema.quantity import parse_quantity
-from podoverlay.schema.rules import ListRule
-from podoverlay.tree import Json, dig, labels_of
-
-USED_TWICE = "is used twice"
-
-
-def faults_of(role: Role, template: Json, host: tuple[Role, Json] | None = None) -> set[str]:
-    """`host` is the role whose pod this one joins, with its template."""
-    habits, spec = role.habits, template.get("spec") or {}
-    faults = set()
-    volumes = _volume_names(*(host or (role, template)))
-    claims = {claim.get("name") for claim in spec.get("resourceClaims") or ()}
-    containers, ports = list(habits.added_containers), []
-    for container in containers_of(template):
-        name = container.get("name", "")
-        containers.append(name)
-        for key in ("volumeMounts", "volumeDevices"):
-            for mount in container.get(key) or ():
-                if mount.get("name") not in volumes and mount.get("name"):
-                    faults.add(
-                        f"container {name} mounts {mount['name']}, but no volume has that name"
-                    )
-        for claim in dig(container, "resources", "claims") or ():
-            if claim.get("name") not in claims:
-                faults.add(f"container {name} uses {claim.get('name')}, which is no resource claim")
-        ports += [port["name"] for port in container.get("ports") or () if port.get("name")]
-        if habits.whole_cpus and not _asks_for_whole_cpus(container):
-            faults.add(f"container {name} needs a whole number of CPUs under a topologyPolicy")
-    for what, names in (("container", containers), ("port", ports)):
-        if len(set(names)) < len(names):
-            twice = (name for name, count in Counter(names).items() if count > 1)
-            faults.update(f"the {what} name {name} {USED_TWICE}" for name in twice)
-    faults.update(_reserved(role, template))
-    return faults
+from podoverlay.merge.leaves import step_to
+from podoverlay.merge.role import Role, main_container, main_location
+from podoverlay.overlay.paths import Exactly, Step, format_path
+from podoverlay.schema.node import PodSchema
+from podoverlay.tree import Json, Location, dig, labels_of
+from podoverlay.validity.checks import Fault
+from podoverlay.validity.inspector import Inspector
+from podoverlay.validity.relations import TAKEN, Pod, relation_faults
+from podoverlay.validity.security_rules import containers_in
 
 
-def _volume_names(role: Role, template: Json) -> set[Any]:
-    names = {volume.get("name") for volume in dig(template, "spec", "volumes") or ()}
+class Flaw(NamedTuple):
+    """A fault of a template, placed by list keys so that it keeps its name as lists change."""
+
+    place: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}".removeprefix(": ")
+
+    @property
+    def about_a_name(self) -> bool:
+        return self.message.endswith(TAKEN)
+
+
+class Version(NamedTuple):
+    """A role's template at one stage."""
+
+    template: Json
+    # The role whose pod this one joins, with its template at that stage.
+    host: tuple[Role, Json] | None = None
+
+
+class FlawFinder:
+    def __init__(self, schema: PodSchema) -> None:
+        self._schema = schema
+        self._inspector = Inspector()
+
+    def added(self, role: Role, after: Version, before: Version) -> set[Flaw]:
+        found = self.all(role, after, sound=before.template)
+        return found and found - self.all(role, before)
+
+    def all(self, role: Role, version: Version, sound: Json | None = None) -> set[Flaw]:
+        template, habits = version.template, role.habits
+        pod = Pod(
+            template,
+            template.get("spec") or {},
+            _volumes(*(version.host or (role, template))),
+            habits.reserved_labels,
+            habits.added_containers,
+            habits.added_init_containers,
+            habits.forced_restart_policy,
+        )
+        flaws = set()
+        for fault in (
+            *self._inspector.faults(template, self._schema.template, sound),
+            *relation_faults(pod),
+            *_platform_faults(role, template),
+        ):
+            message = fault.message
+            if fault.gate in habits.gates_off:
+                message = f"{habits.platform} refuses this: {message}"
+            elif fault.gate and fault.gate not in self._schema.gates_off:
+                continue
+            # A container that its controller builds has an image of its own.
+            if not (habits.only_fields and fault.location[-1:] == ("image",) and fault.mendable):
+                flaws.add(Flaw(self._place(template, fault.location), message))
+        return flaws
+
+    def _place(self, template: Json, location: Location) -> str:
+        value: Any = template
+        node, steps = self._schema.template, list[Step]()
+        for step in location:
+            value = dig(value, step)
+            if isinstance(step, str):
+                steps.append(step)
+                node = node.child(step)
+            else:
+                steps.append(step_to(value, node) if node.keys else Exactly(""))
+                node = node.item
+        return format_path(tuple(steps))
+
+
+def _volumes(role: Role, template: Json) -> dict[Any, Json]:
+    volumes = {volume.get("name"): volume for volume in dig(template, "spec", "volumes") or ()}
     if role.habits.added_volumes:
         mounts = main_container(template, role.main).get("volumeMounts") or ()
-        taken = {mount.get("mountPath") for mount in mounts}
-        names.update(name for name, path in role.habits.added_volumes if path not in taken)
-    return names
+        taken = {mount.get("mountPath", "") for mount in mounts}
+        for name, path in role.habits.added_volumes:
+            if path not in taken:
+                volumes.setdefault(name, {"name": name})
+    return volumes
 
 
-def _asks_for_whole_cpus(container: Json) -> bool:
-    requested = dig(container, "resources", "requests", "cpu")
-    cpus = parse_quantity(requested or dig(container, "resources", "limits", "cpu"))
-    return cpus is not None and cpus > 0 and cpus == cpus.to_integral_value()
-
-
-def _reserved(role: Role, template: Json) -> Iterator[str]:
-    habits = role.habits
+def _platform_faults(role: Role, template: Json) -> Iterator[Fault]:
+    habits, spec = role.habits, template.get("spec") or {}
+    platform = habits.platform
     if template.get("metadata") is not role.template.get("metadata"):
         for label in habits.reserved_labels:
             if labels_of(template).get(label) != labels_of(role.template).get(label):
-                yield f"{habits.platform} reserves the label {label}"
-    if habits.reserved_env:
-        for variable in main_container(template, role.main).get("env") or ():
-            if variable.get("name") in habits.reserved_env:
-                yield f"{habits.platform} reserves the variable {variable['name']} here"
-    policy = dig(template, "spec", "restartPolicy") or ""
-    if habits.restart_policies and policy not in habits.restart_policies:
+                message = f"{platform} reserves the label {label}; leave it as it is"
+                yield Fault(("metadata", "labels", label), message)
+    if habits.reserved_env or habits.reserved_mounts:
+        yield from _main_container_faults(role, template)
+    if habits.restart_policies and (spec.get("restartPolicy") or "") not in habits.restart_policies:
         allowed = " or ".join(filter(None, habits.restart_policies))
-        yield f"{habits.platform} needs restartPolicy {allowed} here"
+        yield Fault(("spec", "restartPolicy"), f"{platform} needs restartPolicy {allowed} here")
+    if added := [c["name"] for c in (*habits.added_containers, *habits.added_init_containers)]:
+        for at, container in containers_in(spec):
+            if container.get("name") in added:
+                yield Fault(("spec", *at), f"{platform} adds its own, so {TAKEN}")
+    for at, container in containers_in(spec) if habits.mounted_paths else ():
+        for index, mount in enumerate(container.get("volumeMounts") or ()):
+            if (at[0], mount.get("mountPath")) in habits.mounted_paths:
+                message = f"{platform} mounts a volume of the Job there; choose another path"
+                yield Fault(("spec", *at, "volumeMounts", index), message)
+    for check in habits.checks:
+        yield from check(role, template)
 
 
-def missing_fields(role: Role, template: Json, schema: PodSchema) -> Iterator[str]:
-    """Required fields that the template lacks, unless the role's own lacked them too."""
-    for fault in _missing(template, role.template, schema.template, ""):
-        # A container that its controller builds has an image of its own.
-        if not (role.habits.only_fields and fault.endswith(".image is required")):
-            yield fault
-
-
-def _missing(new: Any, old: Any, node: Node, place: str) -> Iterator[str]:
-    if new is old:
-        return
-    if isinstance(new, dict):
-        before = old if isinstance(old, dict) and old else None
-        for key in node.required:
-            if new.get(key) is None and (before is None or before.get(key) is not None):
-                yield f"{place}.{key} is required".lstrip(".")
-        if node.type_name == "Probe" and new and not node.chosen(new):
-            yield f"{place} needs a handler".lstrip(".")
-        for key, value in new.items():
-            yield from _missing(value, dig(old, key), node.child(key), f"{place}.{key}")
-    elif isinstance(new, list) and node.item.kind == "object":
-        keyed = node.list_rule is not ListRule.ONE_VALUE
-        olds = {identity(entry, node): entry for entry in old or ()} if keyed else {}
-        for entry in new:
-            known = olds.get(identity(entry, node)) if keyed else None
-            label = f"{node.keys[0]}={entry.get(node.keys[0])}" if node.keys else ""
-            yield from _missing(entry, known, node.item, f"{place}[{label}]")
+def _main_container_faults(role: Role, template: Json) -> Iterator[Fault]:
+    habits, main = role.habits, main_container(template, role.main)
+    for index, variable in enumerate(main.get("env") or ()):
+        if (name := variable.get("name")) in habits.reserved_env:
+            message = f"{habits.platform} reserves the variable {name} here; leave it out"
+            yield Fault((*main_location(template, role.main), "env", index), message)
+    for name, path in habits.reserved_mounts:
+        for index, mount in enumerate(main.get("volumeMounts") or ()):
+            if mount.get("name") == name or mount.get("mountPath") == path:
+                message = f"{habits.platform} reserves {name} and {path} here; choose others"
+                yield Fault((*main_location(template, role.main), "volumeMounts", index), message)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from podoverlay.merge.draft import POD, Draft, map_containers
+from podoverlay.merge.env_extension import warn_of_unextended
 from podoverlay.merge.env_order import order_env
 from podoverlay.merge.resource_fit import PLATFORM, fit
 from podoverlay.merge.role import PROBES, containers_of, main_container
@@ -20,6 +21,13 @@ def finish(draft: Draft) -> None:
         return _finish_container(draft, container, own.get(container.get("name")))
 
     draft.template = map_containers(draft.template, change)
+    if draft.unextended:
+        warn_of_unextended(draft)
+    for (overlay, probe), names in draft.timed_probes.items():
+        aimed_at = [c for c in containers_of(draft.template) if c.get("name") in names]
+        if aimed_at and not any(container.get(probe) for container in aimed_at):
+            hint = "give a handler, such as httpGet, to add one"
+            draft.warn(overlay, f"there is no {probe} to give the timings to; {hint}")
     if POD in draft.resource_setters:
         draft.set_in_spec("resources", _fitted(draft, POD, draft.spec).get("resources", ABSENT))
     if draft.volumes_for_mounts:

@@ -1,17 +1,19 @@
 """Lays the overlays that reach a role over its template, in the order that decides who wins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from podoverlay.merge.draft import POD, Draft, map_containers
+from podoverlay.merge.env_extension import extend_default, extend_override
 from podoverlay.merge.finishing import finish
+from podoverlay.merge.indirect import Implied, set_on_container, set_on_pod
 from podoverlay.merge.removal import remove
 from podoverlay.merge.reset import reset
 from podoverlay.merge.resource_fit import LIMITS, REQUESTS, Setter
 from podoverlay.merge.role import CONTAINER_LISTS, PROBES, Role, containers_of, main_container
 from podoverlay.merge.walker import merge
 from podoverlay.overlay.content import Layer, Patch
-from podoverlay.overlay.paths import ALL_CONTAINERS, MAIN_CONTAINER, Path, format_path
+from podoverlay.overlay.paths import ALL_CONTAINERS, MAIN_CONTAINER, Path, Where, format_path
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
@@ -57,6 +59,7 @@ class _Laying:
         self._override = layer.content.overrides
         self._rank = float(position if self._override else -position)
         self._unmountable: set[str] = set()
+        self._earlier_rules = draft.role.key in layer.merged_earlier
 
     def run(self, patches: tuple[Patch, ...]) -> None:
         steps: list[tuple[Callable[[Any], None], Any]] = []
@@ -108,15 +111,25 @@ class _Laying:
             ):
                 draft.sets_host_network = True
             draft.sets_dns_policy |= self._override and "dnsPolicy" in spec
+            if not self._override:
+                implied = set_on_pod(spec, draft.own.get("spec") or {}, draft.role)
+                if (left := self._yielding(spec, implied, None)) is not spec:
+                    spec, fragment = left, with_value(fragment, "spec", left or ABSENT)
             self._note_resources(POD, draft.spec, spec)
             if not spec.keys().isdisjoint(CONTAINER_LISTS):
-                present = {entry.get("name"): entry for entry in containers_of(draft.template)}
-                for container in containers_of(fragment):
-                    name = container["name"]
-                    draft.named_containers[name] = self._id
-                    self._note_resources(name, present.get(name, {}), container)
-                fragment = map_containers(fragment, lambda entry, _: self._mountable(entry))
+                fragment = map_containers(fragment, self._named_container)
         draft.template = merge(draft.template, fragment, draft.schema.template, self._override)
+
+    def _named_container(self, fragment: Json, container_list: str) -> Json:
+        draft, name = self._draft, fragment["name"]
+        draft.named_containers[name] = self._id
+        present = next((c for c in containers_of(draft.template) if c.get("name") == name), {})
+        ready, fragment = self._prepared(present, self._mountable(fragment), container_list)
+        if ready is not present:
+            draft.template = map_containers(
+                draft.template, lambda c, _: ready if c is present else c
+            )
+        return fragment
 
     def _all_containers(self, fragment: Json) -> None:
         own = self._own_names()
@@ -133,10 +146,48 @@ class _Laying:
             if not aimed_at(container):
                 return container
             part = fragment_for(fragment, draft.role, container, container_list)
-            self._note_resources(container.get("name"), container, part)
+            container, part = self._prepared(container, part, container_list)
             return merge(container, part, draft.schema.container, self._override)
 
         draft.template = map_containers(draft.template, change)
+
+    def _prepared(self, container: Json, fragment: Json, container_list: str) -> tuple[Json, Json]:
+        """Both, as they are to be merged."""
+        draft, name = self._draft, container.get("name", fragment.get("name"))
+        if not self._override:
+            own = next((c for c in containers_of(draft.own) if c.get("name") == name), None)
+            pod = draft.own.get("spec") or {}
+            implied = set_on_container(fragment, own, container_list, pod, draft.role)
+            fragment = self._yielding(fragment, implied, (container_list, name))
+        if "env" in fragment and not self._earlier_rules:
+            if self._override:
+                fragment = extend_override(draft, self._id, container, fragment)
+            else:
+                container = extend_default(draft, self._id, container, fragment)
+        for probe in PROBES:
+            if probe in fragment and not draft.schema.container.fields[probe].chosen(
+                fragment[probe]
+            ):
+                draft.timed_probes.setdefault((self._id, probe), set()).add(name)
+        self._note_resources(name, container, fragment)
+        return container, fragment
+
+    def _yielding(
+        self, fragment: Json, implied: Iterable[Implied], container: tuple[str, Any] | None
+    ) -> Json:
+        """The fragment of a pod spec or of a container, without what the author set indirectly."""
+        draft = self._draft
+        for path, cause in () if self._earlier_rules else implied:
+            place: Path = ("spec",)
+            node = draft.schema.template.fields["spec"]
+            if container:
+                key, name = container
+                named: Path = ("spec", key, Where((("name", str(name)),)))
+                place = (MAIN_CONTAINER,) if name == draft.role.main else named
+                node = draft.schema.container
+            draft.implied.append((self._id, (*place, *path), cause))
+            fragment = remove(fragment, path, node) or {}
+        return fragment
 
     def _own_names(self) -> set[Any]:
         return {container.get("name") for container in containers_of(self._draft.own)}

@@ -1,16 +1,20 @@
 """One pod template of a workload, and what its platform expects of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from podoverlay.tree import Json, Location, dig
+from podoverlay.validity.checks import Fault
 
 CONTAINER_LISTS = ("containers", "initContainers")
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+TemplateCheck = Callable[["Role", Json], Iterable[Fault]]
+
+
+@dataclass(frozen=True, slots=True)
 class Habits:
     """How the controller that turns this template into pods treats it."""
 
@@ -22,17 +26,30 @@ class Habits:
     # The API server fills this in before we see the template.
     implied_dns_policy: str | None = None
     # Name and path of the volumes that it adds, unless the main container mounts that path.
-    added_volumes: tuple[tuple[str, str], ...] = ()
-    added_containers: tuple[str, ...] = ()
+    added_volumes: tuple[tuple[str, str | None], ...] = ()
+    # Their sizes may follow from another role, so they do not make this one differ.
+    added_containers: tuple[Json, ...] = field(default=(), compare=False)
+    added_init_containers: tuple[Json, ...] = ()
+    # The paths that it mounts something at, each with the list of containers that get it.
+    mounted_paths: frozenset[tuple[str, Any]] = frozenset()
+    # Pod fields that it takes from the workload where the template has none.
+    inherited_fields: tuple[str, ...] = field(default=(), compare=False)
+    forced_restart_policy: str | None = None
     # The role whose pod this container joins.
     joins: str | None = None
+    # The fields that the securityContext of that pod sets.
+    host_security_fields: tuple[str, ...] = field(default=(), compare=False)
     # The only container fields that there are, for a role that is not a whole pod.
     only_fields: tuple[str, ...] = ()
 
     reserved_labels: tuple[str, ...] = ()
     reserved_env: frozenset[str] = frozenset()
     restart_policies: tuple[str, ...] = ()
-    whole_cpus: bool = False
+    # Name and path of the mounts that the main container must not have.
+    reserved_mounts: tuple[tuple[str, str], ...] = ()
+    # The feature gates that it validates templates without.
+    gates_off: frozenset[str] = frozenset()
+    checks: tuple[TemplateCheck, ...] = field(default=(), compare=False)
 
     reset_keeps_node_keys: str | None = None
     reset_drops_resources: bool = False
@@ -66,3 +83,8 @@ def main_container(template: Json, name: Any) -> Json:
         if container.get("name") == name:
             return container
     return {}
+
+
+def main_location(template: Json, name: Any) -> Location:
+    names = [container.get("name") for container in dig(template, "spec", "containers") or ()]
+    return ("spec", "containers", names.index(name)) if name in names else ("spec",)

@@ -13,8 +13,8 @@ from podoverlay.schema.rules import ListRule
 from podoverlay.tree import Json
 
 
-class TooManyTerms(Exception):
-    pass
+class OverLimit(Exception):
+    """A merge would grow a template past one of our limits."""
 
 
 def merge(own: Any, fragment: Any, node: Node, override: bool) -> Any:
@@ -89,7 +89,7 @@ def _narrow(own: list[Json], fragment: list[Json], node: Node, override: bool) -
     if not override:
         return own
     if len(own) * len(fragment) > max(AFFINITY_TERMS, len(own)):
-        raise TooManyTerms(
+        raise OverLimit(
             f"required node affinity would have {len(own) * len(fragment)} terms, "
             f"and the limit is {AFFINITY_TERMS}"
         )

@@ -1,5 +1,6 @@
 """What an overlay does to the templates it reaches. Records hold this, to repeat it later."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
@@ -9,7 +10,7 @@ import orjson
 from podoverlay.overlay.host_access import host_grants
 from podoverlay.overlay.paths import parse_path
 from podoverlay.overlay.selectors import Globs, LabelSelector
-from podoverlay.tree import Json
+from podoverlay.tree import Json, Location
 
 GC, SUBMITTER, AUTOSCALER = "gc", "submitter", "autoscaler"
 AUTOSCALER_FIELDS = (
@@ -36,14 +37,14 @@ class Patch:
 
 
 class Content:
-    def __init__(self, body: Json, complete: bool = False) -> None:
+    def __init__(self, body: Json, locations: Sequence[Location] = ()) -> None:
         self.body = body
         self.overrides = body["mode"] == "Override"
         self.priority = int(body["priority"])
         self.pod_selector = LabelSelector(body.get("podSelector"))
         self.patches = [Patch(patch) for patch in body["patches"]]
-        # True if no patch can leave a required field missing, which saves looking for one.
-        self.complete = complete
+        # Where each patch stands in its overlay, which a record does not keep.
+        self.locations = locations
         self.json = orjson.dumps(body, option=orjson.OPT_SORT_KEYS)
 
     @cached_property
@@ -67,6 +68,10 @@ class Layer:
     only_roles: tuple[str, ...] | None = None
     # Why running pods may not have it, such as NextCluster.
     note: str = field(default="", compare=False)
+    # What an earlier release did, as read from a stored workload: the faults that it let into each
+    # role, and the roles on which it extended no variable and saw nothing as set indirectly.
+    stored_flaws: Mapping[str, Collection[object]] | None = field(default=None, compare=False)
+    merged_earlier: frozenset[str] = field(default=frozenset(), compare=False)
 
     @property
     def name(self) -> str:

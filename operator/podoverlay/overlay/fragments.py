@@ -1,18 +1,19 @@
 """Checks a part of a pod against the pod schema, and gives it one spelling."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from decimal import Decimal
 from typing import Any
 
 from podoverlay.errors import Problem, abridge, suggest, type_of
 from podoverlay.limits import AFFINITY_TERMS
-from podoverlay.overlay.label_syntax import key_problems, label_problems
 from podoverlay.schema.equality import identity
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.quantity import parse_quantity
-from podoverlay.schema.resources import clashes
 from podoverlay.schema.rules import ListRule
 from podoverlay.tree import ABSENT, Json, Location
+from podoverlay.validity.checks import Fault
+from podoverlay.validity.container_rules import regular_container
+from podoverlay.validity.inspector import own_faults
 
 _BITS = {"int32": 31, "int64": 63, "intOrString": 31}
 _EXPECTED = {
@@ -25,8 +26,12 @@ _EXPECTED = {
 }
 # Types that mean nothing until one of their either-or fields is given.
 _NEED_A_CHOICE = {"Volume", "EnvFromSource", "PodResourceClaim"}
-# The workload has containers, and one with no image is skipped.
-_COMPLETED_BY_RULE = {"PodSpec", "Container"}
+# Admission plugins fill these in, and refuse a pod that brings another value.
+_SET_BY_KUBERNETES = {
+    "priority": "priorityClassName",
+    "preemptionPolicy": "priorityClassName",
+    "overhead": "runtimeClassName",
+}
 
 
 class FragmentReader:
@@ -35,17 +40,26 @@ class FragmentReader:
     def __init__(self, schema: PodSchema) -> None:
         self._schema = schema
         self.problems: list[Problem] = []
-        # False once a fragment counts on the workload for a required field.
-        self.complete = True
+        # What can be merged, and would make any pod invalid.
+        self.faults: list[Problem] = []
+        self.warnings: list[Problem] = []
 
     def template(self, value: Json, location: Location) -> Json:
-        return self._read(value, self._schema.template, location, whole=False) or {}
+        fragment = self._read(value, self._schema.template, location, whole=False) or {}
+        for key, source in _SET_BY_KUBERNETES.items():
+            if key in fragment.get("spec", ()):
+                message = f"Kubernetes refuses a pod if this differs from what {source} gives; "
+                place = (*location, "spec", key)
+                self.warnings.append(Problem(place, f"{message}set only {source}"))
+        return fragment
 
     def container(self, value: Json, location: Location) -> Json:
         if "name" in value:
             hint = "to patch a container by name, list it under template.spec.containers"
             self._refuse((*location, "name"), f"a container's name can't be set; {hint}")
-        return self._read(value, self._schema.container, location, whole=False) or {}
+        fragment = self._read(value, self._schema.container, location, whole=False) or {}
+        self._note(regular_container(fragment), location, whole=False)
+        return fragment
 
     def _refuse(self, location: Location, message: str) -> Any:
         self.problems.append(Problem(location, message))
@@ -65,6 +79,7 @@ class FragmentReader:
 
     def _map(self, value: Json, node: Node, location: Location, whole: bool) -> Any:
         fields, known_problems = {}, len(self.problems)
+        whole = whole or node.one_value
         for key, item in value.items():
             place = (*location, key)
             if key.startswith("$"):
@@ -90,35 +105,20 @@ class FragmentReader:
         return suggest(key, node.fields)
 
     def _check_together(self, fields: Json, node: Node, location: Location, whole: bool) -> None:
-        missing = [key for key in node.required if key not in fields]
-        if missing and whole:
-            self._refuse(location, f"needs {abridge(missing)}")
-        elif missing and node.type_name not in _COMPLETED_BY_RULE:
-            self.complete = False
+        known_problems = len(self.problems)
         chosen = [key for key in fields if key in node.choice]
         if len(chosen) > 1:
             self._refuse(location, f"give only one of {abridge(chosen)}")
         elif not chosen and node.type_name in _NEED_A_CHOICE:
             self._refuse(location, f"needs one of {abridge(sorted(node.choice), 30)}")
-        if node.type_name == "ResourceRequirements":
-            for name in clashes(fields):
-                self._refuse((*location, "requests", name), "the request does not fit the limit")
-        elif node.type_name == "ObjectMeta":
-            self.problems += label_problems(fields.get("labels", {}), (*location, "labels"))
-            for key in fields.get("annotations", ()):
-                self.problems += key_problems(key, (*location, "annotations", key))
-        elif node.type_name == "PodSpec":
-            selector = fields.get("nodeSelector", {})
-            self.problems += label_problems(selector, (*location, "nodeSelector"))
-        elif node.type_name == "Toleration":
-            self._check_toleration(fields, location)
+        if node.kind == "object" and len(self.problems) == known_problems:
+            self._note(own_faults(fields, node), location, whole)
 
-    def _check_toleration(self, toleration: Json, location: Location) -> None:
-        exists = toleration.get("operator") == "Exists"
-        if exists and toleration.get("value"):
-            self._refuse((*location, "value"), "operator Exists takes no value")
-        if not exists and not toleration.get("key"):
-            self._refuse(location, "needs a key, or operator Exists")
+    def _note(self, faults: Iterable[Fault], location: Location, whole: bool) -> None:
+        for place, message, mendable, gate in faults:
+            if (whole or not mendable) and (not gate or gate in self._schema.gates_off):
+                otherwise = f", or turn on the feature gate {gate}" if gate else ""
+                self.faults.append(Problem((*location, *place), message + otherwise))
 
     def _list(self, value: list[Any], node: Node, location: Location, whole: bool) -> Any:
         keyed = node.list_rule is ListRule.KEYED

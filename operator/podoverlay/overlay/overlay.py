@@ -24,6 +24,8 @@ class Overlay:
     namespaces: LabelSelector
     host_grants: tuple[Location, ...]
     warnings: tuple[Problem, ...]
+    # Why it would be refused if it were written today.
+    faults: tuple[Problem, ...] = ()
 
     @property
     def id(self) -> str:

@@ -26,21 +26,20 @@ class PatchReader:
         self._fragments = FragmentReader(schema)
         self._fills_in = spec.get("mode") == "Default"
         self.problems = self._fragments.problems
-        self.warnings: list[Problem] = []
+        self.faults = self._fragments.faults
+        self.warnings = self._fragments.warnings
         self.host_grants: list[Location] = []
         self.patches: list[Json] = []
+        self.locations: list[Location] = []
 
         if top := self._parts(spec, ("spec",)):
             self.patches.append(top)
+            self.locations.append(("spec",))
         for section in ("roles", "auxiliary"):
             entries = spec.get(section)
             for index, entry in enumerate(entries if isinstance(entries, list) else ()):
                 if isinstance(entry, dict):
                     self._entry(entry, ("spec", section, index))
-
-    @property
-    def complete(self) -> bool:
-        return self._fragments.complete and not any("remove" in patch for patch in self.patches)
 
     def _entry(self, entry: Json, location: Location) -> None:
         patch = self._parts(entry, location)
@@ -56,6 +55,7 @@ class PatchReader:
             (self.problems if alone else self.warnings).extend(_beyond_autoscaler(patch, location))
         if patch:
             self.patches.append(patch | {key: entry[key] for key in _CONDITIONS if key in entry})
+            self.locations.append(location)
         else:
             self.warnings.append(Problem(location, "this entry changes nothing"))
 

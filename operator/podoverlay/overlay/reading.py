@@ -15,12 +15,13 @@ from podoverlay.overlay.model import ClusterOverlaySpec, OverlaySpec
 from podoverlay.overlay.model_errors import problems_of
 from podoverlay.overlay.overlay import Overlay, overlay_key
 from podoverlay.overlay.patches import PatchReader
-from podoverlay.overlay.selectors import Globs, LabelSelector, selector_problems
+from podoverlay.overlay.selectors import Globs, LabelSelector, selector_faults, selector_problems
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import Json, Location, dig, nests_deeper_than
 
 KINDS = (NAMESPACED_KIND, CLUSTER_KIND)
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
+_SELECTORS = (("selector",), ("selector", "podSelector"), ("namespaceSelector",))
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _NOTHING = "the overlay changes nothing; give template, mainContainer, allContainers or remove"
 
@@ -30,7 +31,10 @@ def is_overlay(obj: Json) -> bool:
     return obj.get("kind") in KINDS or str(obj.get("apiVersion")).startswith(f"{GROUP}/")
 
 
-def read_overlay(obj: Json, schema: PodSchema, default_namespace: str = "default") -> Overlay:
+def read_overlay(
+    obj: Json, schema: PodSchema, default_namespace: str = "default", stored: bool = False
+) -> Overlay:
+    """A `stored` overlay stays in force with its faults, and is left out where they arise."""
     namespace, overlay_id = overlay_key(obj, default_namespace)
     problems = list(_envelope_problems(obj, overlay_id.removeprefix(CLUSTER_PREFIX)))
     if unreadable := _unreadable(obj.get("spec")):
@@ -39,17 +43,21 @@ def read_overlay(obj: Json, schema: PodSchema, default_namespace: str = "default
     nulls: list[Location] = []
     spec = _without_nulls(obj["spec"], ("spec",), nulls)
     model = OverlaySpec if namespace else ClusterOverlaySpec
+    faults: list[Problem] = []
     try:
         checked = model.model_validate(spec)
-        problems += _selector_problems(spec)
+        for place in _SELECTORS:
+            problems += selector_problems(dig(spec, *place) or {}, ("spec", *place))
+            faults += selector_faults(dig(spec, *place) or {}, ("spec", *place))
     except ValidationError as error:
         problems += problems_of(error, model, schema)
     patches = PatchReader(spec, schema)
     problems += patches.problems
     if not problems and not patches.patches:
         problems.append(Problem(("spec",), _NOTHING))
-    if problems:
-        raise InvalidObject(problems)
+    faults += patches.faults
+    if problems or (faults and not stored):
+        raise InvalidObject([*problems, *faults])
 
     selector = spec.get("selector", {})
     body = {"mode": checked.mode, "priority": checked.priority, "patches": patches.patches}
@@ -58,7 +66,7 @@ def read_overlay(obj: Json, schema: PodSchema, default_namespace: str = "default
     ignored = [Problem(place, "null is ignored; `remove` takes a field out") for place in nulls]
     return Overlay(
         namespace=namespace,
-        layer=Layer(overlay_id, Content(body, patches.complete), checked.rollout),
+        layer=Layer(overlay_id, Content(body, patches.locations), checked.rollout),
         dry_run=checked.dry_run,
         kinds=tuple(selector["kinds"]) if "kinds" in selector else None,
         names=Globs(selector["names"]) if "names" in selector else None,
@@ -66,6 +74,7 @@ def read_overlay(obj: Json, schema: PodSchema, default_namespace: str = "default
         namespaces=LabelSelector(spec.get("namespaceSelector")),
         host_grants=tuple(patches.host_grants),
         warnings=(*ignored, *patches.warnings),
+        faults=tuple(faults),
     )
 
 
@@ -105,8 +114,3 @@ def _without_nulls(value: Any, location: Location, nulls: list[Location]) -> Any
         for key, item in value.items()
         if item is not None
     }
-
-
-def _selector_problems(spec: Json) -> Iterator[Problem]:
-    for place in (("selector",), ("selector", "podSelector"), ("namespaceSelector",)):
-        yield from selector_problems(dig(spec, *place) or {}, ("spec", *place))

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from podoverlay.errors import Problem
-from podoverlay.overlay.label_syntax import key_problems, label_problems
 from podoverlay.tree import Json, Location
+from podoverlay.validity.formats import KEY, LABELS
 
 
 class Globs:
@@ -63,10 +63,18 @@ class LabelSelector:
 
 
 def selector_problems(selector: Json, location: Location) -> Iterator[Problem]:
-    yield from label_problems(selector.get("matchLabels", {}), (*location, "matchLabels"))
     for index, expression in enumerate(selector.get("matchExpressions", ())):
         place, operator = (*location, "matchExpressions", index), expression["operator"]
-        yield from key_problems(expression["key"], (*place, "key"))
         if (operator in ("In", "NotIn")) != bool(expression.get("values")):
             need = "takes no values" if expression.get("values") else "needs at least one value"
             yield Problem((*place, "values"), f"{operator} {need}")
+
+
+def selector_faults(selector: Json, location: Location) -> Iterator[Problem]:
+    """Keys and values that no label can have."""
+    labels, expressions = selector.get("matchLabels", {}), selector.get("matchExpressions", ())
+    faults = [fault.under("matchLabels") for check in LABELS for fault in check(labels)]
+    for index, expression in enumerate(expressions):
+        faults += [f.under("matchExpressions", index, "key") for f in KEY.strict(expression["key"])]
+    for fault in faults:
+        yield Problem((*location, *fault.location), fault.message)

@@ -13,6 +13,8 @@ from podoverlay.schema.rules import ListRule
 from podoverlay.tree import Json
 
 BUNDLED_SCHEMA = Path(__file__).with_name("pod.json")
+# In the version of Kubernetes that the bundled schema is from.
+_OFF_BY_DEFAULT = frozenset({"ContainerRestartRules", "EnvFiles", "SELinuxMount"})
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -62,8 +64,10 @@ UNKNOWN = Node("any")
 
 
 class PodSchema:
-    def __init__(self, types: Json) -> None:
+    def __init__(self, types: Json, gates_off: frozenset[str] = frozenset()) -> None:
         self.types = types
+        # The feature gates that are known to be off.
+        self.gates_off = gates_off
         self._fields: dict[str, dict[str, Node]] = {}
         self.template = self._node({"type": ROOT_TYPE})
         self.container = self.template.fields["spec"].fields["containers"].item
@@ -115,4 +119,4 @@ class PodSchema:
 @cache
 def bundled_schema() -> PodSchema:
     """The generated copy, for work without a cluster."""
-    return PodSchema(orjson.loads(BUNDLED_SCHEMA.read_bytes()))
+    return PodSchema(orjson.loads(BUNDLED_SCHEMA.read_bytes()), _OFF_BY_DEFAULT)

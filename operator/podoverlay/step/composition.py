@@ -10,12 +10,13 @@ from podoverlay.errors import abridge
 from podoverlay.limits import ANNOTATION_BYTES, OBJECT_BYTES
 from podoverlay.merge.draft import Draft
 from podoverlay.merge.edits import diff
-from podoverlay.merge.faults import USED_TWICE, faults_of, missing_fields
+from podoverlay.merge.faults import Flaw, FlawFinder, Version
 from podoverlay.merge.layers import Reach, merge_role, merging_order
 from podoverlay.merge.role import Role, containers_of
-from podoverlay.merge.walker import TooManyTerms
+from podoverlay.merge.walker import OverLimit
 from podoverlay.overlay.content import Layer
 from podoverlay.schema.node import PodSchema
+from podoverlay.step.blame import place_in_overlay
 from podoverlay.step.matching import patches_for
 from podoverlay.step.record import Record, RecordTooLarge, annotated
 from podoverlay.tree import ABSENT, Json, annotations_of, with_value
@@ -40,12 +41,9 @@ class Composition:
     def template(self, key: str) -> Json:
         return self.drafts[key].template if key in self.drafts else self.base.roles[key].template
 
-    def faults(self, key: str) -> set[str]:
-        role = self.base.roles[key]
-        host = self.base.roles.get(role.habits.joins or "")
-        return faults_of(
-            role, self.template(key), (host, self.template(host.key)) if host else None
-        )
+    def version(self, key: str) -> Version:
+        host = self.base.roles.get(self.base.roles[key].habits.joins or "")
+        return Version(self.template(key), host and (host, self.template(host.key)))
 
     def warnings(self) -> Iterator[str]:
         for overlay, why in self.left_out.items():
@@ -89,6 +87,7 @@ def compose(base: Workload, layers: Iterable[Layer], schema: PodSchema) -> Compo
 class _Composer:
     def __init__(self, base: Workload, schema: PodSchema) -> None:
         self._base, self._schema = base, schema
+        self._finder = FlawFinder(schema)
 
     def compose(self, layers: Sequence[Layer]) -> Composition:
         drafts, reaches, edits = {}, {}, {}
@@ -97,10 +96,9 @@ class _Composer:
             # A task that joins another pod can break when that pod loses a volume.
             if not reach and not (role.habits.joins and _mounts_anything(role)):
                 continue
-            draft, faults = self._merge(role, reach, layers)
-            if draft is None or faults:
-                fault = min(faults)
-                raise _Broken(self._culprit(role, layers, fault), f"on {key}, {fault}")
+            draft, flaws = self._merge(role, reach, layers)
+            if draft is None or flaws:
+                raise self._blame(role, layers, min(flaws))
             if reach:
                 drafts[key], reaches[key] = draft, reach
                 if edit := diff(role.template, draft.template, self._schema.template, key):
@@ -118,43 +116,61 @@ class _Composer:
 
     def _merge(
         self, role: Role, reach: list[Reach], layers: Sequence[Layer]
-    ) -> tuple[Draft | None, set[str]]:
+    ) -> tuple[Draft | None, set[Flaw]]:
         """The merged role, and the faults that it did not have before."""
+        draft, flaws = self._merge_strictly(role, reach, layers)
+        if flaws and (standing := [layer for layer in layers if layer.stored_flaws]):
+            # What an earlier release let in stays, for as long as the same overlays cause it.
+            _, theirs = self._merge_strictly(role, _reaches(role, standing), standing)
+            flaws -= theirs.intersection((standing[0].stored_flaws or {}).get(role.key, ()))
+        return draft, flaws
+
+    def _merge_strictly(
+        self, role: Role, reach: list[Reach], layers: Sequence[Layer]
+    ) -> tuple[Draft | None, set[Flaw]]:
         host = self._base.roles.get(role.habits.joins or "")
         try:
             draft = merge_role(role, reach, self._schema)
             joined = None
             if host:
                 joined = host, merge_role(host, _reaches(host, layers), self._schema).template
-        except TooManyTerms as error:
-            return None, {str(error)}
+        except OverLimit as error:
+            return None, {Flaw("", str(error))}
         if draft.template is role.template and not host:
             return draft, set()
-        if faults := faults_of(role, draft.template, joined):
-            faults -= faults_of(role, role.template, (host, host.template) if host else None)
-        if not all(layer.content.complete for layer, _ in reach):
-            faults.update(missing_fields(role, draft.template, self._schema))
+        before = Version(role.template, host and (host, host.template))
+        flaws = self._finder.added(role, Version(draft.template, joined), before)
         grew = draft.template.get("metadata") is not role.template.get("metadata")
         if grew and _annotation_bytes(draft.template) > ANNOTATION_BYTES:
-            faults.add(_ANNOTATIONS_TOO_LARGE)
-        return draft, faults
+            flaws.add(Flaw("", _ANNOTATIONS_TOO_LARGE))
+        return draft, flaws
 
-    def _culprit(self, role: Role, layers: Sequence[Layer], fault: str) -> Layer:
+    def _blame(self, role: Role, layers: Sequence[Layer], flaw: Flaw) -> _Broken:
         """The weakest overlay that the fault depends on, or else the first to cause it."""
 
-        def has_fault(some: Sequence[Layer]) -> bool:
-            draft, faults = self._merge(role, _reaches(role, some), some)
-            return draft is None or fault in faults
+        def has_flaw(some: Sequence[Layer]) -> bool:
+            draft, flaws = self._merge(role, _reaches(role, some), some)
+            return draft is None or flaw in flaws
 
         def merely_adds_the_container(layer: Layer) -> bool:
             patches = patches_for(layer, role)
             adds = any(c.get("image") for patch in patches for c in containers_of(patch.template))
-            return adds and not fault.endswith(USED_TWICE)
+            return adds and not flaw.about_a_name
 
-        for layer in sorted(layers, key=lambda it: (merely_adds_the_container(it), it.strength)):
-            if not has_fault([other for other in layers if other is not layer]):
-                return layer
-        return next(layer for at, layer in enumerate(layers) if has_fault(layers[: at + 1]))
+        for culprit in sorted(layers, key=lambda it: (merely_adds_the_container(it), it.strength)):
+            if not has_flaw([other for other in layers if other is not culprit]):
+                break
+        else:
+            end = next(end for end in range(1, len(layers) + 1) if has_flaw(layers[:end]))
+            culprit, layers = layers[end - 1], layers[:end]
+
+        def breaks(smaller: Layer) -> bool:
+            return has_flaw([smaller if layer is culprit else layer for layer in layers])
+
+        place = place_in_overlay(culprit, self._schema, breaks)
+        return _Broken(
+            culprit, f"on {role.key}, {flaw}" + (f" (from its {place})" if place else "")
+        )
 
 
 def _reaches(role: Role, layers: Sequence[Layer]) -> list[Reach]:

@@ -31,6 +31,8 @@ def yielded_fields(composition: Composition, schema: PodSchema) -> dict[str, str
         role, reaches = composition.base.roles[key], composition.reaches[key]
         for overlay, path in yielded_to_workload(role, reaches, schema):
             yielded.setdefault(overlay, {})[format_path(path)] = None
+        for overlay, path, cause in composition.drafts[key].implied:
+            yielded.setdefault(overlay, {})[f"{format_path(path)} (set through {cause})"] = None
     return {
         overlay: f"keeps the workload's own {abridge(paths)}" for overlay, paths in yielded.items()
     }

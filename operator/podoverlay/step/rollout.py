@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
+from podoverlay.merge.faults import FlawFinder
 from podoverlay.overlay.content import Layer
 from podoverlay.overlay.overlay import key_of
 from podoverlay.step.composition import Composition, compose
@@ -98,10 +99,12 @@ class Rollout:
             return ON_CREATE
         if reason := base.hold(move) or self.leeway.frozen:
             return reason
-        for role, _, _ in move.changes:
-            # The author may have come to rely on what the overlay added.
-            if faults := trial.faults(role.key) - self.current.faults(role.key):
-                return Reason("WouldBreak", f"on {role.key}, {min(faults)}")
+        finder, changed = FlawFinder(self.context.schema), {c.role.key for c in move.changes}
+        for key, role in base.roles.items():
+            if key in changed or (role.runs and role.habits.joins in changed):
+                # The author may have come to rely on what the overlay added.
+                if flaws := finder.added(role, trial.version(key), self.current.version(key)):
+                    return Reason("WouldBreak", f"on {key}, {min(flaws)}")
         return None
 
 

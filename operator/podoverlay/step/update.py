@@ -17,6 +17,7 @@ from podoverlay.step.authoring import (
 )
 from podoverlay.step.composition import Composition, compose
 from podoverlay.step.context import Context
+from podoverlay.step.earlier_rules import replay
 from podoverlay.step.outcomes import report
 from podoverlay.step.record import Record, UnreadableRecord, annotated, our_annotations, read_record
 from podoverlay.step.result import Outcome, Result, State
@@ -119,13 +120,15 @@ class _Update:
         Whether it leaves those too is then for its rollout to say."""
         authored, schema = self._authored, self._context.schema
         layers = [self._without_host_access(layer) for layer in self._record.layers]
-        replayed = compose(authored.base, layers, schema)
-        if not (broken := replayed.left_out) or not (touched := authored.changed | authored.added):
+        touched = authored.changed | authored.added
+        untouched = [key for key in self._stored.roles if key not in touched]
+        kept = [key for key in untouched if key in authored.base.roles]
+        replayed = replay(authored.base, layers, self._stored, kept, schema)
+        if not (broken := replayed.left_out) or not touched:
             return replayed
         warnings += (f"overlay {overlay} is left out: {why}" for overlay, why in broken.items())
-        untouched = [key for key in self._stored.roles if key not in touched]
         layers = [_confined(layer, untouched) if layer.id in broken else layer for layer in layers]
-        return compose(authored.base, layers, schema)
+        return replay(authored.base, layers, self._stored, kept, schema)
 
     def _leeway(self, replayed: Composition) -> Leeway:
         authored, schema = self._authored, self._context.schema

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar
 
-from podoverlay.merge.role import Habits, Role
+from podoverlay.merge.role import Habits, Role, containers_of
 from podoverlay.overlay.content import GC, SUBMITTER
 from podoverlay.tree import Json, annotations_of, dig, labels_of
+from podoverlay.validity.checks import Fault
+from podoverlay.validity.scheduling_rules import selector_keys
 from podoverlay.workloads import ray
 from podoverlay.workloads.ray_habits import RESERVED_LABELS
 from podoverlay.workloads.workload import (
@@ -47,7 +49,14 @@ class BatchJob(Workload):
     version = "v1"
     api_kind = "Job"
     plural = "jobs"
-    structure: ClassVar[dict[str, type]] = {"spec.template": dict}
+    structure: ClassVar[dict[str, type]] = {
+        "spec.template": dict,
+        "spec.selector": dict,
+        "spec.selector.matchLabels": dict,
+        "spec.selector.matchExpressions": list,
+        "spec.selector.matchExpressions.*": dict,
+        "spec.podFailurePolicy.rules": list,
+    }
     watched_expressions = ("@.?spec.?template",)
     reconciled = False
     moves_with_author = False
@@ -60,6 +69,7 @@ class BatchJob(Workload):
     def find_roles(self) -> Iterator[Role]:
         if (template := dig(self.obj, "spec", "template")) is not None:
             task, habits = _MARKS[self._mark] if self._mark else (None, _PLAIN)
+            habits = _under_job_rules(habits, self.obj["spec"])
             main = choose_main(template, default_container(template), "determined-container")
             yield Role(task or "job", ("job",), ("spec", "template"), template, main, habits, task)
 
@@ -81,6 +91,25 @@ class BatchJob(Workload):
 
     def hold(self, move: Move) -> Reason | None:
         return Reason("Immutable", "the template of a batch Job can't change")
+
+
+def _under_job_rules(habits: Habits, spec: Json) -> Habits:
+    """A Job's selector and its podFailurePolicy each bind its template."""
+    if selector := spec.get("selector"):
+        keys = tuple(str(key) for key in selector_keys(selector))
+        habits = replace(habits, reserved_labels=habits.reserved_labels + keys)
+    if spec.get("podFailurePolicy") is None:
+        return habits
+    rules = dig(spec, "podFailurePolicy", "rules") or ()
+    watched = [name for rule in rules if (name := dig(rule, "onExitCodes", "containerName"))]
+
+    def keeps_watched_containers(_: Role, template: Json) -> Iterator[Fault]:
+        present = [container.get("name") for container in containers_of(template)]
+        for name in watched:
+            if name not in present:
+                yield Fault(("spec",), f"podFailurePolicy names the container {name}; keep it")
+
+    return replace(habits, restart_policies=("Never",), checks=(keeps_watched_containers,))
 
 
 def fails_open(obj: Json) -> bool:

@@ -19,8 +19,9 @@ _IGNORED_BY_KUBERAY = ("tolerations", "schedulingGates")
 # Beside the templates, these decide what an overlay does, or may do.
 _DECIDING_FIELDS = (
     *("autoscalerOptions", "enableInTreeAutoscaling"),
-    *("gcsFaultToleranceOptions", "tlsOptions"),
+    *("gcsFaultToleranceOptions", "tlsOptions", "authOptions", "historyServerOptions"),
 )
+_PLASMA = "?rayStartParams[?'plasma-directory']"
 _IMAGE_SKEW = Reason(
     "ImageSkew", "old and new pods would differ in image; rollout Always allows that"
 )
@@ -38,7 +39,8 @@ def _watched(root: str) -> tuple[str, ...]:
     cluster = "@" + "".join(f".?{step}" for step in root.split("."))
     return (
         f"{cluster}.?headGroupSpec.?template",
-        f"{cluster}.?workerGroupSpecs.orValue([]).map(g, [g.?groupName, g.?template])",
+        f"{cluster}.?headGroupSpec.{_PLASMA}",
+        f"{cluster}.?workerGroupSpecs.orValue([]).map(g, [g.?groupName, g.?template, g.{_PLASMA}])",
         *(f"{cluster}.?{key}" for key in _DECIDING_FIELDS),
     )
 
@@ -62,10 +64,10 @@ class RayWorkload(Workload):
         if (template := dig(cluster, "headGroupSpec", "template")) is not None:
             habits = head_habits(cluster, self.annotations, self.submits_from_head)
             yield self._role("head", ("head",), ("headGroupSpec",), template, habits)
-        habits = worker_habits(cluster)
         for index, group in enumerate(cluster.get("workerGroupSpecs") or ()):
             if (template := group.get("template")) is not None:
                 name, place = group.get("groupName") or "", ("workerGroupSpecs", index)
+                habits = worker_habits(cluster, group)
                 yield self._role(f"worker/{name}", ("worker", name), place, template, habits)
         # Also while autoscaling is off, so that what an overlay did to it can still be undone.
         if cluster:

@@ -1,10 +1,13 @@
 """What KubeRay adds to pods, and what its controller refuses."""
 
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
-from podoverlay.merge.role import Habits
+from podoverlay.merge.role import Habits, Role, TemplateCheck, main_container, main_location
 from podoverlay.overlay.content import AUTOSCALER_FIELDS
 from podoverlay.tree import Json, dig
+from podoverlay.validity.checks import Fault
 
 RESERVED_LABELS = (
     *("app.kubernetes.io/created-by", "ray.io/identifier"),
@@ -17,71 +20,171 @@ _HEAD_PORTS = {
     "metrics": 8080,
     "serve": 8000,
 }
+_DEFAULT_PORTS = tuple({"name": name, "containerPort": n} for name, n in _HEAD_PORTS.items())
 _AUTOSCALER_SIZE = {"cpu": "500m", "memory": "512Mi"}
+_AUTOSCALER_RESOURCES = {"limits": _AUTOSCALER_SIZE, "requests": _AUTOSCALER_SIZE}
+_WAIT_FOR_GCS = {
+    "name": "wait-gcs-ready",
+    "resources": {"limits": {"cpu": "200m", "memory": "256Mi"}},
+}
+_SUBMITTER = {
+    "name": "ray-job-submitter",
+    "resources": {
+        "limits": {"cpu": "1", "memory": "1Gi"},
+        "requests": {"cpu": "500m", "memory": "200Mi"},
+    },
+}
 _SHARED_MEMORY = ("shared-mem", "/dev/shm")
 _LOGS = ("ray-logs", "/tmp/ray")
+_TLS = ("ray-tls", "/etc/ray/tls")
+_GCS_STORAGE = ("gcs-storage", "/data/gcs")
 _TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
-_NEVER = ("", "Never")
+_AUTOSCALER_V2 = "RAY_enable_autoscaler_v2"
+_NEVER: Json = {"restart_policies": ("", "Never"), "forced_restart_policy": "Never"}
 
 
 def head_habits(cluster: Json, annotations: dict[str, str], runs_submitter: bool) -> Habits:
-    autoscales = bool(cluster.get("enableInTreeAutoscaling"))
-    version = dig(cluster, "autoscalerOptions", "version")
-    reserved = ["REDIS_USERNAME", *_tls_env(cluster)]
+    shared = _shared(cluster, cluster["headGroupSpec"])
+    env, volumes = ["REDIS_USERNAME", *shared["reserved_env"]], list(shared["added_volumes"])
+    containers, mounts = list(shared["added_containers"]), shared["reserved_mounts"]
+    checks: list[TemplateCheck] = [_metrics_port_is_free, _service_ports_differ]
     if cluster.get("gcsFaultToleranceOptions") is not None:
-        reserved += ["RAY_REDIS_ADDRESS", "REDIS_PASSWORD"]
+        env += ["RAY_REDIS_ADDRESS", "REDIS_PASSWORD"]
         if dig(cluster, "gcsFaultToleranceOptions", "backend") == "rocksdb":
-            reserved += ["RAY_gcs_storage", "RAY_gcs_storage_path"]
+            env += ["RAY_gcs_storage", "RAY_gcs_storage_path"]
+            volumes.append((_GCS_STORAGE[0], None))
+            mounts += (_GCS_STORAGE,)
+            checks.append(_gcs_storage_is_free)
     elif str(annotations.get("ray.io/ft-enabled")).lower() != "true":
-        reserved.append("RAY_REDIS_ADDRESS")
-    if version or not autoscales:
-        reserved.append("RAY_enable_autoscaler_v2")
-    return _head(frozenset(reserved), autoscales, runs_submitter or version == "v2")
+        env.append("RAY_REDIS_ADDRESS")
+    if cluster.get("enableInTreeAutoscaling"):
+        volumes.append(_LOGS)
+        resources = dig(cluster, "autoscalerOptions", "resources") or _AUTOSCALER_RESOURCES
+        containers.append({"name": "autoscaler", "resources": resources})
+        if dig(cluster, "autoscalerOptions", "version"):
+            env.append(_AUTOSCALER_V2)
+        elif any(map(_needs_autoscaler_v2, cluster.get("workerGroupSpecs") or ())):
+            checks.append(_autoscaler_v2_is_on)
+    else:
+        checks.append(_autoscaler_v2_is_off)
+    if runs_submitter:
+        containers.append(_SUBMITTER)
+        shared |= _NEVER
+    own = {
+        "reserved_env": frozenset(env),
+        "added_volumes": tuple(volumes),
+        "added_containers": tuple(containers),
+        "reserved_mounts": mounts,
+    }
+    return Habits(**shared | own, default_ports=_DEFAULT_PORTS, checks=tuple(checks))
 
 
-def worker_habits(cluster: Json) -> Habits:
-    return _worker(_tls_env(cluster), dig(cluster, "autoscalerOptions", "version") == "v2")
+def worker_habits(cluster: Json, group: Json) -> Habits:
+    return Habits(
+        **_shared(cluster, group),
+        added_init_containers=(_WAIT_FOR_GCS,),
+        checks=(_metrics_port_is_free,),
+    )
+
+
+_AUTOSCALER = Habits(
+    platform="KubeRay",
+    default_resources=_AUTOSCALER_RESOURCES,
+    joins="head",
+    only_fields=AUTOSCALER_FIELDS,
+    reserved_env=frozenset(["KUBERAY_GEN_AUTOSCALER_START_CMD"]),
+)
 
 
 def autoscaler_habits(cluster: Json) -> Habits:
-    return _autoscaler(_tls_env(cluster))
+    habits = _AUTOSCALER
+    if dig(cluster, "tlsOptions", "enabled"):
+        env = habits.reserved_env.union(_TLS_ENV)
+        habits = replace(habits, reserved_env=env, reserved_mounts=(_TLS,))
+    if context := dig(cluster, "headGroupSpec", "template", "spec", "securityContext"):
+        fields = tuple(key for key, value in context.items() if value is not None)
+        habits = replace(habits, host_security_fields=fields)
+    return habits
 
 
-def _tls_env(cluster: Json) -> tuple[str, ...]:
-    return _TLS_ENV if dig(cluster, "tlsOptions", "enabled") else ()
+def _shared(cluster: Json, group: Json) -> Json:
+    """The habits that heads and workers have in common."""
+    tls = dig(cluster, "tlsOptions", "enabled")
+    history = cluster.get("historyServerOptions") is not None
+    volumes = {
+        _SHARED_MEMORY: dig(group, "rayStartParams", "plasma-directory") is None,
+        _LOGS: history,
+        (_TLS[0], None): tls,
+        ("ray-token", None): dig(cluster, "authOptions", "enableK8sTokenAuth"),
+    }
+    return {
+        "platform": "KubeRay",
+        "reserved_labels": RESERVED_LABELS,
+        "reserved_env": frozenset(_TLS_ENV if tls else ()),
+        "reserved_mounts": (_TLS,) if tls else (),
+        "added_volumes": tuple(volume for volume, added in volumes.items() if added),
+        "added_containers": ({"name": "ray-history-collector"},) if history else (),
+        **(_NEVER if dig(cluster, "autoscalerOptions", "version") == "v2" else {}),
+    }
 
 
-# Cached, so that equal habits are the same object.
-@cache
-def _head(reserved_env: frozenset[str], autoscales: bool, never_restarts: bool) -> Habits:
-    return Habits(
-        platform="KubeRay",
-        default_ports=tuple({"name": n, "containerPort": port} for n, port in _HEAD_PORTS.items()),
-        added_volumes=(_SHARED_MEMORY, _LOGS) if autoscales else (_SHARED_MEMORY,),
-        added_containers=("autoscaler",) if autoscales else (),
-        reserved_labels=RESERVED_LABELS,
-        reserved_env=reserved_env,
-        restart_policies=_NEVER if never_restarts else (),
-    )
+def _needs_autoscaler_v2(group: Json) -> bool:
+    return group.get("idleTimeoutSeconds") is not None or bool(group.get("priority"))
 
 
-@cache
-def _worker(reserved_env: tuple[str, ...], never_restarts: bool) -> Habits:
-    return Habits(
-        platform="KubeRay",
-        added_volumes=(_SHARED_MEMORY,),
-        reserved_labels=RESERVED_LABELS,
-        reserved_env=frozenset(reserved_env),
-        restart_policies=_NEVER if never_restarts else (),
-    )
+def _asks_for_autoscaler_v2(role: Role, template: Json) -> bool:
+    env = main_container(template, role.main).get("env") or ()
+    values = (variable.get("value") for variable in env if variable.get("name") == _AUTOSCALER_V2)
+    return next(values, None) in ("1", "true")
 
 
-@cache
-def _autoscaler(reserved_env: tuple[str, ...]) -> Habits:
-    return Habits(
-        platform="KubeRay",
-        default_resources={"limits": _AUTOSCALER_SIZE, "requests": _AUTOSCALER_SIZE},
-        joins="head",
-        only_fields=AUTOSCALER_FIELDS,
-        reserved_env=frozenset(["KUBERAY_GEN_AUTOSCALER_START_CMD", *reserved_env]),
-    )
+def _autoscaler_v2_is_on(role: Role, template: Json) -> Iterator[Fault]:
+    if not _asks_for_autoscaler_v2(role, template):
+        cause = "KubeRay needs autoscaler v2 for a group's idleTimeoutSeconds or priority"
+        place = (*main_location(template, role.main), "env")
+        yield Fault(place, f"{cause}; keep {_AUTOSCALER_V2} at 1")
+
+
+def _autoscaler_v2_is_off(role: Role, template: Json) -> Iterator[Fault]:
+    if _asks_for_autoscaler_v2(role, template):
+        cause = f"KubeRay refuses {_AUTOSCALER_V2} without enableInTreeAutoscaling"
+        yield Fault((*main_location(template, role.main), "env"), f"{cause}; leave it out")
+
+
+def _gcs_storage_is_free(_: Role, template: Json) -> Iterator[Fault]:
+    for index, volume in enumerate(dig(template, "spec", "volumes") or ()):
+        if volume.get("name") == _GCS_STORAGE[0]:
+            message = "KubeRay adds a volume of this name; choose another"
+            yield Fault(("spec", "volumes", index), message)
+
+
+def _port_numbers(role: Role, template: Json) -> dict[Any, Any]:
+    """By name, as KubeRay gives them to the head's Service."""
+    ports = main_container(template, role.main).get("ports") or ()
+    return {
+        port.get("name") or port.get("containerPort"): port.get("containerPort") for port in ports
+    }
+
+
+_METRICS_PORT = "KubeRay adds port 8080 unless one is named metrics; name one so, or move this one"
+
+
+def _metrics_port_is_free(role: Role, template: Json) -> Iterator[Fault]:
+    if not dig(template, "spec", "hostNetwork") or "metrics" in _port_numbers(role, template):
+        return
+    for at, container in enumerate(template["spec"].get("containers") or ()):
+        for index, port in enumerate(container.get("ports") or ()):
+            plain = (port.get("protocol") or "TCP") == "TCP" and not port.get("hostIP")
+            if plain and port.get("containerPort") == _HEAD_PORTS["metrics"]:
+                yield Fault(("spec", "containers", at, "ports", index), _METRICS_PORT)
+
+
+def _service_ports_differ(role: Role, template: Json) -> Iterator[Fault]:
+    numbers = _port_numbers(role, template)
+    if len(set(numbers.values())) < len(numbers):
+        message = "the head's Service can't have one number under two names; keep one of them"
+    elif "metrics" not in numbers and _HEAD_PORTS["metrics"] in numbers.values():
+        message = _METRICS_PORT
+    else:
+        return
+    yield Fault((*main_location(template, role.main), "ports"), message)

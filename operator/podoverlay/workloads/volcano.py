@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from podoverlay.merge.role import Habits, Role
+from podoverlay.merge.role import Role
 from podoverlay.tree import dig, labels_of
+from podoverlay.workloads.volcano_habits import job_habits, task_habits
 from podoverlay.workloads.workload import Move, Reason, Workload, choose_main, default_container
 
 _TORCHX_ROLE = "torchx.pytorch.org/role-name"
-_PLAIN = Habits(platform="Volcano")
-_PINNED_TO_CPUS = Habits(platform="Volcano", whole_cpus=True)
 _ENDS = ("Completing", "Completed", "Terminating", "Terminated", "Failed")
 
 
@@ -20,6 +19,11 @@ class VolcanoJob(Workload):
     api_kind = "Job"
     plural = "jobs"
     structure: ClassVar[dict[str, type]] = {
+        "spec.plugins": dict,
+        "spec.plugins.ssh": list,
+        "spec.volumes": list,
+        "spec.volumes.*": dict,
+        "spec.volumes.*.mountPath": str,
         "spec.tasks": list,
         "spec.tasks.*": dict,
         "spec.tasks.*.name": str,
@@ -31,6 +35,7 @@ class VolcanoJob(Workload):
     moves_with_author = False
 
     def find_roles(self) -> Iterator[Role]:
+        habits = job_habits(self.obj.get("spec") or {})
         for index, task in enumerate(dig(self.obj, "spec", "tasks") or ()):
             if (template := task.get("template")) is None:
                 continue
@@ -42,9 +47,7 @@ class VolcanoJob(Workload):
                 location=("spec", "tasks", index, "template"),
                 template=template,
                 main=choose_main(template, default_container(template), name),
-                habits=_PLAIN
-                if task.get("topologyPolicy") in (None, "", "none")
-                else _PINNED_TO_CPUS,
+                habits=task_habits(habits, task),
             )
 
     @property

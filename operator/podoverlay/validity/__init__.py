@@ -1,0 +1,1 @@
+"""What Kubernetes demands of a pod, as tables of rules."""

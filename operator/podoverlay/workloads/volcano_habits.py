@@ -1,0 +1,57 @@
+"""What Volcano adds to pods, and what its webhook refuses."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from podoverlay.merge.role import CONTAINER_LISTS, Habits, Role
+from podoverlay.schema.quantity import parse_quantity
+from podoverlay.tree import Json, dig
+from podoverlay.validity import gates
+from podoverlay.validity.checks import Fault
+from podoverlay.validity.security_rules import containers_in
+
+_INHERITED = ("priorityClassName", "schedulerName")
+# Its webhook validates each template with these turned off, whatever the cluster allows.
+_GATES_OFF = frozenset(
+    {
+        *(gates.RESTART_RULES, gates.ANY_ENV_NAME, gates.ANY_DNS_SEARCH),
+        *(gates.ZERO_SLEEP, gates.SIDECAR_RESIZE, gates.SPREAD_KEYS_MERGE),
+    }
+)
+_SSH_PATH = re.compile(r"--?ssh-key-file-path[= ](\S+)")
+
+
+def job_habits(spec: Json) -> Habits:
+    mounted = {("containers", volume.get("mountPath")) for volume in spec.get("volumes") or ()}
+    for path in _plugin_paths(spec.get("plugins") or {}):
+        mounted.update((key, path) for key in CONTAINER_LISTS)
+    return Habits(
+        platform="Volcano",
+        inherited_fields=tuple(key for key in _INHERITED if spec.get(key)),
+        mounted_paths=frozenset(mounted),
+        gates_off=_GATES_OFF,
+    )
+
+
+def task_habits(job: Habits, task: Json) -> Habits:
+    pinned = task.get("topologyPolicy") not in (None, "", "none")
+    return replace(job, checks=(_whole_cpus,)) if pinned else job
+
+
+def _plugin_paths(plugins: Json) -> Iterator[str]:
+    # Volcano's webhook turns `svc` and `ssh` on for the plugins that need them.
+    if not plugins.keys().isdisjoint(("svc", "mpi", "tensorflow", "pytorch", "ray")):
+        yield "/etc/volcano"
+    if "ssh" in plugins or "mpi" in plugins:
+        moved = _SSH_PATH.search(" ".join(map(str, plugins.get("ssh") or ())))
+        yield moved[1] if moved else "/root/.ssh"
+
+
+def _whole_cpus(_: Role, template: Json) -> Iterator[Fault]:
+    for at, container in containers_in(template.get("spec") or {}):
+        asked = dig(container, "resources", "requests") or dig(container, "resources", "limits")
+        cpus = parse_quantity(dig(asked, "cpu"))
+        if not cpus or cpus != cpus.to_integral_value():
+            message = "Volcano needs a whole number of CPUs under a topologyPolicy; request one"
+            yield Fault(("spec", *at, "resources"), message)
