@@ -1275,12 +1275,15 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.?spec.?headGroupSpec.?template != oldObject.?spec.?headGroupSpec.?template
-        || object.?spec.?workerGroupSpecs.orValue([]).map(g, [g.?groupName, g.?template])
-        != oldObject.?spec.?workerGroupSpecs.orValue([]).map(g, [g.?groupName, g.?template])
-        || object.?spec.?autoscalerOptions != oldObject.?spec.?autoscalerOptions ||
-        object.?spec.?enableInTreeAutoscaling != oldObject.?spec.?enableInTreeAutoscaling
-        || object.?spec.?gcsFaultToleranceOptions != oldObject.?spec.?gcsFaultToleranceOptions
-        || object.?spec.?tlsOptions != oldObject.?spec.?tlsOptions
+        || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        || object.?spec.?workerGroupSpecs.orValue([]).map(g, [g.?groupName, g.?template,
+        g.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(g,
+        [g.?groupName, g.?template, g.?rayStartParams[?'plasma-directory']]) || object.?spec.?autoscalerOptions
+        != oldObject.?spec.?autoscalerOptions || object.?spec.?enableInTreeAutoscaling
+        != oldObject.?spec.?enableInTreeAutoscaling || object.?spec.?gcsFaultToleranceOptions
+        != oldObject.?spec.?gcsFaultToleranceOptions || object.?spec.?tlsOptions !=
+        oldObject.?spec.?tlsOptions || object.?spec.?authOptions != oldObject.?spec.?authOptions
+        || object.?spec.?historyServerOptions != oldObject.?spec.?historyServerOptions
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -1351,13 +1354,17 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.?spec.?rayClusterSpec.?headGroupSpec.?template != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template
+        || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
         || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(g, [g.?groupName,
-        g.?template]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(g,
-        [g.?groupName, g.?template]) || object.?spec.?rayClusterSpec.?autoscalerOptions
+        g.?template, g.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(g,
+        [g.?groupName, g.?template, g.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?autoscalerOptions
         != oldObject.?spec.?rayClusterSpec.?autoscalerOptions || object.?spec.?rayClusterSpec.?enableInTreeAutoscaling
         != oldObject.?spec.?rayClusterSpec.?enableInTreeAutoscaling || object.?spec.?rayClusterSpec.?gcsFaultToleranceOptions
         != oldObject.?spec.?rayClusterSpec.?gcsFaultToleranceOptions || object.?spec.?rayClusterSpec.?tlsOptions
-        != oldObject.?spec.?rayClusterSpec.?tlsOptions || object.?spec.?submissionMode
+        != oldObject.?spec.?rayClusterSpec.?tlsOptions || object.?spec.?rayClusterSpec.?authOptions
+        != oldObject.?spec.?rayClusterSpec.?authOptions || object.?spec.?rayClusterSpec.?historyServerOptions
+        != oldObject.?spec.?rayClusterSpec.?historyServerOptions || object.?spec.?submissionMode
         != oldObject.?spec.?submissionMode
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
@@ -1426,13 +1433,17 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.?spec.?rayClusterConfig.?headGroupSpec.?template != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template
+        || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
         || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(g, [g.?groupName,
-        g.?template]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(g,
-        [g.?groupName, g.?template]) || object.?spec.?rayClusterConfig.?autoscalerOptions
+        g.?template, g.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(g,
+        [g.?groupName, g.?template, g.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?autoscalerOptions
         != oldObject.?spec.?rayClusterConfig.?autoscalerOptions || object.?spec.?rayClusterConfig.?enableInTreeAutoscaling
         != oldObject.?spec.?rayClusterConfig.?enableInTreeAutoscaling || object.?spec.?rayClusterConfig.?gcsFaultToleranceOptions
         != oldObject.?spec.?rayClusterConfig.?gcsFaultToleranceOptions || object.?spec.?rayClusterConfig.?tlsOptions
-        != oldObject.?spec.?rayClusterConfig.?tlsOptions
+        != oldObject.?spec.?rayClusterConfig.?tlsOptions || object.?spec.?rayClusterConfig.?authOptions
+        != oldObject.?spec.?rayClusterConfig.?authOptions || object.?spec.?rayClusterConfig.?historyServerOptions
+        != oldObject.?spec.?rayClusterConfig.?historyServerOptions
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'

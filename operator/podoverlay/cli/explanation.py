@@ -9,6 +9,7 @@ from podoverlay.merge.provenance import FieldChange, field_changes
 from podoverlay.overlay.overlay import Overlay
 from podoverlay.overlay.paths import format_path
 from podoverlay.step.composition import Composition, compose
+from podoverlay.step.earlier_rules import replay
 from podoverlay.step.inspection import lost_conflicts, pruned_fields, yielded_fields
 from podoverlay.step.matching import reach_miss, selector_miss
 from podoverlay.step.record import UnreadableRecord, read_record
@@ -52,7 +53,7 @@ def _as_recorded(workload: Workload, inputs: Inputs) -> Composition:
         base = undo(workload, record.edits, inputs.schema, lenient=True).base
     except UnreadableRecord:
         return compose(workload, (), inputs.schema)
-    return compose(base, record.layers, inputs.schema)
+    return replay(base, record.layers, workload, base.roles, inputs.schema)
 
 
 def _field(change: FieldChange) -> Json:

@@ -69,7 +69,7 @@ class Inputs:
     def add_cluster_overlay(self, obj: Json) -> None:
         self.cluster_overlays[overlay_key(obj)] = obj
         try:
-            self.catalog.put(read_overlay(obj, self.schema))
+            self.catalog.put(read_overlay(obj, self.schema, stored=True))
         except InvalidObject:
             self.catalog.put_invalid(overlay_key(obj))
 

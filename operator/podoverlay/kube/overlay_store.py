@@ -68,7 +68,7 @@ class OverlayStore:
         return uid in self._deleted_uids
 
     def use_schema(self, schema: PodSchema) -> None:
-        if schema.types != self.schema.types:
+        if (schema.types, schema.gates_off) != (self.schema.types, self.schema.gates_off):
             self.schema = schema
             for key in self.stored:
                 self._compile(key)
@@ -95,7 +95,7 @@ class OverlayStore:
     def _compile(self, key: OverlayKey) -> None:
         stored = self.stored[key]
         try:
-            self.catalog.put(read_overlay(_manifest(key, stored), self.schema))
+            self.catalog.put(read_overlay(_manifest(key, stored), self.schema, stored=True))
             stored.problems = ()
         except InvalidObject as error:
             stored.problems = error.problems

@@ -12,6 +12,8 @@ from podoverlay.tree import Json, Location, dig
 # The namespace, empty for a cluster overlay, and the id.
 OverlayKey = tuple[str, str]
 
+STILL_IN_FORCE = "stays in force as stored, and is left out of each workload that it would break"
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Overlay:

@@ -52,9 +52,9 @@ def _children(value: Any, node: Node) -> Iterator[tuple[str | int, Path, Node]]:
     elif node.kind in ("object", "map"):
         for key in value:
             # Without these the whole container goes, which mends any fault in it.
-            if key not in node.required or node.type_name == "PodSpec":
-                if node.kind == "map" or key in node.fields:
-                    yield key, (key,), node.child(key)
+            optional = key not in node.required or node.type_name == "PodSpec"
+            if optional and (node.kind == "map" or key in node.fields):
+                yield key, (key,), node.child(key)
 
 
 def _without(value: Any, location: Location) -> Any:

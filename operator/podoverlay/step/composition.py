@@ -1,7 +1,7 @@
 """Merges a set of overlays into a whole workload, leaving out those that would break it."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import orjson
@@ -43,7 +43,7 @@ class Composition:
 
     def version(self, key: str) -> Version:
         host = self.base.roles.get(self.base.roles[key].habits.joins or "")
-        return Version(self.template(key), host and (host, self.template(host.key)))
+        return Version(self.template(key), (host, self.template(host.key)) if host else None)
 
     def warnings(self) -> Iterator[str]:
         for overlay, why in self.left_out.items():
@@ -82,6 +82,17 @@ def compose(base: Workload, layers: Iterable[Layer], schema: PodSchema) -> Compo
             del left_out[layer.id]
     composition.left_out = left_out
     return composition
+
+
+def new_flaws(
+    before: Composition, after: Composition, changed: Collection[str], schema: PodSchema
+) -> Iterator[tuple[str, Flaw]]:
+    """The roles that a change to some templates breaks, each with one fault."""
+    finder = FlawFinder(schema)
+    for key, role in after.base.roles.items():
+        reached = key in changed or (role.runs and role.habits.joins in changed)
+        if reached and (flaws := finder.added(role, after.version(key), before.version(key))):
+            yield key, min(flaws)
 
 
 class _Composer:
@@ -138,7 +149,7 @@ class _Composer:
             return None, {Flaw("", str(error))}
         if draft.template is role.template and not host:
             return draft, set()
-        before = Version(role.template, host and (host, host.template))
+        before = Version(role.template, (host, host.template) if host else None)
         flaws = self._finder.added(role, Version(draft.template, joined), before)
         grew = draft.template.get("metadata") is not role.template.get("metadata")
         if grew and _annotation_bytes(draft.template) > ANNOTATION_BYTES:

@@ -46,7 +46,8 @@ def _stored_flaws(
     for key in keys:
         role = stored.roles[key]
         host = stored.roles.get(role.habits.joins or "")
-        flaws[key] = finder.all(role, Version(role.template, host and (host, host.template)))
+        joined = (host, host.template) if host else None
+        flaws[key] = finder.all(role, Version(role.template, joined))
     return flaws
 
 

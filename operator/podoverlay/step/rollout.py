@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from podoverlay.merge.faults import FlawFinder
 from podoverlay.overlay.content import Layer
 from podoverlay.overlay.overlay import key_of
-from podoverlay.step.composition import Composition, compose
+from podoverlay.step.composition import Composition, compose, new_flaws
 from podoverlay.step.context import Context
 from podoverlay.step.outcomes import changes_between, left_out
 from podoverlay.step.result import PENDING, Outcome, State
@@ -99,12 +98,10 @@ class Rollout:
             return ON_CREATE
         if reason := base.hold(move) or self.leeway.frozen:
             return reason
-        finder, changed = FlawFinder(self.context.schema), {c.role.key for c in move.changes}
-        for key, role in base.roles.items():
-            if key in changed or (role.runs and role.habits.joins in changed):
-                # The author may have come to rely on what the overlay added.
-                if flaws := finder.added(role, trial.version(key), self.current.version(key)):
-                    return Reason("WouldBreak", f"on {key}, {min(flaws)}")
+        changed = [change.role.key for change in move.changes]
+        # The author may have come to rely on what the overlay added.
+        for key, flaw in new_flaws(self.current, trial, changed, move.schema):
+            return Reason("WouldBreak", f"on {key}, {flaw}")
         return None
 
 
