@@ -39,7 +39,7 @@ def serve_kopf(port: int, chain: str, kubeconfig: str) -> None:
     @kopf.on.login()
     def login(**_: Any) -> kopf.ConnectionInfo:
         found = load_credentials(kubeconfig)
-        token = (found.authorization or "").removeprefix("Bearer ")
+        token = (found.authorization() or "").removeprefix("Bearer ")
         return kopf.ConnectionInfo(server=found.server, ca_path=found.ca_file, token=token)
 
     @kopf.on.mutate("ray.io", "v1", "rayclusters", id="mutate")

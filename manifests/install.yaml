@@ -1050,6 +1050,10 @@ rules:
     resources: [secrets]
     resourceNames: [podoverlay-tls]
     verbs: [list, watch, create, update, patch]
+  # Only as dry runs, to ask whether a pod would be valid.
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -1191,6 +1195,9 @@ metadata:
   name: podoverlay
   labels:
     app.kubernetes.io/name: podoverlay
+  annotations:
+    # AKS would rewrite each namespaceSelector, which the next upgrade then conflicts with.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - admissionReviewVersions:
     - v1
@@ -1756,6 +1763,9 @@ metadata:
   name: podoverlay
   labels:
     app.kubernetes.io/name: podoverlay
+  annotations:
+    # AKS would rewrite each namespaceSelector, which the next upgrade then conflicts with.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - admissionReviewVersions:
     - v1
@@ -1801,5 +1811,35 @@ webhooks:
       resources:
       - podtemplateoverlays
       - clusterpodtemplateoverlays
+    sideEffects: None
+    timeoutSeconds: 2
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: podoverlay
+        namespace: podoverlay-system
+        path: /notice
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: object.metadata.?labels != oldObject.metadata.?labels
+      name: changes-the-labels
+    name: namespace-labels.podoverlay.dev
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - podoverlay-system
+    rules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - namespaces
     sideEffects: None
     timeoutSeconds: 2

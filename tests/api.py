@@ -39,7 +39,7 @@ class Api:
         credentials = load_credentials(self.kubeconfig)
         self.server, self.session = credentials.server, requests.Session()
         self.session.trust_env, self.session.verify = False, credentials.ca_file
-        self.session.headers["Authorization"] = credentials.authorization
+        self.session.headers["Authorization"] = credentials.authorization()
         if credentials.certificate_file:
             self.session.cert = credentials.certificate_file, credentials.key_file
         self.warnings = ""

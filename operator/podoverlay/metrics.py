@@ -6,6 +6,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 _RESULTS = {
     "mutate": ("patched", "unchanged", "refused", "failed", "malformed"),
     "validate": ("allowed", "refused", "failed", "malformed"),
+    "notice": ("allowed", "failed", "malformed"),
 }
 
 
@@ -40,7 +41,17 @@ class Metrics:
         self.queue_depth = self._gauge("queue_depth", "Workloads that wait for the reconciler.")
         self.workloads = self._gauge("workloads", "Workloads by their worst state.", "state")
         self.overlays = self._gauge("overlays", "Overlays, ready or stalled.", "state")
-        self.leader = self._gauge("leader", "1 on the replica that reconciles.")
+        self.leader = self._gauge("leader", "1 on the replica that holds the Lease.")
+        self.ready = self._gauge("ready", "1 on a replica that answers admission requests.")
+        self.reconciling = self._gauge("reconciling", "1 once the leader has listed all workloads.")
+        self.reconciler_failures = Counter(
+            "podoverlay_reconciler_failures",
+            "Times that the reconciler failed, and this replica gave up the Lease.",
+            registry=self.registry,
+        )
+        self.kind_unreadable = self._gauge(
+            "kind_unreadable", "1 while the reconciler cannot list a kind of workload.", "kind"
+        )
         self.certificate_expiry = self._gauge(
             "certificate_expiry_timestamp_seconds", "When the serving certificate expires."
         )

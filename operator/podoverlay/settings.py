@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from podoverlay.names import OPERATOR_NAMESPACE
+from podoverlay.names import OPERATOR_NAMESPACE, TLS_SECRET
 
 
 def _setting(default: Any, description: str, minimum: float | None = None) -> Any:
@@ -24,6 +24,7 @@ class Settings:
     manage_certificates: bool = _setting(
         True, "Make and renew the certificate. Turn off if cert-manager fills the Secret."
     )
+    tls_secret: str = _setting(TLS_SECRET, "The Secret that holds the certificate.")
     certificate_seconds: int = _setting(
         90 * 24 * 3600, "Lifetime of a certificate. It is renewed with a third left.", 10
     )

@@ -47,7 +47,7 @@ def containers(v):
             f"name: A, value: {v}",
             f"name: B, value: '$(C){v}'",
             f"name: C, value: {v}",
-            f"name: A, valueFrom: {{fieldRef: {{fieldPath: {v}}}}}",
+            f"name: A, valueFrom: {{secretKeyRef: {{name: {v}, key: {v}}}}}",
         ),
         envFrom=some("", f"secretRef: {{name: {v}}}", f"configMapRef: {{name: {v}}}"),
         args=st.sampled_from([[v], [v, v]]),
@@ -76,7 +76,10 @@ def pod_fields(v):
     return maybe(
         nodeSelector=maybe(pool=st.just(v), zone=st.just(v)),
         tolerations=some(
-            "key", f"key: {v}", f"key: spot, value: {v}", f"key: gpu, tolerationSeconds: {ord(v)}"
+            "key",
+            f"key: {v}",
+            f"key: spot, value: {v}",
+            f"key: gpu, effect: NoExecute, tolerationSeconds: {ord(v)}",
         ),
         affinity=terms.filter(bool).map(_required),
         volumes=some(

@@ -40,14 +40,14 @@ def variable(name):
 RESTARTS = "template: {spec: {restartPolicy: Always}}"
 MOUNTED = "containers: [{name: main, image: a, volumeMounts: [{name: v, mountPath: /v}]}], volumes: [{name: v, emptyDir: {}}]"
 BREAKS = {
-    "a required field": (volcano_job(), "mainContainer: {livenessProbe: {httpGet: {path: /}}}", "port is required"),
-    "a removed image": (volcano_job(), "remove: [mainContainer.image]", "image is required"),
-    "a dangling mount": (volcano_job(), "mainContainer: {volumeMounts: [{name: v, mountPath: /v}]}", "mounts v"),
-    "a removed volume": (volcano_job(tasks={"a": template(**y(MOUNTED))}), "remove: [spec.volumes]", "mounts v"),
+    "a required field": (volcano_job(), "mainContainer: {livenessProbe: {httpGet: {path: /}}}", "port: is required"),
+    "a removed image": (volcano_job(), "remove: [mainContainer.image]", "image: is required"),
+    "a dangling mount": (volcano_job(), "mainContainer: {volumeMounts: [{name: v, mountPath: /v}]}", "no volume is named v"),
+    "a removed volume": (volcano_job(tasks={"a": template(**y(MOUNTED))}), "remove: [spec.volumes]", "no volume is named v"),
     "a dangling claim": (volcano_job(), "mainContainer: {resources: {claims: [{name: c}]}}", "no resource claim"),
-    "a container twice": (volcano_job(), "template: {spec: {initContainers: [{name: main, image: x}]}}", "twice"),
-    "a port twice": (volcano_job(), "mainContainer: {ports: [{name: p, containerPort: 1}, {name: p, containerPort: 2}]}", "twice"),
-    "KubeRay's own container": (ray_cluster(enableInTreeAutoscaling=True), "template: {spec: {containers: [{name: autoscaler, image: x}]}}", "twice"),
+    "a container twice": (volcano_job(), "template: {spec: {initContainers: [{name: main, image: x}]}}", "has this name"),
+    "a port twice": (torchx_job(1), "mainContainer: {ports: [{name: http, containerPort: 1}]}", "has this name"),
+    "KubeRay's own container": (ray_cluster(enableInTreeAutoscaling=True), "template: {spec: {containers: [{name: autoscaler, image: x}]}}", "has this name"),
     "logs that KubeRay won't add": (ray_cluster(), "mainContainer: {volumeMounts: [{name: ray-logs, mountPath: /l}]}", "ray-logs"),
     "a reserved label": (ray_cluster(), "template: {metadata: {labels: {ray.io/identifier: x}}}", "ray.io/identifier"),
     "REDIS_USERNAME": (ray_cluster(), variable("REDIS_USERNAME"), "REDIS_USERNAME"),

@@ -35,3 +35,24 @@
     - clusterpodtemplateoverlays
     operations:
     - DELETE
+- name: namespace-labels.podoverlay.dev
+  admissionReviewVersions:
+  - v1
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    resources:
+    - namespaces
+    operations:
+    - UPDATE
+  matchConditions:
+  - name: changes-the-labels
+    expression: object.metadata.?labels != oldObject.metadata.?labels
+  clientConfig:
+    service:
+      path: /notice

@@ -14,3 +14,8 @@ labels:
   {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}
+
+{{/* Each way has its own Secret, since Helm can't take over the one that cert-manager leaves. */}}
+{{- define "podoverlay.tlsSecret" -}}
+{{ ternary "podoverlay-issued-tls" "podoverlay-tls" .Values.certManager.enabled }}
+{{- end }}

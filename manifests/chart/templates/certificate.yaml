@@ -31,9 +31,10 @@ metadata:
   {{- include "podoverlay.metadata" (dict "name" "podoverlay" "namespace" .Release.Namespace) | nindent 2 }}
 spec:
   dnsNames: [podoverlay.{{ .Release.Namespace }}.svc]
-  secretName: podoverlay-tls
+  secretName: {{ include "podoverlay.tlsSecret" . }}
   issuerRef: {name: podoverlay}
-{{- else }}
+{{- /* An earlier chart had cert-manager write this name. The operator can use what that left. */}}
+{{- else if not (lookup "v1" "Secret" .Release.Namespace "podoverlay-tls" | dig "metadata" "annotations" "cert-manager.io/certificate-name" "") }}
 # The operator fills it.
 apiVersion: v1
 kind: Secret

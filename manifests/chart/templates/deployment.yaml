@@ -47,6 +47,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             {{- if .Values.certManager.enabled }}
             - --no-manage-certificates
+            - --tls-secret={{ include "podoverlay.tlsSecret" . }}
             {{- end }}
           env:
             - name: PODOVERLAY_PEERS

@@ -20,10 +20,10 @@ spec:
     - name: podoverlay
       rules:
         - alert: PodoverlayDown
-          expr: absent(podoverlay_leader)
+          expr: absent(podoverlay_ready == 1)
           for: 2m
           labels: {severity: critical}
-          annotations: {summary: "No replica is up, so Ray workloads and Volcano Jobs can't be created."}
+          annotations: {summary: "No replica is ready, so Ray workloads and Volcano Jobs can't be created."}
         - alert: PodoverlayAdmissionsFailing
           expr: sum(rate(podoverlay_admissions_total{result="failed"}[5m])) > 0
           for: 5m
@@ -39,6 +39,20 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations: {summary: "No replica holds the Lease, so existing workloads don't follow overlays."}
+        - alert: PodoverlayReconcilerFailing
+          expr: sum(increase(podoverlay_reconciler_failures_total[10m])) > 0
+          labels: {severity: warning}
+          annotations: {summary: "A leader's reconciler failed, so it gave up the Lease. Its log has the place."}
+        - alert: PodoverlayNotReconciling
+          expr: max(podoverlay_leader) == 1 and max(podoverlay_reconciling) == 0
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "The leader's reconciler has not started, so existing workloads don't follow overlays."}
+        - alert: PodoverlayKindUnreadable
+          expr: max by (kind) (podoverlay_kind_unreadable) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "The reconciler can't list one kind of workload. The leader's log has the cause."}
         - alert: PodoverlayQueueStuck
           expr: min_over_time(podoverlay_queue_depth[30m]) > 0
           labels: {severity: warning}

@@ -38,8 +38,12 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [podoverlay-tls]
+    resourceNames: [{{ include "podoverlay.tlsSecret" . }}]
     verbs: [list, watch{{ if not .Values.certManager.enabled }}, create, update, patch{{ end }}]
+  # Only as dry runs, to ask whether a pod would be valid.
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

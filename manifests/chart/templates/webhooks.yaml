@@ -5,14 +5,17 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $kind }}WebhookConfiguration
 metadata:
   {{- include "podoverlay.metadata" (dict "name" "podoverlay") | nindent 2 }}
-  {{- if $.Values.certManager.enabled }}
   annotations:
+    # AKS would rewrite each namespaceSelector, which the next upgrade then conflicts with.
+    admissions.enforcer/disabled: "true"
+    {{- if $.Values.certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/podoverlay
-  {{- end }}
+    {{- end }}
 webhooks:
   {{- range $.Files.Get (printf "generated/%s-webhooks.yaml" (lower $kind)) | fromYamlArray }}
-  {{- $_ := set . "clientConfig" (dict "service" (dict "name" "podoverlay" "namespace" $.Release.Namespace "path" $path)) }}
-  {{- if eq $kind "Mutating" }}
+  {{- $own := dig "clientConfig" "service" "path" $path . }}
+  {{- $_ := set . "clientConfig" (dict "service" (dict "name" "podoverlay" "namespace" $.Release.Namespace "path" $own)) }}
+  {{- if ne $own "/validate" }}
   {{- $_ := set . "namespaceSelector" (merge (dict "matchExpressions" (list $unwatched)) (.namespaceSelector | default dict)) }}
   {{- end }}
   {{- list . | toYaml | nindent 2 }}

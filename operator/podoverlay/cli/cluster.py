@@ -44,7 +44,7 @@ def load_with_cluster(
 class _Loader:
     def __init__(self, client: Client, sources: Sources, manifests: list[Manifest]) -> None:
         self._client, self._sources, self._manifests = client, sources, manifests
-        self._default = sources.namespace or client.credentials.namespace
+        self._default = sources.namespace or client.login.credentials.namespace
 
     async def load(self, kinds: Sequence[type[Workload]], name: str) -> Inputs:
         inputs = Inputs(await fetch_schema(self._client), self._default)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, OVERLAYS, Resource, resource_of
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS, Resource, resource_of
 from podoverlay.names import (
     APPLIED,
     BATCH_JOBS_LABEL,
@@ -67,11 +67,15 @@ def _job_hooks() -> Iterator[Json]:
 def validating_webhooks() -> list[Json]:
     overlays = [OVERLAYS, CLUSTER_OVERLAYS]
     changes = {"changes-the-spec": "oldObject == null || object.spec != oldObject.spec"}
-    # Deletions are never refused. We ask only to hear of them before the next workload does.
+    relabels = {"changes-the-labels": "object.metadata.?labels != oldObject.metadata.?labels"}
+    # During an upgrade, an older replica would refuse a namespace at /validate as a bad overlay.
+    apart = {"clientConfig": {"service": {"path": "/notice"}}}
+    # The last two refuse nothing. We ask only to hear of a change before the next workload does.
     fails_open = {"failurePolicy": "Ignore", "timeoutSeconds": 2}
     return [
         _webhook("overlays", overlays, ["CREATE", "UPDATE"], changes),
         _webhook("overlay-deletions", overlays, ["DELETE"], {}) | fails_open,
+        _webhook("namespace-labels", [NAMESPACES], ["UPDATE"], relabels) | fails_open | apart,
     ]
 
 

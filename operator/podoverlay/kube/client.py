@@ -1,6 +1,5 @@
 """A small asynchronous client that speaks plain JSON."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -9,12 +8,11 @@ from typing import Any, Self
 import aiohttp
 import orjson
 
-from podoverlay import __version__
-from podoverlay.errors import UserError
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.errors import ApiError, NotFound, Unreachable, error_for
+from podoverlay.kube.login import Login
 from podoverlay.kube.resources import Resource
-from podoverlay.tree import Json
+from podoverlay.tree import Json, dig
 
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
@@ -28,20 +26,12 @@ _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 
 class Client:
     def __init__(self, load: Callable[[], Credentials]) -> None:
-        self._load = load
-        self._log_in()
+        self.login = Login(load)
         # When the API server last answered anything, on the monotonic clock.
         self.last_answer = 0.0
 
-    def _log_in(self) -> None:
-        self.credentials = self._load()
-        try:
-            self._ssl = self.credentials.ssl_context()
-        except OSError as error:
-            raise UserError(f"cannot use the kubeconfig's certificates: {error}") from error
-
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(headers={"User-Agent": f"podoverlay/{__version__}"})
+        self._session = self.login.session()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -87,7 +77,7 @@ class Client:
         params["timeoutSeconds"] = str(seconds)
         headers = {"Accept": _METADATA.format("") if metadata_only else _JSON}
         # A connection that went silent is given up soon after the server should have ended it.
-        timeout = aiohttp.ClientTimeout(total=seconds + 5, sock_connect=5)
+        timeout = aiohttp.ClientTimeout(sock_read=seconds + 5, connect=10, sock_connect=5)
         async with self._request("GET", path, params, headers, None, timeout) as response:
             unfinished = b""
             async for chunk in response.content.iter_any():
@@ -114,43 +104,24 @@ class Client:
         data: bytes | None,
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        server = self.login.credentials.server
         try:
-            for last_try in (False, True):
-                credentials = self.credentials
-                login = (
-                    {"Authorization": credentials.authorization}
-                    if credentials.authorization
-                    else {}
-                )
-                async with self._session.request(
-                    method,
-                    credentials.server + path,
-                    params=params,
-                    headers=headers | login,
-                    data=data,
-                    timeout=timeout,
-                    ssl=self._ssl,
-                    server_hostname=credentials.server_name,
-                    proxy=credentials.proxy,
-                ) as response:
-                    if response.status < 500:
-                        self.last_answer = time.monotonic()
-                    if response.ok:
-                        yield response
-                        return
-                    if response.status != 401 or last_try:
-                        raise error_for(response.status, _message(await response.read()))
-                await self._log_in_again(credentials)
+            async with self._session.request(
+                method,
+                server + path,
+                params=params,
+                headers=headers,
+                data=data,
+                timeout=timeout,
+                ssl=self.login.ssl,
+            ) as response:
+                if response.status < 500:
+                    self.last_answer = time.monotonic()
+                if not response.ok:
+                    raise _error_in(response.status, await response.read())
+                yield response
         except (aiohttp.ClientError, OSError) as error:
-            cause = getattr(error, "strerror", None) or str(error) or "no answer in time"
-            raise Unreachable(f"cannot reach {self.credentials.server}: {cause}") from error
-
-    async def _log_in_again(self, refused: Credentials) -> None:
-        try:
-            if self.credentials is refused:
-                await asyncio.to_thread(self._log_in)
-        except UserError as error:
-            raise Unreachable(str(error)) from error
+            raise Unreachable(f"cannot reach {server}: {_cause(error)}") from error
 
 
 def _parse(data: bytes) -> Json:
@@ -160,8 +131,19 @@ def _parse(data: bytes) -> Json:
         raise ApiError("the answer is not JSON; is this a Kubernetes API server?") from error
 
 
-def _message(body: bytes) -> str:
+def _cause(error: Exception) -> str:
+    # These two would quote the proxy's URL, with its password.
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
+    if isinstance(error, aiohttp.InvalidURL):
+        return "its URL, or the proxy's, is not valid"
+    cause = getattr(error, "strerror", None) or str(error) or "no answer in time"
+    return f"the proxy: {cause}" if isinstance(error, aiohttp.ClientProxyConnectionError) else cause
+
+
+def _error_in(status: int, body: bytes) -> ApiError:
     try:
-        return str(orjson.loads(body)["message"])
+        answer = orjson.loads(body)
+        return error_for(status, str(answer["message"]), dig(answer, "details", "causes") or ())
     except (ValueError, LookupError, TypeError):
-        return " ".join(body[:200].decode(errors="replace").split())
+        return error_for(status, " ".join(body[:200].decode(errors="replace").split()))

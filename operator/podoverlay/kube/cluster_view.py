@@ -8,9 +8,11 @@ from typing import NamedTuple
 from podoverlay.kube.client import Client
 from podoverlay.kube.namespace_store import NamespaceStore
 from podoverlay.kube.overlay_store import OverlayStore
+from podoverlay.kube.pod_judge import PodJudge
 from podoverlay.kube.resources import NAMESPACES, overlay_path
 from podoverlay.overlay.overlay import OverlayKey
 from podoverlay.step.context import Context
+from podoverlay.step.verdicts import Verdicts
 from podoverlay.tree import Json
 
 _NOTICE_SECONDS = 30
@@ -18,24 +20,27 @@ _MOST_NOTICES = 200
 
 
 class Notice(NamedTuple):
-    """A write to an overlay that has been admitted, and that our watch has yet to show."""
+    """A write that has been admitted, and that our watch has yet to show."""
 
     namespace: str
+    # Empty for a change to the namespace's labels.
     overlay: str
     uid: str
-    # Zero for a deletion.
+    # Zero for a deletion. For a namespace, the version that the write replaces.
     generation: int
 
 
 class ClusterView:
-    def __init__(self, client: Client, overlays: OverlayStore) -> None:
-        self.client, self.overlays = client, overlays
+    def __init__(self, client: Client, overlays: OverlayStore, judge: PodJudge) -> None:
+        self.client, self.overlays, self.judge = client, overlays, judge
         self.namespaces = NamespaceStore()
         self._deadlines: dict[Notice, float] = {}
 
-    def context(self, namespace: str, owner: Json | None = None) -> Context:
-        labels = self.namespaces.labels.get(namespace, {})
-        return Context(self.overlays.catalog, self.overlays.schema, namespace, labels, owner)
+    def context(
+        self, namespace: str, owner: Json | None = None, verdicts: Verdicts | None = None
+    ) -> Context:
+        overlays, labels = self.overlays, self.namespaces.labels.get(namespace, {})
+        return Context(overlays.catalog, overlays.schema, namespace, labels, owner, verdicts)
 
     def expect(self, notice: Notice) -> None:
         self._forget_settled()
@@ -44,12 +49,12 @@ class ClusterView:
             del self._deadlines[next(iter(self._deadlines))]
 
     def in_doubt(self, namespace: str) -> set[OverlayKey]:
-        """The overlays that may have changed without our knowing."""
+        """What may have changed without our knowing. An empty name is the namespace itself."""
         if self._deadlines:
             self._forget_settled()
         return {notice[:2] for notice in self._deadlines if notice.namespace in ("", namespace)}
 
-    async def refresh_overlays(self, keys: Iterable[OverlayKey]) -> None:
+    async def refresh(self, keys: Iterable[OverlayKey]) -> None:
         for outcome in await asyncio.gather(*map(self._refresh, keys), return_exceptions=True):
             if outcome:
                 raise outcome
@@ -59,12 +64,15 @@ class ClusterView:
             self.namespaces.put(namespace)
 
     async def _refresh(self, key: OverlayKey) -> None:
+        if not key[1]:
+            return await self.refresh_namespace(key[0])
         # Only an overlay known before the read can be shown gone by it.
         known = self.overlays.stored.get(key)
         if overlay := await self.client.find(overlay_path(key)):
             self.overlays.put(overlay)
         elif known:
             self.overlays.forget(key, known.uid)
+        return None
 
     def _forget_settled(self) -> None:
         now = time.monotonic()
@@ -75,6 +83,8 @@ class ClusterView:
         }
 
     def _has_arrived(self, notice: Notice) -> bool:
+        if not notice.overlay:
+            return self.namespaces.version(notice.namespace) > notice.generation
         known = self.overlays.stored.get(notice[:2])
         if known and known.uid == notice.uid and 0 < notice.generation <= known.generation:
             return True

@@ -1,6 +1,12 @@
 """What can go wrong with a request. No status code is looked at outside this package."""
 
+import re
+from collections.abc import Sequence
+
 from podoverlay.errors import UserError
+from podoverlay.tree import Json
+
+_DENIER = re.compile(r"""admission webhook "[\w.-]+"|ValidatingAdmissionPolicy '[\w.-]+'""")
 
 
 class ApiError(UserError):
@@ -27,13 +33,35 @@ class NotAllowed(ApiError):
     """The caller lacks credentials or rights."""
 
 
+class Throttled(ApiError):
+    """The API server is busy, and stayed so through every retry."""
+
+
 class Refused(ApiError):
     """Validation or an admission policy said no. The message may quote the object."""
 
 
-def error_for(status: int, message: str) -> ApiError:
+class Invalid(Refused):
+    """Kubernetes' own validation said no."""
+
+    def __init__(self, message: str, causes: Sequence[Json]) -> None:
+        super().__init__(message)
+        self.causes = causes
+
+
+class Denied(Refused):
+    """An admission webhook or policy said no."""
+
+
+def error_for(status: int, message: str, causes: Sequence[Json] = ()) -> ApiError:
     denied = "denied the request" in message or "denied request" in message
-    if (denied and status < 500) or status in (400, 413, 422):
+    if status == 429:
+        return Throttled("the API server is throttling our requests")
+    if denied and status < 500:
+        return Denied(message)
+    if status == 422 and causes:
+        return Invalid(message, causes)
+    if status in (400, 413, 422):
         return Refused(message)
     if status == 401:
         return NotAllowed("the cluster refused the credentials; log in again")
@@ -43,6 +71,8 @@ def error_for(status: int, message: str) -> ApiError:
 
 def safe_to_log(error: BaseException) -> str:
     """Other messages may quote a workload, and with it the values of env variables."""
-    if isinstance(error, Unreachable | NotAllowed | NotFound):
+    if isinstance(error, Unreachable | NotAllowed | NotFound | Throttled):
         return str(error)
+    if isinstance(error, Denied) and (denier := _DENIER.search(str(error))):
+        return f"denied by {denier[0]}"
     return type(error).__name__

@@ -7,8 +7,8 @@ import time
 from typing import Protocol
 
 from podoverlay.kube.client import Client
-from podoverlay.kube.errors import ApiError, Expired, Unreachable, safe_to_log
-from podoverlay.kube.resources import Resource
+from podoverlay.kube.errors import ApiError, Expired, NotFound, Throttled, Unreachable, safe_to_log
+from podoverlay.kube.resources import CRDS, Resource
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
@@ -35,8 +35,10 @@ class Informer:
         namespace: str = "",
         name: str = "",
         metadata_only: bool = False,
+        custom: bool = False,
     ) -> None:
-        self.resource = resource
+        """A `custom` resource whose CRD is not installed has no objects."""
+        self.resource, self._custom = resource, custom
         self._client, self._store, self._seconds = client, store, watch_seconds
         self._namespace, self._metadata_only = namespace, metadata_only
         # RBAC lets us watch an object by name without the right to list its kind.
@@ -44,7 +46,12 @@ class Informer:
         self._version = ""
         self.filled = asyncio.Event()
         # When the watch last proved to work, or the API server was last out of reach.
-        self.last_excuse = time.monotonic()
+        self._last_excuse = time.monotonic()
+
+    @property
+    def unexcused_seconds(self) -> float:
+        """How long it has been silent, though the API server was up and not throttling us."""
+        return time.monotonic() - max(self._last_excuse, self._client.login.last_throttled)
 
     async def run(self) -> None:
         pause, complaint = 0.1, ""
@@ -58,15 +65,30 @@ class Informer:
             except Expired:
                 self._version = ""
             except ApiError as error:
-                if not isinstance(error, Unreachable):
+                if not isinstance(error, Unreachable | Throttled):
                     # The server may no longer know our version, as after a restore.
                     self._version = ""
-                if complaint != (complaint := safe_to_log(error)):
+                cause = safe_to_log(error)
+                if isinstance(error, NotFound) and await self._has_no_crd():
+                    cause = "their CRD is not installed, so there are none"
+                    self._store.replace(self.resource, [])
+                    self._last_excuse = time.monotonic()
+                    self.filled.set()
+                if complaint != (complaint := cause):
                     logger.warning("cannot watch %s: %s", self.resource.plural, complaint)
             if time.monotonic() - self._client.last_answer > self._seconds:
-                self.last_excuse = time.monotonic()
+                self._last_excuse = time.monotonic()
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _has_no_crd(self) -> bool:
+        """A 404 alone may come from a server that is starting, and must not undo every overlay."""
+        selector = f"metadata.name={self.resource.plural}.{self.resource.group}"
+        try:
+            pages = self._client.pages(CRDS, metadata_only=True, fieldSelector=selector)
+            return self._custom and not [crd async for page in pages for crd in page["items"]]
+        except ApiError:
+            return False
 
     async def _list(self) -> None:
         objects = []
@@ -88,11 +110,11 @@ class Informer:
         ):
             obj = event["object"]
             self._version = obj["metadata"]["resourceVersion"]
-            self.last_excuse = time.monotonic()
+            self._last_excuse = time.monotonic()
             if event["type"] == "DELETED":
                 self._store.delete(obj)
             elif event["type"] != "BOOKMARK":
                 self._store.put(obj)
-        self.last_excuse = time.monotonic()
+        self._last_excuse = time.monotonic()
         # A server that is shutting down ends each watch at once.
         await asyncio.sleep(max(0, started + 0.2 - time.monotonic()))

@@ -23,6 +23,9 @@ class Lease:
         # Expiry is judged by our own clock, from when we saw the Lease change.
         self._seen_version: str | None = None
         self._seen_at = 0.0
+        # Others count from when they see our write, which is later than this.
+        self._written_at = 0.0
+        self._renew_deadline = seconds * 0.8
         self._complaint = ""
 
     async def acquire(self) -> None:
@@ -31,12 +34,16 @@ class Lease:
 
     async def hold(self) -> None:
         """Returns once it is lost, which is before anyone else may take it."""
-        renewed = time.monotonic()
-        while time.monotonic() - renewed < self._seconds * 0.4:
-            await asyncio.sleep(self._seconds / 5)
-            attempt = time.monotonic()
-            if await self._try():
-                renewed = attempt
+        loop = asyncio.get_running_loop()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(self._written_at + self._renew_deadline) as deadline:
+                while True:
+                    await asyncio.sleep(self._written_at + self._seconds / 5 - loop.time())
+                    while (ours := await self._try()) is None:
+                        await asyncio.sleep(self._seconds / 20)
+                    if not ours:
+                        return
+                    deadline.reschedule(self._written_at + self._renew_deadline)
 
     async def release(self) -> None:
         with contextlib.suppress(ApiError, TimeoutError):
@@ -50,17 +57,22 @@ class Lease:
     def _path(self) -> str:
         return LEASES.path(self._namespace, self._name)
 
-    async def _try(self) -> bool:
+    async def _try(self) -> bool | None:
+        """Whether it is ours, or None if the API server did not say."""
+        started = asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(self._seconds * 0.3):
-                return await self._take(await self._client.find(self._path))
+                ours = await self._take(await self._client.find(self._path))
         except (Conflict, TimeoutError):
-            return False
+            return None
         except ApiError as error:
             if self._complaint != safe_to_log(error):
                 self._complaint = safe_to_log(error)
                 logger.warning("cannot write the Lease: %s", self._complaint)
-            return False
+            return None
+        if ours:
+            self._written_at, self._complaint = started, ""
+        return ours
 
     async def _take(self, lease: Json | None) -> bool:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

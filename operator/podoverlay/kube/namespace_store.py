@@ -14,6 +14,9 @@ class NamespaceStore:
     listeners: list[Callable[[str], None]] = field(default_factory=list)
     _versions: dict[str, int] = field(default_factory=dict)
 
+    def version(self, name: str) -> int:
+        return self._versions.get(name, 0)
+
     def replace(self, resource: Resource, objects: list[Json]) -> None:
         self._versions.clear()
         for obj in objects:

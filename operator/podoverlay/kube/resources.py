@@ -31,6 +31,7 @@ OVERLAYS = Resource(GROUP, VERSION, "podtemplateoverlays", NAMESPACED_KIND)
 CLUSTER_OVERLAYS = Resource(GROUP, VERSION, "clusterpodtemplateoverlays", CLUSTER_KIND)
 NAMESPACES = Resource("", "v1", "namespaces", "Namespace")
 SECRETS = Resource("", "v1", "secrets", "Secret")
+POD_TEMPLATES = Resource("", "v1", "podtemplates", "PodTemplate")
 EVENTS = Resource("", "v1", "events", "Event")
 CRDS = Resource(
     "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition"

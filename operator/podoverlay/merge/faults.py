@@ -50,7 +50,7 @@ class FlawFinder:
         pod = Pod(
             template,
             template.get("spec") or {},
-            _volumes(*(version.host or (role, template))),
+            volumes_at_hand(*(version.host or (role, template))),
             habits.reserved_labels,
             habits.added_containers,
             habits.added_init_containers,
@@ -86,7 +86,8 @@ class FlawFinder:
         return format_path(tuple(steps))
 
 
-def _volumes(role: Role, template: Json) -> dict[Any, Json]:
+def volumes_at_hand(role: Role, template: Json) -> dict[Any, Json]:
+    """By name: the template's own, and those that its controller adds."""
     volumes = {volume.get("name"): volume for volume in dig(template, "spec", "volumes") or ()}
     if role.habits.added_volumes:
         mounts = main_container(template, role.main).get("volumeMounts") or ()

@@ -128,12 +128,14 @@ class FragmentReader:
         seen: set[Hashable] = set()
         for index, item in enumerate(value):
             place, known_problems = (*location, index), len(self.problems)
+            known_faults = len(self.faults)
             entry = self._read(item, node.item, place, whole or not keyed)
             if len(self.problems) > known_problems:
                 continue
             if entry is ABSENT:
                 self._refuse(place, "this entry is empty")
             elif keyed and (missing := _missing_keys(entry, node)):
+                del self.faults[known_faults:]
                 self._refuse(place, f"needs {abridge(missing)}")
             elif node.list_rule is ListRule.ONE_VALUE:
                 entries.append(entry)

@@ -41,6 +41,7 @@ class Census:
         self._seen_meanwhile: dict[WorkloadKey, int] | None = None
         self._due = asyncio.Event()
         self.complete = asyncio.Event()
+        self.unreadable = False
 
     def saw(self, key: WorkloadKey, version: int, from_list: bool) -> None:
         if self._seen_meanwhile is not None:
@@ -61,11 +62,13 @@ class Census:
                 await self._catch_up()
             except ApiError as error:
                 logger.warning("cannot list %s: %s", self._adapter.kind, safe_to_log(error))
+                self.unreadable = True
                 self._due.set()
                 # Missing rights to one kind must not hold up the others.
                 if isinstance(error, NotAllowed):
                     self.complete.set()
             else:
+                self.unreadable = False
                 self.complete.set()
             await asyncio.sleep(_PAUSE_SECONDS)
             with contextlib.suppress(TimeoutError):

@@ -1,16 +1,19 @@
 """Notices when a workload CRD has come or gone.
 
-Kopf asks for the list of resources as soon as a CRD changes, which may be too early to find it.
+Kopf looks for its kind once, as it starts, so it is restarted when that kind is being served.
 """
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Awaitable, Callable
 
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError
 from podoverlay.kube.informer import Informer
 from podoverlay.kube.resources import CRDS, Resource
 from podoverlay.tree import Json
+
+_PATIENCE_SECONDS = 5
 
 
 class CrdWatch:
@@ -21,7 +24,7 @@ class CrdWatch:
         name = f"{resource.plural}.{resource.group}"
         self.informer = Informer(client, CRDS, self, watch_seconds, name=name, metadata_only=True)
         self._uid: str | None = None
-        self._changed = asyncio.Event()
+        self._changed, self._started = asyncio.Event(), asyncio.Event()
 
     def replace(self, resource: Resource, objects: list[Json]) -> None:
         self._see(objects[0]["metadata"]["uid"] if objects else None)
@@ -36,9 +39,16 @@ class CrdWatch:
         self._uid = uid
         self._changed.set()
 
+    async def before(self, watch: Callable[[], Awaitable[None]]) -> None:
+        """Runs the watch once we can tell what changes after its start."""
+        with contextlib.suppress(TimeoutError):  # we may lack the right to list CRDs
+            await asyncio.wait_for(self._started.wait(), _PATIENCE_SECONDS)
+        await watch()
+
     async def run(self) -> None:
         await self.informer.filled.wait()
         known = self._uid if self._uid and await self._is_served() else None
+        self._started.set()
         while await self._changed.wait():
             self._changed.clear()
             pause = 0.1

@@ -8,7 +8,15 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from podoverlay.kube.cluster_view import ClusterView
-from podoverlay.kube.errors import ApiError, Conflict, NotAllowed, NotFound, Refused
+from podoverlay.kube.errors import (
+    ApiError,
+    Conflict,
+    Denied,
+    NotAllowed,
+    NotFound,
+    Refused,
+    safe_to_log,
+)
 from podoverlay.kube.resources import EVENTS, Resource, overlay_resource, resource_of
 from podoverlay.names import INSTALL_NAME
 from podoverlay.overlay.overlay import OverlayKey, key_of
@@ -126,6 +134,8 @@ class Announcer:
                 await self._view.client.create(
                     EVENTS.path(event.namespace or "default"), _body(name, event)
                 )
+            except Denied as error:
+                logger.warning("cannot write an Event: %s", safe_to_log(error))
             except (Conflict, NotFound, NotAllowed, Refused) as error:
                 # It has been said already, or its namespace is going away.
                 logger.debug("Event not stored: %s", type(error).__name__)

@@ -26,9 +26,11 @@ class Mover:
         cap: RateCap,
         metrics: Metrics,
         reassess: Callable[[Entry, Snapshot | None], Awaitable[None]],
+        consult: Callable[[Entry], Awaitable[None]],
     ) -> None:
         self._client, self._ledger, self._queue = client, ledger, queue
         self._cap, self._metrics, self._reassess = cap, metrics, reassess
+        self._consult = consult
 
     async def run(self) -> None:
         while True:
@@ -68,6 +70,9 @@ class Mover:
         await self._reassess(entry, take_snapshot(BY_KIND[kind](obj)))
         after = entry.assessment
         if after and after.intent and (after.goal, after.carried) == (before.goal, before.carried):
+            await self._consult(entry)
+            if entry.assessment and entry.assessment.goal != before.goal:
+                return "refused"
             logger.warning("the webhook left the workload behind; will retry", extra=place)
             return "unmoved"
         logger.info("workload moved", extra=place)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -27,6 +27,7 @@ from podoverlay.reconciler.watcher import Watcher
 from podoverlay.settings import Settings
 from podoverlay.step.matching import selector_miss
 from podoverlay.step.result import State
+from podoverlay.step.verdicts import Verdicts
 from podoverlay.workloads.kinds import ADAPTERS, BY_KIND
 
 logger = logging.getLogger(__name__)
@@ -56,19 +57,20 @@ class Reconciler:
         cap = RateCap(settings.request_rate)
         self._announcer = Announcer(view, cap, self._behind.drained)
         self._status = StatusWriter(view, self._ledger, cap, self._announcer)
-        self._mover = Mover(view.client, self._ledger, self._behind, cap, metrics, self._reassess)
-        self._watcher = Watcher(login, self._observe, settings.watch_seconds)
-        self._censuses = {
-            adapter.kind: Census(
-                adapter,
-                view.client,
-                self._ledger,
-                self._forget,
-                self._watcher.restart,
-                settings.watch_seconds,
-            )
+        self._mover = Mover(
+            view.client, self._ledger, self._behind, cap, metrics, self._reassess, self._consult
+        )
+        seconds = settings.watch_seconds
+        self._watchers = {
+            adapter.kind: Watcher(adapter, login, self._observe, seconds)
             for adapter in ADAPTERS
             if adapter.reconciled
+        }
+        self._censuses = {
+            kind: Census(
+                BY_KIND[kind], view.client, self._ledger, self._forget, it.restart, seconds
+            )
+            for kind, it in self._watchers.items()
         }
 
     async def run(self) -> None:
@@ -79,11 +81,13 @@ class Reconciler:
         self._report(active=True)
         try:
             async with asyncio.TaskGroup() as tasks:
-                jobs = [self._watcher.run, self._status.run, self._announcer.run]
+                jobs: list[Callable[[], Coroutine[None, None, None]]]
+                jobs = [self._status.run, self._announcer.run]
                 for kind, census in self._censuses.items():
                     resource, seconds = resource_of(BY_KIND[kind]), self._settings.watch_seconds
                     crd = CrdWatch(self._view.client, resource, seconds, census.crd_changed)
-                    jobs += [census.run, crd.run, crd.informer.run]
+                    watch = partial(crd.before, self._watchers[kind].run)
+                    jobs += [watch, census.run, crd.run, crd.informer.run]
                 for job in jobs + [self._mover.run] * self._settings.workers:
                     tasks.create_task(job())
                 await self._assess_forever()
@@ -99,6 +103,11 @@ class Reconciler:
         for state in State if active else ():
             count = partial(self._ledger.states.__getitem__, state)
             self._metrics.workloads.labels(state.value).set_function(count)
+        self._metrics.reconciling.set(0)
+        self._metrics.kind_unreadable.clear()
+        for kind, census in self._censuses.items() if active else ():
+            unreadable = partial(getattr, census, "unreadable")
+            self._metrics.kind_unreadable.labels(kind).set_function(unreadable)
 
     def _depth(self) -> int:
         return len(self._behind) + len(self._stale_workloads)
@@ -159,6 +168,7 @@ class Reconciler:
         for census in self._censuses.values():
             await census.complete.wait()
         logger.info("reconciling")
+        self._metrics.reconciling.set(1)
         everything = True
         while everything or await self._wake.wait():
             self._wake.clear()
@@ -184,10 +194,9 @@ class Reconciler:
         if newer and newer.uid == entry.snapshot.uid and newer.version > entry.snapshot.version:
             entry.snapshot = newer
         snapshot, before = entry.snapshot, entry.assessment
-        if len(snapshot.packed) > _INLINE_PACKED_BYTES:
-            assessment = await asyncio.to_thread(self._assess, snapshot, entry.refused_goal)
-        else:
-            assessment = self._assess(snapshot, entry.refused_goal)
+        predict = partial(self._assess, snapshot, entry.refused_goal, self._view.judge.verdicts())
+        large = len(snapshot.packed) > _INLINE_PACKED_BYTES
+        assessment = await asyncio.to_thread(predict) if large else predict()
         if self._ledger.get(snapshot.key) is not entry or entry.snapshot.packed != snapshot.packed:
             return
         for overlay in self._ledger.set_assessment(entry, assessment):
@@ -198,12 +207,21 @@ class Reconciler:
         elif assessment.intent:
             self._behind.add(snapshot.key)
 
-    def _assess(self, snapshot: Snapshot, refused_goal: int | None) -> Assessment:
+    async def _consult(self, entry: Entry) -> None:
+        """Asks the API server what the webhook asked it, which another replica may have done."""
+        predict = partial(self._assess, entry.snapshot, entry.refused_goal)
+        await self._view.judge.settle(lambda verdicts: asyncio.to_thread(predict, verdicts))
+        await self._reassess(entry, None)
+
+    def _assess(
+        self, snapshot: Snapshot, refused_goal: int | None, verdicts: Verdicts
+    ) -> Assessment:
         kind, namespace, name = snapshot.key
         if not snapshot.packed or namespace in self._unwatched:
             return Assessment()
         try:
-            return assess(snapshot.unpack(), self._view.context(namespace), refused_goal)
+            context = self._view.context(namespace, verdicts=verdicts)
+            return assess(snapshot.unpack(), context, refused_goal)
         except Exception:  # one odd workload never stops the others
             logger.exception(
                 "cannot assess", extra={"kind": kind, "namespace": namespace, "workload": name}

@@ -5,7 +5,7 @@ import logging
 
 from podoverlay.kube.client import JSON_PATCH
 from podoverlay.kube.cluster_view import ClusterView
-from podoverlay.kube.errors import ApiError, NotFound, Refused, safe_to_log
+from podoverlay.kube.errors import ApiError, Denied, NotFound, Refused, safe_to_log
 from podoverlay.kube.resources import overlay_path
 from podoverlay.overlay.overlay import OverlayKey
 from podoverlay.reconciler.events import Announcer
@@ -33,10 +33,11 @@ class StatusWriter:
             key = await self.queue.take()
             try:
                 wrote = await self._write(key)
-            except (NotFound, Refused):
-                # It was deleted or edited meanwhile, which queues it again.
-                self.queue.done(key)
             except ApiError as error:
+                if isinstance(error, NotFound | Refused) and not isinstance(error, Denied):
+                    # It was deleted or edited meanwhile, which queues it again.
+                    self.queue.done(key)
+                    continue
                 logger.warning(
                     "cannot write status: %s", safe_to_log(error), extra={"overlay": key[1]}
                 )

@@ -1,7 +1,8 @@
-"""Kopf finds the workload CRDs as they come and go, and watches their objects.
+"""Kopf watches the objects of one kind of workload.
 
-It runs in a thread of its own, because it cancels every task of its loop when it stops, and it
-stops on faults that the webhook must outlive. Only `on.event` is used, which writes nothing.
+Each kind has a Kopf of its own, because a fault in one watch, such as a 403, stops all of a Kopf's.
+It runs in a thread, because it cancels every task of its loop when it stops, and the webhook must
+outlive that. Only `on.event` is used, which writes nothing.
 """
 
 import asyncio
@@ -10,14 +11,16 @@ import logging
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+import aiohttp
 import kopf
 
+from podoverlay.errors import UserError
 from podoverlay.kube.credentials import Credentials
-from podoverlay.names import GROUP
+from podoverlay.kube.login import Login
+from podoverlay.names import GROUP, INSTALL_NAME
 from podoverlay.reconciler.snapshot import Snapshot, take_snapshot
-from podoverlay.workloads.kinds import ADAPTERS
 from podoverlay.workloads.workload import Workload
 
 logger = logging.getLogger(__name__)
@@ -30,9 +33,14 @@ _RESTART_SECONDS = 0.5
 
 class Watcher:
     def __init__(
-        self, login: Callable[[], Credentials], observe: Observer, watch_seconds: int
+        self,
+        adapter: type[Workload],
+        login: Callable[[], Credentials],
+        observe: Observer,
+        watch_seconds: int,
     ) -> None:
-        self._login, self._observe, self._watch_seconds = login, observe, watch_seconds
+        self._adapter, self._login = adapter, login
+        self._observe, self._watch_seconds = observe, watch_seconds
         self._stop_kopf: Callable[[], object] = lambda: None
 
     def restart(self) -> None:
@@ -40,18 +48,25 @@ class Watcher:
             self._stop_kopf()
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
+        """Outlasts any trouble with the cluster. It raises a fault that no restart would mend."""
+        loop, complaint = asyncio.get_running_loop(), ""
         while True:
-            ended = asyncio.Event()
+            ended: asyncio.Queue[BaseException | None] = asyncio.Queue()
             kopf_loop = asyncio.new_event_loop()
             stop: asyncio.Future[None] = kopf_loop.create_future()
             self._stop_kopf = partial(kopf_loop.call_soon_threadsafe, _settle, stop)
             arguments = (kopf_loop, stop, loop, ended)
             threading.Thread(target=self._run_kopf, args=arguments, daemon=True).start()
             try:
-                await ended.wait()
+                error = await ended.get()
             finally:
                 self.restart()
+            if isinstance(error, Exception) and not _comes_from_the_cluster(error):
+                raise error
+            if complaint != (complaint := type(error).__name__) and error:
+                logger.warning(
+                    "the watch on %s ended (%s); restarting", self._adapter.kind, complaint
+                )
             await asyncio.sleep(_RESTART_SECONDS)
 
     def _run_kopf(
@@ -59,53 +74,52 @@ class Watcher:
         own_loop: asyncio.AbstractEventLoop,
         stop: "asyncio.Future[None]",
         main_loop: asyncio.AbstractEventLoop,
-        ended: asyncio.Event,
+        ended: "asyncio.Queue[BaseException | None]",
     ) -> None:
-        operator = kopf.operator(
-            registry=self._registry(main_loop, stop),
-            settings=self._settings(),
-            clusterwide=True,
-            standalone=True,
-            stop_flag=stop,
-        )
+        fault = None
         try:
             # A Runner also finishes the generators that Kopf leaves open, before the loop closes.
             with asyncio.Runner(loop_factory=lambda: own_loop) as runner:
-                runner.run(operator)
+                runner.run(self._operate(main_loop, stop))
         except BaseException as error:
-            logger.warning("the watch on workloads ended (%s); restarting", type(error).__name__)
-        finally:
-            with contextlib.suppress(RuntimeError):  # the process is ending
-                main_loop.call_soon_threadsafe(ended.set)
+            fault = error
+        with contextlib.suppress(RuntimeError):  # the process is ending
+            main_loop.call_soon_threadsafe(ended.put_nowait, fault)
 
-    def _registry(
+    async def _operate(
         self, main_loop: asyncio.AbstractEventLoop, stop: "asyncio.Future[None]"
-    ) -> kopf.OperatorRegistry:
-        registry = kopf.OperatorRegistry()
+    ) -> None:
+        adapter, registry, login = self._adapter, kopf.OperatorRegistry(), Login(self._login)
+        session = login.session()
 
         @kopf.on.login(registry=registry, errors=kopf.ErrorsMode.PERMANENT)
-        def login(**_: Any) -> kopf.ConnectionInfo:
-            return _connection(self._login())
+        async def connect(**_: Any) -> kopf.AiohttpSession:
+            return kopf.AiohttpSession(server=login.credentials.server, aiohttp_session=session)
 
-        def watch(adapter: type[Workload]) -> None:
-            @kopf.on.event(
-                adapter.group, adapter.version, adapter.plural, id=adapter.kind, registry=registry
+        @kopf.on.event(adapter.group, adapter.version, adapter.plural, registry=registry)
+        async def observe(event: Any, **_: Any) -> None:
+            if not stop.done():
+                snapshot = take_snapshot(adapter(event["object"]))
+                main_loop.call_soon_threadsafe(self._observe, snapshot, event["type"])
+
+        async with session:
+            await kopf.operator(
+                registry=registry,
+                settings=self._settings(),
+                # Kopf would ask for the user's name, and the image's user has none.
+                identity=cast(Any, INSTALL_NAME),
+                clusterwide=True,
+                standalone=True,
+                stop_flag=stop,
             )
-            async def observe(event: Any, **_: Any) -> None:
-                if not stop.done():
-                    snapshot = take_snapshot(adapter(event["object"]))
-                    main_loop.call_soon_threadsafe(self._observe, snapshot, event["type"])
-
-        for adapter in ADAPTERS:
-            if adapter.reconciled:
-                watch(adapter)
-        return registry
 
     def _settings(self) -> kopf.OperatorSettings:
         settings = kopf.OperatorSettings()
         # With the default name it would strip the finalizers of other Kopf operators.
         settings.persistence.finalizer = f"{GROUP}/never-set"
         settings.posting.enabled = False
+        # It would read every CRD in the cluster, whole. We restart it when its own changes.
+        settings.scanning.disabled = True
         settings.process.ultimate_exiting_timeout = None
         settings.watching.chunk_size = 50
         settings.watching.server_timeout = self._watch_seconds
@@ -122,14 +136,9 @@ def _settle(stop: "asyncio.Future[None]") -> None:
         stop.set_result(None)
 
 
-def _connection(credentials: Credentials) -> kopf.ConnectionInfo:
-    scheme, _, token = (credentials.authorization or "").partition(" ")
-    return kopf.ConnectionInfo(
-        server=credentials.server,
-        ca_path=credentials.ca_file,
-        insecure=not credentials.verify,
-        scheme=scheme or None,
-        token=token or None,
-        certificate_path=credentials.certificate_file,
-        private_key_path=credentials.key_file,
-    )
+def _comes_from_the_cluster(error: BaseException) -> bool:
+    """Kopf exports no type for the API server's answers, so its errors are known by module."""
+    ours = isinstance(error, UserError | aiohttp.ClientError | ConnectionError | TimeoutError)
+    if ours or type(error).__module__.startswith("kopf."):
+        return True
+    return error.__cause__ is not None and _comes_from_the_cluster(error.__cause__)

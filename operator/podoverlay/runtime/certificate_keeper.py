@@ -16,11 +16,11 @@ from urllib.parse import urlsplit
 from cryptography import x509
 
 from podoverlay.kube.client import APPLY_PATCH, JSON_PATCH, Client
-from podoverlay.kube.errors import ApiError, Conflict, Refused, safe_to_log
+from podoverlay.kube.errors import ApiError, Conflict, safe_to_log
 from podoverlay.kube.informer import Informer
 from podoverlay.kube.resources import MUTATING, SECRETS, VALIDATING, Resource
 from podoverlay.metrics import Metrics
-from podoverlay.names import INSTALL_NAME, TLS_SECRET
+from podoverlay.names import INSTALL_NAME
 from podoverlay.pki.renewal import BUNDLE, CERTIFICATE, KEY, renewed
 from podoverlay.settings import Settings
 from podoverlay.tree import Json, dig
@@ -42,7 +42,7 @@ class CertificateKeeper:
         self.loaded = asyncio.Event()
         seconds = settings.watch_seconds
         self.informers = [
-            Informer(client, SECRETS, self, seconds, settings.namespace, TLS_SECRET)
+            Informer(client, SECRETS, self, seconds, settings.namespace, settings.tls_secret)
         ] + [
             Informer(client, resource, self, seconds, name=INSTALL_NAME)
             for resource in (MUTATING, VALIDATING)
@@ -70,10 +70,15 @@ class CertificateKeeper:
             pause = min(60, self._settings.certificate_seconds / 30)
             try:
                 await self._keep()
-            except (Conflict, Refused):
+            except Conflict:
                 pause = 1  # another replica was quicker
             except (ApiError, OSError, ValueError) as error:
-                logger.warning("cannot keep the certificate: %s", safe_to_log(error))
+                logger.warning(
+                    "cannot keep the certificate in the Secret %s and the webhook "
+                    "configurations: %s",
+                    self._settings.tls_secret,
+                    safe_to_log(error),
+                )
                 pause = 2
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), pause)
@@ -91,7 +96,7 @@ class CertificateKeeper:
             self._last_bundle = data[BUNDLE]
             await self._inject(encoded[BUNDLE])
         if not data.get(CERTIFICATE) or not data.get(KEY):
-            logger.warning("waiting for a certificate in the Secret %s", TLS_SECRET)
+            logger.warning("waiting for a certificate in the Secret %s", self._settings.tls_secret)
         elif self._served != (data[CERTIFICATE], data[KEY]):
             if self._served:
                 await asyncio.sleep(_TRUST_SECONDS)
@@ -109,14 +114,15 @@ class CertificateKeeper:
         return hosts
 
     async def _store(self, data: dict[str, bytes]) -> None:
-        path = SECRETS.path(self._settings.namespace, TLS_SECRET)
+        name = self._settings.tls_secret
+        path = SECRETS.path(self._settings.namespace, name)
         encoded = {"data": {key: base64.b64encode(value).decode() for key, value in data.items()}}
         if secret := self._objects.get(SECRETS.kind):
             self.put(await self._client.replace(path, secret | encoded))
             logger.info("certificate renewed")
         else:
             # Only an apply can be limited by RBAC to creating one name.
-            empty = {"apiVersion": "v1", "kind": SECRETS.kind, "metadata": {"name": TLS_SECRET}}
+            empty = {"apiVersion": "v1", "kind": SECRETS.kind, "metadata": {"name": name}}
             self.put(
                 await self._client.patch(path, empty, APPLY_PATCH, fieldManager="podoverlay-create")
             )

@@ -1,7 +1,6 @@
 """The plain HTTP port: probes, metrics and peers' notices."""
 
 import contextlib
-import time
 from collections.abc import AsyncIterator, Sequence
 
 from aiohttp import web
@@ -24,6 +23,7 @@ class HealthHandler:
         self._patience = _SILENT_WATCHES * watch_seconds
         # Why it is not ready; empty while it is.
         self.unready = "starting"
+        metrics.ready.set_function(lambda: not (self.unready or self._dead_watch()))
 
     @contextlib.asynccontextmanager
     async def listening(self, host: str | None, port: int) -> AsyncIterator[None]:
@@ -50,9 +50,9 @@ class HealthHandler:
         return web.Response(status=404, text="try /healthz, /readyz or /metrics\n")
 
     def _dead_watch(self) -> str:
-        """A restart can't mend an API server that is down, so that alone fails nothing."""
+        """A restart can't mend an API server that is down or busy, so that alone fails nothing."""
         for informer in self._informers:
-            if time.monotonic() - informer.last_excuse > self._patience:
+            if informer.unexcused_seconds > self._patience:
                 return f"the watch on {informer.resource.plural} is dead"
         return ""
 

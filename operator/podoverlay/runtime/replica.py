@@ -23,6 +23,7 @@ from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.kube.informer import Informer
 from podoverlay.kube.lease import Lease
 from podoverlay.kube.overlay_store import OverlayStore
+from podoverlay.kube.pod_judge import PodJudge
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS
 from podoverlay.metrics import Metrics
 from podoverlay.names import INSTALL_NAME
@@ -31,7 +32,7 @@ from podoverlay.reconciler.status import stall
 from podoverlay.runtime.certificate_keeper import CertificateKeeper
 from podoverlay.runtime.health import HealthHandler
 from podoverlay.runtime.logs import LEVELS, configure_logs
-from podoverlay.schema.node import bundled_schema
+from podoverlay.schema.node import PodSchema, bundled_schema
 from podoverlay.settings import Settings
 from podoverlay.webhook.handler import AdmissionHandler
 from podoverlay.webhook.mutation import Mutator
@@ -67,19 +68,22 @@ class _Replica:
     ) -> None:
         self._settings, self._login = settings, login
         self._metrics = metrics = Metrics()
-        self._view = view = ClusterView(client, OverlayStore(bundled_schema()))
+        judge = PodJudge(client, settings.namespace)
+        self._view = view = ClusterView(client, OverlayStore(bundled_schema()), judge)
         self._certificates = CertificateKeeper(client, settings, metrics)
         self._informers = [
-            Informer(client, OVERLAYS, view.overlays, settings.watch_seconds),
-            Informer(client, CLUSTER_OVERLAYS, view.overlays, settings.watch_seconds),
+            Informer(client, OVERLAYS, view.overlays, settings.watch_seconds, custom=True),
+            Informer(client, CLUSTER_OVERLAYS, view.overlays, settings.watch_seconds, custom=True),
             Informer(
                 client, NAMESPACES, view.namespaces, settings.watch_seconds, metadata_only=True
             ),
             *self._certificates.informers,
         ]
         self._health = HealthHandler(view, self._informers, metrics, settings.watch_seconds)
+        validator = Validator(view, peers.tell)
         handler = AdmissionHandler(
-            {"mutate": Mutator(view), "validate": Validator(view, peers.tell)}, metrics
+            {"mutate": Mutator(view), "validate": validator, "notice": validator.note_labels},
+            metrics,
         )
         self._admission = Server(handler, handler.count_malformed)
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
@@ -151,16 +155,27 @@ class _Replica:
                 logger.warning("lost the Lease")
             except* Exception as errors:  # admission must outlive any fault of the reconciler
                 logger.error("the reconciler failed", exc_info=_innermost(errors))
-                await asyncio.sleep(self._settings.lease_seconds / 5)
+                self._metrics.reconciler_failures.inc()
+                self._metrics.leader.set(0)
+                await self._lease.release()
+                # Long enough for any other replica to have its turn.
+                await asyncio.sleep(self._settings.lease_seconds)
             finally:
                 self._metrics.leader.set(0)
 
     async def _follow_schema(self) -> None:
         """Clusters are upgraded while we run."""
+        gates_off: frozenset[str] = frozenset()
         while True:
             pause = _SCHEMA_SECONDS
             try:
-                self._view.overlays.use_schema(await fetch_schema(self._view.client))
+                types = (await fetch_schema(self._view.client)).types
+                try:
+                    gates_off = await self._view.judge.gates_off()
+                except ApiError as error:
+                    logger.warning("cannot try out the feature gates: %s", safe_to_log(error))
+                    pause = 30
+                self._view.overlays.use_schema(PodSchema(types, gates_off))
             except ApiError as error:
                 logger.warning("cannot read the cluster's pod schema: %s", safe_to_log(error))
                 pause = 5

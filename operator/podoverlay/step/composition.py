@@ -89,10 +89,17 @@ def new_flaws(
 ) -> Iterator[tuple[str, Flaw]]:
     """The roles that a change to some templates breaks, each with one fault."""
     finder = FlawFinder(schema)
-    for key, role in after.base.roles.items():
-        reached = key in changed or (role.runs and role.habits.joins in changed)
-        if reached and (flaws := finder.added(role, after.version(key), before.version(key))):
-            yield key, min(flaws)
+    for role in roles_reached(after.base, changed):
+        if flaws := finder.added(role, after.version(role.key), before.version(role.key)):
+            yield role.key, min(flaws)
+
+
+def roles_reached(workload: Workload, changed: Collection[str]) -> Iterator[Role]:
+    """The changed roles, and those that run in their pods."""
+    keys = set(changed)
+    return (
+        r for r in workload.roles.values() if r.key in keys or (r.runs and r.habits.joins in keys)
+    )
 
 
 class _Composer:

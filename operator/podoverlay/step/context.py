@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from podoverlay.schema.node import PodSchema
 from podoverlay.step.catalog import Catalog
+from podoverlay.step.verdicts import Verdicts
 from podoverlay.tree import Json
 
 
@@ -16,3 +17,5 @@ class Context:
     namespace_labels: Mapping[str, str] = field(default_factory=dict)
     # The object that `Workload.selected_through` refers to, if it could be found.
     owner: Json | None = None
+    # Without a cluster, the local rules have the last word.
+    verdicts: Verdicts | None = None

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from podoverlay.overlay.content import Layer
 from podoverlay.overlay.overlay import key_of
-from podoverlay.step.composition import Composition, compose, new_flaws
+from podoverlay.step.composition import Composition, compose, new_flaws, roles_reached
 from podoverlay.step.context import Context
 from podoverlay.step.outcomes import changes_between, left_out
 from podoverlay.step.result import PENDING, Outcome, State
+from podoverlay.step.verdicts import NoVerdict
 from podoverlay.workloads.workload import Move, Reason
 
 FINISHED = Reason("Finished", "the workload has finished")
@@ -74,6 +75,9 @@ class Rollout:
         if not (self.leeway.changes_templates if changes else self.leeway.changes_record):
             self.outcomes[overlay] = PENDING
             return False
+        if changes and (outcome := self._ask_the_cluster(trial, overlay in carried)):
+            self.outcomes[overlay] = outcome
+            return False
         if layer and changes and (note := base.note(move)):
             trial = compose(base, [*others, replace(layer, note=note.name)], schema)
         trial.left_out = self.current.left_out | trial.left_out
@@ -82,6 +86,22 @@ class Rollout:
         self.current = trial
         self.outcomes.pop(overlay, None)
         return True
+
+    def _ask_the_cluster(self, trial: Composition, carried: bool) -> Outcome | None:
+        """So that a rule which we lack never reaches a running workload."""
+        current, verdicts = self.current, self.context.verdicts
+        if not verdicts:
+            return None
+        changes = changes_between(current, trial, current.base.roles)
+        for role in roles_reached(current.base, [change.role.key for change in changes]):
+            try:
+                cause = verdicts.objection(role, current.version(role.key), trial.version(role.key))
+            except NoVerdict:
+                return PENDING
+            if cause:
+                why = f"on {role.key}, Kubernetes refuses {cause.field}: {cause.message}"
+                return Outcome(State.HELD, "WouldBreak", why) if carried else left_out(why)
+        return None
 
     def _rollout(self, layer: Layer) -> str:
         return (

@@ -48,7 +48,7 @@ class AdmissionHandler:
         except Exception as error:
             cause = f"internal error ({type(error).__name__}); the operator's log has the place"
             logger.exception("admission failed", extra={"namespace": review.namespace})
-        if review.operation == "DELETE" or fails_open(review.obj):
+        if review.operation == "DELETE" or name == "notice" or fails_open(review.obj):
             return Answer("failed", warnings=[f"no overlay is applied: {cause}"])
         return Answer("failed", refusal=cause)
 

@@ -13,6 +13,7 @@ from podoverlay.overlay.overlay import OverlayKey, key_of
 from podoverlay.step.context import Context
 from podoverlay.step.create import admit_create
 from podoverlay.step.update import Intent, admit_update
+from podoverlay.step.verdicts import Verdicts
 from podoverlay.tree import Json, nests_deeper_than
 from podoverlay.webhook.answer_memo import AnswerMemo
 from podoverlay.webhook.json_patch import json_patch
@@ -49,7 +50,7 @@ class Mutator:
     async def _mutate(self, review: Review, workload: Workload) -> Answer:
         view, namespace = self._view, review.namespace
         if in_doubt := view.in_doubt(namespace):
-            await view.refresh_overlays(in_doubt)
+            await view.refresh(in_doubt)
         labels = view.namespaces.labels.get(namespace)
         # The API server sends a plain Job only once its namespace has the label.
         if namespace and (
@@ -57,9 +58,15 @@ class Mutator:
         ):
             await view.refresh_namespace(namespace)
         owner = await self._owner(workload, namespace)
-        answer, moved = await self._step(review, workload, view.context(namespace, owner))
-        if review.operation == "UPDATE" and moved and await self._was_behind(namespace, moved):
-            answer, _ = await self._step(review, workload, view.context(namespace, owner))
+        if review.operation == "CREATE":
+            return (await self._step(review, workload, view.context(namespace, owner)))[0]
+
+        async def update(verdicts: Verdicts) -> tuple[Answer, list[str]]:
+            return await self._step(review, workload, view.context(namespace, owner, verdicts))
+
+        answer, moved = await view.judge.settle(update)
+        if moved and await self._was_behind(namespace, moved):
+            answer, _ = await view.judge.settle(update)
         return answer
 
     async def _owner(self, workload: Workload, namespace: str) -> Json | None:
@@ -96,7 +103,7 @@ class Mutator:
             return [view.namespaces.labels.get(namespace), *map(view.overlays.stored.get, keys)]
 
         before = known()
-        await view.refresh_overlays(unconfirmed)
+        await view.refresh(unconfirmed)
         await view.refresh_namespace(namespace)
         self._confirmed |= dict.fromkeys([*unconfirmed, (namespace, "")], now)
         return known() != before

@@ -1,4 +1,4 @@
-"""Tells the other replicas that an overlay is about to change.
+"""Tells the other replicas that an overlay, or a namespace's labels, are about to change.
 
 A notice carries no overlay. It only makes a replica ask the API server until its watch catches up.
 """
@@ -49,7 +49,7 @@ class Peers:
 def parse_notice(body: bytes) -> Notice | None:
     with contextlib.suppress(ValueError):
         match orjson.loads(body):
-            case [str(namespace), str(overlay), str(uid), int(generation)] if overlay:
+            case [str(namespace), str(overlay), str(uid), int(generation)] if namespace or overlay:
                 return Notice(namespace, overlay, uid, generation)
     return None
 

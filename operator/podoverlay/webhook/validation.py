@@ -1,12 +1,13 @@
-"""The validating webhook: refuses bad overlays, and announces good ones before they are stored."""
+"""The validating webhook: refuses bad overlays, and announces changes before they are stored."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
 from podoverlay.errors import InvalidObject, Problem
 from podoverlay.kube.cluster_view import ClusterView, Notice
-from podoverlay.overlay.overlay import overlay_key
+from podoverlay.kube.errors import ApiError, safe_to_log
+from podoverlay.overlay.overlay import STILL_IN_FORCE, Overlay, overlay_key
 from podoverlay.overlay.reading import read_overlay
-from podoverlay.tree import dig
+from podoverlay.tree import Json, dig
 from podoverlay.webhook.review import Answer, Review
 
 _MOST_PROBLEMS = 20
@@ -24,25 +25,59 @@ class Validator:
             generation = 0 if deletes else dig(obj, "metadata", "generation")
             if isinstance(generation, int):
                 uid = str(dig(obj, "metadata", "uid"))
-                notice = Notice(*overlay_key(obj, review.namespace), uid, generation)
-                self._view.expect(notice)
-                await self._tell_peers(notice)
+                await self._announce(Notice(*overlay_key(obj, review.namespace), uid, generation))
         return answer
 
+    async def note_labels(self, review: Review) -> Answer:
+        """For a namespace whose labels are about to change."""
+        old = review.old.get("metadata") or {}
+        if not review.dry_run and str(old.get("resourceVersion")).isdecimal():
+            name, uid = str(old.get("name")), str(old.get("uid"))
+            await self._announce(Notice(name, "", uid, int(old["resourceVersion"])))
+        return Answer("allowed")
+
+    async def _announce(self, notice: Notice) -> None:
+        self._view.expect(notice)
+        await self._tell_peers(notice)
+
     async def _judge(self, review: Review) -> Answer:
+        view, schema = self._view, self._view.overlays.schema
         try:
-            overlay = read_overlay(
-                review.obj, self._view.overlays.schema, review.namespace or "default"
-            )
+            overlay = self._read(review.obj, review)
         except InvalidObject as error:
             return _refusal(error.problems)
+        standing = self._merges_as_stored(overlay, review)
+        if overlay.faults and not standing:
+            return _refusal(overlay.faults)
         if overlay.needs_host_access:
-            await self._view.refresh_namespace(overlay.namespace)
-            if problems := overlay.forbidden(
-                self._view.context(overlay.namespace).namespace_labels
-            ):
+            await view.refresh_namespace(overlay.namespace)
+            if problems := overlay.forbidden(view.context(overlay.namespace).namespace_labels):
                 return _refusal(problems)
-        return Answer("allowed", warnings=[str(problem) for problem in overlay.warnings])
+        warnings = [str(problem) for problem in (*overlay.faults, *overlay.warnings)]
+        if overlay.faults:
+            warnings.insert(0, f"the overlay {STILL_IN_FORCE}")
+        try:
+            if not standing:
+                faults, doubts = await view.judge.examine(overlay.layer.content, schema)
+                if faults:
+                    return _refusal(faults)
+                warnings += map(str, doubts)
+        except ApiError as error:
+            warnings.append(f"only our own rules have checked this overlay: {safe_to_log(error)}")
+        return Answer("allowed", warnings=warnings)
+
+    def _read(self, obj: Json, review: Review) -> Overlay:
+        schema = self._view.overlays.schema
+        return read_overlay(obj, schema, review.namespace or "default", stored=True)
+
+    def _merges_as_stored(self, overlay: Overlay, review: Review) -> bool:
+        """An overlay from before a rule may still be narrowed, paused or made a dry run."""
+        try:
+            old = self._read(review.old, review)
+        except InvalidObject:
+            return False
+        same_patches = old.layer.content.json == overlay.layer.content.json
+        return same_patches and set(overlay.faults) <= set(old.faults)
 
 
 def _refusal(problems: Sequence[Problem]) -> Answer:
