@@ -88,6 +88,8 @@ class FragmentReader:
                 self._refuse(place, f"unknown field; {self._advice(key, node)}")
             elif (read := self._read(item, node.child(key), place, whole)) is not ABSENT:
                 fields[key] = read
+            elif whole and item == {} and key in node.required:
+                fields[key] = item
         if not fields and not node.meaningful_when_empty:
             return ABSENT
         if len(self.problems) == known_problems:

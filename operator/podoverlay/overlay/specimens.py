@@ -32,15 +32,15 @@ class Specimen(NamedTuple):
 
 def specimens(content: Content, schema: PodSchema) -> Iterator[Specimen]:
     for location, patch in zip(content.locations, content.patches, strict=True):
-        if patch.template:
-            yield Specimen(_sound(patch.template, schema), (*location, "template"), ())
+        if patch.template and (pod := _sound(patch.template, schema)):
+            yield Specimen(pod, (*location, "template"), ())
         for part in (ALL_CONTAINERS, MAIN_CONTAINER):
-            if fragment := patch.body.get(part):
-                pod = _sound({"spec": {"containers": [_STAND_IN | fragment]}}, schema)
+            alone = {"spec": {"containers": [_STAND_IN | patch.body.get(part, {})]}}
+            if part in patch.body and (pod := _sound(alone, schema)):
                 yield Specimen(pod, (*location, part), ("spec", "containers", 0))
 
 
-def _sound(fragment: Json, schema: PodSchema) -> Json:
+def _sound(fragment: Json, schema: PodSchema) -> Json | None:
     """Without what our own rules find wanting, since a workload may supply the rest of that."""
     template = copy.deepcopy(fragment)
     spec = template.setdefault("spec", {})
@@ -51,8 +51,9 @@ def _sound(fragment: Json, schema: PodSchema) -> Json:
         for name in {mount.get("name", "") for mount in container.get("volumeMounts", ())} - named:
             spec.setdefault("volumes", []).append({"name": name, "emptyDir": {}})
             named.add(name)
-    while any([_cut(template, location) for location in _faults(template, schema)]):  # noqa: C419
-        pass
+    while faults := _faults(template, schema):
+        if not any(_cut(template, location) for location in faults):
+            return None
     return template
 
 

@@ -13,8 +13,8 @@ from podoverlay.schema.rules import ListRule
 from podoverlay.tree import Json
 
 BUNDLED_SCHEMA = Path(__file__).with_name("pod.json")
-# In the version of Kubernetes that the bundled schema is from.
-_OFF_BY_DEFAULT = frozenset({"ContainerRestartRules", "EnvFiles", "SELinuxMount"})
+# What the bundled schema's version of Kubernetes refuses by default. See `validity.gates`.
+_OFF_BY_DEFAULT = frozenset({"EnvFiles", "SELinuxMount"})
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -125,6 +125,9 @@ def _init_container(container: Json) -> Iterator[Fault]:
     if policy not in (None, "Always"):
         message = "an init container takes only Always; use that, or leave it out"
         yield Fault(("restartPolicy",), message, gate=gates.RESTART_RULES)
+    if policy == "Always" and container.get("restartPolicyRules"):
+        message = "a sidecar always restarts; leave these out"
+        yield Fault(("restartPolicyRules",), message, gate=gates.SIDECAR_RULES)
     if container.get("resizePolicy"):
         message = "an init container can't be resized; leave it out"
         yield Fault(("resizePolicy",), message, gate=gates.SIDECAR_RESIZE)

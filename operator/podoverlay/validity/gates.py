@@ -3,6 +3,7 @@
 from podoverlay.tree import Json
 
 RESTART_RULES = "ContainerRestartRules"
+SIDECAR_RULES = "RestartAllContainersOnContainerExits"
 ENV_FILES = "EnvFiles"
 SELINUX_MOUNT = "SELinuxMount"
 ANY_ENV_NAME = "RelaxedEnvironmentVariableValidation"
@@ -20,6 +21,8 @@ def _pod(container: Json | None = None, **spec: object) -> Json:
 
 _FROM_FILE = {"fileKeyRef": {"volumeName": "files", "path": "env", "key": "A"}}
 _RESIZE = {"resourceName": "cpu", "restartPolicy": "NotRequired"}
+_RULE = {"action": "Restart", "exitCodes": {"operator": "In", "values": [1]}}
+_SIDECAR = {"name": "a", "image": "a", "restartPolicy": "Always", "restartPolicyRules": [_RULE]}
 _SPREAD = {
     "maxSkew": 1,
     "topologyKey": "zone",
@@ -28,9 +31,10 @@ _SPREAD = {
     "matchLabelKeys": ["app"],
 }
 
-# A cluster refuses each of these templates just if that gate is off.
+# A gate counts as off where its template is refused. Some versions drop the field instead.
 WITNESSES = {
     RESTART_RULES: _pod({"restartPolicy": "Never"}),
+    SIDECAR_RULES: _pod(initContainers=[_SIDECAR]),
     ENV_FILES: _pod(
         {"env": [{"name": "A", "valueFrom": _FROM_FILE}]},
         volumes=[{"name": "files", "emptyDir": {}}],
