@@ -10,6 +10,11 @@ from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.resources import Resource
 from podoverlay.sandbox.binaries import kubernetes_binaries
 
+CLUSTER_WIDE = (
+    *("Cluster", "Namespace", "Mutating", "Validating", "Custom"),
+    *("FlowSchema", "PriorityLevel", "ResourceFlavor"),
+)
+
 
 class Refusal(Exception):
     def __init__(self, response):
@@ -47,8 +52,7 @@ class Api:
     def path(self, obj, named=True):
         group, _, version = obj["apiVersion"].rpartition("/")
         kind, metadata = obj["kind"], obj.get("metadata", {})
-        cluster_wide = kind.startswith(("Cluster", "Namespace", "Mutating", "Validating", "Custom"))
-        namespace = "" if cluster_wide else metadata.get("namespace", self.namespace)
+        namespace = "" if kind.startswith(CLUSTER_WIDE) else metadata.get("namespace", self.namespace)
         plural = (
             f"{kind.lower()}s".replace("ys", "ies")
             if kind.endswith("Policy")

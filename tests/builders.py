@@ -144,6 +144,11 @@ def torchx_job(replicas, name="rollout"):
     return volcano_job(name, tasks)
 
 
+def first_release():
+    """By case: an overlay, a workload as its author wrote it, and as commit 23ef6c5 stored it."""
+    return yaml.safe_load((ROOT / "tests/fixtures/first-release.yaml").read_text())
+
+
 def pods(obj):
     """Each role's pod spec, by role. Changing one changes the object."""
     roles = as_workload(obj).roles

@@ -8,6 +8,7 @@ from podoverlay.sandbox.process import free_port
 from tests.api import Api, eventually
 from tests.builders import pool, pool_of
 from tests.clusters import installed, metric
+from tests.faults.audit import Audit
 from tests.faults.proxy import Proxy
 
 
@@ -16,7 +17,7 @@ class Deployment:
 
     def __init__(self, installation, service):
         self.installation, self.plane, self.service = installation, installation.plane, service
-        self.replicas = []
+        self.replicas, self.server_port = [], int(self.plane.url.rpartition(":")[2])
         self._http_ports = [free_port() for _ in range(5)]
         self._peers = ",".join(f"127.0.0.1:{port}" for port in self._http_ports)
 
@@ -44,8 +45,13 @@ class Deployment:
 
 
 @pytest.fixture(scope="session")
-def installation(tmp_path_factory):
-    with installed(tmp_path_factory.mktemp("faults")) as ready:
+def audit(tmp_path_factory):
+    return Audit(tmp_path_factory.mktemp("audit"))
+
+
+@pytest.fixture(scope="session")
+def installation(tmp_path_factory, audit):
+    with installed(tmp_path_factory.mktemp("faults"), server_flags=audit.server_flags()) as ready:
         yield ready
 
 

@@ -53,6 +53,15 @@ class Proxy:
                 self._writers -= {writer, far_writer}
 
 
+class Tunnel(Proxy):
+    """An HTTP proxy that takes every CONNECT to its backends, whichever host was asked for."""
+
+    async def _serve(self, reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await super()._serve(reader, writer)
+
+
 async def _pump(reader, writer):
     with contextlib.closing(writer), contextlib.suppress(OSError):
         while data := await reader.read(65536):

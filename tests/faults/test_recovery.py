@@ -46,7 +46,7 @@ def test_an_api_server_restart(api, deployment, follows):
 
 
 def test_a_compacted_watch_during_which_things_were_deleted(api, deployment):
-    server_port = int(deployment.plane.url.rpartition(":")[2])
+    server_port = deployment.server_port
     with Proxy(backends=[server_port]) as network:
         deployment.installation.issue_token(f"https://127.0.0.1:{network.port}")
         deployment.start()

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from tests.api import Api, Refusal, eventually
 from tests.builders import applied, pool, pool_of, ray_cluster, volcano_job
 from tests.clusters import metric
+from tests.faults.hindrances import rights_cut
 
 MOST_CREATES = 5000
 EXPIRY = "podoverlay_certificate_expiry_timestamp_seconds"
@@ -95,18 +96,7 @@ def test_the_other_replica_takes_over_from_a_killed_leader(api, deployment, foll
 
 def test_a_replica_whose_watch_lags_still_knows_a_new_overlay(api, deployment):
     """Its notices come from its peer, and its watch never brings the overlay."""
-    admin = Api(api.kubeconfig)
     fresh, lagging = deployment.start(), deployment.start("--watch-seconds=1")
-    role = {
-        "apiVersion": "rbac.authorization.k8s.io/v1",
-        "kind": "ClusterRole",
-        "metadata": {"name": "podoverlay"},
-    }
-    rules = admin.get(role)["rules"]
-    only_get = [
-        rule | {"verbs": ["get"]} if "podtemplateoverlays" in rule["resources"] else rule
-        for rule in rules
-    ]
 
     def send_to(replica):
         deployment.service.cut()
@@ -115,8 +105,7 @@ def test_a_replica_whose_watch_lags_still_knows_a_new_overlay(api, deployment):
     api.create(pool("old"))
     stored = api.create(ray_cluster())
     api.settled(pool(), applied=1)
-    try:
-        admin.patch(role, {"rules": only_get})
+    with rights_cut(deployment.plane, "podtemplateoverlays", ["get"]):
         eventually(lambda: lagging.fetch("/healthz") is None)
         assert lagging.fetch("/readyz") is None
         send_to(fresh)
@@ -124,6 +113,4 @@ def test_a_replica_whose_watch_lags_still_knows_a_new_overlay(api, deployment):
         send_to(lagging)
         assert applied(eventually(lambda: api.try_out(volcano_job()))) == ["patch", "second"]
         assert pool_of(api.patch(stored, {"metadata": {"labels": {"a": "b"}}})) == "late"
-    finally:
-        admin.patch(role, {"rules": rules})
     eventually(lambda: lagging.fetch("/healthz"))

@@ -44,20 +44,18 @@ def test_every_file_names_one_version():
 
 
 @pytest.mark.parametrize(
-    "flags", [[], ["--set=certManager.enabled=true"]], ids=["own", "cert-manager"]
+    ("cert_manager", "secret"), [("false", "podoverlay-tls"), ("true", "podoverlay-issued-tls")]
 )
-def test_rbac_has_no_wildcard_and_no_secret_but_its_own(flags):
+def test_rbac_has_no_wildcard_and_no_secret_but_its_own(cert_manager, secret):
     roles = [
         obj
-        for obj in chart(*flags)
+        for obj in chart(f"--set=certManager.enabled={cert_manager}")
         if obj["kind"].endswith("Role") and obj["metadata"]["name"] == "podoverlay"
     ]
     rules = [rule for role in roles for rule in role["rules"]]
     assert "*" not in json.dumps(rules)
     assert "delete" not in json.dumps(rules)
-    assert [rule["resourceNames"] for rule in rules if "secrets" in rule["resources"]] == [
-        ["podoverlay-tls"]
-    ]
+    assert [rule["resourceNames"] for rule in rules if "secrets" in rule["resources"]] == [[secret]]
 
 
 def test_cert_manager_and_monitoring_are_options():

@@ -13,12 +13,12 @@ from podoverlay.workloads.kinds import as_workload
 from tests.builders import HOST_ACCESS, fresh
 
 
-def compiled(manifest):
-    return read_overlay(fresh(manifest), bundled_schema())
+def compiled(manifest, stored=False):
+    return read_overlay(fresh(manifest), bundled_schema(), stored=stored)
 
 
-def context(overlays, labels=HOST_ACCESS, owner=None, catalog=None):
-    catalog = catalog or Catalog(map(compiled, overlays))
+def context(overlays, labels=HOST_ACCESS, owner=None, catalog=None, from_before=False):
+    catalog = catalog or Catalog(compiled(each, from_before) for each in overlays)
     return Context(catalog, bundled_schema(), "default", labels, owner)
 
 

@@ -1,13 +1,13 @@
 import pytest
 
-from podoverlay.kube.errors import ApiError, NotAllowed, Refused, error_for, safe_to_log
+from podoverlay.kube.errors import ApiError, Denied, NotAllowed, Refused, error_for, safe_to_log
 
 
 @pytest.mark.parametrize(
     ("status", "message", "kind"),
     [
-        (400, 'admission webhook "validatejob.volcano.sh" denied the request: s3cret', Refused),
-        (403, "ValidatingAdmissionPolicy 'p' with binding 'b' denied request: s3cret", Refused),
+        (400, 'admission webhook "validatejob.volcano.sh" denied the request: s3cret', Denied),
+        (403, "ValidatingAdmissionPolicy 'p' with binding 'b' denied request: s3cret", Denied),
         (422, "Invalid value: s3cret", Refused),
         (503, 'admission webhook "ours" denied the request: s3cret', ApiError),
         (403, 'User "x" cannot patch resource "jobs"', NotAllowed),

@@ -17,7 +17,9 @@ _STANDARD = ("cpu", "memory", "ephemeral-storage")
 
 def _container_resource(name: str) -> Iterator[Fault]:
     if "/" not in name and name not in _STANDARD and not name.startswith(HUGE_PAGES):
-        advice = suggest(name, (*_STANDARD, "hugepages-2Mi", "nvidia.com/gpu"))
+        # By spelling alone, `gpu` is nearest to `cpu`.
+        known = ("nvidia.com/gpu",) if "gpu" in name.lower() else (*_STANDARD, "hugepages-2Mi")
+        advice = suggest(name, known)
         yield Fault((), f"unknown resource; {advice}")
     elif not is_qualified(name):
         yield from KEY(name)
