@@ -1,18 +1,34 @@
 PYTHON ?= python3
 IMAGE ?= podoverlay:0.1.0
+BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo buildah)
 BIN := .venv/bin
+OFFLINE = unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) sh -c 'ip link set lo up && exec "$$@"' --
 
 # Commands start several times slower if Python may not keep its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench generate lock image e2e-kind
+.PHONY: demo test test-image test-controllers lint bench generate lock image e2e-kind
 
 demo: .venv/.sandbox
 	$(BIN)/podoverlay demo
 
 # KUBERNETES=1.30 tests against another version.
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not image and not controllers"
+
+# With CONTROLLERS set, buildah also runs the image beside them. These settings work inside a container too.
+test-image: export BUILDAH_ISOLATION ?= chroot
+test-image: export STORAGE_DRIVER ?= vfs
+test-image: export TEST_IMAGE = $(IMAGE)
+test-image: export BUILDER := $(BUILDER)
+test-image: .venv/.dev image
+	$(BIN)/pytest -q tests/image
+	$(if $(and $(CONTROLLERS),$(filter buildah,$(BUILDER))),$(MAKE) test-controllers)
+
+# KubeRay dials its dashboards by name, so the tests get a network with loopback alone.
+test-controllers: .venv/.dev
+	@$(BIN)/python -c 'from tests.clusters import *; kubernetes_binaries(KUBERNETES)'
+	$(if $(CONTROLLERS),$(OFFLINE)) $(BIN)/pytest -q tests/controllers
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -34,7 +50,8 @@ lock: .venv/.dev
 		--all-extras --constraint requirements.lock pyproject.toml -o requirements-dev.lock
 
 image:
-	docker build -t $(IMAGE) .
+	@command -v $(BUILDER) >/dev/null || { echo "make image needs Docker or buildah." >&2; exit 2; }
+	$(BUILDER) build -t $(IMAGE) .
 
 e2e-kind:
 	@bash tools/e2e-kind.sh

@@ -52,7 +52,9 @@ class Api:
     def path(self, obj, named=True):
         group, _, version = obj["apiVersion"].rpartition("/")
         kind, metadata = obj["kind"], obj.get("metadata", {})
-        namespace = "" if kind.startswith(CLUSTER_WIDE) else metadata.get("namespace", self.namespace)
+        namespace = (
+            "" if kind.startswith(CLUSTER_WIDE) else metadata.get("namespace", self.namespace)
+        )
         plural = (
             f"{kind.lower()}s".replace("ys", "ies")
             if kind.endswith("Policy")

@@ -1,0 +1,57 @@
+"""One control plane with the real controllers. `make test-controllers` runs these tests."""
+
+import os
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.clusters import installed
+from tests.controllers.kubelet import running_kubelet
+from tests.controllers.programs import PROGRAMS, Controllers
+from tests.image.container import IMAGE, operator_from_image
+
+
+def _folder():
+    if not (given := os.environ.get("CONTROLLERS")):
+        pytest.skip("CONTROLLERS names no folder with KubeRay, Volcano and Kueue")
+    folder = Path(given).resolve()
+    if missing := [name for name in (*PROGRAMS, "manifests") if not (folder / name).exists()]:
+        pytest.fail(f"{folder} lacks {', '.join(missing)}; see CONTRIBUTING.md", pytrace=False)
+    if _has_a_network():
+        pytest.skip("KubeRay dials hosts by name, so `make test-controllers` cuts the network off")
+    return folder
+
+
+def _has_a_network():
+    """Connecting a datagram socket only looks for a route, and sends nothing."""
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        return probe.connect_ex(("192.0.2.1", 9)) == 0
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    controllers = Controllers(_folder())
+    with ExitStack() as stack:
+        folder = tmp_path_factory.mktemp("controllers")
+        installation = stack.enter_context(installed(folder, controllers.crds()))
+        plane = installation.plane
+        controllers.start(plane)
+        stack.enter_context(running_kubelet(plane.kubeconfig))
+        if IMAGE:
+            replica = stack.enter_context(operator_from_image(installation))
+        else:
+            replica = installation.start_replica()
+        replica.wait_ready()
+        installation.wait_until_called()
+        yield plane
+        plane.check_alive()
+        assert '"level": "ERROR"' not in replica.log.read_text()
+
+
+@pytest.fixture
+def api(api):
+    yield api
+    # The nodes have only so many GPUs.
+    api.kubectl("delete", "namespace", api.namespace, "--wait=false")

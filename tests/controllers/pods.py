@@ -1,0 +1,61 @@
+"""The pods that the controllers make."""
+
+from podoverlay.merge.layers import merge_role
+from podoverlay.schema.node import bundled_schema
+from podoverlay.workloads.kinds import as_workload
+from tests.api import eventually
+from tests.builders import GPU_TOLERATION, main_of, overlay, ray_cluster
+from tests.pure.steps import compiled
+
+HEADS, WORKERS = "ray.io/node-type=head", "ray.io/node-type=worker"
+
+
+def running(api, selector, count=1, other_than=()):
+    """Waits until just this many pods run, and returns them."""
+    gone = uids(other_than)
+
+    def check():
+        pods = api.list("v1", "Pod", labelSelector=selector)
+        states = [(p["status"]["phase"], p["metadata"].get("deletionTimestamp")) for p in pods]
+        assert states == [("Running", None)] * count, states
+        assert not uids(pods) & gone
+        return [pod | {"apiVersion": "v1", "kind": "Pod"} for pod in pods]
+
+    return eventually(check, 60)
+
+
+def uids(pods):
+    return {pod["metadata"]["uid"] for pod in pods}
+
+
+def pool_under(pod):
+    return pod["spec"]["nodeName"].partition("-")[0]
+
+
+def level_in(pod):
+    """What `builders.env` sets."""
+    env = pod["spec"]["containers"][0].get("env", ())
+    return next((entry["value"] for entry in env if entry["name"] == "LEVEL"), None)
+
+
+def needing_a_gpu(workload=None):
+    """Its last role can't be scheduled, as it does not tolerate the taint of the GPU nodes."""
+    workload = workload or ray_cluster()
+    main_of(workload)["resources"] = {"limits": {"nvidia.com/gpu": 1}}
+    return workload
+
+
+def gpu_access():
+    tolerant = {"template": {"spec": {"tolerations": [GPU_TOLERATION]}}}
+    return overlay("gpu-access", roles=[{"withResources": ["*/gpu"], **tolerant}])
+
+
+def forced(workload, manifest):
+    """The workload as it would be if the overlay were not left out."""
+    layer, base = compiled(manifest).layer, as_workload(workload)
+    reach = layer, tuple(layer.content.patches)
+    roles = {key: role for key, role in base.roles.items() if key != "autoscaler"}
+    merged = {
+        key: merge_role(role, [reach], bundled_schema()).template for key, role in roles.items()
+    }
+    return base.with_templates(merged).obj

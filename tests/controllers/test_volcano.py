@@ -1,0 +1,81 @@
+import pytest
+
+from tests.api import Refusal, eventually
+from tests.builders import applied, env, main_of, overlay, volcano_job, y
+from tests.controllers.pods import (
+    forced,
+    gpu_access,
+    level_in,
+    needing_a_gpu,
+    pool_under,
+    running,
+)
+
+pytestmark = pytest.mark.controllers
+
+PODS = "volcano.sh/job-name"
+
+
+def job(main="", **spec):
+    workload = volcano_job()
+    main_of(workload).update(y(main))
+    workload["spec"] |= spec
+    return workload
+
+
+def test_a_job_runs_and_its_gang_counts_the_sidecar(api):
+    api.create(gpu_access())
+    sidecar = y("name: logs, image: l, resources: {requests: {cpu: 2}}")
+    api.create(env(template={"spec": {"containers": [sidecar]}}))
+    stored = api.create(needing_a_gpu(job()))
+    [pod] = running(api, PODS)
+    assert (pool_under(pod), level_in(pod)) == ("gpu", "1")
+    eventually(lambda: api.get(stored)["status"]["state"]["phase"] == "Running")
+    [group] = api.list("scheduling.volcano.sh/v1beta1", "PodGroup")
+    assert group["spec"]["minResources"]["cpu"] == "2"
+
+
+def test_a_job_that_volcano_keeps_as_it_is_can_still_be_scaled(api):
+    api.apply(env(value="1"))
+    stored = api.create(job())
+    running(api, PODS)
+    [entry] = api.settled(api.apply(env(value="2", rollout="Always")), held=1)["workloads"]
+    assert entry["reason"] == "Immutable"
+    api.patch(stored, [{"op": "replace", "path": "/spec/tasks/0/replicas", "value": 2}])
+    assert [level_in(pod) for pod in running(api, PODS, 2)] == ["1", "1"]
+
+
+def test_a_default_yields_to_what_volcano_hands_down(api):
+    api.kubectl("create", "priorityclass", api.namespace, "--value=5")
+    pod = y("priorityClassName: low, volumes: [{name: keys, emptyDir: {}}]")
+    mounts = y("volumeMounts: [{name: keys, mountPath: /root/.ssh}], workingDir: /srv")
+    api.create(overlay(mode="Default", template={"spec": pod}, mainContainer=mounts))
+    api.create(job(priorityClassName=api.namespace, plugins={"ssh": []}))
+    spec = running(api, PODS)[0]["spec"]
+    assert (spec["priority"], spec["containers"][0]["workingDir"]) == (5, "/srv")
+    assert "keys" not in [mount["name"] for mount in spec["containers"][0]["volumeMounts"]]
+
+
+def pinned():
+    workload = job("resources: {limits: {cpu: 2}}")
+    workload["spec"]["tasks"][0]["topologyPolicy"] = "restricted"
+    return workload
+
+
+SIDECAR = "name: s, image: s, restartPolicy: Always"
+VOLCANO_REFUSES = {
+    "part of a CPU": (pinned(), "mainContainer: {resources: {limits: {cpu: 1.5}}}"),
+    "a variable's name": (job(), "mainContainer: {env: [{name: 1ST, value: x}]}"),
+    "a search domain": (job(), "template: {spec: {dnsConfig: {searches: [_a.example.com]}}}"),
+    "no sleep": (job(), "mainContainer: {lifecycle: {preStop: {sleep: {seconds: 0}}}}"),
+    "a resized sidecar": (job(), f"template: {{spec: {{initContainers: [{{{SIDECAR}, resizePolicy: [{{resourceName: cpu, restartPolicy: NotRequired}}]}}]}}}}"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("fault", VOLCANO_REFUSES)
+def test_what_is_left_out_volcano_would_have_refused(api, fault):
+    workload, patch = VOLCANO_REFUSES[fault][0], overlay(**y(VOLCANO_REFUSES[fault][1]))
+    with pytest.raises(Refusal, match=r"validatejob\.volcano\.sh"):
+        api.try_out(forced(workload, patch))
+    api.create(patch)
+    assert applied(api.try_out(workload)) == []
