@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from podoverlay.files.manifests import parse_manifests
 from podoverlay.files.writer import to_yaml
 from podoverlay.install.crds import overlay_crds
 from podoverlay.install.editor_schema import editor_schema
@@ -16,6 +17,7 @@ from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.schema.node import BUNDLED_SCHEMA, bundled_schema
 from podoverlay.schema.openapi import OPENAPI_PATH, distil
+from podoverlay.tree import Json
 from tools.programs import program
 
 ROOT = Path(__file__).parents[1]
@@ -50,6 +52,10 @@ def render_chart(*flags: str, namespace: str = OPERATOR_NAMESPACE) -> str:
         f"--namespace={namespace}",
     ]
     return subprocess.run([*command, *flags], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def chart_objects(*flags: str) -> list[Json]:
+    return [manifest.obj for manifest in parse_manifests(render_chart(*flags).encode(), "chart")]
 
 
 def _namespace() -> str:

@@ -7,7 +7,7 @@ from torchx import specs
 from torchx.schedulers.kubernetes_scheduler import app_to_resource
 
 from tests.api import eventually
-from tests.builders import ROOT, UPSTREAM, env, overlay
+from tests.builders import GPU_TOLERATION, ROOT, UPSTREAM, env, overlay
 from tests.controllers.pods import HEADS, WORKERS, gpu_access, level_in, pool_under, running
 
 pytestmark = pytest.mark.controllers
@@ -22,8 +22,8 @@ def example(name):
 
 @pytest.mark.skipif(not SAMPLE.exists(), reason="KubeRay's samples are not beside the checkout")
 def test_kuberays_own_sample(api):
-    api.create(example("codeflare-placement") | {"metadata": {"name": "placement"}})
-    api.create(env())
+    on_gpus = {"nodeSelector": {"pool": "gpu"}, "tolerations": [GPU_TOLERATION]}
+    api.create(env(roles=[{"names": ["worker"], "template": {"spec": on_gpus}}]))
     cluster = api.create(yaml.safe_load(SAMPLE.read_text()))
     pods = [*running(api, HEADS), *running(api, WORKERS)]
     assert [(pool_under(pod), level_in(pod)) for pod in pods] == [("cpu", "1"), ("gpu", "1")]

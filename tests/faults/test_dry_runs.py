@@ -26,7 +26,9 @@ def installation(tmp_path_factory, audit):
 @pytest.fixture
 def replica(api, deployment):
     api.label_namespace(HOST_ACCESS)
-    return deployment.start()
+    yield deployment.start()
+    # The next replica would ask about them again.
+    api.kubectl("delete", "rayclusters", "--all", "--wait=false")
 
 
 def test_an_overlay_is_refused_with_its_own_path(api, replica):

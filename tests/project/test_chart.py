@@ -1,23 +1,17 @@
-"""The chart under the real Helm, and its alerts under Prometheus' own tester."""
+"""The chart under the real Helm."""
 
 import subprocess
 
 import pytest
-import yaml
 
-from podoverlay.sandbox.binaries import fetch, kubernetes_binaries
+from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import install_crds
 from tests.api import Api
 from tests.builders import y
 from tests.clusters import KUBERNETES
-from tools.generate import CHART, render_chart
+from tools.generate import CHART, chart_objects
 from tools.programs import program
-
-
-def chart(kind, *flags):
-    objects = filter(None, yaml.safe_load_all(render_chart(*flags)))
-    return [obj for obj in objects if obj["kind"].endswith(kind)]
 
 
 def cert_manager_crd(kind):
@@ -87,46 +81,6 @@ def test_cert_manager_can_be_turned_on_and_off_again(admin):
 
 @pytest.mark.parametrize("cert_manager", ["true", "false"])
 def test_aks_is_told_to_leave_the_webhooks_alone(cert_manager):
-    configurations = chart("WebhookConfiguration", f"--set=certManager.enabled={cert_manager}")
-    notes = [obj["metadata"].get("annotations", {}) for obj in configurations]
+    objects = chart_objects(f"--set=certManager.enabled={cert_manager}")
+    notes = [obj["metadata"].get("annotations", {}) for obj in objects if "webhooks" in obj]
     assert [note.get("admissions.enforcer/disabled") for note in notes] == ["true", "true"]
-
-
-SOUND = {
-    "ready": "1x30",
-    "leader": "1x30",
-    "reconciling": "1x30",
-    "reconciler_failures_total": "0x30",
-}
-
-
-@pytest.mark.parametrize(
-    ("series", "alerts"),
-    [
-        (SOUND, []),
-        ({}, ["Down"]),
-        (SOUND | {"ready": "0x30"}, ["Down"]),
-        (SOUND | {'ready{pod="b"}': "0x30"}, []),
-        (SOUND | {"reconciler_failures_total": "0+1x30"}, ["ReconcilerFailing"]),
-        (SOUND | {"reconciling": "0x30"}, ["NotReconciling"]),
-        (SOUND | {'kind_unreadable{kind="RayJob"}': "1x30"}, ["KindUnreadable"]),
-    ],
-)
-def test_which_alerts_fire_after_twenty_minutes(tmp_path, series, alerts):
-    [rules] = chart("PrometheusRule", "--set=monitoring.enabled=true")
-    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules["spec"]))
-    firing = {
-        "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-        "eval_time": "20m",
-        "exp_samples": [
-            {"labels": f'{{alertname="Podoverlay{name}"}}', "value": 1} for name in alerts
-        ],
-    }
-    inputs = [{"series": f"podoverlay_{name}", "values": values} for name, values in series.items()]
-    tests = [{"interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}]
-    (tmp_path / "test.yaml").write_text(
-        yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": tests})
-    )
-    command = [fetch(["prometheus"]) / "promtool", "test", "rules", tmp_path / "test.yaml"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr

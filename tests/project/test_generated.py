@@ -13,12 +13,8 @@ from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.schema.node import BUNDLED_SCHEMA
 from tests.builders import ROOT, overlay, y
 from tests.clusters import KUBERNETES
-from tools.generate import CHART, generated_files, pod_schema, render_chart
+from tools.generate import CHART, chart_objects, generated_files, pod_schema, render_chart
 from tools.programs import program
-
-
-def chart(*flags):
-    return [obj for obj in yaml.safe_load_all(render_chart(*flags)) if obj]
 
 
 def test_no_generated_file_is_stale():
@@ -49,7 +45,7 @@ def test_every_file_names_one_version():
 def test_rbac_has_no_wildcard_and_no_secret_but_its_own(cert_manager, secret):
     roles = [
         obj
-        for obj in chart(f"--set=certManager.enabled={cert_manager}")
+        for obj in chart_objects(f"--set=certManager.enabled={cert_manager}")
         if obj["kind"].endswith("Role") and obj["metadata"]["name"] == "podoverlay"
     ]
     rules = [rule for role in roles for rule in role["rules"]]
@@ -59,8 +55,8 @@ def test_rbac_has_no_wildcard_and_no_secret_but_its_own(cert_manager, secret):
 
 
 def test_cert_manager_and_monitoring_are_options():
-    default = {obj["kind"] for obj in chart()}
-    chosen = chart("--set=certManager.enabled=true,monitoring.enabled=true")
+    default = {obj["kind"] for obj in chart_objects()}
+    chosen = chart_objects("--set=certManager.enabled=true,monitoring.enabled=true")
     assert {obj["kind"] for obj in chosen} ^ default == {
         "Secret",
         "Issuer",
@@ -73,7 +69,9 @@ def test_cert_manager_and_monitoring_are_options():
 
 def test_alerts_use_only_metrics_that_exist(cluster):
     [rules] = [
-        obj for obj in chart("--set=monitoring.enabled=true") if obj["kind"] == "PrometheusRule"
+        obj
+        for obj in chart_objects("--set=monitoring.enabled=true")
+        if obj["kind"] == "PrometheusRule"
     ]
     served = cluster.replica.fetch("/metrics")
     used = set(re.findall(r"podoverlay_\w+", json.dumps(rules)))
