@@ -48,7 +48,7 @@ def operator_from_image(installation):
     plane, http_port = installation.plane, free_port()
     server = urlsplit(plane.url)
     options = [
-        f"--volume={_account_files(plane)}:/var/run/secrets/kubernetes.io/serviceaccount:ro",
+        f"--volume={_account_files(plane)}:/run/secrets/kubernetes.io/serviceaccount:ro",
         f"--env=KUBERNETES_SERVICE_HOST={server.hostname}",
         f"--env=KUBERNETES_SERVICE_PORT={server.port}",
     ]
@@ -60,7 +60,7 @@ def operator_from_image(installation):
             *installation.arguments,
         ]
         container = Container([*command, *local], plane.folder / "image.log", http_port)
-        # Both tools pass SIGTERM on. After SIGKILL the operator would live on.
+        # On SIGTERM both tools end the container. After SIGKILL it could live on.
         stack.callback(container.child.wait, 30)
         stack.callback(container.child.terminate)
         yield container

@@ -26,7 +26,6 @@ def cluster(tmp_path_factory):
         eventually(lambda: metric(container, "podoverlay_reconciling"))
         yield installation.plane
     assert '"level": "ERROR"' not in container.log.read_text()
-    assert '"message": "stopping"' in container.log.read_text()
 
 
 def test_it_runs_as_its_own_user():
