@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.clusters import installed
+from tests.controllers.dashboard import running_dashboard
 from tests.controllers.kubelet import running_kubelet
 from tests.controllers.programs import PROGRAMS, Controllers
 from tests.image.container import IMAGE, operator_from_image
@@ -37,7 +38,7 @@ def cluster(tmp_path_factory):
         folder = tmp_path_factory.mktemp("controllers")
         installation = stack.enter_context(installed(folder, controllers.crds()))
         plane = installation.plane
-        controllers.start(plane)
+        controllers.start(plane, stack.enter_context(running_dashboard()))
         stack.enter_context(running_kubelet(plane.kubeconfig))
         if IMAGE:
             replica = stack.enter_context(operator_from_image(installation))

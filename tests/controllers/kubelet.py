@@ -48,5 +48,5 @@ def _report(api, pod, phase, state):
     ]
     conditions = [{"type": name, "status": str(ready)} for name in ("ContainersReady", "Ready")]
     api.set_status(
-        pod, phase=phase, podIP="127.0.0.1", conditions=conditions, containerStatuses=containers
+        pod, phase=phase, podIP="192.0.2.1", conditions=conditions, containerStatuses=containers
     )

@@ -27,20 +27,21 @@ class Controllers:
     def crds(self):
         return self._of_kind("CustomResourceDefinition")
 
-    def start(self, plane):
+    def start(self, plane, dashboard):
         self._plane, self._login = plane, f"--kubeconfig={plane.kubeconfig}"
         # Their webhooks serve the API server's own certificate, which is for 127.0.0.1.
         self._certificates = plane.folder / "etc/kueue/metrics/certs"
         self._certificates.mkdir(parents=True)
         for suffix in ("crt", "key"):
             shutil.copy(plane.folder / f"server.{suffix}", self._certificates / f"tls.{suffix}")
-        self._start_kuberay()
+        self._start_kuberay(dashboard)
         self._start_volcano()
         self._start_kueue()
 
-    def _start_kuberay(self):
+    def _start_kuberay(self, dashboard):
         quiet = ("--metrics-addr=0", "--health-probe-bind-address=0")
-        self._spawn("kuberay-operator", "--enable-leader-election=false", *quiet)
+        proxied = ["env", f"HTTP_PROXY={dashboard}", "NO_PROXY=localhost"]
+        self._spawn("kuberay-operator", "--enable-leader-election=false", *quiet, under=proxied)
 
     def _start_volcano(self):
         port, paths = self._register_webhooks(lambda hook: hook["name"].endswith("volcano.sh"))

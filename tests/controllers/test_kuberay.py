@@ -84,7 +84,10 @@ def test_a_rayjob_and_its_submitter_run(api):
 
 def test_a_rayservice_gets_no_second_cluster_unless_the_overlay_says_always(api):
     api.apply(env(value="1"))
-    api.create(ray_service())
+    service = ray_service()
+    service["spec"]["serveConfigV2"] = "applications: [{name: app, import_path: 'app:app'}]"
+    api.create(service)
+    api.kubectl("wait", "--for=condition=Ready", "--timeout=60s", "rayservice/serve")
     first = running(api, WORKERS)
     assert level_in(first[0]) == "1"
     [entry] = api.settled(api.apply(env(value="2")), held=1)["workloads"]

@@ -26,6 +26,14 @@ def queue(api):
     return create("ClusterQueue", {"namespaceSelector": {}, "resourceGroups": groups})
 
 
+def queued():
+    cluster = ray_cluster(labels=QUEUE)
+    # Kueue's webhook turns a missing one into null, which the CRD refuses.
+    for group in (cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]):
+        group["rayStartParams"] = {}
+    return cluster
+
+
 def sized(cpus, level):
     main = y(f"resources: {{requests: {{cpu: {cpus}}}}}, env: [{{name: LEVEL, value: '{level}'}}]")
     return overlay(mainContainer=main)
@@ -37,12 +45,8 @@ def cpus_used(api, queue):
 
 def test_quota_counts_the_overlay(api, queue):
     api.apply(sized(5, 1))
-    api.create(ray_cluster(labels=QUEUE))
-
-    def why_it_waits():
-        return [w["status"]["conditions"][0]["message"] for w in api.list(KUEUE, "Workload")]
-
-    assert "insufficient quota for cpu" in eventually(why_it_waits)[0]
+    api.create(queued())
+    eventually(lambda: "insufficient quota for cpu" in str(api.list(KUEUE, "Workload")))
     api.settled(api.apply(sized(3, 1)), applied=1)
     assert running(api, WORKERS)[0]["spec"]["nodeSelector"] == {"pool": "cpu"}
     eventually(lambda: cpus_used(api, queue) == "6")
@@ -50,7 +54,7 @@ def test_quota_counts_the_overlay(api, queue):
 
 def test_an_admitted_cluster_is_held_and_follows_once_it_is_evicted(api, queue):
     api.apply(sized(1, 1))
-    authored = ray_cluster(labels=QUEUE)
+    authored = queued()
     api.create(authored)
     first = running(api, WORKERS)
     [entry] = api.settled(api.apply(sized(2, 2)), held=1)["workloads"]
