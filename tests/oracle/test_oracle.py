@@ -72,6 +72,9 @@ class Kubernetes:
         """The template must do for a pod, in a Job, and under a workload's CRD."""
         metadata = template.get("metadata", {}) | {"name": "pod"}
         pod = template | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+        # The plugin that looks the account up also gives every pod one.
+        if not any(map(template["spec"].get, ("serviceAccountName", "serviceAccount"))):
+            pod["spec"] = template["spec"] | {"serviceAccountName": "default"}
         return self._objection(pod, job_of(template), volcano_job(tasks={"a": template}))
 
     def objection_to_specimen(self, template):

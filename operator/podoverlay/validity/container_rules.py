@@ -109,12 +109,25 @@ def _devices(container: Json) -> Iterator[Fault]:
             yield Fault(("volumeDevices", index), message)
 
 
+_RESTART_RULE = (
+    needs("exitCodes"),
+    inside("action", one_of("Restart", "RestartAllContainers")),
+    inside("exitCodes", inside("operator", one_of("In", "NotIn"))),
+    inside("exitCodes", inside("values", at_most(255, "exit codes"))),
+)
+
+
 def _restart_rules(container: Json) -> Iterator[Fault]:
+    if not container.get("restartPolicyRules"):
+        return
     if container.get("restartPolicy") is None:
         yield Fault(("restartPolicy",), "is required beside restartPolicyRules; set it", True)
+    for check in (at_most(20, "rules"), *map(each, _RESTART_RULE)):
+        yield from inside("restartPolicyRules", check)(container)
 
 
 def regular_container(container: Json) -> Iterator[Fault]:
+    yield from _restart_rules(container)
     if container.get("restartPolicy") is not None:
         message = "only an init container may have one; use the pod's spec.restartPolicy"
         yield Fault(("restartPolicy",), message, gate=gates.RESTART_RULES)
@@ -122,6 +135,9 @@ def regular_container(container: Json) -> Iterator[Fault]:
 
 def _init_container(container: Json) -> Iterator[Fault]:
     policy = container.get("restartPolicy")
+    # With no policy, Kubernetes does not read an init container's rules.
+    if policy is not None:
+        yield from _restart_rules(container)
     if policy not in (None, "Always"):
         message = "an init container takes only Always; use that, or leave it out"
         yield Fault(("restartPolicy",), message, gate=gates.RESTART_RULES)
@@ -165,7 +181,6 @@ RULES: Rules = {
     "Container": [
         when("volumeMounts", _mounts),
         when("volumeDevices", _devices),
-        when("restartPolicyRules", _restart_rules),
     ],
     "Container.name": [SHORT_NAME],
     "Container.image": [
@@ -237,11 +252,6 @@ RULES: Rules = {
     "SleepAction.seconds": [at_least(0), _no_zero_sleep],
     # Restarts.
     "Container.restartPolicy": [one_of("Always", "Never", "OnFailure")],
-    "Container.restartPolicyRules": [at_most(20, "rules")],
-    "ContainerRestartRule": [needs("exitCodes")],
-    "ContainerRestartRule.action": [one_of("Restart", "RestartAllContainers")],
-    "ContainerRestartRuleOnExitCodes.operator": [one_of("In", "NotIn")],
-    "ContainerRestartRuleOnExitCodes.values": [at_most(255, "exit codes")],
     "Container.resizePolicy": [unique("resourceName")],
     "ContainerResizePolicy.resourceName": [one_of("cpu", "memory")],
     "ContainerResizePolicy.restartPolicy": [one_of("NotRequired", "RestartContainer")],
