@@ -62,7 +62,10 @@ def test_a_cluster_that_loses_its_head_gets_one_whatever_was_applied(api):
 
 def test_the_autoscaler_is_patched_and_mounts_what_kuberay_adds(api):
     patch = y("env: [{name: LEVEL, value: a}], volumeMounts: [{name: shared-mem, mountPath: /s}]")
-    api.create(overlay(auxiliary=[{"tasks": ["autoscaler"], "mainContainer": patch}]))
+    logs = y(
+        "names: [head], mainContainer: {volumeMounts: [{name: ray-logs, mountPath: /tmp/ray}]}"
+    )
+    api.create(overlay(roles=[logs], auxiliary=[{"tasks": ["autoscaler"], "mainContainer": patch}]))
     api.create(ray_cluster(enableInTreeAutoscaling=True))
     autoscaler = running(api, HEADS)[0]["spec"]["containers"][1]
     assert patch["env"][0] in autoscaler["env"]
@@ -128,6 +131,7 @@ STOPS_KUBERAY = {
     "logs that it won't add": (ray_cluster(), "mainContainer: {volumeMounts: [{name: ray-logs, mountPath: /l}]}"),
     "the metrics port": (with_a_port(), "mainContainer: {ports: [{name: http, containerPort: 8080}]}"),
     "a number twice": (with_a_port(), "mainContainer: {ports: [{name: udp, containerPort: 6379, protocol: UDP}]}"),
+    "a policy with no class": (ray_cluster(), "template: {spec: {preemptionPolicy: Never}}"),
     "REDIS_USERNAME": (ray_cluster(), variable("REDIS_USERNAME")),
     "Redis with no fault tolerance": (ray_cluster(), variable("RAY_REDIS_ADDRESS")),
     "v2 with no autoscaler": (ray_cluster(), variable("RAY_enable_autoscaler_v2")),

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.api import Refusal, eventually
-from tests.builders import applied, env, main_of, overlay, volcano_job, y
+from tests.builders import applied, env, main_of, overlay, template, volcano_job, y
 from tests.controllers.pods import (
     forced,
     gpu_access,
@@ -67,6 +67,7 @@ VOLCANO_REFUSES = {
     "part of a CPU": (pinned(), "mainContainer: {resources: {limits: {cpu: 1.5}}}"),
     "a variable's name": (job(), "mainContainer: {env: [{name: 1ST, value: x}]}"),
     "a search domain": (job(), "template: {spec: {dnsConfig: {searches: [_a.example.com]}}}"),
+    "an image with no policy": (job(), "template: {spec: {volumes: [{name: m, image: {reference: a/b}}]}}"),
     "no sleep": (job(), "mainContainer: {lifecycle: {preStop: {sleep: {seconds: 0}}}}"),
     "a resized sidecar": (job(), f"template: {{spec: {{initContainers: [{{{SIDECAR}, resizePolicy: [{{resourceName: cpu, restartPolicy: NotRequired}}]}}]}}}}"),
 }  # fmt: skip
@@ -79,3 +80,16 @@ def test_what_is_left_out_volcano_would_have_refused(api, fault):
         api.try_out(forced(workload, patch))
     api.create(patch)
     assert applied(api.try_out(workload)) == []
+
+
+@pytest.mark.parametrize("plugin", ["pytorch", "mpi"])
+def test_on_the_hosts_network_a_plugin_leaves_room_only_for_a_sidecar(api, plugin):
+    workload = volcano_job(tasks={"master": template(hostNetwork=True), "worker": template()})
+    workload["spec"]["plugins"] = {plugin: []}
+    regular = overlay("regular", template={"spec": y("containers: [{name: logs, image: l}]")})
+    api.create(forced(workload, regular) | {"metadata": {"name": "forced"}})
+    eventually(lambda: "Duplicate value" in str(api.list("v1", "Event")))
+    api.create(regular)
+    api.create(overlay("sidecar", template={"spec": y(f"initContainers: [{{{SIDECAR}}}]")}))
+    assert applied(api.create(workload)) == ["sidecar"]
+    running(api, f"{PODS}=train", 2)

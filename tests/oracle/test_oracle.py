@@ -41,8 +41,9 @@ pytestmark = pytest.mark.skipif(KUBERNETES != DEFAULT_KUBERNETES, reason="rules 
 
 CASES = int(os.environ.get("ORACLE_CASES", len(LEAVES)))
 SEED = os.environ.get("ORACLE_SEED", "1")
-# These look for objects that a pod names, which is no matter of validity.
-NO_LOOKUPS = "--disable-admission-plugins=ServiceAccount,Priority,RuntimeClass"
+# Whether an object that a pod names exists is no matter of validity.
+NO_LOOKUPS = "--disable-admission-plugins=ServiceAccount"
+CLASSES = {"priorityClassName": ("priority", "preemptionPolicy"), "runtimeClassName": ("overhead",)}
 # These would pass as part of a pod, but as a patch they say nothing, or two things of one entry.
 NO_PATCH = re.compile(
     "changes nothing|entry is empty|needs one of aws|an earlier entry has the same"
@@ -71,10 +72,7 @@ class Kubernetes:
     def objection(self, template):
         """The template must do for a pod, in a Job, and under a workload's CRD."""
         metadata = template.get("metadata", {}) | {"name": "pod"}
-        pod = template | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
-        # The plugin that looks the account up also gives every pod one.
-        if not any(map(template["spec"].get, ("serviceAccountName", "serviceAccount"))):
-            pod["spec"] = template["spec"] | {"serviceAccountName": "default"}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": admitted(template)}
         return self._objection(pod, job_of(template), volcano_job(tasks={"a": template}))
 
     def objection_to_specimen(self, template):
@@ -86,7 +84,7 @@ class Kubernetes:
             for obj in objects:
                 self._api.try_out(obj)
         except Refusal as refusal:
-            assert refusal.code in (400, 422), refusal
+            assert refusal.code in (400, 403, 422), refusal
             return str(refusal)[:700]
         return None
 
@@ -99,6 +97,17 @@ def servers(tmp_path_factory):
             for flags in ([NO_LOOKUPS], [NO_LOOKUPS, ALL_GATES])
         )
         yield [Kubernetes(stack.enter_context(plane)) for plane in planes]
+
+
+def admitted(template):
+    """The pod's spec with an account, and with no class to look up. The Job still has the class."""
+    spec = dict(template["spec"])
+    if not spec.get("serviceAccountName") and not spec.get("serviceAccount"):
+        spec["serviceAccountName"] = "default"
+    for source, keys in CLASSES.items():
+        for key in (source, *keys) if spec.get(source) else ():
+            spec.pop(key, None)
+    return spec
 
 
 def job_of(template):

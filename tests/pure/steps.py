@@ -7,6 +7,8 @@ from podoverlay.schema.node import bundled_schema
 from podoverlay.step.catalog import Catalog
 from podoverlay.step.context import Context
 from podoverlay.step.create import admit_create
+from podoverlay.step.record import annotated, read_record
+from podoverlay.step.undoing import undo
 from podoverlay.step.update import Intent, admit_update
 from podoverlay.webhook.json_patch import json_patch
 from podoverlay.workloads.kinds import as_workload
@@ -45,4 +47,9 @@ def reconcile(stored, *overlays, intent=Intent.RECONCILE, **options):
 
 
 def undone(obj):
-    return create(obj).obj
+    """A copy with no overlay gives the same, unless it needs their values and says so."""
+    workload, copy = as_workload(fresh(obj)), create(obj)
+    if not any("keeps what earlier overlays added" in warning for warning in copy.warnings):
+        return copy.obj
+    edits = read_record(workload.annotations).edits
+    return annotated(undo(workload, edits, bundled_schema(), lenient=False).base.obj, {})

@@ -53,7 +53,7 @@ BREAKS = {
     "REDIS_USERNAME": (ray_cluster(), variable("REDIS_USERNAME"), "REDIS_USERNAME"),
     "Redis with no fault tolerance": (ray_cluster(), variable("RAY_REDIS_ADDRESS"), "RAY_REDIS_ADDRESS"),
     "a password beside the options": (ray_cluster(gcsFaultToleranceOptions={}), variable("REDIS_PASSWORD"), "REDIS_PASSWORD"),
-    "restarts under autoscaler v2": (ray_cluster(autoscalerOptions={"version": "v2"}), RESTARTS, "restartPolicy"),
+    "restarts under autoscaler v2": (ray_cluster(enableInTreeAutoscaling=True, autoscalerOptions={"version": "v2"}), RESTARTS, "restartPolicy"),
     "restarts in SidecarMode": (ray_job(submissionMode="SidecarMode"), RESTARTS, "restartPolicy"),
     "restarts in a batch Job": (batch_job(), RESTARTS, "restartPolicy"),
     "part of a CPU": (pinned_to_cpus(), "mainContainer: {resources: {limits: {cpu: 1.5}}}", "whole number"),
@@ -64,6 +64,10 @@ BREAKS = {
 
 FINE = {
     "the volumes that KubeRay adds": (ray_cluster(workers={}, enableInTreeAutoscaling=True), "mainContainer: {volumeMounts: [{name: ray-logs, mountPath: /l}, {name: shared-mem, mountPath: /s}]}"),
+    "logs that the autoscaler brings": (ray_cluster(workers={}, enableInTreeAutoscaling=True), "allContainers: {volumeMounts: [{name: ray-logs, mountPath: /tmp/ray}]}"),
+    "restarts with autoscaling off": (ray_cluster(autoscalerOptions={"version": "v2"}), RESTARTS),
+    "a renamed port that nothing dials": (ray_cluster(), "mainContainer: {ports: [{name: http, containerPort: 8265}]}"),
+    "a policy beside its class": (volcano_job(), "template: {spec: {priorityClassName: low, preemptionPolicy: Never}}"),
     "Redis with the annotation": (ray_cluster(annotations={"ray.io/ft-enabled": "true"}), variable("RAY_REDIS_ADDRESS")),
     "a head's variable on a worker": (ray_cluster(), f"roles: [{{names: [worker], {variable('REDIS_USERNAME')}}}]"),
     "a fault that was there before": (volcano_job(tasks={"a": template(**y(MOUNTED) | {"volumes": []})}), "mainContainer: {tty: true}"),

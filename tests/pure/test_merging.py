@@ -31,7 +31,7 @@ POD_RULES = {
     "null is unset": (DEFAULT, "schedulerName: null", "schedulerName: s", "schedulerName: s"),
     "an empty map is unset": (DEFAULT, "nodeSelector: {}", "nodeSelector: {a: z}", "nodeSelector: {a: z}"),
     "an empty list is unset": (DEFAULT, "imagePullSecrets: []", "imagePullSecrets: [{name: r}]", "imagePullSecrets: [{name: r}]"),
-    "unknown fields stay": (OVERRIDE, "future: {a: [1]}", "priority: 1", "future: {a: [1]}, priority: 1"),
+    "unknown fields stay": (OVERRIDE, "future: {a: [1]}", "hostname: h", "future: {a: [1]}, hostname: h"),
     "a toleration is added once": (OVERRIDE, "tolerations: [{key: a}]", "tolerations: [{key: a, operator: Equal}, {key: b}]", "tolerations: [{key: a}, {key: b}]"),
     "an override sets tolerationSeconds": (OVERRIDE, "tolerations: [{key: a, effect: NoExecute}]", "tolerations: [{key: a, effect: NoExecute, tolerationSeconds: 5}]", "tolerations: [{key: a, effect: NoExecute, tolerationSeconds: 5}]"),
     "a default leaves tolerationSeconds": (DEFAULT, "tolerations: [{key: a, effect: NoExecute}]", "tolerations: [{key: a, effect: NoExecute, tolerationSeconds: 5}]", None),

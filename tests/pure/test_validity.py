@@ -11,6 +11,7 @@ from tests.builders import (
     pod_of,
     ray_cluster,
     ray_job,
+    ray_service,
     ray_spec,
     template,
     volcano_job,
@@ -52,6 +53,7 @@ WRONG_ALONE = [
     ("roles: [{names: [a], allContainers: {ports: [{containerPort: -1}]}}]", "roles[0].allContainers.ports[0].containerPort", "65535"),
 ]  # fmt: skip
 
+OWN_LOGS = in_main("volumeMounts: [{name: ray-logs, mountPath: /tmp/ray}]")
 # The workload, the patch, and words of the warning.
 WRONG_ONCE_MERGED = [
     (job("dnsConfig: {nameservers: [192.0.2.1, 192.0.2.2]}"), in_pod("dnsConfig: {nameservers: [192.0.2.3, 192.0.2.4]}"), "nameservers"),
@@ -66,6 +68,15 @@ WRONG_ONCE_MERGED = [
     (ray_job(cluster=ray_spec(tlsOptions={"enabled": True})), in_main("env: [{name: RAY_USE_TLS, value: '0'}]"), "reserves the variable"),
     (ray_cluster(), in_main("env: [{name: RAY_enable_autoscaler_v2, value: '1'}]"), "enableInTreeAutoscaling"),
     (ray_cluster(), in_main("ports: [{name: http, containerPort: 8080}]"), "named metrics"),
+    (ray_job(), in_main("ports: [{name: http-dashboard, containerPort: 8265}]"), "named dashboard"),
+    (ray_service(), in_main("ports: [{name: http, containerPort: 8000}]"), "named serve"),
+    (ray_service(), "template: {metadata: {labels: {app.kubernetes.io/name: llm}}}", "head Service"),
+    (ray_cluster(workers={}, enableInTreeAutoscaling=True), f"{OWN_LOGS}, auxiliary: [{{tasks: [autoscaler], {OWN_LOGS}}}]", "ray-logs"),
+    (job("hostNetwork: true", plugins={"pytorch": []}), in_pod("containers: [{name: logs, image: l}]"), "every container"),
+    (job(), in_pod("volumes: [{name: m, image: {reference: a/b}}]"), "pullPolicy"),
+    (job(), in_pod("preemptionPolicy: Never"), "priorityClassName"),
+    (job("priorityClassName: high, priority: 9"), "remove: [spec.priorityClassName]", "priorityClassName"),
+    (job(), in_pod("overhead: {cpu: 1}"), "runtimeClassName"),
 ]  # fmt: skip
 
 MOUNT = (
@@ -159,6 +170,27 @@ def test_timings_for_a_probe_that_is_not_there_warn():
     assert result.obj["spec"] == job()["spec"]
     assert "livenessProbe" in result.warnings[0]
     assert not create(job(main="livenessProbe: {tcpSocket: {port: 1}}"), timings).warnings
+
+
+@pytest.mark.parametrize(
+    ("patch", "words"),
+    [
+        (in_pod("serviceAccountName: s3"), "RoleBinding"),
+        ("template: {metadata: {labels: {app.kubernetes.io/name: llm}}}", "Service"),
+    ],
+)
+def test_a_head_keeps_what_kuberay_has_built_on(patch, words):
+    cluster, change = (
+        ray_cluster(enableInTreeAutoscaling=True),
+        overlay(rollout="Always", **y(patch)),
+    )
+    patched = create(cluster, change).obj
+    assert applied(patched) == ["patch"]
+    for stored, overlays in ((cluster, [change]), (patched, [])):
+        result = reconcile(stored, *overlays)
+        assert result.obj == stored
+        assert result.outcomes["patch"][:2] == ("held", "WouldBreak")
+        assert words in result.outcomes["patch"][2]
 
 
 @pytest.fixture

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from podoverlay.merge.leaves import step_to
-from podoverlay.merge.role import Role, main_container, main_location
+from podoverlay.merge.role import Role, main_container, main_location, mount_paths
 from podoverlay.overlay.paths import Exactly, Step, format_path
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import Json, Location, dig, labels_of
 from podoverlay.validity.checks import Fault
+from podoverlay.validity.classes import class_faults
 from podoverlay.validity.inspector import Inspector
 from podoverlay.validity.relations import TAKEN, Pod, relation_faults
 from podoverlay.validity.security_rules import containers_in
@@ -50,7 +51,7 @@ class FlawFinder:
         pod = Pod(
             template,
             template.get("spec") or {},
-            volumes_at_hand(*(version.host or (role, template))),
+            volumes_at_hand(role, version),
             habits.reserved_labels,
             habits.added_containers,
             habits.added_init_containers,
@@ -60,6 +61,7 @@ class FlawFinder:
         for fault in (
             *self._inspector.faults(template, self._schema.template, sound),
             *relation_faults(pod),
+            *class_faults(pod.spec, habits.inherited_fields),
             *_platform_faults(role, template),
         ):
             message = fault.message
@@ -86,14 +88,16 @@ class FlawFinder:
         return format_path(tuple(steps))
 
 
-def volumes_at_hand(role: Role, template: Json) -> dict[Any, Json]:
-    """By name: the template's own, and those that its controller adds."""
+def volumes_at_hand(role: Role, version: Version) -> dict[Any, Json]:
+    """By name: those of the pod that the role runs in, and those that its controller adds."""
+    host, template = version.host or (role, version.template)
     volumes = {volume.get("name"): volume for volume in dig(template, "spec", "volumes") or ()}
-    if role.habits.added_volumes:
-        mounts = main_container(template, role.main).get("volumeMounts") or ()
-        taken = {mount.get("mountPath", "") for mount in mounts}
-        for name, path in role.habits.added_volumes:
-            if path not in taken:
+    if host.habits.added_volumes:
+        in_main = mount_paths(main_container(template, host.main))
+        sidecar = main_container(version.template, role.main) if version.host else {}
+        for name, path in host.habits.added_volumes:
+            for_sidecar = name in host.habits.sidecar_volumes and path not in mount_paths(sidecar)
+            if for_sidecar or path not in in_main:
                 volumes.setdefault(name, {"name": name})
     return volumes
 

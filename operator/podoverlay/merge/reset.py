@@ -7,7 +7,8 @@ from podoverlay.tree import Json, dig
 
 _POD_FIELDS = {
     *("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"),
-    *("priority", "priorityClassName", "runtimeClassName", "resourceClaims"),
+    *("priority", "preemptionPolicy", "priorityClassName"),
+    *("overhead", "runtimeClassName", "resourceClaims"),
 }
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 

@@ -27,6 +27,8 @@ class Habits:
     implied_dns_policy: str | None = None
     # Name and path of the volumes that it adds, unless the main container mounts that path.
     added_volumes: tuple[tuple[str, str | None], ...] = ()
+    # Those of them that it adds all the same, for a container of its own that lacks the mount.
+    sidecar_volumes: tuple[str, ...] = ()
     # Their sizes may follow from another role, so they do not make this one differ.
     added_containers: tuple[Json, ...] = field(default=(), compare=False)
     added_init_containers: tuple[Json, ...] = ()
@@ -83,6 +85,10 @@ def main_container(template: Json, name: Any) -> Json:
         if container.get("name") == name:
             return container
     return {}
+
+
+def mount_paths(container: Json) -> set[Any]:
+    return {mount.get("mountPath", "") for mount in container.get("volumeMounts") or ()}
 
 
 def main_location(template: Json, name: Any) -> Location:

@@ -12,6 +12,7 @@ from podoverlay.schema.quantity import parse_quantity
 from podoverlay.schema.rules import ListRule
 from podoverlay.tree import ABSENT, Json, Location
 from podoverlay.validity.checks import Fault
+from podoverlay.validity.classes import SET_BY_A_CLASS
 from podoverlay.validity.container_rules import regular_container
 from podoverlay.validity.inspector import own_faults
 
@@ -26,12 +27,6 @@ _EXPECTED = {
 }
 # Types that mean nothing until one of their either-or fields is given.
 _NEED_A_CHOICE = {"Volume", "EnvFromSource", "PodResourceClaim"}
-# Admission plugins fill these in, and refuse a pod that brings another value.
-_SET_BY_KUBERNETES = {
-    "priority": "priorityClassName",
-    "preemptionPolicy": "priorityClassName",
-    "overhead": "runtimeClassName",
-}
 
 
 class FragmentReader:
@@ -46,7 +41,7 @@ class FragmentReader:
 
     def template(self, value: Json, location: Location) -> Json:
         fragment = self._read(value, self._schema.template, location, whole=False) or {}
-        for key, source in _SET_BY_KUBERNETES.items():
+        for key, (source, _) in SET_BY_A_CLASS.items():
             if key in fragment.get("spec", ()):
                 message = f"Kubernetes refuses a pod if this differs from what {source} gives; "
                 place = (*location, "spec", key)

@@ -110,7 +110,7 @@ class _Composer:
     def compose(self, layers: Sequence[Layer]) -> Composition:
         drafts, reaches, edits = {}, {}, {}
         for key, role in self._base.roles.items():
-            reach = _reaches(role, layers)
+            reach = reaches_of(role, layers)
             # A task that joins another pod can break when that pod loses a volume.
             if not reach and not (role.habits.joins and _mounts_anything(role)):
                 continue
@@ -139,7 +139,7 @@ class _Composer:
         draft, flaws = self._merge_strictly(role, reach, layers)
         if flaws and (standing := [layer for layer in layers if layer.stored_flaws]):
             # What an earlier release let in stays, for as long as the same overlays cause it.
-            _, theirs = self._merge_strictly(role, _reaches(role, standing), standing)
+            _, theirs = self._merge_strictly(role, reaches_of(role, standing), standing)
             flaws -= theirs.intersection((standing[0].stored_flaws or {}).get(role.key, ()))
         return draft, flaws
 
@@ -151,7 +151,7 @@ class _Composer:
             draft = merge_role(role, reach, self._schema)
             joined = None
             if host:
-                joined = host, merge_role(host, _reaches(host, layers), self._schema).template
+                joined = host, merge_role(host, reaches_of(host, layers), self._schema).template
         except OverLimit as error:
             return None, {Flaw("", str(error))}
         if draft.template is role.template and not host:
@@ -167,7 +167,7 @@ class _Composer:
         """The weakest overlay that the fault depends on, or else the first to cause it."""
 
         def has_flaw(some: Sequence[Layer]) -> bool:
-            draft, flaws = self._merge(role, _reaches(role, some), some)
+            draft, flaws = self._merge(role, reaches_of(role, some), some)
             return draft is None or flaw in flaws
 
         def merely_adds_the_container(layer: Layer) -> bool:
@@ -191,7 +191,7 @@ class _Composer:
         )
 
 
-def _reaches(role: Role, layers: Sequence[Layer]) -> list[Reach]:
+def reaches_of(role: Role, layers: Sequence[Layer]) -> list[Reach]:
     return [(layer, patches) for layer in layers if (patches := patches_for(layer, role))]
 
 

@@ -67,7 +67,7 @@ def _as_asked(role: Role, version: Version) -> Json:
     """With what its controller will add, and without what makes like pods differ for no gain."""
     template = map_containers(version.template, lambda container, _: _plain(container, role))
     spec = dict(template.get("spec") or {})
-    at_hand = volumes_at_hand(*(version.host or (role, version.template)))
+    at_hand = volumes_at_hand(role, version)
     own = spec.get("volumes") or []
     named = {volume.get("name") for volume in own}
     spec["volumes"] = own + [volume for name, volume in at_hand.items() if name not in named]

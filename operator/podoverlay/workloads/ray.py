@@ -3,12 +3,21 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from podoverlay.merge.role import Habits, Role, main_container
+from podoverlay.merge.role import Habits, Role, TemplateCheck, main_container
 from podoverlay.overlay.content import AUTOSCALER, AUTOSCALER_FIELDS, SUBMITTER
 from podoverlay.schema.equality import same
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.tree import ABSENT, Json, Location, dig
-from podoverlay.workloads.ray_habits import autoscaler_habits, head_habits, worker_habits
+from podoverlay.workloads.ray_habits import (
+    NAME_LABEL,
+    autoscaler_habits,
+    head_habits,
+    keeps_dashboard_port,
+    keeps_name_label,
+    keeps_serve_port,
+    name_label,
+    worker_habits,
+)
 from podoverlay.workloads.workload import Move, Reason, Workload, choose_main, controller_of
 
 GROUP = "ray.io"
@@ -32,7 +41,12 @@ def _structure(root: str) -> dict[str, type]:
     groups = (f"{root}.headGroupSpec", f"{root}.workerGroupSpecs.*")
     inside = {f"{group}{part}": dict for group in groups for part in ("", ".template")}
     top = {root: dict, f"{root}.workerGroupSpecs": list, f"{root}.autoscalerOptions": dict}
-    return {**top, **inside, f"{root}.workerGroupSpecs.*.groupName": str}
+    lists = (
+        f"{root}.headGroupSpec.headService.spec.ports",
+        f"{root}.autoscalerOptions.volumeMounts",
+    )
+    listed = dict.fromkeys(lists, list) | {f"{place}.*": dict for place in lists}
+    return {**top, **inside, **listed, f"{root}.workerGroupSpecs.*.groupName": str}
 
 
 def _watched(root: str) -> tuple[str, ...]:
@@ -59,10 +73,18 @@ class RayWorkload(Workload):
     def submits_from_head(self) -> bool:
         return False
 
+    def head_checks(self) -> list[TemplateCheck]:
+        """What this kind's own controller needs of the head."""
+        ports = dig(self.cluster, "headGroupSpec", "headService", "spec", "ports") or ()
+        named_there = any(port.get("name") == "dashboard" for port in ports)
+        return [] if named_there else [keeps_dashboard_port]
+
     def find_roles(self) -> Iterator[Role]:
         cluster = self.cluster
         if (template := dig(cluster, "headGroupSpec", "template")) is not None:
-            habits = head_habits(cluster, self.annotations, self.submits_from_head)
+            habits = head_habits(
+                cluster, self.annotations, self.submits_from_head, self.head_checks()
+            )
             yield self._role("head", ("head",), ("headGroupSpec",), template, habits)
         for index, group in enumerate(cluster.get("workerGroupSpecs") or ()):
             if (template := group.get("template")) is not None:
@@ -124,7 +146,14 @@ class RayCluster(RayWorkload):
         """Its parent carries the overlays, which is also where Kueue counts quota."""
         return ray_parent(self.obj) is not None
 
+    def head_checks(self) -> list[TemplateCheck]:
+        serves = self.annotations.get("ray.io/enable-serve-service") == "true"
+        return [keeps_serve_port] if serves else []
+
     def hold(self, move: Move) -> Reason | None:
+        for role, before, after in move.changes:
+            if role.key == "head" and (stale := self._made_only_once(before, after)):
+                return Reason("WouldBreak", f"KubeRay never updates {stale}; recreate the cluster")
         if move.always or self.suspended:
             return None
         recreates = dig(self.obj, "spec", "upgradeStrategy", "type") == "Recreate"
@@ -135,6 +164,16 @@ class RayCluster(RayWorkload):
             images = {main_container(t, role.main).get("image") for t in (before, after)}
             if len(images) > 1 and not role.task:
                 return _IMAGE_SKEW
+        return None
+
+    def _made_only_once(self, before: Json, after: Json) -> str | None:
+        """What KubeRay made from the head's template, and this change would no longer fit."""
+        if name_label(before) != name_label(after):
+            return f"the head's Service, which selects by the label {NAME_LABEL}"
+        default = self.metadata.get("name")
+        accounts = {dig(t, "spec", "serviceAccountName") or default for t in (before, after)}
+        if len(accounts) > 1 and self.cluster.get("enableInTreeAutoscaling"):
+            return "the autoscaler's RoleBinding, which names the head's serviceAccountName"
         return None
 
 
@@ -170,6 +209,10 @@ class RayService(RayWorkload):
     root = ("spec", "rayClusterConfig")
     structure = _structure("spec.rayClusterConfig")
     watched_expressions = _watched("spec.rayClusterConfig")
+
+    def head_checks(self) -> list[TemplateCheck]:
+        serve = [keeps_serve_port] if dig(self.obj, "spec", "serveService") is None else []
+        return [*super().head_checks(), *serve, keeps_name_label]
 
     def hold(self, move: Move) -> Reason | None:
         if move.always or move.rolls_anyway or self.suspended or _ignored_by_kuberay(move):

@@ -1,18 +1,27 @@
 """What KubeRay adds to pods, and what its controller refuses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from podoverlay.merge.role import Habits, Role, TemplateCheck, main_container, main_location
+from podoverlay.merge.role import (
+    Habits,
+    Role,
+    TemplateCheck,
+    main_container,
+    main_location,
+    mount_paths,
+)
 from podoverlay.overlay.content import AUTOSCALER_FIELDS
-from podoverlay.tree import Json, dig
+from podoverlay.tree import Json, dig, labels_of
 from podoverlay.validity.checks import Fault
 
 RESERVED_LABELS = (
     *("app.kubernetes.io/created-by", "ray.io/identifier"),
     *("ray.io/cluster", "ray.io/node-type", "ray.io/group"),
 )
+# The head's Service selects by it, with the value that it had when KubeRay made that Service.
+NAME_LABEL = "app.kubernetes.io/name"
 _HEAD_PORTS = {
     "client": 10001,
     "gcs-server": 6379,
@@ -43,11 +52,13 @@ _AUTOSCALER_V2 = "RAY_enable_autoscaler_v2"
 _NEVER: Json = {"restart_policies": ("", "Never"), "forced_restart_policy": "Never"}
 
 
-def head_habits(cluster: Json, annotations: dict[str, str], runs_submitter: bool) -> Habits:
+def head_habits(
+    cluster: Json, annotations: dict[str, str], runs_submitter: bool, more: Sequence[TemplateCheck]
+) -> Habits:
     shared = _shared(cluster, cluster["headGroupSpec"])
     env, volumes = ["REDIS_USERNAME", *shared["reserved_env"]], list(shared["added_volumes"])
     containers, mounts = list(shared["added_containers"]), shared["reserved_mounts"]
-    checks: list[TemplateCheck] = [_metrics_port_is_free, _service_ports_differ]
+    checks: list[TemplateCheck] = [_metrics_port_is_free, _service_ports_differ, *more]
     if cluster.get("gcsFaultToleranceOptions") is not None:
         env += ["RAY_REDIS_ADDRESS", "REDIS_PASSWORD"]
         if dig(cluster, "gcsFaultToleranceOptions", "backend") == "rocksdb":
@@ -59,6 +70,8 @@ def head_habits(cluster: Json, annotations: dict[str, str], runs_submitter: bool
         env.append("RAY_REDIS_ADDRESS")
     if cluster.get("enableInTreeAutoscaling"):
         volumes.append(_LOGS)
+        if _LOGS[1] not in mount_paths(cluster.get("autoscalerOptions") or {}):
+            shared["sidecar_volumes"] = (_LOGS[0],)
         resources = dig(cluster, "autoscalerOptions", "resources") or _AUTOSCALER_RESOURCES
         containers.append({"name": "autoscaler", "resources": resources})
         if dig(cluster, "autoscalerOptions", "version"):
@@ -111,6 +124,7 @@ def _shared(cluster: Json, group: Json) -> Json:
     """The habits that heads and workers have in common."""
     tls = dig(cluster, "tlsOptions", "enabled")
     history = cluster.get("historyServerOptions") is not None
+    scales = cluster.get("enableInTreeAutoscaling")
     volumes = {
         _SHARED_MEMORY: dig(group, "rayStartParams", "plasma-directory") is None,
         _LOGS: history,
@@ -123,8 +137,9 @@ def _shared(cluster: Json, group: Json) -> Json:
         "reserved_env": frozenset(_TLS_ENV if tls else ()),
         "reserved_mounts": (_TLS,) if tls else (),
         "added_volumes": tuple(volume for volume, added in volumes.items() if added),
+        "sidecar_volumes": (_LOGS[0],) if history else (),
         "added_containers": ({"name": "ray-history-collector"},) if history else (),
-        **(_NEVER if dig(cluster, "autoscalerOptions", "version") == "v2" else {}),
+        **(_NEVER if scales and dig(cluster, "autoscalerOptions", "version") == "v2" else {}),
     }
 
 
@@ -188,3 +203,26 @@ def _service_ports_differ(role: Role, template: Json) -> Iterator[Fault]:
     else:
         return
     yield Fault((*main_location(template, role.main), "ports"), message)
+
+
+def keeps_dashboard_port(role: Role, template: Json) -> Iterator[Fault]:
+    if "dashboard" not in (_port_numbers(role, template) or _HEAD_PORTS):
+        message = "KubeRay needs a port named dashboard here; keep that name"
+        yield Fault((*main_location(template, role.main), "ports"), message)
+
+
+def keeps_serve_port(role: Role, template: Json) -> Iterator[Fault]:
+    names = map(str, _port_numbers(role, template) or _HEAD_PORTS)
+    if not any(name.partition("-")[0] == "serve" for name in names):
+        message = "KubeRay needs a port named serve, or serve-something, here; keep that name"
+        yield Fault((*main_location(template, role.main), "ports"), message)
+
+
+def keeps_name_label(_: Role, template: Json) -> Iterator[Fault]:
+    if name_label(template) != name_label({}):
+        message = "a RayService's head Service selects by this label; leave it as it is"
+        yield Fault(("metadata", "labels", NAME_LABEL), message)
+
+
+def name_label(template: Json) -> Any:
+    return labels_of(template).get(NAME_LABEL, "kuberay")

@@ -26,17 +26,19 @@ def job_habits(spec: Json) -> Habits:
     mounted = {("containers", volume.get("mountPath")) for volume in spec.get("volumes") or ()}
     for path in _plugin_paths(spec.get("plugins") or {}):
         mounted.update((key, path) for key in CONTAINER_LISTS)
+    opens_ports = not (spec.get("plugins") or {}).keys().isdisjoint(("pytorch", "mpi"))
     return Habits(
         platform="Volcano",
         inherited_fields=tuple(key for key in _INHERITED if spec.get(key)),
         mounted_paths=frozenset(mounted),
         gates_off=_GATES_OFF,
+        checks=(_images_have_a_pull_policy, *([_alone_on_the_host] if opens_ports else [])),
     )
 
 
 def task_habits(job: Habits, task: Json) -> Habits:
     pinned = task.get("topologyPolicy") not in (None, "", "none")
-    return replace(job, checks=(_whole_cpus,)) if pinned else job
+    return replace(job, checks=(*job.checks, _whole_cpus)) if pinned else job
 
 
 def _plugin_paths(plugins: Json) -> Iterator[str]:
@@ -55,3 +57,18 @@ def _whole_cpus(_: Role, template: Json) -> Iterator[Fault]:
         if not cpus or cpus != cpus.to_integral_value():
             message = "Volcano needs a whole number of CPUs under a topologyPolicy; request one"
             yield Fault(("spec", *at, "resources"), message)
+
+
+def _images_have_a_pull_policy(_: Role, template: Json) -> Iterator[Fault]:
+    for index, volume in enumerate(dig(template, "spec", "volumes") or ()):
+        if volume.get("image") is not None and not volume["image"].get("pullPolicy"):
+            place = ("spec", "volumes", index, "image", "pullPolicy")
+            yield Fault(place, "Volcano gives this no default; set it")
+
+
+def _alone_on_the_host(_: Role, template: Json) -> Iterator[Fault]:
+    spec = template.get("spec") or {}
+    for index in range(1, len(spec.get("containers") or ())) if spec.get("hostNetwork") else ():
+        cause = "Volcano's plugin opens one port in every container, which hostNetwork forbids"
+        cure = "make this an init container with restartPolicy: Always"
+        yield Fault(("spec", "containers", index), f"{cause}; {cure}")
