@@ -105,7 +105,7 @@ def admitted(template):
     if not spec.get("serviceAccountName") and not spec.get("serviceAccount"):
         spec["serviceAccountName"] = "default"
     for source, keys in CLASSES.items():
-        for key in (source, *keys) if spec.get(source) else ():
+        for key in keys if spec.pop(source, None) else ():
             spec.pop(key, None)
     return spec
 
