@@ -11,6 +11,7 @@ from podoverlay.tree import ABSENT, Json, Location, dig
 from podoverlay.workloads.ray_habits import (
     NAME_LABEL,
     autoscaler_habits,
+    group_habits,
     head_habits,
     keeps_dashboard_port,
     keeps_name_label,
@@ -86,10 +87,11 @@ class RayWorkload(Workload):
                 cluster, self.annotations, self.submits_from_head, self.head_checks()
             )
             yield self._role("head", ("head",), ("headGroupSpec",), template, habits)
+        workers = worker_habits(cluster)
         for index, group in enumerate(cluster.get("workerGroupSpecs") or ()):
             if (template := group.get("template")) is not None:
                 name, place = group.get("groupName") or "", ("workerGroupSpecs", index)
-                habits = worker_habits(cluster, group)
+                habits = group_habits(workers, group)
                 yield self._role(f"worker/{name}", ("worker", name), place, template, habits)
         # Also while autoscaling is off, so that what an overlay did to it can still be undone.
         if cluster:

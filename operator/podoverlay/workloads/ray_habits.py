@@ -55,9 +55,10 @@ _NEVER: Json = {"restart_policies": ("", "Never"), "forced_restart_policy": "Nev
 def head_habits(
     cluster: Json, annotations: dict[str, str], runs_submitter: bool, more: Sequence[TemplateCheck]
 ) -> Habits:
-    shared = _shared(cluster, cluster["headGroupSpec"])
-    env, volumes = ["REDIS_USERNAME", *shared["reserved_env"]], list(shared["added_volumes"])
-    containers, mounts = list(shared["added_containers"]), shared["reserved_mounts"]
+    shared = group_habits(_shared(cluster), cluster["headGroupSpec"])
+    env, volumes = ["REDIS_USERNAME", *shared.reserved_env], list(shared.added_volumes)
+    containers, mounts = list(shared.added_containers), shared.reserved_mounts
+    sidecar_volumes = shared.sidecar_volumes
     checks: list[TemplateCheck] = [_metrics_port_is_free, _service_ports_differ, *more]
     if cluster.get("gcsFaultToleranceOptions") is not None:
         env += ["RAY_REDIS_ADDRESS", "REDIS_PASSWORD"]
@@ -71,7 +72,7 @@ def head_habits(
     if cluster.get("enableInTreeAutoscaling"):
         volumes.append(_LOGS)
         if _LOGS[1] not in mount_paths(cluster.get("autoscalerOptions") or {}):
-            shared["sidecar_volumes"] = (_LOGS[0],)
+            sidecar_volumes = (_LOGS[0],)
         resources = dig(cluster, "autoscalerOptions", "resources") or _AUTOSCALER_RESOURCES
         containers.append({"name": "autoscaler", "resources": resources})
         if dig(cluster, "autoscalerOptions", "version"):
@@ -82,22 +83,31 @@ def head_habits(
         checks.append(_autoscaler_v2_is_off)
     if runs_submitter:
         containers.append(_SUBMITTER)
-        shared |= _NEVER
-    own = {
-        "reserved_env": frozenset(env),
-        "added_volumes": tuple(volumes),
-        "added_containers": tuple(containers),
-        "reserved_mounts": mounts,
-    }
-    return Habits(**shared | own, default_ports=_DEFAULT_PORTS, checks=tuple(checks))
-
-
-def worker_habits(cluster: Json, group: Json) -> Habits:
-    return Habits(
-        **_shared(cluster, group),
-        added_init_containers=(_WAIT_FOR_GCS,),
-        checks=(_metrics_port_is_free,),
+        shared = replace(shared, **_NEVER)
+    return replace(
+        shared,
+        default_ports=_DEFAULT_PORTS,
+        reserved_env=frozenset(env),
+        reserved_mounts=mounts,
+        added_volumes=tuple(volumes),
+        sidecar_volumes=sidecar_volumes,
+        added_containers=tuple(containers),
+        checks=tuple(checks),
     )
+
+
+def worker_habits(cluster: Json) -> Habits:
+    return replace(
+        _shared(cluster), added_init_containers=(_WAIT_FOR_GCS,), checks=(_metrics_port_is_free,)
+    )
+
+
+def group_habits(habits: Habits, group: Json) -> Habits:
+    """A group with its own `plasma-directory` gets no volume for shared memory."""
+    if dig(group, "rayStartParams", "plasma-directory") is None:
+        return habits
+    volumes = tuple(volume for volume in habits.added_volumes if volume != _SHARED_MEMORY)
+    return replace(habits, added_volumes=volumes)
 
 
 _AUTOSCALER = Habits(
@@ -120,27 +130,27 @@ def autoscaler_habits(cluster: Json) -> Habits:
     return habits
 
 
-def _shared(cluster: Json, group: Json) -> Json:
+def _shared(cluster: Json) -> Habits:
     """The habits that heads and workers have in common."""
     tls = dig(cluster, "tlsOptions", "enabled")
     history = cluster.get("historyServerOptions") is not None
     scales = cluster.get("enableInTreeAutoscaling")
     volumes = {
-        _SHARED_MEMORY: dig(group, "rayStartParams", "plasma-directory") is None,
+        _SHARED_MEMORY: True,
         _LOGS: history,
         (_TLS[0], None): tls,
         ("ray-token", None): dig(cluster, "authOptions", "enableK8sTokenAuth"),
     }
-    return {
-        "platform": "KubeRay",
-        "reserved_labels": RESERVED_LABELS,
-        "reserved_env": frozenset(_TLS_ENV if tls else ()),
-        "reserved_mounts": (_TLS,) if tls else (),
-        "added_volumes": tuple(volume for volume, added in volumes.items() if added),
-        "sidecar_volumes": (_LOGS[0],) if history else (),
-        "added_containers": ({"name": "ray-history-collector"},) if history else (),
+    return Habits(
+        platform="KubeRay",
+        reserved_labels=RESERVED_LABELS,
+        reserved_env=frozenset(_TLS_ENV if tls else ()),
+        reserved_mounts=(_TLS,) if tls else (),
+        added_volumes=tuple(volume for volume, added in volumes.items() if added),
+        sidecar_volumes=(_LOGS[0],) if history else (),
+        added_containers=({"name": "ray-history-collector"},) if history else (),
         **(_NEVER if scales and dig(cluster, "autoscalerOptions", "version") == "v2" else {}),
-    }
+    )
 
 
 def _needs_autoscaler_v2(group: Json) -> bool:
