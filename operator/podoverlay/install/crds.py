@@ -54,7 +54,7 @@ def _crd(resource: Resource, spec: type[BaseModel], scope: str, short: str, purp
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{resource.plural}.{GROUP}"},
+        "metadata": {"name": resource.crd_name},
         "spec": {
             "group": GROUP,
             "scope": scope,

@@ -83,7 +83,7 @@ class Informer:
 
     async def _has_no_crd(self) -> bool:
         """A 404 alone may come from a server that is starting, and must not undo every overlay."""
-        selector = f"metadata.name={self.resource.plural}.{self.resource.group}"
+        selector = f"metadata.name={self.resource.crd_name}"
         try:
             pages = self._client.pages(CRDS, metadata_only=True, fieldSelector=selector)
             return self._custom and not [crd async for page in pages for crd in page["items"]]

@@ -19,6 +19,10 @@ class Resource(NamedTuple):
     def api_version(self) -> str:
         return f"{self.group}/{self.version}".removeprefix("/")
 
+    @property
+    def crd_name(self) -> str:
+        return f"{self.plural}.{self.group}"
+
     def path(self, namespace: str = "", name: str = "") -> str:
         root = f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""

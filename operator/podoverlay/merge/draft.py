@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from podoverlay.merge.resource_fit import Setters
-from podoverlay.merge.role import CONTAINER_LISTS, Role
+from podoverlay.merge.role import Role
 from podoverlay.overlay.paths import Path
+from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import ABSENT, Json, with_value
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from podoverlay.merge.leaves import step_to
 from podoverlay.merge.role import Role, main_container, main_location, mount_paths
 from podoverlay.overlay.paths import Exactly, Step, format_path
+from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import Json, Location, dig, labels_of
 from podoverlay.validity.checks import Fault
 from podoverlay.validity.classes import class_faults
 from podoverlay.validity.inspector import Inspector
 from podoverlay.validity.relations import TAKEN, Pod, relation_faults
-from podoverlay.validity.security_rules import containers_in
 
 
 class Flaw(NamedTuple):
@@ -67,7 +67,7 @@ class FlawFinder:
             message = fault.message
             if fault.gate in habits.gates_off:
                 message = f"{habits.platform} refuses this: {message}"
-            elif fault.gate and fault.gate not in self._schema.gates_off:
+            elif not fault.arises(self._schema.gates_off):
                 continue
             # A container that its controller builds has an image of its own.
             if not (habits.only_fields and fault.location[-1:] == ("image",) and fault.mendable):

@@ -10,10 +10,11 @@ from podoverlay.merge.indirect import Implied, set_on_container, set_on_pod
 from podoverlay.merge.removal import remove
 from podoverlay.merge.reset import reset
 from podoverlay.merge.resource_fit import LIMITS, REQUESTS, Setter
-from podoverlay.merge.role import CONTAINER_LISTS, PROBES, Role, containers_of, main_container
+from podoverlay.merge.role import PROBES, Role, container_named, containers_of, main_container
 from podoverlay.merge.walker import merge
 from podoverlay.overlay.content import Layer, Patch
 from podoverlay.overlay.paths import ALL_CONTAINERS, MAIN_CONTAINER, Path, Where, format_path
+from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
@@ -123,7 +124,7 @@ class _Laying:
     def _named_container(self, fragment: Json, container_list: str) -> Json:
         draft, name = self._draft, fragment["name"]
         draft.named_containers[name] = self._id
-        present = next((c for c in containers_of(draft.template) if c.get("name") == name), {})
+        present = container_named(draft.template, name) or {}
         ready, fragment = self._prepared(present, self._mountable(fragment), container_list)
         if ready is not present:
             draft.template = map_containers(
@@ -155,7 +156,7 @@ class _Laying:
         """Both, as they are to be merged."""
         draft, name = self._draft, container.get("name", fragment.get("name"))
         if not self._override:
-            own = next((c for c in containers_of(draft.own) if c.get("name") == name), None)
+            own = container_named(draft.own, name)
             pod = draft.own.get("spec") or {}
             implied = set_on_container(fragment, own, container_list, pod, draft.role)
             fragment = self._yielding(fragment, implied, (container_list, name))

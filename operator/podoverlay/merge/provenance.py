@@ -6,9 +6,10 @@ from typing import Any
 
 from podoverlay.merge.layers import Reach, fragment_for, merge_role
 from podoverlay.merge.leaves import Leaves, leaves_of
-from podoverlay.merge.role import CONTAINER_LISTS, Role, main_container
+from podoverlay.merge.role import Role, main_container
 from podoverlay.overlay.content import Layer
 from podoverlay.overlay.paths import Path
+from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import UNKNOWN, PodSchema
 from podoverlay.schema.rules import ListRule

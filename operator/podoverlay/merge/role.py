@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.tree import Json, Location, dig
 from podoverlay.validity.checks import Fault
 
-CONTAINER_LISTS = ("containers", "initContainers")
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 
 
@@ -78,6 +78,10 @@ def containers_of(template: Json) -> Iterator[Json]:
     spec = template.get("spec") or {}
     for key in CONTAINER_LISTS:
         yield from spec.get(key) or ()
+
+
+def container_named(template: Json, name: Any) -> Json | None:
+    return next((c for c in containers_of(template) if c.get("name") == name), None)
 
 
 def main_container(template: Json, name: Any) -> Json:

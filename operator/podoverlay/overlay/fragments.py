@@ -112,10 +112,10 @@ class FragmentReader:
             self._note(own_faults(fields, node), location, whole)
 
     def _note(self, faults: Iterable[Fault], location: Location, whole: bool) -> None:
-        for place, message, mendable, gate in faults:
-            if (whole or not mendable) and (not gate or gate in self._schema.gates_off):
-                otherwise = f", or turn on the feature gate {gate}" if gate else ""
-                self.faults.append(Problem((*location, *place), message + otherwise))
+        for fault in faults:
+            if (whole or not fault.mendable) and fault.arises(self._schema.gates_off):
+                otherwise = f", or turn on the feature gate {fault.gate}" if fault.gate else ""
+                self.faults.append(Problem((*location, *fault.location), fault.message + otherwise))
 
     def _list(self, value: list[Any], node: Node, location: Location, whole: bool) -> Any:
         keyed = node.list_rule is ListRule.KEYED

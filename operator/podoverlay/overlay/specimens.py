@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from podoverlay.overlay.content import Content
 from podoverlay.overlay.paths import ALL_CONTAINERS, MAIN_CONTAINER
+from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import Json, Location, dig
 from podoverlay.validity.inspector import Inspector
 from podoverlay.validity.relations import Pod, relation_faults
-from podoverlay.validity.security_rules import containers_in
 
 _STEP = re.compile(r"\[(\d+)\]|\[([^]]*)\]|([^.[]+)")
 _STAND_IN = {"name": "podoverlay-stand-in", "image": "any"}
@@ -61,7 +61,7 @@ def _faults(template: Json, schema: PodSchema) -> list[Location]:
     spec = template["spec"]
     pod = Pod(template, spec, {volume.get("name"): volume for volume in spec.get("volumes", ())})
     found = (*Inspector().faults(template, schema.template), *relation_faults(pod))
-    return [fault.location for fault in found if not fault.gate or fault.gate in schema.gates_off]
+    return [fault.location for fault in found if fault.arises(schema.gates_off)]
 
 
 def _cut(template: Json, location: Location) -> bool:

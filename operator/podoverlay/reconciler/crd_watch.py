@@ -21,7 +21,7 @@ class CrdWatch:
         self, client: Client, resource: Resource, watch_seconds: int, on_change: Callable[[], None]
     ) -> None:
         self._client, self._resource, self._on_change = client, resource, on_change
-        name = f"{resource.plural}.{resource.group}"
+        name = resource.crd_name
         self.informer = Informer(client, CRDS, self, watch_seconds, name=name, metadata_only=True)
         self._uid: str | None = None
         self._changed, self._started = asyncio.Event(), asyncio.Event()

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from podoverlay.merge.edits import Edit, diff
-from podoverlay.merge.role import CONTAINER_LISTS
 from podoverlay.names import RECORD, SKIP
+from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import PodSchema
 from podoverlay.step.record import Record, UnreadableRecord, read_record

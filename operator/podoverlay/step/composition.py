@@ -42,7 +42,7 @@ class Composition:
         return self.drafts[key].template if key in self.drafts else self.base.roles[key].template
 
     def version(self, key: str) -> Version:
-        host = self.base.roles.get(self.base.roles[key].habits.joins or "")
+        host = self.base.host_of(self.base.roles[key])
         return Version(self.template(key), (host, self.template(host.key)) if host else None)
 
     def warnings(self) -> Iterator[str]:
@@ -146,7 +146,7 @@ class _Composer:
     def _merge_strictly(
         self, role: Role, reach: list[Reach], layers: Sequence[Layer]
     ) -> tuple[Draft | None, set[Flaw]]:
-        host = self._base.roles.get(role.habits.joins or "")
+        host = self._base.host_of(role)
         try:
             draft = merge_role(role, reach, self._schema)
             joined = None
@@ -156,7 +156,7 @@ class _Composer:
             return None, {Flaw("", str(error))}
         if draft.template is role.template and not host:
             return draft, set()
-        before = Version(role.template, (host, host.template) if host else None)
+        before = self._base.version_of(role)
         flaws = self._finder.added(role, Version(draft.template, joined), before)
         grew = draft.template.get("metadata") is not role.template.get("metadata")
         if grew and _annotation_bytes(draft.template) > ANNOTATION_BYTES:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import combinations, islice
 
 from podoverlay.merge.draft import Draft
-from podoverlay.merge.faults import FlawFinder, Version
+from podoverlay.merge.faults import FlawFinder
 from podoverlay.merge.layers import merge_role, merging_order
 from podoverlay.merge.role import Role
 from podoverlay.merge.walker import OverLimit
@@ -52,13 +52,8 @@ def replay(
 def _stored_flaws(
     stored: Workload, keys: Collection[str], schema: PodSchema
 ) -> dict[str, Collection[object]]:
-    finder, flaws = FlawFinder(schema), dict[str, Collection[object]]()
-    for key in keys:
-        role = stored.roles[key]
-        host = stored.roles.get(role.habits.joins or "")
-        joined = (host, host.template) if host else None
-        flaws[key] = finder.all(role, Version(role.template, joined))
-    return flaws
+    finder, roles = FlawFinder(schema), (stored.roles[key] for key in keys)
+    return {role.key: finder.all(role, stored.version_of(role)) for role in roles}
 
 
 def _merged_earlier(

@@ -1,6 +1,6 @@
 """What rules are made of. A rule puts up with a scalar of the wrong type, and repeats no value."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,9 @@ class Fault(NamedTuple):
 
     def under(self, *steps: str | int) -> "Fault":
         return self._replace(location=(*steps, *self.location))
+
+    def arises(self, gates_off: Collection[str]) -> bool:
+        return not self.gate or self.gate in gates_off
 
 
 Check = Callable[[Any], Iterable[Fault]]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from podoverlay.schema.containers import containers_in
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.tree import Json, Location, annotations_of, dig, labels_of
 from podoverlay.validity.checks import Fault
 from podoverlay.validity.container_rules import host_port_of
 from podoverlay.validity.pod_rules import CONTAINER_APPARMOR, CONTAINER_SECCOMP, POD_SECCOMP
 from podoverlay.validity.scheduling_rules import IN_SELECTOR_TOO, selector_keys
-from podoverlay.validity.security_rules import containers_in
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

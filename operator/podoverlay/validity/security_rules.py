@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from podoverlay.schema.containers import containers_in
 from podoverlay.tree import Json, Location, dig
 from podoverlay.validity import gates
 from podoverlay.validity.checks import (
@@ -30,12 +31,6 @@ _LINUX_ONLY = (
     *("supplementalGroupsPolicy", "seLinuxChangePolicy", "capabilities", "privileged"),
     *("readOnlyRootFilesystem", "allowPrivilegeEscalation", "procMount"),
 )
-
-
-def containers_in(spec: Json) -> Iterator[tuple[Location, Json]]:
-    for key in ("containers", "initContainers"):
-        for index, container in enumerate(spec.get(key) or ()):
-            yield (key, index), container
 
 
 def _escalation(context: Json) -> Iterator[Fault]:

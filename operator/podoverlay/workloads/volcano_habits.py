@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from podoverlay.merge.role import CONTAINER_LISTS, Habits, Role
+from podoverlay.merge.role import Habits, Role
+from podoverlay.schema.containers import CONTAINER_LISTS, containers_in
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.tree import Json, dig
 from podoverlay.validity import gates
 from podoverlay.validity.checks import Fault
-from podoverlay.validity.security_rules import containers_in
 
 _INHERITED = ("priorityClassName", "schedulerName")
 # Its webhook validates each template with these turned off, whatever the cluster allows.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 from podoverlay.errors import Problem, type_of
+from podoverlay.merge.faults import Version
 from podoverlay.merge.role import Role
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.shape import shape_problems
@@ -145,6 +146,14 @@ class Workload(ABC):
     @property
     def queued(self) -> bool:
         return KUEUE_QUEUE in labels_of(self.obj)
+
+    def host_of(self, role: Role) -> Role | None:
+        """The role whose pod this one joins."""
+        return self.roles.get(role.habits.joins or "")
+
+    def version_of(self, role: Role) -> Version:
+        host = self.host_of(role)
+        return Version(role.template, (host, host.template) if host else None)
 
     def stored_form(self, role: Role, template: Json) -> Any:
         """The value at the role's location."""
