@@ -91,6 +91,20 @@ def volcano_job(name="train", tasks=None, labels=None, annotations=None):
     return _object("batch.volcano.sh/v1alpha1", "Job", name, spec, labels, annotations)
 
 
+def one_task(pod="", main="", **spec):
+    """A Volcano Job with these fields, as flow YAML, in its pod and its main container."""
+    job = volcano_job(tasks={"trainer": template(**y(pod))})
+    main_of(job).update(y(main))
+    job["spec"] |= spec
+    return job
+
+
+def pinned_to_cpus():
+    job = one_task(main="resources: {limits: {cpu: 2}}")
+    job["spec"]["tasks"][0]["topologyPolicy"] = "restricted"
+    return job
+
+
 def batch_job(name="step", labels=None, owner=None, pod=None):
     pod = copy.deepcopy(pod or template())
     pod["spec"].setdefault("restartPolicy", "Never")

@@ -1,7 +1,16 @@
 import pytest
 
 from tests.api import Refusal, eventually
-from tests.builders import applied, env, main_of, overlay, template, volcano_job, y
+from tests.builders import (
+    applied,
+    env,
+    one_task,
+    overlay,
+    pinned_to_cpus,
+    template,
+    volcano_job,
+    y,
+)
 from tests.controllers.pods import (
     forced,
     gpu_access,
@@ -16,18 +25,11 @@ pytestmark = pytest.mark.controllers
 PODS = "volcano.sh/job-name"
 
 
-def job(main="", **spec):
-    workload = volcano_job()
-    main_of(workload).update(y(main))
-    workload["spec"] |= spec
-    return workload
-
-
 def test_a_job_runs_and_its_gang_counts_the_sidecar(api):
     api.create(gpu_access())
     sidecar = y("name: logs, image: l, resources: {requests: {cpu: 2}}")
     api.create(env(template={"spec": {"containers": [sidecar]}}))
-    stored = api.create(needing_a_gpu(job()))
+    stored = api.create(needing_a_gpu(one_task()))
     [pod] = running(api, PODS)
     assert (pool_under(pod), level_in(pod)) == ("gpu", "1")
     eventually(lambda: api.get(stored)["status"]["state"]["phase"] == "Running")
@@ -37,7 +39,7 @@ def test_a_job_runs_and_its_gang_counts_the_sidecar(api):
 
 def test_a_job_that_volcano_keeps_as_it_is_can_still_be_scaled(api):
     api.apply(env(value="1"))
-    stored = api.create(job())
+    stored = api.create(one_task())
     running(api, PODS)
     [entry] = api.settled(api.apply(env(value="2", rollout="Always")), held=1)["workloads"]
     assert entry["reason"] == "Immutable"
@@ -50,26 +52,20 @@ def test_a_default_yields_to_what_volcano_hands_down(api):
     pod = y("priorityClassName: low, volumes: [{name: keys, emptyDir: {}}]")
     mounts = y("volumeMounts: [{name: keys, mountPath: /root/.ssh}], workingDir: /srv")
     api.create(overlay(mode="Default", template={"spec": pod}, mainContainer=mounts))
-    api.create(job(priorityClassName=api.namespace, plugins={"ssh": []}))
+    api.create(one_task(priorityClassName=api.namespace, plugins={"ssh": []}))
     spec = running(api, PODS)[0]["spec"]
     assert (spec["priority"], spec["containers"][0]["workingDir"]) == (5, "/srv")
     assert "keys" not in [mount["name"] for mount in spec["containers"][0]["volumeMounts"]]
 
 
-def pinned():
-    workload = job("resources: {limits: {cpu: 2}}")
-    workload["spec"]["tasks"][0]["topologyPolicy"] = "restricted"
-    return workload
-
-
 SIDECAR = "name: s, image: s, restartPolicy: Always"
 VOLCANO_REFUSES = {
-    "part of a CPU": (pinned(), "mainContainer: {resources: {limits: {cpu: 1.5}}}"),
-    "a variable's name": (job(), "mainContainer: {env: [{name: 1ST, value: x}]}"),
-    "a search domain": (job(), "template: {spec: {dnsConfig: {searches: [_a.example.com]}}}"),
-    "an image with no policy": (job(), "template: {spec: {volumes: [{name: m, image: {reference: a/b}}]}}"),
-    "no sleep": (job(), "mainContainer: {lifecycle: {preStop: {sleep: {seconds: 0}}}}"),
-    "a resized sidecar": (job(), f"template: {{spec: {{initContainers: [{{{SIDECAR}, resizePolicy: [{{resourceName: cpu, restartPolicy: NotRequired}}]}}]}}}}"),
+    "part of a CPU": (pinned_to_cpus(), "mainContainer: {resources: {limits: {cpu: 1.5}}}"),
+    "a variable's name": (one_task(), "mainContainer: {env: [{name: 1ST, value: x}]}"),
+    "a search domain": (one_task(), "template: {spec: {dnsConfig: {searches: [_a.example.com]}}}"),
+    "an image with no policy": (one_task(), "template: {spec: {volumes: [{name: m, image: {reference: a/b}}]}}"),
+    "no sleep": (one_task(), "mainContainer: {lifecycle: {preStop: {sleep: {seconds: 0}}}}"),
+    "a resized sidecar": (one_task(), f"template: {{spec: {{initContainers: [{{{SIDECAR}, resizePolicy: [{{resourceName: cpu, restartPolicy: NotRequired}}]}}]}}}}"),
 }  # fmt: skip
 
 

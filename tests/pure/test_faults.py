@@ -6,8 +6,8 @@ from tests.builders import (
     BATCH_JOBS,
     applied,
     batch_job,
-    main_of,
     overlay,
+    pinned_to_cpus,
     pool,
     pool_of,
     ray_cluster,
@@ -18,13 +18,6 @@ from tests.builders import (
     y,
 )
 from tests.pure.steps import create
-
-
-def pinned_to_cpus():
-    job = volcano_job()
-    job["spec"]["tasks"][0]["topologyPolicy"] = "restricted"
-    main_of(job)["resources"] = y("limits: {cpu: 2}")
-    return job
 
 
 def with_terms(count):

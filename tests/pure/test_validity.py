@@ -7,14 +7,13 @@ from tests.builders import (
     applied,
     edited,
     main_of,
+    one_task,
     overlay,
     pod_of,
     ray_cluster,
     ray_job,
     ray_service,
     ray_spec,
-    template,
-    volcano_job,
     y,
 )
 from tests.pure.steps import compiled, create, reconcile, update
@@ -26,13 +25,6 @@ def in_pod(text):
 
 def in_main(text):
     return f"mainContainer: {{{text}}}"
-
-
-def job(pod="", main="", **spec):
-    workload = volcano_job(tasks={"a": template(**y(pod))})
-    main_of(workload).update(y(main))
-    workload["spec"] |= spec
-    return workload
 
 
 # The patch, the place in it, and words of the cause and of the cure.
@@ -56,13 +48,13 @@ WRONG_ALONE = [
 OWN_LOGS = in_main("volumeMounts: [{name: ray-logs, mountPath: /tmp/ray}]")
 # The workload, the patch, and words of the warning.
 WRONG_ONCE_MERGED = [
-    (job("dnsConfig: {nameservers: [192.0.2.1, 192.0.2.2]}"), in_pod("dnsConfig: {nameservers: [192.0.2.3, 192.0.2.4]}"), "nameservers"),
-    (job(main="resources: {requests: {nvidia.com/gpu: 1}, limits: {nvidia.com/gpu: 1}}"), "remove: [mainContainer.resources.limits]", "limit"),
-    (job(main="securityContext: {privileged: true}"), in_main("securityContext: {allowPrivilegeEscalation: false}"), "privileged"),
-    (job("hostPID: true"), in_pod("shareProcessNamespace: true"), "hostPID"),
-    (job(), in_pod("dnsPolicy: None"), "dnsConfig"),
-    (job(volumes=[{"mountPath": "/data"}]), in_pod("volumes: [{name: v, emptyDir: {}}]") + ", " + in_main("volumeMounts: [{name: v, mountPath: /data}]"), "Volcano mounts"),
-    (job(), in_main("env: [{name: 1ST, value: x}]"), "Volcano refuses"),
+    (one_task("dnsConfig: {nameservers: [192.0.2.1, 192.0.2.2]}"), in_pod("dnsConfig: {nameservers: [192.0.2.3, 192.0.2.4]}"), "nameservers"),
+    (one_task(main="resources: {requests: {nvidia.com/gpu: 1}, limits: {nvidia.com/gpu: 1}}"), "remove: [mainContainer.resources.limits]", "limit"),
+    (one_task(main="securityContext: {privileged: true}"), in_main("securityContext: {allowPrivilegeEscalation: false}"), "privileged"),
+    (one_task("hostPID: true"), in_pod("shareProcessNamespace: true"), "hostPID"),
+    (one_task(), in_pod("dnsPolicy: None"), "dnsConfig"),
+    (one_task(volumes=[{"mountPath": "/data"}]), in_pod("volumes: [{name: v, emptyDir: {}}]") + ", " + in_main("volumeMounts: [{name: v, mountPath: /data}]"), "Volcano mounts"),
+    (one_task(), in_main("env: [{name: 1ST, value: x}]"), "Volcano refuses"),
     (ray_cluster(), in_pod("initContainers: [{name: wait-gcs-ready, image: r}]"), "KubeRay adds its own"),
     (ray_job(submissionMode="SidecarMode"), in_pod("containers: [{name: ray-job-submitter, image: r}]"), "KubeRay adds its own"),
     (ray_job(cluster=ray_spec(tlsOptions={"enabled": True})), in_main("env: [{name: RAY_USE_TLS, value: '0'}]"), "reserves the variable"),
@@ -72,11 +64,11 @@ WRONG_ONCE_MERGED = [
     (ray_service(), in_main("ports: [{name: http, containerPort: 8000}]"), "named serve"),
     (ray_service(), "template: {metadata: {labels: {app.kubernetes.io/name: llm}}}", "head Service"),
     (ray_cluster(workers={}, enableInTreeAutoscaling=True), f"{OWN_LOGS}, auxiliary: [{{tasks: [autoscaler], {OWN_LOGS}}}]", "ray-logs"),
-    (job("hostNetwork: true", plugins={"pytorch": []}), in_pod("containers: [{name: logs, image: l}]"), "every container"),
-    (job(), in_pod("volumes: [{name: m, image: {reference: a/b}}]"), "pullPolicy"),
-    (job(), in_pod("preemptionPolicy: Never"), "priorityClassName"),
-    (job("priorityClassName: high, priority: 9"), "remove: [spec.priorityClassName]", "priorityClassName"),
-    (job(), in_pod("overhead: {cpu: 1}"), "runtimeClassName"),
+    (one_task("hostNetwork: true", plugins={"pytorch": []}), in_pod("containers: [{name: logs, image: l}]"), "every container"),
+    (one_task(), in_pod("volumes: [{name: m, image: {reference: a/b}}]"), "pullPolicy"),
+    (one_task(), in_pod("preemptionPolicy: Never"), "priorityClassName"),
+    (one_task("priorityClassName: high, priority: 9"), "remove: [spec.priorityClassName]", "priorityClassName"),
+    (one_task(), in_pod("overhead: {cpu: 1}"), "runtimeClassName"),
 ]  # fmt: skip
 
 MOUNT = (
@@ -86,15 +78,15 @@ MOUNT = (
 )
 # The workload, and a Default that must leave it as it is.
 SET_INDIRECTLY = {
-    "a limit": (job(main="resources: {limits: {cpu: 8}}"), in_main("resources: {requests: {cpu: 1}}")),
-    "the pod's user": (job("securityContext: {runAsUser: 7}"), "allContainers: {securityContext: {runAsUser: 1}}"),
-    "privileged": (job(main="securityContext: {privileged: true}"), in_main("securityContext: {allowPrivilegeEscalation: false}")),
-    "SYS_ADMIN": (job(main="securityContext: {capabilities: {add: [SYS_ADMIN]}}"), in_main("securityContext: {allowPrivilegeEscalation: false}")),
-    "the Job's priority": (job(priorityClassName="urgent"), in_pod("priorityClassName: low")),
-    "the Job's scheduler": (job(schedulerName="volcano"), in_pod("schedulerName: other")),
-    "the Job's volume": (job(volumes=[{"mountPath": "/data"}]), MOUNT % "/data"),
-    "the ssh plugin": (job(plugins={"ssh": []}), MOUNT % "/root/.ssh"),
-    "a plugin that needs svc": (job(plugins={"pytorch": []}), MOUNT % "/etc/volcano"),
+    "a limit": (one_task(main="resources: {limits: {cpu: 8}}"), in_main("resources: {requests: {cpu: 1}}")),
+    "the pod's user": (one_task("securityContext: {runAsUser: 7}"), "allContainers: {securityContext: {runAsUser: 1}}"),
+    "privileged": (one_task(main="securityContext: {privileged: true}"), in_main("securityContext: {allowPrivilegeEscalation: false}")),
+    "SYS_ADMIN": (one_task(main="securityContext: {capabilities: {add: [SYS_ADMIN]}}"), in_main("securityContext: {allowPrivilegeEscalation: false}")),
+    "the Job's priority": (one_task(priorityClassName="urgent"), in_pod("priorityClassName: low")),
+    "the Job's scheduler": (one_task(schedulerName="volcano"), in_pod("schedulerName: other")),
+    "the Job's volume": (one_task(volumes=[{"mountPath": "/data"}]), MOUNT % "/data"),
+    "the ssh plugin": (one_task(plugins={"ssh": []}), MOUNT % "/root/.ssh"),
+    "a plugin that needs svc": (one_task(plugins={"pytorch": []}), MOUNT % "/etc/volcano"),
 }  # fmt: skip
 
 
@@ -117,7 +109,7 @@ def test_what_is_wrong_only_once_merged_is_left_out(workload, patch, words):
 
 def test_two_containers_may_share_a_port_name():
     agent = in_pod("containers: [{name: agent, image: b, ports: [{name: m, containerPort: 2}]}]")
-    workload = job(main="ports: [{name: m, containerPort: 1}]")
+    workload = one_task(main="ports: [{name: m, containerPort: 1}]")
     assert applied(create(workload, overlay(**y(agent))).obj) == ["patch"]
 
 
@@ -128,7 +120,7 @@ def test_a_default_leaves_what_the_author_set_indirectly(case):
     result = create(workload, default)
     assert result.obj["spec"] == workload["spec"]
     assert applied(result.obj) == ["patch"]
-    assert pod_of(create(job(), default).obj) != pod_of(job())
+    assert pod_of(create(one_task(), default).obj) != pod_of(one_task())
 
 
 def path(value, name="patch", **spec):
@@ -149,7 +141,7 @@ def path(value, name="patch", **spec):
     ],
 )
 def test_a_variable_that_names_itself_extends_the_value_below(own, overlays, value, warns):
-    workload = job(main=f"env: [{{name: P, {own}}}]" if own else "")
+    workload = one_task(main=f"env: [{{name: P, {own}}}]" if own else "")
     result = create(workload, *overlays)
     assert main_of(result.obj)["env"] == [{"name": "P", "value": value}]
     assert any("written as it is" in warning for warning in result.warnings) == warns
@@ -158,7 +150,7 @@ def test_a_variable_that_names_itself_extends_the_value_below(own, overlays, val
 
 
 def test_a_variable_cannot_multiply_itself_without_bound():
-    workload = job(main=f"env: [{{name: P, value: {'x' * 1000}}}]")
+    workload = one_task(main=f"env: [{{name: P, value: {'x' * 1000}}}]")
     result = create(workload, path("$(P)" * 200))
     assert result.obj["spec"] == workload["spec"]
     assert "128 KiB" in result.warnings[0]
@@ -166,10 +158,10 @@ def test_a_variable_cannot_multiply_itself_without_bound():
 
 def test_timings_for_a_probe_that_is_not_there_warn():
     timings = overlay(**y(in_main("livenessProbe: {timeoutSeconds: 15}")))
-    result = create(job(), timings)
-    assert result.obj["spec"] == job()["spec"]
+    result = create(one_task(), timings)
+    assert result.obj["spec"] == one_task()["spec"]
     assert "livenessProbe" in result.warnings[0]
-    assert not create(job(main="livenessProbe: {tcpSocket: {port: 1}}"), timings).warnings
+    assert not create(one_task(main="livenessProbe: {tcpSocket: {port: 1}}"), timings).warnings
 
 
 @pytest.mark.parametrize(
