@@ -11,8 +11,8 @@ from benchmarks import work
 from benchmarks.contenders import FLEET
 from benchmarks.rig import Rig, at_once, print_table
 from benchmarks.rollout import TEAMS, add_clusters
+from podoverlay.kinds.ray import RayCluster
 from podoverlay.kube.resources import OVERLAYS, resource_of
-from podoverlay.workloads.ray import RayCluster
 
 WORKLOADS, ADMISSIONS, STEP = 10_000, 50_000, 10_000
 

@@ -11,16 +11,16 @@ import orjson
 
 from benchmarks import work
 from benchmarks.rig import Rig, print_table
+from podoverlay.engine.context import Context
+from podoverlay.engine.merging import compose
+from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.resolving import resolve_overlays
+from podoverlay.kinds.ray import RayCluster
 from podoverlay.limits import MIB
-from podoverlay.overlay.reading import read_overlay
 from podoverlay.schema.node import bundled_schema
-from podoverlay.step.catalog import Catalog
-from podoverlay.step.composition import compose
-from podoverlay.step.context import Context
-from podoverlay.step.wanted import find_wanted
+from podoverlay.spec.reading import read_overlay
 from podoverlay.webhook.json_patch import json_patch
 from podoverlay.webhook.review import encode_patch, parse_review
-from podoverlay.workloads.ray import RayCluster
 
 ROUNDS = 200
 _PARTS = ("Parse", "Match", "Merge, check and record", "Encode")
@@ -28,7 +28,7 @@ _PARTS = ("Parse", "Match", "Merge, check and record", "Encode")
 
 async def run(rig: Rig) -> None:
     schema = bundled_schema()
-    context = Context(Catalog([read_overlay(work.overlay("main"), schema)]), schema, "default")
+    context = Context(OverlayIndex([read_overlay(work.overlay("main"), schema)]), schema, "default")
     request = {"uid": "1", "operation": "CREATE", "object": work.ray_cluster(0)}
     body, rows = orjson.dumps({"request": request}), []
     for title, size in (("warm", 0), ("flushed", 48 * MIB)):
@@ -46,9 +46,9 @@ def _admit(body: bytes, context: Context) -> list[float]:
     marks = [time.perf_counter()]
     workload = RayCluster(parse_review(body).obj)
     marks.append(time.perf_counter())
-    wanted = find_wanted(workload, context)
+    wanted = resolve_overlays(workload, context)
     marks.append(time.perf_counter())
-    merged = compose(workload, wanted.layers.values(), context.schema).merged
+    merged = compose(workload, wanted.versions.values(), context.schema).merged
     marks.append(time.perf_counter())
     encode_patch(json_patch(workload.obj, merged))
     marks.append(time.perf_counter())

@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from podoverlay.kinds.registry import as_workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError
 from podoverlay.kube.resources import OVERLAYS, resource_of
 from podoverlay.sandbox.installation import Installation, Replica
 from podoverlay.tree import Json
-from podoverlay.workloads.kinds import as_workload
 from tests.clusters import metric
 
 Item = TypeVar("Item")

@@ -8,9 +8,9 @@ from functools import partial
 from benchmarks import work
 from benchmarks.contenders import FLEET, OURS
 from benchmarks.rig import Rig, at_once, ms, p99, print_table, until
+from podoverlay.kinds.ray import RayCluster
 from podoverlay.kube.resources import LEASES, OVERLAYS, resource_of
 from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE, RECONCILE_MANAGER
-from podoverlay.workloads.ray import RayCluster
 from tests.builders import pool_of
 from tests.clusters import metric
 

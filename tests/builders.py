@@ -5,9 +5,9 @@ from pathlib import Path
 
 import yaml
 
+from podoverlay.kinds.registry import as_workload
 from podoverlay.schema.equality import canonical
 from podoverlay.schema.node import bundled_schema
-from podoverlay.workloads.kinds import as_workload
 
 ROOT = Path(__file__).parents[1]
 # Upstream CRDs and samples, where someone has put them beside the checkout.
@@ -165,14 +165,14 @@ def first_release():
 
 def pods(obj):
     """Each role's pod spec, by role. Changing one changes the object."""
-    roles = as_workload(obj).roles
-    return {key: role.template["spec"] for key, role in roles.items() if key != "autoscaler"}
+    roles = as_workload(obj).targets
+    return {key: role.value["spec"] for key, role in roles.items() if key != "autoscaler"}
 
 
 def meaning(obj):
     """Each role's template, with the spelling that servers and controllers may change evened out."""
-    roles = as_workload(obj).roles
-    return {key: canonical(role.template, bundled_schema().template) for key, role in roles.items()}
+    roles = as_workload(obj).targets
+    return {key: canonical(role.value, bundled_schema().template) for key, role in roles.items()}
 
 
 def pod_of(obj):

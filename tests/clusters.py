@@ -4,11 +4,11 @@ import os
 import re
 from contextlib import contextmanager
 
-from podoverlay.files.manifests import read_manifests
 from podoverlay.names import DEFAULT_KUBERNETES
+from podoverlay.offline.files.manifests import read_manifests
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
-from podoverlay.sandbox.sandbox import furnish
+from podoverlay.sandbox.sandbox import prepare_cluster
 from tests.builders import UPSTREAM
 
 KUBERNETES = os.environ.get("KUBERNETES", DEFAULT_KUBERNETES)
@@ -23,7 +23,7 @@ def upstream_crds():
 def installed(folder, crds=None, server_flags=()):
     """The shipped manifests on a new control plane, with no replica running yet."""
     with ControlPlane(kubernetes_binaries(KUBERNETES), folder, server_flags) as plane:
-        yield furnish(plane, crds)
+        yield prepare_cluster(plane, crds)
 
 
 def metric(replica, series):

@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from podoverlay.files.manifests import parse_manifests
-from podoverlay.files.writer import to_yaml
 from podoverlay.install.crds import overlay_crds
 from podoverlay.install.editor_schema import editor_schema
 from podoverlay.install.webhooks import mutating_webhooks, validating_webhooks, workload_rules
 from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE
+from podoverlay.offline.files.manifests import parse_manifests
+from podoverlay.offline.files.writer import to_yaml
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.schema.node import BUNDLED_SCHEMA, bundled_schema

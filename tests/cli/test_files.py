@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from podoverlay.errors import UserError
-from podoverlay.files.manifests import parse_manifests, read_manifests
-from podoverlay.files.writer import to_yaml
+from podoverlay.offline.files.manifests import parse_manifests, read_manifests
+from podoverlay.offline.files.writer import to_yaml
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from tests.builders import pool, ray_cluster
 

@@ -1,8 +1,8 @@
 """The pods that the controllers make."""
 
-from podoverlay.merge.layers import merge_role
+from podoverlay.kinds.registry import as_workload
+from podoverlay.merge.applying import merge_target
 from podoverlay.schema.node import bundled_schema
-from podoverlay.workloads.kinds import as_workload
 from tests.api import eventually
 from tests.builders import GPU_TOLERATION, main_of, overlay, ray_cluster
 from tests.pure.steps import compiled
@@ -52,10 +52,10 @@ def gpu_access():
 
 def forced(workload, manifest):
     """The workload as it would be if the overlay were not left out."""
-    layer, base = compiled(manifest).layer, as_workload(workload)
-    reach = layer, tuple(layer.content.patches)
-    roles = {key: role for key, role in base.roles.items() if key != "autoscaler"}
+    version, base = compiled(manifest).version, as_workload(workload)
+    reach = version, tuple(version.content.patches)
+    roles = {key: role for key, role in base.targets.items() if key != "autoscaler"}
     merged = {
-        key: merge_role(role, [reach], bundled_schema()).template for key, role in roles.items()
+        key: merge_target(role, [reach], bundled_schema()).template for key, role in roles.items()
     }
-    return base.with_templates(merged).obj
+    return base.with_targets(merged).obj

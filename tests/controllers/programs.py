@@ -5,7 +5,7 @@ import json
 import shutil
 import socket
 
-from podoverlay.files.manifests import read_manifests
+from podoverlay.offline.files.manifests import read_manifests
 from podoverlay.sandbox.process import Process, free_port
 
 PROGRAMS = (

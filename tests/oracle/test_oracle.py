@@ -13,25 +13,25 @@ from functools import partial
 
 import pytest
 
+from podoverlay.engine.context import Context
+from podoverlay.engine.create import admit_create
+from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.errors import InvalidObject
+from podoverlay.kinds.registry import as_workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.credentials import load_credentials
-from podoverlay.kube.pod_judge import PodJudge
-from podoverlay.merge.layers import merge_role
+from podoverlay.kube.dry_runs import PodDryRunner
+from podoverlay.merge.applying import merge_target
 from podoverlay.names import DEFAULT_KUBERNETES
-from podoverlay.overlay.reading import read_overlay
-from podoverlay.overlay.specimens import specimens
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import install_crds
 from podoverlay.sandbox.stand_in_crds import stand_in_crds
 from podoverlay.schema.node import PodSchema, bundled_schema
-from podoverlay.step.catalog import Catalog
-from podoverlay.step.context import Context
-from podoverlay.step.create import admit_create
-from podoverlay.validity import gates
-from podoverlay.workloads.kinds import as_workload
+from podoverlay.schema.validity import gates
+from podoverlay.spec.reading import read_overlay
+from podoverlay.spec.sample_pods import sample_pods
 from tests.api import Api, Refusal, eventually
 from tests.builders import BATCH_JOBS, HOST_ACCESS, batch_job, fresh, overlay, volcano_job
 from tests.clusters import KUBERNETES
@@ -67,7 +67,7 @@ class Kubernetes:
     async def _schema_as_the_operator_learns_it(self):
         async with Client(partial(load_credentials, self._api.kubeconfig)) as client:
             types = (await fetch_schema(client)).types
-            return PodSchema(types, await PodJudge(client, "default").gates_off())
+            return PodSchema(types, await PodDryRunner(client, "default").gates_off())
 
     def objection(self, template):
         """The template must do for a pod, in a Job, and under a workload's CRD."""
@@ -138,20 +138,21 @@ def outcome(case, server, fullest):
             return "refused as no patch", None
         return "refused", f"Kubernetes accepts it: {error}"
 
-    for specimen in specimens(compiled.layer.content, server.schema):
+    for specimen in sample_pods(compiled.version.content, server.schema):
         if why := server.objection_to_specimen(specimen.template):
             return "refused by its dry run", why
     workload = as_workload(job_of(pod))
     result = admit_create(
-        workload, Context(Catalog([compiled]), server.schema, "default", BATCH_JOBS | HOST_ACCESS)
+        workload,
+        Context(OverlayIndex([compiled]), server.schema, "default", BATCH_JOBS | HOST_ACCESS),
     )
     state, _, message = result.outcomes["patch"]
     if state == "applied":
         why = server.objection(result.obj["spec"]["template"])
         return "applied", why and f"{why}\non {json.dumps(pod)}"
     assert result.obj["spec"] == workload.obj["spec"]
-    reach = compiled.layer, tuple(compiled.layer.content.patches)
-    forced = merge_role(workload.roles["job"], [reach], server.schema).template
+    reach = compiled.version, tuple(compiled.version.content.patches)
+    forced = merge_target(workload.targets["job"], [reach], server.schema).template
     accepted = f"Kubernetes accepts it: {message}\non {json.dumps(pod)}"
     return "left out", None if objection(forced) else accepted
 

@@ -7,8 +7,8 @@ import yaml
 
 from podoverlay.cli.options import flag_of
 from podoverlay.metrics import Metrics
-from podoverlay.overlay.reading import is_overlay
 from podoverlay.settings import Settings
+from podoverlay.spec.reading import is_overlay
 from tests.builders import HOST_ACCESS, ROOT, overlay, pool, pool_of
 from tests.commands import podoverlay, rendered
 from tools.programs import program

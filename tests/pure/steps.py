@@ -2,16 +2,16 @@
 
 import jsonpatch
 
-from podoverlay.overlay.reading import read_overlay
+from podoverlay.engine.context import Context
+from podoverlay.engine.create import admit_create
+from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.record import annotated, read_record
+from podoverlay.engine.undoing import undo
+from podoverlay.engine.update import Intent, admit_update
+from podoverlay.kinds.registry import as_workload
 from podoverlay.schema.node import bundled_schema
-from podoverlay.step.catalog import Catalog
-from podoverlay.step.context import Context
-from podoverlay.step.create import admit_create
-from podoverlay.step.record import annotated, read_record
-from podoverlay.step.undoing import undo
-from podoverlay.step.update import Intent, admit_update
+from podoverlay.spec.reading import read_overlay
 from podoverlay.webhook.json_patch import json_patch
-from podoverlay.workloads.kinds import as_workload
 from tests.builders import HOST_ACCESS, fresh
 
 
@@ -19,9 +19,9 @@ def compiled(manifest, stored=False):
     return read_overlay(fresh(manifest), bundled_schema(), stored=stored)
 
 
-def context(overlays, labels=HOST_ACCESS, owner=None, catalog=None, from_before=False):
-    catalog = catalog or Catalog(compiled(each, from_before) for each in overlays)
-    return Context(catalog, bundled_schema(), "default", labels, owner)
+def context(overlays, labels=HOST_ACCESS, owner=None, index=None, from_before=False):
+    index = index or OverlayIndex(compiled(each, from_before) for each in overlays)
+    return Context(index, bundled_schema(), "default", labels, owner)
 
 
 def _checked(obj, step):

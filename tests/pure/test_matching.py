@@ -1,8 +1,8 @@
 import pytest
 
-from podoverlay.step.catalog import Catalog
-from podoverlay.step.matching import selector_miss
-from podoverlay.workloads.kinds import as_workload
+from podoverlay.engine.matching import selector_miss
+from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.kinds.registry import as_workload
 from tests.builders import (
     BATCH_JOBS,
     batch_job,
@@ -126,7 +126,7 @@ def three_containers(annotated=False):
     ],
 )
 def test_main_container(workload, main):
-    assert [r.main for r in as_workload(workload).roles.values() if not r.task][-1] == main
+    assert [r.main for r in as_workload(workload).targets.values() if not r.task][-1] == main
 
 
 @pytest.mark.parametrize(
@@ -154,10 +154,10 @@ def test_the_index_passes_over_overlays_that_cannot_match():
         lambda n: {"selector": {"names": [f"t{n}-*"]}},
         lambda n: {"selector": {"podSelector": {"matchLabels": {"app": f"t{n}"}}}},
     ]
-    catalog = Catalog(compiled(pool(name=f"o{n}", **shapes[n % 3](n))) for n in range(300))
+    index = OverlayIndex(compiled(pool(name=f"o{n}", **shapes[n % 3](n))) for n in range(300))
     workload = as_workload(ray_cluster(labels={"env": "prod", "team": "t33"}))
-    found = catalog.candidates(workload.subject(), workload.roles.values(), "default", {})
+    found = index.candidates(workload.selector_input(), workload.targets.values(), "default", {})
     assert len(found) <= 2
-    assert [o.id for o in found if not selector_miss(o, workload.subject(), "default", {})] == [
-        "o33"
-    ]
+    assert [
+        o.id for o in found if not selector_miss(o, workload.selector_input(), "default", {})
+    ] == ["o33"]

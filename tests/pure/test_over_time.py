@@ -4,8 +4,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from podoverlay.step.record import read_record
-from podoverlay.workloads.kinds import as_workload
+from podoverlay.engine.record import read_record
+from podoverlay.kinds.registry import as_workload
 from tests.builders import applied, edited, fresh, main_of, meaning, pod_of, ray_cluster
 from tests.pure.steps import create, reconcile, undone, update
 from tests.pure.strategies import SEEDED, overlays, templates
@@ -69,8 +69,8 @@ class OverTime(RuleBasedStateMachine):
         self.send(changed)
 
     def something_is_removed(self):
-        layers = read_record(as_workload(self.stored).annotations).layers
-        return any(patch.remove for layer in layers for patch in layer.content.patches)
+        versions = read_record(as_workload(self.stored).annotations).versions
+        return any(patch.remove for version in versions for patch in version.content.patches)
 
     @invariant()
     def undoing_gives_what_the_author_last_wrote(self):

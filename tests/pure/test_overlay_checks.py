@@ -79,7 +79,7 @@ def test_null_is_ignored_with_a_pointer_to_remove():
     patch = pool()
     patch["spec"]["template"]["spec"]["affinity"] = None
     assert "remove" in str(compiled(patch).warnings[0])
-    assert compiled(patch).layer.content.version == compiled(pool()).layer.content.version
+    assert compiled(patch).version.content.digest == compiled(pool()).version.content.digest
 
 
 GRANTS = [

@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 
+from podoverlay.engine.inspection import lost_conflicts
 from podoverlay.merge.provenance import field_changes
-from podoverlay.overlay.paths import format_path
 from podoverlay.schema.node import bundled_schema
-from podoverlay.step.inspection import lost_conflicts
+from podoverlay.spec.paths import format_path
 from tests.builders import (
     SKIP,
     applied,
@@ -78,11 +78,11 @@ def test_a_moved_request_follows_the_final_limit():
 
 
 def changes_of(workload, *overlays):
-    composition = create(workload, *overlays).composition
-    role = next(iter(composition.base.roles.values()))
-    changes = field_changes(role, composition.reaches[role.key], bundled_schema())
+    merged_workload = create(workload, *overlays).merged_workload
+    role = next(iter(merged_workload.base.targets.values()))
+    changes = field_changes(role, merged_workload.matches[role.key], bundled_schema())
     return {format_path(change.path): change for change in changes}, lost_conflicts(
-        composition, bundled_schema()
+        merged_workload, bundled_schema()
     )
 
 

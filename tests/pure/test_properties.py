@@ -1,9 +1,9 @@
 from hypothesis import given, settings
 
+from podoverlay.engine.inspection import lost_conflicts, pruned_fields
+from podoverlay.kinds.registry import as_workload
 from podoverlay.schema.node import bundled_schema
 from podoverlay.schema.resources import clashes
-from podoverlay.step.inspection import lost_conflicts, pruned_fields
-from podoverlay.workloads.kinds import as_workload
 from tests.builders import overlay, pods
 from tests.pure.steps import create, reconcile, undone, update
 from tests.pure.strategies import SEEDED, containers, overlay_sets, workloads
@@ -59,5 +59,5 @@ def test_the_result_is_a_valid_pod_with_nothing_to_report_as_pruned(workload, ov
             assert (
                 len(container.get("livenessProbe", {"exec": 1}).keys() & {"exec", "httpGet"}) == 1
             )
-    assert not pruned_fields(result.composition, as_workload(result.obj), bundled_schema())
-    assert lost_conflicts(result.composition, bundled_schema()).keys() <= result.outcomes.keys()
+    assert not pruned_fields(result.merged_workload, as_workload(result.obj), bundled_schema())
+    assert lost_conflicts(result.merged_workload, bundled_schema()).keys() <= result.outcomes.keys()

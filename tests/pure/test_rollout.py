@@ -1,6 +1,6 @@
 import pytest
 
-from podoverlay.step.catalog import Catalog
+from podoverlay.engine.overlay_index import OverlayIndex
 from tests.builders import (
     GPU_TOLERATION,
     QUEUE,
@@ -106,12 +106,12 @@ def test_a_change_of_rollout_reaches_a_held_record():
 
 
 def test_on_create_then_delete_is_safe_even_before_the_record_has_it():
-    stored, catalog = (
+    stored, index = (
         create(ray_cluster(), pool()).obj,
-        Catalog([compiled(pool(rollout="OnCreate"))]),
+        OverlayIndex([compiled(pool(rollout="OnCreate"))]),
     )
-    catalog.drop(("default", "patch"))
-    assert pool_of(reconcile(reconcile(stored, catalog=catalog).obj).obj) == "gpu"
+    index.drop(("default", "patch"))
+    assert pool_of(reconcile(reconcile(stored, index=index).obj).obj) == "gpu"
 
 
 def test_a_dry_run_reports_and_workloads_keep_their_version():
@@ -124,9 +124,9 @@ def test_a_dry_run_reports_and_workloads_keep_their_version():
 
 
 def test_an_invalid_overlay_stays_on_its_workloads():
-    stored, catalog = create(ray_cluster(), pool()).obj, Catalog()
-    catalog.put_invalid(("default", "patch"))
-    assert reconcile(stored, catalog=catalog).obj == stored
+    stored, index = create(ray_cluster(), pool()).obj, OverlayIndex()
+    index.put_invalid(("default", "patch"))
+    assert reconcile(stored, index=index).obj == stored
 
 
 def test_an_overlay_stays_while_the_author_relies_on_it():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from podoverlay.step.update import Intent
+from podoverlay.engine.update import Intent
 from tests.builders import (
     QUEUE,
     RECORD,

@@ -9,19 +9,19 @@ from podoverlay.cli.inputs import Inputs
 from podoverlay.cli.output import warn
 from podoverlay.cli.sources import Sources, offline
 from podoverlay.errors import UserError
-from podoverlay.files.manifests import Manifest
+from podoverlay.kinds.registry import BY_KIND, as_workload
+from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.errors import NotAllowed, NotFound
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS, Resource, resource_of
 from podoverlay.names import APPLIED
-from podoverlay.overlay.content import CLUSTER_PREFIX
-from podoverlay.overlay.overlay import overlay_key
-from podoverlay.overlay.reading import is_overlay
+from podoverlay.offline.files.manifests import Manifest
+from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.spec.overlay import overlay_key
+from podoverlay.spec.reading import is_overlay
 from podoverlay.tree import Json, dig
-from podoverlay.workloads.kinds import BY_KIND, as_workload
-from podoverlay.workloads.workload import Workload
 
 
 def load_with_cluster(
@@ -103,7 +103,7 @@ class _Loader:
             for workload in inputs.existing:
                 for overlay_id in workload.annotations.get(APPLIED, "").split(","):
                     if overlay_id.startswith(CLUSTER_PREFIX):
-                        inputs.catalog.put_invalid(("", overlay_id))
+                        inputs.index.put_invalid(("", overlay_id))
 
     async def _add_owner(self, inputs: Inputs, workload: Workload) -> None:
         if (reference := workload.selected_through) and not inputs.context(workload).owner:

@@ -11,13 +11,13 @@ from podoverlay.cli.output import counted, say, show, warn
 from podoverlay.cli.sources import Sources, load
 from podoverlay.cli.standing import predict
 from podoverlay.cli.template_diff import template_diff
-from podoverlay.overlay.overlay import OverlayKey, key_of
-from podoverlay.step.catalog import Catalog
-from podoverlay.step.outcomes import ADJUSTED
-from podoverlay.step.result import Outcome, Result
+from podoverlay.engine.outcomes import ADJUSTED
+from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.result import Outcome, Result
+from podoverlay.kinds.registry import ADAPTERS
+from podoverlay.kinds.workload import Workload
+from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.tree import Json
-from podoverlay.workloads.kinds import ADAPTERS
-from podoverlay.workloads.workload import Workload
 
 _COLOURS = {"+": "green", "-": "red"}
 _IF_ALLOWED = "only where the cluster allows template changes; Volcano's stock webhook does not"
@@ -40,7 +40,7 @@ def diff(sources: Sources) -> bool:
             key_of(overlay, inputs.namespace_of(workload)) for overlay in result.outcomes
         )
         totals.update(_show_workload(workload, result, exists, inputs))
-    for overlay in filter(None, map(inputs.catalog.get, inputs.proposed)):
+    for overlay in filter(None, map(inputs.index.get, inputs.proposed)):
         if overlay.key not in reached and workloads:
             first = workloads[0][0]
             why = f"on {inputs.title(first)}, {why_not(overlay, first, inputs)}"
@@ -75,8 +75,8 @@ def _show_workload(workload: Workload, result: Result, exists: bool, inputs: Inp
             show(f"  {_IF_ALLOWED}", "yellow")
         _show_changes(changes, "")
         if any(outcome.reason == "DryRun" for outcome in notes.values()):
-            live = Catalog(replace(overlay, dry_run=False) for overlay in inputs.catalog)
-            later = _run(workload, exists, replace(inputs, catalog=live)).obj
+            live = OverlayIndex(replace(overlay, dry_run=False) for overlay in inputs.index)
+            later = _run(workload, exists, replace(inputs, index=live)).obj
             _show_changes(_changes(type(workload)(result.obj), later), ", once dryRun is off")
         show()
     if changes or not exists or result.moved:
@@ -86,11 +86,11 @@ def _show_workload(workload: Workload, result: Result, exists: bool, inputs: Inp
 
 
 def _changes(workload: Workload, after: Json) -> Changes:
-    roles = type(workload)(after).roles
+    roles = type(workload)(after).targets
     return fold(
-        (key, template_diff(role.template, roles[key].template, role))
-        for key, role in workload.roles.items()
-        if role.template != roles[key].template
+        (key, template_diff(target.value, roles[key].value, target))
+        for key, target in workload.targets.items()
+        if target.value != roles[key].value
     )
 
 

@@ -7,10 +7,10 @@ from podoverlay.cli.folding import roles_title
 from podoverlay.cli.output import show, warn, write
 from podoverlay.cli.sources import Sources, load
 from podoverlay.errors import UserError, suggest
-from podoverlay.files.writer import to_json
+from podoverlay.kinds.registry import ADAPTERS
+from podoverlay.kinds.workload import Workload
+from podoverlay.offline.files.writer import to_json
 from podoverlay.tree import Json
-from podoverlay.workloads.kinds import ADAPTERS
-from podoverlay.workloads.workload import Workload
 
 _SHORT_NAMES = {"VolcanoJob": ("vcjob", "vj")}
 _LONGEST_VALUE = 100

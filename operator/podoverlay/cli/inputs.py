@@ -4,19 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from podoverlay.cli.output import warn
+from podoverlay.engine.context import Context
+from podoverlay.engine.create import admit_create
+from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.result import Result
 from podoverlay.errors import InvalidObject, Problem
-from podoverlay.files.manifests import BadInput, Manifest
+from podoverlay.kinds.registry import as_workload, misspelt_kind
+from podoverlay.kinds.workload import Workload
 from podoverlay.names import OPERATOR_NAMESPACE, SYSTEM_NAMESPACE
-from podoverlay.overlay.overlay import Overlay, OverlayKey, overlay_key
-from podoverlay.overlay.reading import is_overlay, read_overlay
+from podoverlay.offline.files.manifests import BadInput, Manifest
 from podoverlay.schema.node import PodSchema
-from podoverlay.step.catalog import Catalog
-from podoverlay.step.context import Context
-from podoverlay.step.create import admit_create
-from podoverlay.step.result import Result
+from podoverlay.spec.overlay import Overlay, OverlayKey, overlay_key
+from podoverlay.spec.reading import is_overlay, read_overlay
 from podoverlay.tree import Json, dig
-from podoverlay.workloads.kinds import as_workload, misspelt_kind
-from podoverlay.workloads.workload import Workload
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _OFFLINE_HINT = "; on files, the Namespace object must be in the input"
@@ -26,7 +26,7 @@ _OFFLINE_HINT = "; on files, the Namespace object must be in the input"
 class Inputs:
     schema: PodSchema
     default_namespace: str
-    catalog: Catalog = field(default_factory=Catalog)
+    index: OverlayIndex = field(default_factory=OverlayIndex)
     # The overlays that came from files.
     proposed: dict[OverlayKey, Manifest] = field(default_factory=dict)
     # Every object from files but the overlays, in order.
@@ -69,9 +69,9 @@ class Inputs:
     def add_cluster_overlay(self, obj: Json) -> None:
         self.cluster_overlays[overlay_key(obj)] = obj
         try:
-            self.catalog.put(read_overlay(obj, self.schema, stored=True))
+            self.index.put(read_overlay(obj, self.schema, stored=True))
         except InvalidObject:
-            self.catalog.put_invalid(overlay_key(obj))
+            self.index.put_invalid(overlay_key(obj))
 
     def checked(self, manifest: Manifest) -> Overlay | None:
         """Notes its problems in `errors`."""
@@ -92,7 +92,7 @@ class Inputs:
             if twin.obj["spec"] != manifest.obj["spec"]:
                 message = f"{twin.source} has another overlay with this name"
                 self.errors.append(manifest.describe(Problem(("metadata", "name"), message)))
-            self.catalog.put(overlay)
+            self.index.put(overlay)
 
     def raise_errors(self) -> None:
         if self.errors:
@@ -119,7 +119,7 @@ class Inputs:
     def context(self, workload: Workload) -> Context:
         namespace, reference = self.namespace_of(workload), workload.selected_through or {}
         owner = self.owners.get((reference.get("kind", ""), namespace, str(reference.get("name"))))
-        return Context(self.catalog, self.schema, namespace, self.labels_of(namespace), owner)
+        return Context(self.index, self.schema, namespace, self.labels_of(namespace), owner)
 
     def create(self, workload: Workload) -> Result:
         if not self.is_watched(workload):

@@ -3,13 +3,13 @@
 from podoverlay.cli.inputs import Inputs
 from podoverlay.cli.output import warn, write
 from podoverlay.cli.sources import Sources, offline
+from podoverlay.engine.record import annotated
 from podoverlay.errors import UserError
-from podoverlay.files.manifests import Manifest, read_manifests
-from podoverlay.files.writer import as_list, to_json, to_yaml
-from podoverlay.overlay.reading import is_overlay
-from podoverlay.step.record import annotated
+from podoverlay.kinds.registry import as_workload
+from podoverlay.offline.files.manifests import Manifest, read_manifests
+from podoverlay.offline.files.writer import as_list, to_json, to_yaml
+from podoverlay.spec.reading import is_overlay
 from podoverlay.tree import Json, dig
-from podoverlay.workloads.kinds import as_workload
 
 
 def render(sources: Sources, form: str, keep_record: bool) -> None:

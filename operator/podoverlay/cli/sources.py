@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from podoverlay.cli.inputs import Inputs
-from podoverlay.files.manifests import Manifest, read_manifests
+from podoverlay.kinds.registry import as_workload
+from podoverlay.kinds.workload import Workload
+from podoverlay.offline.files.manifests import Manifest, read_manifests
 from podoverlay.schema.node import bundled_schema
-from podoverlay.workloads.kinds import as_workload
-from podoverlay.workloads.workload import Workload
 
 
 @dataclass(frozen=True)

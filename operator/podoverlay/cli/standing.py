@@ -1,10 +1,10 @@
 """What the reconciler would do with a workload that exists."""
 
 from podoverlay.cli.inputs import Inputs
-from podoverlay.step.result import Result
-from podoverlay.step.update import IMMUTABLE, Intent, admit_update
+from podoverlay.engine.result import Result
+from podoverlay.engine.update import IMMUTABLE, Intent, admit_update
+from podoverlay.kinds.workload import Workload
 from podoverlay.tree import dig
-from podoverlay.workloads.workload import Workload
 
 
 def predict(workload: Workload, inputs: Inputs) -> Result:

@@ -3,13 +3,13 @@
 import json
 from difflib import SequenceMatcher
 
-from podoverlay.files.writer import to_yaml
-from podoverlay.merge.role import Role
+from podoverlay.merge.target import Target
+from podoverlay.offline.files.writer import to_yaml
 from podoverlay.tree import Json
 
 
-def template_diff(before: Json, after: Json, role: Role) -> list[str]:
-    old, new = _lines(before, role), _lines(after, role)
+def template_diff(before: Json, after: Json, target: Target) -> list[str]:
+    old, new = _lines(before, target), _lines(after, target)
     # An empty map that gains an entry has not been removed.
     filled = {(*line[:-1], f"{line[-1]} {empty}") for line in new for empty in ("{}", "[]")}
     old = [line for line in old if line not in filled]
@@ -25,10 +25,10 @@ def template_diff(before: Json, after: Json, role: Role) -> list[str]:
     return shown
 
 
-def _lines(template: Json, role: Role) -> list[tuple[str, ...]]:
+def _lines(template: Json, target: Target) -> list[tuple[str, ...]]:
     """Each line of YAML with its ancestors, so that like lines in unlike places never pair up."""
     lines: list[tuple[str, ...]] = []
-    _add(template, (), "", "", lines, role)
+    _add(template, (), "", "", lines, target)
     return lines
 
 
@@ -38,7 +38,7 @@ def _add(
     first: str,
     indent: str,
     lines: list[tuple[str, ...]],
-    role: Role,
+    target: Target,
 ) -> None:
     """`first` starts the value's first line, and `indent` all others."""
     if isinstance(value, dict) and value:
@@ -47,20 +47,20 @@ def _add(
             sorted(value, key=lambda key: (key not in ("name", "key"), key))
         ):
             item, start = value[key], indent if number else first
-            if key == "name" and item == role.key and above[-1:] == ("  containers:",):
+            if key == "name" and item == target.key and above[-1:] == ("  containers:",):
                 item = "<role>"
             if isinstance(item, dict | list) and item:
                 heading = (*above, f"{start}{_text(key)}:")
                 lines.append(heading)
                 inner = indent if isinstance(item, list) else f"{indent}  "
-                _add(item, heading, inner, inner, lines, role)
+                _add(item, heading, inner, inner, lines, target)
             else:
                 lines.append((*above, f"{start}{_text(key)}: {_text(item)}"))
             if in_list and not number and not isinstance(item, dict | list):
                 above = lines[-1]
     elif isinstance(value, list) and value:
         for entry in value:
-            _add(entry, above, f"{indent}- ", f"{indent}  ", lines, role)
+            _add(entry, above, f"{indent}- ", f"{indent}  ", lines, target)
     else:
         lines.append((*above, f"{first}{_text(value)}"))
 

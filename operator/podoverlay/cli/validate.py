@@ -2,15 +2,15 @@
 
 from podoverlay.cli.output import counted, show
 from podoverlay.cli.sources import Sources, load
-from podoverlay.files.manifests import Manifest
-from podoverlay.overlay.overlay import STILL_IN_FORCE
+from podoverlay.offline.files.manifests import Manifest
+from podoverlay.spec.overlay import STILL_IN_FORCE
 
 
 def validate(sources: Sources) -> None:
     inputs = load(sources)
     for (namespace, _), overlay in inputs.cluster_overlays.items():
         inputs.checked(Manifest(overlay, source=namespace and f"namespace {namespace}"))
-    for stored in inputs.catalog:
+    for stored in inputs.index:
         if stored.faults:
             inputs.errors.append(f"overlay {stored.id} {STILL_IN_FORCE}")
     inputs.raise_errors()

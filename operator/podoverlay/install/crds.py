@@ -4,8 +4,8 @@ from pydantic import BaseModel
 
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, OVERLAYS, Resource
 from podoverlay.names import GROUP, VERSION
-from podoverlay.overlay.model import ClusterOverlaySpec, OverlaySpec
-from podoverlay.overlay.status import OverlayStatus
+from podoverlay.spec.model import ClusterOverlaySpec, OverlaySpec
+from podoverlay.spec.status import OverlayStatus
 from podoverlay.tree import Json
 
 _PURPOSE = "Patches the pod templates of Ray workloads, Volcano Jobs and their auxiliary tasks"

@@ -5,9 +5,9 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from podoverlay.names import API_VERSION, CLUSTER_KIND, NAMESPACED_KIND
-from podoverlay.overlay.model import ClusterOverlaySpec, OverlaySpec
 from podoverlay.schema.export import as_json_schema
 from podoverlay.schema.node import PodSchema
+from podoverlay.spec.model import ClusterOverlaySpec, OverlaySpec
 from podoverlay.tree import Json
 
 

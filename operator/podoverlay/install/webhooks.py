@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from podoverlay.kinds import batch
+from podoverlay.kinds.registry import ADAPTERS
+from podoverlay.kinds.workload import Workload
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS, Resource, resource_of
 from podoverlay.names import (
     APPLIED,
@@ -13,9 +16,6 @@ from podoverlay.names import (
     SKIP,
 )
 from podoverlay.tree import Json
-from podoverlay.workloads import batch
-from podoverlay.workloads.kinds import ADAPTERS
-from podoverlay.workloads.workload import Workload
 
 _JOBS = resource_of(batch.BatchJob)
 _GC_MARKS = {"redis-cleanup": batch.REDIS_CLEANUP, "checkpoint-gc": batch.CHECKPOINT_GC}

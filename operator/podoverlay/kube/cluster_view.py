@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from podoverlay.engine.context import Context
+from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kube.client import Client
+from podoverlay.kube.dry_runs import PodDryRunner
 from podoverlay.kube.namespace_store import NamespaceStore
 from podoverlay.kube.overlay_store import OverlayStore
-from podoverlay.kube.pod_judge import PodJudge
 from podoverlay.kube.resources import NAMESPACES, overlay_path
-from podoverlay.overlay.overlay import OverlayKey
-from podoverlay.step.context import Context
-from podoverlay.step.verdicts import Verdicts
+from podoverlay.spec.overlay import OverlayKey
 from podoverlay.tree import Json
 
 _NOTICE_SECONDS = 30
@@ -31,8 +31,8 @@ class Notice(NamedTuple):
 
 
 class ClusterView:
-    def __init__(self, client: Client, overlays: OverlayStore, judge: PodJudge) -> None:
-        self.client, self.overlays, self.judge = client, overlays, judge
+    def __init__(self, client: Client, overlays: OverlayStore, dry_runs: PodDryRunner) -> None:
+        self.client, self.overlays, self.dry_runs = client, overlays, dry_runs
         self.namespaces = NamespaceStore()
         self._deadlines: dict[Notice, float] = {}
 
@@ -40,7 +40,7 @@ class ClusterView:
         self, namespace: str, owner: Json | None = None, verdicts: Verdicts | None = None
     ) -> Context:
         overlays, labels = self.overlays, self.namespaces.labels.get(namespace, {})
-        return Context(overlays.catalog, overlays.schema, namespace, labels, owner, verdicts)
+        return Context(overlays.index, overlays.schema, namespace, labels, owner, verdicts)
 
     def expect(self, notice: Notice) -> None:
         self._forget_settled()

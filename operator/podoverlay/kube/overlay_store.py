@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.errors import InvalidObject, Problem
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, Resource, overlay_resource
-from podoverlay.overlay.overlay import OverlayKey, overlay_key
-from podoverlay.overlay.reading import read_overlay
 from podoverlay.schema.node import PodSchema
-from podoverlay.step.catalog import Catalog
+from podoverlay.spec.overlay import OverlayKey, overlay_key
+from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class StoredOverlay:
 @dataclass
 class OverlayStore:
     schema: PodSchema
-    catalog: Catalog = field(default_factory=Catalog)
+    index: OverlayIndex = field(default_factory=OverlayIndex)
     stored: dict[OverlayKey, StoredOverlay] = field(default_factory=dict)
     # Called with the key of an overlay whose spec changed, or that came or went.
     listeners: list[Callable[[OverlayKey], None]] = field(default_factory=list)
@@ -95,20 +95,20 @@ class OverlayStore:
     def _compile(self, key: OverlayKey) -> None:
         stored = self.stored[key]
         try:
-            self.catalog.put(read_overlay(_manifest(key, stored), self.schema, stored=True))
+            self.index.put(read_overlay(_manifest(key, stored), self.schema, stored=True))
             stored.problems = ()
         except InvalidObject as error:
             stored.problems = error.problems
         except Exception as error:  # a fault in one overlay never stops the others
             stored.problems = (Problem((), f"cannot be read ({type(error).__name__})"),)
         if stored.problems:
-            self.catalog.put_invalid(key)
+            self.index.put_invalid(key)
             logger.warning("overlay is invalid", extra={"namespace": key[0], "overlay": key[1]})
         self._notify(key)
 
     def _drop(self, key: OverlayKey) -> None:
         del self.stored[key]
-        self.catalog.drop(key)
+        self.index.drop(key)
         self._notify(key)
 
     def _notify(self, key: OverlayKey) -> None:

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 from urllib.parse import quote
 
+from podoverlay.kinds.workload import Workload
 from podoverlay.names import CLUSTER_KIND, GROUP, NAMESPACED_KIND, VERSION
-from podoverlay.overlay.content import CLUSTER_PREFIX
-from podoverlay.overlay.overlay import OverlayKey
-from podoverlay.workloads.workload import Workload
+from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.spec.overlay import OverlayKey
 
 
 class Resource(NamedTuple):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from podoverlay.merge.resource_fit import Setters
-from podoverlay.merge.role import Role
-from podoverlay.overlay.paths import Path
+from podoverlay.merge.target import Target
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
+from podoverlay.spec.paths import Path
 from podoverlay.tree import ABSENT, Json, with_value
 
 # Stands for the pod where a container's name is expected.
@@ -17,7 +17,7 @@ POD = ("pod",)
 
 @dataclass(slots=True, eq=False)
 class Draft:
-    role: Role
+    target: Target
     schema: PodSchema
     template: Json
     # What is left of the workload's own template after removals.

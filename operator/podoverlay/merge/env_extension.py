@@ -5,7 +5,7 @@ from typing import Any
 from podoverlay.limits import EXTENSION_BYTES, KIB
 from podoverlay.merge.draft import Draft
 from podoverlay.merge.env_order import REFERENCE
-from podoverlay.merge.role import containers_of
+from podoverlay.merge.target import containers_of
 from podoverlay.merge.walker import OverLimit
 from podoverlay.tree import Json
 

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from podoverlay.merge.leaves import step_to
-from podoverlay.merge.role import Role, main_container, main_location, mount_paths
-from podoverlay.overlay.paths import Exactly, Step, format_path
+from podoverlay.merge.target import Target, main_container, main_location, mount_paths
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
+from podoverlay.schema.validity.checks import Fault
+from podoverlay.schema.validity.classes import class_faults
+from podoverlay.schema.validity.inspector import Inspector
+from podoverlay.schema.validity.relations import TAKEN, Pod, relation_faults
+from podoverlay.spec.paths import Exactly, Step, format_path
 from podoverlay.tree import Json, Location, dig, labels_of
-from podoverlay.validity.checks import Fault
-from podoverlay.validity.classes import class_faults
-from podoverlay.validity.inspector import Inspector
-from podoverlay.validity.relations import TAKEN, Pod, relation_faults
 
 
-class Flaw(NamedTuple):
+class TemplateFault(NamedTuple):
     """A fault of a template, placed by list keys so that it keeps its name as lists change."""
 
     place: str
@@ -29,49 +29,51 @@ class Flaw(NamedTuple):
         return self.message.endswith(TAKEN)
 
 
-class Version(NamedTuple):
+class PodState(NamedTuple):
     """A role's template at one stage."""
 
     template: Json
     # The role whose pod this one joins, with its template at that stage.
-    host: tuple[Role, Json] | None = None
+    host: tuple[Target, Json] | None = None
 
 
-class FlawFinder:
+class FaultFinder:
     def __init__(self, schema: PodSchema) -> None:
         self._schema = schema
         self._inspector = Inspector()
 
-    def added(self, role: Role, after: Version, before: Version) -> set[Flaw]:
-        found = self.all(role, after, sound=before.template)
-        return found and found - self.all(role, before)
+    def added(self, target: Target, after: PodState, before: PodState) -> set[TemplateFault]:
+        found = self.all(target, after, sound=before.template)
+        return found and found - self.all(target, before)
 
-    def all(self, role: Role, version: Version, sound: Json | None = None) -> set[Flaw]:
-        template, habits = version.template, role.habits
+    def all(
+        self, target: Target, pod_state: PodState, sound: Json | None = None
+    ) -> set[TemplateFault]:
+        template, rules = pod_state.template, target.rules
         pod = Pod(
             template,
             template.get("spec") or {},
-            volumes_at_hand(role, version),
-            habits.reserved_labels,
-            habits.added_containers,
-            habits.added_init_containers,
-            habits.forced_restart_policy,
+            volumes_at_hand(target, pod_state),
+            rules.reserved_labels,
+            rules.added_containers,
+            rules.added_init_containers,
+            rules.forced_restart_policy,
         )
         flaws = set()
         for fault in (
             *self._inspector.faults(template, self._schema.template, sound),
             *relation_faults(pod),
-            *class_faults(pod.spec, habits.inherited_fields),
-            *_platform_faults(role, template),
+            *class_faults(pod.spec, rules.inherited_fields),
+            *_platform_faults(target, template),
         ):
             message = fault.message
-            if fault.gate in habits.gates_off:
-                message = f"{habits.platform} refuses this: {message}"
+            if fault.gate in rules.gates_off:
+                message = f"{rules.platform} refuses this: {message}"
             elif not fault.arises(self._schema.gates_off):
                 continue
             # A container that its controller builds has an image of its own.
-            if not (habits.only_fields and fault.location[-1:] == ("image",) and fault.mendable):
-                flaws.add(Flaw(self._place(template, fault.location), message))
+            if not (rules.only_fields and fault.location[-1:] == ("image",) and fault.mendable):
+                flaws.add(TemplateFault(self._place(template, fault.location), message))
         return flaws
 
     def _place(self, template: Json, location: Location) -> str:
@@ -88,54 +90,54 @@ class FlawFinder:
         return format_path(tuple(steps))
 
 
-def volumes_at_hand(role: Role, version: Version) -> dict[Any, Json]:
+def volumes_at_hand(target: Target, pod_state: PodState) -> dict[Any, Json]:
     """By name: those of the pod that the role runs in, and those that its controller adds."""
-    host, template = version.host or (role, version.template)
+    host, template = pod_state.host or (target, pod_state.template)
     volumes = {volume.get("name"): volume for volume in dig(template, "spec", "volumes") or ()}
-    if host.habits.added_volumes:
+    if host.rules.added_volumes:
         in_main = mount_paths(main_container(template, host.main))
-        sidecar = main_container(version.template, role.main) if version.host else {}
-        for name, path in host.habits.added_volumes:
-            for_sidecar = name in host.habits.sidecar_volumes and path not in mount_paths(sidecar)
+        sidecar = main_container(pod_state.template, target.main) if pod_state.host else {}
+        for name, path in host.rules.added_volumes:
+            for_sidecar = name in host.rules.sidecar_volumes and path not in mount_paths(sidecar)
             if for_sidecar or path not in in_main:
                 volumes.setdefault(name, {"name": name})
     return volumes
 
 
-def _platform_faults(role: Role, template: Json) -> Iterator[Fault]:
-    habits, spec = role.habits, template.get("spec") or {}
-    platform = habits.platform
-    if template.get("metadata") is not role.template.get("metadata"):
-        for label in habits.reserved_labels:
-            if labels_of(template).get(label) != labels_of(role.template).get(label):
+def _platform_faults(target: Target, template: Json) -> Iterator[Fault]:
+    rules, spec = target.rules, template.get("spec") or {}
+    platform = rules.platform
+    if template.get("metadata") is not target.value.get("metadata"):
+        for label in rules.reserved_labels:
+            if labels_of(template).get(label) != labels_of(target.value).get(label):
                 message = f"{platform} reserves the label {label}; leave it as it is"
                 yield Fault(("metadata", "labels", label), message)
-    if habits.reserved_env or habits.reserved_mounts:
-        yield from _main_container_faults(role, template)
-    if habits.restart_policies and (spec.get("restartPolicy") or "") not in habits.restart_policies:
-        allowed = " or ".join(filter(None, habits.restart_policies))
+    if rules.reserved_env or rules.reserved_mounts:
+        yield from _main_container_faults(target, template)
+    if rules.restart_policies and (spec.get("restartPolicy") or "") not in rules.restart_policies:
+        allowed = " or ".join(filter(None, rules.restart_policies))
         yield Fault(("spec", "restartPolicy"), f"{platform} needs restartPolicy {allowed} here")
-    if added := [c["name"] for c in (*habits.added_containers, *habits.added_init_containers)]:
+    if added := [c["name"] for c in (*rules.added_containers, *rules.added_init_containers)]:
         for at, container in containers_in(spec):
             if container.get("name") in added:
                 yield Fault(("spec", *at), f"{platform} adds its own, so {TAKEN}")
-    for at, container in containers_in(spec) if habits.mounted_paths else ():
+    for at, container in containers_in(spec) if rules.mounted_paths else ():
         for index, mount in enumerate(container.get("volumeMounts") or ()):
-            if (at[0], mount.get("mountPath")) in habits.mounted_paths:
+            if (at[0], mount.get("mountPath")) in rules.mounted_paths:
                 message = f"{platform} mounts a volume of the Job there; choose another path"
                 yield Fault(("spec", *at, "volumeMounts", index), message)
-    for check in habits.checks:
-        yield from check(role, template)
+    for check in rules.checks:
+        yield from check(target, template)
 
 
-def _main_container_faults(role: Role, template: Json) -> Iterator[Fault]:
-    habits, main = role.habits, main_container(template, role.main)
+def _main_container_faults(target: Target, template: Json) -> Iterator[Fault]:
+    rules, main = target.rules, main_container(template, target.main)
     for index, variable in enumerate(main.get("env") or ()):
-        if (name := variable.get("name")) in habits.reserved_env:
-            message = f"{habits.platform} reserves the variable {name} here; leave it out"
-            yield Fault((*main_location(template, role.main), "env", index), message)
-    for name, path in habits.reserved_mounts:
+        if (name := variable.get("name")) in rules.reserved_env:
+            message = f"{rules.platform} reserves the variable {name} here; leave it out"
+            yield Fault((*main_location(template, target.main), "env", index), message)
+    for name, path in rules.reserved_mounts:
         for index, mount in enumerate(main.get("volumeMounts") or ()):
             if mount.get("name") == name or mount.get("mountPath") == path:
-                message = f"{habits.platform} reserves {name} and {path} here; choose others"
-                yield Fault((*main_location(template, role.main), "volumeMounts", index), message)
+                message = f"{rules.platform} reserves {name} and {path} here; choose others"
+                yield Fault((*main_location(template, target.main), "volumeMounts", index), message)

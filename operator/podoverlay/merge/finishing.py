@@ -6,14 +6,14 @@ from podoverlay.merge.draft import POD, Draft, map_containers
 from podoverlay.merge.env_extension import warn_of_unextended
 from podoverlay.merge.env_order import order_env
 from podoverlay.merge.resource_fit import PLATFORM, fit
-from podoverlay.merge.role import PROBES, containers_of, main_container
+from podoverlay.merge.target import PROBES, containers_of, main_container
 from podoverlay.merge.walker import merge
 from podoverlay.tree import ABSENT, Json, with_value
 
 
 def finish(draft: Draft) -> None:
     own = {container.get("name"): container for container in containers_of(draft.own)}
-    original = {id(container) for container in containers_of(draft.role.template)}
+    original = {id(container) for container in containers_of(draft.target.value)}
 
     def change(container: Json, _: str) -> Any:
         if id(container) in original:
@@ -33,7 +33,7 @@ def finish(draft: Draft) -> None:
     if draft.volumes_for_mounts:
         _drop_unused_volumes(draft)
     if draft.sets_host_network and draft.spec.get("hostNetwork"):
-        unset = (None, "", draft.role.habits.implied_dns_policy)
+        unset = (None, "", draft.target.rules.implied_dns_policy)
         policy = draft.spec.get("dnsPolicy")
         if policy in unset and not draft.sets_dns_policy:
             draft.set_in_spec("dnsPolicy", "ClusterFirstWithHostNet")
@@ -55,22 +55,22 @@ def _finish_container(draft: Draft, container: Json, own: Json | None) -> Any:
     if (env := container.get("env")) and env is not own.get("env"):
         own_names = {entry.get("name") for entry in own.get("env") or ()}
         container = with_value(container, "env", order_env(env, own_names))
-    if name == draft.role.main:
+    if name == draft.target.main:
         container = _with_platform_defaults(draft, container)
     return _fitted(draft, name, container) if name in draft.resource_setters else container
 
 
 def _with_platform_defaults(draft: Draft, container: Json) -> Json:
     """A first value would make the controller drop its own defaults, so they are written out."""
-    habits, fields = draft.role.habits, draft.schema.container.fields
-    if not habits.default_ports and not habits.default_resources:
+    rules, fields = draft.target.rules, draft.schema.container.fields
+    if not rules.default_ports and not rules.default_resources:
         return container
-    original = main_container(draft.role.template, draft.role.main)
-    if habits.default_ports and container.get("ports") and not original.get("ports"):
+    original = main_container(draft.target.value, draft.target.main)
+    if rules.default_ports and container.get("ports") and not original.get("ports"):
         moved = {(port.get("name"), port["containerPort"]) for port in container["ports"]}
         defaults = [
             port
-            for port in habits.default_ports
+            for port in rules.default_ports
             if all(
                 name != port["name"] or number == port["containerPort"] for name, number in moved
             )
@@ -79,12 +79,12 @@ def _with_platform_defaults(draft: Draft, container: Json) -> Json:
             **container,
             "ports": merge(defaults, container["ports"], fields["ports"], True),
         }
-    if habits.default_resources and container.get("resources") and not original.get("resources"):
-        setters = draft.resource_setters.setdefault(draft.role.main, {})
-        for side, values in habits.default_resources.items():
+    if rules.default_resources and container.get("resources") and not original.get("resources"):
+        setters = draft.resource_setters.setdefault(draft.target.main, {})
+        for side, values in rules.default_resources.items():
             for name in values:
                 setters.setdefault((side, name), PLATFORM)
-        both = merge(container["resources"], habits.default_resources, fields["resources"], False)
+        both = merge(container["resources"], rules.default_resources, fields["resources"], False)
         container = {**container, "resources": both}
     return container
 

@@ -2,28 +2,28 @@
 
 from collections.abc import Iterator
 
-from podoverlay.merge.role import Role
-from podoverlay.overlay.paths import Path, Where
+from podoverlay.merge.target import Target
+from podoverlay.spec.paths import Path, Where
 from podoverlay.tree import Json, dig
 
 # The field within the fragment, and what of the author's sets it.
 Implied = tuple[Path, str]
 
 
-def set_on_pod(fragment: Json, own: Json, role: Role) -> Iterator[Implied]:
+def set_on_pod(fragment: Json, own: Json, target: Target) -> Iterator[Implied]:
     """Both are pod specs."""
     yield from _requests(fragment, own)
-    for key in role.habits.inherited_fields:
+    for key in target.rules.inherited_fields:
         if key in fragment and not own.get(key):
             yield (key,), f"the Job's {key}"
 
 
 def set_on_container(
-    fragment: Json, own: Json | None, container_list: str, pod: Json, role: Role
+    fragment: Json, own: Json | None, container_list: str, pod: Json, target: Target
 ) -> Iterator[Implied]:
     """`own` is the author's container, if it is theirs, and `pod` their pod spec."""
-    for mount in fragment.get("volumeMounts", ()) if role.habits.mounted_paths else ():
-        if (container_list, path := mount.get("mountPath")) in role.habits.mounted_paths:
+    for mount in fragment.get("volumeMounts", ()) if target.rules.mounted_paths else ():
+        if (container_list, path := mount.get("mountPath")) in target.rules.mounted_paths:
             yield ("volumeMounts", Where((("mountPath", path),))), "the Job's volumes or plugins"
     if own is None:
         return
@@ -32,7 +32,7 @@ def set_on_container(
     for key, value in fragment.get("securityContext", {}).items():
         if context.get(key) is not None:
             continue
-        if dig(pod, "securityContext", key) is not None or key in role.habits.host_security_fields:
+        if dig(pod, "securityContext", key) is not None or key in target.rules.host_security_fields:
             yield ("securityContext", key), "the pod's securityContext"
         elif key == "allowPrivilegeEscalation" and value is False:
             added = dig(context, "capabilities", "add") or ()

@@ -3,19 +3,19 @@
 import json
 from typing import Any
 
-from podoverlay.merge.role import Role
-from podoverlay.overlay.paths import MAIN_CONTAINER, Exactly, Path, Step, Where
+from podoverlay.merge.target import Target
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule
+from podoverlay.spec.paths import MAIN_CONTAINER, Exactly, Path, Step, Where
 from podoverlay.tree import Json
 
 Leaves = dict[Path, tuple[Any, Node]]
 
 
-def leaves_of(template: Json, role: Role, schema: PodSchema, choices: bool = False) -> Leaves:
+def leaves_of(template: Json, target: Target, schema: PodSchema, choices: bool = False) -> Leaves:
     """With `choices`, which either-or field is used counts as a value too."""
     leaves: Leaves = {}
-    main = ("spec", "containers", Where((("name", str(role.main)),)))
+    main = ("spec", "containers", Where((("name", str(target.main)),)))
 
     def walk(value: Any, node: Node, path: Path, keys: tuple[str, ...] = ()) -> None:
         if path == main:

@@ -4,22 +4,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from podoverlay.merge.layers import Reach, fragment_for, merge_role
+from podoverlay.merge.applying import MatchedPatches, fragment_for, merge_target
 from podoverlay.merge.leaves import Leaves, leaves_of
-from podoverlay.merge.role import Role, main_container
-from podoverlay.overlay.content import Layer
-from podoverlay.overlay.paths import Path
+from podoverlay.merge.target import Target, main_container
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import UNKNOWN, PodSchema
 from podoverlay.schema.rules import ListRule
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.paths import Path
 from podoverlay.tree import ABSENT, Json, dig
 
 _NOTHING = (ABSENT, UNKNOWN)
 
 
 @dataclass(frozen=True)
-class Conflict:
+class FieldConflict:
     path: Path
     winner: str
     loser: str
@@ -35,26 +35,28 @@ class FieldChange:
     losers: tuple[str, ...]
 
 
-def field_changes(role: Role, reaches: Sequence[Reach], schema: PodSchema) -> list[FieldChange]:
-    stages = [leaves_of(role.template, role, schema)] + [
-        leaves_of(merge_role(role, reaches[:count], schema).template, role, schema)
-        for count in range(1, len(reaches) + 1)
+def field_changes(
+    target: Target, matches: Sequence[MatchedPatches], schema: PodSchema
+) -> list[FieldChange]:
+    stages = [leaves_of(target.value, target, schema)] + [
+        leaves_of(merge_target(target, matches[:count], schema).template, target, schema)
+        for count in range(1, len(matches) + 1)
     ]
-    wishes = _wishes_by_strength(role, reaches, schema)
-    final = merge_role(role, reaches, schema).template
-    lost = list(conflicts(role, reaches, final, schema))
+    wishes = _wishes_by_strength(target, matches, schema)
+    final = merge_target(target, matches, schema).template
+    lost = list(conflicts(target, matches, final, schema))
     changes = []
     for path in stages[0] | stages[-1]:
         if not _differ(stages[0], stages[-1], path):
             continue
-        last = max(n for n in range(len(reaches)) if _differ(stages[n], stages[n + 1], path))
+        last = max(n for n in range(len(matches)) if _differ(stages[n], stages[n + 1], path))
         # A stronger overlay that asks for the same value changes nothing, yet it is the cause.
         agreeing = (
-            layer.id
-            for layer, wish in wishes
+            version.id
+            for version, wish in wishes
             if path in wish and not _differ(wish, stages[-1], path)
         )
-        overlay = next(agreeing, reaches[last][0].id)
+        overlay = next(agreeing, matches[last][0].id)
         losers = dict.fromkeys(
             conflict.loser
             for conflict in lost
@@ -66,11 +68,11 @@ def field_changes(role: Role, reaches: Sequence[Reach], schema: PodSchema) -> li
 
 
 def conflicts(
-    role: Role, reaches: Sequence[Reach], merged: Json, schema: PodSchema
-) -> Iterator[Conflict]:
-    if len(reaches) < 2:
+    target: Target, matches: Sequence[MatchedPatches], merged: Json, schema: PodSchema
+) -> Iterator[FieldConflict]:
+    if len(matches) < 2:
         return
-    wishes = _wishes_by_strength(role, reaches, schema)
+    wishes = _wishes_by_strength(target, matches, schema)
     final: Leaves | None = None
     for position, (loser, wish) in enumerate(wishes):
         for path, (_, node) in wish.items():
@@ -79,30 +81,32 @@ def conflicts(
                     continue
                 if node.list_rule is ListRule.NARROW and winner.content.overrides:
                     continue
-                final = final or leaves_of(merged, role, schema, choices=True)
+                final = final or leaves_of(merged, target, schema, choices=True)
                 # Two Defaults that both yield to the workload have no quarrel.
                 if not _differ(stronger, final, path):
-                    yield Conflict(path, winner.id, loser.id)
+                    yield FieldConflict(path, winner.id, loser.id)
                     break
-    for remover, patches in reaches:
+    for remover, patches in matches:
         if any(patch.remove for patch in patches):
-            others = [reach for reach in reaches if reach[0] is not remover]
-            without = leaves_of(merge_role(role, others, schema).template, role, schema)
-            removed = without.keys() - leaves_of(merged, role, schema).keys()
+            others = [reach for reach in matches if reach[0] is not remover]
+            without = leaves_of(merge_target(target, others, schema).template, target, schema)
+            removed = without.keys() - leaves_of(merged, target, schema).keys()
             for loser, wish in wishes:
                 if loser.strength < remover.strength:
-                    yield from (Conflict(p, remover.id, loser.id) for p in wish if p in removed)
+                    yield from (
+                        FieldConflict(p, remover.id, loser.id) for p in wish if p in removed
+                    )
 
 
 def yielded_to_workload(
-    role: Role, reaches: Sequence[Reach], schema: PodSchema
+    target: Target, matches: Sequence[MatchedPatches], schema: PodSchema
 ) -> Iterator[tuple[str, Path]]:
     """Each Default that wanted another value than the workload has, with the field."""
-    own = leaves_of(role.template, role, schema, choices=True)
-    for layer, wish in _wishes_by_strength(role, reaches, schema):
-        if not layer.content.overrides:
+    own = leaves_of(target.value, target, schema, choices=True)
+    for version, wish in _wishes_by_strength(target, matches, schema):
+        if not version.content.overrides:
             yield from (
-                (layer.id, path) for path in wish if path in own and _differ(wish, own, path)
+                (version.id, path) for path in wish if path in own and _differ(wish, own, path)
             )
 
 
@@ -113,21 +117,21 @@ def _differ(left: Leaves, right: Leaves, path: Path) -> bool:
 
 
 def _wishes_by_strength(
-    role: Role, reaches: Sequence[Reach], schema: PodSchema
-) -> list[tuple[Layer, Leaves]]:
+    target: Target, matches: Sequence[MatchedPatches], schema: PodSchema
+) -> list[tuple[OverlayVersion, Leaves]]:
     wishes = []
-    for layer, patches in sorted(reaches, key=lambda reach: reach[0].strength, reverse=True):
+    for version, patches in sorted(matches, key=lambda reach: reach[0].strength, reverse=True):
         wish: Leaves = {}
         for patch in patches:
-            main = main_container(role.template, role.main)
+            main = main_container(target.value, target.main)
             templates = [patch.template] + [
-                {"spec": {key: [{**fragment_for(part, role, own, key), "name": own.get("name")}]}}
+                {"spec": {key: [{**fragment_for(part, target, own, key), "name": own.get("name")}]}}
                 for part in (patch.all_containers, patch.main_container)
                 for key in CONTAINER_LISTS
-                for own in dig(role.template, "spec", key) or ()
+                for own in dig(target.value, "spec", key) or ()
                 if part and (part is patch.all_containers or own is main)
             ]
             for template in templates:
-                wish |= leaves_of(template, role, schema, choices=True)
-        wishes.append((layer, wish))
+                wish |= leaves_of(template, target, schema, choices=True)
+        wishes.append((version, wish))
     return wishes

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from podoverlay.overlay.paths import Exactly, Path, Step, Where
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import Node
+from podoverlay.spec.paths import Exactly, Path, Step, Where
 from podoverlay.tree import ABSENT, with_value
 
 

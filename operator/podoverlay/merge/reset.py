@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from podoverlay.merge.role import PROBES, Role, main_container
+from podoverlay.merge.target import PROBES, Target, main_container
 from podoverlay.tree import Json, dig
 
 _POD_FIELDS = {
@@ -13,17 +13,17 @@ _POD_FIELDS = {
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-def reset(role: Role) -> Json:
-    inherited = role.template.get("spec") or {}
+def reset(target: Target) -> Json:
+    inherited = target.value.get("spec") or {}
     spec = _without(inherited, _POD_FIELDS)
-    if main := main_container(role.template, role.main):
-        dropped = {*PROBES, "resources"} if role.habits.reset_drops_resources else set(PROBES)
+    if main := main_container(target.value, target.main):
+        dropped = {*PROBES, "resources"} if target.rules.reset_drops_resources else set(PROBES)
         spec["containers"] = [_without_claims(_without(main, dropped))]
     if spec.get("initContainers"):
         spec["initContainers"] = [_without_claims(entry) for entry in spec["initContainers"]]
-    if (prefix := role.habits.reset_keeps_node_keys) and (terms := _own_terms(inherited, prefix)):
+    if (prefix := target.rules.reset_keeps_node_keys) and (terms := _own_terms(inherited, prefix)):
         spec["affinity"] = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}
-    return role.template if spec == inherited else {**role.template, "spec": spec}
+    return target.value if spec == inherited else {**target.value, "spec": spec}
 
 
 def _without(value: Json, keys: set[str]) -> Json:

@@ -3,12 +3,12 @@
 import sys
 from dataclasses import dataclass, field
 
-from podoverlay.step.context import Context
-from podoverlay.step.inspection import lost_conflicts, pruned_fields
-from podoverlay.step.record import UnreadableRecord, read_record
-from podoverlay.step.result import PENDING, Outcome, State
-from podoverlay.step.update import Intent, admit_update
-from podoverlay.workloads.workload import Workload
+from podoverlay.engine.context import Context
+from podoverlay.engine.inspection import lost_conflicts, pruned_fields
+from podoverlay.engine.record import UnreadableRecord, read_record
+from podoverlay.engine.result import PENDING, Outcome, State
+from podoverlay.engine.update import Intent, admit_update
+from podoverlay.kinds.workload import Workload
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +27,8 @@ class Assessment:
 def assess(workload: Workload, context: Context, refused_goal: int | None = None) -> Assessment:
     intent = Intent.RECONCILE
     result = admit_update(workload, workload, context, intent)
-    layers = result.composition.record.layers if result.composition else ()
-    goal = hash(tuple((layer.id, layer.content.version) for layer in layers))
+    versions = result.merged_workload.record.versions if result.merged_workload else ()
+    goal = hash(tuple((version.id, version.content.digest) for version in versions))
     if goal == refused_goal:
         intent = Intent.RECORD_ONLY
         result = admit_update(workload, workload, context, intent)
@@ -39,9 +39,11 @@ def assess(workload: Workload, context: Context, refused_goal: int | None = None
             outcomes[overlay] = PENDING
         else:
             outcomes[overlay] = outcomes[overlay]._replace(state=State.PENDING)
-    if result.composition and not result.moved:
-        conflicts = lost_conflicts(result.composition, context.schema)
-        for overlay, message in pruned_fields(result.composition, workload, context.schema).items():
+    if result.merged_workload and not result.moved:
+        conflicts = lost_conflicts(result.merged_workload, context.schema)
+        for overlay, message in pruned_fields(
+            result.merged_workload, workload, context.schema
+        ).items():
             if outcomes[overlay].state is State.APPLIED:
                 outcomes[overlay] = Outcome(State.APPLIED, "Pruned", message)
     return Assessment(
@@ -56,7 +58,7 @@ def assess(workload: Workload, context: Context, refused_goal: int | None = None
 
 def _carried(workload: Workload) -> dict[str, str]:
     try:
-        layers = read_record(workload.annotations).layers
+        versions = read_record(workload.annotations).versions
     except UnreadableRecord:
         return {}
-    return {sys.intern(layer.id): sys.intern(layer.content.version) for layer in layers}
+    return {sys.intern(version.id): sys.intern(version.content.digest) for version in versions}

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
+from podoverlay.engine.result import State
+from podoverlay.kinds.registry import BY_KIND
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import (
     ApiError,
@@ -19,15 +21,13 @@ from podoverlay.kube.errors import (
 )
 from podoverlay.kube.resources import EVENTS, Resource, overlay_resource, resource_of
 from podoverlay.names import INSTALL_NAME
-from podoverlay.overlay.overlay import OverlayKey, key_of
-from podoverlay.overlay.status import LISTED_WORKLOADS
 from podoverlay.reconciler.assessment import Assessment
-from podoverlay.reconciler.ledger import Entry
 from podoverlay.reconciler.queue import RateCap
 from podoverlay.reconciler.status import timestamp
-from podoverlay.step.result import State
+from podoverlay.reconciler.workload_index import IndexedWorkload
+from podoverlay.spec.overlay import OverlayKey, key_of
+from podoverlay.spec.status import LISTED_WORKLOADS
 from podoverlay.tree import Json
-from podoverlay.workloads.kinds import BY_KIND
 
 logger = logging.getLogger(__name__)
 
@@ -53,14 +53,14 @@ class _Event(NamedTuple):
     message: str
 
 
-class Announcer:
+class EventRecorder:
     def __init__(self, view: ClusterView, cap: RateCap, patches_sent: asyncio.Event) -> None:
         self._view, self._cap, self._patches_sent = view, cap, patches_sent
         self._backlog: OrderedDict[str, _Event] = OrderedDict()
         self._filled = asyncio.Event()
         self._on_overlays: dict[OverlayKey, Counter[str]] = {}
 
-    def workload_assessed(self, entry: Entry, before: Assessment | None) -> None:
+    def workload_assessed(self, entry: IndexedWorkload, before: Assessment | None) -> None:
         snapshot = entry.snapshot
         kind, namespace, name = snapshot.key
         for news in self._news(entry, before):
@@ -87,7 +87,7 @@ class Announcer:
             occasion = stalled["observedGeneration"], stalled["lastTransitionTime"]
             self._on_overlay(key, stalled["reason"], stalled["message"], occasion)
 
-    def _news(self, entry: Entry, before: Assessment | None) -> Iterator[_News]:
+    def _news(self, entry: IndexedWorkload, before: Assessment | None) -> Iterator[_News]:
         now, generation = entry.assessment or Assessment(), entry.snapshot.generation
         had = before.carried if before else {} if entry.is_new else now.carried
         for overlay, version in now.carried.items():
@@ -99,8 +99,8 @@ class Announcer:
                 yield _News(overlay, "Undone", "its changes are taken out", generation)
         before = before or Assessment()
         for overlay, outcome in now.outcomes.items():
-            live = self._view.overlays.catalog.get(key_of(overlay, entry.snapshot.key.namespace))
-            occasion = live and live.layer.content.version
+            live = self._view.overlays.index.get(key_of(overlay, entry.snapshot.key.namespace))
+            occasion = live and live.version.content.digest
             if outcome.state is State.PENDING or (live and live.dry_run):
                 continue
             state, reason, message = outcome

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import orjson
 
+from podoverlay.kinds.registry import BY_KIND
+from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.tree import Json, dig
-from podoverlay.workloads.kinds import BY_KIND
-from podoverlay.workloads.workload import Subject, Workload
 
 _METADATA = (
     "name",
@@ -35,7 +35,7 @@ class Snapshot:
     generation: int
     created: str
     # Enough to tell whether a selector matches, without unpacking.
-    subject: Subject
+    selector_input: SelectorInput
     # Empty for a workload that is none of our business.
     packed: bytes
 
@@ -44,7 +44,7 @@ class Snapshot:
 
 
 def take_snapshot(workload: Workload) -> Snapshot:
-    metadata, subject = workload.metadata, workload.subject()
+    metadata, subject = workload.metadata, workload.selector_input()
     kept: Json = {
         "metadata": {key: metadata[key] for key in _METADATA if key in metadata},
         "spec": workload.obj.get("spec"),
@@ -58,7 +58,7 @@ def take_snapshot(workload: Workload) -> Snapshot:
         version=int(metadata["resourceVersion"]),
         generation=metadata.get("generation", 0),
         created=metadata["creationTimestamp"],
-        subject=Subject(subject.kind, subject.name, labels, _NO_ANNOTATIONS),
+        selector_input=SelectorInput(subject.kind, subject.name, labels, _NO_ANNOTATIONS),
         packed=b"" if ignored else zlib.compress(orjson.dumps(kept), 3),
     )
 

@@ -1,16 +1,16 @@
-"""An overlay's status, worked out from the ledger."""
+"""An overlay's status, worked out from the index of workloads."""
 
 import heapq
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from podoverlay.engine.result import State
 from podoverlay.errors import Problem, abridge
 from podoverlay.kube.cluster_view import ClusterView
-from podoverlay.overlay.overlay import OverlayKey
-from podoverlay.overlay.status import LISTED_WORKLOADS
-from podoverlay.reconciler.ledger import Ledger
-from podoverlay.step.result import State
+from podoverlay.reconciler.workload_index import WorkloadIndex
+from podoverlay.spec.overlay import OverlayKey
+from podoverlay.spec.status import LISTED_WORKLOADS
 from podoverlay.tree import Json
 
 _LONGEST_MESSAGE = 1000
@@ -18,18 +18,18 @@ _LONGEST_MESSAGE = 1000
 
 def stall(key: OverlayKey, view: ClusterView) -> tuple[str, Sequence[Problem]] | None:
     """Why an overlay is not in force."""
-    if (overlay := view.overlays.catalog.get(key)) is None:
+    if (overlay := view.overlays.index.get(key)) is None:
         return "Invalid", view.overlays.stored[key].problems
     problems = overlay.forbidden(view.namespaces.labels.get(key[0], {}))
     return ("Forbidden", problems) if problems else None
 
 
-def status_of(key: OverlayKey, view: ClusterView, ledger: Ledger) -> Json:
+def status_of(key: OverlayKey, view: ClusterView, workloads: WorkloadIndex) -> Json:
     stored, overlay_id = view.overlays.stored[key], key[1]
     states: Counter[str] = Counter()
     conflicts, listed = 0, []
-    for workload in ledger.concerning(key):
-        entry = ledger.get(workload)
+    for workload in workloads.concerning(key):
+        entry = workloads.get(workload)
         assert entry and entry.assessment
         state, reason, message = entry.assessment.outcomes[overlay_id]
         states[state] += 1
@@ -56,7 +56,7 @@ def status_of(key: OverlayKey, view: ClusterView, ledger: Ledger) -> Json:
 
 
 def _conditions(key: OverlayKey, view: ClusterView) -> list[Json]:
-    stored, overlay = view.overlays.stored[key], view.overlays.catalog.get(key)
+    stored, overlay = view.overlays.stored[key], view.overlays.index.get(key)
     if stalled := stall(key, view):
         reason, message = stalled[0], abridge(map(str, stalled[1]))[:_LONGEST_MESSAGE]
     elif overlay and overlay.dry_run:

@@ -7,11 +7,11 @@ from podoverlay.kube.client import JSON_PATCH
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, Denied, NotFound, Refused, safe_to_log
 from podoverlay.kube.resources import overlay_path
-from podoverlay.overlay.overlay import OverlayKey
-from podoverlay.reconciler.events import Announcer
-from podoverlay.reconciler.ledger import Ledger
+from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.queue import RateCap, WorkQueue
 from podoverlay.reconciler.status import status_of
+from podoverlay.reconciler.workload_index import WorkloadIndex
+from podoverlay.spec.overlay import OverlayKey
 
 logger = logging.getLogger(__name__)
 
@@ -21,11 +21,11 @@ _PAUSE_SECONDS = 0.25
 
 class StatusWriter:
     def __init__(
-        self, view: ClusterView, ledger: Ledger, cap: RateCap, announcer: Announcer
+        self, view: ClusterView, workloads: WorkloadIndex, cap: RateCap, events: EventRecorder
     ) -> None:
-        self._view, self._ledger, self._cap, self._announcer = view, ledger, cap, announcer
+        self._view, self._workloads, self._cap, self._events = view, workloads, cap, events
         self.queue: WorkQueue[OverlayKey] = WorkQueue()
-        # The uid and generation of each overlay that the ledger's assessments stand for.
+        # The uid and generation of each overlay that the workloads' assessments stand for.
         self.assessed: dict[OverlayKey, tuple[str, int]] = {}
 
     async def run(self) -> None:
@@ -51,7 +51,7 @@ class StatusWriter:
         stored = self._view.overlays.stored.get(key)
         if not stored or self.assessed.get(key) != (stored.uid, stored.generation):
             return False
-        status = status_of(key, self._view, self._ledger)
+        status = status_of(key, self._view, self._workloads)
         if status == stored.status:
             return False
         operations = [
@@ -64,5 +64,5 @@ class StatusWriter:
             f"{overlay_path(key)}/status", operations, JSON_PATCH
         )
         self._view.overlays.put(written)
-        self._announcer.overlay_status(key, status)
+        self._events.overlay_status(key, status)
         return True

@@ -17,11 +17,11 @@ import aiohttp
 import kopf
 
 from podoverlay.errors import UserError
+from podoverlay.kinds.workload import Workload
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.login import Login
 from podoverlay.names import GROUP, INSTALL_NAME
 from podoverlay.reconciler.snapshot import Snapshot, take_snapshot
-from podoverlay.workloads.workload import Workload
 
 logger = logging.getLogger(__name__)
 

@@ -19,11 +19,11 @@ from podoverlay.kube.client import Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials, load_credentials
+from podoverlay.kube.dry_runs import PodDryRunner
 from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.kube.informer import Informer
 from podoverlay.kube.lease import Lease
 from podoverlay.kube.overlay_store import OverlayStore
-from podoverlay.kube.pod_judge import PodJudge
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS
 from podoverlay.metrics import Metrics
 from podoverlay.names import INSTALL_NAME
@@ -59,17 +59,17 @@ async def _main(settings: Settings) -> None:
     login = partial(load_credentials, settings.kubeconfig or None, settings.context or None)
     addresses = parse_peers(settings.peers)
     async with Client(login) as client, aiohttp.ClientSession() as session:
-        await _Replica(settings, client, login, Peers(session, addresses)).run()
+        await _Operator(settings, client, login, Peers(session, addresses)).run()
 
 
-class _Replica:
+class _Operator:
     def __init__(
         self, settings: Settings, client: Client, login: Callable[[], Credentials], peers: Peers
     ) -> None:
         self._settings, self._login = settings, login
         self._metrics = metrics = Metrics()
-        judge = PodJudge(client, settings.namespace)
-        self._view = view = ClusterView(client, OverlayStore(bundled_schema()), judge)
+        dry_runs = PodDryRunner(client, settings.namespace)
+        self._view = view = ClusterView(client, OverlayStore(bundled_schema()), dry_runs)
         self._certificates = CertificateKeeper(client, settings, metrics)
         self._informers = [
             Informer(client, OVERLAYS, view.overlays, settings.watch_seconds, custom=True),
@@ -171,7 +171,7 @@ class _Replica:
             try:
                 types = (await fetch_schema(self._view.client)).types
                 try:
-                    gates_off = await self._view.judge.gates_off()
+                    gates_off = await self._view.dry_runs.gates_off()
                 except ApiError as error:
                     logger.warning("cannot try out the feature gates: %s", safe_to_log(error))
                     pause = 30

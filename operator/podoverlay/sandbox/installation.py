@@ -7,8 +7,8 @@ import urllib.request
 from collections.abc import Sequence
 
 from podoverlay.bundled_files import bundled
-from podoverlay.files.manifests import parse_manifests
 from podoverlay.names import API_VERSION, CLUSTER_KIND, INSTALL_NAME, OPERATOR_NAMESPACE
+from podoverlay.offline.files.manifests import parse_manifests
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.process import Process, free_port
 from podoverlay.tree import Json

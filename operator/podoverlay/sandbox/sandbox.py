@@ -17,7 +17,7 @@ from podoverlay.tree import Json
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def furnish(plane: ControlPlane, crds: Sequence[Json] | None = None) -> Installation:
+def prepare_cluster(plane: ControlPlane, crds: Sequence[Json] | None = None) -> Installation:
     """Everything but the operator's process."""
     plane.start()
     plane.start_controllers()
@@ -45,7 +45,7 @@ def running_sandbox(
         ControlPlane(binaries, Path(folder)) as plane,
     ):
         say(f"Starting Kubernetes {version} and the operator on loopback ...")
-        installation = furnish(plane, crds)
+        installation = prepare_cluster(plane, crds)
         installation.start_replica().wait_ready()
         installation.wait_until_called()
         # Pods are refused until the controller manager has made this.

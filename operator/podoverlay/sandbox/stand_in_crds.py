@@ -1,13 +1,13 @@
 """CRDs in place of KubeRay's and Volcano's. Pod templates are typed and pruned as in the real
 ones, and the lists of roles are atomic; fields that we never read are taken on trust."""
 
-from podoverlay.overlay.content import AUTOSCALER_FIELDS
+from podoverlay.kinds.ray import RayCluster, RayJob, RayService
+from podoverlay.kinds.volcano import VolcanoJob
+from podoverlay.kinds.workload import Workload
 from podoverlay.schema.export import as_crd_schema
 from podoverlay.schema.node import PodSchema
+from podoverlay.spec.content import AUTOSCALER_FIELDS
 from podoverlay.tree import Json
-from podoverlay.workloads.ray import RayCluster, RayJob, RayService
-from podoverlay.workloads.volcano import VolcanoJob
-from podoverlay.workloads.workload import Workload
 
 _STRING, _INTEGER, _BOOLEAN = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 

@@ -5,11 +5,11 @@ from collections.abc import Hashable
 
 import orjson
 
+from podoverlay.engine.context import Context
+from podoverlay.engine.resolving import selecting_overlays
+from podoverlay.kinds.workload import Workload
 from podoverlay.limits import KIB
-from podoverlay.step.context import Context
-from podoverlay.step.wanted import selecting_overlays
 from podoverlay.webhook.review import Answer, Review
-from podoverlay.workloads.workload import Workload
 
 _ANSWERS = 64
 _LARGEST = 32 * KIB
@@ -28,7 +28,7 @@ class AnswerMemo:
         if review.operation != "CREATE" or review.size > _LARGEST or context.owner:
             return None
         # An edited overlay is another object.
-        selecting = frozenset(selecting_overlays(workload, workload.subject(), context))
+        selecting = frozenset(selecting_overlays(workload, workload.selector_input(), context))
         metadata = {
             key: value for key, value in workload.metadata.items() if key not in _INCIDENTAL
         }

@@ -5,10 +5,10 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 
+from podoverlay.kinds.batch import fails_open
 from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.metrics import Metrics
 from podoverlay.webhook.review import Answer, BadReview, Review, encode_answer, parse_review
-from podoverlay.workloads.batch import fails_open
 
 logger = logging.getLogger(__name__)
 

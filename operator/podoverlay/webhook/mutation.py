@@ -4,22 +4,22 @@ import asyncio
 import time
 from collections.abc import Iterable
 
+from podoverlay.engine.context import Context
+from podoverlay.engine.create import admit_create
+from podoverlay.engine.update import Intent, admit_update
+from podoverlay.engine.verdicts import Verdicts
 from podoverlay.errors import MALFORMED
+from podoverlay.kinds.registry import BY_KIND, as_workload
+from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.resources import resource_of
 from podoverlay.limits import KIB, NESTING
 from podoverlay.names import BATCH_JOBS_LABEL, RECONCILE_MANAGER, RECORD_ONLY_MANAGER
-from podoverlay.overlay.overlay import OverlayKey, key_of
-from podoverlay.step.context import Context
-from podoverlay.step.create import admit_create
-from podoverlay.step.update import Intent, admit_update
-from podoverlay.step.verdicts import Verdicts
+from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.tree import Json, nests_deeper_than
 from podoverlay.webhook.answer_memo import AnswerMemo
 from podoverlay.webhook.json_patch import json_patch
 from podoverlay.webhook.review import Answer, Review, encode_patch
-from podoverlay.workloads.kinds import BY_KIND, as_workload
-from podoverlay.workloads.workload import Workload
 
 # Larger requests go to a thread, so that small ones and health checks need not wait for them.
 _INLINE_BYTES = 128 * KIB
@@ -54,7 +54,7 @@ class Mutator:
         labels = view.namespaces.labels.get(namespace)
         # The API server sends a plain Job only once its namespace has the label.
         if namespace and (
-            labels is None or (BATCH_JOBS_LABEL not in labels and workload.subject().opt_in)
+            labels is None or (BATCH_JOBS_LABEL not in labels and workload.selector_input().opt_in)
         ):
             await view.refresh_namespace(namespace)
         owner = await self._owner(workload, namespace)
@@ -64,9 +64,9 @@ class Mutator:
         async def update(verdicts: Verdicts) -> tuple[Answer, list[str]]:
             return await self._step(review, workload, view.context(namespace, owner, verdicts))
 
-        answer, moved = await view.judge.settle(update)
+        answer, moved = await view.dry_runs.settle(update)
         if moved and await self._was_behind(namespace, moved):
-            answer, _ = await view.judge.settle(update)
+            answer, _ = await view.dry_runs.settle(update)
         return answer
 
     async def _owner(self, workload: Workload, namespace: str) -> Json | None:

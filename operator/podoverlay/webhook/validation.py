@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from podoverlay.errors import InvalidObject, Problem
 from podoverlay.kube.cluster_view import ClusterView, Notice
 from podoverlay.kube.errors import ApiError, safe_to_log
-from podoverlay.overlay.overlay import STILL_IN_FORCE, Overlay, overlay_key
-from podoverlay.overlay.reading import read_overlay
+from podoverlay.spec.overlay import STILL_IN_FORCE, Overlay, overlay_key
+from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json, dig
 from podoverlay.webhook.review import Answer, Review
 
@@ -58,7 +58,7 @@ class Validator:
             warnings.insert(0, f"the overlay {STILL_IN_FORCE}")
         try:
             if not standing:
-                faults, doubts = await view.judge.examine(overlay.layer.content, schema)
+                faults, doubts = await view.dry_runs.examine(overlay.version.content, schema)
                 if faults:
                     return _refusal(faults)
                 warnings += map(str, doubts)
@@ -76,7 +76,7 @@ class Validator:
             old = self._read(review.old, review)
         except InvalidObject:
             return False
-        same_patches = old.layer.content.json == overlay.layer.content.json
+        same_patches = old.version.content.json == overlay.version.content.json
         return same_patches and set(overlay.faults) <= set(old.faults)
 
 

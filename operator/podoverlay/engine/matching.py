@@ -1,0 +1,99 @@
+"""Which overlays reach a workload, and which patches a role."""
+
+from collections.abc import Mapping
+
+from podoverlay.errors import abridge
+from podoverlay.kinds.workload import SelectorInput
+from podoverlay.merge.target import Target, containers_of
+from podoverlay.names import BATCH_JOBS_LABEL, SKIP
+from podoverlay.schema.quantity import parse_quantity
+from podoverlay.spec.content import OverlayVersion, Patch
+from podoverlay.spec.overlay import Overlay
+from podoverlay.tree import dig, labels_of
+
+
+def selector_miss(
+    overlay: Overlay, selected: SelectorInput, namespace: str, namespace_labels: Mapping[str, str]
+) -> str | None:
+    """The first condition that fails, in words."""
+    if overlay.namespace and overlay.namespace != namespace:
+        return f"it is in namespace {overlay.namespace}, and the workload is in {namespace}"
+    if miss := overlay.namespaces.miss(namespace_labels):
+        return f"namespaceSelector {miss}"
+    if overlay.kinds and selected.kind not in overlay.kinds:
+        return f"selector.kinds wants {' or '.join(overlay.kinds)}, found {selected.kind}"
+    if selected.opt_in:
+        if not overlay.kinds:
+            return "a plain batch Job is reached only if selector.kinds names BatchJob"
+        if namespace_labels.get(BATCH_JOBS_LABEL) != "enabled":
+            return f"namespace {namespace} lacks the label {BATCH_JOBS_LABEL}=enabled"
+    if overlay.names and not overlay.names.match(selected.name):
+        return f"selector.names wants {overlay.names}, found {selected.name}"
+    if miss := overlay.labels.miss(selected.labels):
+        return f"selector {miss}"
+    return None
+
+
+def patches_for(version: OverlayVersion, target: Target) -> tuple[Patch, ...]:
+    content = version.content
+    if version.only_roles is not None and target.key not in version.only_roles:
+        return ()
+    if content.pod_selector.requirements and content.pod_selector.miss(labels_of(target.value)):
+        return ()
+    if target.task:
+        return tuple(
+            [patch for patch in content.patches if target.runs and target.task in patch.tasks]
+        )
+    return tuple([p for p in content.patches if not p.tasks and not _role_miss(p, target)])
+
+
+def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
+    """Why no patch reaches any role, for an overlay whose selector matches."""
+    pods = [target for target in roles.values() if target.runs]
+    misses = [version.content.pod_selector.miss(labels_of(target.value)) for target in pods]
+    if not pods:
+        return "the workload has no pod template"
+    if all(misses):
+        return f"selector.podSelector {misses[0]} on {pods[0].key}"
+    ordinary = [
+        target for target, miss in zip(pods, misses, strict=True) if not miss and not target.task
+    ]
+    patches = [patch for patch in version.content.patches if not patch.tasks]
+    if not ordinary:
+        return f"it has no auxiliary entry for the task {pods[0].task}"
+    if not patches:
+        return "it patches only auxiliary tasks, and this workload holds none of them"
+    names = abridge(dict.fromkeys(name for target in ordinary for name in target.names), 8)
+    wants = abridge(
+        dict.fromkeys(str(_role_miss(p, target)) for p in patches for target in ordinary), 4
+    )
+    return f"no role meets {wants}; the roles answer to {names}"
+
+
+def _role_miss(patch: Patch, target: Target) -> str | None:
+    if patch.names and not any(map(patch.names.match, target.names)):
+        return f"`names: {patch.names}`"
+    if patch.with_resources or patch.without_resources:
+        asked = _resources_asked(target)
+        if patch.with_resources and not any(map(patch.with_resources.match, asked)):
+            return f"`withResources: {patch.with_resources}`"
+        if patch.without_resources and any(map(patch.without_resources.match, asked)):
+            return f"`withoutResources: {patch.without_resources}`"
+    return None
+
+
+def _resources_asked(target: Target) -> set[str]:
+    return {
+        name
+        for container in containers_of(target.value)
+        for side in ("requests", "limits")
+        for name, amount in (dig(container, "resources", side) or {}).items()
+        if parse_quantity(amount)
+    }
+
+
+def is_skipped(version: OverlayVersion, selected: SelectorInput) -> bool:
+    listed = selected.annotations.get(SKIP)
+    if not listed or (version.cluster_wide and version.content.overrides):
+        return False
+    return any(name.strip() in ("*", version.name, version.id) for name in str(listed).split(","))

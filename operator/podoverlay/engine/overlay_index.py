@@ -1,0 +1,155 @@
+"""The overlays in force, indexed so that a workload meets only those that might match it."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from podoverlay.kinds.workload import SelectorInput
+from podoverlay.merge.target import Target
+from podoverlay.spec.overlay import Overlay, OverlayKey
+from podoverlay.spec.selectors import Globs, LabelMatcher
+from podoverlay.tree import labels_of
+
+# A facet of a workload, and what it must hold.
+Token = tuple[str, object]
+
+_ANY: Token = ("any", "")
+_WILDCARD = re.compile(r"[*?\[]")
+_REMEMBERED_DELETIONS = 1000
+
+
+class OverlayIndex:
+    """One thread may change it while others look overlays up."""
+
+    def __init__(self, overlays: Iterable[Overlay] = ()) -> None:
+        self._overlays: dict[OverlayKey, Overlay] = {}
+        self._invalid: set[OverlayKey] = set()
+        self._last_rollouts: dict[OverlayKey, str] = {}
+        self._tokens: dict[OverlayKey, list[Token]] = {}
+        # By namespace and facet, then by value.
+        self._index: dict[tuple[str, str], dict[object, tuple[Overlay, ...]]] = {}
+        for overlay in overlays:
+            self.put(overlay)
+
+    def __iter__(self) -> Iterator[Overlay]:
+        return iter(list(self._overlays.values()))
+
+    def get(self, key: OverlayKey) -> Overlay | None:
+        return self._overlays.get(key)
+
+    def is_invalid(self, key: OverlayKey) -> bool:
+        return key in self._invalid
+
+    def rollout(self, key: OverlayKey) -> str | None:
+        """None where the record's word stands. `OnCreate` outlasts a deletion, in case that came
+        before it had reached every record."""
+        overlay = self._overlays.get(key)
+        if overlay:
+            return None if overlay.dry_run else overlay.version.rollout
+        return self._last_rollouts.get(key)
+
+    def put(self, overlay: Overlay) -> None:
+        key = overlay.key
+        # The emptiest buckets tell it from the other overlays best.
+        tokens = min(
+            _alternatives(overlay), key=lambda some: sum(len(self._bucket(key, t)) for t in some)
+        )
+        for facet, value in tokens:
+            others = tuple(o for o in self._bucket(key, (facet, value)) if o.key != key)
+            self._index.setdefault((key[0], facet), {})[value] = (*others, overlay)
+        self._unindex(key, keep=tokens)
+        self._overlays[key], self._tokens[key] = overlay, tokens
+        self._invalid.discard(key)
+        self._last_rollouts.pop(key, None)
+
+    def put_invalid(self, key: OverlayKey) -> None:
+        """Workloads keep the version that they have."""
+        self._invalid.add(key)
+        self._unindex(key)
+        self._overlays.pop(key, None)
+
+    def drop(self, key: OverlayKey) -> None:
+        if (rollout := self.rollout(key)) == "OnCreate":
+            self._last_rollouts[key] = rollout
+            if len(self._last_rollouts) > _REMEMBERED_DELETIONS:
+                del self._last_rollouts[next(iter(self._last_rollouts))]
+        self._unindex(key)
+        self._overlays.pop(key, None)
+        self._invalid.discard(key)
+
+    def candidates(
+        self,
+        selected: SelectorInput,
+        roles: Iterable[Target],
+        namespace: str,
+        labels: Mapping[str, str],
+    ) -> list[Overlay]:
+        """Every overlay that matches, and a few that don't. `labels` are the namespace's."""
+        found: dict[OverlayKey, Overlay] = {}
+        for scope in ("", namespace):
+            for facet in ("any", "kind", "name", "label", "pod", "role", "namespace"):
+                if buckets := self._index.get((scope, facet)):
+                    for value in _values(facet, selected, roles, labels):
+                        for overlay in buckets.get(value, ()):
+                            found[overlay.key] = overlay
+        return list(found.values())
+
+    def _bucket(self, key: OverlayKey, token: Token) -> tuple[Overlay, ...]:
+        return self._index.get((key[0], token[0]), {}).get(token[1], ())
+
+    def _unindex(self, key: OverlayKey, keep: Iterable[Token] = ()) -> None:
+        for facet, value in set(self._tokens.pop(key, ())).difference(keep):
+            buckets = self._index[key[0], facet]
+            buckets[value] = tuple(other for other in buckets[value] if other.key != key)
+            if not buckets[value]:
+                del buckets[value]
+
+
+def _alternatives(overlay: Overlay) -> list[list[Token]]:
+    """Lists of tokens. A workload that the overlay reaches has a token from each list."""
+    content = overlay.version.content
+    found = [
+        *_label_tokens("label", overlay.labels),
+        *_label_tokens("pod", content.pod_selector),
+        *_label_tokens("namespace", overlay.namespaces),
+    ]
+    if overlay.names and all(prefixes := _prefixes(overlay.names)):
+        found.append([("name", prefix) for prefix in prefixes])
+    if all(patch.names for patch in content.patches):
+        names = [n for p in content.patches if p.names for n in _prefixes(p.names)]
+        if all(names):
+            found.append([("role", name) for name in names])
+    if overlay.kinds and not found:
+        found.append([("kind", kind) for kind in overlay.kinds])
+    return found or [[_ANY]]
+
+
+def _label_tokens(facet: str, selector: LabelMatcher) -> Iterator[list[Token]]:
+    for wanted in selector.requirements:
+        if not wanted.negated:
+            pairs: list[Token] = [(facet, (wanted.key, value)) for value in wanted.values or ()]
+            yield pairs or [(facet, wanted.key)]
+
+
+def _prefixes(globs: Globs) -> list[str]:
+    return [_WILDCARD.split(pattern, maxsplit=1)[0] for pattern in globs.patterns]
+
+
+def _values(
+    facet: str,
+    selected: SelectorInput,
+    roles: Iterable[Target],
+    namespace_labels: Mapping[str, str],
+) -> Iterable[object]:
+    if facet == "any":
+        return [""]
+    if facet == "kind":
+        return [selected.kind]
+    if facet in ("name", "role"):
+        role_names = {name for target in roles for name in target.names}
+        names = [selected.name] if facet == "name" else role_names
+        return {name[:end] for name in names for end in range(1, len(name) + 1)}
+    if facet == "pod":
+        maps = [labels_of(target.value) for target in roles]
+    else:
+        maps = [dict(selected.labels if facet == "label" else namespace_labels)]
+    return {value for labels in maps for value in (*labels, *labels.items())}

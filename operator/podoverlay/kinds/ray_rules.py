@@ -1,0 +1,238 @@
+"""What KubeRay adds to pods, and what its controller refuses."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from podoverlay.merge.target import (
+    PlatformRules,
+    Target,
+    TemplateCheck,
+    main_container,
+    main_location,
+    mount_paths,
+)
+from podoverlay.schema.validity.checks import Fault
+from podoverlay.spec.content import AUTOSCALER_FIELDS
+from podoverlay.tree import Json, dig, labels_of
+
+RESERVED_LABELS = (
+    *("app.kubernetes.io/created-by", "ray.io/identifier"),
+    *("ray.io/cluster", "ray.io/node-type", "ray.io/group"),
+)
+# The head's Service selects by it, with the value that it had when KubeRay made that Service.
+NAME_LABEL = "app.kubernetes.io/name"
+_HEAD_PORTS = {
+    "client": 10001,
+    "gcs-server": 6379,
+    "dashboard": 8265,
+    "metrics": 8080,
+    "serve": 8000,
+}
+_DEFAULT_PORTS = tuple({"name": name, "containerPort": n} for name, n in _HEAD_PORTS.items())
+_AUTOSCALER_SIZE = {"cpu": "500m", "memory": "512Mi"}
+_AUTOSCALER_RESOURCES = {"limits": _AUTOSCALER_SIZE, "requests": _AUTOSCALER_SIZE}
+_WAIT_FOR_GCS = {
+    "name": "wait-gcs-ready",
+    "resources": {"limits": {"cpu": "200m", "memory": "256Mi"}},
+}
+_SUBMITTER = {
+    "name": "ray-job-submitter",
+    "resources": {
+        "limits": {"cpu": "1", "memory": "1Gi"},
+        "requests": {"cpu": "500m", "memory": "200Mi"},
+    },
+}
+_SHARED_MEMORY = ("shared-mem", "/dev/shm")
+_LOGS = ("ray-logs", "/tmp/ray")
+_TLS = ("ray-tls", "/etc/ray/tls")
+_GCS_STORAGE = ("gcs-storage", "/data/gcs")
+_TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
+_AUTOSCALER_V2 = "RAY_enable_autoscaler_v2"
+_NEVER: Json = {"restart_policies": ("", "Never"), "forced_restart_policy": "Never"}
+
+
+def head_rules(
+    cluster: Json, annotations: dict[str, str], runs_submitter: bool, more: Sequence[TemplateCheck]
+) -> PlatformRules:
+    shared = group_rules(_shared(cluster), cluster["headGroupSpec"])
+    env, volumes = ["REDIS_USERNAME", *shared.reserved_env], list(shared.added_volumes)
+    containers, mounts = list(shared.added_containers), shared.reserved_mounts
+    sidecar_volumes = shared.sidecar_volumes
+    checks: list[TemplateCheck] = [_metrics_port_is_free, _service_ports_differ, *more]
+    if cluster.get("gcsFaultToleranceOptions") is not None:
+        env += ["RAY_REDIS_ADDRESS", "REDIS_PASSWORD"]
+        if dig(cluster, "gcsFaultToleranceOptions", "backend") == "rocksdb":
+            env += ["RAY_gcs_storage", "RAY_gcs_storage_path"]
+            volumes.append((_GCS_STORAGE[0], None))
+            mounts += (_GCS_STORAGE,)
+            checks.append(_gcs_storage_is_free)
+    elif str(annotations.get("ray.io/ft-enabled")).lower() != "true":
+        env.append("RAY_REDIS_ADDRESS")
+    if cluster.get("enableInTreeAutoscaling"):
+        volumes.append(_LOGS)
+        if _LOGS[1] not in mount_paths(cluster.get("autoscalerOptions") or {}):
+            sidecar_volumes = (_LOGS[0],)
+        resources = dig(cluster, "autoscalerOptions", "resources") or _AUTOSCALER_RESOURCES
+        containers.append({"name": "autoscaler", "resources": resources})
+        if dig(cluster, "autoscalerOptions", "version"):
+            env.append(_AUTOSCALER_V2)
+        elif any(map(_needs_autoscaler_v2, cluster.get("workerGroupSpecs") or ())):
+            checks.append(_autoscaler_v2_is_on)
+    else:
+        checks.append(_autoscaler_v2_is_off)
+    if runs_submitter:
+        containers.append(_SUBMITTER)
+        shared = replace(shared, **_NEVER)
+    return replace(
+        shared,
+        default_ports=_DEFAULT_PORTS,
+        reserved_env=frozenset(env),
+        reserved_mounts=mounts,
+        added_volumes=tuple(volumes),
+        sidecar_volumes=sidecar_volumes,
+        added_containers=tuple(containers),
+        checks=tuple(checks),
+    )
+
+
+def worker_rules(cluster: Json) -> PlatformRules:
+    return replace(
+        _shared(cluster), added_init_containers=(_WAIT_FOR_GCS,), checks=(_metrics_port_is_free,)
+    )
+
+
+def group_rules(rules: PlatformRules, group: Json) -> PlatformRules:
+    """A group with its own `plasma-directory` gets no volume for shared memory."""
+    if dig(group, "rayStartParams", "plasma-directory") is None:
+        return rules
+    volumes = tuple(volume for volume in rules.added_volumes if volume != _SHARED_MEMORY)
+    return replace(rules, added_volumes=volumes)
+
+
+_AUTOSCALER = PlatformRules(
+    platform="KubeRay",
+    default_resources=_AUTOSCALER_RESOURCES,
+    joins="head",
+    only_fields=AUTOSCALER_FIELDS,
+    reserved_env=frozenset(["KUBERAY_GEN_AUTOSCALER_START_CMD"]),
+)
+
+
+def autoscaler_rules(cluster: Json) -> PlatformRules:
+    rules = _AUTOSCALER
+    if dig(cluster, "tlsOptions", "enabled"):
+        env = rules.reserved_env.union(_TLS_ENV)
+        rules = replace(rules, reserved_env=env, reserved_mounts=(_TLS,))
+    if context := dig(cluster, "headGroupSpec", "template", "spec", "securityContext"):
+        fields = tuple(key for key, value in context.items() if value is not None)
+        rules = replace(rules, host_security_fields=fields)
+    return rules
+
+
+def _shared(cluster: Json) -> PlatformRules:
+    """The rules that heads and workers have in common."""
+    tls = dig(cluster, "tlsOptions", "enabled")
+    history = cluster.get("historyServerOptions") is not None
+    scales = cluster.get("enableInTreeAutoscaling")
+    volumes = {
+        _SHARED_MEMORY: True,
+        _LOGS: history,
+        (_TLS[0], None): tls,
+        ("ray-token", None): dig(cluster, "authOptions", "enableK8sTokenAuth"),
+    }
+    return PlatformRules(
+        platform="KubeRay",
+        reserved_labels=RESERVED_LABELS,
+        reserved_env=frozenset(_TLS_ENV if tls else ()),
+        reserved_mounts=(_TLS,) if tls else (),
+        added_volumes=tuple(volume for volume, added in volumes.items() if added),
+        sidecar_volumes=(_LOGS[0],) if history else (),
+        added_containers=({"name": "ray-history-collector"},) if history else (),
+        **(_NEVER if scales and dig(cluster, "autoscalerOptions", "version") == "v2" else {}),
+    )
+
+
+def _needs_autoscaler_v2(group: Json) -> bool:
+    return group.get("idleTimeoutSeconds") is not None or bool(group.get("priority"))
+
+
+def _asks_for_autoscaler_v2(target: Target, template: Json) -> bool:
+    env = main_container(template, target.main).get("env") or ()
+    values = (variable.get("value") for variable in env if variable.get("name") == _AUTOSCALER_V2)
+    return next(values, None) in ("1", "true")
+
+
+def _autoscaler_v2_is_on(target: Target, template: Json) -> Iterator[Fault]:
+    if not _asks_for_autoscaler_v2(target, template):
+        cause = "KubeRay needs autoscaler v2 for a group's idleTimeoutSeconds or priority"
+        place = (*main_location(template, target.main), "env")
+        yield Fault(place, f"{cause}; keep {_AUTOSCALER_V2} at 1")
+
+
+def _autoscaler_v2_is_off(target: Target, template: Json) -> Iterator[Fault]:
+    if _asks_for_autoscaler_v2(target, template):
+        cause = f"KubeRay refuses {_AUTOSCALER_V2} without enableInTreeAutoscaling"
+        yield Fault((*main_location(template, target.main), "env"), f"{cause}; leave it out")
+
+
+def _gcs_storage_is_free(_: Target, template: Json) -> Iterator[Fault]:
+    for index, volume in enumerate(dig(template, "spec", "volumes") or ()):
+        if volume.get("name") == _GCS_STORAGE[0]:
+            message = "KubeRay adds a volume of this name; choose another"
+            yield Fault(("spec", "volumes", index), message)
+
+
+def _port_numbers(target: Target, template: Json) -> dict[Any, Any]:
+    """By name, as KubeRay gives them to the head's Service."""
+    ports = main_container(template, target.main).get("ports") or ()
+    return {
+        port.get("name") or port.get("containerPort"): port.get("containerPort") for port in ports
+    }
+
+
+_METRICS_PORT = "KubeRay adds port 8080 unless one is named metrics; name one so, or move this one"
+
+
+def _metrics_port_is_free(target: Target, template: Json) -> Iterator[Fault]:
+    if not dig(template, "spec", "hostNetwork") or "metrics" in _port_numbers(target, template):
+        return
+    for at, container in enumerate(template["spec"].get("containers") or ()):
+        for index, port in enumerate(container.get("ports") or ()):
+            plain = (port.get("protocol") or "TCP") == "TCP" and not port.get("hostIP")
+            if plain and port.get("containerPort") == _HEAD_PORTS["metrics"]:
+                yield Fault(("spec", "containers", at, "ports", index), _METRICS_PORT)
+
+
+def _service_ports_differ(target: Target, template: Json) -> Iterator[Fault]:
+    numbers = _port_numbers(target, template)
+    if len(set(numbers.values())) < len(numbers):
+        message = "the head's Service can't have one number under two names; keep one of them"
+    elif "metrics" not in numbers and _HEAD_PORTS["metrics"] in numbers.values():
+        message = _METRICS_PORT
+    else:
+        return
+    yield Fault((*main_location(template, target.main), "ports"), message)
+
+
+def keeps_dashboard_port(target: Target, template: Json) -> Iterator[Fault]:
+    if "dashboard" not in (_port_numbers(target, template) or _HEAD_PORTS):
+        message = "KubeRay needs a port named dashboard here; keep that name"
+        yield Fault((*main_location(template, target.main), "ports"), message)
+
+
+def keeps_serve_port(target: Target, template: Json) -> Iterator[Fault]:
+    names = map(str, _port_numbers(target, template) or _HEAD_PORTS)
+    if not any(name.partition("-")[0] == "serve" for name in names):
+        message = "KubeRay needs a port named serve, or serve-something, here; keep that name"
+        yield Fault((*main_location(template, target.main), "ports"), message)
+
+
+def keeps_name_label(_: Target, template: Json) -> Iterator[Fault]:
+    if name_label(template) != name_label({}):
+        message = "a RayService's head Service selects by this label; leave it as it is"
+        yield Fault(("metadata", "labels", NAME_LABEL), message)
+
+
+def name_label(template: Json) -> Any:
+    return labels_of(template).get(NAME_LABEL, "kuberay")

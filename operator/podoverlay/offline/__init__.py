@@ -1,0 +1,1 @@
+"""What the commands work out, with no cluster and no terminal."""

@@ -1,0 +1,92 @@
+"""What an overlay does to the templates it reaches. Records hold this, to repeat it later."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+
+import orjson
+
+from podoverlay.spec.host_access import host_grants
+from podoverlay.spec.paths import parse_path
+from podoverlay.spec.selectors import Globs, LabelMatcher
+from podoverlay.tree import Json, Location
+
+GC, SUBMITTER, AUTOSCALER = "gc", "submitter", "autoscaler"
+AUTOSCALER_FIELDS = (
+    *("image", "imagePullPolicy", "resources", "env", "envFrom"),
+    *("volumeMounts", "securityContext", "command", "args"),
+)
+CLUSTER_PREFIX = "cluster/"
+
+
+class Patch:
+    """The top-level patch, or one entry of `roles` or `auxiliary`."""
+
+    def __init__(self, body: Json) -> None:
+        self.body = body
+        self.tasks: tuple[str, ...] = tuple(body.get("tasks", ()))
+        self.resets = body.get("strategy") == "Reset"
+        self.names = _globs(body.get("names"))
+        self.with_resources = _globs(body.get("withResources"))
+        self.without_resources = _globs(body.get("withoutResources"))
+        self.remove = [parse_path(path) for path in body.get("remove", ())]
+        self.template: Json = body.get("template", {})
+        self.all_containers: Json = body.get("allContainers", {})
+        self.main_container: Json = body.get("mainContainer", {})
+
+
+class OverlayContent:
+    def __init__(self, body: Json, locations: Sequence[Location] = ()) -> None:
+        self.body = body
+        self.overrides = body["mode"] == "Override"
+        self.priority = int(body["priority"])
+        self.pod_selector = LabelMatcher(body.get("podSelector"))
+        self.patches = [Patch(patch) for patch in body["patches"]]
+        # Where each patch stands in its overlay, which a record does not keep.
+        self.locations = locations
+        self.json = orjson.dumps(body, option=orjson.OPT_SORT_KEYS)
+
+    @cached_property
+    def digest(self) -> str:
+        return sha256(self.json).hexdigest()[:16]
+
+    @cached_property
+    def grants_host_access(self) -> bool:
+        return any(host_grants(self.body["patches"]))
+
+
+@dataclass(frozen=True, slots=True)
+class OverlayVersion:
+    """One version of one overlay, as it lies on a workload."""
+
+    # `name`, or `cluster/name` for a cluster overlay.
+    id: str
+    content: OverlayContent
+    rollout: str = "Safe"
+    # Set once it may reach no further role: its host access was withdrawn, or it would break one.
+    only_roles: tuple[str, ...] | None = None
+    # Why running pods may not have it, such as NextCluster.
+    note: str = field(default="", compare=False)
+    # What an earlier release did, as read from a stored workload: the faults that it let into each
+    # role, and the roles on which it extended no variable and saw nothing as set indirectly.
+    stored_flaws: Mapping[str, Collection[object]] | None = field(default=None, compare=False)
+    merged_earlier: frozenset[str] = field(default=frozenset(), compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.id.removeprefix(CLUSTER_PREFIX)
+
+    @property
+    def cluster_wide(self) -> bool:
+        return self.id.startswith(CLUSTER_PREFIX)
+
+    @property
+    def strength(self) -> tuple[int, int, str]:
+        """The workload itself is at level 0."""
+        level = 2 if self.cluster_wide else 1
+        return level if self.content.overrides else -level, self.content.priority, self.name
+
+
+def _globs(patterns: list[str] | None) -> Globs | None:
+    return Globs(patterns) if patterns else None

@@ -1,0 +1,128 @@
+"""The overlay resource's fields. The CRDs and the JSON Schema are generated from these models."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from podoverlay.limits import OVERLAY_ENTRIES
+
+KindName = Literal["RayCluster", "RayJob", "RayService", "VolcanoJob", "BatchJob"]
+Task = Literal["gc", "submitter", "autoscaler"]
+Mode = Literal["Override", "Default"]
+Rollout = Literal["OnCreate", "Safe", "Always"]
+
+Fragment = dict[str, Any]
+Globs = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=317)]],
+    Field(min_length=1, max_length=OVERLAY_ENTRIES),
+]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", strict=True, defer_build=True
+    )
+
+
+class Requirement(Model):
+    key: str = Field(description="The label's key.")
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = Field(
+        description="How the label must relate to the values."
+    )
+    values: list[str] = Field([], description="Needed for In and NotIn, and empty otherwise.")
+
+
+class LabelSelector(Model):
+    match_labels: dict[str, str] = Field({}, description="Labels that must have these values.")
+    match_expressions: list[Requirement] = Field([], description="Conditions that must all hold.")
+
+
+class Selector(LabelSelector):
+    kinds: Annotated[list[KindName], Field(min_length=1)] | None = Field(
+        None,
+        description="Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob "
+        "or BatchJob. If omitted: all but BatchJob, and every auxiliary task.",
+    )
+    names: Globs | None = Field(
+        None, description="Globs on the workload's name, or on its generateName if it has one."
+    )
+    pod_selector: LabelSelector | None = Field(
+        None, description="Selects pod templates by their own labels, before any overlay."
+    )
+
+
+class PatchSpec(Model):
+    remove: list[str] = Field(
+        [],
+        max_length=OVERLAY_ENTRIES,
+        description="Paths to take out before anything is set, such as spec.affinity or "
+        "mainContainer.env[name=DEBUG].",
+    )
+    template: Fragment | None = Field(
+        None, description="Any part of a pod template: metadata.labels, metadata.annotations, spec."
+    )
+    all_containers: Fragment | None = Field(
+        None,
+        description="Any part of a container but its name, for each regular and init container "
+        "that no overlay added.",
+    )
+    main_container: Fragment | None = Field(
+        None, description="Any part of a container but its name, for the main container."
+    )
+
+
+class RolePatch(PatchSpec):
+    names: Globs | None = Field(
+        None,
+        description="Globs on the role: head, worker, a worker group, a Volcano task, "
+        "a TorchX role, or job.",
+    )
+    with_resources: Globs | None = Field(
+        None, description="Only roles that ask for a resource that one of these globs matches."
+    )
+    without_resources: Globs | None = Field(
+        None, description="Only roles that ask for no resource that these globs match."
+    )
+
+
+class AuxiliaryPatch(PatchSpec):
+    tasks: list[Task] = Field(min_length=1, description="Any of gc, submitter and autoscaler.")
+    strategy: Literal["Merge", "Reset"] = Field(
+        "Merge",
+        description="Reset, for gc only, first drops the placement, sidecars and probes that the "
+        "task inherited from a training pod.",
+    )
+
+
+class OverlaySpec(PatchSpec):
+    selector: Selector | None = Field(None, description="Which workloads. If omitted: all.")
+    mode: Mode = Field(
+        "Override", description="Override: the overlay wins. Default: it fills in what is not set."
+    )
+    priority: int = Field(
+        0,
+        ge=-(2**31),
+        le=2**31 - 1,
+        description="Among overlays of one kind and mode, higher wins.",
+    )
+    rollout: Rollout = Field(
+        "Safe",
+        description="What happens to existing workloads. OnCreate: nothing. Safe: they follow "
+        "unless that would disturb running pods. Always: they follow wherever they can.",
+    )
+    dry_run: bool = Field(
+        False, description="Change nothing, and report in status and warnings what would change."
+    )
+    roles: list[RolePatch] = Field(
+        [], max_length=OVERLAY_ENTRIES, description="Patches for some roles. Later entries win."
+    )
+    auxiliary: list[AuxiliaryPatch] = Field(
+        [], max_length=OVERLAY_ENTRIES, description="Patches for clean-up and helper tasks."
+    )
+
+
+class ClusterOverlaySpec(OverlaySpec):
+    namespace_selector: LabelSelector | None = Field(
+        None, description="Which namespaces. If omitted: all but kube-system and the operator's."
+    )

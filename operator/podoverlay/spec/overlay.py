@@ -1,0 +1,66 @@
+"""An overlay, checked and compiled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from podoverlay.errors import Problem
+from podoverlay.names import CLUSTER_KIND, HOST_ACCESS_LABEL
+from podoverlay.spec.content import CLUSTER_PREFIX, OverlayVersion
+from podoverlay.spec.selectors import Globs, LabelMatcher
+from podoverlay.tree import Json, Location, dig
+
+# The namespace, empty for a cluster overlay, and the id.
+OverlayKey = tuple[str, str]
+
+STILL_IN_FORCE = "stays in force as stored, and is left out of each workload that it would break"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Overlay:
+    namespace: str
+    version: OverlayVersion
+    dry_run: bool
+    kinds: tuple[str, ...] | None
+    names: Globs | None
+    labels: LabelMatcher
+    namespaces: LabelMatcher
+    host_grants: tuple[Location, ...]
+    warnings: tuple[Problem, ...]
+    # Why it would be refused if it were written today.
+    faults: tuple[Problem, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.version.id
+
+    @property
+    def key(self) -> OverlayKey:
+        return self.namespace, self.id
+
+    @property
+    def needs_host_access(self) -> bool:
+        return bool(self.namespace and self.host_grants)
+
+    def forbidden(self, namespace_labels: Mapping[str, str]) -> list[Problem]:
+        if not self.needs_host_access or allows_host_access(namespace_labels):
+            return []
+        message = (
+            f"gives access to the host, which needs the label {HOST_ACCESS_LABEL}=allowed "
+            f"on namespace {self.namespace}, or a {CLUSTER_KIND}"
+        )
+        return [Problem(location, message) for location in self.host_grants]
+
+
+def allows_host_access(namespace_labels: Mapping[str, str]) -> bool:
+    return namespace_labels.get(HOST_ACCESS_LABEL) == "allowed"
+
+
+def overlay_key(obj: Json, default_namespace: str = "default") -> OverlayKey:
+    name = str(dig(obj, "metadata", "name") or dig(obj, "metadata", "generateName") or "")
+    if obj.get("kind") == CLUSTER_KIND:
+        return "", CLUSTER_PREFIX + name
+    return str(dig(obj, "metadata", "namespace") or default_namespace), name
+
+
+def key_of(overlay_id: str, workload_namespace: str) -> OverlayKey:
+    return "" if overlay_id.startswith(CLUSTER_PREFIX) else workload_namespace, overlay_id

@@ -1,0 +1,118 @@
+"""From a manifest to an overlay, or to every problem that it has."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from podoverlay.errors import InvalidObject, Problem, suggest, type_of
+from podoverlay.limits import KIB, NESTING, OVERLAY_BYTES
+from podoverlay.names import API_VERSION, CLUSTER_KIND, GROUP, NAMESPACED_KIND
+from podoverlay.schema.node import PodSchema
+from podoverlay.spec.content import CLUSTER_PREFIX, OverlayContent, OverlayVersion
+from podoverlay.spec.model import ClusterOverlaySpec, OverlaySpec
+from podoverlay.spec.model_errors import problems_of
+from podoverlay.spec.overlay import Overlay, overlay_key
+from podoverlay.spec.patches import PatchReader
+from podoverlay.spec.selectors import Globs, LabelMatcher, selector_faults, selector_problems
+from podoverlay.tree import Json, Location, dig, nests_deeper_than
+
+KINDS = (NAMESPACED_KIND, CLUSTER_KIND)
+_TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
+_SELECTORS = (("selector",), ("selector", "podSelector"), ("namespaceSelector",))
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
+_NOTHING = "the overlay changes nothing; give template, mainContainer, allContainers or remove"
+
+
+def is_overlay(obj: Json) -> bool:
+    """Also for one with a misspelt kind or version, which must not pass in silence."""
+    return obj.get("kind") in KINDS or str(obj.get("apiVersion")).startswith(f"{GROUP}/")
+
+
+def read_overlay(
+    obj: Json, schema: PodSchema, default_namespace: str = "default", stored: bool = False
+) -> Overlay:
+    """A `stored` overlay stays in force with its faults, and is left out where they arise."""
+    namespace, overlay_id = overlay_key(obj, default_namespace)
+    problems = list(_envelope_problems(obj, overlay_id.removeprefix(CLUSTER_PREFIX)))
+    if unreadable := _unreadable(obj.get("spec")):
+        raise InvalidObject([*problems, Problem(("spec",), unreadable)])
+
+    nulls: list[Location] = []
+    spec = _without_nulls(obj["spec"], ("spec",), nulls)
+    model = OverlaySpec if namespace else ClusterOverlaySpec
+    faults: list[Problem] = []
+    try:
+        checked = model.model_validate(spec)
+        for place in _SELECTORS:
+            problems += selector_problems(dig(spec, *place) or {}, ("spec", *place))
+            faults += selector_faults(dig(spec, *place) or {}, ("spec", *place))
+    except ValidationError as error:
+        problems += problems_of(error, model, schema)
+    patches = PatchReader(spec, schema)
+    problems += patches.problems
+    if not problems and not patches.patches:
+        problems.append(Problem(("spec",), _NOTHING))
+    faults += patches.faults
+    if problems or (faults and not stored):
+        raise InvalidObject([*problems, *faults])
+
+    selector = spec.get("selector", {})
+    body = {"mode": checked.mode, "priority": checked.priority, "patches": patches.patches}
+    if selector.get("podSelector"):
+        body["podSelector"] = selector["podSelector"]
+    ignored = [Problem(place, "null is ignored; `remove` takes a field out") for place in nulls]
+    return Overlay(
+        namespace=namespace,
+        version=OverlayVersion(
+            overlay_id, OverlayContent(body, patches.locations), checked.rollout
+        ),
+        dry_run=checked.dry_run,
+        kinds=tuple(selector["kinds"]) if "kinds" in selector else None,
+        names=Globs(selector["names"]) if "names" in selector else None,
+        labels=LabelMatcher(selector),
+        namespaces=LabelMatcher(spec.get("namespaceSelector")),
+        host_grants=tuple(patches.host_grants),
+        warnings=(*ignored, *patches.warnings),
+        faults=tuple(faults),
+    )
+
+
+def _envelope_problems(obj: Json, name: str) -> Iterator[Problem]:
+    if obj.get("apiVersion") != API_VERSION:
+        yield Problem(("apiVersion",), f"expected {API_VERSION}")
+    if obj.get("kind") not in KINDS:
+        yield Problem(("kind",), f"unknown kind; {suggest(str(obj.get('kind')), KINDS)}")
+    if not _NAME.fullmatch(name):
+        yield Problem(("metadata", "name"), "needs a name of lower-case letters, digits, - and .")
+    for key in obj:
+        if key not in _TOP_LEVEL:
+            yield Problem((key,), f"unknown field; {suggest(key, _TOP_LEVEL)}")
+
+
+def _unreadable(spec: Any) -> str | None:
+    if spec is None:
+        return _NOTHING
+    if not isinstance(spec, dict):
+        return f"expected a map, got {type_of(spec)}"
+    if nests_deeper_than(spec, NESTING):
+        return f"nested more than {NESTING} levels deep"
+    if (size := len(orjson.dumps(spec))) > OVERLAY_BYTES:
+        return f"{size // KIB} KiB as JSON, and the limit is {OVERLAY_BYTES // KIB} KiB"
+    return None
+
+
+def _without_nulls(value: Any, location: Location, nulls: list[Location]) -> Any:
+    """`kubectl apply` drops them, so files must mean the same without them."""
+    if isinstance(value, list):
+        return [_without_nulls(item, (*location, at), nulls) for at, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    nulls += [(*location, key) for key, item in value.items() if item is None]
+    return {
+        key: _without_nulls(item, (*location, key), nulls)
+        for key, item in value.items()
+        if item is not None
+    }

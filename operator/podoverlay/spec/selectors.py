@@ -1,0 +1,80 @@
+"""Globs and label selectors, compiled once."""
+
+import fnmatch
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from podoverlay.errors import Problem
+from podoverlay.schema.validity.formats import KEY, LABELS
+from podoverlay.tree import Json, Location
+
+
+class Globs:
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.patterns = tuple(patterns)
+        self.match = re.compile("|".join(map(fnmatch.translate, patterns))).match
+
+    def __str__(self) -> str:
+        return " or ".join(self.patterns)
+
+
+@dataclass(frozen=True, slots=True)
+class LabelRequirement:
+    key: str
+    # None asks only for the key.
+    values: frozenset[str] | None
+    negated: bool = False
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        if self.values is None:
+            return (self.key in labels) != self.negated
+        return (labels.get(self.key) in self.values) != self.negated
+
+    def __str__(self) -> str:
+        if self.values is None:
+            return f"no label {self.key}" if self.negated else f"a label {self.key}"
+        return f"{self.key}{'!=' if self.negated else '='}{'|'.join(sorted(self.values))}"
+
+
+class LabelMatcher:
+    def __init__(self, selector: Json | None) -> None:
+        selector = selector or {}
+        self.requirements = [
+            LabelRequirement(key, frozenset([value]))
+            for key, value in selector.get("matchLabels", {}).items()
+        ] + [
+            LabelRequirement(
+                expression["key"],
+                frozenset(expression["values"]) if expression.get("values") else None,
+                negated=expression["operator"] in ("NotIn", "DoesNotExist"),
+            )
+            for expression in selector.get("matchExpressions", ())
+        ]
+
+    def miss(self, labels: Mapping[str, str]) -> str | None:
+        """The first condition that the labels fail, in words."""
+        for requirement in self.requirements:
+            if not requirement.holds(labels):
+                key = requirement.key
+                found = f"{key}={labels[key]}" if key in labels else "no such label"
+                return f"wants {requirement}, found {found}"
+        return None
+
+
+def selector_problems(selector: Json, location: Location) -> Iterator[Problem]:
+    for index, expression in enumerate(selector.get("matchExpressions", ())):
+        place, operator = (*location, "matchExpressions", index), expression["operator"]
+        if (operator in ("In", "NotIn")) != bool(expression.get("values")):
+            need = "takes no values" if expression.get("values") else "needs at least one value"
+            yield Problem((*place, "values"), f"{operator} {need}")
+
+
+def selector_faults(selector: Json, location: Location) -> Iterator[Problem]:
+    """Keys and values that no label can have."""
+    labels, expressions = selector.get("matchLabels", {}), selector.get("matchExpressions", ())
+    faults = [fault.under("matchLabels") for check in LABELS for fault in check(labels)]
+    for index, expression in enumerate(expressions):
+        faults += [f.under("matchExpressions", index, "key") for f in KEY.strict(expression["key"])]
+    for fault in faults:
+        yield Problem((*location, *fault.location), fault.message)
