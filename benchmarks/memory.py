@@ -11,8 +11,8 @@ from benchmarks import work
 from benchmarks.contenders import FLEET
 from benchmarks.rig import Rig, at_once, print_table
 from benchmarks.rollout import TEAMS, add_clusters
-from podoverlay.kinds.ray import RayCluster
-from podoverlay.kube.resources import OVERLAYS, resource_of
+from podoverlay.kube.resources import OVERLAYS
+from tests.builders import KINDS
 
 WORKLOADS, ADMISSIONS, STEP = 10_000, 50_000, 10_000
 
@@ -29,7 +29,7 @@ async def run_idle(rig: Rig) -> None:
 async def run(rig: Rig) -> None:
     rig.installation.plane.kubectl("delete", "--raw", OVERLAYS.path("crowded"))
     await at_once(4, range(TEAMS), partial(_add_team_overlay, rig))
-    pages = rig.client.pages(resource_of(RayCluster), FLEET, metadata_only=True)
+    pages = rig.client.pages(KINDS["RayCluster"].resource, FLEET, metadata_only=True)
     existing = sum([len(page["items"]) async for page in pages])
     await add_clusters(rig, range(existing, WORKLOADS))
     await rig.settled(FLEET, f"team-{TEAMS - 1}", WORKLOADS // TEAMS)

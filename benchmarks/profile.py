@@ -12,18 +12,17 @@ import orjson
 from benchmarks import work
 from benchmarks.rig import Rig, print_table
 from podoverlay.engine.context import Context
-from podoverlay.engine.merging import compose
+from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
-from podoverlay.engine.resolving import resolve_overlays
-from podoverlay.kinds.ray import RayCluster
 from podoverlay.limits import MIB
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.webhook.json_patch import json_patch
 from podoverlay.webhook.review import encode_patch, parse_review
+from tests.builders import KINDS
 
 ROUNDS = 200
-_PARTS = ("Parse", "Match", "Merge, check and record", "Encode")
+_PARTS = ("Parse", "Match, merge, check and record", "Encode")
 
 
 async def run(rig: Rig) -> None:
@@ -44,11 +43,9 @@ async def run(rig: Rig) -> None:
 
 def _admit(body: bytes, context: Context) -> list[float]:
     marks = [time.perf_counter()]
-    workload = RayCluster(parse_review(body).obj)
+    workload = KINDS.workload(parse_review(body).obj)
     marks.append(time.perf_counter())
-    wanted = resolve_overlays(workload, context)
-    marks.append(time.perf_counter())
-    merged = compose(workload, wanted.versions.values(), context.schema).merged
+    merged = admit_create(workload, context).obj
     marks.append(time.perf_counter())
     encode_patch(json_patch(workload.obj, merged))
     marks.append(time.perf_counter())

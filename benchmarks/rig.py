@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from podoverlay.kinds.registry import as_workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError
-from podoverlay.kube.resources import OVERLAYS, resource_of
+from podoverlay.kube.resources import OVERLAYS
 from podoverlay.sandbox.installation import Installation, Replica
 from podoverlay.tree import Json
+from tests.builders import as_workload
 from tests.clusters import metric
 
 Item = TypeVar("Item")
@@ -27,7 +27,7 @@ class Rig:
 
     async def create(self, namespace: str, obj: Json, **params: str) -> Json:
         workload = as_workload(obj)
-        resource = resource_of(type(workload)) if workload else OVERLAYS
+        resource = workload.kind.resource if workload else OVERLAYS
         return await self.client.create(resource.path(namespace), obj, **params)
 
     async def timed(self, namespace: str, obj: Json) -> float:

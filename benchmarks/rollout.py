@@ -8,14 +8,13 @@ from functools import partial
 from benchmarks import work
 from benchmarks.contenders import FLEET, OURS
 from benchmarks.rig import Rig, at_once, ms, p99, print_table, until
-from podoverlay.kinds.ray import RayCluster
-from podoverlay.kube.resources import LEASES, OVERLAYS, resource_of
+from podoverlay.kube.resources import LEASES, OVERLAYS
 from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE, RECONCILE_MANAGER
-from tests.builders import pool_of
+from tests.builders import KINDS, pool_of
 from tests.clusters import metric
 
 CLUSTERS, TEAMS = 2000, 1000
-_CLUSTERS = resource_of(RayCluster)
+_CLUSTERS = KINDS["RayCluster"].resource
 
 
 async def add_clusters(rig: Rig, numbers: range) -> None:

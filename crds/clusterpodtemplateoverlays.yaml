@@ -382,19 +382,22 @@ spec:
                 description: Workloads that it selects or is still part of.
               applied:
                 type: integer
-                description: Workloads that carry this version.
+                description: Workloads whose templates hold what it asks for.
               pending:
                 type: integer
                 description: Workloads that are about to follow.
               held:
                 type: integer
-                description: Workloads that rollout or dryRun keeps as they are.
+                description: Workloads that can't follow now, or where a value won't stay.
               skipped:
                 type: integer
                 description: Workloads that opt out, or that it would break.
               conflicts:
                 type: integer
                 description: Workloads where it loses to another overlay.
+              rulesVersion:
+                type: integer
+                description: The oldest merge rules under which this generation has been in force.
               workloads:
                 type: array
                 description: Some workloads that need a look.

@@ -411,7 +411,7 @@ spec:
             description: How the workloads stand with this overlay.
             properties:
               applied:
-                description: Workloads that carry this version.
+                description: Workloads whose templates hold what it asks for.
                 type: integer
               conditions:
                 description: Ready and Stalled, as kstatus reads them.
@@ -449,7 +449,8 @@ spec:
                 description: Workloads where it loses to another overlay.
                 type: integer
               held:
-                description: Workloads that rollout or dryRun keeps as they are.
+                description: Workloads that can't follow now, or where a value won't
+                  stay.
                 type: integer
               matched:
                 description: Workloads that it selects or is still part of.
@@ -460,6 +461,10 @@ spec:
                 type: integer
               pending:
                 description: Workloads that are about to follow.
+                type: integer
+              rulesVersion:
+                description: The oldest merge rules under which this generation has
+                  been in force.
                 type: integer
               skipped:
                 description: Workloads that opt out, or that it would break.
@@ -836,7 +841,7 @@ spec:
             description: How the workloads stand with this overlay.
             properties:
               applied:
-                description: Workloads that carry this version.
+                description: Workloads whose templates hold what it asks for.
                 type: integer
               conditions:
                 description: Ready and Stalled, as kstatus reads them.
@@ -874,7 +879,8 @@ spec:
                 description: Workloads where it loses to another overlay.
                 type: integer
               held:
-                description: Workloads that rollout or dryRun keeps as they are.
+                description: Workloads that can't follow now, or where a value won't
+                  stay.
                 type: integer
               matched:
                 description: Workloads that it selects or is still part of.
@@ -885,6 +891,10 @@ spec:
                 type: integer
               pending:
                 description: Workloads that are about to follow.
+                type: integer
+              rulesVersion:
+                description: The oldest merge rules under which this generation has
+                  been in force.
                 type: integer
               skipped:
                 description: Workloads that opt out, or that it would break.
@@ -1283,9 +1293,9 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.?spec.?headGroupSpec.?template != oldObject.?spec.?headGroupSpec.?template
         || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        || object.?spec.?workerGroupSpecs.orValue([]).map(g, [g.?groupName, g.?template,
-        g.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(g,
-        [g.?groupName, g.?template, g.?rayStartParams[?'plasma-directory']]) || object.?spec.?autoscalerOptions
+        || object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template,
+        e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?autoscalerOptions
         != oldObject.?spec.?autoscalerOptions || object.?spec.?enableInTreeAutoscaling
         != oldObject.?spec.?enableInTreeAutoscaling || object.?spec.?gcsFaultToleranceOptions
         != oldObject.?spec.?gcsFaultToleranceOptions || object.?spec.?tlsOptions !=
@@ -1363,9 +1373,9 @@ webhooks:
         || object.?spec.?rayClusterSpec.?headGroupSpec.?template != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template
         || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(g, [g.?groupName,
-        g.?template, g.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(g,
-        [g.?groupName, g.?template, g.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?autoscalerOptions
+        || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?autoscalerOptions
         != oldObject.?spec.?rayClusterSpec.?autoscalerOptions || object.?spec.?rayClusterSpec.?enableInTreeAutoscaling
         != oldObject.?spec.?rayClusterSpec.?enableInTreeAutoscaling || object.?spec.?rayClusterSpec.?gcsFaultToleranceOptions
         != oldObject.?spec.?rayClusterSpec.?gcsFaultToleranceOptions || object.?spec.?rayClusterSpec.?tlsOptions
@@ -1442,9 +1452,9 @@ webhooks:
         || object.?spec.?rayClusterConfig.?headGroupSpec.?template != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template
         || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(g, [g.?groupName,
-        g.?template, g.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(g,
-        [g.?groupName, g.?template, g.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?autoscalerOptions
+        || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?autoscalerOptions
         != oldObject.?spec.?rayClusterConfig.?autoscalerOptions || object.?spec.?rayClusterConfig.?enableInTreeAutoscaling
         != oldObject.?spec.?rayClusterConfig.?enableInTreeAutoscaling || object.?spec.?rayClusterConfig.?gcsFaultToleranceOptions
         != oldObject.?spec.?rayClusterConfig.?gcsFaultToleranceOptions || object.?spec.?rayClusterConfig.?tlsOptions
@@ -1517,8 +1527,8 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
-        || object.?spec.?tasks.orValue([]).map(t, [t.?name, t.?template]) != oldObject.?spec.?tasks.orValue([]).map(t,
-        [t.?name, t.?template])
+        || object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
+        [e.?name, e.?template])
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'

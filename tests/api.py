@@ -7,7 +7,7 @@ import time
 import requests
 
 from podoverlay.kube.credentials import load_credentials
-from podoverlay.kube.resources import Resource
+from podoverlay.resource import Resource
 from podoverlay.sandbox.binaries import kubernetes_binaries
 
 CLUSTER_WIDE = (

@@ -5,13 +5,16 @@ from pathlib import Path
 
 import yaml
 
-from podoverlay.kinds.registry import as_workload
+from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.schema.equality import canonical
 from podoverlay.schema.node import bundled_schema
 
 ROOT = Path(__file__).parents[1]
 # Upstream CRDs and samples, where someone has put them beside the checkout.
 UPSTREAM = ROOT.parent / "shared" / "upstream"
+
+KINDS = builtin_kinds()
+as_workload = KINDS.workload
 
 RECORD, APPLIED, SKIP = (f"podoverlay.dev/{name}" for name in ("record", "applied", "skip"))
 HOST_ACCESS = {"podoverlay.dev/host-access": "allowed"}
@@ -172,7 +175,7 @@ def pods(obj):
 def meaning(obj):
     """Each role's template, with the spelling that servers and controllers may change evened out."""
     roles = as_workload(obj).targets
-    return {key: canonical(role.value, bundled_schema().template) for key, role in roles.items()}
+    return {key: canonical(role.value, role.node(bundled_schema())) for key, role in roles.items()}
 
 
 def pod_of(obj):

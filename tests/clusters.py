@@ -33,14 +33,14 @@ def metric(replica, series):
     return float(found[1]) if found else None
 
 
-def volcano_immutability(namespace):
+def volcano_immutability(namespace, message="job updates may not change task templates"):
     """What Volcano's own webhook does to updates, as a policy for one namespace."""
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": namespace}}
     jobs = {"apiGroups": ["batch.volcano.sh"], "apiVersions": ["*"], "resources": ["jobs"]}
     unchanged = "oldObject.spec.tasks.map(task, task.template) == object.spec.tasks.map(task, task.template)"
     policy = {
         "matchConstraints": {"resourceRules": [jobs | {"operations": ["UPDATE"]}]},
-        "validations": [{"expression": unchanged, "reason": "Forbidden"}],
+        "validations": [{"expression": unchanged, "reason": "Forbidden", "message": message}],
     }
     here = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
     binding = {"policyName": namespace, "validationActions": ["Deny"], "matchResources": here}

@@ -10,6 +10,7 @@ from pathlib import Path
 from podoverlay.install.crds import overlay_crds
 from podoverlay.install.editor_schema import editor_schema
 from podoverlay.install.webhooks import mutating_webhooks, validating_webhooks, workload_rules
+from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE
 from podoverlay.offline.files.manifests import parse_manifests
 from podoverlay.offline.files.writer import to_yaml
@@ -33,9 +34,9 @@ def generated_files() -> Iterator[tuple[Path, str]]:
         for folder in (ROOT / "crds", CHART / "generated" / "crds"):
             yield folder / name, _HEADER + to_yaml([crd])
     for name, value in (
-        ("mutating-webhooks", mutating_webhooks()),
+        ("mutating-webhooks", mutating_webhooks(builtin_kinds())),
         ("validating-webhooks", validating_webhooks()),
-        ("workload-rules", workload_rules()),
+        ("workload-rules", workload_rules(builtin_kinds())),
     ):
         yield CHART / "generated" / f"{name}.yaml", _HEADER + to_yaml([value])
     yield ROOT / "manifests" / "install.yaml", _HEADER + _namespace() + render_chart()

@@ -5,13 +5,13 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from podoverlay.tree import Location
 
-_PLAIN_KEY = re.compile(r"[A-Za-z_$][\w-]*")
+Expected = TypeVar("Expected")
 
-# What code raises when JSON does not have the shape that it counts on.
-MALFORMED = (TypeError, AttributeError, LookupError, ValueError, RecursionError)
+_PLAIN_KEY = re.compile(r"[A-Za-z_$][\w-]*")
 
 
 class UserError(Exception):
@@ -33,6 +33,16 @@ class InvalidObject(UserError):
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
         super().__init__("; ".join(map(str, self.problems)))
+
+
+class BadShape(Exception):
+    """Stored JSON is not of the form that we write."""
+
+
+def expect(value: Any, expected: type[Expected]) -> Expected:
+    if type(value) is not expected:
+        raise BadShape
+    return value
 
 
 def format_key(key: str) -> str:

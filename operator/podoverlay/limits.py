@@ -7,8 +7,13 @@ MIB = 1024 * KIB
 ANNOTATION_BYTES = 256 * KIB
 OBJECT_BYTES = 1536 * KIB
 
-# An UPDATE carries two objects of up to 3 MiB each, and Go's JSON escapes `<` to six bytes.
-REQUEST_BYTES = 32 * MIB
+# What the API server takes in one request, however much its etcd would store.
+LARGEST_OBJECT_BYTES = 3 * MIB
+
+# An UPDATE carries two objects.
+REQUEST_BYTES = 8 * MIB
+# Parsed, each key or value can take a hundred bytes.
+REQUEST_VALUES = 600_000
 NESTING = 100
 
 OVERLAY_BYTES = 128 * KIB
@@ -19,6 +24,16 @@ EXTENSION_BYTES = 128 * KIB
 
 # A record once inflated, and once each role has its own copy of the edits that roles share.
 RECORD_BYTES = 8 * MIB
+RECORD_VALUES = 250_000
+
+# For one workload: its targets times the patches of the overlays that select it, and the size of
+# the patches that reach them, counted once for each template or container that they go into.
+PATCH_MATCHES = 500_000
+PATCH_BYTES = 4 * MIB
+# The least that one use of a patch counts as.
+PATCH_USE_BYTES = 64
+# A backstop for what the estimates miss. It is well within a webhook's ten seconds.
+CPU_SECONDS = 5
 
 # Values that aliases may add to one YAML document.
 ALIASED_VALUES = 1_000_000

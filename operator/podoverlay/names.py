@@ -13,6 +13,10 @@ SKIP = f"{GROUP}/skip"
 HOST_ACCESS_LABEL = f"{GROUP}/host-access"
 BATCH_JOBS_LABEL = f"{GROUP}/batch-jobs"
 
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+# On the copy of a workload that MultiKueue makes in a worker cluster.
+MULTIKUEUE_ORIGIN = "kueue.x-k8s.io/multikueue-origin"
+
 OPERATOR_NAMESPACE = "podoverlay-system"
 SYSTEM_NAMESPACE = "kube-system"
 

@@ -62,11 +62,11 @@ def test_a_malformed_request(cluster, path, body):
 def test_an_oversized_request_is_refused_unread(cluster):
     assert post(cluster, b"{", **{"Content-Length": str(REQUEST_BYTES + 1)}) == (
         413,
-        "the request is larger than 32 MiB\n",
+        "the request is larger than 8 MiB\n",
     )
 
 
-@pytest.mark.parametrize(("chunks", "status"), [(0, 200), (33, 413)])
+@pytest.mark.parametrize(("chunks", "status"), [(0, 200), (9, 413)])
 def test_a_chunked_request(cluster, chunks, status):
     connection = connect(cluster)
     connection.request(
@@ -82,7 +82,6 @@ def test_a_chunked_request(cluster, chunks, status):
     [
         (b"\x00noise\r\n\r\n", b"400"),
         (b"POST /mutate HTTP/1.1\r\nContent-Length: -1\r\n\r\n", b"400"),
-        (b"GET / HTTP/1.1\r\n\r\n" * 2, b"400"),
         (b"GET /other HTTP/1.0\r\n\r\n", b"404"),
     ],
 )

@@ -62,7 +62,7 @@ def test_it_stays_in_force_and_is_left_out_only_where_its_fault_arises(api):
     ]
 
     api.patch(old, {"metadata": {"labels": {"a": "b"}}, "spec": {"rollout": "Always"}})
-    assert "spec.roles[0].value.spec.volumes[0].name" in api.warnings
+    assert "spec.roles[0].template.spec.volumes[0].name" in api.warnings
     with pytest.raises(Refusal, match=r"volumes\[0\].name"):
         api.patch(old, {"spec": {"mainContainer": {"stdin": True}}})
 

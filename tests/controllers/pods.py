@@ -1,10 +1,9 @@
 """The pods that the controllers make."""
 
-from podoverlay.kinds.registry import as_workload
-from podoverlay.merge.applying import merge_target
+from podoverlay.merge.applying import MatchedPatches, merge_target
 from podoverlay.schema.node import bundled_schema
 from tests.api import eventually
-from tests.builders import GPU_TOLERATION, main_of, overlay, ray_cluster
+from tests.builders import GPU_TOLERATION, as_workload, main_of, overlay, ray_cluster
 from tests.pure.steps import compiled
 
 HEADS, WORKERS = "ray.io/node-type=head", "ray.io/node-type=worker"
@@ -53,9 +52,9 @@ def gpu_access():
 def forced(workload, manifest):
     """The workload as it would be if the overlay were not left out."""
     version, base = compiled(manifest).version, as_workload(workload)
-    reach = version, tuple(version.content.patches)
+    reach = MatchedPatches(version, tuple(version.content.patches))
     roles = {key: role for key, role in base.targets.items() if key != "autoscaler"}
     merged = {
-        key: merge_target(role, [reach], bundled_schema()).template for key, role in roles.items()
+        key: merge_target(role, [reach], bundled_schema()).value for key, role in roles.items()
     }
     return base.with_targets(merged).obj

@@ -45,8 +45,12 @@ def test_no_request_goes_through_it_where_no_proxy_says_so(api, deployment, foll
 
 
 def test_a_throttled_watch_waits_and_resumes_with_no_new_list(api, deployment, follows, audit):
+    audit.forget()
     replica = deployment.start("--watch-seconds=1")
     stored = api.create(ray_cluster())
+    listed = Call("list", "podtemplateoverlays", 200)
+    # By the webhook's cache, and by Kopf.
+    eventually(lambda: audit.calls("podtemplateoverlays").count(listed) == 2)
     audit.forget()
     with overlays_throttled(deployment.installation):
         alive = []

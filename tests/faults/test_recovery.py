@@ -7,6 +7,7 @@ from podoverlay.schema.node import bundled_schema
 from tests.api import Api, Refusal, eventually
 from tests.builders import (
     BATCH_JOBS,
+    KINDS,
     applied,
     batch_job,
     checkpoint_gc,
@@ -88,7 +89,7 @@ def test_a_crd_that_is_removed_and_comes_back_older(api, deployment, follows):
     api.settled(pool(), matched=0)
     follows(api.create(ray_cluster()), "ray-alone")
 
-    crd = stand_in_crds(bundled_schema())[-1]
+    crd = stand_in_crds(KINDS, bundled_schema())[-1]
     spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     del spec["properties"]["tasks"]["items"]["properties"]["template"]["properties"]["spec"][
         "properties"
@@ -97,11 +98,13 @@ def test_a_crd_that_is_removed_and_comes_back_older(api, deployment, follows):
     stored = api.create(volcano_job())
     status = api.settled(
         api.create(overlay("newer", template={"spec": {"subdomain": "s", "hostname": "h"}})),
-        applied=2,
+        applied=1,
+        held=1,
     )
     [entry] = status["workloads"]
     assert (entry["reason"], entry["message"].split()[0]) == ("Pruned", "spec.subdomain")
-    assert api.get(stored)["metadata"]["generation"] == 2
+    # The move, and one try to put the value back.
+    assert api.get(stored)["metadata"]["generation"] == 3
 
 
 def test_a_restart_finds_what_changed_and_then_writes_nothing(api, deployment):

@@ -17,12 +17,11 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.errors import InvalidObject
-from podoverlay.kinds.registry import as_workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.dry_runs import PodDryRunner
-from podoverlay.merge.applying import merge_target
+from podoverlay.merge.applying import MatchedPatches, merge_target
 from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
@@ -33,7 +32,16 @@ from podoverlay.schema.validity import gates
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.sample_pods import sample_pods
 from tests.api import Api, Refusal, eventually
-from tests.builders import BATCH_JOBS, HOST_ACCESS, batch_job, fresh, overlay, volcano_job
+from tests.builders import (
+    BATCH_JOBS,
+    HOST_ACCESS,
+    KINDS,
+    as_workload,
+    batch_job,
+    fresh,
+    overlay,
+    volcano_job,
+)
 from tests.clusters import KUBERNETES
 from tests.oracle.cases import LEAVES, laid_over, make_case, plain_pod
 
@@ -59,7 +67,7 @@ ALL_GATES = "--feature-gates=" + ",".join(f"{gate}=true" for gate in POD_GATES)
 class Kubernetes:
     def __init__(self, plane):
         plane.start()
-        install_crds(plane, stand_in_crds(bundled_schema())[-1:])
+        install_crds(plane, stand_in_crds(KINDS, bundled_schema())[-1:])
         self._api = Api(plane.kubeconfig)
         self.schema = asyncio.run(self._schema_as_the_operator_learns_it())
         eventually(lambda: not self.objection(plain_pod()))
@@ -151,8 +159,8 @@ def outcome(case, server, fullest):
         why = server.objection(result.obj["spec"]["template"])
         return "applied", why and f"{why}\non {json.dumps(pod)}"
     assert result.obj["spec"] == workload.obj["spec"]
-    reach = compiled.version, tuple(compiled.version.content.patches)
-    forced = merge_target(workload.targets["job"], [reach], server.schema).template
+    reach = MatchedPatches(compiled.version, tuple(compiled.version.content.patches))
+    forced = merge_target(workload.targets["job"], [reach], server.schema).value
     accepted = f"Kubernetes accepts it: {message}\non {json.dumps(pod)}"
     return "left out", None if objection(forced) else accepted
 

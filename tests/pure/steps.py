@@ -1,35 +1,39 @@
-"""Runs the pure step, and checks on each run what must always hold."""
+"""Runs the engine, and checks on each run what must always hold."""
 
 import jsonpatch
 
+from podoverlay.engine.assessing import assess
 from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
-from podoverlay.engine.record import annotated, read_record
-from podoverlay.engine.undoing import undo
+from podoverlay.engine.record import annotated
+from podoverlay.engine.record_reading import read_record
+from podoverlay.engine.undoing import undo_own_record
 from podoverlay.engine.update import Intent, admit_update
-from podoverlay.kinds.registry import as_workload
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.webhook.json_patch import json_patch
-from tests.builders import HOST_ACCESS, fresh
+from tests.builders import HOST_ACCESS, as_workload, fresh
 
 
 def compiled(manifest, stored=False):
     return read_overlay(fresh(manifest), bundled_schema(), stored=stored)
 
 
-def context(overlays, labels=HOST_ACCESS, owner=None, index=None, from_before=False):
+def context(overlays, labels=HOST_ACCESS, owner=None, index=None, from_before=False, **more):
+    """`from_before` is for overlays that were in force under the first release."""
     index = index or OverlayIndex(compiled(each, from_before) for each in overlays)
-    return Context(index, bundled_schema(), "default", labels, owner)
+    if from_before:
+        index.from_first_release.update(each.key for each in index)
+    return Context(index, bundled_schema(), "default", labels, owner and as_workload(owner), **more)
 
 
-def _checked(obj, step):
+def _checked(obj, run):
     given = fresh(obj)
-    result = step(as_workload(given))
-    assert given == obj, "the step changed its input"
+    result = run(as_workload(given))
+    assert given == obj, "the engine changed its input"
     assert jsonpatch.apply_patch(given, fresh(json_patch(given, result.obj))) == result.obj
-    result.obj = fresh(result.obj)
+    result.obj, result.warnings = fresh(result.obj), list(result.warnings)
     return result
 
 
@@ -46,10 +50,32 @@ def reconcile(stored, *overlays, intent=Intent.RECONCILE, **options):
     return update(stored, stored, *overlays, intent=intent, **options)
 
 
+def assessed(stored, *overlays, **options):
+    return assess(as_workload(fresh(stored)), context(overlays, **options))
+
+
+def standing(stored, *overlays, **options):
+    """By overlay, the state and the reason that status would give."""
+    return {k: it[:2] for k, it in assessed(stored, *overlays, **options).outcomes.items()}
+
+
+def settled(stored, *overlays, after=lambda obj: obj, **options):
+    """What the reconciler makes of it in the end. `after` is what happens to each of our answers."""
+    for _ in range(4):
+        if not (intent := assessed(stored, *overlays, **options).intent):
+            return stored
+        stored = after(reconcile(stored, *overlays, intent=intent, **options).obj)
+    raise AssertionError("the reconciler does not come to rest")
+
+
+def record_of(obj):
+    return read_record(as_workload(obj), context(()))
+
+
 def undone(obj):
     """A copy with no overlay gives the same, unless it needs their values and says so."""
-    workload, copy = as_workload(fresh(obj)), create(obj)
+    copy = create(obj)
     if not any("keeps what earlier overlays added" in warning for warning in copy.warnings):
         return copy.obj
-    edits = read_record(workload.annotations).edits
-    return annotated(undo(workload, edits, bundled_schema(), lenient=False).base.obj, {})
+    base = undo_own_record(as_workload(fresh(obj)), record_of(obj), context(()), [])
+    return annotated(base.obj, {})

@@ -2,9 +2,9 @@ import pytest
 
 from podoverlay.engine.matching import selector_miss
 from podoverlay.engine.overlay_index import OverlayIndex
-from podoverlay.kinds.registry import as_workload
 from tests.builders import (
     BATCH_JOBS,
+    as_workload,
     batch_job,
     overlay,
     owned_by,

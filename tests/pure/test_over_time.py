@@ -4,10 +4,16 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from podoverlay.engine.record import read_record
-from podoverlay.kinds.registry import as_workload
-from tests.builders import applied, edited, fresh, main_of, meaning, pod_of, ray_cluster
-from tests.pure.steps import create, reconcile, undone, update
+from tests.builders import (
+    applied,
+    edited,
+    fresh,
+    main_of,
+    meaning,
+    pod_of,
+    ray_cluster,
+)
+from tests.pure.steps import create, reconcile, record_of, undone, update
 from tests.pure.strategies import SEEDED, overlays, templates
 
 NAMES = st.sampled_from("pqr")
@@ -69,7 +75,7 @@ class OverTime(RuleBasedStateMachine):
         self.send(changed)
 
     def something_is_removed(self):
-        versions = read_record(as_workload(self.stored).annotations).versions
+        versions = record_of(self.stored).versions
         return any(patch.remove for version in versions for patch in version.content.patches)
 
     @invariant()

@@ -2,9 +2,7 @@ import itertools
 
 import pytest
 
-from podoverlay.engine.inspection import lost_conflicts
-from podoverlay.merge.provenance import field_changes
-from podoverlay.schema.node import bundled_schema
+from podoverlay.engine.reporting import lost_conflicts, provenance_of
 from podoverlay.spec.paths import format_path
 from tests.builders import (
     SKIP,
@@ -18,7 +16,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.pure.steps import create
+from tests.pure.steps import context, create
 
 WEAKEST_FIRST = [
     pool("0", "a", cluster=True, mode="Default", priority=9),
@@ -78,12 +76,9 @@ def test_a_moved_request_follows_the_final_limit():
 
 
 def changes_of(workload, *overlays):
-    merged_workload = create(workload, *overlays).merged_workload
-    role = next(iter(merged_workload.base.targets.values()))
-    changes = field_changes(role, merged_workload.matches[role.key], bundled_schema())
-    return {format_path(change.path): change for change in changes}, lost_conflicts(
-        merged_workload, bundled_schema()
-    )
+    merged, known = create(workload, *overlays).merged, context(overlays)
+    changes = provenance_of(merged, next(iter(merged.targets)), known).changes()
+    return {format_path(change.path): change for change in changes}, lost_conflicts(merged, known)
 
 
 def test_each_field_names_its_overlay_and_the_losers():

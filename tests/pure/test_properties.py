@@ -1,11 +1,9 @@
 from hypothesis import given, settings
 
-from podoverlay.engine.inspection import lost_conflicts, pruned_fields
-from podoverlay.kinds.registry import as_workload
-from podoverlay.schema.node import bundled_schema
 from podoverlay.schema.resources import clashes
+from podoverlay.tree import dig
 from tests.builders import overlay, pods
-from tests.pure.steps import create, reconcile, undone, update
+from tests.pure.steps import assessed, create, reconcile, undone, update
 from tests.pure.strategies import SEEDED, containers, overlay_sets, workloads
 
 quick = settings(SEEDED, max_examples=150)
@@ -49,7 +47,7 @@ def test_what_no_overlay_names_is_untouched(workload, fragment):
 
 @quick
 @given(workloads, overlay_sets)
-def test_the_result_is_a_valid_pod_with_nothing_to_report_as_pruned(workload, overlays):
+def test_the_result_is_a_valid_pod_and_status_agrees_with_admission(workload, overlays):
     result = create(workload, *overlays)
     for pod in pods(result.obj).values():
         assert all(len(volume) == 2 for volume in pod.get("volumes", ()))
@@ -59,5 +57,29 @@ def test_the_result_is_a_valid_pod_with_nothing_to_report_as_pruned(workload, ov
             assert (
                 len(container.get("livenessProbe", {"exec": 1}).keys() & {"exec", "httpGet"}) == 1
             )
-    assert not pruned_fields(result.merged_workload, as_workload(result.obj), bundled_schema())
-    assert lost_conflicts(result.merged_workload, bundled_schema()).keys() <= result.outcomes.keys()
+    found = assessed(result.obj, *overlays)
+    assert (found.intent, found.outcomes) == (None, result.outcomes)
+
+
+@quick
+@given(workloads, overlay_sets)
+def test_an_overlay_loses_a_conflict_over_the_pool_just_if_another_ones_value_is_there(
+    workload, overlays
+):
+    """The expected losers are worked out from the manifests and the admitted object alone."""
+    wishes = {
+        ("cluster/" if "Cluster" in each["kind"] else "") + each["metadata"]["name"]: value
+        for each in overlays
+        if (value := dig(each, "spec", "template", "spec", "nodeSelector", "pool"))
+    }
+    pools = [
+        each | {"spec": {k: v for k, v in each["spec"].items() if k in ("mode", "priority")}}
+        for each in overlays
+        if dig(each, "spec", "template", "spec", "nodeSelector", "pool")
+    ]
+    for each, value in zip(pools, wishes.values(), strict=True):
+        each["spec"]["template"] = {"spec": {"nodeSelector": {"pool": value}}}
+    admitted = create(workload, *pools).obj
+    won = {dig(pod, "nodeSelector", "pool") for pod in pods(admitted).values()} & set("xz")
+    losers = {name for name, value in wishes.items() if won - {value}}
+    assert assessed(admitted, *pools).conflicts.keys() == losers

@@ -57,7 +57,7 @@ UNREADABLE = {
         {"overlays": [], "edits": [{"roles": ["a"] * 9999, "edit": {"old": "x" * 9999}}]}
     ),
     "oversized": "1:" + "A" * 300_000,
-    "newer": "2:whatever",
+    "newer": "3:whatever",
 }
 
 
@@ -95,7 +95,7 @@ def test_a_damaged_record_is_written_anew_once():
 
 
 def test_a_newer_record_is_kept_for_the_release_that_wrote_it():
-    stored = carrying("2:whatever")
+    stored = carrying("3:whatever")
     assert reconcile(stored, pool("new")).obj == stored
     assert update(ray_cluster(), stored, pool()).obj == stored
 

@@ -5,8 +5,8 @@ import json
 from podoverlay.bundled_files import bundled
 from podoverlay.cli.explain import explain
 from podoverlay.cli.output import say, show
-from podoverlay.cli.sources import Sources
 from podoverlay.names import APPLIED
+from podoverlay.offline.sources import Sources
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.sandbox import running_sandbox
 from podoverlay.tree import Json, annotations_of, dig

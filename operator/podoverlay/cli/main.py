@@ -79,7 +79,7 @@ def render(output: str, no_record: bool, files: tuple[str, ...], **options: Any)
     helm template ./chart | podoverlay render -f overlays/ -f - --no-record
     """
     from podoverlay.cli.render import render
-    from podoverlay.cli.sources import Sources
+    from podoverlay.offline.sources import Sources
 
     if not files and sys.stdin.isatty():
         raise click.UsageError("give files with -f, or manifests on standard input")
@@ -100,7 +100,7 @@ def diff(**options: Any) -> None:
     podoverlay diff -A                                 all that is pending or held
     """
     from podoverlay.cli.diff import diff
-    from podoverlay.cli.sources import Sources
+    from podoverlay.offline.sources import Sources
 
     sys.exit(CHANGES_FOUND if diff(Sources(**options)) else 0)
 
@@ -122,7 +122,7 @@ def explain(target: str, output: str, **options: Any) -> None:
     podoverlay explain vcjob/rollout -f overlays/ -f job.yaml -o json
     """
     from podoverlay.cli.explain import explain
-    from podoverlay.cli.sources import Sources
+    from podoverlay.offline.sources import Sources
 
     explain(target, Sources(**options), output)
 
@@ -138,8 +138,8 @@ def validate(**options: Any) -> None:
     podoverlay validate -f overlay.yaml --context prod    with prod's pod schema
     podoverlay validate -A                                the cluster's overlays
     """
-    from podoverlay.cli.sources import Sources
     from podoverlay.cli.validate import validate
+    from podoverlay.offline.sources import Sources
 
     validate(Sources(**options))
 

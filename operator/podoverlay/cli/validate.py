@@ -1,20 +1,23 @@
 """`validate`: every problem at once."""
 
-from podoverlay.cli.output import counted, show
-from podoverlay.cli.sources import Sources, load
+from podoverlay.cli.loading import load
+from podoverlay.cli.output import counted, show, warn
+from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.offline.files.manifests import Manifest
+from podoverlay.offline.sources import Sources
 from podoverlay.spec.overlay import STILL_IN_FORCE
 
 
 def validate(sources: Sources) -> None:
-    inputs = load(sources)
+    inputs = load(sources, builtin_kinds())
     for (namespace, _), overlay in inputs.cluster_overlays.items():
         inputs.checked(Manifest(overlay, source=namespace and f"namespace {namespace}"))
     for stored in inputs.index:
         if stored.faults:
             inputs.errors.append(f"overlay {stored.id} {STILL_IN_FORCE}")
+    warn(inputs.take_warnings())
     inputs.raise_errors()
-    inputs.warn_if_no_overlay()
+    warn(inputs.no_overlay_warning())
     overlays = counted(len(inputs.proposed) + len(inputs.cluster_overlays), "overlay")
     workloads = len(list(inputs.workloads()))
     checked = f"{overlays} and {counted(workloads, 'workload')}" if workloads else overlays

@@ -1,1 +1,1 @@
-"""The pure step: a workload and overlays in, a workload and a report out."""
+"""A workload and overlays in, a workload and a report out. `update.py` is the place to start."""

@@ -1,21 +1,80 @@
-"""Finds the place in an overlay that a fault in a merged template comes from."""
+"""Finds the overlays that a fault in a merged template comes from, and the place in each."""
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from podoverlay.engine.matching import patches_for
 from podoverlay.errors import format_location
+from podoverlay.merge.faults import TemplateFault
 from podoverlay.merge.leaves import step_to
+from podoverlay.merge.target import Target, containers_of
 from podoverlay.schema.node import Node, PodSchema
+from podoverlay.schema.validity.checks import FaultKind
 from podoverlay.spec.content import OverlayContent, OverlayVersion
 from podoverlay.spec.paths import Exactly, Path, format_path
 from podoverlay.tree import Location, dig
 
-# Each trial merges one role again.
+# Each trial merges one target again.
 _TRIALS = 48
+# Up to this many overlays, each is tried by leaving it out. That costs their number squared.
+_FEW = 8
+
+_FaultsWith = Callable[[Sequence[OverlayVersion]], set[TemplateFault]]
 
 
-def place_in_overlay(
+def find_culprits(
+    target: Target,
+    suspects: Sequence[OverlayVersion],
+    faults: set[TemplateFault],
+    faults_with: _FaultsWith,
+    schema: PodSchema,
+) -> list[tuple[OverlayVersion, str]]:
+    """At least one overlay to leave out, each with the reason in words. If overlays break a pod
+    only together, it is the weakest of them. `faults_with` merges the target with just some."""
+
+    def blamed(
+        culprit: OverlayVersion, others: Sequence[OverlayVersion], fault: TemplateFault
+    ) -> tuple[OverlayVersion, str]:
+        def breaks(smaller: OverlayVersion) -> bool:
+            return _shows(fault, faults_with([*others, smaller]))
+
+        place = _place_in_overlay(culprit, schema, breaks) if len(others) < _FEW else ""
+        return culprit, f"on {target.key}, {fault}" + (f" (from its {place})" if place else "")
+
+    if len(suspects) > _FEW:
+        alone = ((each, faults_with([each]) & faults) for each in suspects)
+        if found := [blamed(each, (), min(own, key=str)) for each, own in alone if own]:
+            return found
+
+    fault = min(faults, key=str)
+
+    def blame_order(version: OverlayVersion) -> tuple[bool, object]:
+        """One that only adds the container which another breaks goes last."""
+        added = (c for patch in patches_for(version, target) for c in containers_of(patch.template))
+        adds = any(container.get("image") for container in added)
+        return adds and fault.kind is not FaultKind.NAME_TAKEN, version.strength
+
+    ordered = sorted(suspects, key=blame_order)
+    for suspect in ordered if len(ordered) <= _FEW else ():
+        others = [other for other in ordered if other is not suspect]
+        if not _shows(fault, faults_with(others)):
+            return [blamed(suspect, others, fault)]
+    # The first that takes the fault along, when they are left out one after the other.
+    positions = range(len(ordered) - 1)
+    at = bisect_left(
+        positions, True, key=lambda n: not _shows(fault, faults_with(ordered[n + 1 :]))
+    )
+    return [blamed(ordered[at], ordered[at + 1 :], fault)]
+
+
+def _shows(fault: TemplateFault, found: set[TemplateFault]) -> bool:
+    """A merge that stopped at a limit may have had the fault too."""
+    return fault in found or any(each.kind is FaultKind.OVER_LIMIT for each in found)
+
+
+def _place_in_overlay(
     version: OverlayVersion, schema: PodSchema, breaks: Callable[[OverlayVersion], bool]
 ) -> str:
     """The innermost part without which the overlay does no harm, as far as it can be found."""

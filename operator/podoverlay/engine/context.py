@@ -1,21 +1,36 @@
-"""What the step needs to know beyond the workload itself."""
+"""What the engine needs to know beyond the workload itself."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.verdicts import Verdicts
+from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.workload import Workload
 from podoverlay.schema.node import PodSchema
-from podoverlay.tree import Json
+
+
+class Refusal(NamedTuple):
+    """The cluster's answer to a move, as far as the workload's record does not hold it."""
+
+    reason: Reason
+    # The goal that was refused, or None for whatever it is today.
+    goal: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    """The overlays in force, and the surroundings of one workload."""
+
     index: OverlayIndex
     schema: PodSchema
     namespace: str
     namespace_labels: Mapping[str, str] = field(default_factory=dict)
-    # The object that `Workload.selected_through` refers to, if it could be found.
-    owner: Json | None = None
+    # What `Workload.selected_through` refers to, if it could be found.
+    owner: Workload | None = None
     # Without a cluster, the local rules have the last word.
     verdicts: Verdicts | None = None
+    refusal: Refusal | None = None
+    # Called between small steps of work. The caller may raise from it to stop a run.
+    checkpoint: Callable[[], None] = lambda: None

@@ -1,60 +1,64 @@
 """A new workload: undo any record that came along, then apply today's overlays."""
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.merging import MergedWorkload, compose, new_flaws
-from podoverlay.engine.outcomes import report
-from podoverlay.engine.record import UnreadableRecord, annotated, read_record
-from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
+from podoverlay.engine.merged import MergedWorkload
+from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.engine.passing_over import passed_over
+from podoverlay.engine.record import annotated
+from podoverlay.engine.record_reading import UnreadableRecord, read_record
+from podoverlay.engine.reporting import report
+from podoverlay.engine.resolving import resolve_overlays
 from podoverlay.engine.result import Result
-from podoverlay.engine.undoing import undo
+from podoverlay.engine.undoing import undo_own_record
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import APPLIED, RECORD
+from podoverlay.names import RECORD
 
 
 def admit_create(workload: Workload, context: Context) -> Result:
-    result = Result(workload.obj)
-    if workload.left_alone:
+    """Gives the workload with every overlay that selects it and breaks none of its pods, and with
+    the record of that. A record that it arrives with is undone first, and never kept."""
+    if result := passed_over(workload, context):
         return result
-    base, newer = workload, False
-    if RECORD in workload.annotations:
-        try:
-            edits = read_record(workload.annotations).edits
-            base = undo(workload, edits, context.schema, lenient=True).base
-        except UnreadableRecord as error:
-            result.warnings.append(str(error))
-            newer = error.newer
-    wanted, merged_workload = resolve_overlays(base, context), None
-    if base is not workload:
-        merged_workload = _compose_copy(base, workload, wanted, context, result.warnings)
-        base = merged_workload.base
-    if not wanted.versions and not wanted.dry_runs and not wanted.skipped:
-        result.warnings += wanted.warnings
-        if not newer and (RECORD in base.annotations or APPLIED in base.annotations):
-            result.obj = annotated(base.obj, {})
-        return result
-    merged_workload = merged_workload or compose(base, wanted.versions.values(), context.schema)
-    result.obj = merged_workload.merged
-    result.moved = [version.id for version in merged_workload.record.versions]
-    report(result, merged_workload, wanted, context.schema)
+    warnings: list[str] = []
+    merger = WorkloadMerger(_without_earlier_overlays(workload, context, warnings), context)
+    resolved = resolve_overlays(merger)
+    merged = merger.merge(resolved.wanted.values())
+    if merger.base is not workload and (
+        base := _keeping_what_it_needs(workload, merged, merger, warnings)
+    ):
+        merger = WorkloadMerger(base, context)
+        merged = merger.merge(resolved.wanted.values())
+    record = merged.record()
+    obj = annotated(merger.base.with_targets(merged.values()).obj, record.annotations())
+    result = Result(obj, moved=list(merged.versions), merged=merged)
+    result.warn(*warnings)
+    report(result, record, resolved, merger)
     return result
 
 
-def _compose_copy(
-    base: Workload, copy: Workload, wanted: ResolvedOverlays, context: Context, warnings: list[str]
-) -> MergedWorkload:
+def _without_earlier_overlays(
+    workload: Workload, context: Context, warnings: list[str]
+) -> Workload:
+    if RECORD not in workload.annotations:
+        return workload
+    try:
+        return undo_own_record(workload, read_record(workload, context), context, warnings)
+    except UnreadableRecord as error:
+        warnings.append(str(error))
+        return workload
+
+
+def _keeping_what_it_needs(
+    copy: Workload, merged: MergedWorkload, merger: WorkloadMerger, warnings: list[str]
+) -> Workload | None:
     """The author of a copy may have come to rely on what an overlay added to the original."""
-    schema = context.schema
-    undone = [
-        key for key, target in base.targets.items() if target.value != copy.targets[key].value
-    ]
-    today = compose(base, wanted.versions.values(), schema)
-    broken = dict(new_flaws(compose(copy, (), schema), today, undone, schema))
-    if not broken:
-        return today
+    base, sent = merged.base, {key: target.value for key, target in copy.targets.items()}
+    undone = {k: merged.value(k) for k, target in base.targets.items() if target.value != sent[k]}
+    if not (broken := dict(merger.faults_of_change(sent, undone))):
+        return None
     warnings += (
-        f"{key} keeps what earlier overlays added, or it would break: {flaw}"
-        for key, flaw in broken.items()
+        f"{key} keeps what earlier overlays added, or it would break: {fault}"
+        for key, fault in broken.items()
     )
     kept = {*broken, *(base.targets[key].rules.joins for key in broken)}
-    base = base.with_targets({key: copy.targets[key].value for key in undone if key in kept})
-    return compose(base, wanted.versions.values(), schema)
+    return base.with_targets({key: sent[key] for key in undone if key in kept})

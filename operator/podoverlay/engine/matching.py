@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import SelectorInput
-from podoverlay.merge.target import Target, containers_of
+from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
 from podoverlay.names import BATCH_JOBS_LABEL, SKIP
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.spec.content import OverlayVersion, Patch
 from podoverlay.spec.overlay import Overlay
-from podoverlay.tree import dig, labels_of
+from podoverlay.tree import dig
 
 
 def selector_miss(
@@ -38,19 +38,20 @@ def patches_for(version: OverlayVersion, target: Target) -> tuple[Patch, ...]:
     content = version.content
     if version.only_roles is not None and target.key not in version.only_roles:
         return ()
-    if content.pod_selector.requirements and content.pod_selector.miss(labels_of(target.value)):
-        return ()
+    if content.pod_selector.requirements:
+        # The first release saw no labels on a sidecar, in place of those of the pod that it is in.
+        blind = target.shape is not POD_TEMPLATE and target.key in version.first_rules_on
+        if content.pod_selector.miss({} if blind else target.pod_labels):
+            return ()
     if target.task:
-        return tuple(
-            [patch for patch in content.patches if target.runs and target.task in patch.tasks]
-        )
+        return tuple([p for p in content.patches if target.runs and target.task in p.tasks])
     return tuple([p for p in content.patches if not p.tasks and not _role_miss(p, target)])
 
 
 def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
     """Why no patch reaches any role, for an overlay whose selector matches."""
     pods = [target for target in roles.values() if target.runs]
-    misses = [version.content.pod_selector.miss(labels_of(target.value)) for target in pods]
+    misses = [version.content.pod_selector.miss(target.pod_labels) for target in pods]
     if not pods:
         return "the workload has no pod template"
     if all(misses):

@@ -1,232 +1,252 @@
-"""Merges a set of overlays into a whole workload, leaving out those that would break it."""
+"""Merges sets of overlays into a whole workload, leaving out those that would break it."""
 
-import contextlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-import orjson
-
-from podoverlay.engine.blame import place_in_overlay
+from podoverlay.engine import costs
+from podoverlay.engine.blame import find_culprits
+from podoverlay.engine.context import Context
 from podoverlay.engine.matching import patches_for
-from podoverlay.engine.record import Record, RecordTooLarge, annotated
-from podoverlay.errors import abridge
+from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
+from podoverlay.engine.record import TargetResult
 from podoverlay.kinds.workload import Workload
-from podoverlay.limits import ANNOTATION_BYTES, OBJECT_BYTES
+from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
 from podoverlay.merge.applying import MatchedPatches, merge_target, merging_order
 from podoverlay.merge.draft import Draft
 from podoverlay.merge.edits import diff
-from podoverlay.merge.faults import FaultFinder, PodState, TemplateFault
-from podoverlay.merge.target import Target, containers_of
+from podoverlay.merge.faults import FaultFinder, TemplateFault
+from podoverlay.merge.target import Target
 from podoverlay.merge.walker import OverLimit
-from podoverlay.schema.node import PodSchema
-from podoverlay.spec.content import OverlayVersion
-from podoverlay.tree import ABSENT, Json, annotations_of, with_value
+from podoverlay.schema.validity.checks import FaultKind
+from podoverlay.spec.content import OverlayVersion, Patch
+from podoverlay.tree import Json
 
-_ANNOTATIONS_TOO_LARGE = "annotations would pass the API server's limit of 256 KiB"
-_OBJECT_TOO_LARGE = "the object would pass the API server's limit of 1.5 MiB"
+# Of the overlays that were left out, this many of the strongest are tried once more.
+_SECOND_CHANCES = 8
 
-
-@dataclass(slots=True)
-class MergedWorkload:
-    base: Workload
-    record: Record
-    # By role, for the roles that an overlay reaches.
-    drafts: dict[str, Draft]
-    matches: dict[str, list[MatchedPatches]]
-    # The workload with its templates merged and our annotations set.
-    merged: Json
-    # Why, by overlay.
-    left_out: dict[str, str] = field(default_factory=dict)
-
-    def template(self, key: str) -> Json:
-        return self.drafts[key].template if key in self.drafts else self.base.targets[key].value
-
-    def pod(self, key: str) -> PodState:
-        host = self.base.host_of(self.base.targets[key])
-        return PodState(self.template(key), (host, self.template(host.key)) if host else None)
-
-    def warnings(self) -> Iterator[str]:
-        for overlay, why in self.left_out.items():
-            yield f"overlay {overlay} is left out: {why}"
-        roles: dict[tuple[str, str], list[str]] = {}
-        for key, draft in self.drafts.items():
-            for overlay, message in draft.warnings:
-                roles.setdefault((f"overlay {overlay} on", message), []).append(key)
-            for message in self.base.cautions(draft.target, draft.template):
-                roles.setdefault(("overlays on", message), []).append(key)
-        for (about, message), keys in roles.items():
-            yield f"{about} {abridge(dict.fromkeys(keys))}: {message}"
+_Matches = dict[str, list[MatchedPatches]]
 
 
-class _Broken(Exception):
-    def __init__(self, version: OverlayVersion, why: str) -> None:
-        self.version, self.why = version, why
+class WorkloadMerger:
+    """Serves one run on one workload. Each overlay is matched against the targets once, and a trial
+    merges again only the targets whose patches differ from the merge that it starts from."""
 
+    def __init__(self, base: Workload, context: Context) -> None:
+        self.base, self.context = base, context
+        self._finder = FaultFinder(context.schema)
+        self._patches: dict[object, dict[str, tuple[Patch, ...]]] = {}
+        self._room: costs.Room | None = None
+        # By the key of a pod, the sidecars that run in it.
+        self._sidecars: dict[str, list[Target]] = {}
+        for target in base.targets.values():
+            if target.rules.joins and target.runs:
+                self._sidecars.setdefault(target.rules.joins, []).append(target)
+        # What the workload has already: its recorded overlays, and the targets that stand.
+        self._recorded: Collection[OverlayVersion] = ()
+        self._standing: Mapping[str, Json] = {}
 
-def compose(
-    base: Workload, versions: Iterable[OverlayVersion], schema: PodSchema
-) -> MergedWorkload:
-    remaining, left_out, dropped = merging_order(list(versions)), {}, []
-    while True:
-        try:
-            merged_workload = _Composer(base, schema).compose(remaining)
-        except _Broken as broken:
-            left_out[broken.version.id] = broken.why
-            remaining.remove(broken.version)
-            dropped.append(broken.version)
-        else:
-            break
-    # One may have been left out for a clash with another that went later.
-    for version in sorted(dropped[:-1], key=lambda version: version.strength, reverse=True):
-        with contextlib.suppress(_Broken):
-            merged_workload = _Composer(base, schema).compose(merging_order([*remaining, version]))
-            remaining.append(version)
-            del left_out[version.id]
-    merged_workload.left_out = left_out
-    return merged_workload
+    def reach(self, version: OverlayVersion) -> dict[str, tuple[Patch, ...]]:
+        """By target, the overlay's patches that reach it."""
+        likeness = version.content, version.only_roles, version.first_rules_on
+        if (known := self._patches.get(likeness)) is None:
+            self.context.checkpoint()
+            found = ((key, patches_for(version, it)) for key, it in self.base.targets.items())
+            known = self._patches[likeness] = {key: patches for key, patches in found if patches}
+        return known
 
+    def replay(
+        self, recorded: Sequence[OverlayVersion], standing: Mapping[str, Json]
+    ) -> MergedWorkload:
+        """Repeats recorded overlays. `standing` has the stored values of the targets that the
+        author left alone. Those are not judged again, and keep any fault while its causes stay."""
+        self._recorded, self._standing = set(recorded), standing
+        merged = MergedWorkload(self.base, {each.id: each for each in merging_order(recorded)})
+        return self._settle(merged, {}, unjudged=standing.keys())
 
-def new_flaws(
-    before: MergedWorkload, after: MergedWorkload, changed: Collection[str], schema: PodSchema
-) -> Iterator[tuple[str, TemplateFault]]:
-    """The roles that a change to some templates breaks, each with one fault."""
-    finder = FaultFinder(schema)
-    for target in roles_reached(after.base, changed):
-        if flaws := finder.added(target, after.pod(target.key), before.pod(target.key)):
-            yield target.key, min(flaws)
+    def merge(
+        self, versions: Iterable[OverlayVersion], start: MergedWorkload | None = None
+    ) -> MergedWorkload:
+        """All of these overlays but those that would make a pod invalid, or pass a limit."""
+        merged = MergedWorkload(self.base, {each.id: each for each in merging_order(versions)})
+        return self._settle(merged, start.targets if start else {}, unjudged=())
 
+    def faults_of_change(
+        self, before: Mapping[str, Json], after: Mapping[str, Json]
+    ) -> Iterator[tuple[str, TemplateFault]]:
+        """The targets that break if some of the values in `before` become those in `after`."""
+        both = {**before, **after}
+        for target in self.pods_touched_by(after):
+            old, new = (pod_state(self.base, target, it.__getitem__) for it in (before, both))
+            if faults := self._finder.added(target, new, old):
+                yield target.key, min(faults, key=str)
 
-def roles_reached(workload: Workload, changed: Collection[str]) -> Iterator[Target]:
-    """The changed roles, and those that run in their pods."""
-    keys = set(changed)
-    return (
-        r for r in workload.targets.values() if r.key in keys or (r.runs and r.rules.joins in keys)
-    )
-
-
-class _Composer:
-    def __init__(self, base: Workload, schema: PodSchema) -> None:
-        self._base, self._schema = base, schema
-        self._finder = FaultFinder(schema)
-
-    def compose(self, versions: Sequence[OverlayVersion]) -> MergedWorkload:
-        drafts, matches, edits = {}, {}, {}
-        for key, target in self._base.targets.items():
-            reach = reaches_of(target, versions)
-            # A task that joins another pod can break when that pod loses a volume.
-            if not reach and not (target.rules.joins and _mounts_anything(target)):
-                continue
-            draft, flaws = self._merge(target, reach, versions)
-            if draft is None or flaws:
-                raise self._blame(target, versions, min(flaws))
-            if reach:
-                drafts[key], matches[key] = draft, reach
-                if edit := diff(target.value, draft.template, self._schema.template, key):
-                    edits[key] = edit
-        record = Record(tuple(sorted(versions, key=lambda version: version.strength)), edits)
-        merged = self._base.with_targets({key: drafts[key].template for key in edits}).obj
-        try:
-            merged = annotated(merged, record.annotations())
-            excess = versions and _excess(merged, self._base.obj)
-        except RecordTooLarge:
-            excess = _OBJECT_TOO_LARGE
-        if excess:
-            raise _Broken(_largest(versions, matches), excess)
-        return MergedWorkload(self._base, record, drafts, matches, merged)
-
-    def _merge(
-        self, target: Target, reach: list[MatchedPatches], versions: Sequence[OverlayVersion]
-    ) -> tuple[Draft | None, set[TemplateFault]]:
-        """The merged role, and the faults that it did not have before."""
-        draft, flaws = self._merge_strictly(target, reach, versions)
-        if flaws and (standing := [version for version in versions if version.stored_flaws]):
-            # What an earlier release let in stays, for as long as the same overlays cause it.
-            _, theirs = self._merge_strictly(target, reaches_of(target, standing), standing)
-            flaws -= theirs.intersection((standing[0].stored_flaws or {}).get(target.key, ()))
-        return draft, flaws
-
-    def _merge_strictly(
-        self, target: Target, reach: list[MatchedPatches], versions: Sequence[OverlayVersion]
-    ) -> tuple[Draft | None, set[TemplateFault]]:
-        host = self._base.host_of(target)
-        try:
-            draft = merge_target(target, reach, self._schema)
-            joined = None
-            if host:
-                joined = host, merge_target(host, reaches_of(host, versions), self._schema).template
-        except OverLimit as error:
-            return None, {TemplateFault("", str(error))}
-        if draft.template is target.value and not host:
-            return draft, set()
-        before = self._base.pod_of(target)
-        flaws = self._finder.added(target, PodState(draft.template, joined), before)
-        grew = draft.template.get("metadata") is not target.value.get("metadata")
-        if grew and _annotation_bytes(draft.template) > ANNOTATION_BYTES:
-            flaws.add(TemplateFault("", _ANNOTATIONS_TOO_LARGE))
-        return draft, flaws
-
-    def _blame(
-        self, target: Target, versions: Sequence[OverlayVersion], flaw: TemplateFault
-    ) -> _Broken:
-        """The weakest overlay that the fault depends on, or else the first to cause it."""
-
-        def has_flaw(some: Sequence[OverlayVersion]) -> bool:
-            draft, flaws = self._merge(target, reaches_of(target, some), some)
-            return draft is None or flaw in flaws
-
-        def merely_adds_the_container(version: OverlayVersion) -> bool:
-            patches = patches_for(version, target)
-            adds = any(c.get("image") for patch in patches for c in containers_of(patch.template))
-            return adds and not flaw.about_a_name
-
-        for culprit in sorted(
-            versions, key=lambda it: (merely_adds_the_container(it), it.strength)
-        ):
-            if not has_flaw([other for other in versions if other is not culprit]):
-                break
-        else:
-            end = next(end for end in range(1, len(versions) + 1) if has_flaw(versions[:end]))
-            culprit, versions = versions[end - 1], versions[:end]
-
-        def breaks(smaller: OverlayVersion) -> bool:
-            return has_flaw([smaller if version is culprit else version for version in versions])
-
-        place = place_in_overlay(culprit, self._schema, breaks)
-        return _Broken(
-            culprit, f"on {target.key}, {flaw}" + (f" (from its {place})" if place else "")
+    def pods_touched_by(self, changed: Iterable[str]) -> list[Target]:
+        """The changed targets, and the sidecars that run in their pods."""
+        found = (
+            each
+            for key in changed
+            for each in (self.base.targets[key], *self._sidecars.get(key, ()))
         )
+        return list(dict.fromkeys(found))
+
+    def _settle(
+        self, merged: MergedWorkload, known: Mapping[str, MergedTarget], unjudged: Collection[str]
+    ) -> MergedWorkload:
+        offered = dict(merged.versions)
+        matches = self._matches(merged.versions.values())
+        judged = len(unjudged) < len(self.base.targets)
+        if judged:
+            for version in costs.beyond(PATCH_BYTES, costs.patch_costs(self.base, matches)):
+                _leave_out(merged, version, costs.TOO_MANY_BYTES)
+        over_budget = len(merged.left_out)
+        while not self._sweep(merged, known, unjudged, matches):
+            known = {**known, **merged.targets}
+        # One may have been left out for a clash with another that went later.
+        dropped = [offered[overlay] for overlay in list(merged.left_out)[over_budget:-1]]
+        dropped.sort(key=lambda version: version.strength, reverse=True)
+        for version in dropped[:_SECOND_CHANCES]:
+            versions = merging_order([*merged.versions.values(), version])
+            trial = MergedWorkload(self.base, {each.id: each for each in versions})
+            if self._sweep(trial, merged.targets, unjudged, matches, gives_up=True):
+                trial.left_out = {k: why for k, why in merged.left_out.items() if k != version.id}
+                merged = trial
+        return merged
+
+    def _sweep(
+        self,
+        merged: MergedWorkload,
+        known: Mapping[str, MergedTarget],
+        unjudged: Collection[str],
+        offered: _Matches,
+        gives_up: bool = False,
+    ) -> bool:
+        """Merges each target in turn. False if it had to leave an overlay out, which the targets
+        before that one still hold."""
+        count, edit_bytes, merged.targets = len(merged.versions), 0, {}
+
+        def matches_on(key: str) -> list[MatchedPatches]:
+            return [each for each in offered.get(key, ()) if each.version.id in merged.versions]
+
+        def is_as_before(key: str | None) -> bool:
+            return not key or matches_on(key) == (known[key].matches if key in known else [])
+
+        for done, (key, target) in enumerate(self.base.targets.items(), start=1):
+            partners = (target.rules.joins, *(each.key for each in self._sidecars.get(key, ())))
+            if all(map(is_as_before, (key, *partners))):
+                if key in known:
+                    merged.targets[key] = known[key]
+            else:
+                while True:
+                    matches = {each: matches_on(each) for each in (key, *partners) if each}
+                    draft, faults = self._judged(target, matches, key in unjudged)
+                    if draft and not faults:
+                        break
+                    if gives_up:
+                        return False
+                    for version, why in self._culprits(target, matches, faults):
+                        _leave_out(merged, version, why)
+                if matches[key]:
+                    edit = diff(target.value, draft.value, target.node(self.context.schema), key)
+                    merged.targets[key] = MergedTarget(matches[key], draft, TargetResult.of(edit))
+            edit_bytes += len(merged.result(key).edit_json)
+            if edit_bytes > costs.EDIT_BYTES and key not in unjudged:
+                share = 1 - done / len(self.base.targets)
+                self._shrink(merged, offered, costs.Excess(costs.OBJECT_TOO_LARGE, share))
+                return False
+        if len(merged.versions) < count:
+            return False
+        if merged.versions and len(unjudged) < len(self.base.targets):
+            self._room = self._room or costs.Room(self.base)
+            if excess := self._room.excess(merged.record(), merged.values()):
+                self._shrink(merged, offered, excess)
+                return False
+        return True
+
+    def _shrink(self, merged: MergedWorkload, offered: _Matches, excess: costs.Excess) -> None:
+        estimates = costs.patch_costs(self.base, offered)
+        weights = {
+            it: estimates.get(it, 0) + len(it.content.json) for it in merged.versions.values()
+        }
+        for each in merged.targets.values():
+            for overlay, size in each.draft.repeated_bytes.items():
+                if overlay in merged.versions:
+                    weights[merged.versions[overlay]] += size
+        for version in costs.costliest(weights, excess.share):
+            _leave_out(merged, version, excess.why)
+
+    def _matches(self, versions: Iterable[OverlayVersion]) -> _Matches:
+        matches: _Matches = {}
+        for version in versions:
+            for key, patches in self.reach(version).items():
+                matches.setdefault(key, []).append(MatchedPatches(version, patches))
+        return matches
+
+    def _judged(
+        self, target: Target, matches: _Matches, as_it_is: bool = False
+    ) -> tuple[Draft | None, set[TemplateFault]]:
+        """The merged target and its new faults. `matches` also covers what shares its pod."""
+        draft, faults = self._merged(target, matches, checks=not as_it_is)
+        if draft and faults and target.key in self._standing:
+            recorded = {
+                key: [each for each in some if each.version in self._recorded]
+                for key, some in matches.items()
+            }
+            stored = pod_state(self.base, target, self._stored_value)
+            faults -= self._merged(target, recorded)[1] & self._finder.all(target, stored)
+        return draft, faults
+
+    def _stored_value(self, key: str) -> Json:
+        return self._standing.get(key, self.base.targets[key].value)
+
+    def _merged(
+        self, target: Target, matches: _Matches, checks: bool = True
+    ) -> tuple[Draft | None, set[TemplateFault]]:
+        host = self.base.targets.get(target.rules.joins or "")
+        try:
+            draft = self._draft(target, matches)
+            # A sidecar can also break when its pod loses a volume.
+            mounts = host and target.runs and draft.value.get("volumeMounts")
+            if not checks or (draft.value is target.value and not mounts):
+                return draft, set()
+            values = {target.key: draft.value}
+            if host:
+                values[host.key] = self._draft(host, matches).value
+        except OverLimit as error:
+            return None, {TemplateFault("", str(error), FaultKind.OVER_LIMIT)}
+        before = pod_state(self.base, target, lambda key: self.base.targets[key].value)
+        faults = self._finder.added(
+            target, pod_state(self.base, target, values.__getitem__), before
+        )
+        grew = draft.value.get("metadata") is not target.value.get("metadata")
+        if grew and costs.annotation_bytes(draft.value) > ANNOTATION_BYTES:
+            faults.add(TemplateFault("", costs.ANNOTATIONS_TOO_LARGE))
+        return draft, faults
+
+    def _draft(self, target: Target, matches: _Matches) -> Draft:
+        mounts = [
+            mount.get("name")
+            for sidecar in self._sidecars.get(target.key, ())
+            for mount in self._draft(sidecar, matches).value.get("volumeMounts") or ()
+        ]
+        schema, checkpoint = self.context.schema, self.context.checkpoint
+        return merge_target(target, matches.get(target.key, ()), schema, mounts, checkpoint)
+
+    def _culprits(
+        self, target: Target, matches: _Matches, faults: set[TemplateFault]
+    ) -> list[tuple[OverlayVersion, str]]:
+        targets = [self.base.targets[key] for key in matches if key in self.base.targets]
+
+        def faults_with(versions: Iterable[OverlayVersion]) -> set[TemplateFault]:
+            ordered = merging_order(versions)
+            some = {
+                it.key: [MatchedPatches(v, found) for v in ordered if (found := patches_for(v, it))]
+                for it in targets
+            }
+            return self._judged(target, some)[1]
+
+        suspects = dict.fromkeys(each.version for some in matches.values() for each in some)
+        return find_culprits(target, list(suspects), faults, faults_with, self.context.schema)
 
 
-def reaches_of(target: Target, versions: Sequence[OverlayVersion]) -> list[MatchedPatches]:
-    return [(version, patches) for version in versions if (patches := patches_for(version, target))]
-
-
-def _mounts_anything(target: Target) -> bool:
-    return any(container.get("volumeMounts") for container in containers_of(target.value))
-
-
-def _annotation_bytes(obj: Json) -> int:
-    return sum(len(key) + len(str(text).encode()) for key, text in annotations_of(obj).items())
-
-
-def _object_bytes(obj: Json) -> int:
-    # The API server drops managedFields before it gives up on a large object.
-    metadata = with_value(obj.get("metadata") or {}, "managedFields", ABSENT)
-    return len(orjson.dumps({**obj, "metadata": metadata}))
-
-
-def _excess(merged: Json, base: Json) -> str | None:
-    if _annotation_bytes(merged) > ANNOTATION_BYTES >= _annotation_bytes(annotated(base, {})):
-        return _ANNOTATIONS_TOO_LARGE
-    if _object_bytes(merged) > OBJECT_BYTES >= _object_bytes(annotated(base, {})):
-        return _OBJECT_TOO_LARGE
-    return None
-
-
-def _largest(
-    versions: Sequence[OverlayVersion], matches: dict[str, list[MatchedPatches]]
-) -> OverlayVersion:
-    copies = [version.id for reach in matches.values() for version, _ in reach]
-    return max(
-        versions, key=lambda version: len(version.content.json) * (1 + copies.count(version.id))
-    )
+def _leave_out(merged: MergedWorkload, version: OverlayVersion, why: str) -> None:
+    del merged.versions[version.id]
+    merged.left_out[version.id] = why

@@ -7,7 +7,6 @@ from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target
 from podoverlay.spec.overlay import Overlay, OverlayKey
 from podoverlay.spec.selectors import Globs, LabelMatcher
-from podoverlay.tree import labels_of
 
 # A facet of a workload, and what it must hold.
 Token = tuple[str, object]
@@ -18,12 +17,14 @@ _REMEMBERED_DELETIONS = 1000
 
 
 class OverlayIndex:
-    """One thread may change it while others look overlays up."""
+    """Finds the overlays that may select a workload. One thread may change it while others read."""
 
     def __init__(self, overlays: Iterable[Overlay] = ()) -> None:
         self._overlays: dict[OverlayKey, Overlay] = {}
         self._invalid: set[OverlayKey] = set()
         self._last_rollouts: dict[OverlayKey, str] = {}
+        # Those whose present generation was in force under the first release.
+        self.from_first_release: set[OverlayKey] = set()
         self._tokens: dict[OverlayKey, list[Token]] = {}
         # By namespace and facet, then by value.
         self._index: dict[tuple[str, str], dict[object, tuple[Overlay, ...]]] = {}
@@ -49,7 +50,7 @@ class OverlayIndex:
 
     def put(self, overlay: Overlay) -> None:
         key = overlay.key
-        # The emptiest buckets tell it from the other overlays best.
+        # Index under the most selective condition, so that a lookup scans few overlays.
         tokens = min(
             _alternatives(overlay), key=lambda some: sum(len(self._bucket(key, t)) for t in some)
         )
@@ -75,6 +76,7 @@ class OverlayIndex:
         self._unindex(key)
         self._overlays.pop(key, None)
         self._invalid.discard(key)
+        self.from_first_release.discard(key)
 
     def candidates(
         self,
@@ -149,7 +151,7 @@ def _values(
         names = [selected.name] if facet == "name" else role_names
         return {name[:end] for name in names for end in range(1, len(name) + 1)}
     if facet == "pod":
-        maps = [labels_of(target.value) for target in roles]
+        maps = [dict(target.pod_labels) for target in roles]
     else:
         maps = [dict(selected.labels if facet == "label" else namespace_labels)]
     return {value for labels in maps for value in (*labels, *labels.items())}

@@ -1,125 +1,103 @@
-"""The annotations that say what was done to a workload. docs/architecture.md has the format."""
+"""The annotations that say what was done to a workload, and how they are written.
+docs/architecture.md has the format."""
 
 import base64
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 import orjson
 
-from podoverlay.errors import MALFORMED
-from podoverlay.limits import ANNOTATION_BYTES, NESTING, RECORD_BYTES
+from podoverlay.merge.edit_json import edit_to_json
 from podoverlay.merge.edits import Edit
 from podoverlay.names import APPLIED, RECORD
-from podoverlay.spec.content import OverlayContent, OverlayVersion
-from podoverlay.spec.model import Rollout
-from podoverlay.tree import ABSENT, Json, annotations_of, nests_deeper_than, with_value
+from podoverlay.sizes import exact_json
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.tree import ABSENT, Json, annotations_of, with_value
 
-FORMAT = 1
+FORMAT = 2
 
-
-class UnreadableRecord(Exception):
-    def __init__(self, cause: str, newer: bool = False) -> None:
-        super().__init__(f"the annotation {RECORD} {cause}, so what it lists can't be undone")
-        self.newer = newer
+# One key or entry in the pod fields that Kueue writes: the field, the key, and the value or None.
+QueueValue = tuple[str, str, Any]
 
 
-class RecordTooLarge(Exception):
-    pass
+@dataclass(slots=True)
+class TargetResult:
+    """What became of one target. Two are equal if they would be written alike."""
+
+    edit: Edit | None = field(default=None, compare=False)
+    edit_json: bytes = b""
+    # Lost values have been put back once. If they are missing still, they won't stay.
+    put_back: bool = False
+    # What Kueue added when it admitted the workload.
+    queue_added: tuple[QueueValue, ...] = ()
+    # Our earlier values, which Kueue may still restore.
+    queue_stale: tuple[QueueValue, ...] = ()
+
+    @staticmethod
+    def of(edit: Edit | None) -> "TargetResult":
+        return TargetResult(edit, exact_json(edit_to_json(edit))) if edit else UNTOUCHED
 
 
-@dataclass(frozen=True)
+UNTOUCHED = TargetResult()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Record:
+    """Enough to undo each change, and to repeat each overlay after it is edited or gone."""
+
     # Weakest first.
     versions: tuple[OverlayVersion, ...] = ()
-    # By role.
-    edits: Mapping[str, Edit] = field(default_factory=dict)
+    targets: Mapping[str, TargetResult] = field(default_factory=dict)
+    # The goal for which the cluster has said that the templates may not change.
+    immutable_for: str = ""
+    # Format 1 lists only the targets that were edited.
+    lists_every_target: bool = True
+
+    def result(self, key: str) -> TargetResult:
+        return self.targets.get(key, UNTOUCHED)
+
+    @property
+    def is_empty(self) -> bool:
+        stale = (result.queue_stale for result in self.targets.values())
+        return not (self.versions or self.immutable_for or any(stale))
+
+    def entries(self) -> dict[str, object]:
+        """By overlay, what is recorded of it."""
+        return {v.id: (v.content.json, v.rollout, v.only_roles, v.note) for v in self.versions}
+
+    def says_the_same_as(self, other: "Record") -> bool:
+        if self.is_empty or other.is_empty:
+            return self.is_empty and other.is_empty
+        keys = self.targets.keys() | other.targets.keys()
+        return (
+            (self.entries(), self.immutable_for) == (other.entries(), other.immutable_for)
+            and all(self.result(key) == other.result(key) for key in keys)
+            and (not other.lists_every_target or self.targets.keys() == other.targets.keys())
+        )
 
     def annotations(self) -> dict[str, str]:
-        if not self.versions:
+        if self.is_empty:
             return {}
-        packed = base64.b64encode(_deflate(self.as_json())).decode()
-        return {
-            APPLIED: ",".join(version.id for version in self.versions),
-            RECORD: f"{FORMAT}:{packed}",
-        }
+        record = {RECORD: f"{FORMAT}:{base64.b64encode(_deflate(self.as_json())).decode()}"}
+        names = ",".join(version.id for version in self.versions)
+        return {APPLIED: names} | record if names else record
 
     def as_json(self) -> bytes:
-        roles_by_edit: dict[bytes, list[str]] = {}
-        size = sum(len(version.content.json) for version in self.versions)
-        for key, edit in self.edits.items():
-            text = orjson.dumps(edit, option=orjson.OPT_SORT_KEYS)
-            roles_by_edit.setdefault(text, []).append(key)
-            if (size := size + len(text) + len(key)) > RECORD_BYTES // 2:
-                raise RecordTooLarge
-        edits = [{"edit": orjson.Fragment(e), "roles": keys} for e, keys in roles_by_edit.items()]
-        return orjson.dumps({"overlays": list(map(_entry, self.versions)), "edits": edits})
-
-
-def _deflate(data: bytes) -> bytes:
-    # Setting up zlib's default tables takes longer than compressing a usual record.
-    small = len(data) < 4096
-    deflater = zlib.compressobj(6, zlib.DEFLATED, 12 if small else 15, 4 if small else 8)
-    return deflater.compress(data) + deflater.flush()
-
-
-def _entry(version: OverlayVersion) -> Json:
-    entry: Json = {"id": version.id, "rollout": version.rollout}
-    if version.only_roles is not None:
-        entry["onlyRoles"] = version.only_roles
-    if version.note:
-        entry["note"] = version.note
-    return entry | {"content": orjson.Fragment(version.content.json)}
-
-
-def read_record(annotations: Mapping[str, Any]) -> Record:
-    text = annotations.get(RECORD)
-    if text is None:
-        return Record()
-    number, _, packed = str(text).partition(":")
-    if number.isascii() and number.isdigit() and len(number) < 6 and int(number) > FORMAT:
-        raise UnreadableRecord(f"has format {number}, from a newer release", newer=True)
-    if len(packed) > ANNOTATION_BYTES:
-        raise UnreadableRecord("is too large")
-    try:
-        if number != str(FORMAT):
-            raise ValueError(number)
-        inflater = zlib.decompressobj()
-        inflated = inflater.decompress(base64.b64decode(packed, validate=True), RECORD_BYTES)
-        if len(inflated) >= RECORD_BYTES:
-            raise UnreadableRecord("is too large")
-        if not inflater.eof:
-            raise ValueError("cut short")
-        return _parse(orjson.loads(inflated))
-    except (*MALFORMED, zlib.error) as error:
-        raise UnreadableRecord("is damaged") from error
-
-
-def _parse(body: Json) -> Record:
-    if nests_deeper_than(body, 3 * NESTING):
-        raise ValueError("too deep")
-    edits: dict[str, Edit] = {}
-    size = 0
-    for group in body["edits"]:
-        size += len(orjson.dumps(group["edit"])) * len(group["roles"])
-        if size > RECORD_BYTES:
-            raise UnreadableRecord("is too large")
-        edits |= dict.fromkeys(group["roles"], group["edit"])
-    return Record(tuple(map(_layer, body["overlays"])), edits)
-
-
-def _layer(entry: Json) -> OverlayVersion:
-    if not isinstance(entry["id"], str) or entry["rollout"] not in get_args(Rollout):
-        raise ValueError("not an overlay")
-    roles = tuple(entry["onlyRoles"]) if "onlyRoles" in entry else None
-    return OverlayVersion(
-        entry["id"],
-        OverlayContent(entry["content"]),
-        entry["rollout"],
-        roles,
-        entry.get("note", ""),
-    )
+        first_rules = frozenset[str]().union(*(v.first_rules_on for v in self.versions))
+        alike: dict[tuple[object, ...], Json] = {}
+        for key, result in self.targets.items():
+            queue = result.queue_added, result.queue_stale
+            likeness = result.edit_json, key in first_rules, result.put_back, repr(queue)
+            if likeness not in alike:
+                alike[likeness] = _target_entry(result, key in first_rules)
+            alike[likeness]["keys"].append(key)
+        body: Json = {
+            "overlays": list(map(_overlay_entry, self.versions)),
+            "targets": list(alike.values()),
+        }
+        return orjson.dumps(body | _set(immutableFor=self.immutable_for))
 
 
 def our_annotations(obj: Json) -> dict[str, str]:
@@ -134,3 +112,32 @@ def annotated(obj: Json, ours: Mapping[str, str]) -> Json:
     others = {k: v for k, v in annotations_of(obj).items() if k != APPLIED and k != RECORD}
     metadata = with_value(obj.get("metadata") or {}, "annotations", {**others, **ours} or ABSENT)
     return {**obj, "metadata": metadata}
+
+
+def _overlay_entry(version: OverlayVersion) -> Json:
+    entry = {"id": version.id, "rollout": version.rollout, **version.extras}
+    if version.only_roles is not None:
+        entry["onlyRoles"] = version.only_roles
+    entry |= _set(note=version.note, rules=int(bool(version.first_rules_on)))
+    return entry | {"content": orjson.Fragment(version.content.json)}
+
+
+def _target_entry(result: TargetResult, first_rules: bool) -> Json:
+    return {"keys": []} | _set(
+        edit=result.edit_json and orjson.Fragment(result.edit_json),
+        rules=int(first_rules),
+        putBack=result.put_back,
+        queueAdded=result.queue_added,
+        queueStale=result.queue_stale,
+    )
+
+
+def _set(**values: Any) -> Json:
+    return {key: value for key, value in values.items() if value}
+
+
+def _deflate(data: bytes) -> bytes:
+    # Setting up zlib's default tables takes longer than compressing a usual record.
+    small = len(data) < 4096
+    deflater = zlib.compressobj(6, zlib.DEFLATED, 12 if small else 15, 4 if small else 8)
+    return deflater.compress(data) + deflater.flush()

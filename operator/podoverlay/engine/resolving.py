@@ -3,64 +3,66 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from podoverlay.engine.context import Context
-from podoverlay.engine.matching import is_skipped, patches_for, selector_miss
-from podoverlay.kinds.workload import SelectorInput, Workload
+from podoverlay.engine import costs
+from podoverlay.engine.matching import is_skipped, selector_miss
+from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.kinds.workload import Workload
+from podoverlay.limits import PATCH_MATCHES
 from podoverlay.spec.content import OverlayVersion
-from podoverlay.spec.overlay import Overlay, key_of
+from podoverlay.spec.overlay import key_of
 
 
 @dataclass(slots=True)
 class ResolvedOverlays:
-    versions: dict[str, OverlayVersion] = field(default_factory=dict)
+    """The overlays that select a workload and reach one of its targets."""
+
+    # By id, those that it should have.
+    wanted: dict[str, OverlayVersion] = field(default_factory=dict)
     dry_runs: list[OverlayVersion] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
+    opted_out: list[str] = field(default_factory=list)
+    # Why, for those that were not even matched against its targets.
+    left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
-def selecting_overlays(
-    workload: Workload, selected: SelectorInput, context: Context
-) -> list[Overlay]:
-    """The overlays whose selector matches, and that are allowed in the namespace."""
-    namespace, labels = context.namespace, context.namespace_labels
-    candidates = context.index.candidates(selected, workload.targets.values(), namespace, labels)
-    return [
+def resolve_overlays(
+    merger: WorkloadMerger, carried: Iterable[OverlayVersion] = ()
+) -> ResolvedOverlays:
+    """A carried overlay that is now invalid or a dry run stays wanted, in the version carried."""
+    base, context, resolved = merger.base, merger.context, ResolvedOverlays()
+    index, namespace, labels = context.index, context.namespace, context.namespace_labels
+    selected = base.selector_input(context.owner)
+    selecting = [
         overlay
-        for overlay in candidates
+        for overlay in index.candidates(selected, base.targets.values(), namespace, labels)
         if not selector_miss(overlay, selected, namespace, labels) and not overlay.forbidden(labels)
     ]
-
-
-def resolve_overlays(
-    base: Workload, context: Context, carried: Iterable[OverlayVersion] = ()
-) -> ResolvedOverlays:
-    wanted, selected, roles = (
-        ResolvedOverlays(),
-        base.selector_input(context.owner),
-        base.targets.values(),
-    )
-    index, namespace, labels = context.index, context.namespace, context.namespace_labels
-    for overlay in selecting_overlays(base, selected, context):
-        version = overlay.version
-        if not any(patches_for(version, target) for target in roles):
-            if not is_skipped(version, selected):
-                wanted.warnings += _missing_tasks(version, base)
-        elif is_skipped(version, selected):
-            wanted.skipped.append(version.id)
+    pairs = {it.version: len(it.version.content.patches) * len(base.targets) for it in selecting}
+    too_many = set(costs.beyond(PATCH_MATCHES, pairs))
+    for overlay in selecting:
+        version, skipped = overlay.version, is_skipped(overlay.version, selected)
+        if version in too_many:
+            resolved.left_out[version.id] = costs.TOO_MANY_MATCHES
+            continue
+        if not skipped and not overlay.dry_run:
+            resolved.warnings += _missing_tasks(version, base)
+        if not merger.reach(version):
+            continue
+        if skipped:
+            resolved.opted_out.append(version.id)
         elif overlay.dry_run:
-            wanted.dry_runs.append(version)
+            resolved.dry_runs.append(version)
         else:
-            wanted.versions[version.id] = version
-            wanted.warnings += _missing_tasks(version, base)
+            resolved.wanted[version.id] = version
     for version in carried:
-        key = key_of(version.id, namespace)
-        live = index.get(key)
+        live = index.get(key := key_of(version.id, namespace))
         frozen = index.is_invalid(key) or (live and live.dry_run and not live.forbidden(labels))
         if frozen and not is_skipped(version, selected):
-            wanted.versions[version.id] = version
-    return wanted
+            resolved.wanted[version.id] = version
+    return resolved
 
 
 def _missing_tasks(version: OverlayVersion, base: Workload) -> list[str]:
     tasks = dict.fromkeys(task for patch in version.content.patches for task in patch.tasks)
-    return [f"overlay {version.id}: {why}" for task in tasks if (why := base.missing_task(task))]
+    found = (base.hooks.missing_task(base, task) for task in tasks)
+    return [f"overlay {version.id}: {why}" for why in found if why]

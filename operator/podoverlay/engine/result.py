@@ -1,14 +1,17 @@
-"""What the step gives back."""
+"""What the engine gives back."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from podoverlay.engine.merging import MergedWorkload
+from podoverlay.engine.merged import MergedWorkload
+from podoverlay.kinds.hooks import Reason
 from podoverlay.tree import Json
 
 
 class State(StrEnum):
+    """How a workload stands with an overlay. Status counts these."""
+
     APPLIED = "applied"
     PENDING = "pending"
     HELD = "held"
@@ -16,6 +19,8 @@ class State(StrEnum):
 
 
 class Outcome(NamedTuple):
+    """One overlay on one workload."""
+
     state: State
     # Empty unless the workload needs a look.
     reason: str = ""
@@ -26,15 +31,33 @@ APPLIED = Outcome(State.APPLIED)
 PENDING = Outcome(State.PENDING)
 
 
+def held(reason: Reason) -> Outcome:
+    return Outcome(State.HELD, *reason)
+
+
+def left_out(why: str) -> Outcome:
+    return Outcome(State.SKIPPED, "WouldBreak", why)
+
+
 @dataclass(slots=True)
 class Result:
-    # The workload to admit: the very same object if nothing changes.
+    """The workload to admit, and all that there is to say about it."""
+
+    # The very same object if nothing changes.
     obj: Json
     # By overlay, for each that matches or is still carried.
     outcomes: dict[str, Outcome] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    # The overlays whose entry in the record this step adds, changes or takes out.
+    # Each with the overlay whose outcome it only repeats, if any.
+    warnings: dict[str, str] = field(default_factory=dict)
+    # The overlays that this run adds, changes, takes out or puts back.
     moved: list[str] = field(default_factory=list)
-    merged_workload: MergedWorkload | None = None
+    # The overlays on the workload once it is admitted, and for an update, before any move.
+    merged: MergedWorkload | None = None
+    replayed: MergedWorkload | None = None
+    # Stands for the overlays that it should have, so that a refusal of them can be remembered.
+    goal: str = ""
     # Why the stored record was of no use.
     unreadable: str = ""
+
+    def warn(self, *warnings: str) -> None:
+        self.warnings |= dict.fromkeys(warnings, "")

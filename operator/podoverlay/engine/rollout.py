@@ -1,130 +1,286 @@
-"""Takes an existing workload toward today's overlays, one overlay at a time, as rollout allows."""
+"""Takes an existing workload toward today's overlays, as far as each one's rollout allows."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from podoverlay.engine.context import Context
-from podoverlay.engine.merging import MergedWorkload, compose, new_flaws, roles_reached
-from podoverlay.engine.outcomes import changes_between, left_out
-from podoverlay.engine.result import PENDING, Outcome, State
+from podoverlay.engine import first_release, kueue
+from podoverlay.engine.lost_values import LostValues, what_is_lost, would_not_stay
+from podoverlay.engine.merged import MergedWorkload, pod_state
+from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.engine.previews import FEW, Previews, changes_between
+from podoverlay.engine.record import Record
+from podoverlay.engine.recovering import Authored
+from podoverlay.engine.result import PENDING, Outcome, State, held, left_out
 from podoverlay.engine.verdicts import NoVerdict
-from podoverlay.kinds.workload import Move, Reason
+from podoverlay.kinds.hooks import Move, Reason, TargetChange
+from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import key_of
 
 FINISHED = Reason("Finished", "the workload has finished")
 ON_CREATE = Reason("OnCreate", "rollout is OnCreate, so existing templates stay as they are")
+_ADMITTED = Reason(
+    "WouldRestart", "it could take out what Kueue added; it waits until the workload is suspended"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class AllowedChanges:
-    """What one request may do."""
+    """What one request may do to the targets that are already stored."""
 
-    # The roles whose templates are already stored.
-    existing: Collection[str]
-    changes_templates: bool
-    changes_record: bool
+    templates: bool
+    record: bool
+    by_author: bool = False
+    # The author is changing a container in the same request.
     rolls_anyway: bool = False
     # Holds every change to a template.
     frozen: Reason | None = None
 
 
-@dataclass(slots=True)
-class Rollout:
-    current: MergedWorkload
-    context: Context
-    leeway: AllowedChanges
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+class RolloutPlanner:
+    """Starts from the replayed workload, and makes each move that is allowed.
 
-    def approach(self, wanted: dict[str, OverlayVersion]) -> None:
-        carried = self._carried()
-        waiting = [
-            overlay
-            for overlay in sorted(carried.keys() | wanted.keys())
-            if _version(carried.get(overlay)) != _version(wanted.get(overlay))
-        ]
-        # One move can clear the way for another, as a volume does for a mount.
-        while moved := [overlay for overlay in waiting if self._try(overlay, wanted.get(overlay))]:
-            waiting = [overlay for overlay in waiting if overlay not in moved]
+    Afterwards `current` has the overlays that the workload is to carry, `values` its targets, and
+    `outcomes` says why the other overlays did not move.
+    """
 
-    def warnings(self) -> Iterator[str]:
-        for overlay, (state, reason, message) in self.outcomes.items():
-            if state is State.HELD:
-                yield f"overlay {overlay} is held ({reason}): {message}"
-            elif state is State.SKIPPED and overlay not in self.current.left_out:
-                yield f"overlay {overlay} is left out: {message}"
+    def __init__(
+        self,
+        merger: WorkloadMerger,
+        replayed: MergedWorkload,
+        authored: Authored,
+        record: Record,
+        allowed: AllowedChanges,
+    ) -> None:
+        self._merger, self._authored, self._record, self._allowed = (
+            merger,
+            authored,
+            record,
+            allowed,
+        )
+        self._base, self._context = merger.base, merger.context
+        self._wanted: Mapping[str, OverlayVersion] = {}
+        self._lost: dict[str, list[LostValues]] = {}
+        self.current = replayed
+        self.values = {
+            key: replayed.value(key) for key in self._base.targets
+        } | authored.unchanged()
+        # The targets that no longer stand as stored, and those of them that got lost values back.
+        self.rewritten = authored.changed | authored.added
+        self.put_back: set[str] = set()
+        self.notes: dict[str, str] = {}
+        self.outcomes: dict[str, Outcome] = {}
 
-    def _carried(self) -> dict[str, OverlayVersion]:
-        return {version.id: version for version in self.current.record.versions}
+    def approach(self, wanted: Mapping[str, OverlayVersion], lost: Iterable[LostValues]) -> None:
+        self._wanted, carried = wanted, self.current.versions
+        for each in lost:
+            self._lost.setdefault(each.target, []).append(each)
+        self._move_what_may(
+            [
+                overlay
+                for overlay in sorted(carried.keys() | wanted.keys())
+                if not (overlay in carried and overlay in wanted)
+                or not carried[overlay].merges_like(wanted[overlay])
+            ]
+        )
+        self._put_lost_values_back()
 
-    def _try(self, overlay: str, version: OverlayVersion | None) -> bool:
-        carried, base, schema = self._carried(), self.current.base, self.context.schema
-        others = [other for other in carried.values() if other.id != overlay]
-        trial = compose(base, [*others, version] if version else others, schema)
-        if overlay in trial.left_out and overlay not in carried:
-            self.outcomes[overlay] = left_out(trial.left_out[overlay])
+    def still_lacks_values(self, key: str) -> bool:
+        return key in self._lost and key not in self.rewritten
+
+    def _move_what_may(self, waiting: list[str]) -> None:
+        """Overlays move together where the strictest of them allows that, since one may need
+        another's volume. Otherwise they are halved until each is judged on its own."""
+        if not waiting or self._try(waiting) or len(waiting) == 1:
+            return
+        if len(waiting) + len(self.current.versions) > FEW:
+            previews = Previews(self._merger, self.current.versions.values())
+            waiting = [
+                overlay for overlay in waiting if not self._is_surely_held(overlay, previews)
+            ]
+        # One move can clear the way for another.
+        while waiting:
+            start = self.current
+            self._halve(waiting)
+            needy = [it for it in waiting if self.outcomes.get(it, PENDING).reason == "WouldBreak"]
+            if len(needy) > 1:
+                self._try(needy)
+            waiting = [it for it in waiting if it in self.outcomes and self.current is not start]
+
+    def _halve(self, overlays: list[str]) -> None:
+        for half in (overlays[: len(overlays) // 2], overlays[len(overlays) // 2 :]):
+            if half and not self._try(half) and len(half) > 1:
+                self._halve(half)
+
+    def _is_surely_held(self, overlay: str, previews: Previews) -> bool:
+        changes = previews.changes(overlay, self._wanted.get(overlay)) or ()
+        if not (changes := [it for it in changes if it.target.key not in self._authored.added]):
             return False
-        changes = changes_between(self.current, trial, self.leeway.existing)
-        # An overlay that this move would push out has a say too.
-        affected = [version or carried.get(overlay), *(carried.get(o) for o in trial.left_out)]
-        rollouts = {self._rollout(each) for each in affected if each}
-        move = Move(changes, rollouts == {"Always"}, self.leeway.rolls_anyway, schema)
-        if reason := self._hold(move, trial, rollouts):
-            self.outcomes[overlay] = Outcome(State.HELD, *reason)
-            return False
-        if not (self.leeway.changes_templates if changes else self.leeway.changes_record):
-            self.outcomes[overlay] = PENDING
-            return False
-        if changes and (outcome := self._ask_the_cluster(trial, overlay in carried)):
+        version = self._wanted.get(overlay) or self.current.versions[overlay]
+        if outcome := self._rollout_says(self._move(changes, [version]), [version]):
             self.outcomes[overlay] = outcome
-            return False
-        if version and changes and (note := base.note(move)):
-            trial = compose(base, [*others, replace(version, note=note.name)], schema)
-        trial.left_out = self.current.left_out | trial.left_out
-        if version in trial.record.versions:
-            trial.left_out.pop(overlay, None)
-        self.current = trial
-        self.outcomes.pop(overlay, None)
+        return bool(outcome)
+
+    def _try(self, overlays: Sequence[str]) -> bool:
+        """Whether these are settled, by moving or by being left out. A hold is noted for an overlay
+        only if it was tried alone."""
+        carried, wanted, leaving = self.current.versions, self._wanted, set(overlays)
+        versions = [version for version in carried.values() if version.id not in leaving]
+        versions += [wanted[overlay] for overlay in overlays if overlay in wanted]
+        trial = self._merger.merge(versions, start=self.current)
+        broken = {it: why for it, why in trial.left_out.items() if it not in carried}
+        if moving := [overlay for overlay in overlays if overlay not in broken]:
+            if outcome := self._obstacle(trial, moving):
+                if len(overlays) == 1:
+                    self.outcomes[overlays[0]] = outcome
+                return False
+            self._accept(trial, moving)
+        self.outcomes |= {overlay: left_out(why) for overlay, why in broken.items()}
         return True
 
-    def _ask_the_cluster(self, trial: MergedWorkload, carried: bool) -> Outcome | None:
-        """So that a rule which we lack never reaches a running workload."""
-        current, verdicts = self.current, self.context.verdicts
-        if not verdicts:
+    def _obstacle(self, trial: MergedWorkload, moving: list[str]) -> Outcome | None:
+        carried, changes = self.current.versions, self._changes(trial)
+        concerned = self._concerned(trial, moving, changes)
+        existing = [change for change in changes if change.target.key not in self._authored.added]
+        if outcome := self._rollout_says(self._move(existing, concerned), concerned):
+            return outcome
+        newcomers = [self._wanted[overlay] for overlay in moving if overlay not in carried]
+        if any(map(self._was_left_out_before_the_upgrade, newcomers)):
+            return held(first_release.LEFT_OUT)
+        if not existing:
             return None
-        changes = changes_between(current, trial, current.base.targets)
-        for target in roles_reached(current.base, [change.target.key for change in changes]):
+        return self._breakage(changes, stays=len(newcomers) < len(moving))
+
+    def _accept(self, trial: MergedWorkload, moving: list[str]) -> None:
+        changes = self._changes(trial)
+        existing = [change for change in changes if change.target.key not in self._authored.added]
+        note = existing and self._base.hooks.note(self._base, self._move(existing, []))
+        for overlay in moving:
+            self.outcomes.pop(overlay, None)
+            self.notes[overlay] = note.name if note else ""
+        self.values |= {change.target.key: change.after for change in changes}
+        self.rewritten.update(change.target.key for change in changes)
+        earlier = {k: why for k, why in self.current.left_out.items() if k not in trial.versions}
+        trial.left_out = earlier | trial.left_out
+        self.current = trial
+
+    def _changes(self, trial: MergedWorkload) -> list[TargetChange]:
+        """A target that is rewritten also gets its lost values back, unless they won't stay."""
+        return [
+            change
+            if self._record.result(key := change.target.key).put_back
+            or not self.still_lacks_values(key)
+            else change._replace(before=self.values[key])
+            for change in changes_between(self.current, trial)
+        ]
+
+    def _concerned(
+        self, trial: MergedWorkload, moving: list[str], changes: list[TargetChange]
+    ) -> list[OverlayVersion]:
+        """An overlay that a move pushes out, or whose lost values it restores, has a say too."""
+        carried = self.current.versions
+        others = list(trial.left_out)
+        for key in (change.target.key for change in changes):
+            if self.still_lacks_values(key) and not self._record.result(key).put_back:
+                others += (each.overlay for each in self._lost[key])
+        movers = [self._wanted.get(overlay) or carried[overlay] for overlay in moving]
+        return movers + [carried[overlay] for overlay in others if overlay in carried]
+
+    def _put_lost_values_back(self) -> None:
+        """Once. What is missing again after that is reported, and not fought over."""
+        groups: dict[tuple[frozenset[str], bool, bool], list[LostValues]] = {}
+        for key in filter(self.still_lacks_values, self._lost):
+            if lost := [each for each in self._lost[key] if each.overlay in self.current.versions]:
+                standing = all(key in self.current.versions[e.overlay].first_rules_on for e in lost)
+                owners = frozenset(each.overlay for each in lost)
+                tried = self._record.result(key).put_back
+                groups.setdefault((owners, tried, standing), []).extend(lost)
+        for (_, tried, standing), lost in groups.items():
+            # Nothing has changed its spec since we admitted it.
+            as_admitted = self._base.metadata.get("generation") == 1
+            outcome = None if tried else self._put_back(lost, standing)
+            if tried or (outcome and outcome.state is State.HELD and as_admitted):
+                for overlay in {each.overlay for each in lost}:
+                    own = [each for each in lost if each.overlay == overlay]
+                    self.outcomes.setdefault(overlay, held(would_not_stay(own)))
+            elif outcome:
+                for overlay in {each.overlay for each in lost}:
+                    what = what_is_lost([each for each in lost if each.overlay == overlay])
+                    text = outcome.message and f"{what} is not as it asks; {outcome.message}"
+                    self.outcomes.setdefault(overlay, outcome._replace(message=text))
+
+    def _put_back(self, lost: list[LostValues], standing: bool) -> Outcome | None:
+        if standing:
+            return held(Reason(first_release.OUTDATED, first_release.CURE))
+        keys = dict.fromkeys(each.target for each in lost)
+        targets, current = self._base.targets, self.current
+        changes = [TargetChange(targets[key], self.values[key], current.value(key)) for key in keys]
+        owners = [current.versions[each.overlay] for each in lost]
+        outcome = self._rollout_says(self._move(changes, owners), owners)
+        if not (outcome := outcome or self._breakage(changes, stays=True)):
+            self.values |= {key: current.value(key) for key in keys}
+            self.rewritten.update(keys)
+            self.put_back.update(keys)
+        return outcome
+
+    def restored_overlays(self) -> list[str]:
+        return [each.overlay for key in self.put_back for each in self._lost[key]]
+
+    def _move(self, changes: list[TargetChange], concerned: Collection[OverlayVersion]) -> Move:
+        always = all(self._rollout(version) == "Always" for version in concerned)
+        return Move(changes, always, self._allowed.rolls_anyway, self._context.schema)
+
+    def _rollout(self, version: OverlayVersion) -> str:
+        key = key_of(version.id, self._context.namespace)
+        return self._context.index.rollout(key) or version.rollout
+
+    def _rollout_says(self, move: Move, concerned: Collection[OverlayVersion]) -> Outcome | None:
+        """None if the move may be made now."""
+        base, allowed = self._base, self._allowed
+        if base.finished:
+            return held(FINISHED)
+        if not move.changes:
+            return None if allowed.record else PENDING
+        if any(self._rollout(version) == "OnCreate" for version in concerned):
+            return held(ON_CREATE)
+        if reason := base.hooks.hold(base, move) or self._hold_for_kueue(move) or allowed.frozen:
+            return held(reason)
+        return None if allowed.templates else PENDING
+
+    def _hold_for_kueue(self, move: Move) -> Reason | None:
+        if not self._base.queued or self._base.suspended or move.rolls_anyway:
+            return None
+        takes = (
+            kueue.may_take_an_addition(target.value, before, after, move.schema)
+            for target, before, after in move.changes
+            if target.shape is POD_TEMPLATE and not self._record.result(target.key).queue_added
+        )
+        return _ADMITTED if any(takes) else None
+
+    def _was_left_out_before_the_upgrade(self, version: OverlayVersion) -> bool:
+        context = self._context
+        return (
+            not self._allowed.by_author
+            and key_of(version.id, context.namespace) in context.index.from_first_release
+            and first_release.was_left_out(version, self.current, self._merger)
+        )
+
+    def _breakage(self, changes: list[TargetChange], stays: bool) -> Outcome | None:
+        """The author may have come to rely on what an overlay added, and the API server may have a
+        rule that we lack. `stays` says that the workload would keep a version of the overlay."""
+        before, after = self.values, {change.target.key: change.after for change in changes}
+        for key, fault in self._merger.faults_of_change(before, after):
+            return held(Reason("WouldBreak", f"on {key}, {fault}"))
+        verdicts, both = self._context.verdicts, before | after
+        for target in self._merger.pods_touched_by(after) if verdicts else ():
+            assert verdicts
+            self._context.checkpoint()
+            old, new = (pod_state(self._base, target, it.__getitem__) for it in (before, both))
             try:
-                cause = verdicts.objection(target, current.pod(target.key), trial.pod(target.key))
+                cause = verdicts.objection(target, old, new)
             except NoVerdict:
                 return PENDING
             if cause:
                 why = f"on {target.key}, Kubernetes refuses {cause.field}: {cause.message}"
-                return Outcome(State.HELD, "WouldBreak", why) if carried else left_out(why)
+                return held(Reason("WouldBreak", why)) if stays else left_out(why)
         return None
-
-    def _rollout(self, version: OverlayVersion) -> str:
-        return (
-            self.context.index.rollout(key_of(version.id, self.context.namespace))
-            or version.rollout
-        )
-
-    def _hold(self, move: Move, trial: MergedWorkload, rollouts: set[str]) -> Reason | None:
-        base = self.current.base
-        if base.finished:
-            return FINISHED
-        if not move.changes:
-            return None
-        if "OnCreate" in rollouts:
-            return ON_CREATE
-        if reason := base.hold(move) or self.leeway.frozen:
-            return reason
-        changed = [change.target.key for change in move.changes]
-        # The author may have come to rely on what the overlay added.
-        for key, flaw in new_flaws(self.current, trial, changed, move.schema):
-            return Reason("WouldBreak", f"on {key}, {flaw}")
-        return None
-
-
-def _version(version: OverlayVersion | None) -> object:
-    return version and (version.content.json, version.only_roles)

@@ -1,51 +1,238 @@
-"""Takes a record's edits back out of a whole workload."""
+"""Takes recorded edits out of a whole workload, in which roles may have been renamed, copied or
+swapped. A role is known by its key or by its content, and never by its position."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
-from podoverlay.engine.record import UnreadableRecord
-from podoverlay.errors import MALFORMED
+from podoverlay.engine.context import Context
+from podoverlay.engine.record import Record
+from podoverlay.errors import abridge
 from podoverlay.kinds.workload import Workload
-from podoverlay.merge.edits import Edit
+from podoverlay.merge.choices import without_our_choices
+from podoverlay.merge.edits import Edit, diff
+from podoverlay.merge.leaves import differ_at, leaves_of
+from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
 from podoverlay.merge.undo import Undo
-from podoverlay.schema.node import PodSchema
-from podoverlay.schema.shape import shape_problems
+from podoverlay.schema.equality import canonical, same
+from podoverlay.sizes import exact_json
+from podoverlay.tree import Json
+
+# A role that was edited as it was renamed or copied is compared with this many others.
+_CANDIDATES = 16
+# The share of its fields that it must have in common with one of them.
+_LIKENESS = 0.5
 
 
 @dataclass(slots=True)
-class Undone:
-    base: Workload
-    # The roles whose edits were not all found as they were made.
-    disturbed: set[str]
-    reverted: bool
+class KnownTarget:
+    """A target that a record is about."""
+
+    key: str
+    edit: Edit | None
+    # With our changes, and its value without them. Unknown for one that a copied manifest lacks.
+    target: Target | None = None
+    base: Json = field(default_factory=dict)
+    # Whether all of the edit was found as it was made.
+    intact: bool = True
 
 
-def undo(
-    workload: Workload,
-    edits: Mapping[str, Edit],
-    schema: PodSchema,
-    lenient: bool,
-    former_keys: Mapping[str, str] | None = None,
-) -> Undone:
-    """`former_keys` names the role that each new one may be, under another name."""
-    templates, disturbed, reverted = {}, set(), False
-    checked: set[int] = set()
+class _Attempt(NamedTuple):
+    known: KnownTarget
+    undo: Undo
+    base: Json
+
+
+def known_targets(workload: Workload, record: Record, context: Context) -> dict[str, KnownTarget]:
+    """Undoes each of a workload's targets by the edit that its own record has for that key."""
+    known = {key: KnownTarget(key, result.edit) for key, result in record.targets.items()}
     for key, target in workload.targets.items():
-        recorded = key if key in edits else (former_keys or {}).get(key, key)
-        if (edit := edits.get(recorded)) is None:
-            continue
-        run = Undo(recorded, lenient)
-        try:
-            template = run.run(target.value, edit, schema.template) or {}
-        except MALFORMED as error:
-            raise UnreadableRecord("is damaged") from error
-        # A record is anyone's to write, so what it restores is checked, once for each edit.
-        if id(edit) not in checked and any(shape_problems(template, schema.template, ())):
-            raise UnreadableRecord("is damaged")
-        checked.add(id(edit))
-        if run.intact or recorded == key:
-            templates[key] = template
-        if not run.intact:
-            disturbed.add(key)
-        reverted |= run.reverted
-    return Undone(workload.with_targets(templates), disturbed, reverted)
+        each = known.setdefault(key, KnownTarget(key, None))
+        each.target, each.base = target, target.value
+        if each.edit:
+            context.checkpoint()
+            undo, node = Undo(key, lenient=True), target.node(context.schema)
+            each.base, each.intact = undo.run(target.value, each.edit, node) or {}, undo.intact
+    return known
+
+
+def undo_own_record(
+    workload: Workload, record: Record, context: Context, warnings: list[str]
+) -> Workload:
+    """For a record that came along with the object, as in a copied manifest."""
+    known = known_targets(workload, record, context)
+    values = {key: known[key].base for key in workload.targets}
+    for each in known.values():
+        if each.target and each.edit and not each.intact:
+            warnings += _unrecognised_containers(_attempt(each.target, each, context, True))
+    if strangers := [it for key, it in workload.targets.items() if key not in record.targets]:
+        # In format 1 a key that is missing may just be a role that no overlay changed.
+        copies = record.lists_every_target
+        others = [
+            it for key, it in known.items() if key in record.targets and (copies or not it.target)
+        ]
+        gone = {key for key, each in known.items() if not each.target}
+        values |= _Recogniser(others, gone, context, warnings, lenient=True).undo(strangers)
+    return workload.with_targets(values)
+
+
+def undo_as_stored(
+    incoming: Workload, known: Mapping[str, KnownTarget], context: Context, warnings: list[str]
+) -> Workload:
+    """For an update of the workload that `known` is about."""
+    schema, values = context.schema, {}
+    edited, reset_lists = [], set()
+    for key, target in incoming.targets.items():
+        own, node = known.get(key), target.node(schema)
+        if own and own.target and same(target.value, own.target.value, node):
+            values[key] = own.base
+        elif own and own.target and same(target.value, own.base, node):
+            reset_lists.add(_list_of(target))
+        else:
+            edited.append(target)
+    if not edited:
+        return incoming.with_targets(values)
+
+    stored = [_as_kept(each, context) for each in known.values() if each.target]
+    displaced = {each.key for each in stored if each.key not in incoming.targets}
+    recogniser = _Recogniser(stored, displaced, context, warnings, lenient=False)
+    in_place = {each.key: each for each in stored}
+    unsettled, strangers = displaced | {target.key for target in edited}, []
+    for target in edited:
+        context.checkpoint()
+        if not (own := in_place.get(target.key)) or not own.target:
+            strangers.append(target)
+        elif other := recogniser.swapped_with(target, unsettled):
+            values[target.key] = other.base
+        else:
+            attempt = _attempt(target, own, context, lenient=False)
+            values[target.key] = attempt.base
+            warnings += _unrecognised_containers(attempt)
+            if attempt.undo.reverted and not attempt.undo.found:
+                reset_lists.add(_list_of(target))
+    # Beside a role that was reset to Git, a new one is from Git too, and holds nothing of ours.
+    values |= recogniser.undo(it for it in strangers if _list_of(it) not in reset_lists)
+    return incoming.with_targets(values)
+
+
+class _Recogniser:
+    """Finds out which known role a target under another key is, or is a copy of."""
+
+    def __init__(
+        self,
+        known: list[KnownTarget],
+        gone: set[str],
+        context: Context,
+        warnings: list[str],
+        lenient: bool,
+    ) -> None:
+        # Those whose key is gone come first, as a role is renamed more often than it is copied.
+        self._known = sorted(
+            (each for each in known if not each.target or each.target.shape is POD_TEMPLATE),
+            key=lambda each: each.key not in gone,
+        )
+        self._gone, self._context, self._warnings, self._lenient = gone, context, warnings, lenient
+        self._by_content: dict[bytes, list[KnownTarget]] | None = None
+
+    def swapped_with(self, target: Target, unsettled: set[str]) -> KnownTarget | None:
+        """The role that this key now holds unedited, among those that their own key does not."""
+        twins = self._twins(target) if len(unsettled) > 1 else []
+        return _only(each for each in twins if each.key in unsettled)
+
+    def undo(self, strangers: Iterable[Target]) -> dict[str, Json]:
+        values = {}
+        for target in strangers:
+            self._context.checkpoint()
+            if target.shape is POD_TEMPLATE and (base := self._base_of(target)) is not None:
+                values[target.key] = base
+        return values
+
+    def _base_of(self, target: Target) -> Json | None:
+        if twins := self._twins(target):
+            renamed = [each for each in twins if each.key in self._gone]
+            if twin := _only(renamed or twins):
+                return twin.base
+            self._warn(target, twins)
+            return None
+        distinct = {id(each.edit): each for each in reversed(self._known) if each.edit}
+        order = sorted(distinct.values(), key=lambda each: each.key not in self._gone)
+        attempts = [
+            _attempt(target, each, self._context, self._lenient)
+            for each in islice(order, _CANDIDATES)
+        ]
+        marked = [attempt for attempt in attempts if attempt.undo.found]
+        scored = [(self._likeness(target, it), it) for it in marked if it.undo.intact]
+        best = max((score for score, _ in scored), default=0)
+        bases = [attempt.base for score, attempt in scored if score == best >= _LIKENESS]
+        if bases and all(base == bases[0] for base in bases):
+            return bases[0]
+        self._warn(target, [it.known for it in marked if bases or it.known.key in self._gone])
+        return None
+
+    def _twins(self, target: Target) -> list[KnownTarget]:
+        if self._by_content is None:
+            self._by_content = {}
+            for each in self._known:
+                self._context.checkpoint()
+                if each.target:
+                    self._by_content.setdefault(self._content(each.target), []).append(each)
+        return self._by_content.get(self._content(target), [])
+
+    def _content(self, target: Target) -> bytes:
+        return exact_json(canonical(target.value, self._context.schema.template) or {})
+
+    def _likeness(self, target: Target, attempt: _Attempt) -> float:
+        """A copy must be like its original in what the author wrote, since a new role may well
+        have the values that an overlay gives another."""
+        known, schema = attempt.known, self._context.schema
+        if not known.target:
+            return _LIKENESS
+        renamed = known.key in self._gone
+        here = leaves_of(target.value if renamed else attempt.base, target, schema)
+        there = leaves_of(known.target.value if renamed else known.base, known.target, schema)
+        shared = sum(path in there and not differ_at(here, there, path) for path in here)
+        return shared / max(len(here), len(there), 1)
+
+    def _warn(self, target: Target, suspects: list[KnownTarget]) -> None:
+        if keys := [each.key for each in suspects if each.edit]:
+            self._warnings.append(
+                f"{target.key} can't be recognised as {abridge(keys)} under a new name, so any "
+                "values that overlays gave it now count as its own, and can no longer be undone"
+            )
+
+
+def _attempt(target: Target, known: KnownTarget, context: Context, lenient: bool) -> _Attempt:
+    value, node, former = target.value, target.node(context.schema), None
+    if known.target and known.target is not target:
+        value = without_our_choices(value, known.target.value, known.base, node)
+        former = {each.get("name"): each for each in containers_of(known.target.value)}
+    undo = Undo(known.key, lenient, former)
+    return _Attempt(known, undo, undo.run(value, known.edit, node) or {} if known.edit else value)
+
+
+def _as_kept(known: KnownTarget, context: Context) -> KnownTarget:
+    """With the edit as the API server kept it, after pruning and defaulting."""
+    if known.intact or not known.target:
+        return known
+    edit = diff(known.base, known.target.value, known.target.node(context.schema), known.key)
+    return KnownTarget(known.key, edit, known.target, known.base)
+
+
+def _only(twins: Iterable[KnownTarget]) -> KnownTarget | None:
+    """Roles that were stored alike may have been written differently, and then none is meant."""
+    found = list(twins)
+    return found[0] if found and all(each.base == found[0].base for each in found) else None
+
+
+def _list_of(target: Target) -> object:
+    """Tells apart the lists of roles, each of which a server-side apply replaces whole."""
+    return tuple(step for step in target.location if isinstance(step, str))
+
+
+def _unrecognised_containers(attempt: _Attempt) -> list[str]:
+    return [
+        f"the container {name} of {attempt.known.key} can't be recognised under a new name, so "
+        "the values that overlays gave it now count as its own, and can no longer be undone"
+        for name in attempt.undo.unrecognised
+    ]

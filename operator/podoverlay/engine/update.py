@@ -1,218 +1,157 @@
-"""An update: undo, repeat the recorded overlays, and bring in what rollout allows."""
+"""The update pipeline. The webhook, the reconciler, `diff` and `explain` all run this."""
 
 from dataclasses import replace
 from enum import Enum, auto
+from hashlib import sha256
 
-from podoverlay.engine.authoring import (
-    Authored,
-    find_authored,
-    is_kueue_flip,
-    same_containers,
-    selection_changed,
-)
+from podoverlay.engine import first_release, kueue
 from podoverlay.engine.context import Context
-from podoverlay.engine.earlier_rules import replay
-from podoverlay.engine.merging import MergedWorkload, compose
-from podoverlay.engine.outcomes import report
-from podoverlay.engine.record import (
-    Record,
-    UnreadableRecord,
-    annotated,
-    our_annotations,
-    read_record,
-)
-from podoverlay.engine.resolving import resolve_overlays
+from podoverlay.engine.lost_values import LostValues, find_lost_values
+from podoverlay.engine.merged import MergedWorkload
+from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.engine.passing_over import passed_over
+from podoverlay.engine.record import Record, annotated, our_annotations
+from podoverlay.engine.record_reading import NewerRecord, UnreadableRecord, read_record
+from podoverlay.engine.recovering import Authored, recover_authored
+from podoverlay.engine.replaying import replay
+from podoverlay.engine.reporting import report
+from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
 from podoverlay.engine.result import Outcome, Result, State
-from podoverlay.engine.rollout import AllowedChanges, Rollout
-from podoverlay.errors import MALFORMED
-from podoverlay.kinds.workload import Reason, Workload
-from podoverlay.names import APPLIED
-from podoverlay.schema.equality import same
-from podoverlay.spec.content import OverlayVersion
-from podoverlay.spec.overlay import allows_host_access, key_of
-from podoverlay.tree import Json
+from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
+from podoverlay.engine.unreadable import hold_for_newer_release, is_removed, stand_in_record
+from podoverlay.engine.writing import admitted_object, new_record
+from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.workload import Workload
+from podoverlay.names import SKIP
+from podoverlay.schema.containers import same_containers
+from podoverlay.tree import labels_of
 
 IMMUTABLE = Reason("Immutable", "the cluster refuses changes to this workload's templates")
+# Any other refusal, which comes with the cluster's own words.
+REFUSED = "Refused"
 
 
 class Intent(Enum):
+    """Who sends an update, and what for."""
+
     AUTHOR = auto()
     RECONCILE = auto()
-    # The reconciler, once the cluster has refused a change to the templates.
+    # The reconciler, once the cluster has said that the templates may not change.
     RECORD_ONLY = auto()
 
 
 def admit_update(incoming: Workload, stored: Workload, context: Context, intent: Intent) -> Result:
-    if incoming.left_alone:
-        return Result(incoming.obj)
+    """Gives the object to store in place of `stored`, and how it stands with each overlay.
+
+    The author's changes are kept, and the overlays that the workload carries are repeated on them.
+    Then each overlay that was added, edited or deleted since moves, if its rollout allows that and
+    this request may. To ask what the reconciler would do, pass the stored workload as both.
+    """
+    if result := passed_over(incoming, context):
+        return result
+
+    # 1. Read the record.
+    damage = ""
     try:
-        record = read_record(stored.annotations)
-        authored = find_authored(incoming, stored, record, context.schema)
+        record = read_record(stored, context)
     except UnreadableRecord as error:
-        return _without_record(incoming, stored, context, intent, error)
-    if is_kueue_flip(incoming, stored, authored, context.schema):
-        return Result(incoming.obj)
-    try:
-        return _Update(incoming, stored, record, authored, context, intent).run()
-    except MALFORMED:
-        # Recorded overlays are not checked again, since today's schema may differ from theirs.
-        if not record.versions:
-            raise
-        return _without_record(incoming, stored, context, intent, UnreadableRecord("is damaged"))
+        if isinstance(error, NewerRecord) and not is_removed(incoming, stored):
+            return hold_for_newer_release(incoming, stored, context, error)
+        record, damage = Record(), str(error)
+    if admission := kueue.record_of_admission(incoming, stored, record, context.schema):
+        as_it_was = admission.says_the_same_as(record)
+        ours = our_annotations(stored.obj) if as_it_was else admission.annotations()
+        return Result(annotated(incoming.obj, ours))
 
+    # 2. Recover the author's object.
+    authored = recover_authored(incoming, stored, record, context)
+    merger = WorkloadMerger(authored.base, context)
 
-def _without_record(
-    incoming: Workload, stored: Workload, context: Context, intent: Intent, error: UnreadableRecord
-) -> Result:
-    """The templates count as the author's. Overlays that `applied` names are repeated as they are
-    today, in case the update is a reset to Git."""
-    authored = find_authored(incoming, stored, Record(), context.schema)
-    wanted = resolve_overlays(authored.base, context).versions
-    names = str(stored.annotations.get(APPLIED)).split(",")
-    rewritten = authored.changed or authored.added
-    versions = tuple(wanted[name] for name in names if name in wanted and rewritten)
-    if error.newer or (intent is Intent.AUTHOR and not rewritten):
-        # The release that wrote it may come back.
-        merged = compose(authored.base, versions, context.schema).merged
-        held = Outcome(State.HELD, "UnreadableRecord", str(error))
-        result = Result(annotated(merged, our_annotations(stored.obj)), dict.fromkeys(wanted, held))
-    else:
-        if rewritten:
-            # There are no stored edits that any role could keep.
-            authored.changed = authored.base.targets.keys() - authored.added
-        update = _Update(incoming, stored, Record(versions), authored, context, intent)
-        result = update.run(fresh=True)
-    result.warnings.append(str(error))
-    result.unreadable = str(error)
+    # 3. Resolve today's overlays, and repeat the recorded ones.
+    resolved = resolve_overlays(merger, record.versions)
+    carried = stand_in_record(stored, authored, resolved) if damage else record
+    replayed = replay(carried, authored, merger)
+    lost = list(find_lost_values(replayed, authored, context))
+
+    # 4. Decide which of them move.
+    goal = _goal(resolved, lost)
+    frozen = _frozen(goal, record, context, intent)
+    allowed = _allowed_changes(incoming, authored, replayed, context, intent, frozen)
+    plan = RolloutPlanner(merger, replayed, authored, record, allowed)
+    if not incoming.metadata.get("deletionTimestamp"):
+        plan.approach(resolved.wanted, lost)
+
+    # 5. Write the templates and the record.
+    written = new_record(incoming, record, authored, plan, allowed, context)
+    written = replace(written, immutable_for=_immutable_for(goal, record, plan, intent))
+    obj = admitted_object(incoming, stored, (record, written), plan, context)
+
+    # 6. Report.
+    before, after = record.entries(), written.entries()
+    moved = [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
+    moved = list(dict.fromkeys(moved + plan.restored_overlays()))
+    result = Result(obj, plan.outcomes, {}, moved, plan.current, replayed, goal, damage)
+    result.warn(*authored.warnings)
+    for overlay, reason in first_release.outdated(plan.current, merger):
+        result.outcomes.setdefault(overlay, Outcome(State.APPLIED, *reason))
+    report(result, written, resolved, merger)
+    result.warn(*filter(None, [damage]))
     return result
 
 
-class _Update:
-    def __init__(
-        self,
-        incoming: Workload,
-        stored: Workload,
-        record: Record,
-        authored: Authored,
-        context: Context,
-        intent: Intent,
-    ) -> None:
-        self._incoming, self._stored, self._record = incoming, stored, record
-        self._authored, self._context, self._intent = authored, context, intent
+def _goal(resolved: ResolvedOverlays, lost: list[LostValues]) -> str:
+    wanted = sorted((it.id, it.content.digest, it.rollout) for it in resolved.wanted.values())
+    missing = sorted((each.overlay, each.target) for each in lost)
+    return sha256(repr((wanted, missing)).encode()).hexdigest()[:16]
 
-    def run(self, fresh: bool = False) -> Result:
-        """`fresh` writes the annotations anew even if the record seems the same."""
-        base, schema = self._authored.base, self._context.schema
-        result = Result(self._incoming.obj, warnings=self._authored.warnings)
-        wanted = resolve_overlays(base, self._context, self._record.versions)
-        replayed = self._replay(result.warnings)
-        leeway = self._leeway(replayed)
-        if leeway.changes_record:
-            versions = tuple(
-                self._refreshed(version, leeway) for version in replayed.record.versions
-            )
-            replayed.record = replace(replayed.record, versions=versions)
-        rollout = Rollout(replayed, self._context, leeway)
-        if not self._incoming.metadata.get("deletionTimestamp"):
-            rollout.approach(wanted.versions)
-        result.warnings += rollout.warnings()
-        result.outcomes = rollout.outcomes
-        report(result, rollout.current, wanted, schema)
-        before, after = _entries(self._record), _entries(rollout.current.record)
-        result.moved = [key for key in before | after if before.get(key) != after.get(key)]
-        result.obj = self._admitted(replayed, rollout.current, fresh)
-        return result
 
-    def _replay(self, warnings: list[str]) -> MergedWorkload:
-        """An overlay that the author's change would break stays on the roles that did not change.
-        Whether it leaves those too is then for its rollout to say."""
-        authored, schema = self._authored, self._context.schema
-        versions = [self._without_host_access(version) for version in self._record.versions]
-        touched = authored.changed | authored.added
-        untouched = [key for key in self._stored.targets if key not in touched]
-        kept = [key for key in untouched if key in authored.base.targets]
-        replayed = replay(authored.base, versions, self._stored, kept, schema)
-        if not (broken := replayed.left_out) or not touched:
-            return replayed
-        warnings += (f"overlay {overlay} is left out: {why}" for overlay, why in broken.items())
-        versions = [
-            _confined(version, untouched) if version.id in broken else version
-            for version in versions
-        ]
-        return replay(authored.base, versions, self._stored, kept, schema)
+def _frozen(goal: str, record: Record, context: Context, intent: Intent) -> Reason | None:
+    """Why the cluster would refuse a change to the templates, if that is known."""
+    if intent is Intent.RECORD_ONLY or record.immutable_for == goal:
+        return IMMUTABLE
+    refusal = context.refusal
+    return refusal.reason if refusal and refusal.goal in (None, goal) else None
 
-    def _leeway(self, replayed: MergedWorkload) -> AllowedChanges:
-        authored, schema = self._authored, self._context.schema
-        existing = [key for key in authored.base.targets if key not in authored.added]
-        if self._intent is not Intent.AUTHOR:
-            frozen = IMMUTABLE if self._intent is Intent.RECORD_ONLY else None
-            return AllowedChanges(
-                existing, changes_templates=True, changes_record=True, frozen=frozen
-            )
-        old = authored.stored_base.targets
-        rolls = any(
-            not same_containers(authored.base.targets[key].value, old[key].value, schema)
-            and not same_containers(replayed.template(key), self._stored.targets[key].value, schema)
-            for key in authored.changed
+
+def _immutable_for(goal: str, record: Record, plan: RolloutPlanner, intent: Intent) -> str:
+    """The record remembers a refusal, so that no later leader tries the same again."""
+    if intent is Intent.AUTHOR or record.immutable_for == goal:
+        return record.immutable_for
+    refused = any(outcome.reason == IMMUTABLE.name for outcome in plan.outcomes.values())
+    return goal if intent is Intent.RECORD_ONLY and refused else ""
+
+
+def _allowed_changes(
+    incoming: Workload,
+    authored: Authored,
+    replayed: MergedWorkload,
+    context: Context,
+    intent: Intent,
+    frozen: Reason | None,
+) -> AllowedChanges:
+    """An author's update brings in newer overlays only with a change that invites them: one to a
+    container, which rolls the pods anyway, or one to what selectors see."""
+    if intent is not Intent.AUTHOR:
+        return AllowedChanges(templates=True, record=True, frozen=frozen)
+    stored, schema = authored.stored, context.schema
+
+    def changes_a_container(key: str) -> bool:
+        target = authored.base.targets[key]
+        pairs = (
+            (target.value, authored.stored_base.targets[key].value),
+            (replayed.value(key), stored.targets[key].value),
         )
-        invited = rolls or selection_changed(self._incoming, self._stored)
-        moves = invited and authored.base.moves_with_author
-        return AllowedChanges(existing, moves, moves or bool(authored.added), rolls_anyway=rolls)
-
-    def _without_host_access(self, version: OverlayVersion) -> OverlayVersion:
-        """No new role gets host access from a record once its namespace has lost the label."""
-        if (
-            self._authored.added
-            and not version.cluster_wide
-            and not allows_host_access(self._context.namespace_labels)
-            and version.content.grants_host_access
-        ):
-            return _confined(
-                version, [k for k in self._stored.targets if k not in self._authored.added]
-            )
-        return version
-
-    def _refreshed(self, version: OverlayVersion, leeway: AllowedChanges) -> OverlayVersion:
-        rollout = self._context.index.rollout(key_of(version.id, self._context.namespace))
-        note = "" if leeway.rolls_anyway else version.note
-        return replace(version, rollout=rollout or version.rollout, note=note)
-
-    def _admitted(
-        self, replayed: MergedWorkload, merged_workload: MergedWorkload, fresh: bool
-    ) -> Json:
-        """The merged workload, in which all that did not change keeps its stored bytes."""
-        record, templates, edits = merged_workload.record, {}, {}
-        if not record.versions and not self._record.versions:
-            base = self._authored.base if our_annotations(self._incoming.obj) else self._incoming
-            return annotated(base.obj, {})
-        replays_all = len(replayed.record.versions) == len(self._record.versions)
-        for key in merged_workload.base.targets:
-            template, edit = merged_workload.template(key), record.edits.get(key)
-            stored = self._stored.targets.get(key)
-            if stored and replays_all and template == replayed.template(key):
-                if key not in self._authored.changed and key not in self._authored.added:
-                    template, edit = stored.value, self._record.edits.get(key)
-                elif same(template, stored.value, self._context.schema.template):
-                    template = stored.value
-            own = self._incoming.targets[key].value
-            templates[key] = own if own == template else template
-            if edit:
-                edits[key] = edit
-        record = Record(record.versions, edits)
-        unchanged = (
-            not fresh and edits == self._record.edits and _entries(record) == _entries(self._record)
+        return not any(
+            same_containers(target.as_pod(a), target.as_pod(b), schema) for a, b in pairs
         )
-        ours = our_annotations(self._stored.obj) if unchanged else record.annotations()
-        return annotated(self._incoming.with_targets(templates).obj, ours)
 
-
-def _entries(record: Record) -> dict[str, object]:
-    return {
-        version.id: (version.content.json, version.rollout, version.only_roles, version.note)
-        for version in record.versions
-    }
-
-
-def _confined(version: OverlayVersion, keys: list[str]) -> OverlayVersion:
-    allowed = keys if version.only_roles is None else version.only_roles
-    return replace(version, only_roles=tuple(key for key in keys if key in allowed))
+    rolls = any(map(changes_a_container, authored.changed))
+    selection = [(labels_of(it.obj), it.annotations.get(SKIP)) for it in (incoming, stored)]
+    moves = (rolls or selection[0] != selection[1]) and incoming.kind.moves_with_author
+    return AllowedChanges(
+        templates=moves,
+        record=moves or bool(authored.added),
+        by_author=True,
+        rolls_anyway=rolls,
+        frozen=frozen,
+    )

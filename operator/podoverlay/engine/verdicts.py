@@ -1,4 +1,4 @@
-"""What the API server has said of merged templates. The step only reads this, and notes what it
+"""What the API server has said of merged templates. The engine only reads this, and notes what it
 would like to know, so that it stays pure."""
 
 import re
@@ -32,11 +32,13 @@ class Cause(NamedTuple):
 
 
 class NoVerdict(Exception):
-    pass
+    """A move must wait, as the API server has not been asked about it."""
 
 
 @dataclass(slots=True)
 class Verdicts:
+    """The answers so far, by a digest of the template, and the questions of one run."""
+
     known: Mapping[bytes, tuple[Cause, ...]]
     # Whether a template with no verdict must wait for one. If not, it passes for now.
     cautious: bool = False
@@ -73,7 +75,7 @@ def _as_asked(target: Target, pod_state: PodState) -> Json:
     spec["volumes"] = own + [volume for name, volume in at_hand.items() if name not in named]
     if policy := target.rules.forced_restart_policy:
         spec["restartPolicy"] = policy
-    authors = labels_of(target.value)
+    authors = target.pod_labels
     labels = {key: text for key, text in labels_of(template).items() if authors.get(key) != text}
     annotations = dig(template, "metadata", "annotations")
     return {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}

@@ -2,8 +2,9 @@
 
 from pydantic import BaseModel
 
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, OVERLAYS, Resource
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, OVERLAYS
 from podoverlay.names import GROUP, VERSION
+from podoverlay.resource import Resource
 from podoverlay.spec.model import ClusterOverlaySpec, OverlaySpec
 from podoverlay.spec.status import OverlayStatus
 from podoverlay.tree import Json

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from podoverlay.kinds import batch
-from podoverlay.kinds.registry import ADAPTERS
-from podoverlay.kinds.workload import Workload
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS, Resource, resource_of
+from podoverlay.kinds.kind import FieldPath, Kind
+from podoverlay.kinds.registry import KindRegistry
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS
 from podoverlay.names import (
     APPLIED,
     BATCH_JOBS_LABEL,
@@ -15,43 +15,48 @@ from podoverlay.names import (
     RECORD_ONLY_MANAGER,
     SKIP,
 )
+from podoverlay.resource import Resource
 from podoverlay.tree import Json
 
-_JOBS = resource_of(batch.BatchJob)
 _GC_MARKS = {"redis-cleanup": batch.REDIS_CLEANUP, "checkpoint-gc": batch.CHECKPOINT_GC}
 
 
-def mutating_webhooks() -> list[Json]:
-    hooks = [
-        hook for adapter in ADAPTERS if adapter.reconciled for hook in _workload_hooks(adapter)
-    ]
-    return [hook | {"reinvocationPolicy": "IfNeeded"} for hook in (*hooks, *_job_hooks())]
+def mutating_webhooks(kinds: KindRegistry) -> list[Json]:
+    hooks = [hook for kind in kinds.reconciled for hook in _workload_hooks(kind)]
+    hooks += _job_hooks(kinds["BatchJob"])
+    return [hook | {"reinvocationPolicy": "IfNeeded"} for hook in hooks]
 
 
-def _workload_hooks(adapter: type[Workload]) -> Iterator[Json]:
+def _workload_hooks(kind: Kind) -> Iterator[Json]:
     """Creates have entries of their own, since any CEL at all costs the API server time."""
-    name, resources = adapter.kind.lower(), [resource_of(adapter)]
+    name, resources = kind.name.lower(), [kind.resource]
     creates = _webhook(f"create.{name}", resources, ["CREATE"], {})
     top_level = {}
-    if label := adapter.left_alone_label:
-        top_level = {"is-top-level": f"!({adapter.left_alone_expression})"}
+    if kind.parent_kinds:
+        has_a_parent = (
+            "object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)"
+            f" && o.apiVersion.startsWith('{kind.resource.group}/')"
+            f" && o.kind in {list(kind.parent_kinds)})"
+        )
+        top_level = {"is-top-level": f"!({has_a_parent})"}
         labelled = _webhook(f"create-labelled.{name}", resources, ["CREATE"], top_level)
         for hook, operator in ((creates, "DoesNotExist"), (labelled, "Exists")):
-            selector = {"matchExpressions": [{"key": label, "operator": operator}]}
+            selector = {"matchExpressions": [{"key": kind.child_label, "operator": operator}]}
             yield hook | {"objectSelector": selector}
     else:
         yield creates
-    yield _webhook(f"update.{name}", resources, ["UPDATE"], _update_conditions(adapter) | top_level)
+    yield _webhook(f"update.{name}", resources, ["UPDATE"], _update_conditions(kind) | top_level)
 
 
-def _job_hooks() -> Iterator[Json]:
+def _job_hooks(kind: Kind) -> Iterator[Json]:
+    jobs = [kind.resource]
     for name, mark in _GC_MARKS.items():
         selects = {"objectSelector": _selector([mark], [])}
         fails_open = {"failurePolicy": "Ignore", "timeoutSeconds": 5}
-        yield _webhook(name, [_JOBS], ["CREATE"], {}) | selects | fails_open
+        yield _webhook(name, jobs, ["CREATE"], {}) | selects | fails_open
     gc_marks = list(_GC_MARKS.values())
     submitters = {"objectSelector": _selector([batch.RAY_SUBMITTER], gc_marks)}
-    yield _webhook("submitter", [_JOBS], ["CREATE"], {}) | submitters
+    yield _webhook("submitter", jobs, ["CREATE"], {}) | submitters
 
     opted_in = {
         "objectSelector": _selector([], [*gc_marks, batch.RAY_SUBMITTER]),
@@ -59,9 +64,9 @@ def _job_hooks() -> Iterator[Json]:
     }
     has_record = f".metadata.?annotations[?'{RECORD}'].hasValue()"
     conditions = {"is-patched": f"object{has_record} || oldObject{has_record}"}
-    conditions |= _update_conditions(batch.BatchJob)
-    yield _webhook("create.batchjob", [_JOBS], ["CREATE"], {}) | opted_in
-    yield _webhook("update.batchjob", [_JOBS], ["UPDATE"], conditions) | opted_in
+    conditions |= _update_conditions(kind)
+    yield _webhook("create.batchjob", jobs, ["CREATE"], {}) | opted_in
+    yield _webhook("update.batchjob", jobs, ["UPDATE"], conditions) | opted_in
 
 
 def validating_webhooks() -> list[Json]:
@@ -79,11 +84,11 @@ def validating_webhooks() -> list[Json]:
     ]
 
 
-def _update_conditions(adapter: type[Workload]) -> dict[str, str]:
+def _update_conditions(kind: Kind) -> dict[str, str]:
     watched = [
         "@.metadata.?labels",
         *(f"@.metadata.?annotations[?'{key}']" for key in (RECORD, APPLIED, SKIP)),
-        *adapter.watched_expressions,
+        *_watched_values(kind),
     ]
     managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}']"
     concerns_us = [
@@ -96,6 +101,24 @@ def _update_conditions(adapter: type[Workload]) -> dict[str, str]:
         "concerns-us": " || ".join(concerns_us),
         "is-no-clean-up": f"!has(object.metadata.deletionTimestamp) || {keeps_finalizers}",
     }
+
+
+def _watched_values(kind: Kind) -> Iterator[str]:
+    """CEL on an object `@`, for its targets and for what decides about them. Replicas are not."""
+    for role in kind.roles:
+        inner = [*([(role.name_from,)] if role.name_from else []), role.template, *role.watches]
+        if role.is_list:
+            values = ", ".join(_optional("e", path) for path in inner)
+            yield f"{_optional('@', role.path)}.orValue([]).map(e, [{values}])"
+        else:
+            yield from (_optional("@", role.path + path) for path in inner)
+    for sidecar in kind.sidecars:
+        yield from (_optional("@", path) for path in (sidecar.options, sidecar.enabled_by))
+    yield from (_optional("@", path) for path in kind.watches)
+
+
+def _optional(start: str, path: FieldPath) -> str:
+    return start + "".join(f".?{key}" if key.isidentifier() else f"[?'{key}']" for key in path)
 
 
 def _selector(marks: Sequence[tuple[str, str]], not_marks: Sequence[tuple[str, str]]) -> Json:
@@ -129,14 +152,10 @@ def _webhook(
     return hook | ({"matchConditions": listed} if listed else {})
 
 
-def workload_rules() -> list[Json]:
+def workload_rules(kinds: KindRegistry) -> list[Json]:
     """The RBAC rules for the kinds that the reconciler follows."""
+    verbs = ["get", "list", "watch", "patch"]
     return [
-        {
-            "apiGroups": [a.group],
-            "resources": [a.plural],
-            "verbs": ["get", "list", "watch", "patch"],
-        }
-        for a in ADAPTERS
-        if a.reconciled
+        {"apiGroups": [kind.resource.group], "resources": [kind.resource.plural], "verbs": verbs}
+        for kind in kinds.reconciled
     ]

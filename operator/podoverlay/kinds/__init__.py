@@ -1,1 +1,1 @@
-"""One small adapter for each kind of workload."""
+"""Kinds of workload: their descriptions, and hooks for what a description cannot say."""

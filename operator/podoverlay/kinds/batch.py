@@ -1,25 +1,16 @@
-"""batch/v1 Jobs: auxiliary tasks, and plain Jobs in namespaces that opted in."""
+"""Hooks for batch/v1 Jobs: auxiliary tasks, and plain Jobs in namespaces that opted in."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import ClassVar
 
-from podoverlay.kinds import ray
+from podoverlay.kinds.hooks import KindHooks, RulesOfRole
 from podoverlay.kinds.ray_rules import RESERVED_LABELS
-from podoverlay.kinds.workload import (
-    Move,
-    Reason,
-    SelectorInput,
-    Workload,
-    choose_main,
-    default_container,
-    selected_name,
-)
+from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import PlatformRules, Target, containers_of
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.scheduling_rules import selector_keys
 from podoverlay.spec.content import GC, SUBMITTER
-from podoverlay.tree import Json, annotations_of, dig, labels_of
+from podoverlay.tree import Json, dig, labels_of
 
 # The labels by which Jobs are known as auxiliary tasks.
 REDIS_CLEANUP = ("ray.io/node-type", "redis-cleanup")
@@ -43,56 +34,40 @@ _MARKS = {
 _OWNER_KINDS = {REDIS_CLEANUP: "RayCluster", RAY_SUBMITTER: "RayJob"}
 
 
-class BatchJob(Workload):
-    kind = "BatchJob"
-    group = "batch"
-    version = "v1"
-    api_kind = "Job"
-    plural = "jobs"
-    structure: ClassVar[dict[str, type]] = {
-        "spec.template": dict,
-        "spec.selector": dict,
-        "spec.selector.matchLabels": dict,
-        "spec.selector.matchExpressions": list,
-        "spec.selector.matchExpressions.*": dict,
-        "spec.podFailurePolicy.rules": list,
-    }
-    watched_expressions = ("@.?spec.?template",)
-    reconciled = False
-    moves_with_author = False
+class BatchJobHooks(KindHooks):
+    """A Job's labels say whether it is an auxiliary task, and whose."""
 
-    @property
-    def _mark(self) -> tuple[str, str] | None:
-        labels = labels_of(self.obj)
-        return next((mark for mark in _MARKS if labels.get(mark[0]) == mark[1]), None)
+    def platform_rules(self, workload: Workload) -> RulesOfRole:
+        mark = _mark(workload)
+        return lambda _, spec: _under_job_rules(_MARKS[mark][1] if mark else _PLAIN, spec)
 
-    def find_roles(self) -> Iterator[Target]:
-        if (template := dig(self.obj, "spec", "template")) is not None:
-            task, rules = _MARKS[self._mark] if self._mark else (None, _PLAIN)
-            rules = _under_job_rules(rules, self.obj["spec"])
-            main = choose_main(template, default_container(template), "determined-container")
-            yield Target(task or "job", ("job",), ("spec", "template"), template, main, rules, task)
+    def task(self, workload: Workload) -> str | None:
+        return _MARKS[mark][0] if (mark := _mark(workload)) else None
 
-    @property
-    def selected_through(self) -> Json | None:
-        kind = _OWNER_KINDS.get(self._mark) if self._mark else None
-        references = self.metadata.get("ownerReferences") or ()
+    def selected_through(self, workload: Workload) -> Json | None:
+        kind = _OWNER_KINDS.get(mark) if (mark := _mark(workload)) else None
+        references = workload.metadata.get("ownerReferences") or ()
         return next((entry for entry in references if kind and entry.get("kind") == kind), None)
 
-    def selector_input(self, owner: Json | None = None) -> SelectorInput:
-        own = super().selector_input()
-        if self._mark not in _OWNER_KINDS:
-            return own._replace(opt_in=self._mark is None)
-        kind = _OWNER_KINDS[self._mark]
+    def selector_input(
+        self, workload: Workload, own: SelectorInput, owner: Workload | None
+    ) -> SelectorInput:
+        if (mark := _mark(workload)) not in _OWNER_KINDS:
+            return own._replace(opt_in=mark is None)
         if owner is None:
-            return own._replace(kind=kind, name=dig(self.selected_through, "name") or own.name)
-        parent = ray.ray_parent(owner) or {"kind": kind, "name": selected_name(owner)}
-        return SelectorInput(
-            parent["kind"], parent["name"], labels_of(owner), annotations_of(owner)
-        )
+            name = dig(workload.selected_through, "name") or own.name
+            return own._replace(kind=_OWNER_KINDS[mark], name=name)
+        owners, parent = owner.selector_input(), owner.parent
+        return owners._replace(kind=parent["kind"], name=parent["name"]) if parent else owners
 
-    def hold(self, move: Move) -> Reason | None:
-        return Reason("Immutable", "the template of a batch Job can't change")
+    def fails_open(self, workload: Workload) -> bool:
+        """A clean-up task with no overlay is better than none at all."""
+        return _mark(workload) in (REDIS_CLEANUP, CHECKPOINT_GC)
+
+
+def _mark(workload: Workload) -> tuple[str, str] | None:
+    labels = labels_of(workload.obj)
+    return next((mark for mark in _MARKS if dig(labels, mark[0]) == mark[1]), None)
 
 
 def _under_job_rules(rules: PlatformRules, spec: Json) -> PlatformRules:
@@ -112,9 +87,3 @@ def _under_job_rules(rules: PlatformRules, spec: Json) -> PlatformRules:
                 yield Fault(("spec",), f"podFailurePolicy names the container {name}; keep it")
 
     return replace(rules, restart_policies=("Never",), checks=(keeps_watched_containers,))
-
-
-def fails_open(obj: Json) -> bool:
-    """A clean-up task with no overlay is better than none at all."""
-    marked = any(dig(obj, "metadata", "labels", k) == v for k, v in (REDIS_CLEANUP, CHECKPOINT_GC))
-    return marked and obj.get("apiVersion") == "batch/v1"

@@ -1,64 +1,39 @@
-"""Volcano Jobs, which TorchX also makes."""
+"""Hooks for Volcano Jobs, which TorchX also makes."""
 
-from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any
 
+from podoverlay.kinds.hooks import (
+    KindHooks,
+    Move,
+    Reason,
+    RulesOfRole,
+    choose_main,
+    default_container,
+)
+from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.volcano_rules import job_rules, task_rules
-from podoverlay.kinds.workload import Move, Reason, Workload, choose_main, default_container
-from podoverlay.merge.target import Target
-from podoverlay.tree import dig, labels_of
+from podoverlay.kinds.workload import Workload
+from podoverlay.tree import Json, labels_of
 
 _TORCHX_ROLE = "torchx.pytorch.org/role-name"
-_ENDS = ("Completing", "Completed", "Terminating", "Terminated", "Failed")
 
 
-class VolcanoJob(Workload):
-    kind = "VolcanoJob"
-    group = "batch.volcano.sh"
-    version = "v1alpha1"
-    api_kind = "Job"
-    plural = "jobs"
-    structure: ClassVar[dict[str, type]] = {
-        "spec.plugins": dict,
-        "spec.plugins.ssh": list,
-        "spec.volumes": list,
-        "spec.volumes.*": dict,
-        "spec.volumes.*.mountPath": str,
-        "spec.tasks": list,
-        "spec.tasks.*": dict,
-        "spec.tasks.*.name": str,
-        "spec.tasks.*.template": dict,
-    }
-    watched_expressions = ("@.?spec.?tasks.orValue([]).map(t, [t.?name, t.?template])",)
-    status_fields = ("state",)
-    # Volcano's own webhook would refuse the author's whole update for our change.
-    moves_with_author = False
+class VolcanoJobHooks(KindHooks):
+    """Tasks are named as Volcano's webhook names them, and a Job follows by its phase."""
 
-    def find_roles(self) -> Iterator[Target]:
-        rules = job_rules(self.obj.get("spec") or {})
-        for index, task in enumerate(dig(self.obj, "spec", "tasks") or ()):
-            if (template := task.get("template")) is None:
-                continue
-            name = task.get("name") or f"default{index}"
-            torchx_role = labels_of(template).get(_TORCHX_ROLE)
-            yield Target(
-                key=name,
-                names=(name, str(torchx_role)) if torchx_role else (name,),
-                location=("spec", "tasks", index, "template"),
-                value=template,
-                main=choose_main(template, default_container(template), name),
-                rules=task_rules(rules, task),
-            )
+    def platform_rules(self, workload: Workload) -> RulesOfRole:
+        rules = job_rules(workload.obj.get("spec") or {})
+        return lambda _, task: task_rules(rules, task)
 
-    @property
-    def _phase(self) -> str:
-        return dig(self.obj, "status", "state", "phase") or "Pending"
+    def own_names(self, name: str, index: int, template: Json) -> tuple[str, ...]:
+        name, torchx_role = name or f"default{index}", labels_of(template).get(_TORCHX_ROLE)
+        return (name, str(torchx_role)) if torchx_role else (name,)
 
-    @property
-    def finished(self) -> bool:
-        return self._phase in _ENDS
+    def main_container(self, kind: Kind, role: str, template: Json) -> Any:
+        return choose_main(template, default_container(template), role)
 
-    def hold(self, move: Move) -> Reason | None:
-        if self._phase == "Pending" or (move.always and self._phase == "Running"):
+    def hold(self, workload: Workload, move: Move) -> Reason | None:
+        phase = workload.phase or "Pending"
+        if phase == "Pending" or (move.always and phase == "Running"):
             return None
-        return Reason("Started", f"the Job is {self._phase}")
+        return Reason("Started", f"the Job is {phase}")

@@ -1,26 +1,22 @@
-"""What every adapter provides."""
+"""One object of a served kind, read through that kind's description."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from podoverlay.errors import Problem, type_of
-from podoverlay.merge.faults import PodState
-from podoverlay.merge.target import Target
+from podoverlay.kinds.hooks import KindHooks
+from podoverlay.kinds.kind import EACH, FieldPath, Kind, RoleSource, SidecarSource
+from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
+from podoverlay.names import KUEUE_QUEUE
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.shape import shape_problems
-from podoverlay.tree import Json, Location, annotations_of, dig, labels_of, with_values
+from podoverlay.tree import ABSENT, Json, Location, annotations_of, dig, labels_of, with_values
 
-DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
-
-_COMMON_STRUCTURE: dict[str, type] = {
-    "metadata": dict,
-    "metadata.name": str,
-    "metadata.ownerReferences": list,
-    "metadata.ownerReferences.*": dict,
-    "spec": dict,
+_METADATA_SHAPE: dict[FieldPath, type] = {
+    ("metadata", "name"): str,
+    ("metadata", "ownerReferences"): list,
+    ("metadata", "ownerReferences", EACH): dict,
+    ("spec",): dict,
 }
 
 
@@ -35,103 +31,38 @@ class SelectorInput(NamedTuple):
     opt_in: bool = False
 
 
-class Reason(NamedTuple):
-    name: str
-    message: str
+class Workload:
+    """It never changes its object; `with_targets` gives another workload."""
 
+    __slots__ = ("_targets", "hooks", "kind", "metadata", "obj")
 
-class TargetChange(NamedTuple):
-    target: Target
-    before: Json
-    after: Json
-
-
-@dataclass(frozen=True)
-class Move:
-    """What taking a workload to another version of one overlay would change."""
-
-    changes: list[TargetChange]
-    always: bool
-    # The author is changing a container in the same request.
-    rolls_anyway: bool
-    schema: PodSchema
-
-
-class Workload(ABC):
-    # As `selector.kinds` spells it.
-    kind: ClassVar[str]
-    group: ClassVar[str]
-    version: ClassVar[str]
-    api_kind: ClassVar[str]
-    plural: ClassVar[str]
-
-    # Where the maps and lists that lead to its templates are; `*` is each entry of a list.
-    structure: ClassVar[dict[str, type]]
-    # CEL on an object `@`. The webhook is called for an update that changes one of these values.
-    watched_expressions: ClassVar[tuple[str, ...]]
-    # CEL that says what `left_alone` does, so that the webhook is not called in vain.
-    left_alone_expression: ClassVar[str] = ""
-    # A label that all such workloads have, which spares the others that expression on creation.
-    left_alone_label: ClassVar[str] = ""
-    # Fields that decide holds, so that the reconciler must keep them.
-    status_fields: ClassVar[tuple[str, ...]] = ()
-    reconciled: ClassVar[bool] = True
-    # Whether an author's own update may also bring in newer overlays.
-    moves_with_author: ClassVar[bool] = True
-
-    def __init__(self, obj: Json) -> None:
-        self.obj = obj
+    def __init__(self, kind: Kind, hooks: KindHooks, obj: Json) -> None:
+        self.kind, self.hooks, self.obj = kind, hooks, obj
         self.metadata: Json = obj.get("metadata") or {}
-        self._roles: dict[str, Target] | None = None
+        self._targets: dict[str, Target] | None = None
 
-    @abstractmethod
-    def find_roles(self) -> Iterator[Target]: ...
+    def with_obj(self, obj: Json) -> "Workload":
+        return self if obj is self.obj else Workload(self.kind, self.hooks, obj)
 
-    @abstractmethod
-    def hold(self, move: Move) -> Reason | None:
-        """Why an existing workload must not make this move."""
-
-    def note(self, move: Move) -> Reason | None:
-        """What its owner should know about a move that is allowed."""
-        return None
-
-    def cautions(self, target: Target, merged: Json) -> Iterator[str]:
-        """Changes that are valid, and probably not what was meant."""
-        return iter(())
-
-    def missing_task(self, task: str) -> str | None:
-        """Why a patch for this auxiliary task will surprisingly do nothing."""
-        return None
-
-    @property
-    def finished(self) -> bool:
-        return False
-
-    @property
-    def left_alone(self) -> bool:
-        return False
-
-    @property
-    def selected_through(self) -> Json | None:
-        """A reference to the object that selectors look at in place of this one."""
-        return None
-
-    def selector_input(self, owner: Json | None = None) -> SelectorInput:
-        return SelectorInput(
-            self.kind, selected_name(self.obj), labels_of(self.obj), self.annotations
-        )
+    def with_targets(self, values: Mapping[str, Json]) -> "Workload":
+        changes = [
+            (target.location, value or (value if target.shape is POD_TEMPLATE else ABSENT))
+            for key, value in values.items()
+            if value is not (target := self.targets[key]).value
+        ]
+        return self.with_obj(with_values(self.obj, changes))
 
     @property
     def targets(self) -> dict[str, Target]:
         # Not a cached_property, whose lock in Python 3.11 makes all threads wait for one workload.
-        if self._roles is None:
-            roles: dict[str, Target] = {}
-            for target in self.find_roles():
-                if target.key in roles:
-                    target.key = f"{target.key}#{len(roles)}"
-                roles[target.key] = target
-            self._roles = roles
-        return self._roles
+        if self._targets is None:
+            targets: dict[str, Target] = {}
+            for target in self._find_targets():
+                if target.key in targets:
+                    target.key = f"{target.key}#{len(targets)}"
+                targets[target.key] = target
+            self._targets = targets
+        return self._targets
 
     @property
     def annotations(self) -> dict[str, str]:
@@ -142,77 +73,130 @@ class Workload(ABC):
         return self.metadata.get("name") or self.metadata.get("generateName") or ""
 
     @property
-    def suspended(self) -> bool:
-        return bool(dig(self.obj, "spec", "suspend"))
+    def queued(self) -> bool:
+        return bool(self.kind.suspend_field) and KUEUE_QUEUE in labels_of(self.obj)
 
     @property
-    def queued(self) -> bool:
-        return KUEUE_QUEUE in labels_of(self.obj)
+    def suspended_for_queue(self) -> bool:
+        """By the field that Kueue flips."""
+        return bool(self.kind.suspend_field and dig(self.obj, *self.kind.suspend_field))
 
-    def host_of(self, target: Target) -> Target | None:
-        """The role whose pod this one joins."""
-        return self.targets.get(target.rules.joins or "")
+    @property
+    def suspended(self) -> bool:
+        others = self.kind.also_suspended_by
+        return self.suspended_for_queue or any(dig(self.obj, *path) for path in others)
 
-    def pod_of(self, target: Target) -> PodState:
-        host = self.host_of(target)
-        return PodState(target.value, (host, host.value) if host else None)
+    @property
+    def phase(self) -> Any:
+        return dig(self.obj, *self.kind.phase_field) if self.kind.phase_field else None
 
-    def stored_form(self, target: Target, template: Json) -> Any:
-        """The value at the role's location."""
-        return template
+    @property
+    def finished(self) -> bool:
+        return self.phase in self.kind.finished_phases
 
-    def with_targets(self, templates: Mapping[str, Json]) -> Self:
-        changes = [
-            (target.location, self.stored_form(target, template))
-            for key, template in templates.items()
-            if template is not (target := self.targets[key]).value
-        ]
-        return type(self)(with_values(self.obj, changes)) if changes else self
+    @property
+    def parent(self) -> Json | None:
+        """A reference to the workload that carries the overlays in this one's place, which is also
+        where Kueue counts quota."""
+        for owner in self.metadata.get("ownerReferences") or () if self.kind.parent_kinds else ():
+            if owner.get("controller"):
+                in_group = str(owner.get("apiVersion")).startswith(f"{self.kind.resource.group}/")
+                return owner if in_group and owner.get("kind") in self.kind.parent_kinds else None
+        return None
+
+    @property
+    def children(self) -> tuple[str, ...]:
+        """The names of the workloads that its controller says it has made."""
+        return tuple(filter(None, (dig(self.obj, *path) for path in self.kind.child_fields)))
+
+    @property
+    def selected_through(self) -> Json | None:
+        return self.hooks.selected_through(self)
+
+    def selector_input(self, owner: "Workload | None" = None) -> SelectorInput:
+        name = str(self.metadata.get("generateName") or self.metadata.get("name") or "")
+        own = SelectorInput(self.kind.name, name, labels_of(self.obj), self.annotations)
+        return self.hooks.selector_input(self, own, owner)
 
     def shape_problems(self, schema: PodSchema) -> list[Problem]:
-        problems: list[Problem] = []
-        for path, expected in (_COMMON_STRUCTURE | self.structure).items():
-            for location, value in _values_at(self.obj, path.split("."), ()):
-                if not isinstance(value, expected):
-                    message = f"expected {type_of(expected())}, got {type_of(value)}"
-                    problems.append(Problem(location, message))
-                elif location == ("metadata",):
-                    problems += shape_problems(value, schema.template.fields["metadata"], location)
-                elif location[-1] == "template":
-                    problems += shape_problems(value, schema.template, location)
-                elif location[-1] == "autoscalerOptions":
-                    problems += shape_problems(value, schema.container, location)
-        return problems
+        """Maps where lists belong and the like, in all that podoverlay reads of the object."""
+        problems = [
+            Problem(location, f"expected {type_of(expected())}, got {type_of(value)}")
+            for path, expected in (*_METADATA_SHAPE.items(), *self.kind.shape())
+            for location, value in _values_at(self.obj, path)
+            if not isinstance(value, expected)
+        ]
+        nodes = {
+            ("metadata",): schema.template.fields["metadata"],
+            **{(*role.entry_path, *role.template): schema.template for role in self.kind.roles},
+            **{sidecar.options: schema.container for sidecar in self.kind.sidecars},
+        }
+        for path, node in nodes.items():
+            for location, value in _values_at(self.obj, path):
+                problems += shape_problems(value, node, location)
+        return list(dict.fromkeys(problems))
+
+    def _find_targets(self) -> Iterator[Target]:
+        kind, hooks = self.kind, self.hooks
+        rules_of, task = hooks.platform_rules(self), hooks.task(self)
+        pods = {}
+        for source in kind.roles:
+            for index, place, entry in self._entries(source):
+                own_name = source.name_from and entry.get(source.name_from)
+                if (template := dig(entry, *source.template)) is None:
+                    continue
+                names: tuple[str, ...] = (source.name,) if source.name else ()
+                key = source.name
+                if source.name_from:
+                    own = hooks.own_names(own_name or "", index, template)
+                    names, key = names + own, f"{key}/{own[0]}" if key else own[0]
+                pods[key] = template
+                yield Target(
+                    key=task or key,
+                    location=place + source.template,
+                    shape=POD_TEMPLATE,
+                    value=template,
+                    names=names,
+                    main=hooks.main_container(kind, key, template),
+                    rules=rules_of(source, entry),
+                    pod_labels=labels_of(template),
+                    task=task,
+                )
+        # Also while one is turned off, so that what an overlay did to it can still be undone.
+        for sidecar in kind.sidecars if dig(self.obj, *kind.root) else ():
+            yield self._sidecar(sidecar, pods)
+
+    def _entries(self, source: RoleSource) -> Iterator[tuple[int, Location, Json]]:
+        found = dig(self.obj, *source.path)
+        if not source.is_list:
+            yield 0, source.path, found
+            return
+        for index, entry in enumerate(found or ()):
+            yield index, (*source.path, index), entry
+
+    def _sidecar(self, source: SidecarSource, pods: Mapping[str, Json]) -> Target:
+        rules = self.hooks.sidecar_rules(self)
+        return Target(
+            key=source.task,
+            location=source.options,
+            shape=CONTAINER_OPTIONS,
+            value=dig(self.obj, *source.options) or {},
+            names=(),
+            main=source.task,
+            rules=rules,
+            pod_labels=labels_of(pods.get(rules.joins or "")),
+            task=source.task,
+            runs=bool(dig(self.obj, *source.enabled_by)),
+        )
 
 
-def _values_at(value: Any, path: list[str], location: Location) -> Iterator[tuple[Location, Any]]:
+def _values_at(
+    value: Any, path: FieldPath, location: Location = ()
+) -> Iterator[tuple[Location, Any]]:
     if not path:
         yield location, value
-    elif path[0] == "*" and isinstance(value, list):
+    elif path[0] == EACH and isinstance(value, list):
         for index, entry in enumerate(value):
             yield from _values_at(entry, path[1:], (*location, index))
     elif isinstance(value, dict) and value.get(path[0]) is not None:
         yield from _values_at(value[path[0]], path[1:], (*location, path[0]))
-
-
-def selected_name(obj: Json) -> str:
-    return str(dig(obj, "metadata", "generateName") or dig(obj, "metadata", "name") or "")
-
-
-def controller_of(obj: Json) -> Json | None:
-    references = dig(obj, "metadata", "ownerReferences") or ()
-    return next((reference for reference in references if reference.get("controller")), None)
-
-
-def choose_main(template: Json, *preferred: str) -> Any:
-    """The first of these names that a container has, or else the first container's."""
-    names = [container.get("name") for container in dig(template, "spec", "containers") or ()]
-    if len(names) > 1:
-        for name in preferred:
-            if name in names:
-                return name
-    return names[0] if names else None
-
-
-def default_container(template: Json) -> str:
-    return annotations_of(template).get(DEFAULT_CONTAINER, "")

@@ -11,7 +11,7 @@ import orjson
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.errors import ApiError, NotFound, Unreachable, error_for
 from podoverlay.kube.login import Login
-from podoverlay.kube.resources import Resource
+from podoverlay.resource import Resource
 from podoverlay.tree import Json, dig
 
 MERGE_PATCH = "application/merge-patch+json"
@@ -122,6 +122,15 @@ class Client:
                 yield response
         except (aiohttp.ClientError, OSError) as error:
             raise Unreachable(f"cannot reach {server}: {_cause(error)}") from error
+
+
+async def ask_for_metadata_only(
+    resource: Resource, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """A middleware for Kopf's session, since a CRD can be megabytes long."""
+    if request.url.path.endswith(resource.path()):
+        request.headers["Accept"] = _METADATA.format("" if "watch" in request.url.query else "List")
+    return await send(request)
 
 
 def _parse(data: bytes) -> Json:

@@ -2,45 +2,64 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from podoverlay.engine.context import Context
+from podoverlay.engine.context import Context, Refusal
 from podoverlay.engine.verdicts import Verdicts
+from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.dry_runs import PodDryRunner
 from podoverlay.kube.namespace_store import NamespaceStore
 from podoverlay.kube.overlay_store import OverlayStore
 from podoverlay.kube.resources import NAMESPACES, overlay_path
 from podoverlay.spec.overlay import OverlayKey
-from podoverlay.tree import Json
 
 _NOTICE_SECONDS = 30
 _MOST_NOTICES = 200
 
 
-class Notice(NamedTuple):
-    """A write that has been admitted, and that our watch has yet to show."""
+class OverlayNotice(NamedTuple):
+    """A write to an overlay that has been admitted, and that our watch has yet to show."""
 
     namespace: str
-    # Empty for a change to the namespace's labels.
     overlay: str
     uid: str
-    # Zero for a deletion. For a namespace, the version that the write replaces.
+    # Zero for a deletion.
     generation: int
 
 
+class NamespaceNotice(NamedTuple):
+    """The same for a change to a namespace's labels."""
+
+    namespace: str
+    uid: str
+    # The version that the write replaces.
+    replaced_version: int
+
+
+Notice = OverlayNotice | NamespaceNotice
+
+
 class ClusterView:
+    """The caches, and the notices of writes that they may not show yet."""
+
     def __init__(self, client: Client, overlays: OverlayStore, dry_runs: PodDryRunner) -> None:
         self.client, self.overlays, self.dry_runs = client, overlays, dry_runs
         self.namespaces = NamespaceStore()
         self._deadlines: dict[Notice, float] = {}
 
     def context(
-        self, namespace: str, owner: Json | None = None, verdicts: Verdicts | None = None
+        self,
+        namespace: str,
+        owner: Workload | None = None,
+        verdicts: Verdicts | None = None,
+        refusal: Refusal | None = None,
+        checkpoint: Callable[[], None] = lambda: None,
     ) -> Context:
-        overlays, labels = self.overlays, self.namespaces.labels.get(namespace, {})
-        return Context(overlays.index, overlays.schema, namespace, labels, owner, verdicts)
+        index, schema = self.overlays.index, self.overlays.schema
+        labels = self.namespaces.labels.get(namespace, {})
+        return Context(index, schema, namespace, labels, owner, verdicts, refusal, checkpoint)
 
     def expect(self, notice: Notice) -> None:
         self._forget_settled()
@@ -48,11 +67,15 @@ class ClusterView:
         if len(self._deadlines) > _MOST_NOTICES:
             del self._deadlines[next(iter(self._deadlines))]
 
-    def in_doubt(self, namespace: str) -> set[OverlayKey]:
-        """What may have changed without our knowing. An empty name is the namespace itself."""
-        if self._deadlines:
-            self._forget_settled()
-        return {notice[:2] for notice in self._deadlines if notice.namespace in ("", namespace)}
+    async def settle_doubts(self, namespace: str) -> None:
+        """Reads from the API server all that may have changed for this namespace unseen."""
+        if not self._deadlines:
+            return
+        self._forget_settled()
+        notices = [notice for notice in self._deadlines if notice.namespace in ("", namespace)]
+        await self.refresh({it[:2] for it in notices if isinstance(it, OverlayNotice)})
+        if any(isinstance(notice, NamespaceNotice) for notice in notices):
+            await self.refresh_namespace(namespace)
 
     async def refresh(self, keys: Iterable[OverlayKey]) -> None:
         for outcome in await asyncio.gather(*map(self._refresh, keys), return_exceptions=True):
@@ -64,15 +87,12 @@ class ClusterView:
             self.namespaces.put(namespace)
 
     async def _refresh(self, key: OverlayKey) -> None:
-        if not key[1]:
-            return await self.refresh_namespace(key[0])
         # Only an overlay known before the read can be shown gone by it.
         known = self.overlays.stored.get(key)
         if overlay := await self.client.find(overlay_path(key)):
             self.overlays.put(overlay)
         elif known:
             self.overlays.forget(key, known.uid)
-        return None
 
     def _forget_settled(self) -> None:
         now = time.monotonic()
@@ -83,8 +103,8 @@ class ClusterView:
         }
 
     def _has_arrived(self, notice: Notice) -> bool:
-        if not notice.overlay:
-            return self.namespaces.version(notice.namespace) > notice.generation
+        if isinstance(notice, NamespaceNotice):
+            return self.namespaces.version(notice.namespace) > notice.replaced_version
         known = self.overlays.stored.get(notice[:2])
         if known and known.uid == notice.uid and 0 < notice.generation <= known.generation:
             return True

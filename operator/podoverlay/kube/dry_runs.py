@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from podoverlay.engine.verdicts import Cause, Verdicts
@@ -11,10 +11,8 @@ from podoverlay.errors import Problem
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, Invalid, Unreachable, safe_to_log
 from podoverlay.kube.resources import POD_TEMPLATES
-from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.gates import WITNESSES
-from podoverlay.spec.content import OverlayContent
-from podoverlay.spec.sample_pods import sample_pods
+from podoverlay.spec.sample_pods import SamplePod
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
@@ -41,8 +39,8 @@ class PodDryRunner:
         """What has been said so far."""
         return Verdicts(self._known)
 
-    async def settle(self, step: Callable[[Verdicts], Awaitable[Outcome]]) -> Outcome:
-        """Runs a step until each template that it moves to has a verdict, or must wait for one."""
+    async def settle(self, run: Callable[[Verdicts], Awaitable[Outcome]]) -> Outcome:
+        """Runs the engine until each template that it moves to has a verdict, or must wait."""
         if (
             time.monotonic() - self._known_since > _MEMORY_SECONDS
             or len(self._known) > _MOST_VERDICTS
@@ -50,23 +48,21 @@ class PodDryRunner:
             self._known, self._known_since = {}, time.monotonic()
         known, deadline = self._known, _deadline()
         while True:
-            outcome = await step(verdicts := Verdicts(known))
+            outcome = await run(verdicts := Verdicts(known))
             if not verdicts.questions:
                 return outcome
             try:
                 await self._ask(verdicts.questions, known, deadline)
             except ApiError as error:
                 logger.warning("a move waits, as its dry run failed: %s", safe_to_log(error))
-                return await step(Verdicts(known, cautious=True))
+                return await run(Verdicts(known, cautious=True))
             accepted = not any(known[key] for key in verdicts.questions)
             if accepted and not verdicts.doubted:
                 return outcome
 
-    async def examine(
-        self, content: OverlayContent, schema: PodSchema
-    ) -> tuple[list[Problem], list[Problem]]:
+    async def examine(self, pods: Sequence[SamplePod]) -> tuple[list[Problem], list[Problem]]:
         """An overlay's faults that no workload could mend, and those that one could."""
-        pods, answers = list(sample_pods(content, schema)), dict[int, tuple[Cause, ...]]()
+        answers: dict[int, tuple[Cause, ...]] = {}
         await self._ask(dict(enumerate(pod.template for pod in pods)), answers, _deadline())
         faults: list[Problem] = []
         doubts: list[Problem] = []

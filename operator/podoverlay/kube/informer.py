@@ -8,7 +8,8 @@ from typing import Protocol
 
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, Expired, NotFound, Throttled, Unreachable, safe_to_log
-from podoverlay.kube.resources import CRDS, Resource
+from podoverlay.kube.resources import CRDS
+from podoverlay.resource import Resource
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)

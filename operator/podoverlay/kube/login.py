@@ -26,12 +26,17 @@ class Login:
         # When the API server last told us to wait, on the monotonic clock.
         self.last_throttled = 0.0
 
-    def session(self) -> aiohttp.ClientSession:
+    def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self.ssl),
             headers={"User-Agent": f"podoverlay/{__version__}"},
             proxy=self.credentials.proxy,
-            middlewares=[self._obey_retry_after, self._log_in_again_if_refused, self._sign],
+            middlewares=[
+                *middlewares,
+                self._obey_retry_after,
+                self._log_in_again_if_refused,
+                self._sign,
+            ],
         )
 
     async def _obey_retry_after(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from podoverlay.kube.resources import Resource
+from podoverlay.resource import Resource
 from podoverlay.tree import Json, labels_of
 
 

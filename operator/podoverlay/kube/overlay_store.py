@@ -8,10 +8,12 @@ import orjson
 
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.errors import InvalidObject, Problem
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, Resource, overlay_resource
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, overlay_resource
+from podoverlay.resource import Resource
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, overlay_key
 from podoverlay.spec.reading import read_overlay
+from podoverlay.spec.status import is_from_first_release
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
@@ -36,8 +38,6 @@ class OverlayStore:
     stored: dict[OverlayKey, StoredOverlay] = field(default_factory=dict)
     # Called with the key of an overlay whose spec changed, or that came or went.
     listeners: list[Callable[[OverlayKey], None]] = field(default_factory=list)
-    # Called when only its status did.
-    status_listeners: list[Callable[[OverlayKey], None]] = field(default_factory=list)
     _deleted_uids: dict[str, None] = field(default_factory=dict)
 
     def replace(self, resource: Resource, objects: list[Json]) -> None:
@@ -64,6 +64,11 @@ class OverlayStore:
         if key in self.stored and self.stored[key].uid == uid:
             self._drop(key)
 
+    def version_of(self, key: OverlayKey) -> tuple[str, int] | None:
+        """Its uid and generation."""
+        stored = self.stored.get(key)
+        return (stored.uid, stored.generation) if stored else None
+
     def was_deleted(self, uid: str) -> bool:
         return uid in self._deleted_uids
 
@@ -79,8 +84,8 @@ class OverlayStore:
         version, status = int(metadata["resourceVersion"]), obj.get("status") or {}
         if known and (known.uid, known.generation) == (metadata["uid"], metadata["generation"]):
             known.version, known.status = version, status
-            for listener in self.status_listeners:
-                listener(key)
+            if self._note_release(key, obj):
+                self._notify(key)
             return
         try:
             # Copied, since orjson leaves spare room in what it returns.
@@ -90,7 +95,15 @@ class OverlayStore:
         self.stored[key] = StoredOverlay(
             metadata["uid"], metadata["generation"], version, spec, status
         )
+        self._note_release(key, obj)
         self._compile(key)
+
+    def _note_release(self, key: OverlayKey, obj: Json) -> bool:
+        """Whether that is news."""
+        known = self.index.from_first_release
+        if news := is_from_first_release(obj) != (key in known):
+            known.symmetric_difference_update([key])
+        return news
 
     def _compile(self, key: OverlayKey) -> None:
         stored = self.stored[key]

@@ -1,33 +1,9 @@
 """The API resources that we use."""
 
-from typing import NamedTuple
-from urllib.parse import quote
-
-from podoverlay.kinds.workload import Workload
 from podoverlay.names import CLUSTER_KIND, GROUP, NAMESPACED_KIND, VERSION
+from podoverlay.resource import Resource
 from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import OverlayKey
-
-
-class Resource(NamedTuple):
-    group: str
-    version: str
-    plural: str
-    kind: str
-
-    @property
-    def api_version(self) -> str:
-        return f"{self.group}/{self.version}".removeprefix("/")
-
-    @property
-    def crd_name(self) -> str:
-        return f"{self.plural}.{self.group}"
-
-    def path(self, namespace: str = "", name: str = "") -> str:
-        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
-        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-        return f"{root}{scope}/{self.plural}/{quote(name, safe='')}".removesuffix("/")
-
 
 _ADMISSION = "admissionregistration.k8s.io"
 
@@ -47,10 +23,6 @@ MUTATING = Resource(
 VALIDATING = Resource(
     _ADMISSION, "v1", "validatingwebhookconfigurations", "ValidatingWebhookConfiguration"
 )
-
-
-def resource_of(adapter: type[Workload]) -> Resource:
-    return Resource(adapter.group, adapter.version, adapter.plural, adapter.api_kind)
 
 
 def overlay_resource(key: OverlayKey) -> tuple[Resource, str]:

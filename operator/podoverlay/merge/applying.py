@@ -1,30 +1,30 @@
-"""Lays the overlays that reach a role over its template, in the order that decides who wins."""
+"""Applies the overlays that reach a target, in the order that decides who wins."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
+from podoverlay.merge.container_patching import ContainerPatcher
 from podoverlay.merge.draft import POD, Draft, map_containers
-from podoverlay.merge.env_extension import extend_default, extend_override
 from podoverlay.merge.finishing import finish
-from podoverlay.merge.indirect import Implied, set_on_container, set_on_pod
+from podoverlay.merge.indirect import set_on_pod
 from podoverlay.merge.removal import remove
 from podoverlay.merge.reset import reset
-from podoverlay.merge.resource_fit import LIMITS, REQUESTS, Setter
-from podoverlay.merge.target import PROBES, Target, container_named, containers_of, main_container
-from podoverlay.merge.walker import merge
+from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of, main_container
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import OverlayVersion, Patch
-from podoverlay.spec.paths import ALL_CONTAINERS, MAIN_CONTAINER, Path, Where, format_path
+from podoverlay.spec.paths import ALL_CONTAINERS, MAIN_CONTAINER, Path, format_path
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
-# An overlay, and those of its patches that reach one role.
-MatchedPatches = tuple[OverlayVersion, tuple[Patch, ...]]
 
-_ONLY_WHILE_RUNNING = (*PROBES, "lifecycle")
+class MatchedPatches(NamedTuple):
+    """An overlay, and those of its patches that reach one target."""
+
+    version: OverlayVersion
+    patches: tuple[Patch, ...]
 
 
-def merging_order(versions: Sequence[OverlayVersion]) -> list[OverlayVersion]:
+def merging_order(versions: Iterable[OverlayVersion]) -> list[OverlayVersion]:
     """Defaults go strongest first, since the first to fill a gap keeps it. Then Overrides go
     weakest first, since the last to write wins."""
     ranked = sorted(versions, key=lambda version: version.strength)
@@ -32,68 +32,105 @@ def merging_order(versions: Sequence[OverlayVersion]) -> list[OverlayVersion]:
     return defaults + [version for version in ranked if version.content.overrides]
 
 
-def merge_target(target: Target, matches: Sequence[MatchedPatches], schema: PodSchema) -> Draft:
-    """`reaches` must be in merging order."""
+def merge_target(
+    target: Target,
+    matches: Sequence[MatchedPatches],
+    schema: PodSchema,
+    sidecar_mounts: Collection[str] = (),
+    checkpoint: Callable[[], None] = lambda: None,
+) -> Draft:
+    """Merges each overlay in turn, and then runs the rules that look at more than one field.
+
+    `matches` must be in merging order. `sidecar_mounts` names the volumes that the controller's own
+    sidecars in this pod mount. `checkpoint` is called before each part of a patch, and may raise.
+    """
     resets = target.task and any(patch.resets for _, patches in matches for patch in patches)
-    start = reset(target) if resets else target.value
-    draft = Draft(target, schema, template=start, own=start)
+    draft = Draft(target, schema, reset(target) if resets else target.value)
     for position, (version, patches) in enumerate(matches, start=1):
-        _OverlayMerge(draft, version, position).run(patches)
+        containers = ContainerPatcher(draft, version, position)
+        if target.shape is POD_TEMPLATE:
+            steps = _PodPatcher(draft, containers, patches, sidecar_mounts).steps(patches)
+        else:
+            steps = _OptionsPatcher(draft, containers).steps(patches)
+        repeated = draft.extension_bytes + draft.walker.multiplied_bytes
+        for apply, part in steps if version.content.overrides else reversed(steps):
+            if part:
+                checkpoint()
+                containers.next_step()
+                apply(part)
+        if more := draft.extension_bytes + draft.walker.multiplied_bytes - repeated:
+            draft.repeated_bytes[version.id] = more
     finish(draft)
     return draft
 
 
-def fragment_for(fragment: Json, target: Target, container: Json, container_list: str) -> Json:
-    """The part of a container fragment that this container can take."""
-    if only := target.rules.only_fields:
-        return {key: value for key, value in fragment.items() if key in only}
-    if container_list == "initContainers" and container.get("restartPolicy") != "Always":
-        return {key: value for key, value in fragment.items() if key not in _ONLY_WHILE_RUNNING}
-    return fragment
+# The parts of some patches, weakest first, each with the function that applies it.
+_Steps = list[tuple[Callable[[Any], None], Any]]
 
 
-class _OverlayMerge:
-    """One overlay on one draft."""
+class _OptionsPatcher:
+    """One overlay on the options of a sidecar, which take only `mainContainer`."""
 
-    def __init__(self, draft: Draft, version: OverlayVersion, position: int) -> None:
-        self._draft, self._id = draft, version.id
-        self._override = version.content.overrides
-        self._rank = float(position if self._override else -position)
+    def __init__(self, draft: Draft, containers: ContainerPatcher) -> None:
+        self._draft, self._containers = draft, containers
+
+    def steps(self, patches: tuple[Patch, ...]) -> _Steps:
+        steps: _Steps = []
+        for patch in patches:
+            steps += [(self._remove, p[1:]) for p in patch.remove if p[0] == MAIN_CONTAINER]
+            steps.append((self._merge, patch.main_container))
+        return steps
+
+    def _remove(self, path: Path) -> None:
+        draft, node = self._draft, self._draft.schema.container_options
+        draft.value = remove(draft.value, path, node) or {}
+        draft.set_own(remove(draft.own, path, node) or {})
+
+    def _merge(self, fragment: Json) -> None:
+        draft = self._draft
+        draft.value = self._containers.merge(draft.target.main, draft.value, fragment, "containers")
+
+
+class _PodPatcher:
+    """One overlay on a pod template."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        containers: ContainerPatcher,
+        patches: tuple[Patch, ...],
+        sidecar_mounts: Collection[str],
+    ) -> None:
+        self._draft, self._containers = draft, containers
+        self._id, self._override = containers.overlay, containers.override
         self._unmountable: set[str] = set()
-        self._earlier_rules = draft.target.key in version.merged_earlier
+        if not self._override:
+            self._prepare_default_volumes(patches, () if containers.first_rules else sidecar_mounts)
 
-    def run(self, patches: tuple[Patch, ...]) -> None:
-        steps: list[tuple[Callable[[Any], None], Any]] = []
+    def steps(self, patches: tuple[Patch, ...]) -> _Steps:
+        steps: _Steps = []
         for patch in patches:
             steps += [(self._remove, path) for path in patch.remove]
-            if not self._draft.target.rules.only_fields:
-                steps.append((self._template, patch.template))
-                steps.append((self._all_containers, patch.all_containers))
+            steps.append((self._template, patch.template))
+            steps.append((self._all_containers, patch.all_containers))
             steps.append((self._main_container, patch.main_container))
-        if not self._override:
-            steps.reverse()
-            self._prepare_default_volumes(patches)
-        for apply, part in steps:
-            if part:
-                self._rank += 1e-4 if self._override else -1e-4
-                apply(part)
+        return steps
 
     def _remove(self, path: Path) -> None:
         draft, main = self._draft, self._draft.target.main
-        if draft.target.rules.only_fields and path[0] != MAIN_CONTAINER:
-            return
-        left = self._without(draft.template, path)
-        if main_container(draft.template, main) and not main_container(left, main):
+        left = self._without(draft.value, path)
+        if main_container(draft.value, main) and not main_container(left, main):
             draft.warn(self._id, f"{format_path(path)} is the main container, so it stays")
-        else:
-            draft.template, draft.own = left, self._without(draft.own, path)
+        elif left is not draft.value:
+            own = left if draft.own is draft.value else self._without(draft.own, path)
+            draft.value = left
+            draft.set_own(own)
 
     def _without(self, template: Json, path: Path) -> Json:
         schema = self._draft.schema
         if path[0] not in (MAIN_CONTAINER, ALL_CONTAINERS):
             return remove(template, path, schema.template) or {}
-        main = main_container(template, self._draft.target.main)
-        own = self._own_names()
+        main, own = main_container(template, self._draft.target.main), self._draft.own_containers
 
         def change(container: Json, _: str) -> Json:
             aimed = container is main if path[0] == MAIN_CONTAINER else container.get("name") in own
@@ -102,7 +139,7 @@ class _OverlayMerge:
         return map_containers(template, change)
 
     def _template(self, fragment: Json) -> None:
-        draft = self._draft
+        draft, containers = self._draft, self._containers
         if spec := fragment.get("spec"):
             if self._override and "volumes" in spec:
                 for name in self._clashing_volumes(spec["volumes"]):
@@ -114,107 +151,72 @@ class _OverlayMerge:
             draft.sets_dns_policy |= self._override and "dnsPolicy" in spec
             if not self._override:
                 implied = set_on_pod(spec, draft.own.get("spec") or {}, draft.target)
-                if (left := self._yielding(spec, implied, None)) is not spec:
+                node = draft.schema.template.fields["spec"]
+                if (left := containers.yielding(spec, implied, ("spec",), node)) is not spec:
                     spec, fragment = left, with_value(fragment, "spec", left or ABSENT)
-            self._note_resources(POD, draft.spec, spec)
+            containers.note_resources(POD, draft.spec, spec)
             if not spec.keys().isdisjoint(CONTAINER_LISTS):
-                fragment = map_containers(fragment, self._named_container)
-        draft.template = merge(draft.template, fragment, draft.schema.template, self._override)
+                fragment = self._with_named_containers_prepared(fragment)
+        draft.value = draft.walker.merge(
+            draft.value, fragment, draft.schema.template, self._override
+        )
 
-    def _named_container(self, fragment: Json, container_list: str) -> Json:
-        draft, name = self._draft, fragment["name"]
-        draft.named_containers[name] = self._id
-        present = container_named(draft.template, name) or {}
-        ready, fragment = self._prepared(present, self._mountable(fragment), container_list)
-        if ready is not present:
-            draft.template = map_containers(
-                draft.template, lambda c, _: ready if c is present else c
-            )
+    def _with_named_containers_prepared(self, fragment: Json) -> Json:
+        draft, prepared = self._draft, {}
+        present = {c.get("name"): c for c in reversed(list(containers_of(draft.value)))}
+
+        def prepare(part: Json, container_list: str) -> Json:
+            name, container = part["name"], present.get(part["name"]) or {}
+            draft.named_containers[name] = self._id
+            part = self._mountable(part)
+            ready, part = self._containers.prepared(name, container, part, container_list)
+            if ready is not container:
+                prepared[id(container)] = ready
+            return part
+
+        fragment = map_containers(fragment, prepare)
+        if prepared:
+            draft.value = map_containers(draft.value, lambda c, _: prepared.get(id(c), c))
         return fragment
 
     def _all_containers(self, fragment: Json) -> None:
-        own = self._own_names()
-        self._containers(fragment, lambda container: container.get("name") in own)
+        own = self._draft.own_containers
+        self._each(fragment, lambda container: container.get("name") in own)
 
     def _main_container(self, fragment: Json) -> None:
-        main = main_container(self._draft.template, self._draft.target.main)
-        self._containers(fragment, lambda container: container is main)
+        main = main_container(self._draft.value, self._draft.target.main)
+        self._each(fragment, lambda container: container is main)
 
-    def _containers(self, fragment: Json, aimed_at: Callable[[Json], bool]) -> None:
-        draft, fragment = self._draft, self._mountable(fragment)
+    def _each(self, fragment: Json, aimed_at: Callable[[Json], bool]) -> None:
+        fragment = self._mountable(fragment)
 
-        def change(container: Json, container_list: str) -> Json:
+        def change(container: Json, key: str) -> Json:
             if not aimed_at(container):
                 return container
-            part = fragment_for(fragment, draft.target, container, container_list)
-            container, part = self._prepared(container, part, container_list)
-            return merge(container, part, draft.schema.container, self._override)
+            return self._containers.merge(container.get("name"), container, fragment, key)
 
-        draft.template = map_containers(draft.template, change)
+        self._draft.value = map_containers(self._draft.value, change)
 
-    def _prepared(self, container: Json, fragment: Json, container_list: str) -> tuple[Json, Json]:
-        """Both, as they are to be merged."""
-        draft, name = self._draft, container.get("name", fragment.get("name"))
-        if not self._override:
-            own = container_named(draft.own, name)
-            pod = draft.own.get("spec") or {}
-            implied = set_on_container(fragment, own, container_list, pod, draft.target)
-            fragment = self._yielding(fragment, implied, (container_list, name))
-        if "env" in fragment and not self._earlier_rules:
-            if self._override:
-                fragment = extend_override(draft, self._id, container, fragment)
-            else:
-                container = extend_default(draft, self._id, container, fragment)
-        for probe in PROBES:
-            if probe in fragment and not draft.schema.container.fields[probe].chosen(
-                fragment[probe]
-            ):
-                draft.timed_probes.setdefault((self._id, probe), set()).add(name)
-        self._note_resources(name, container, fragment)
-        return container, fragment
-
-    def _yielding(
-        self, fragment: Json, implied: Iterable[Implied], container: tuple[str, Any] | None
-    ) -> Json:
-        """The fragment of a pod spec or of a container, without what the author set indirectly."""
+    def _present_volume(self, name: str) -> Json | None:
         draft = self._draft
-        for path, cause in () if self._earlier_rules else implied:
-            place: Path = ("spec",)
-            node = draft.schema.template.fields["spec"]
-            if container:
-                key, name = container
-                named: Path = ("spec", key, Where((("name", str(name)),)))
-                place = (MAIN_CONTAINER,) if name == draft.target.main else named
-                node = draft.schema.container
-            draft.implied.append((self._id, (*place, *path), cause))
-            fragment = remove(fragment, path, node) or {}
-        return fragment
+        if not (volumes := draft.spec.get("volumes")):
+            return None
+        node = draft.schema.template.fields["spec"].fields["volumes"]
+        found = draft.walker.positions(volumes, node).get(name)
+        return volumes[found[-1]] if found else None
 
-    def _own_names(self) -> set[Any]:
-        return {container.get("name") for container in containers_of(self._draft.own)}
-
-    def _note_resources(self, owner: Any, current: Json, fragment: Json) -> None:
-        if "resources" not in fragment:
-            return
-        setters = self._draft.resource_setters.setdefault(owner, {})
-        for side in (REQUESTS, LIMITS):
-            for name in fragment["resources"].get(side, ()):
-                if self._override or dig(current, "resources", side, name) is None:
-                    setters[side, name] = Setter(self._rank, self._id)
-
-    def _clashing_volumes(self, volumes: list[Json]) -> list[str]:
+    def _clashing_volumes(self, volumes: Iterable[Json]) -> list[str]:
         node = self._draft.schema.template.fields["spec"].fields["volumes"].item
-        sources = {
-            own.get("name"): node.chosen(own) or node.implied_choice
-            for own in self._draft.spec.get("volumes") or ()
-        }
         return [
             volume["name"]
             for volume in volumes
-            if sources.get(volume["name"]) not in (None, node.chosen(volume))
+            if (own := self._present_volume(volume["name"])) is not None
+            and (node.chosen(own) or node.implied_choice) != node.chosen(volume)
         ]
 
-    def _prepare_default_volumes(self, patches: tuple[Patch, ...]) -> None:
+    def _prepare_default_volumes(
+        self, patches: tuple[Patch, ...], sidecar_mounts: Collection[str]
+    ) -> None:
         volumes = {
             volume["name"]: volume
             for patch in patches
@@ -223,7 +225,7 @@ class _OverlayMerge:
         if not volumes:
             return
         draft = self._draft
-        for name in self._clashing_volumes(list(volumes.values())):
+        for name in self._clashing_volumes(volumes.values()):
             self._unmountable.add(name)
             draft.warn(self._id, f"volume {name} has another kind of source, so it is not mounted")
         mounted = {
@@ -236,8 +238,11 @@ class _OverlayMerge:
             )
             for mount in fragment.get("volumeMounts", ())
         }
-        present = {volume.get("name") for volume in draft.spec.get("volumes") or ()}
-        draft.volumes_for_mounts |= (volumes.keys() & mounted) - present
+        draft.volumes_for_mounts.update(
+            name
+            for name in volumes.keys() & mounted
+            if self._present_volume(name) is None and name not in sidecar_mounts
+        )
 
     def _mountable(self, container: Json) -> Json:
         if not self._unmountable or "volumeMounts" not in container:

@@ -1,11 +1,11 @@
-"""A template on its way through the overlays, with what the finishing rules need to know."""
+"""A target on its way through the overlays, with what the finishing rules need to know."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from podoverlay.merge.resource_fit import Setters
-from podoverlay.merge.target import Target
+from podoverlay.merge.target import Target, containers_of
+from podoverlay.merge.walker import Walker
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.paths import Path
@@ -15,38 +15,45 @@ from podoverlay.tree import ABSENT, Json, with_value
 POD = ("pod",)
 
 
-@dataclass(slots=True, eq=False)
 class Draft:
-    target: Target
-    schema: PodSchema
-    template: Json
-    # What is left of the workload's own template after removals.
-    own: Json
-    # The overlay that each is about, and the text.
-    warnings: list[tuple[str, str]] = field(default_factory=list)
-    resource_setters: dict[Any, Setters] = field(default_factory=dict)
-    # Containers that a patch named, with the overlay that did.
-    named_containers: dict[str, str] = field(default_factory=dict)
-    # Volumes that a Default added for its own mounts.
-    volumes_for_mounts: set[str] = field(default_factory=set)
-    # By overlay and probe, the containers that were given timings and no handler.
-    timed_probes: dict[tuple[str, str], set[Any]] = field(default_factory=dict)
-    # What a Default left alone: the overlay, the field, and what of the author's sets it.
-    implied: list[tuple[str, Path, str]] = field(default_factory=list)
-    # The overlays that extended a variable, and by container and variable, those that found none.
-    extending: set[str] = field(default_factory=set)
-    unextended: dict[tuple[Any, Any], str] = field(default_factory=dict)
-    extension_bytes: int = 0
-    sets_host_network: bool = False
-    sets_dns_policy: bool = False
+    """`value` is the target as far as it is merged. The rest is noted on the way."""
+
+    def __init__(self, target: Target, schema: PodSchema, start: Json) -> None:
+        self.target, self.schema, self.value = target, schema, start
+        self.walker = Walker()
+        self.set_own(start)
+        # The overlay that each is about, and the text.
+        self.warnings: list[tuple[str, str]] = []
+        self.resource_setters: dict[Any, Setters] = {}
+        # Containers that a patch named, with the overlay that did.
+        self.named_containers: dict[str, str] = {}
+        # Volumes that a Default added for its own mounts.
+        self.volumes_for_mounts: set[str] = set()
+        # By overlay and probe, the containers that were given timings and no handler.
+        self.timed_probes: dict[tuple[str, str], set[Any]] = {}
+        # By number, the main container's ports that only a Default has named, with that overlay.
+        self.ports_named_by_defaults: dict[int, str] = {}
+        # What a Default left alone: the overlay, the field, and what of the author's sets it.
+        self.implied: list[tuple[str, Path, str]] = []
+        # By container and variable, the overlays that found no value to extend.
+        self.unextended: dict[tuple[Any, Any], str] = {}
+        self.extension_bytes = 0
+        # By overlay, what it added by repeating values, which its own size does not show.
+        self.repeated_bytes: dict[str, int] = {}
+        self.sets_host_network = self.sets_dns_policy = False
+
+    def set_own(self, own: Json) -> None:
+        """`own` is what is left of the author's value after removals."""
+        self.own = own
+        self.own_containers = {container.get("name"): container for container in containers_of(own)}
 
     @property
     def spec(self) -> Json:
-        return self.template.get("spec") or {}
+        return self.value.get("spec") or {}
 
     def set_in_spec(self, key: str, value: Any) -> None:
         if self.spec.get(key, ABSENT) is not value:
-            self.template = {**self.template, "spec": with_value(self.spec, key, value)}
+            self.value = {**self.value, "spec": with_value(self.spec, key, value)}
 
     def warn(self, overlay: str, message: str) -> None:
         self.warnings.append((overlay, message))

@@ -1,25 +1,8 @@
-"""The difference between two templates, in the form that a record stores.
+"""The difference between two values of a target, in a form that can be undone piece by piece."""
 
-An edit is one of:
-
-    {"new": V, "old": V}     a whole value; a missing key means that there was none
-    {"fields": {K: edit}}    a map, key by key
-    {"entries": [entry]}     a list, by list key
-    {"terms": [edit]}        required node affinity, term by term
-
-`fields` and `entries` may come with "made" (there was no such map or list), "was" (it was this
-empty value) or "gone" (it went with its last entry). An entry is one of:
-
-    {"new": E}                                    added
-    {"old": E, "at": I, "after": K, "before": K}  removed, from between these neighbours
-    {"key": K, "edit": edit}                      changed
-
-K holds an entry's key fields; a null K is the entry named like the role, so that TorchX replicas
-share their edits. "nth" tells apart entries that share a key.
-"""
-
+from bisect import bisect_left
 from collections.abc import Hashable
-from difflib import SequenceMatcher
+from dataclasses import dataclass
 from typing import Any
 
 from podoverlay.schema.equality import identity
@@ -27,12 +10,89 @@ from podoverlay.schema.node import Node
 from podoverlay.schema.rules import ListRule
 from podoverlay.tree import ABSENT, Json
 
-Edit = Json
+# An entry's key fields, or the entry itself in a list with no keys. None is the entry that is named
+# like the target, so that TorchX's replicas share their edits.
+EntryKey = Any
 # An entry's identity, and how many before it have the same.
 Slot = tuple[Hashable, int]
 
 
-def diff(old: Any, new: Any, node: Node, role_key: str) -> Edit | None:
+@dataclass(slots=True)
+class Replaced:
+    """A whole value. Either side may be ABSENT."""
+
+    old: Any
+    new: Any
+
+
+@dataclass(slots=True)
+class Added:
+    """A new entry of a list."""
+
+    entry: Any
+
+
+@dataclass(slots=True)
+class Removed:
+    """An entry that was taken out, from this position and between these neighbours."""
+
+    entry: Any
+    at: int
+    after: EntryKey = ABSENT
+    before: EntryKey = ABSENT
+    # Tells apart entries that share a key.
+    nth: int = 0
+
+
+@dataclass(slots=True)
+class Changed:
+    """An entry that was edited in its place."""
+
+    key: EntryKey
+    edit: "Edit"
+    nth: int = 0
+
+
+@dataclass(slots=True)
+class Whole:
+    """What became of a map or list as a whole."""
+
+    # There was none before, or only this empty value.
+    made: bool = False
+    was: Any = ABSENT
+    # It went with its last entry.
+    gone: bool = False
+
+
+@dataclass(slots=True)
+class MapEdit:
+    """A map or object, key by key."""
+
+    fields: dict[str, "Edit"]
+    whole: Whole
+
+
+@dataclass(slots=True)
+class ListEdit:
+    """A list, by its entries' keys."""
+
+    entries: list[Added | Removed | Changed]
+    whole: Whole
+
+
+@dataclass(slots=True)
+class TermsEdit:
+    """Required node affinity, term by term. None is a term that did not change."""
+
+    terms: list["Edit | None"]
+
+
+Edit = Replaced | MapEdit | ListEdit | TermsEdit
+
+_STAYED, _MADE, _GONE = Whole(), Whole(made=True), Whole(gone=True)
+
+
+def diff(old: Any, new: Any, node: Node, target_key: str) -> Edit | None:
     if old is new:
         return None
     kind = node.kind
@@ -40,90 +100,91 @@ def diff(old: Any, new: Any, node: Node, role_key: str) -> Edit | None:
         # Half a probe or half a volume is of no use, so these come and go whole.
         indivisible = node.required or node.choice or node.tagged or node.meaningful_when_empty
         if not node.one_value and ((old and new) or not indivisible):
-            fields = _fields(old or {}, new or {}, node, role_key)
+            fields = _fields(old or {}, new or {}, node, target_key)
             if fields:
-                return _marked({"fields": fields}, old, new)
+                return MapEdit(fields, _whole(old, new))
     elif kind == "list" and node.list_rule is ListRule.NARROW:
         if old and new and len(old) == len(new):
-            terms = [diff(*pair, node.item, role_key) for pair in zip(old, new, strict=True)]
-            return {"terms": terms} if any(terms) else None
+            terms = [diff(*pair, node.item, target_key) for pair in zip(old, new, strict=True)]
+            return TermsEdit(terms) if any(terms) else None
     elif kind == "list" and node.list_rule is not ListRule.ONE_VALUE:
-        entries = _entries(old or [], new or [], node, role_key)
+        entries = _entries(old or [], new or [], node, target_key)
         if entries:
-            return _marked({"entries": entries}, old, new)
-    if old is ABSENT:
-        return {"new": new}
-    if new is ABSENT:
-        return {"old": old}
-    return None if old == new else {"new": new, "old": old}
-
-
-def _marked(edit: Edit, old: Any, new: Any) -> Edit:
-    if old is ABSENT:
-        edit["made"] = True
-    elif not old:
-        edit["was"] = old
-    elif new is ABSENT:
-        edit["gone"] = True
-    return edit
-
-
-def _fields(old: Json, new: Json, node: Node, role_key: str) -> Json:
-    fields = {}
-    for key, value in new.items():
-        before = old.get(key, ABSENT)
-        if before is not value and (edit := diff(before, value, node.child(key), role_key)):
-            fields[key] = edit
-    for key in old.keys() - new.keys():
-        fields[key] = diff(old[key], ABSENT, node.child(key), role_key)  # type: ignore[assignment]
-    return fields
+            return ListEdit(entries, _whole(old, new))
+    return None if old == new else Replaced(old, new)
 
 
 def slots_of(entries: list[Any], node: Node) -> dict[Slot, int]:
     """Each entry's position."""
     slots: dict[Slot, int] = {}
+    seen: dict[Hashable, int] = {}
     for position, entry in enumerate(entries):
-        key, nth = identity(entry, node), 0
-        while (key, nth) in slots:
-            nth += 1
+        key = identity(entry, node)
+        nth = seen[key] = seen.get(key, -1) + 1
         slots[key, nth] = position
     return slots
 
 
-def _entries(old: list[Any], new: list[Any], node: Node, role_key: str) -> list[Json]:
+def _whole(old: Any, new: Any) -> Whole:
+    if old is ABSENT:
+        return _MADE
+    if not old:
+        return Whole(was=old)
+    return _GONE if new is ABSENT else _STAYED
+
+
+def _fields(old: Json, new: Json, node: Node, target_key: str) -> dict[str, Edit]:
+    fields = {}
+    for key, value in new.items():
+        before = old.get(key, ABSENT)
+        if before is not value and (edit := diff(before, value, node.child(key), target_key)):
+            fields[key] = edit
+    for key in old.keys() - new.keys():
+        if edit := diff(old[key], ABSENT, node.child(key), target_key):
+            fields[key] = edit
+    return fields
+
+
+def _entries(
+    old: list[Any], new: list[Any], node: Node, target_key: str
+) -> list[Added | Removed | Changed]:
     if new[: len(old)] == old:
-        return [{"new": entry} for entry in new[len(old) :]]
+        return [Added(entry) for entry in new[len(old) :]]
     olds, news = slots_of(old, node), slots_of(new, node)
-    stayed = _stayed(olds, news)
-    entries: list[Json] = [{"new": new[at]} for slot, at in news.items() if slot not in stayed]
-    staying = sorted(olds[slot] for slot in stayed)
+    staying = _longest_rising([olds[slot] for slot in news if slot in olds])
+    stayed = set(staying)
+    entries: list[Added | Removed | Changed] = [
+        Added(new[at]) for slot, at in news.items() if olds.get(slot) not in stayed
+    ]
+
+    def key_at(position: int) -> EntryKey:
+        if not node.keys:
+            return old[position]
+        key = {name: old[position][name] for name in node.keys if name in old[position]}
+        return None if key == {"name": target_key} else key
+
     for slot, at in olds.items():
-        entry: Json = {}
-        if slot not in stayed:
-            entry = {"old": old[at], "at": at}
-            if at:
-                entry["after"] = _key_of(old[at - 1], node, role_key)
-            if (follower := next((later for later in staying if later > at), None)) is not None:
-                entry["before"] = _key_of(old[follower], node, role_key)
-        elif edit := diff(old[at], new[news[slot]], node.item, role_key):
-            entry = {"key": _key_of(old[at], node, role_key), "edit": edit}
-        if entry:
-            entries.append(entry | {"nth": slot[1]} if slot[1] else entry)
+        if at not in stayed:
+            follower = bisect_left(staying, at)
+            after = key_at(at - 1) if at else ABSENT
+            before = key_at(staying[follower]) if follower < len(staying) else ABSENT
+            entries.append(Removed(old[at], at, after, before, nth=slot[1]))
+        elif edit := diff(old[at], new[news[slot]], node.item, target_key):
+            entries.append(Changed(key_at(at), edit, nth=slot[1]))
     return entries
 
 
-def _stayed(olds: dict[Slot, int], news: dict[Slot, int]) -> set[Slot]:
-    """An entry that changed places counts as removed and added."""
-    before = [slot for slot in olds if slot in news]
-    after = [slot for slot in news if slot in olds]
-    if before == after:
-        return set(before)
-    blocks = SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
-    return {slot for block in blocks for slot in before[block.a : block.a + block.size]}
-
-
-def _key_of(entry: Any, node: Node, role_key: str) -> Any:
-    if not node.keys:
-        return entry
-    key = {name: entry[name] for name in node.keys if name in entry}
-    return None if key == {"name": role_key} else key
+def _longest_rising(positions: list[int]) -> list[int]:
+    """The most entries that kept their order. One that moved counts as removed and added."""
+    if positions == sorted(positions):
+        return positions
+    ends: list[int] = []
+    previous: dict[int, int | None] = {}
+    for position in positions:
+        length = bisect_left(ends, position)
+        previous[position] = ends[length - 1] if length else None
+        ends[length : length + 1] = [position]
+    rising = [ends[-1]]
+    while (earlier := previous[rising[-1]]) is not None:
+        rising.append(earlier)
+    return rising[::-1]

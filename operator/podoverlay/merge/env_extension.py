@@ -5,48 +5,47 @@ from typing import Any
 from podoverlay.limits import EXTENSION_BYTES, KIB
 from podoverlay.merge.draft import Draft
 from podoverlay.merge.env_order import REFERENCE
-from podoverlay.merge.target import containers_of
 from podoverlay.merge.walker import OverLimit
+from podoverlay.sizes import text_size
 from podoverlay.tree import Json
 
 
-def extend_override(draft: Draft, overlay: str, container: Json, fragment: Json) -> Json:
+def extend_override(
+    draft: Draft, overlay: str, owner: Any, container: Json, fragment: Json
+) -> Json:
     """The fragment, with the container's values in place of its references to them."""
     env = fragment["env"]
     for index, variable in enumerate(fragment["env"]):
         if _names_itself(variable):
             name = variable["name"]
             if (below := _plain_value(draft, container, name)) is None:
-                draft.unextended[container.get("name", fragment.get("name")), name] = overlay
+                draft.unextended[owner, name] = overlay
             else:
                 env = [*env[:index], _extended(draft, variable, below), *env[index + 1 :]]
-                draft.extending.add(overlay)
     return fragment if env is fragment["env"] else {**fragment, "env": env}
 
 
-def extend_default(draft: Draft, overlay: str, container: Json, fragment: Json) -> Json:
+def extend_default(draft: Draft, overlay: str, owner: Any, container: Json, fragment: Json) -> Json:
     """The container, with this Default's values below those of stronger Defaults."""
-    owner, env = container.get("name", fragment.get("name")), container.get("env") or []
+    env = container.get("env") or []
     for variable in fragment["env"]:
         name = variable["name"]
-        if stronger := draft.unextended.get((owner, name)):
+        if (owner, name) in draft.unextended:
             if "valueFrom" not in variable:
                 below = variable.get("value", "")
                 env = [_extended(draft, e, below) if e.get("name") == name else e for e in env]
                 container = {**container, "env": env}
-                draft.extending.add(stronger)
         elif _names_itself(variable) and all(entry.get("name") != name for entry in env):
             draft.unextended[owner, name] = overlay
     return container
 
 
-def warn_of_unextended(draft: Draft) -> None:
-    for container in containers_of(draft.template):
-        for variable in container.get("env") or ():
-            overlay = draft.unextended.get((container.get("name"), name := variable.get("name")))
-            if overlay and _names_itself(variable):
-                cause = f"the template has no plain value of {name} to extend"
-                draft.warn(overlay, f"{cause}, so $({name}) is written as it is")
+def warn_of_unextended(draft: Draft, owner: Any, container: Json) -> None:
+    for variable in container.get("env") or ():
+        overlay = draft.unextended.get((owner, name := variable.get("name")))
+        if overlay and _names_itself(variable):
+            cause = f"the template has no plain value of {name} to extend"
+            draft.warn(overlay, f"{cause}, so $({name}) is written as it is")
 
 
 def _names_itself(variable: Json) -> bool:
@@ -70,7 +69,7 @@ def _extended(draft: Draft, variable: Json, below: str) -> Json:
         return variable
     name, value = variable["name"], variable["value"]
     # One copy only moves the value. More could double it with each overlay.
-    draft.extension_bytes += (REFERENCE.findall(value).count(name) - 1) * len(below)
+    draft.extension_bytes += (REFERENCE.findall(value).count(name) - 1) * text_size(below)
     if draft.extension_bytes > EXTENSION_BYTES:
         limit = EXTENSION_BYTES // KIB
         raise OverLimit(f"{name} repeats its own value past {limit} KiB; name it fewer times")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from podoverlay.merge.leaves import step_to
-from podoverlay.merge.target import Target, main_container, main_location, mount_paths
+from podoverlay.merge.target import POD_TEMPLATE, Target, main_container, main_location, mount_paths
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
-from podoverlay.schema.validity.checks import Fault
+from podoverlay.schema.validity.checks import Fault, FaultKind
 from podoverlay.schema.validity.classes import class_faults
 from podoverlay.schema.validity.inspector import Inspector
 from podoverlay.schema.validity.relations import TAKEN, Pod, relation_faults
@@ -20,24 +20,24 @@ class TemplateFault(NamedTuple):
 
     place: str
     message: str
+    kind: FaultKind = FaultKind.INVALID
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}".removeprefix(": ")
 
-    @property
-    def about_a_name(self) -> bool:
-        return self.message.endswith(TAKEN)
-
 
 class PodState(NamedTuple):
-    """A role's template at one stage."""
+    """A target as a pod template, at one stage."""
 
     template: Json
-    # The role whose pod this one joins, with its template at that stage.
+    # The target whose pod this one joins, with its template at that stage.
     host: tuple[Target, Json] | None = None
 
 
 class FaultFinder:
+    """Judges pods by Kubernetes' rules and their platform's. It remembers the parts that it has
+    found sound, so one should serve a whole workload."""
+
     def __init__(self, schema: PodSchema) -> None:
         self._schema = schema
         self._inspector = Inspector()
@@ -59,7 +59,7 @@ class FaultFinder:
             rules.added_init_containers,
             rules.forced_restart_policy,
         )
-        flaws = set()
+        faults = set()
         for fault in (
             *self._inspector.faults(template, self._schema.template, sound),
             *relation_faults(pod),
@@ -73,8 +73,10 @@ class FaultFinder:
                 continue
             # A container that its controller builds has an image of its own.
             if not (rules.only_fields and fault.location[-1:] == ("image",) and fault.mendable):
-                flaws.add(TemplateFault(self._place(template, fault.location), message))
-        return flaws
+                faults.add(
+                    TemplateFault(self._place(template, fault.location), message, fault.kind)
+                )
+        return faults
 
     def _place(self, template: Json, location: Location) -> str:
         value: Any = template
@@ -107,9 +109,9 @@ def volumes_at_hand(target: Target, pod_state: PodState) -> dict[Any, Json]:
 def _platform_faults(target: Target, template: Json) -> Iterator[Fault]:
     rules, spec = target.rules, template.get("spec") or {}
     platform = rules.platform
-    if template.get("metadata") is not target.value.get("metadata"):
+    if labels_of(template) != target.pod_labels and target.shape is POD_TEMPLATE:
         for label in rules.reserved_labels:
-            if labels_of(template).get(label) != labels_of(target.value).get(label):
+            if labels_of(template).get(label) != target.pod_labels.get(label):
                 message = f"{platform} reserves the label {label}; leave it as it is"
                 yield Fault(("metadata", "labels", label), message)
     if rules.reserved_env or rules.reserved_mounts:
@@ -120,7 +122,8 @@ def _platform_faults(target: Target, template: Json) -> Iterator[Fault]:
     if added := [c["name"] for c in (*rules.added_containers, *rules.added_init_containers)]:
         for at, container in containers_in(spec):
             if container.get("name") in added:
-                yield Fault(("spec", *at), f"{platform} adds its own, so {TAKEN}")
+                message = f"{platform} adds its own, so {TAKEN}"
+                yield Fault(("spec", *at), message, kind=FaultKind.NAME_TAKEN)
     for at, container in containers_in(spec) if rules.mounted_paths else ():
         for index, mount in enumerate(container.get("volumeMounts") or ()):
             if (at[0], mount.get("mountPath")) in rules.mounted_paths:

@@ -6,25 +6,34 @@ from podoverlay.merge.draft import POD, Draft, map_containers
 from podoverlay.merge.env_extension import warn_of_unextended
 from podoverlay.merge.env_order import order_env
 from podoverlay.merge.resource_fit import PLATFORM, fit
-from podoverlay.merge.target import PROBES, containers_of, main_container
-from podoverlay.merge.walker import merge
+from podoverlay.merge.target import POD_TEMPLATE, PROBES, containers_of, main_container
 from podoverlay.tree import ABSENT, Json, with_value
 
 
 def finish(draft: Draft) -> None:
-    own = {container.get("name"): container for container in containers_of(draft.own)}
+    if draft.target.shape is POD_TEMPLATE:
+        _finish_pod(draft)
+    elif draft.value is not draft.target.value:
+        draft.value = _finish_container(draft, draft.target.main, draft.value, draft.own)
+
+
+def _finish_pod(draft: Draft) -> None:
     original = {id(container) for container in containers_of(draft.target.value)}
 
     def change(container: Json, _: str) -> Any:
         if id(container) in original:
             return container
-        return _finish_container(draft, container, own.get(container.get("name")))
+        name = container.get("name")
+        if name not in draft.own_containers and not container.get("image"):
+            if name in draft.named_containers:
+                hint = "give an image to add it, or use mainContainer"
+                draft.warn(draft.named_containers[name], f"there is no container {name}; {hint}")
+            return ABSENT
+        return _finish_container(draft, name, container, draft.own_containers.get(name) or {})
 
-    draft.template = map_containers(draft.template, change)
-    if draft.unextended:
-        warn_of_unextended(draft)
+    draft.value = map_containers(draft.value, change)
     for (overlay, probe), names in draft.timed_probes.items():
-        aimed_at = [c for c in containers_of(draft.template) if c.get("name") in names]
+        aimed_at = [c for c in containers_of(draft.value) if c.get("name") in names]
         if aimed_at and not any(container.get(probe) for container in aimed_at):
             hint = "give a handler, such as httpGet, to add one"
             draft.warn(overlay, f"there is no {probe} to give the timings to; {hint}")
@@ -39,14 +48,7 @@ def finish(draft: Draft) -> None:
             draft.set_in_spec("dnsPolicy", "ClusterFirstWithHostNet")
 
 
-def _finish_container(draft: Draft, container: Json, own: Json | None) -> Any:
-    name = container.get("name")
-    if own is None and not container.get("image"):
-        if name in draft.named_containers:
-            hint = "give an image to add it, or use mainContainer"
-            draft.warn(draft.named_containers[name], f"there is no container {name}; {hint}")
-        return ABSENT
-    own = own or {}
+def _finish_container(draft: Draft, name: Any, container: Json, own: Json) -> Json:
     for key in PROBES:
         # Timings alone never create a probe.
         probe = container.get(key)
@@ -55,6 +57,8 @@ def _finish_container(draft: Draft, container: Json, own: Json | None) -> Any:
     if (env := container.get("env")) and env is not own.get("env"):
         own_names = {entry.get("name") for entry in own.get("env") or ()}
         container = with_value(container, "env", order_env(env, own_names))
+    if draft.unextended:
+        warn_of_unextended(draft, name, container)
     if name == draft.target.main:
         container = _with_platform_defaults(draft, container)
     return _fitted(draft, name, container) if name in draft.resource_setters else container
@@ -62,31 +66,45 @@ def _finish_container(draft: Draft, container: Json, own: Json | None) -> Any:
 
 def _with_platform_defaults(draft: Draft, container: Json) -> Json:
     """A first value would make the controller drop its own defaults, so they are written out."""
-    rules, fields = draft.target.rules, draft.schema.container.fields
+    target, rules = draft.target, draft.target.rules
     if not rules.default_ports and not rules.default_resources:
         return container
-    original = main_container(draft.target.value, draft.target.main)
+    original = main_container(target.as_pod(target.value), target.main)
     if rules.default_ports and container.get("ports") and not original.get("ports"):
-        moved = {(port.get("name"), port["containerPort"]) for port in container["ports"]}
-        defaults = [
-            port
-            for port in rules.default_ports
-            if all(
-                name != port["name"] or number == port["containerPort"] for name, number in moved
-            )
-        ]
-        container = {
-            **container,
-            "ports": merge(defaults, container["ports"], fields["ports"], True),
-        }
+        container = {**container, "ports": _after_default_ports(draft, container["ports"])}
     if rules.default_resources and container.get("resources") and not original.get("resources"):
-        setters = draft.resource_setters.setdefault(draft.target.main, {})
+        setters = draft.resource_setters.setdefault(target.main, {})
         for side, values in rules.default_resources.items():
             for name in values:
                 setters.setdefault((side, name), PLATFORM)
-        both = merge(container["resources"], rules.default_resources, fields["resources"], False)
+        node = draft.schema.container.fields["resources"]
+        both = draft.walker.merge(container["resources"], rules.default_resources, node, False)
         container = {**container, "resources": both}
     return container
+
+
+def _after_default_ports(draft: Draft, ports: list[Json]) -> list[Json]:
+    """An overlay may move one of the controller's ports. Only an Override may rename one."""
+    defaults = [
+        default
+        for default in draft.target.rules.default_ports
+        if all(
+            port.get("name") != default["name"] or port["containerPort"] == default["containerPort"]
+            for port in ports
+        )
+    ]
+    names = {default["containerPort"]: default["name"] for default in defaults}
+
+    def named(port: Json) -> Json:
+        number = port["containerPort"]
+        overlay, name = draft.ports_named_by_defaults.get(number), names.get(number)
+        if overlay and name and port.get("name") != name and port.get("protocol", "TCP") == "TCP":
+            draft.warn(overlay, f"port {number} keeps {draft.target.rules.platform}'s name, {name}")
+            return {**port, "name": name}
+        return port
+
+    node = draft.schema.container.fields["ports"]
+    return draft.walker.merge(defaults, list(map(named, ports)), node, True)
 
 
 def _fitted(draft: Draft, name: Any, owner: Json) -> Json:
@@ -99,7 +117,7 @@ def _fitted(draft: Draft, name: Any, owner: Json) -> Json:
 def _drop_unused_volumes(draft: Draft) -> None:
     used = {
         mount.get("name")
-        for container in containers_of(draft.template)
+        for container in containers_of(draft.value)
         for key in ("volumeMounts", "volumeDevices")
         for mount in container.get(key) or ()
     }

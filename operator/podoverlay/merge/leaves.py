@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from podoverlay.merge.target import Target
-from podoverlay.schema.node import Node, PodSchema
+from podoverlay.merge.target import POD_TEMPLATE, Target
+from podoverlay.schema.equality import same
+from podoverlay.schema.node import UNKNOWN, Node, PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.spec.paths import MAIN_CONTAINER, Exactly, Path, Step, Where
 from podoverlay.tree import Json
@@ -12,7 +13,7 @@ from podoverlay.tree import Json
 Leaves = dict[Path, tuple[Any, Node]]
 
 
-def leaves_of(template: Json, target: Target, schema: PodSchema, choices: bool = False) -> Leaves:
+def leaves_of(value: Json, target: Target, schema: PodSchema, choices: bool = False) -> Leaves:
     """With `choices`, which either-or field is used counts as a value too."""
     leaves: Leaves = {}
     main = ("spec", "containers", Where((("name", str(target.main)),)))
@@ -39,7 +40,7 @@ def leaves_of(template: Json, target: Target, schema: PodSchema, choices: bool =
         elif value != []:
             leaves[path] = value, node
 
-    walk(template, schema.template, ())
+    walk(value, target.node(schema), () if target.shape is POD_TEMPLATE else (MAIN_CONTAINER,))
     return leaves
 
 
@@ -51,3 +52,14 @@ def step_to(entry: Any, node: Node) -> Step:
     return Where(
         tuple((key, str(value)) for key, value in values if value) or ((node.keys[0], ""),)
     )
+
+
+def differing(left: Leaves, right: Leaves) -> list[Path]:
+    return [path for path in left | right if differ_at(left, right, path)]
+
+
+def differ_at(left: Leaves, right: Leaves, path: Path) -> bool:
+    """A value that means "not set" is the same as none."""
+    node = (left.get(path) or right.get(path) or (None, UNKNOWN))[1]
+    one, other = (side[path][0] if path in side else None for side in (left, right))
+    return not same(one, other, node)

@@ -1,25 +1,25 @@
 """Which overlay set each field, and which overlays wanted something else there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from podoverlay.merge.applying import MatchedPatches, fragment_for, merge_target
-from podoverlay.merge.leaves import Leaves, leaves_of
-from podoverlay.merge.target import Target, main_container
-from podoverlay.schema.containers import CONTAINER_LISTS
-from podoverlay.schema.equality import same
-from podoverlay.schema.node import UNKNOWN, PodSchema
+from podoverlay.merge.applying import MatchedPatches, merge_target
+from podoverlay.merge.container_patching import fragment_for
+from podoverlay.merge.leaves import Leaves, differ_at, leaves_of
+from podoverlay.merge.target import POD_TEMPLATE, Target, main_container
+from podoverlay.schema.containers import containers_in
+from podoverlay.schema.node import PodSchema
 from podoverlay.schema.rules import ListRule
-from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.content import OverlayVersion, Patch
 from podoverlay.spec.paths import Path
-from podoverlay.tree import ABSENT, Json, dig
-
-_NOTHING = (ABSENT, UNKNOWN)
+from podoverlay.tree import ABSENT, Json
 
 
 @dataclass(frozen=True)
 class FieldConflict:
+    """Two overlays that want different things in one field."""
+
     path: Path
     winner: str
     loser: str
@@ -27,6 +27,8 @@ class FieldConflict:
 
 @dataclass(frozen=True)
 class FieldChange:
+    """One field that overlays changed."""
+
     path: Path
     # ABSENT where the field was added, or removed.
     old: Any
@@ -35,103 +37,127 @@ class FieldChange:
     losers: tuple[str, ...]
 
 
-def field_changes(
-    target: Target, matches: Sequence[MatchedPatches], schema: PodSchema
-) -> list[FieldChange]:
-    stages = [leaves_of(target.value, target, schema)] + [
-        leaves_of(merge_target(target, matches[:count], schema).template, target, schema)
-        for count in range(1, len(matches) + 1)
-    ]
-    wishes = _wishes_by_strength(target, matches, schema)
-    final = merge_target(target, matches, schema).template
-    lost = list(conflicts(target, matches, final, schema))
-    changes = []
-    for path in stages[0] | stages[-1]:
-        if not _differ(stages[0], stages[-1], path):
-            continue
-        last = max(n for n in range(len(matches)) if _differ(stages[n], stages[n + 1], path))
+class Provenance:
+    """Answers for one merged target. What overlays ask for is read off their patches; only what
+    follows from a removal or a finishing rule is found by merging again."""
+
+    def __init__(
+        self,
+        target: Target,
+        matches: Sequence[MatchedPatches],
+        merged: Json,
+        schema: PodSchema,
+        checkpoint: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._target, self._matches, self._merged = target, matches, merged
+        self._schema, self._checkpoint = schema, checkpoint
+        # The leaves after so many overlays.
+        self._stages: dict[int, Leaves] = {}
+        # By field, what each overlay asks for there, strongest first.
+        self._wishes: dict[Path, list[tuple[OverlayVersion, Leaves]]] = {}
+        for version, patches in sorted(matches, key=lambda m: m.version.strength, reverse=True):
+            checkpoint()
+            wish = self._wish(patches)
+            for path in wish:
+                self._wishes.setdefault(path, []).append((version, wish))
+
+    def setter(self, path: Path) -> OverlayVersion | None:
+        """The overlay that gave a field its merged value, or took it out."""
+        count = len(self._matches)
         # A stronger overlay that asks for the same value changes nothing, yet it is the cause.
-        agreeing = (
-            version.id
-            for version, wish in wishes
-            if path in wish and not _differ(wish, stages[-1], path)
-        )
-        overlay = next(agreeing, matches[last][0].id)
-        losers = dict.fromkeys(
-            conflict.loser
-            for conflict in lost
-            if conflict.path == path[: len(conflict.path)] and conflict.loser != overlay
-        )
-        old, new = stages[0].get(path, _NOTHING)[0], stages[-1].get(path, _NOTHING)[0]
-        changes.append(FieldChange(path, old, new, overlay, tuple(losers)))
-    return changes
+        for version, wish in self._wishes.get(path, ()):
+            if path in self._stage(count) and not differ_at(wish, self._stage(count), path):
+                return version
+        if not _differ(self._stage(0), self._stage(count), path):
+            return None
+        if path not in self._stage(count) and (remover := self._remover(path)):
+            return remover
+        last = next(n for n in reversed(range(count)) if self._changes_at(n, path))
+        return self._matches[last].version
 
+    def changes(self) -> list[FieldChange]:
+        first, final = self._stage(0), self._stage(len(self._matches))
+        losers: dict[Path, list[str]] = {}
+        for conflict in self.conflicts():
+            losers.setdefault(conflict.path, []).append(conflict.loser)
+        changes = []
+        for path in first | final:
+            if _differ(first, final, path) and (version := self.setter(path)):
+                above = (each for n in range(len(path)) for each in losers.get(path[: n + 1], ()))
+                lost = tuple(each for each in dict.fromkeys(above) if each != version.id)
+                old, new = (side[path][0] if path in side else ABSENT for side in (first, final))
+                changes.append(FieldChange(path, old, new, version.id, lost))
+        return changes
 
-def conflicts(
-    target: Target, matches: Sequence[MatchedPatches], merged: Json, schema: PodSchema
-) -> Iterator[FieldConflict]:
-    if len(matches) < 2:
-        return
-    wishes = _wishes_by_strength(target, matches, schema)
-    final: Leaves | None = None
-    for position, (loser, wish) in enumerate(wishes):
-        for path, (_, node) in wish.items():
-            for winner, stronger in wishes[:position]:
-                if path not in stronger or not _differ(wish, stronger, path):
-                    continue
-                if node.list_rule is ListRule.NARROW and winner.content.overrides:
-                    continue
-                final = final or leaves_of(merged, target, schema, choices=True)
-                # Two Defaults that both yield to the workload have no quarrel.
-                if not _differ(stronger, final, path):
-                    yield FieldConflict(path, winner.id, loser.id)
-                    break
-    for remover, patches in matches:
-        if any(patch.remove for patch in patches):
-            others = [reach for reach in matches if reach[0] is not remover]
-            without = leaves_of(merge_target(target, others, schema).template, target, schema)
-            removed = without.keys() - leaves_of(merged, target, schema).keys()
-            for loser, wish in wishes:
-                if loser.strength < remover.strength:
-                    yield from (
-                        FieldConflict(p, remover.id, loser.id) for p in wish if p in removed
-                    )
+    def conflicts(self) -> Iterator[FieldConflict]:
+        if len(self._matches) < 2:
+            return
+        final = leaves_of(self._merged, self._target, self._schema, choices=True)
+        for path, wishes in self._wishes.items():
+            if path not in final:
+                remover = self._remover(path)
+                for version, _ in wishes:
+                    if remover and version.strength < remover.strength:
+                        yield FieldConflict(path, remover.id, version.id)
+                continue
+            # Two Defaults that both yield to the workload have no quarrel.
+            narrows, winner = final[path][1].list_rule is ListRule.NARROW, None
+            for version, wish in wishes:
+                if not differ_at(wish, final, path):
+                    if not winner and not (narrows and version.content.overrides):
+                        winner = version
+                elif winner:
+                    yield FieldConflict(path, winner.id, version.id)
 
+    def yielded(self) -> Iterator[tuple[str, Path]]:
+        """Each Default that wanted another value than the workload has, with the field."""
+        own = leaves_of(self._target.value, self._target, self._schema, choices=True)
+        for path, wishes in self._wishes.items():
+            for version, wish in wishes if path in own else ():
+                if not version.content.overrides and differ_at(wish, own, path):
+                    yield version.id, path
 
-def yielded_to_workload(
-    target: Target, matches: Sequence[MatchedPatches], schema: PodSchema
-) -> Iterator[tuple[str, Path]]:
-    """Each Default that wanted another value than the workload has, with the field."""
-    own = leaves_of(target.value, target, schema, choices=True)
-    for version, wish in _wishes_by_strength(target, matches, schema):
-        if not version.content.overrides:
-            yield from (
-                (version.id, path) for path in wish if path in own and _differ(wish, own, path)
-            )
+    def _remover(self, path: Path) -> OverlayVersion | None:
+        for n, (version, patches) in reversed(list(enumerate(self._matches))):
+            removes = any(patch.remove or patch.resets for patch in patches)
+            if removes and path in self._stage(n) and path not in self._stage(n + 1):
+                return version
+        return None
+
+    def _changes_at(self, position: int, path: Path) -> bool:
+        return _differ(self._stage(position), self._stage(position + 1), path)
+
+    def _stage(self, count: int) -> Leaves:
+        if count not in self._stages:
+            value, some = self._merged, self._matches[:count]
+            if count < len(self._matches):
+                value = merge_target(self._target, some, self._schema, (), self._checkpoint).value
+            self._stages[count] = leaves_of(value, self._target, self._schema)
+        return self._stages[count]
+
+    def _wish(self, patches: tuple[Patch, ...]) -> Leaves:
+        wish: Leaves = {}
+        for patch in patches:
+            for value in self._as_values(patch):
+                wish |= leaves_of(value, self._target, self._schema, choices=True)
+        return wish
+
+    def _as_values(self, patch: Patch) -> Iterator[Json]:
+        """Each part of a patch, where it would stand in the target."""
+        target = self._target
+        if target.shape is not POD_TEMPLATE:
+            yield fragment_for(patch.main_container, target, target.value, "containers")
+            return
+        yield patch.template
+        everyone = containers_in(target.value.get("spec") or {}) if patch.all_containers else ()
+        aims = [(patch.all_containers, at[0], container) for at, container in everyone]
+        if patch.main_container and (main := main_container(target.value, target.main)):
+            aims.append((patch.main_container, "containers", main))
+        for part, key, own in aims:
+            named = {**fragment_for(part, target, own, str(key)), "name": own.get("name")}
+            yield {"spec": {key: [named]}}
 
 
 def _differ(left: Leaves, right: Leaves, path: Path) -> bool:
-    if path not in left or path not in right:
-        return path in left or path in right
-    return not same(left[path][0], right[path][0], left[path][1])
-
-
-def _wishes_by_strength(
-    target: Target, matches: Sequence[MatchedPatches], schema: PodSchema
-) -> list[tuple[OverlayVersion, Leaves]]:
-    wishes = []
-    for version, patches in sorted(matches, key=lambda reach: reach[0].strength, reverse=True):
-        wish: Leaves = {}
-        for patch in patches:
-            main = main_container(target.value, target.main)
-            templates = [patch.template] + [
-                {"spec": {key: [{**fragment_for(part, target, own, key), "name": own.get("name")}]}}
-                for part in (patch.all_containers, patch.main_container)
-                for key in CONTAINER_LISTS
-                for own in dig(target.value, "spec", key) or ()
-                if part and (part is patch.all_containers or own is main)
-            ]
-            for template in templates:
-                wish |= leaves_of(template, target, schema, choices=True)
-        wishes.append((version, wish))
-    return wishes
+    """Unlike `differ_at`, it counts a `false` that was added as a change."""
+    return (path in left) != (path in right) or differ_at(left, right, path)

@@ -1,10 +1,12 @@
-"""One pod template of a workload, and what its platform expects of it."""
+"""The parts of a workload that overlays patch, and what their platform expects of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from podoverlay.schema.containers import CONTAINER_LISTS
+from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.tree import Json, Location, dig
 
@@ -57,31 +59,53 @@ class PlatformRules:
     reset_drops_resources: bool = False
 
 
+class Shape(Enum):
+    """Which schema a target's value has."""
+
+    POD_TEMPLATE = auto()
+    CONTAINER_OPTIONS = auto()
+
+
+POD_TEMPLATE, CONTAINER_OPTIONS = Shape.POD_TEMPLATE, Shape.CONTAINER_OPTIONS
+
+
 @dataclass(slots=True, eq=False)
 class Target:
-    # Tells it from the workload's other roles, in records and messages.
+    """One place in a workload that is merged, recorded and undone by itself: a role's pod
+    template, or the options from which a controller builds a sidecar."""
+
+    # Tells it from the workload's other targets, in records and messages.
     key: str
+    location: Location
+    shape: Shape
+    value: Json
     # What `roles[].names` is matched against.
     names: tuple[str, ...]
-    location: Location
-    value: Json
     # The main container's name.
     main: Any
     rules: PlatformRules
+    # The author's labels on the pod that it is, or runs in.
+    pod_labels: Mapping[str, str]
     # Set for an auxiliary task.
     task: str | None = None
     # False for a task that is configured, but will not run.
     runs: bool = True
+
+    def node(self, schema: PodSchema) -> Node:
+        return schema.template if self.shape is POD_TEMPLATE else schema.container_options
+
+    def as_pod(self, value: Json) -> Json:
+        """What Kubernetes will be asked to run, for the rules that judge pods."""
+        if self.shape is POD_TEMPLATE:
+            return value
+        built = {key: item for key, item in value.items() if key in self.rules.only_fields}
+        return {"spec": {"containers": [{"name": self.main, **built}]}}
 
 
 def containers_of(template: Json) -> Iterator[Json]:
     spec = template.get("spec") or {}
     for key in CONTAINER_LISTS:
         yield from spec.get(key) or ()
-
-
-def container_named(template: Json, name: Any) -> Json | None:
-    return next((c for c in containers_of(template) if c.get("name") == name), None)
 
 
 def main_container(template: Json, name: Any) -> Json:

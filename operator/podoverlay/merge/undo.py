@@ -1,42 +1,82 @@
-"""Takes edits back out of a template. A value that someone changed since is theirs, and stays."""
+"""Takes an edit back out of a target. A value that someone changed since is theirs, and stays."""
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-from podoverlay.merge.edits import Edit, slots_of
+from podoverlay.merge.edits import (
+    Added,
+    Changed,
+    Edit,
+    EntryKey,
+    ListEdit,
+    MapEdit,
+    Removed,
+    Replaced,
+    TermsEdit,
+    slots_of,
+)
 from podoverlay.schema.equality import canonical, identity, same
 from podoverlay.schema.node import Node
 from podoverlay.tree import ABSENT, Json, with_value
 
+# A renamed container is looked for among this many that are new.
+_RENAME_CANDIDATES = 8
+
 
 class Undo:
-    """`lenient` also knows our values after the API server has pruned or defaulted them."""
+    """One run over one target, and what it found there.
 
-    def __init__(self, role_key: str, lenient: bool) -> None:
-        self._role_key, self._lenient = role_key, lenient
+    `lenient` also knows our values after the API server has pruned or defaulted them.
+    `former_containers` has the containers by name as they were stored, where that is known.
+    """
+
+    def __init__(
+        self, target_key: str, lenient: bool, former_containers: Mapping[Any, Json] | None = None
+    ) -> None:
+        self._target_key, self._lenient, self._former = target_key, lenient, former_containers
         # Whether every edit was found just as it was made.
         self.intact = True
         # Whether any was found as it had been before, as after a reset to Git.
         self.reverted = False
+        # How many of our values were found.
+        self.found = 0
+        # Containers that are gone, while others that may be them still hold our values.
+        self.unrecognised: list[str] = []
 
     def run(self, value: Any, edit: Edit, node: Node) -> Any:
-        if "fields" in edit or "entries" in edit:
-            if (value is ABSENT or value is None) and "gone" not in edit and "made" not in edit:
-                self.intact, self.reverted = False, True
-                return value
-            if "fields" in edit:
-                left: Any = self._fields(value or {}, edit["fields"], node)
-            else:
-                left = self._entries(value or [], edit["entries"], node)
-            if left:
-                return left
-            return ABSENT if "made" in edit else edit.get("was", left if value else value)
-        if "terms" in edit:
-            return self._terms(value, edit["terms"], node)
-        if self._is_ours(value, edit.get("new", ABSENT), node):
-            return edit.get("old", ABSENT)
+        if isinstance(edit, Replaced):
+            return self._replaced(value, edit, node)
+        if value and not isinstance(value, dict if isinstance(edit, MapEdit) else list):
+            # Only in a field that the schema lacks, where the edit could not be checked.
+            self.intact = False
+            return value
+        if isinstance(edit, TermsEdit):
+            return self._terms(value, edit.terms, node)
+        if (value is ABSENT or value is None) and not edit.whole.gone and not edit.whole.made:
+            self._note_reverted()
+            return value
+        left: Any
+        if isinstance(edit, MapEdit):
+            left = self._fields(value or {}, edit.fields, node)
+        else:
+            left = self._entries(value or [], edit, node)
+        if left:
+            return left
+        if edit.whole.made:
+            return ABSENT
+        return (left if value else value) if edit.whole.was is ABSENT else edit.whole.was
+
+    def _note_reverted(self) -> None:
+        self.intact, self.reverted = False, True
+
+    def _replaced(self, value: Any, edit: Replaced, node: Node) -> Any:
+        if self._is_ours(value, edit.new, node):
+            self.found += value is not ABSENT
+            return edit.old
         self.intact = False
-        self.reverted |= value is ABSENT or same(value, edit.get("old"), node)
+        old = None if edit.old is ABSENT else edit.old
+        self.reverted |= value is ABSENT or same(value, old, node)
         return value
 
     def _is_ours(self, value: Any, ours: Any, node: Node) -> bool:
@@ -49,53 +89,97 @@ class Undo:
             return _within(canonical(value, node), canonical(ours, node))
         return False
 
-    def _fields(self, value: Json, edits: Json, node: Node) -> Json:
-        # What we added goes first, so that the choice it displaced can return.
-        for key in sorted(edits, key=lambda key: "new" not in edits[key]):
+    def _fields(self, value: Json, edits: Mapping[str, Edit], node: Node) -> Json:
+        keys = list(edits)
+        if node.choice:
+            # What we added goes first, so that the choice it displaced can return.
+            keys.sort(key=lambda key: getattr(edits[key], "new", ABSENT) is ABSENT)
+        value = value.copy()
+        for key in keys:
             if key in node.choice and node.chosen(value) not in (None, key):
-                self.intact, self.reverted = False, True
-                continue
-            undone = self.run(value.get(key, ABSENT), edits[key], node.child(key))
-            value = with_value(value, key, undone)
+                self._note_reverted()
+            elif (old := self.run(value.get(key, ABSENT), edits[key], node.child(key))) is ABSENT:
+                value.pop(key, None)
+            else:
+                value[key] = old
         return value
 
-    def _entries(self, value: list[Any], edits: list[Json], node: Node) -> list[Any]:
+    def _entries(self, value: list[Any], edit: ListEdit, node: Node) -> list[Any]:
         entries, slots = value.copy(), slots_of(value, node)
-        for edit in edits:
-            if "old" in edit:
+        missing, removed = [], []
+        for each in edit.entries:
+            if isinstance(each, Removed):
+                removed.append(each)
                 continue
-            key = self._identity(edit["new"] if "new" in edit else edit["key"], node)
-            at = slots.get((key, edit.get("nth", 0)))
-            if at is None:
-                self.intact, self.reverted = False, True
-            elif "edit" in edit:
-                entries[at] = self.run(entries[at], edit["edit"], node.item)
+            if isinstance(each, Added):
+                at = slots.pop((identity(each.entry, node), 0), None)
+                inner: Edit = Replaced(ABSENT, each.entry)
             else:
-                entries[at] = self.run(entries[at], edit, node.item)
+                at = slots.pop((self._identity(each.key, node), each.nth), None)
+                inner = each.edit
+            if at is not None:
+                entries[at] = self.run(entries[at], inner, node.item)
+            elif isinstance(each, Changed) and node.item.type_name == "Container":
+                missing.append(each)
+            else:
+                self._note_reverted()
+        if missing:
+            newcomers = [at for (name, _), at in slots.items() if name not in (self._former or ())]
+            for each in missing:
+                self._undo_renamed(each, entries, newcomers, node)
         entries = [entry for entry in entries if entry is not ABSENT]
+        return self._put_back(removed, entries, node) if removed else entries
+
+    def _undo_renamed(
+        self, edit: Changed, entries: list[Json], newcomers: list[int], node: Node
+    ) -> None:
+        """A container under a new name is known by what it holds."""
+        name = self._identity(edit.key, node)
+        former = (self._former or {}).get(name)
+        tried = {}
+        for at in newcomers[:_RENAME_CANDIDATES]:
+            run = Undo(self._target_key, self._lenient)
+            tried[at] = run, run.run(entries[at], edit.edit, node.item)
+        # From the surest sign to the weakest. Each counts only if just one container shows it.
+        unedited = [
+            at
+            for at in tried
+            if former and same(with_value(entries[at], "name", name), former, node.item)
+        ]
+        marked = [at for at, (run, _) in tried.items() if run.found]
+        intact = [at for at in marked if tried[at][0].intact]
+        alone = marked if former and len(newcomers) == 1 else []
+        if found := next((some for some in (unedited, intact, alone) if len(some) == 1), None):
+            run, entries[found[0]] = tried[found[0]]
+            newcomers.remove(found[0])
+            self.found += run.found
+            self.intact &= run.intact
+        else:
+            self._note_reverted()
+            self.unrecognised += [str(name)] if marked else []
+
+    def _put_back(self, removed: list[Removed], entries: list[Any], node: Node) -> list[Any]:
         keys = [identity(entry, node) for entry in entries]
-        for edit in edits:
-            if "old" in edit:
-                self._put_back(edit, entries, keys, node)
+        counts = Counter(keys)
+        for edit in removed:
+            key = identity(edit.entry, node)
+            if counts[key] > edit.nth:
+                self._note_reverted()
+                continue
+            at = min(edit.at, len(entries))
+            # The old position is tried first, since a neighbour's key may occur twice.
+            for side, offset in ((edit.after, 1), (edit.before, 0)):
+                if side is not ABSENT and counts[neighbour := self._identity(side, node)]:
+                    if keys[at - offset : at - offset + 1] != [neighbour]:
+                        at = keys.index(neighbour) + offset
+                    break
+            entries.insert(at, edit.entry)
+            keys.insert(at, key)
+            counts[key] += 1
         return entries
 
-    def _put_back(self, edit: Json, entries: list[Any], keys: list[Hashable], node: Node) -> None:
-        key = identity(edit["old"], node)
-        if keys.count(key) > edit.get("nth", 0):
-            self.intact, self.reverted = False, True
-            return
-        at = min(edit["at"], len(entries))
-        # The old position is tried first, since a neighbour's key may occur twice.
-        for side, offset in (("after", 1), ("before", 0)):
-            if side in edit and (neighbour := self._identity(edit[side], node)) in keys:
-                if keys[at - offset : at - offset + 1] != [neighbour]:
-                    at = keys.index(neighbour) + offset
-                break
-        entries.insert(at, edit["old"])
-        keys.insert(at, key)
-
-    def _identity(self, key: Any, node: Node) -> Hashable:
-        return self._role_key if key is None else identity(key, node)
+    def _identity(self, key: EntryKey, node: Node) -> Hashable:
+        return self._target_key if key is None else identity(key, node)
 
     def _terms(self, value: Any, edits: list[Edit | None], node: Node) -> Any:
         if not value or len(value) != len(edits):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
+from podoverlay.engine.assessing import UNKNOWN_OWNER
 from podoverlay.engine.result import State
-from podoverlay.kinds.registry import BY_KIND
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import (
     ApiError,
@@ -19,12 +19,12 @@ from podoverlay.kube.errors import (
     Refused,
     safe_to_log,
 )
-from podoverlay.kube.resources import EVENTS, Resource, overlay_resource, resource_of
+from podoverlay.kube.resources import EVENTS, overlay_resource
 from podoverlay.names import INSTALL_NAME
-from podoverlay.reconciler.assessment import Assessment
 from podoverlay.reconciler.queue import RateCap
 from podoverlay.reconciler.status import timestamp
-from podoverlay.reconciler.workload_index import IndexedWorkload
+from podoverlay.reconciler.workload_index import IndexedWorkload, Standing
+from podoverlay.resource import Resource
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.status import LISTED_WORKLOADS
 from podoverlay.tree import Json
@@ -33,7 +33,8 @@ logger = logging.getLogger(__name__)
 
 _BACKLOG = 5000
 _NORMAL = ("Applied", "Undone", "Held")
-_SILENT = ("DryRun", "Finished")
+# A cluster can be seen a moment before its owner names it.
+_SILENT = ("DryRun", "Finished", UNKNOWN_OWNER)
 
 
 class _News(NamedTuple):
@@ -60,13 +61,13 @@ class EventRecorder:
         self._filled = asyncio.Event()
         self._on_overlays: dict[OverlayKey, Counter[str]] = {}
 
-    def workload_assessed(self, entry: IndexedWorkload, before: Assessment | None) -> None:
+    def workload_assessed(self, entry: IndexedWorkload, before: Standing | None) -> None:
         snapshot = entry.snapshot
         kind, namespace, name = snapshot.key
         for news in self._news(entry, before):
             message = f"overlay {news.overlay}: {news.text}" if news.overlay else news.text
             event = _Event(
-                resource_of(BY_KIND[kind]), namespace, name, snapshot.uid, news.reason, message
+                snapshot.kind.resource, namespace, name, snapshot.uid, news.reason, message
             )
             self._add(event, news.occasion)
             # An overlay names only its first few workloads; its status has the counts.
@@ -87,17 +88,17 @@ class EventRecorder:
             occasion = stalled["observedGeneration"], stalled["lastTransitionTime"]
             self._on_overlay(key, stalled["reason"], stalled["message"], occasion)
 
-    def _news(self, entry: IndexedWorkload, before: Assessment | None) -> Iterator[_News]:
-        now, generation = entry.assessment or Assessment(), entry.snapshot.generation
+    def _news(self, entry: IndexedWorkload, before: Standing | None) -> Iterator[_News]:
+        now, generation = entry.standing or Standing(), entry.snapshot.generation
         had = before.carried if before else {} if entry.is_new else now.carried
         for overlay, version in now.carried.items():
             if had.get(overlay) != version:
                 text = "its edit is applied" if overlay in had else "applied"
                 yield _News(overlay, "Applied", text, (version, generation))
-        if entry.snapshot.packed and not now.unreadable:
+        if now.goal and not now.unreadable:
             for overlay in had.keys() - now.carried.keys():
                 yield _News(overlay, "Undone", "its changes are taken out", generation)
-        before = before or Assessment()
+        before = before or Standing()
         for overlay, outcome in now.outcomes.items():
             live = self._view.overlays.index.get(key_of(overlay, entry.snapshot.key.namespace))
             occasion = live and live.version.content.digest

@@ -1,79 +1,112 @@
 """Sends the empty patch that makes the webhook bring a workload up to date."""
 
+import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 
-from podoverlay.engine.update import Intent
-from podoverlay.kinds.registry import BY_KIND
-from podoverlay.kube.client import Client
+from podoverlay.engine.context import Refusal
+from podoverlay.engine.update import IMMUTABLE, REFUSED, Intent
+from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.registry import workload_of
+from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, NotFound, Refused, safe_to_log
-from podoverlay.kube.resources import resource_of
 from podoverlay.metrics import Metrics
 from podoverlay.names import RECONCILE_MANAGER, RECORD_ONLY_MANAGER
-from podoverlay.reconciler.queue import RateCap, WorkQueue
-from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey, take_snapshot
-from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
+from podoverlay.reconciler.assessor import WorkloadAssessor
+from podoverlay.reconciler.queue import RateCap
+from podoverlay.reconciler.refusals import reason_for
+from podoverlay.reconciler.snapshot import WorkloadKey, take_snapshot
+from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
+from podoverlay.spec.overlay import key_of
 
 logger = logging.getLogger(__name__)
 
+# A refused move waits half a watch at first, and twice as long each time, up to ten watches.
+_FIRST_WAIT, _LONGEST_WAIT = 0.5, 10
+_KEEPS_NO_RECORD = Reason(REFUSED, "the cluster refuses even a change to its annotations")
+
 
 class WorkloadPatcher:
+    """Works off the workloads that are behind. Several tasks may run it at once."""
+
     def __init__(
         self,
-        client: Client,
+        view: ClusterView,
         workloads: WorkloadIndex,
-        queue: WorkQueue[WorkloadKey],
+        assessor: WorkloadAssessor,
         cap: RateCap,
         metrics: Metrics,
-        reassess: Callable[[IndexedWorkload, Snapshot | None], Awaitable[None]],
-        consult: Callable[[IndexedWorkload], Awaitable[None]],
+        watch_seconds: int,
     ) -> None:
-        self._client, self._workloads, self._queue = client, workloads, queue
-        self._cap, self._metrics, self._reassess = cap, metrics, reassess
-        self._consult = consult
+        self._view, self._workloads, self._assessor = view, workloads, assessor
+        self._cap, self._metrics, self._seconds = cap, metrics, watch_seconds
+        self._queue = assessor.behind
 
     async def run(self) -> None:
         while True:
-            key = await self._queue.take()
+            key, result = await self._queue.take(), ""
             entry = self._workloads.get(key)
-            if not entry or not entry.assessment or not entry.assessment.intent:
-                self._queue.done(key)
-                continue
-            await self._cap.wait()
-            result = await self._move(entry)
-            self._metrics.reconciles.labels(result).inc()
+            if entry and entry.standing and (entry.standing.intent or entry.retry_is_due):
+                await self._cap.wait()
+                result = await self._move(entry, entry.standing)
+                self._metrics.reconciles.labels(result).inc()
             if result in ("failed", "unmoved"):
                 self._queue.retry(key)
             else:
                 self._queue.done(key)
 
-    async def _move(self, entry: IndexedWorkload) -> str:
-        kind, namespace, name = entry.snapshot.key
-        before = entry.assessment
-        if not before or not before.intent:
-            return "moved"
-        manager = RECONCILE_MANAGER if before.intent is Intent.RECONCILE else RECORD_ONLY_MANAGER
-        place = {"kind": kind, "namespace": namespace, "workload": name}
+    async def _move(self, entry: IndexedWorkload, before: Standing) -> str:
+        """Returns the result, as the metric names it."""
+        key, kind = entry.snapshot.key, entry.snapshot.kind
+        only_the_record = before.intent is Intent.RECORD_ONLY
+        manager = RECORD_ONLY_MANAGER if only_the_record else RECONCILE_MANAGER
+        place = {"kind": key.kind, "namespace": key.namespace, "workload": key.name}
         try:
-            path = resource_of(BY_KIND[kind]).path(namespace, name)
-            obj = await self._client.patch(path, {}, fieldManager=manager)
+            path = kind.resource.path(key.namespace, key.name)
+            obj = await self._view.client.patch(path, {}, fieldManager=manager)
         except NotFound:
             return "gone"
-        except ApiError as error:
-            if not isinstance(error, Refused) or before.intent is not Intent.RECONCILE:
-                logger.warning("cannot patch: %s", safe_to_log(error), extra=place)
-                return "failed"
-            logger.info("the cluster refused a change to the templates", extra=place)
-            entry.refused_goal = before.goal
-            await self._reassess(entry, None)
+        except Refused as error:
+            logger.info("the cluster refused a move: %s", safe_to_log(error), extra=place)
+            await self._note_refusal(entry, before, str(error), only_the_record)
             return "refused"
-        await self._reassess(entry, take_snapshot(BY_KIND[kind](obj)))
-        after = entry.assessment
-        if after and after.intent and (after.goal, after.carried) == (before.goal, before.carried):
-            await self._consult(entry)
-            if entry.assessment and entry.assessment.goal != before.goal:
+        except ApiError as error:
+            logger.warning("cannot patch: %s", safe_to_log(error), extra=place)
+            return "failed"
+        snapshot = take_snapshot(workload_of(kind, obj))
+        unchanged = snapshot.packed == entry.snapshot.packed
+        entry.retry_is_due, entry.refusals = False, 0
+        if not (only_the_record and unchanged):
+            entry.refusal = None
+        await self._assessor.assess(entry, snapshot)
+        after = entry.standing
+        if after and after.intent and after.is_no_further_than(before):
+            await self._assessor.consult(entry)
+            if entry.standing and not entry.standing.intent:
                 return "refused"
             logger.warning("the webhook left the workload behind; will retry", extra=place)
             return "unmoved"
         logger.info("workload moved", extra=place)
         return "moved"
+
+    async def _note_refusal(
+        self, entry: IndexedWorkload, before: Standing, message: str, only_the_record: bool
+    ) -> None:
+        key, index = entry.snapshot.key, self._view.overlays.index
+        overlays = (index.get(key_of(overlay, key.namespace)) for overlay in before.outcomes)
+        quotable = [each.version.content.body for each in overlays if each]
+        reason = reason_for(message, [entry.snapshot.unpack().obj, *quotable])
+        if reason == IMMUTABLE and only_the_record:
+            reason = _KEEPS_NO_RECORD
+        entry.refusal, entry.retry_is_due = Refusal(reason, before.goal), False
+        if reason != IMMUTABLE:
+            wait = self._seconds * min(_FIRST_WAIT * 2**entry.refusals, _LONGEST_WAIT)
+            entry.refusals = min(entry.refusals + 1, 16)
+            asyncio.get_running_loop().call_later(wait, self._retry, key, entry.refusal)
+        await self._assessor.assess(entry)
+
+    def _retry(self, key: WorkloadKey, refusal: Refusal) -> None:
+        """Status goes on saying `Refused` meanwhile."""
+        entry = self._workloads.get(key)
+        if entry and entry.refusal is refusal:
+            entry.retry_is_due = True
+            self._queue.add(key)

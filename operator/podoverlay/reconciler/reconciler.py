@@ -1,101 +1,143 @@
-"""Assesses workloads, and hands on what follows from that: patches, status and Events."""
+"""Decides which workloads to assess after each event, and runs all else that a leader does."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from podoverlay.engine.matching import selector_miss
 from podoverlay.engine.result import State
-from podoverlay.engine.verdicts import Verdicts
-from podoverlay.kinds.registry import ADAPTERS, BY_KIND
+from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials
-from podoverlay.kube.resources import resource_of
-from podoverlay.limits import KIB
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS
 from podoverlay.metrics import Metrics
-from podoverlay.names import SYSTEM_NAMESPACE
-from podoverlay.reconciler.assessment import Assessment, assess
-from podoverlay.reconciler.crd_watch import CrdWatch
+from podoverlay.reconciler.assessor import WorkloadAssessor
+from podoverlay.reconciler.crd_tracker import CrdTracker
 from podoverlay.reconciler.events import EventRecorder
+from podoverlay.reconciler.handlers import kind_handlers, overlay_handlers, workload_handlers
+from podoverlay.reconciler.kopf_runner import KopfRunner
 from podoverlay.reconciler.patcher import WorkloadPatcher
 from podoverlay.reconciler.queue import RateCap, WorkQueue
 from podoverlay.reconciler.resync import WorkloadResync
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.status import timestamp
 from podoverlay.reconciler.status_writer import StatusWriter
-from podoverlay.reconciler.watcher import Watcher
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
 from podoverlay.settings import Settings
-from podoverlay.spec.overlay import OverlayKey
+from podoverlay.spec.overlay import OverlayKey, overlay_key
+from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
 
-# Larger workloads are assessed in a thread, so that admission need not wait for them.
-_INLINE_PACKED_BYTES = 8 * KIB
 _RECENT = timedelta(minutes=10)
 
 
 class Reconciler:
-    """Lives for one term as leader."""
+    """Lives for one term as leader. Kopf's handlers call its methods that end in `_seen`."""
 
     def __init__(
         self,
         view: ClusterView,
+        kinds: KindRegistry,
         login: Callable[[], Credentials],
         settings: Settings,
         metrics: Metrics,
     ) -> None:
-        self._view, self._settings, self._metrics = view, settings, metrics
-        self._unwatched = (SYSTEM_NAMESPACE, settings.namespace)
-        self._workloads = WorkloadIndex()
+        self._view, self._kinds, self._metrics = view, kinds, metrics
+        self._workloads = workloads = WorkloadIndex()
         self._stale_overlays = set(view.overlays.stored)
         self._stale_workloads: dict[WorkloadKey, None] = {}
+        # Assessments that take long, and whether each must be repeated when it is done.
+        self._slow: dict[WorkloadKey, asyncio.Task[None]] = {}
+        self._slow_again: set[WorkloadKey] = set()
         self._wake = asyncio.Event()
         self._behind: WorkQueue[WorkloadKey] = WorkQueue()
-        cap = RateCap(settings.request_rate)
-        self._events = EventRecorder(view, cap, self._behind.drained)
-        self._status = StatusWriter(view, self._workloads, cap, self._events)
-        self._patcher = WorkloadPatcher(
-            view.client, self._workloads, self._behind, cap, metrics, self._reassess, self._consult
+
+        cap, seconds = RateCap(settings.request_rate), settings.watch_seconds
+        events = self._events = EventRecorder(view, cap, self._behind.drained)
+        status = self._status = StatusWriter(view, workloads, cap, events)
+        self._assessor = WorkloadAssessor(
+            view, workloads, self._behind, events, status.queue.add, settings.namespace
         )
-        seconds = settings.watch_seconds
-        self._watchers = {
-            adapter.kind: Watcher(adapter, login, self._observe, seconds)
-            for adapter in ADAPTERS
-            if adapter.reconciled
-        }
-        self._resyncs = {
-            kind: WorkloadResync(
-                BY_KIND[kind], view.client, self._workloads, self._forget, it.restart, seconds
-            )
-            for kind, it in self._watchers.items()
-        }
+        patcher = WorkloadPatcher(view, workloads, self._assessor, cap, metrics, seconds)
+        self._jobs: list[Callable[[], Coroutine[None, None, None]]] = [status.run, events.run]
+        self._jobs += [patcher.run] * settings.workers
+
+        self._crds: dict[str, CrdTracker] = {}
+        self._resyncs: dict[str, WorkloadResync] = {}
+        watched = {it: partial(overlay_handlers, it, self) for it in (OVERLAYS, CLUSTER_OVERLAYS)}
+        watched |= {it.resource: partial(workload_handlers, it, self) for it in kinds.reconciled}
+        runners = {}
+        for resource, handlers in watched.items():
+            crd = self._crds[resource.crd_name] = CrdTracker(view.client, resource, seconds)
+            runner = runners[resource] = KopfRunner(resource, handlers, login, seconds)
+            crd.listeners.append(runner.restart)
+            self._jobs.append(partial(runner.run, crd.until_served))
+        for kind in kinds.reconciled:
+            restart = runners[kind.resource].restart
+            resync = WorkloadResync(kind, view.client, workloads, self._forget, restart, seconds)
+            self._crds[kind.resource.crd_name].listeners.append(resync.hurry)
+            self._resyncs[kind.name] = resync
+            self._jobs.append(resync.run)
+        handlers = partial(kind_handlers, self)
+        self._jobs.append(KopfRunner(CRDS, handlers, login, seconds, metadata_only=True).run)
 
     async def run(self) -> None:
         overlays, namespaces = self._view.overlays, self._view.namespaces
         overlays.listeners.append(self._overlay_changed)
-        overlays.status_listeners.append(self._status.queue.add)
         namespaces.listeners.append(self._namespace_changed)
         self._report(active=True)
         try:
             async with asyncio.TaskGroup() as tasks:
-                jobs: list[Callable[[], Coroutine[None, None, None]]]
-                jobs = [self._status.run, self._events.run]
-                for kind, resync in self._resyncs.items():
-                    resource, seconds = resource_of(BY_KIND[kind]), self._settings.watch_seconds
-                    crd = CrdWatch(self._view.client, resource, seconds, resync.crd_changed)
-                    watch = partial(crd.before, self._watchers[kind].run)
-                    jobs += [watch, resync.run, crd.run, crd.informer.run]
-                for job in jobs + [self._patcher.run] * self._settings.workers:
+                for job in self._jobs:
                     tasks.create_task(job())
-                await self._assess_forever()
+                await self._assess_forever(tasks)
         finally:
             overlays.listeners.remove(self._overlay_changed)
-            overlays.status_listeners.remove(self._status.queue.add)
             namespaces.listeners.remove(self._namespace_changed)
             self._report(active=False)
+
+    def workload_seen(self, snapshot: Snapshot, event: str | None) -> None:
+        key = snapshot.key
+        self._resyncs[key.kind].saw(key, snapshot.version, from_list=event is None)
+        entry = self._workloads.get(key)
+        if entry and entry.snapshot.version > snapshot.version:
+            return
+        if entry and (event == "DELETED" or entry.snapshot.uid != snapshot.uid):
+            self._forget(entry)
+            entry = None
+        if event == "DELETED":
+            return
+        if entry is None:
+            recently = timestamp(datetime.now(UTC) - _RECENT)
+            young = snapshot.generation == 1 and snapshot.created > recently
+            self._workloads.add(IndexedWorkload(snapshot, is_new=event == "ADDED" or young))
+        else:
+            unchanged, entry.snapshot = entry.snapshot.packed == snapshot.packed, snapshot
+            if unchanged:
+                return
+        child_kinds = [
+            it.name for it in self._kinds if snapshot.kind.resource.kind in it.parent_kinds
+        ]
+        children = [
+            WorkloadKey(k, key.namespace, n) for k in child_kinds for n in snapshot.children
+        ]
+        self._mark([key, *children])
+
+    def overlay_seen(self, overlay: Json, event: str | None) -> None:
+        """Which overlays exist is for the webhook's cache to say, as Kopf can miss a deletion."""
+        store, key = self._view.overlays, overlay_key(overlay)
+        if event == "DELETED":
+            store.delete(overlay)
+        elif key in store.stored and store.stored[key].uid == overlay["metadata"]["uid"]:
+            store.put(overlay)
+            self._status.queue.add(key)
+
+    def crd_seen(self, name: str, uid: str, event: str | None) -> None:
+        if name in self._crds:
+            self._crds[name].seen(uid, event)
 
     def _report(self, active: bool) -> None:
         self._metrics.queue_depth.set_function(self._depth if active else int)
@@ -110,29 +152,7 @@ class Reconciler:
             self._metrics.kind_unreadable.labels(kind).set_function(unreadable)
 
     def _depth(self) -> int:
-        return len(self._behind) + len(self._stale_workloads)
-
-    def _observe(self, snapshot: Snapshot, event: str | None) -> None:
-        key = snapshot.key
-        self._resyncs[key.kind].saw(key, snapshot.version, from_list=event is None)
-        entry = self._workloads.get(key)
-        if entry and entry.snapshot.version > snapshot.version:
-            return
-        if entry and (event == "DELETED" or entry.snapshot.uid != snapshot.uid):
-            self._forget(entry)
-            entry = None
-        if event == "DELETED":
-            return
-        if entry is None:
-            young = snapshot.generation == 1 and snapshot.created > timestamp(
-                datetime.now(UTC) - _RECENT
-            )
-            self._workloads.add(IndexedWorkload(snapshot, is_new=event == "ADDED" or young))
-        else:
-            unchanged, entry.snapshot = entry.snapshot.packed == snapshot.packed, snapshot
-            if unchanged:
-                return
-        self._mark([key])
+        return len(self._behind) + len(self._stale_workloads) + len(self._slow)
 
     def _forget(self, entry: IndexedWorkload) -> None:
         for overlay in self._workloads.remove(entry):
@@ -145,9 +165,9 @@ class Reconciler:
 
     def _namespace_changed(self, name: str) -> None:
         self._stale_overlays.update(key for key in self._view.overlays.stored if key[0] == name)
-        self._mark([entry.snapshot.key for entry in self._workloads.entries(name)])
+        self._mark(entry.snapshot.key for entry in self._workloads.entries(name))
 
-    def _mark(self, keys: Collection[WorkloadKey]) -> None:
+    def _mark(self, keys: Iterable[WorkloadKey]) -> None:
         self._stale_workloads.update(dict.fromkeys(keys))
         self._wake.set()
 
@@ -156,14 +176,12 @@ class Reconciler:
         if overlay := self._view.overlays.index.get(key):
             labels = self._view.namespaces.labels
             for entry in self._workloads.entries(overlay.namespace):
-                namespace = entry.snapshot.key.namespace
-                if not selector_miss(
-                    overlay, entry.snapshot.selector_input, namespace, labels.get(namespace, {})
-                ):
+                selected, namespace = entry.snapshot.selector_input, entry.snapshot.key.namespace
+                if not selector_miss(overlay, selected, namespace, labels.get(namespace, {})):
                     affected.add(entry.snapshot.key)
         return affected
 
-    async def _assess_forever(self) -> None:
+    async def _assess_forever(self, tasks: asyncio.TaskGroup) -> None:
         # Counts from half a list would be wrong, and would have to be written twice.
         for resync in self._resyncs.values():
             await resync.complete.wait()
@@ -173,62 +191,44 @@ class Reconciler:
         while everything or await self._wake.wait():
             self._wake.clear()
             overlays, self._stale_overlays = self._stale_overlays, set()
-            stored = {key: self._view.overlays.stored.get(key) for key in overlays}
+            versions = {key: self._view.overlays.version_of(key) for key in overlays}
             for overlay in () if everything else overlays:
                 self._stale_workloads.update(dict.fromkeys(self._affected_by(overlay)))
                 await asyncio.sleep(0)
             everything = False
             for key in list(self._stale_workloads):
                 del self._stale_workloads[key]
-                if entry := self._workloads.get(key):
-                    await self._reassess(entry, None)
-                    await asyncio.sleep(0)
-            for overlay, version in stored.items():
-                if version:
-                    self._status.assessed[overlay] = version.uid, version.generation
-                    self._status.queue.add(overlay)
+                if key in self._slow:
+                    self._slow_again.add(key)
+                elif (it := self._workloads.get(key)) and not self._assessor.assess_if_quick(it):
+                    self._slow[key] = tasks.create_task(self._assess_slowly(key))
+                await asyncio.sleep(0)
+            for overlay, version in versions.items():
+                slow = [
+                    task for key, task in self._slow.items() if overlay[0] in ("", key.namespace)
+                ]
+                if slow:
+                    tasks.create_task(self._assessed_after(slow, overlay, version))
                 else:
-                    self._status.assessed.pop(overlay, None)
+                    self._status.note_assessed(overlay, version)
 
-    async def _reassess(self, entry: IndexedWorkload, newer: Snapshot | None) -> None:
-        if newer and newer.uid == entry.snapshot.uid and newer.version > entry.snapshot.version:
-            entry.snapshot = newer
-        snapshot, before = entry.snapshot, entry.assessment
-        predict = partial(
-            self._assess, snapshot, entry.refused_goal, self._view.dry_runs.verdicts()
-        )
-        large = len(snapshot.packed) > _INLINE_PACKED_BYTES
-        assessment = await asyncio.to_thread(predict) if large else predict()
-        if (
-            self._workloads.get(snapshot.key) is not entry
-            or entry.snapshot.packed != snapshot.packed
-        ):
-            return
-        for overlay in self._workloads.set_assessment(entry, assessment):
-            self._status.queue.add(overlay)
-        self._events.workload_assessed(entry, before)
-        if assessment.intent and (not before or before.goal != assessment.goal):
-            self._behind.hurry(snapshot.key)
-        elif assessment.intent:
-            self._behind.add(snapshot.key)
+    async def _assess_slowly(self, key: WorkloadKey) -> None:
+        """Beside the main loop, so that other namespaces need not wait. It is repeated only once,
+        or a workload that never rests would keep its overlays from having a status."""
+        for _ in range(2):
+            self._slow_again.discard(key)
+            if entry := self._workloads.get(key):
+                await self._assessor.assess_in_turn(entry)
+            if key not in self._slow_again:
+                break
+        else:
+            self._slow_again.discard(key)
+            self._mark([key])
+        del self._slow[key]
 
-    async def _consult(self, entry: IndexedWorkload) -> None:
-        """Asks the API server what the webhook asked it, which another replica may have done."""
-        predict = partial(self._assess, entry.snapshot, entry.refused_goal)
-        await self._view.dry_runs.settle(lambda verdicts: asyncio.to_thread(predict, verdicts))
-        await self._reassess(entry, None)
-
-    def _assess(
-        self, snapshot: Snapshot, refused_goal: int | None, verdicts: Verdicts
-    ) -> Assessment:
-        kind, namespace, name = snapshot.key
-        if not snapshot.packed or namespace in self._unwatched:
-            return Assessment()
-        try:
-            context = self._view.context(namespace, verdicts=verdicts)
-            return assess(snapshot.unpack(), context, refused_goal)
-        except Exception:  # one odd workload never stops the others
-            logger.exception(
-                "cannot assess", extra={"kind": kind, "namespace": namespace, "workload": name}
-            )
-            return Assessment()
+    async def _assessed_after(
+        self, slow: list[asyncio.Task[None]], overlay: OverlayKey, version: tuple[str, int] | None
+    ) -> None:
+        await asyncio.wait(slow)
+        if version == self._view.overlays.version_of(overlay):
+            self._status.note_assessed(overlay, version)

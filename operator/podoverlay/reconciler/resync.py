@@ -9,10 +9,9 @@ import logging
 import time
 from collections.abc import Callable
 
-from podoverlay.kinds.workload import Workload
+from podoverlay.kinds.kind import Kind
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound, safe_to_log
-from podoverlay.kube.resources import resource_of
 from podoverlay.reconciler.snapshot import WorkloadKey
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
 
@@ -27,14 +26,14 @@ _STUCK_SECONDS = 20
 class WorkloadResync:
     def __init__(
         self,
-        adapter: type[Workload],
+        kind: Kind,
         client: Client,
         workloads: WorkloadIndex,
         forget: Callable[[IndexedWorkload], None],
         restart_watch: Callable[[], None],
         watch_seconds: int,
     ) -> None:
-        self._adapter, self._client, self._workloads = adapter, client, workloads
+        self._kind, self._client, self._workloads = kind, client, workloads
         self._forget, self._restart_watch, self._seconds = forget, restart_watch, watch_seconds
         # The versions that the watch has yet to bring.
         self._awaited: dict[WorkloadKey, int] = {}
@@ -51,8 +50,7 @@ class WorkloadResync:
         if from_list and self.complete.is_set():
             self._due.set()
 
-    def crd_changed(self) -> None:
-        self._restart_watch()
+    def hurry(self) -> None:
         self._due.set()
 
     async def run(self) -> None:
@@ -61,7 +59,7 @@ class WorkloadResync:
             try:
                 await self._catch_up()
             except ApiError as error:
-                logger.warning("cannot list %s: %s", self._adapter.kind, safe_to_log(error))
+                logger.warning("cannot list %s: %s", self._kind.name, safe_to_log(error))
                 self.unreadable = True
                 self._due.set()
                 # Missing rights to one kind must not hold up the others.
@@ -86,16 +84,16 @@ class WorkloadResync:
             if not overdue:
                 overdue, since = set(self._awaited), time.monotonic()
             elif time.monotonic() - since > _STUCK_SECONDS:
-                logger.warning("the watch on %s is behind; restarting it", self._adapter.kind)
+                logger.warning("the watch on %s is behind; restarting it", self._kind.name)
                 self._restart_watch()
                 overdue = set()
 
     async def _count(self) -> None:
-        kind, listed = self._adapter.kind, {}
+        kind, listed = self._kind.name, {}
         known = [entry for entry in self._workloads.entries() if entry.snapshot.key.kind == kind]
         seen = self._seen_meanwhile = {}
         try:
-            async for page in self._client.pages(resource_of(self._adapter), metadata_only=True):
+            async for page in self._client.pages(self._kind.resource, metadata_only=True):
                 for metadata in (item["metadata"] for item in page["items"]):
                     key = WorkloadKey(kind, metadata["namespace"], metadata["name"])
                     listed[key] = int(metadata["resourceVersion"])

@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import orjson
 
-from podoverlay.kinds.registry import BY_KIND
+from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import SelectorInput, Workload
-from podoverlay.tree import Json, dig
+from podoverlay.tree import Json, dig, with_values
 
 _METADATA = (
-    "name",
-    "generateName",
-    "labels",
-    "annotations",
-    "ownerReferences",
-    "deletionTimestamp",
+    *("name", "generateName", "uid", "generation"),
+    *("labels", "annotations", "ownerReferences"),
 )
+_NO_ANNOTATIONS: dict[str, str] = {}
 
 
 class WorkloadKey(NamedTuple):
+    """Names one workload in the cluster."""
+
     kind: str
     namespace: str
     name: str
@@ -29,38 +29,46 @@ class WorkloadKey(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """A workload at one version, with only what an assessment reads."""
+
     key: WorkloadKey
+    kind: Kind
     uid: str
     version: int
     generation: int
     created: str
-    # Enough to tell whether a selector matches, without unpacking.
+    # Enough to tell whether a selector matches, and whom a change concerns, without unpacking.
     selector_input: SelectorInput
-    # Empty for a workload that is none of our business.
+    parent: WorkloadKey | None
+    children: tuple[str, ...]
+    # Empty for a workload that is being deleted. `size` is that of its JSON.
     packed: bytes
+    size: int
 
     def unpack(self) -> Workload:
-        return BY_KIND[self.key.kind](orjson.loads(zlib.decompress(self.packed)))
+        return workload_of(self.kind, orjson.loads(zlib.decompress(self.packed)))
 
 
 def take_snapshot(workload: Workload) -> Snapshot:
-    metadata, subject = workload.metadata, workload.selector_input()
+    kind, metadata, selected = workload.kind, workload.metadata, workload.selector_input()
     kept: Json = {
         "metadata": {key: metadata[key] for key in _METADATA if key in metadata},
         "spec": workload.obj.get("spec"),
-        "status": {key: dig(workload.obj, "status", key) for key in workload.status_fields},
     }
-    ignored = workload.left_alone or "deletionTimestamp" in metadata
-    labels = {sys.intern(key): sys.intern(value) for key, value in subject.labels.items()}
+    paths = filter(None, (kind.phase_field, *kind.child_fields))
+    text = orjson.dumps(with_values(kept, ((path, dig(workload.obj, *path)) for path in paths)))
+    labels = {sys.intern(key): sys.intern(value) for key, value in selected.labels.items()}
+    namespace, parent = sys.intern(metadata["namespace"]), workload.parent
     return Snapshot(
-        key=WorkloadKey(workload.kind, sys.intern(metadata["namespace"]), metadata["name"]),
+        key=WorkloadKey(kind.name, namespace, metadata["name"]),
+        kind=kind,
         uid=metadata["uid"],
         version=int(metadata["resourceVersion"]),
         generation=metadata.get("generation", 0),
         created=metadata["creationTimestamp"],
-        selector_input=SelectorInput(subject.kind, subject.name, labels, _NO_ANNOTATIONS),
-        packed=b"" if ignored else zlib.compress(orjson.dumps(kept), 3),
+        selector_input=SelectorInput(selected.kind, selected.name, labels, _NO_ANNOTATIONS),
+        parent=WorkloadKey(parent["kind"], namespace, parent["name"]) if parent else None,
+        children=workload.children,
+        packed=b"" if "deletionTimestamp" in metadata else zlib.compress(text, 3),
+        size=len(text),
     )
-
-
-_NO_ANNOTATIONS: dict[str, str] = {}

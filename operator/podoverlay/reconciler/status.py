@@ -10,7 +10,7 @@ from podoverlay.errors import Problem, abridge
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
-from podoverlay.spec.status import LISTED_WORKLOADS
+from podoverlay.spec.status import FIRST_RULES, LISTED_WORKLOADS, TODAYS_RULES
 from podoverlay.tree import Json
 
 _LONGEST_MESSAGE = 1000
@@ -26,14 +26,15 @@ def stall(key: OverlayKey, view: ClusterView) -> tuple[str, Sequence[Problem]] |
 
 def status_of(key: OverlayKey, view: ClusterView, workloads: WorkloadIndex) -> Json:
     stored, overlay_id = view.overlays.stored[key], key[1]
+    is_older = key in view.overlays.index.from_first_release
     states: Counter[str] = Counter()
     conflicts, listed = 0, []
     for workload in workloads.concerning(key):
         entry = workloads.get(workload)
-        assert entry and entry.assessment
-        state, reason, message = entry.assessment.outcomes[overlay_id]
+        assert entry and entry.standing
+        state, reason, message = entry.standing.outcomes[overlay_id]
         states[state] += 1
-        if lost := entry.assessment.conflicts.get(overlay_id):
+        if lost := entry.standing.conflicts.get(overlay_id):
             conflicts += 1
             reason, message = reason or "Conflict", message or lost
         if reason:
@@ -47,6 +48,7 @@ def status_of(key: OverlayKey, view: ClusterView, workloads: WorkloadIndex) -> J
         "matched": states.total(),
         **{state.value: states[state] for state in State},
         "conflicts": conflicts,
+        "rulesVersion": FIRST_RULES if is_older else TODAYS_RULES,
         "workloads": [
             workload._asdict()
             | {"state": state, "reason": reason, "message": text[:_LONGEST_MESSAGE]}

@@ -26,7 +26,15 @@ class StatusWriter:
         self._view, self._workloads, self._cap, self._events = view, workloads, cap, events
         self.queue: WorkQueue[OverlayKey] = WorkQueue()
         # The uid and generation of each overlay that the workloads' assessments stand for.
-        self.assessed: dict[OverlayKey, tuple[str, int]] = {}
+        self._assessed: dict[OverlayKey, tuple[str, int]] = {}
+
+    def note_assessed(self, key: OverlayKey, version: tuple[str, int] | None) -> None:
+        """`version` is None for an overlay that has gone."""
+        if version:
+            self._assessed[key] = version
+            self.queue.add(key)
+        else:
+            self._assessed.pop(key, None)
 
     async def run(self) -> None:
         while True:
@@ -49,7 +57,7 @@ class StatusWriter:
 
     async def _write(self, key: OverlayKey) -> bool:
         stored = self._view.overlays.stored.get(key)
-        if not stored or self.assessed.get(key) != (stored.uid, stored.generation):
+        if not stored or self._assessed.get(key) != (stored.uid, stored.generation):
             return False
         status = status_of(key, self._view, self._workloads)
         if status == stored.status:

@@ -2,26 +2,56 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from podoverlay.engine.result import State
-from podoverlay.reconciler.assessment import Assessment
+from podoverlay.engine.context import Refusal
+from podoverlay.engine.result import Outcome, State
+from podoverlay.engine.update import Intent
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.spec.overlay import OverlayKey, key_of
 
 _WORST_FIRST = (State.PENDING, State.HELD, State.SKIPPED, State.APPLIED)
 
 
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """What is kept of a workload's last assessment."""
+
+    # By overlay: how it stands, what it loses to others, and the digest in the stored record.
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    conflicts: dict[str, str] = field(default_factory=dict)
+    carried: dict[str, str] = field(default_factory=dict)
+    # The request that would bring it up to date, if it is behind.
+    intent: Intent | None = None
+    goal: str = ""
+    # A hash of our annotations.
+    record: int = 0
+    # Why nothing is known of what it carries.
+    unreadable: str = ""
+    # The workload that has named it as its own, and carries the overlays for it.
+    child_of: WorkloadKey | None = None
+
+    def is_no_further_than(self, before: "Standing") -> bool:
+        return (self.goal, self.record) == (before.goal, before.record)
+
+
 @dataclass(slots=True)
 class IndexedWorkload:
+    """All that the leader knows of one workload."""
+
     snapshot: Snapshot
     # False for one that was there before we started, so that its past is not announced again.
     is_new: bool
-    assessment: Assessment | None = None
-    refused_goal: int | None = None
+    standing: Standing | None = None
+    # The cluster's last refusal of a move, how many came in a row, and whether to try again now.
+    refusal: Refusal | None = None
+    refusals: int = 0
+    retry_is_due: bool = False
 
 
 class WorkloadIndex:
+    """Finds workloads by namespace, and by the overlays that they have an outcome for."""
+
     def __init__(self) -> None:
         self._by_namespace: dict[str, dict[WorkloadKey, IndexedWorkload]] = defaultdict(dict)
         self._by_overlay: dict[OverlayKey, set[WorkloadKey]] = defaultdict(set)
@@ -34,7 +64,7 @@ class WorkloadIndex:
         self._by_namespace[entry.snapshot.key.namespace][entry.snapshot.key] = entry
 
     def remove(self, entry: IndexedWorkload) -> set[OverlayKey]:
-        key, concerned = entry.snapshot.key, self.set_assessment(entry, None)
+        key, concerned = entry.snapshot.key, self.set_standing(entry, None)
         del self._by_namespace[key.namespace][key]
         if not self._by_namespace[key.namespace]:
             del self._by_namespace[key.namespace]
@@ -47,12 +77,10 @@ class WorkloadIndex:
     def concerning(self, overlay: OverlayKey) -> set[WorkloadKey]:
         return self._by_overlay.get(overlay, set())
 
-    def set_assessment(
-        self, entry: IndexedWorkload, assessment: Assessment | None
-    ) -> set[OverlayKey]:
+    def set_standing(self, entry: IndexedWorkload, standing: Standing | None) -> set[OverlayKey]:
         """Returns the overlays whose status this may change."""
-        key, old, entry.assessment = entry.snapshot.key, entry.assessment, assessment
-        before, after = _overlays(old, key), _overlays(assessment, key)
+        key, old, entry.standing = entry.snapshot.key, entry.standing, standing
+        before, after = _overlays(old, key), _overlays(standing, key)
         for overlay in before - after:
             self._by_overlay[overlay].discard(key)
             if not self._by_overlay[overlay]:
@@ -60,16 +88,14 @@ class WorkloadIndex:
         for overlay in after:
             self._by_overlay[overlay].add(key)
         self.states.subtract(_worst(old))
-        self.states.update(_worst(assessment))
-        return set() if old == assessment else before | after
+        self.states.update(_worst(standing))
+        return set() if old == standing else before | after
 
 
-def _overlays(assessment: Assessment | None, key: WorkloadKey) -> set[OverlayKey]:
-    return (
-        {key_of(overlay, key.namespace) for overlay in assessment.outcomes} if assessment else set()
-    )
+def _overlays(standing: Standing | None, key: WorkloadKey) -> set[OverlayKey]:
+    return {key_of(overlay, key.namespace) for overlay in standing.outcomes} if standing else set()
 
 
-def _worst(assessment: Assessment | None) -> list[State]:
-    states = {outcome.state for outcome in assessment.outcomes.values()} if assessment else ()
+def _worst(standing: Standing | None) -> list[State]:
+    states = {outcome.state for outcome in standing.outcomes.values()} if standing else ()
     return [state for state in _WORST_FIRST if state in states][:1]

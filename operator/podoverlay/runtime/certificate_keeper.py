@@ -18,10 +18,11 @@ from cryptography import x509
 from podoverlay.kube.client import APPLY_PATCH, JSON_PATCH, Client
 from podoverlay.kube.errors import ApiError, Conflict, safe_to_log
 from podoverlay.kube.informer import Informer
-from podoverlay.kube.resources import MUTATING, SECRETS, VALIDATING, Resource
+from podoverlay.kube.resources import MUTATING, SECRETS, VALIDATING
 from podoverlay.metrics import Metrics
 from podoverlay.names import INSTALL_NAME
 from podoverlay.pki.renewal import BUNDLE, CERTIFICATE, KEY, renewed
+from podoverlay.resource import Resource
 from podoverlay.settings import Settings
 from podoverlay.tree import Json, dig
 

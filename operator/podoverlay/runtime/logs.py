@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from pathlib import Path
 from typing import Any
 
 from pythonjsonlogger.json import JsonFormatter
@@ -11,9 +12,10 @@ LEVELS = ("debug", "info", "warning", "error")
 
 class _Formatter(JsonFormatter):
     def formatException(self, ei: Any) -> str:
-        """The place and the type. An exception's own message may hold an env value."""
+        """The traceback and the type. An exception's own message may hold an env value."""
         frames = traceback.extract_tb(ei[2])
-        return " > ".join([*(f"{f.name}:{f.lineno}" for f in frames), ei[0].__name__])
+        places = (f"{Path(each.filename).name}:{each.lineno} {each.name}" for each in frames)
+        return " > ".join([*places, ei[0].__name__])
 
 
 def configure_logs(level: str) -> None:
@@ -29,5 +31,7 @@ def configure_logs(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("podoverlay").setLevel(level.upper())
-    # Kopf quotes the API server's answers. The watcher says when it has to restart.
+    # Kopf quotes the API server's answers. Its runner says when it has to restart.
     logging.getLogger("kopf").setLevel(logging.CRITICAL)
+    # aiohttp logs a caller's bad HTTP as an error, and quotes it.
+    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)

@@ -7,6 +7,7 @@ import logging
 import secrets
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 
@@ -14,7 +15,9 @@ import aiohttp
 import uvloop
 
 from podoverlay import __version__
+from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.errors import UserError, suggest
+from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.kube.client import Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.cluster_view import ClusterView
@@ -34,10 +37,10 @@ from podoverlay.runtime.health import HealthHandler
 from podoverlay.runtime.logs import LEVELS, configure_logs
 from podoverlay.schema.node import PodSchema, bundled_schema
 from podoverlay.settings import Settings
-from podoverlay.webhook.handler import AdmissionHandler
+from podoverlay.webhook.handler import AdmissionHandler, Webhook
 from podoverlay.webhook.mutation import Mutator
 from podoverlay.webhook.peers import Peers, parse_peers
-from podoverlay.webhook.server import Server
+from podoverlay.webhook.server import AdmissionServer
 from podoverlay.webhook.validation import Validator
 
 logger = logging.getLogger(__name__)
@@ -49,6 +52,8 @@ def run_replica(settings: Settings) -> None:
     if settings.log_level not in LEVELS:
         raise UserError(f"--log-level: {suggest(settings.log_level, LEVELS)}")
     configure_logs(settings.log_level)
+    # The event loop waits this long for each turn while a thread does heavy work.
+    sys.setswitchinterval(0.001)
     try:
         uvloop.run(_main(settings))
     except* UserError as errors:
@@ -80,12 +85,14 @@ class _Operator:
             *self._certificates.informers,
         ]
         self._health = HealthHandler(view, self._informers, metrics, settings.watch_seconds)
-        validator = Validator(view, peers.tell)
-        handler = AdmissionHandler(
-            {"mutate": Mutator(view), "validate": validator, "notice": validator.note_labels},
-            metrics,
-        )
-        self._admission = Server(handler, handler.count_malformed)
+        self._kinds, cpu = builtin_kinds(), CpuSharing(threads=3)
+        mutator, validator = Mutator(view, self._kinds, cpu), Validator(view, peers.tell, cpu)
+        webhooks: dict[str, Webhook] = {
+            "mutate": mutator,
+            "validate": validator,
+            "notice": validator.note_labels,
+        }
+        self._admission = AdmissionServer(AdmissionHandler(webhooks, self._kinds, metrics))
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._lease = Lease(
             client, settings.namespace, INSTALL_NAME, identity, settings.lease_seconds
@@ -146,7 +153,9 @@ class _Operator:
             await self._lease.acquire()
             logger.info("leading")
             self._metrics.leader.set(1)
-            reconciler = Reconciler(self._view, self._login, self._settings, self._metrics)
+            reconciler = Reconciler(
+                self._view, self._kinds, self._login, self._settings, self._metrics
+            )
             try:
                 async with asyncio.TaskGroup() as group:
                     reconciling = group.create_task(reconciler.run())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import Installation, install_crds
@@ -22,7 +23,7 @@ def prepare_cluster(plane: ControlPlane, crds: Sequence[Json] | None = None) -> 
     plane.start()
     plane.start_controllers()
     plane.create(sandbox_nodes())
-    install_crds(plane, stand_in_crds(bundled_schema()) if crds is None else crds)
+    install_crds(plane, stand_in_crds(builtin_kinds(), bundled_schema()) if crds is None else crds)
     return Installation(plane)
 
 

@@ -1,68 +1,70 @@
 """CRDs in place of KubeRay's and Volcano's. Pod templates are typed and pruned as in the real
 ones, and the lists of roles are atomic; fields that we never read are taken on trust."""
 
-from podoverlay.kinds.ray import RayCluster, RayJob, RayService
-from podoverlay.kinds.volcano import VolcanoJob
-from podoverlay.kinds.workload import Workload
+from itertools import pairwise
+
+from podoverlay.kinds.kind import EACH, FieldPath, Kind
+from podoverlay.kinds.registry import KindRegistry
 from podoverlay.schema.export import as_crd_schema
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import AUTOSCALER_FIELDS
 from podoverlay.tree import Json
 
-_STRING, _INTEGER, _BOOLEAN = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
+_STRING, _BOOLEAN = {"type": "string"}, {"type": "boolean"}
 
 
-def stand_in_crds(schema: PodSchema) -> list[Json]:
-    template = as_crd_schema(schema.template)
-    group = {
-        "template": template,
-        "rayStartParams": {"type": "object", "additionalProperties": _STRING},
-    }
-    sizes = dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), _INTEGER)
-    autoscaler = {key: as_crd_schema(schema.container.fields[key]) for key in AUTOSCALER_FIELDS}
-    cluster = _object(
-        suspend=_BOOLEAN,
-        enableInTreeAutoscaling=_BOOLEAN,
-        autoscalerOptions=_object(**autoscaler),
-        headGroupSpec=_object(**group) | {"required": ["template"]},
-        workerGroupSpecs=_list(
-            _object(groupName=_STRING, **sizes, **group) | {"required": ["groupName", "template"]}
-        ),
-    )
-    tasks = _list(_object(name=_STRING, replicas=_INTEGER, template=template))
-    return [
-        _crd(RayCluster, cluster),
-        _crd(RayJob, _object(suspend=_BOOLEAN, rayClusterSpec=cluster)),
-        _crd(RayService, _object(rayClusterConfig=cluster)),
-        _crd(VolcanoJob, _object(minAvailable=_INTEGER, tasks=tasks), "vcjob"),
-    ]
+def stand_in_crds(kinds: KindRegistry, schema: PodSchema) -> list[Json]:
+    return [_crd(kind, schema) for kind in kinds.reconciled]
 
 
-def _object(**fields: Json) -> Json:
-    return {"type": "object", "properties": fields, "x-kubernetes-preserve-unknown-fields": True}
-
-
-def _list(item: Json) -> Json:
-    return {"type": "array", "items": item, "x-kubernetes-list-type": "atomic"}
-
-
-def _crd(adapter: type[Workload], spec: Json, *short_names: str) -> Json:
-    schema = {"type": "object", "properties": {"spec": spec, "status": _object()}}
-    version = {"name": adapter.version, "served": True, "storage": True}
+def _crd(kind: Kind, schema: PodSchema) -> Json:
+    root = {"type": "object", "properties": {"status": _object()}}
+    for role in kind.roles:
+        _place(root, role.entry_path + role.template, as_crd_schema(schema.template))
+        if role.name_from:
+            _place(root, (*role.entry_path, role.name_from), _STRING)
+    for sidecar in kind.sidecars:
+        _place(root, sidecar.enabled_by, _BOOLEAN)
+        for key in AUTOSCALER_FIELDS:
+            _place(root, (*sidecar.options, key), as_crd_schema(schema.container.fields[key]))
+    for path in filter(None, (kind.suspend_field, *kind.also_suspended_by)):
+        _place(root, path, _BOOLEAN)
+    resource = kind.resource
+    version = {"name": resource.version, "served": True, "storage": True}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{adapter.plural}.{adapter.group}"},
+        "metadata": {"name": resource.crd_name},
         "spec": {
-            "group": adapter.group,
+            "group": resource.group,
             "scope": "Namespaced",
             "names": {
-                "kind": adapter.api_kind,
-                "plural": adapter.plural,
-                "shortNames": list(short_names),
+                "kind": resource.kind,
+                "plural": resource.plural,
+                "shortNames": list(kind.short_names),
             },
             "versions": [
-                version | {"subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}}
+                version | {"subresources": {"status": {}}, "schema": {"openAPIV3Schema": root}}
             ],
         },
     }
+
+
+def _place(parent: Json, path: FieldPath, schema: Json) -> None:
+    """Adds a field's schema, and the maps and lists on the way to it."""
+    for key, following in pairwise(path):
+        if key == EACH:
+            parent = parent["items"]
+        else:
+            parent = parent["properties"].setdefault(
+                key, _list() if following == EACH else _object()
+            )
+    parent["properties"][path[-1]] = schema
+
+
+def _object() -> Json:
+    return {"type": "object", "properties": {}, "x-kubernetes-preserve-unknown-fields": True}
+
+
+def _list() -> Json:
+    return {"type": "array", "items": _object(), "x-kubernetes-list-type": "atomic"}

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from podoverlay.tree import Json, Location
+from podoverlay.schema.equality import same
+from podoverlay.schema.node import PodSchema
+from podoverlay.tree import Json, Location, dig
 
 CONTAINER_LISTS = ("containers", "initContainers")
 
@@ -11,3 +13,11 @@ def containers_in(spec: Json) -> Iterator[tuple[Location, Json]]:
     for key in CONTAINER_LISTS:
         for index, container in enumerate(spec.get(key) or ()):
             yield (key, index), container
+
+
+def same_containers(left: Json, right: Json, schema: PodSchema) -> bool:
+    """Both are pod templates."""
+    fields = schema.template.fields["spec"].fields
+    return all(
+        same(dig(left, "spec", k), dig(right, "spec", k), fields[k]) for k in CONTAINER_LISTS
+    )

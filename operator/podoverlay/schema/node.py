@@ -71,6 +71,8 @@ class PodSchema:
         self._fields: dict[str, dict[str, Node]] = {}
         self.template = self._node({"type": ROOT_TYPE})
         self.container = self.template.fields["spec"].fields["containers"].item
+        # Some of a container's fields, from which a controller builds the whole.
+        self.container_options = Node("object", fields=self.container.fields)
 
     def _node(self, definition: Json, owner: str = "", name: str = "") -> Node:
         kind, place = definition["type"], f"{owner}.{name}"

@@ -1,12 +1,14 @@
 """What an overlay does to the templates it reaches. Records hold this, to repeat it later."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 
 import orjson
 
+from podoverlay.limits import PATCH_USE_BYTES
+from podoverlay.sizes import exact_json, go_size
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.paths import parse_path
 from podoverlay.spec.selectors import Globs, LabelMatcher
@@ -21,7 +23,7 @@ CLUSTER_PREFIX = "cluster/"
 
 
 class Patch:
-    """The top-level patch, or one entry of `roles` or `auxiliary`."""
+    """The top-level patch, or one entry of `roles` or `auxiliary`, compiled."""
 
     def __init__(self, body: Json) -> None:
         self.body = body
@@ -34,18 +36,28 @@ class Patch:
         self.template: Json = body.get("template", {})
         self.all_containers: Json = body.get("allContainers", {})
         self.main_container: Json = body.get("mainContainer", {})
+        # For the estimate of its cost: its size once for a target, and once for each container.
+        once, each = orjson.dumps([self.template, self.main_container]), b""
+        if self.all_containers:
+            each = orjson.dumps(self.all_containers)
+        self.target_bytes = max(go_size(once), PATCH_USE_BYTES)
+        self.container_bytes = max(go_size(each), PATCH_USE_BYTES) if each else 0
+        # Each removal, and each variable that may extend itself, looks through a whole list.
+        self.searches = len(self.remove) + once.count(b"$(") + each.count(b"$(")
 
 
 class OverlayContent:
+    """All of an overlay that decides what it does to a workload which it selects."""
+
     def __init__(self, body: Json, locations: Sequence[Location] = ()) -> None:
         self.body = body
         self.overrides = body["mode"] == "Override"
-        self.priority = int(body["priority"])
+        self.priority: int = body["priority"]
         self.pod_selector = LabelMatcher(body.get("podSelector"))
         self.patches = [Patch(patch) for patch in body["patches"]]
         # Where each patch stands in its overlay, which a record does not keep.
         self.locations = locations
-        self.json = orjson.dumps(body, option=orjson.OPT_SORT_KEYS)
+        self.json = exact_json(body)
 
     @cached_property
     def digest(self) -> str:
@@ -56,7 +68,7 @@ class OverlayContent:
         return any(host_grants(self.body["patches"]))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class OverlayVersion:
     """One version of one overlay, as it lies on a workload."""
 
@@ -67,11 +79,11 @@ class OverlayVersion:
     # Set once it may reach no further role: its host access was withdrawn, or it would break one.
     only_roles: tuple[str, ...] | None = None
     # Why running pods may not have it, such as NextCluster.
-    note: str = field(default="", compare=False)
-    # What an earlier release did, as read from a stored workload: the faults that it let into each
-    # role, and the roles on which it extended no variable and saw nothing as set indirectly.
-    stored_flaws: Mapping[str, Collection[object]] | None = field(default=None, compare=False)
-    merged_earlier: frozenset[str] = field(default=frozenset(), compare=False)
+    note: str = ""
+    # The targets on which it is merged by the first release's rules, so that they stay as they are.
+    first_rules_on: frozenset[str] = frozenset()
+    # What a later release recorded of it, which is written back as it was read.
+    extras: Json = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -86,6 +98,9 @@ class OverlayVersion:
         """The workload itself is at level 0."""
         level = 2 if self.cluster_wide else 1
         return level if self.content.overrides else -level, self.content.priority, self.name
+
+    def merges_like(self, other: "OverlayVersion") -> bool:
+        return (self.content.json, self.only_roles) == (other.content.json, other.only_roles)
 
 
 def _globs(patterns: list[str] | None) -> Globs | None:

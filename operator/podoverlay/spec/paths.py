@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from podoverlay.errors import format_key, suggest
 from podoverlay.schema.node import Node, PodSchema
@@ -15,13 +14,6 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _CONDITION = re.compile(rf'\s*([\w.]+)\s*=\s*({_QUOTED}|[^,\]"]*?)\s*([,\]])')
 _PLAIN_VALUE = re.compile(r"[\w./:@-]+")
 _LONGEST = 2048
-_MAIN_STAYS = "the main container can't be removed"
-_NEVER_REMOVED: dict[tuple[Any, ...], str] = {
-    (MAIN_CONTAINER,): _MAIN_STAYS,
-    (ALL_CONTAINERS,): _MAIN_STAYS,
-    ("spec",): _MAIN_STAYS,
-    ("spec", "containers"): _MAIN_STAYS,
-}
 
 
 class BadPath(ValueError):
@@ -96,9 +88,14 @@ def _format_step(step: Step) -> str:
     return f"[{','.join(conditions)}]"
 
 
+def removes_a_container_whole(path: Path) -> bool:
+    """Whether it would take the main container along, in any pod."""
+    return path in ((MAIN_CONTAINER,), (ALL_CONTAINERS,), ("spec",), ("spec", "containers"))
+
+
 def check_removable(path: Path, schema: PodSchema) -> None:
-    if path in _NEVER_REMOVED:
-        raise BadPath(_NEVER_REMOVED[path])
+    if removes_a_container_whole(path):
+        raise BadPath("the main container can't be removed")
     roots = {**schema.template.fields, MAIN_CONTAINER: schema.container}
     parent = node = Node("object", fields={**roots, ALL_CONTAINERS: schema.container})
     for depth, step in enumerate(path):

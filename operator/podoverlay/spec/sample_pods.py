@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from podoverlay.schema.containers import containers_in
@@ -30,17 +30,19 @@ class SamplePod(NamedTuple):
         return (*self.source, *steps[len(self.root) :]) if inside else self.source
 
 
-def sample_pods(content: OverlayContent, schema: PodSchema) -> Iterator[SamplePod]:
+def sample_pods(
+    content: OverlayContent, schema: PodSchema, checkpoint: Callable[[], None] = lambda: None
+) -> Iterator[SamplePod]:
     for location, patch in zip(content.locations, content.patches, strict=True):
-        if patch.template and (pod := _sound(patch.template, schema)):
+        if patch.template and (pod := _sound(patch.template, schema, checkpoint)):
             yield SamplePod(pod, (*location, "template"), ())
         for part in (ALL_CONTAINERS, MAIN_CONTAINER):
             alone = {"spec": {"containers": [_STAND_IN | patch.body.get(part, {})]}}
-            if part in patch.body and (pod := _sound(alone, schema)):
+            if part in patch.body and (pod := _sound(alone, schema, checkpoint)):
                 yield SamplePod(pod, (*location, part), ("spec", "containers", 0))
 
 
-def _sound(fragment: Json, schema: PodSchema) -> Json | None:
+def _sound(fragment: Json, schema: PodSchema, checkpoint: Callable[[], None]) -> Json | None:
     """Without what our own rules find wanting, since a workload may supply the rest of that."""
     template = copy.deepcopy(fragment)
     spec = template.setdefault("spec", {})
@@ -52,6 +54,7 @@ def _sound(fragment: Json, schema: PodSchema) -> Json | None:
             spec.setdefault("volumes", []).append({"name": name, "emptyDir": {}})
             named.add(name)
     while faults := _faults(template, schema):
+        checkpoint()
         if not any(_cut(template, location) for location in faults):
             return None
     return template

@@ -3,8 +3,10 @@
 from pydantic import Field
 
 from podoverlay.spec.model import Model
+from podoverlay.tree import Json, dig
 
 LISTED_WORKLOADS = 20
+FIRST_RULES, TODAYS_RULES = 1, 2
 
 
 class Condition(Model):
@@ -29,13 +31,26 @@ class OverlayStatus(Model):
     observed_generation: int = Field(-1, description="The generation that this status is about.")
     conditions: list[Condition] = Field([], description="Ready and Stalled, as kstatus reads them.")
     matched: int | None = Field(None, description="Workloads that it selects or is still part of.")
-    applied: int | None = Field(None, description="Workloads that carry this version.")
+    applied: int | None = Field(
+        None, description="Workloads whose templates hold what it asks for."
+    )
     pending: int | None = Field(None, description="Workloads that are about to follow.")
     held: int | None = Field(
-        None, description="Workloads that rollout or dryRun keeps as they are."
+        None, description="Workloads that can't follow now, or where a value won't stay."
     )
     skipped: int | None = Field(None, description="Workloads that opt out, or that it would break.")
     conflicts: int | None = Field(None, description="Workloads where it loses to another overlay.")
+    rules_version: int | None = Field(
+        None, description="The oldest merge rules under which this generation has been in force."
+    )
     workloads: list[ListedWorkload] = Field(
         [], max_length=LISTED_WORKLOADS, description="Some workloads that need a look."
     )
+
+
+def is_from_first_release(overlay: Json) -> bool:
+    """Whether its present generation was in force before the upgrade. That release's status has no
+    rulesVersion, and later ones carry the fact forward."""
+    status = overlay.get("status") or {}
+    seen = status.get("observedGeneration") == dig(overlay, "metadata", "generation")
+    return seen and status.get("rulesVersion", FIRST_RULES) == FIRST_RULES

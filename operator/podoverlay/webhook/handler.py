@@ -5,8 +5,10 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 
-from podoverlay.kinds.batch import fails_open
+from podoverlay.cpu_sharing import Busy, OutOfTime
+from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.errors import ApiError, safe_to_log
+from podoverlay.limits import CPU_SECONDS
 from podoverlay.metrics import Metrics
 from podoverlay.webhook.review import Answer, BadReview, Review, encode_answer, parse_review
 
@@ -14,44 +16,58 @@ logger = logging.getLogger(__name__)
 
 Webhook = Callable[[Review], Awaitable[Answer]]
 
+_OUT_OF_TIME = (
+    f"this takes more than the limit of {CPU_SECONDS} s of CPU time; "
+    "use fewer or smaller overlays, or fewer roles"
+)
+_BUSY = "too many large requests from this namespace are waiting; try again"
+
 
 class AdmissionHandler:
-    def __init__(self, webhooks: Mapping[str, Webhook], metrics: Metrics) -> None:
-        self._webhooks, self._metrics = webhooks, metrics
+    """From a request's body to its answer's, with the metrics of both."""
 
-    async def __call__(self, path: bytes, body: bytes) -> tuple[HTTPStatus, bytes]:
-        started, name = time.perf_counter(), _name(path)
+    def __init__(
+        self, webhooks: Mapping[str, Webhook], kinds: KindRegistry, metrics: Metrics
+    ) -> None:
+        self._webhooks, self._kinds, self._metrics = webhooks, kinds, metrics
+
+    async def handle(self, name: str, body: bytes) -> tuple[HTTPStatus, bytes]:
+        """The body that it returns is JSON if the status is OK, and otherwise text."""
+        started = time.perf_counter()
         if name not in self._webhooks:
             return HTTPStatus.NOT_FOUND, b"POST an AdmissionReview to /mutate or /validate\n"
         try:
             review = parse_review(body)
         except BadReview as error:
-            self.count_malformed(path)
-            return HTTPStatus.BAD_REQUEST, f"{error}\n".encode()
+            self.count_malformed(name)
+            return error.status, f"{error}\n".encode()
         answer = await self._answer(name, review)
         encoded = encode_answer(review, answer)
         self._metrics.observe_admission(name, answer.result, time.perf_counter() - started)
         return HTTPStatus.OK, encoded
 
-    def count_malformed(self, path: bytes) -> None:
-        if _name(path) in self._webhooks:
-            self._metrics.observe_admission(_name(path), "malformed", 0)
+    def count_malformed(self, name: str) -> None:
+        if name in self._webhooks:
+            self._metrics.observe_admission(name, "malformed", 0)
 
     async def _answer(self, name: str, review: Review) -> Answer:
+        result, code = "failed", HTTPStatus.SERVICE_UNAVAILABLE
         try:
             return await self._webhooks[name](review)
+        except OutOfTime:
+            result, code, cause = "refused", HTTPStatus.BAD_REQUEST, _OUT_OF_TIME
+        except Busy:
+            result, code, cause = "refused", HTTPStatus.TOO_MANY_REQUESTS, _BUSY
         except ApiError as error:
             cause = f"could not ask the API server: {safe_to_log(error)}"
             logger.warning(
                 "admission failed", extra={"namespace": review.namespace, "cause": cause}
             )
-        except Exception as error:
+        except Exception as error:  # a bug of ours fails this request, and changes nothing
             cause = f"internal error ({type(error).__name__}); the operator's log has the place"
             logger.exception("admission failed", extra={"namespace": review.namespace})
-        if review.operation == "DELETE" or name == "notice" or fails_open(review.obj):
+        workload = self._kinds.workload(review.obj)
+        fails_open = workload and workload.hooks.fails_open(workload)
+        if review.operation == "DELETE" or name == "notice" or fails_open:
             return Answer("failed", warnings=[f"no overlay is applied: {cause}"])
-        return Answer("failed", refusal=cause)
-
-
-def _name(path: bytes) -> str:
-    return path.decode("latin-1").strip("/")
+        return Answer(result, refusal=cause, code=code)

@@ -1,19 +1,26 @@
-"""The JSON Patch that turns a workload into the step's result."""
+"""The JSON Patch that turns a workload into the engine's result."""
 
-from podoverlay.tree import Json, dig
+from collections.abc import Iterator
 
-# The step changes nothing else.
-_PLACES = (("spec",), ("metadata", "annotations"))
+from podoverlay.tree import ABSENT, Json
 
 
 def json_patch(old: Json, new: Json) -> list[Json]:
     """Whole values, since the API server parses the object anew for each level of a path. One deep
-    path costs it more than all of `spec` does."""
-    operations: list[Json] = []
-    for place in _PLACES:
-        before, after, path = dig(old, *place), dig(new, *place), "/" + "/".join(place)
-        if after is None and before is not None:
-            operations.append({"op": "remove", "path": path})
-        elif after is not before and after != before:
-            operations.append({"op": "add", "path": path, "value": after})
-    return operations
+    path costs it more than all of `spec` does. Only `metadata` is entered, to spare managedFields.
+    """
+    return list(_operations(old, new, ""))
+
+
+def _operations(old: Json, new: Json, parent: str) -> Iterator[Json]:
+    for key in old | new:
+        before, after = old.get(key, ABSENT), new.get(key, ABSENT)
+        if before is after or before == after:
+            continue
+        path = f"{parent}/{key.replace('~', '~0').replace('/', '~1')}"
+        if after is ABSENT:
+            yield {"op": "remove", "path": path}
+        elif path == "/metadata" and isinstance(before, dict):
+            yield from _operations(before, after, path)
+        else:
+            yield {"op": "add", "path": path, "value": after}

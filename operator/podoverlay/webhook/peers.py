@@ -13,7 +13,7 @@ import orjson
 from yarl import URL
 
 from podoverlay.errors import UserError
-from podoverlay.kube.cluster_view import Notice
+from podoverlay.kube.cluster_view import NamespaceNotice, Notice, OverlayNotice
 
 NOTICE_PATH = "/notice"
 _PATIENCE_SECONDS = 0.5
@@ -27,7 +27,11 @@ class Peers:
 
     async def tell(self, notice: Notice) -> None:
         """A peer that is out of reach still has its watch, so no failure is worth a refusal."""
-        body = orjson.dumps(list(notice))
+        # A namespace goes as an overlay with no name, which replicas of any release can read.
+        parts = (
+            [notice[0], "", *notice[1:]] if isinstance(notice, NamespaceNotice) else list(notice)
+        )
+        body = orjson.dumps(parts)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 each = (self._tell_all_at(host, port, body) for host, port in self._addresses)
@@ -49,8 +53,10 @@ class Peers:
 def parse_notice(body: bytes) -> Notice | None:
     with contextlib.suppress(ValueError):
         match orjson.loads(body):
-            case [str(namespace), str(overlay), str(uid), int(generation)] if namespace or overlay:
-                return Notice(namespace, overlay, uid, generation)
+            case [str(namespace), str(overlay), str(uid), int(generation)] if overlay:
+                return OverlayNotice(namespace, overlay, uid, generation)
+            case [str(namespace), "", str(uid), int(version)] if namespace:
+                return NamespaceNotice(namespace, uid, version)
     return None
 
 

@@ -3,21 +3,34 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 import orjson
 
+from podoverlay.limits import REQUEST_VALUES
+from podoverlay.sizes import holds_more_values, parsed_size
 from podoverlay.tree import Json
 
 _MOST_WARNINGS = 12
 
 
 class BadReview(Exception):
-    pass
+    """A body that is no AdmissionReview."""
+
+    status = HTTPStatus.BAD_REQUEST
+
+
+class TooManyValues(BadReview):
+    """A body that would take too much memory once parsed."""
+
+    status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
 
 
 @dataclass(frozen=True, slots=True)
 class Review:
+    """What we use of one request."""
+
     uid: str
     operation: str
     namespace: str
@@ -25,20 +38,27 @@ class Review:
     old: Json
     dry_run: bool
     field_manager: object
-    size: int
+    # About the memory that it takes.
+    held_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """A webhook's word on one request."""
+
     # For the metrics: patched, unchanged, allowed, refused or failed.
     result: str
     # From `encode_patch`.
     patch: str = ""
     warnings: Sequence[str] = ()
     refusal: str = ""
+    # Never 409 or 422, for which Flux deletes and recreates an object.
+    code: HTTPStatus = HTTPStatus.BAD_REQUEST
 
 
 def parse_review(body: bytes) -> Review:
+    if holds_more_values(body, REQUEST_VALUES):
+        raise TooManyValues(f"the request holds more than {REQUEST_VALUES:,} keys and values")
     try:
         review = orjson.loads(body)
     except ValueError as error:
@@ -53,7 +73,7 @@ def parse_review(body: bytes) -> Review:
         old=_field(request, "oldObject", dict, needed=operation in ("UPDATE", "DELETE")),
         dry_run=_field(request, "dryRun", bool),
         field_manager=_field(request, "options", dict).get("fieldManager"),
-        size=len(body),
+        held_bytes=parsed_size(body),
     )
 
 
@@ -73,9 +93,9 @@ def encode_patch(operations: list[Json]) -> str:
 def encode_answer(review: Review, answer: Answer) -> bytes:
     response: Json = {"uid": review.uid, "allowed": not answer.refusal}
     if answer.refusal:
-        # Flux deletes and recreates an object whose dry run gets 409 or 422.
-        code = 503 if answer.result == "failed" else 400
-        response["status"] = {"code": code, "message": answer.refusal}
+        response["status"] = {"code": answer.code.value, "message": answer.refusal}
+        if answer.code is HTTPStatus.TOO_MANY_REQUESTS:
+            response["status"] |= {"reason": "TooManyRequests", "details": {"retryAfterSeconds": 1}}
     if answer.patch:
         response["patchType"] = "JSONPatch"
         response["patch"] = answer.patch

@@ -1,12 +1,15 @@
 """The validating webhook: refuses bad overlays, and announces changes before they are stored."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
+from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.errors import InvalidObject, Problem
-from podoverlay.kube.cluster_view import ClusterView, Notice
+from podoverlay.kube.cluster_view import ClusterView, NamespaceNotice, Notice, OverlayNotice
 from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.spec.overlay import STILL_IN_FORCE, Overlay, overlay_key
 from podoverlay.spec.reading import read_overlay
+from podoverlay.spec.sample_pods import SamplePod, sample_pods
 from podoverlay.tree import Json, dig
 from podoverlay.webhook.review import Answer, Review
 
@@ -14,8 +17,12 @@ _MOST_PROBLEMS = 20
 
 
 class Validator:
-    def __init__(self, view: ClusterView, tell_peers: Callable[[Notice], Awaitable[None]]) -> None:
-        self._view, self._tell_peers = view, tell_peers
+    """Admits overlays, and hears of changes to namespaces."""
+
+    def __init__(
+        self, view: ClusterView, tell_peers: Callable[[Notice], Awaitable[None]], cpu: CpuSharing
+    ) -> None:
+        self._view, self._tell_peers, self._cpu = view, tell_peers, cpu
 
     async def __call__(self, review: Review) -> Answer:
         deletes = review.operation == "DELETE"
@@ -25,7 +32,9 @@ class Validator:
             generation = 0 if deletes else dig(obj, "metadata", "generation")
             if isinstance(generation, int):
                 uid = str(dig(obj, "metadata", "uid"))
-                await self._announce(Notice(*overlay_key(obj, review.namespace), uid, generation))
+                await self._announce(
+                    OverlayNotice(*overlay_key(obj, review.namespace), uid, generation)
+                )
         return answer
 
     async def note_labels(self, review: Review) -> Answer:
@@ -33,7 +42,7 @@ class Validator:
         old = review.old.get("metadata") or {}
         if not review.dry_run and str(old.get("resourceVersion")).isdecimal():
             name, uid = str(old.get("name")), str(old.get("uid"))
-            await self._announce(Notice(name, "", uid, int(old["resourceVersion"])))
+            await self._announce(NamespaceNotice(name, uid, int(old["resourceVersion"])))
         return Answer("allowed")
 
     async def _announce(self, notice: Notice) -> None:
@@ -41,12 +50,13 @@ class Validator:
         await self._tell_peers(notice)
 
     async def _judge(self, review: Review) -> Answer:
-        view, schema = self._view, self._view.overlays.schema
+        view, work = self._view, partial(self._examine, review)
         try:
-            overlay = self._read(review.obj, review)
+            overlay, standing, pods = await self._cpu.run_in_turn(
+                review.namespace, review.held_bytes, work
+            )
         except InvalidObject as error:
             return _refusal(error.problems)
-        standing = self._merges_as_stored(overlay, review)
         if overlay.faults and not standing:
             return _refusal(overlay.faults)
         if overlay.needs_host_access:
@@ -58,13 +68,24 @@ class Validator:
             warnings.insert(0, f"the overlay {STILL_IN_FORCE}")
         try:
             if not standing:
-                faults, doubts = await view.dry_runs.examine(overlay.version.content, schema)
+                faults, doubts = await view.dry_runs.examine(pods)
                 if faults:
                     return _refusal(faults)
                 warnings += map(str, doubts)
         except ApiError as error:
             warnings.append(f"only our own rules have checked this overlay: {safe_to_log(error)}")
         return Answer("allowed", warnings=warnings)
+
+    def _examine(
+        self, review: Review, checkpoint: Callable[[], None]
+    ) -> tuple[Overlay, bool, list[SamplePod]]:
+        """The overlay, whether it merges as it is stored, and the pods to try it out with."""
+        overlay = self._read(review.obj, review)
+        standing = self._merges_as_stored(overlay, review)
+        if standing or overlay.faults:
+            return overlay, standing, []
+        schema = self._view.overlays.schema
+        return overlay, standing, list(sample_pods(overlay.version.content, schema, checkpoint))
 
     def _read(self, obj: Json, review: Review) -> Overlay:
         schema = self._view.overlays.schema

@@ -2,13 +2,24 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from podoverlay.errors import suggest
 from podoverlay.tree import Json, Location, dig
 
 
+class FaultKind(Enum):
+    """The faults that are handled in a way of their own."""
+
+    INVALID = auto()
+    NAME_TAKEN = auto()
+    OVER_LIMIT = auto()
+
+
 class Fault(NamedTuple):
+    """One thing that a rule finds wrong with a pod."""
+
     # Relative to the value that was checked.
     location: Location
     # The cause, and then the cure.
@@ -17,6 +28,7 @@ class Fault(NamedTuple):
     mendable: bool = False
     # It is a fault only where this feature gate is off.
     gate: str = ""
+    kind: FaultKind = FaultKind.INVALID
 
     def under(self, *steps: str | int) -> "Fault":
         return self._replace(location=(*steps, *self.location))

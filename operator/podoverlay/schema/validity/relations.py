@@ -8,7 +8,7 @@ from typing import Any
 
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.quantity import parse_quantity
-from podoverlay.schema.validity.checks import Fault
+from podoverlay.schema.validity.checks import Fault, FaultKind
 from podoverlay.schema.validity.container_rules import host_port_of
 from podoverlay.schema.validity.pod_rules import CONTAINER_APPARMOR, CONTAINER_SECCOMP, POD_SECCOMP
 from podoverlay.schema.validity.scheduling_rules import IN_SELECTOR_TOO, selector_keys
@@ -36,7 +36,7 @@ def relation_faults(pod: Pod) -> Iterator[Fault]:
     names = set()
     for at, container in containers_in(pod.spec):
         if (name := container.get("name")) in names:
-            yield Fault(("spec", *at), TAKEN)
+            yield Fault(("spec", *at), TAKEN, kind=FaultKind.NAME_TAKEN)
         names.add(name)
         for key in container.keys() & _CONTAINER_RULES.keys():
             if container[key]:

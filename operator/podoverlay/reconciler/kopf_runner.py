@@ -1,15 +1,15 @@
-"""Kopf watches the objects of one kind of workload.
+"""Runs Kopf for the handlers of one resource.
 
-Each kind has a Kopf of its own, because a fault in one watch, such as a 403, stops all of a Kopf's.
-It runs in a thread, because it cancels every task of its loop when it stops, and the webhook must
-outlive that. Only `on.event` is used, which writes nothing.
+Each resource has a Kopf of its own, because a fault in one watch, such as a 403, stops all of a
+Kopf's. It runs in a thread, because it cancels every task of its loop when it stops, and the
+webhook must outlive that.
 """
 
 import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
 
@@ -17,40 +17,42 @@ import aiohttp
 import kopf
 
 from podoverlay.errors import UserError
-from podoverlay.kinds.workload import Workload
+from podoverlay.kube.client import ask_for_metadata_only
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.login import Login
 from podoverlay.names import GROUP, INSTALL_NAME
-from podoverlay.reconciler.snapshot import Snapshot, take_snapshot
+from podoverlay.resource import Resource
 
 logger = logging.getLogger(__name__)
-
-# Called in the caller's loop, with ADDED, MODIFIED, DELETED, or None for an object from a list.
-Observer = Callable[[Snapshot, str | None], None]
 
 _RESTART_SECONDS = 0.5
 
 
-class Watcher:
+class KopfRunner:
+    """Starts Kopf with a new registry of handlers, and again whenever the cluster stops it."""
+
     def __init__(
         self,
-        adapter: type[Workload],
+        resource: Resource,
+        handlers: Callable[[], kopf.OperatorRegistry],
         login: Callable[[], Credentials],
-        observe: Observer,
         watch_seconds: int,
+        metadata_only: bool = False,
     ) -> None:
-        self._adapter, self._login = adapter, login
-        self._observe, self._watch_seconds = observe, watch_seconds
+        self._resource, self._handlers, self._login = resource, handlers, login
+        self._watch_seconds, self._metadata_only = watch_seconds, metadata_only
         self._stop_kopf: Callable[[], object] = lambda: None
 
     def restart(self) -> None:
         with contextlib.suppress(RuntimeError):  # it has just ended by itself
             self._stop_kopf()
 
-    async def run(self) -> None:
+    async def run(self, until_served: Callable[[], Awaitable[None]] | None = None) -> None:
         """Outlasts any trouble with the cluster. It raises a fault that no restart would mend."""
         loop, complaint = asyncio.get_running_loop(), ""
         while True:
+            if until_served:
+                await until_served()
             ended: asyncio.Queue[BaseException | None] = asyncio.Queue()
             kopf_loop = asyncio.new_event_loop()
             stop: asyncio.Future[None] = kopf_loop.create_future()
@@ -65,7 +67,7 @@ class Watcher:
                 raise error
             if complaint != (complaint := type(error).__name__) and error:
                 logger.warning(
-                    "the watch on %s ended (%s); restarting", self._adapter.kind, complaint
+                    "the watch on %s ended (%s); restarting", self._resource.plural, complaint
                 )
             await asyncio.sleep(_RESTART_SECONDS)
 
@@ -89,22 +91,22 @@ class Watcher:
     async def _operate(
         self, main_loop: asyncio.AbstractEventLoop, stop: "asyncio.Future[None]"
     ) -> None:
-        adapter, registry, login = self._adapter, kopf.OperatorRegistry(), Login(self._login)
-        session = login.session()
+        registry, login = self._handlers(), Login(self._login)
+        narrowing = [partial(ask_for_metadata_only, self._resource)] if self._metadata_only else []
+        session = login.session(*narrowing)
 
         @kopf.on.login(registry=registry, errors=kopf.ErrorsMode.PERMANENT)
         async def connect(**_: Any) -> kopf.AiohttpSession:
             return kopf.AiohttpSession(server=login.credentials.server, aiohttp_session=session)
 
-        @kopf.on.event(adapter.group, adapter.version, adapter.plural, registry=registry)
-        async def observe(event: Any, **_: Any) -> None:
+        def deliver(method: Callable[..., None], *arguments: object) -> None:
             if not stop.done():
-                snapshot = take_snapshot(adapter(event["object"]))
-                main_loop.call_soon_threadsafe(self._observe, snapshot, event["type"])
+                main_loop.call_soon_threadsafe(method, *arguments)
 
         async with session:
             await kopf.operator(
                 registry=registry,
+                memo=kopf.Memo(deliver=deliver),
                 settings=self._settings(),
                 # Kopf would ask for the user's name, and the image's user has none.
                 identity=cast(Any, INSTALL_NAME),

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 
-from podoverlay.cli.folding import fold
-from podoverlay.cli.inputs import Inputs
-from podoverlay.cli.standing import predict
-from podoverlay.engine.earlier_rules import replay
-from podoverlay.engine.inspection import lost_conflicts, pruned_fields, yielded_fields
+from podoverlay.engine.assessing import Assessment
+from podoverlay.engine.context import Context
 from podoverlay.engine.matching import reach_miss, selector_miss
-from podoverlay.engine.merging import MergedWorkload, compose
-from podoverlay.engine.record import UnreadableRecord, read_record
-from podoverlay.engine.result import PENDING, Outcome, Result, State
-from podoverlay.engine.undoing import undo
-from podoverlay.kinds.workload import Workload, controller_of
-from podoverlay.merge.provenance import FieldChange, field_changes
+from podoverlay.engine.merged import MergedWorkload
+from podoverlay.engine.reporting import provenance_of, unlike_targets
+from podoverlay.engine.result import State
+from podoverlay.errors import abridge
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.provenance import FieldChange
+from podoverlay.offline.folding import fold
+from podoverlay.offline.inputs import Inputs
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.paths import format_path
 from podoverlay.tree import ABSENT, Json
@@ -22,43 +21,36 @@ NOT_MATCHED = "unmatched"
 
 
 def explanation(workload: Workload, exists: bool, inputs: Inputs) -> Json:
-    if exists:
-        result, merged_workload = predict(workload, inputs), _as_recorded(workload, inputs)
-        for overlay in result.moved:
-            if overlay not in result.outcomes or result.outcomes[overlay].state is State.APPLIED:
-                result.outcomes[overlay] = PENDING
-        for overlay, message in pruned_fields(merged_workload, workload, inputs.schema).items():
-            if result.outcomes.get(overlay) == Outcome(State.APPLIED):
-                result.outcomes[overlay] = Outcome(State.APPLIED, "Pruned", message)
-    else:
-        result = inputs.create(workload)
-        merged_workload = result.merged_workload or compose(workload, (), inputs.schema)
+    """The fields are those of the overlays that it has now, or would get if it is new."""
+    found, context = inputs.assess(workload, exists), inputs.context(workload)
+    result = found.result
+    merged = result.replayed or result.merged or MergedWorkload(workload)
     roles = fold(
-        (
-            key,
-            list(
-                map(_field, field_changes(merged_workload.base.targets[key], reach, inputs.schema))
-            ),
-        )
-        for key, reach in merged_workload.matches.items()
+        (key, list(map(_field, provenance_of(merged, key, context).changes())))
+        for key in merged.targets
     )
+    left_out = [f"overlay {it} is left out: {why}" for it, why in merged.left_out.items()]
     return {
-        "kind": workload.kind,
+        "kind": workload.kind.name,
         "namespace": inputs.namespace_of(workload),
         "name": workload.name,
-        "overlays": sorted(_overlays(result, merged_workload, inputs), key=_overlay_order),
+        "overlays": sorted(_overlays(found, merged, inputs), key=_overlay_order),
         "roles": [{"roles": keys, "fields": fields} for keys, fields in roles if fields],
-        "warnings": [result.unreadable] if result.unreadable else list(merged_workload.warnings()),
+        "warnings": [result.unreadable] if result.unreadable else [*left_out, *merged.warnings()],
     }
 
 
-def _as_recorded(workload: Workload, inputs: Inputs) -> MergedWorkload:
-    try:
-        record = read_record(workload.annotations)
-        base = undo(workload, record.edits, inputs.schema, lenient=True).base
-    except UnreadableRecord:
-        return compose(workload, (), inputs.schema)
-    return replay(base, record.versions, workload, base.targets, inputs.schema)
+def _yielded_fields(merged: MergedWorkload, context: Context) -> dict[str, str]:
+    """What each Default leaves alone, because the workload has set it."""
+    yielded: dict[str, dict[str, None]] = {}
+    for key, provenance in unlike_targets(merged, context):
+        for overlay, path in provenance.yielded():
+            yielded.setdefault(overlay, {})[format_path(path)] = None
+        for overlay, path, cause in merged.targets[key].draft.implied:
+            yielded.setdefault(overlay, {})[f"{format_path(path)} (set through {cause})"] = None
+    return {
+        overlay: f"keeps the workload's own {abridge(paths)}" for overlay, paths in yielded.items()
+    }
 
 
 def _field(change: FieldChange) -> Json:
@@ -75,10 +67,10 @@ def _field(change: FieldChange) -> Json:
     }
 
 
-def _overlays(result: Result, merged_workload: MergedWorkload, inputs: Inputs) -> Iterator[Json]:
-    base, lost = merged_workload.base, lost_conflicts(merged_workload, inputs.schema)
-    namespace, yielded = inputs.namespace_of(base), yielded_fields(merged_workload, inputs.schema)
-    for overlay_id, (state, reason, message) in result.outcomes.items():
+def _overlays(found: Assessment, merged: MergedWorkload, inputs: Inputs) -> Iterator[Json]:
+    base, lost = merged.base, found.conflicts
+    namespace, yielded = inputs.namespace_of(base), _yielded_fields(merged, inputs.context(base))
+    for overlay_id, (state, reason, message) in found.outcomes.items():
         if overlay_id in lost and not reason:
             reason, message = "Conflict", lost[overlay_id]
         if state is State.APPLIED:
@@ -86,7 +78,7 @@ def _overlays(result: Result, merged_workload: MergedWorkload, inputs: Inputs) -
         yield {"overlay": overlay_id, "state": state.value, "reason": reason, "message": message}
     for overlay in inputs.index:
         nearby = overlay.namespace in ("", namespace)
-        if (nearby and overlay.id not in result.outcomes) or (
+        if (nearby and overlay.id not in found.outcomes) or (
             not nearby and overlay.key in inputs.proposed
         ):
             why = why_not(overlay, base, inputs)
@@ -95,7 +87,7 @@ def _overlays(result: Result, merged_workload: MergedWorkload, inputs: Inputs) -
         if (
             inputs.index.is_invalid(key)
             and key[0] in ("", namespace)
-            and key[1] not in result.outcomes
+            and key[1] not in found.outcomes
         ):
             why = "it is invalid; `podoverlay validate` says where"
             yield {"overlay": key[1], "state": NOT_MATCHED, "reason": "Invalid", "message": why}
@@ -105,7 +97,7 @@ def why_not(overlay: Overlay, base: Workload, inputs: Inputs) -> str:
     context = inputs.context(base)
     if not inputs.is_watched(base):
         return f"namespace {context.namespace} is never watched"
-    if base.left_alone and (parent := controller_of(base.obj)):
+    if parent := base.parent:
         return f"overlays reach this workload through {parent['kind']}/{parent.get('name')}"
     selected, labels = base.selector_input(context.owner), context.namespace_labels
     if miss := selector_miss(overlay, selected, context.namespace, labels):

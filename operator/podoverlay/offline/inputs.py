@@ -1,21 +1,25 @@
 """What a command works on: overlays, workloads and namespaces, from files or from a cluster."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from podoverlay.cli.output import warn
-from podoverlay.engine.context import Context
+from podoverlay.engine.assessing import Assessment, assess
+from podoverlay.engine.context import Context, Refusal
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.reporting import lost_conflicts
 from podoverlay.engine.result import Result
+from podoverlay.engine.update import IMMUTABLE, REFUSED
 from podoverlay.errors import InvalidObject, Problem
-from podoverlay.kinds.registry import as_workload, misspelt_kind
+from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import OPERATOR_NAMESPACE, SYSTEM_NAMESPACE
 from podoverlay.offline.files.manifests import BadInput, Manifest
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import Overlay, OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay, read_overlay
+from podoverlay.spec.status import is_from_first_release
 from podoverlay.tree import Json, dig
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
@@ -24,7 +28,10 @@ _OFFLINE_HINT = "; on files, the Namespace object must be in the input"
 
 @dataclass
 class Inputs:
+    """Collects them and their problems, and runs the engine on a workload among them."""
+
     schema: PodSchema
+    kinds: KindRegistry
     default_namespace: str
     index: OverlayIndex = field(default_factory=OverlayIndex)
     # The overlays that came from files.
@@ -34,23 +41,26 @@ class Inputs:
     # From the cluster.
     existing: list[Workload] = field(default_factory=list)
     cluster_overlays: dict[OverlayKey, Json] = field(default_factory=dict)
+    # The workloads that the operator's status lists as refused, by kind, namespace and name.
+    refused: dict[tuple[str, str, str], Reason] = field(default_factory=dict)
     namespaces: dict[str, Json] = field(default_factory=dict)
-    owners: dict[tuple[str, str, str], Json] = field(default_factory=dict)
+    owners: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def add_files(self, manifests: list[Manifest]) -> None:
         for manifest in manifests:
             if is_overlay(manifest.obj):
                 continue
             self.objects.append(manifest)
-            if workload := as_workload(manifest.obj):
+            if workload := self.kinds.workload(manifest.obj):
                 if problems := workload.shape_problems(self.schema):
                     self.errors += map(manifest.describe, problems)
                 else:
                     self.add_owner(workload)
-            elif meant := misspelt_kind(manifest.obj):
+            elif meant := self.kinds.misspelt(manifest.obj):
                 problem = Problem(("kind",), f'no overlay is applied; did you mean "{meant}"?')
-                warn([manifest.describe(problem)])
+                self.warnings.append(manifest.describe(problem))
             elif (manifest.obj["apiVersion"], manifest.obj["kind"]) == ("v1", "Namespace"):
                 self.add_namespace(manifest.obj)
         for manifest in manifests:
@@ -64,10 +74,16 @@ class Inputs:
             known |= {key: str(value) for key, value in labels.items()}
 
     def add_owner(self, workload: Workload) -> None:
-        self.owners[workload.kind, self.namespace_of(workload), workload.name] = workload.obj
+        self.owners[self._key_of(workload)] = workload
 
     def add_cluster_overlay(self, obj: Json) -> None:
         self.cluster_overlays[overlay_key(obj)] = obj
+        if is_from_first_release(obj):
+            self.index.from_first_release.add(overlay_key(obj))
+        for listed in dig(obj, "status", "workloads") or ():
+            if listed.get("reason") in (IMMUTABLE.name, REFUSED):
+                key = listed["kind"], listed["namespace"], listed["name"]
+                self.refused[key] = Reason(listed["reason"], listed["message"])
         try:
             self.index.put(read_overlay(obj, self.schema, stored=True))
         except InvalidObject:
@@ -83,7 +99,7 @@ class Inputs:
         hint = "" if overlay.namespace in self.namespaces else _OFFLINE_HINT
         forbidden = overlay.forbidden(self.labels_of(overlay.namespace))
         self.errors += (manifest.describe(problem) + hint for problem in forbidden)
-        warn(map(manifest.describe, overlay.warnings))
+        self.warnings += map(manifest.describe, overlay.warnings)
         return overlay
 
     def _propose(self, manifest: Manifest) -> None:
@@ -92,20 +108,28 @@ class Inputs:
             if twin.obj["spec"] != manifest.obj["spec"]:
                 message = f"{twin.source} has another overlay with this name"
                 self.errors.append(manifest.describe(Problem(("metadata", "name"), message)))
+            live = self.index.get(overlay.key)
+            if not live or not live.version.merges_like(overlay.version):
+                self.index.from_first_release.discard(overlay.key)
             self.index.put(overlay)
 
     def raise_errors(self) -> None:
         if self.errors:
             raise BadInput(self.errors)
 
-    def warn_if_no_overlay(self) -> None:
+    def take_warnings(self) -> list[str]:
+        warnings, self.warnings = self.warnings, []
+        return warnings
+
+    def no_overlay_warning(self) -> list[str]:
         """A wrong path must not pass for a clean check."""
-        if not self.proposed and not self.cluster_overlays:
-            warn(["found no overlay; check -n and the paths, and note that subfolders need -R"])
+        if self.proposed or self.cluster_overlays:
+            return []
+        return ["found no overlay; check -n and the paths, and note that subfolders need -R"]
 
     def workloads(self) -> Iterable[Workload]:
         """Those from files."""
-        return filter(None, (as_workload(manifest.obj) for manifest in self.objects))
+        return filter(None, (self.kinds.workload(manifest.obj) for manifest in self.objects))
 
     def namespace_of(self, workload: Workload) -> str:
         return str(workload.metadata.get("namespace") or self.default_namespace)
@@ -117,7 +141,8 @@ class Inputs:
         return self.namespace_of(workload) not in (SYSTEM_NAMESPACE, OPERATOR_NAMESPACE)
 
     def context(self, workload: Workload) -> Context:
-        namespace, reference = self.namespace_of(workload), workload.selected_through or {}
+        namespace = self.namespace_of(workload)
+        reference = workload.selected_through or workload.parent or {}
         owner = self.owners.get((reference.get("kind", ""), namespace, str(reference.get("name"))))
         return Context(self.index, self.schema, namespace, self.labels_of(namespace), owner)
 
@@ -126,5 +151,26 @@ class Inputs:
             return Result(workload.obj)
         return admit_create(workload, self.context(workload))
 
+    def assess(self, workload: Workload, exists: bool) -> Assessment:
+        """What the reconciler would do with one that exists, or the webhook with a new one."""
+        context = self.context(workload)
+        if exists and self.is_watched(workload):
+            return assess(workload, replace(context, refusal=self._refusal(workload)))
+        result = self.create(workload)
+        conflicts = lost_conflicts(result.merged, context) if result.merged else {}
+        return Assessment(result, result.outcomes, conflicts)
+
     def title(self, workload: Workload) -> str:
-        return f"{workload.kind} {self.namespace_of(workload)}/{workload.name}"
+        return "{} {}/{}".format(*self._key_of(workload))
+
+    def _key_of(self, workload: Workload) -> tuple[str, str, str]:
+        return workload.kind.name, self.namespace_of(workload), workload.name
+
+    def _refusal(self, workload: Workload) -> Refusal | None:
+        """Where a kind's own webhook refuses new templates for one workload, it does for all."""
+        kind, own = workload.kind, self.refused.get(self._key_of(workload))
+        if own and own.name == REFUSED and not self.proposed:
+            return Refusal(own)
+        of_its_kind = (it.name for key, it in self.refused.items() if key[0] == kind.name)
+        immutable = not kind.moves_with_author and IMMUTABLE.name in of_its_kind
+        return Refusal(IMMUTABLE) if immutable else None

@@ -1,0 +1,68 @@
+"""How a stored workload stands with today's overlays. Status, `diff` and `explain` show this."""
+
+from dataclasses import dataclass, field, replace
+
+from podoverlay.engine.context import Context
+from podoverlay.engine.reporting import kept_from_all, lost_conflicts
+from podoverlay.engine.result import PENDING, Outcome, Result, State, held
+from podoverlay.engine.update import IMMUTABLE, Intent, admit_update
+from podoverlay.kinds.workload import Workload
+from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.spec.overlay import key_of
+
+UNKNOWN_OWNER = "UnknownOwner"
+
+
+@dataclass(slots=True)
+class Assessment:
+    """`result` is what the reconciler's request would give, and the rest is true until then."""
+
+    result: Result
+    # By overlay: how it stands, and what it loses to others.
+    outcomes: dict[str, Outcome]
+    conflicts: dict[str, str] = field(default_factory=dict)
+    # The request that would bring it up to date, if it is behind.
+    intent: Intent | None = None
+
+
+def assess(workload: Workload, context: Context) -> Assessment:
+    """Runs the update pipeline as the webhook would for the reconciler's empty patch. A workload
+    with a parent needs that as `context.owner`."""
+    if workload.parent:
+        return Assessment(Result(workload.obj), _under_unknown_owner(workload, context))
+    intent, refusal = Intent.RECONCILE, context.refusal
+    result = admit_update(workload, workload, context, intent)
+    refusal = refusal if refusal and refusal.goal in (None, result.goal) else None
+    if refusal and refusal.reason == IMMUTABLE:
+        intent = Intent.RECORD_ONLY
+        result = admit_update(workload, workload, replace(context, refusal=None), intent)
+    outcomes = dict(result.outcomes)
+    if refusal and refusal.reason != IMMUTABLE:
+        return Assessment(result, outcomes | dict.fromkeys(result.moved, held(refusal.reason)))
+    for overlay in result.moved:
+        outcome = outcomes.get(overlay, PENDING)
+        is_held = outcome.state is State.HELD
+        outcomes[overlay] = outcome._replace(state=State.PENDING) if is_held else PENDING
+    conflicts = lost_conflicts(result.replayed, context) if result.replayed else {}
+    conflicts = {overlay: lost for overlay, lost in conflicts.items() if overlay in outcomes}
+    return Assessment(result, outcomes, conflicts, None if result.obj is workload.obj else intent)
+
+
+def is_child_of(workload: Workload, owner: Workload | None) -> bool:
+    """Anyone can write an owner reference, but only the owner's controller writes its status."""
+    uid = (workload.parent or {}).get("uid")
+    return bool(owner and owner.metadata.get("uid") == uid and workload.name in owner.children)
+
+
+def _under_unknown_owner(workload: Workload, context: Context) -> dict[str, Outcome]:
+    """Only cluster Overrides are reported, as the author could opt out of any other overlay."""
+    if is_child_of(workload, context.owner) or not (parent := workload.parent):
+        return {}
+    why = f"its owner reference is to {parent['kind']}/{parent.get('name')}, which did not make it"
+    outcomes = kept_from_all(workload, context, Outcome(State.SKIPPED, UNKNOWN_OWNER, why))
+
+    def binds(overlay: str) -> bool:
+        live = context.index.get(key_of(overlay, context.namespace))
+        return bool(overlay.startswith(CLUSTER_PREFIX) and live and live.version.content.overrides)
+
+    return {overlay: outcome for overlay, outcome in outcomes.items() if binds(overlay)}

@@ -1,0 +1,148 @@
+"""Estimates what overlays will cost on a workload before any of it is spent, and says which of them
+must be left out to stay within the limits."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import orjson
+
+from podoverlay.engine.record import Record, TargetResult, annotated
+from podoverlay.kinds.workload import Workload
+from podoverlay.limits import (
+    ANNOTATION_BYTES,
+    LARGEST_OBJECT_BYTES,
+    MIB,
+    OBJECT_BYTES,
+    PATCH_BYTES,
+    PATCH_MATCHES,
+    RECORD_BYTES,
+    RECORD_VALUES,
+)
+from podoverlay.merge.applying import MatchedPatches
+from podoverlay.merge.target import containers_of
+from podoverlay.sizes import go_size, holds_more_values
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.tree import ABSENT, Json, annotations_of, with_value
+
+ANNOTATIONS_TOO_LARGE = "annotations would pass the API server's limit of 256 KiB"
+OBJECT_TOO_LARGE = "the object would pass the API server's limit of 1.5 MiB"
+TOO_MANY_MATCHES = (
+    f"the workload's roles times its overlays' patches would pass the limit of {PATCH_MATCHES:,}"
+)
+TOO_MANY_BYTES = (
+    f"the patches for this workload's roles and containers would pass the limit of "
+    f"{PATCH_BYTES // MIB} MiB"
+)
+# Edits are no smaller than what they add, so merging stops once they are larger than this.
+EDIT_BYTES = RECORD_BYTES // 2
+
+# Looking through a template takes this much less time than merging as much into it.
+_SEARCH_DISCOUNT = 16
+# What a record spends on an overlay or a target, beside its id or key and its content.
+_ENTRY_BYTES = 128
+
+
+class Excess(NamedTuple):
+    """A limit that a merged workload passes, and the share of the growth that must go."""
+
+    why: str
+    share: float
+
+
+def beyond(limit: int, costs: Mapping[OverlayVersion, int]) -> list[OverlayVersion]:
+    """Cluster overlays get their share of a limit first, and then the cheapest."""
+    if sum(costs.values()) <= limit:
+        return []
+    left_out = []
+    for version in sorted(costs, key=lambda each: (not each.cluster_wide, costs[each], each.id)):
+        if costs[version] <= limit:
+            limit -= costs[version]
+        else:
+            left_out.append(version)
+    return left_out
+
+
+def costliest(costs: Mapping[OverlayVersion, int], share: float) -> list[OverlayVersion]:
+    """The fewest overlays that make up this share of the cost, and at least one."""
+    chosen, missing = [], share * sum(costs.values())
+    for version in sorted(costs, key=lambda each: (-costs[each], each.cluster_wide, each.id)):
+        chosen.append(version)
+        if (missing := missing - costs[version]) <= 0:
+            break
+    return chosen
+
+
+def patch_costs(
+    workload: Workload, matches: Mapping[str, Sequence[MatchedPatches]]
+) -> dict[OverlayVersion, int]:
+    """By overlay, the bytes of its patches, once for each place that they go into."""
+    costs: dict[OverlayVersion, int] = {}
+    for key, matched in matches.items():
+        value = workload.targets[key].value
+        containers, total, searching = sum(1 for _ in containers_of(value)) or 1, 0, []
+        for version, patches in matched:
+            cost = searches = 0
+            for patch in patches:
+                cost += patch.target_bytes + containers * patch.container_bytes
+                searches += patch.searches
+            costs[version] = costs.get(version, 0) + cost
+            total += cost
+            if searches:
+                searching.append((version, searches))
+        size = total + len(orjson.dumps(value)) if searching else 0
+        for version, searches in searching:
+            costs[version] += searches * size // _SEARCH_DISCOUNT
+    return costs
+
+
+class Room:
+    """What one workload can still take before the API server, or a later read, would refuse it."""
+
+    def __init__(self, base: Workload) -> None:
+        self._base = base
+        bare = annotated(base.obj, {})
+        self._object, self._annotations = _object_bytes(bare), annotation_bytes(bare)
+        # An object that is over etcd's usual limit already is on a cluster that allows more.
+        self._limit = OBJECT_BYTES if self._object <= OBJECT_BYTES else LARGEST_OBJECT_BYTES
+
+    def excess(self, record: Record, values: Mapping[str, Json]) -> Excess | None:
+        """The record is compressed, and the object measured, only if a bound comes close."""
+        growth, most = _bounds(record.versions, record.targets)
+        packed = most * 3 // 2
+        if (
+            most < RECORD_VALUES
+            and self._annotations + packed <= ANNOTATION_BYTES
+            and self._object + growth + packed <= self._limit
+        ):
+            return None
+        text = record.as_json()
+        if len(text) > EDIT_BYTES or holds_more_values(text, RECORD_VALUES):
+            return Excess(ANNOTATIONS_TOO_LARGE, 1 - min(EDIT_BYTES / len(text), 0.9))
+        merged = annotated(self._base.with_targets(values).obj, record.annotations())
+        if (size := annotation_bytes(merged)) > ANNOTATION_BYTES >= self._annotations:
+            share = (size - ANNOTATION_BYTES) / (size - self._annotations)
+            return Excess(ANNOTATIONS_TOO_LARGE, share)
+        if (size := _object_bytes(merged)) > self._limit:
+            return Excess(OBJECT_TOO_LARGE, (size - self._limit) / max(size - self._object, 1))
+        return None
+
+
+def annotation_bytes(obj: Json) -> int:
+    return sum(len(key) + len(str(text).encode()) for key, text in annotations_of(obj).items())
+
+
+def _bounds(
+    versions: Iterable[OverlayVersion], results: Mapping[str, TargetResult]
+) -> tuple[int, int]:
+    """The most that the targets grow by, and the most that the record holds before compression."""
+    sizes = {text: go_size(text) for text in {result.edit_json for result in results.values()}}
+    record = sum(len(each.content.json) + 2 * len(each.id) + _ENTRY_BYTES for each in versions)
+    record += sum(map(len, results)) + 3 * len(results)
+    record += sum(len(text) + _ENTRY_BYTES for text in sizes)
+    return sum(sizes[result.edit_json] for result in results.values()), record
+
+
+def _object_bytes(obj: Json) -> int:
+    # The API server drops managedFields before it gives up on a large object.
+    metadata = with_value(obj.get("metadata") or {}, "managedFields", ABSENT)
+    return go_size(orjson.dumps({**obj, "metadata": metadata}))

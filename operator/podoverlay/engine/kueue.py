@@ -1,0 +1,171 @@
+"""Tells Kueue's part in a template from the author's and ours.
+
+On admission Kueue only adds to five pod fields. We record what it added, leave that out of all that
+follows, and put it back on top while the workload runs. On eviction it restores those fields from a
+copy that may be older than our last move, so we also record the values of ours that have gone.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from podoverlay.engine.queue_fields import (
+    QueueFields,
+    as_fields,
+    as_values,
+    queue_fields_of,
+    with_queue_fields,
+)
+from podoverlay.engine.record import QueueValue, Record, TargetResult
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.target import POD_TEMPLATE, Target
+from podoverlay.names import RECORD
+from podoverlay.schema.containers import same_containers
+from podoverlay.schema.equality import same
+from podoverlay.schema.node import PodSchema
+from podoverlay.tree import Json, dig
+
+_MOST_STALE_VALUES = 64
+
+
+def record_of_admission(
+    incoming: Workload, stored: Workload, record: Record, schema: PodSchema
+) -> Record | None:
+    """The record with Kueue's additions in it, or None if this update is not Kueue's admission."""
+    if incoming.suspended_for_queue or not _is_a_flip(incoming, stored, schema):
+        return None
+    results = {key: record.result(key) for key in stored.targets}
+    for key, target in _pods(incoming):
+        before = queue_fields_of(stored.targets[key].value, schema)
+        after = queue_fields_of(target.value, schema)
+        if not all(name in after and _alike(after[name], value) for name, value in before.items()):
+            return None
+        added = {name: value for name, value in after.items() if name not in before}
+        added = as_fields(results[key].queue_added) | added
+        results[key] = replace(results[key], queue_added=as_values(added))
+    return replace(record, targets=results, lists_every_target=True)
+
+
+def is_eviction(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
+    same_record = incoming.annotations.get(RECORD) == stored.annotations.get(RECORD)
+    return incoming.suspended_for_queue and same_record and _is_a_flip(incoming, stored, schema)
+
+
+def without_additions(workload: Workload, record: Record, schema: PodSchema) -> Workload:
+    values = {}
+    for key, target in _pods(workload):
+        if added := as_fields(record.result(key).queue_added):
+            fields = queue_fields_of(target.value, schema)
+            kept = {name: v for name, v in fields.items() if not _alike(v, added.get(name))}
+            values[key] = with_queue_fields(target.value, kept, schema)
+    return workload.with_targets(values)
+
+
+def without_stale_values(
+    evicted: Workload, stored: Workload, base: Workload, record: Record, schema: PodSchema
+) -> Workload:
+    """`stored` is without Kueue's additions, and `base` without ours too."""
+    values = {}
+    for key, target in _pods(evicted):
+        result = record.result(key)
+        restored, current, own = (
+            queue_fields_of(each.targets[key].value, schema) for each in (evicted, stored, base)
+        )
+        stale = [
+            (name, key) for name, key, old in result.queue_stale if restored.get((name, key)) == old
+        ]
+        if not result.queue_added:
+            # It was admitted before records held either list. No one else writes where we do.
+            stale += [n for n in _ours(current, own) if n in restored and restored[n] != own.get(n)]
+        fields = restored | {name: current.get(name) for name in stale}
+        fields = {name: value for name, value in fields.items() if value is not None}
+        values[key] = with_queue_fields(target.value, fields, schema)
+    return evicted.with_targets(values)
+
+
+def additions_that_stay(
+    result: TargetResult, incoming: Workload, key: str, merged: Json, schema: PodSchema
+) -> tuple[QueueValue, ...]:
+    """While it runs, even a reset to Git keeps them. A value that the author has changed is theirs,
+    and one that an overlay now sets too is ours."""
+    if not result.queue_added or not incoming.queued:
+        return ()
+    sent, ours = (queue_fields_of(v, schema) for v in (incoming.targets[key].value, merged))
+    return tuple(
+        (name, field, value)
+        for name, field, value in result.queue_added
+        if _alike(sent.get((name, field), None if incoming.suspended_for_queue else value), value)
+        and not _alike(ours.get((name, field)), value)
+    )
+
+
+def with_additions(template: Json, added: tuple[QueueValue, ...], schema: PodSchema) -> Json:
+    if not added:
+        return template
+    return with_queue_fields(template, queue_fields_of(template, schema) | as_fields(added), schema)
+
+
+def stale_values(
+    result: TargetResult, before: tuple[Json, Json], after: Json, schema: PodSchema
+) -> tuple[QueueValue, ...]:
+    """`before` is the stored template with and without our changes, and `after` the new one."""
+    current, own = (queue_fields_of(template, schema) for template in before)
+    now = queue_fields_of(after, schema)
+    known = [*result.queue_stale, *((*name, current.get(name)) for name in _ours(current, own))]
+    stale = [
+        value
+        for at, value in enumerate(known)
+        if now.get(value[:2]) != value[2] and value not in known[:at]
+    ]
+    # The oldest are the ones that Kueue is likeliest to have.
+    return tuple(stale[:_MOST_STALE_VALUES])
+
+
+def copy_is_renewed(stored: Workload, values: Mapping[str, Json], schema: PodSchema) -> bool:
+    """Kueue takes a new copy of a waiting workload whose containers or tolerations change."""
+    place, node = ("spec", "tolerations"), schema.template.fields["spec"].fields["tolerations"]
+    return stored.suspended_for_queue and any(
+        not same_containers(target.value, values[key], schema)
+        or not same(dig(target.value, *place), dig(values[key], *place), node)
+        for key, target in _pods(stored)
+        if key in values
+    )
+
+
+def may_take_an_addition(own: Json, before: Json, after: Json, schema: PodSchema) -> bool:
+    """For a workload whose admission is not on record, where any value but ours may be Kueue's."""
+    theirs, was, will_be = (queue_fields_of(value, schema) for value in (own, before, after))
+    return any(was.get(name) == value != will_be.get(name) for name, value in theirs.items())
+
+
+def _is_a_flip(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
+    """Whether a queued workload's suspend field flips, and only Kueue's fields change with it."""
+    if not (stored.queued and incoming.queued):
+        return False
+
+    def rest(target: Target) -> Json:
+        is_pod = target.shape is POD_TEMPLATE
+        return with_queue_fields(target.value, {}, schema) if is_pod else target.value
+
+    return (
+        incoming.suspended_for_queue != stored.suspended_for_queue
+        and incoming.targets.keys() == stored.targets.keys()
+        and all(
+            same(rest(target), rest(stored.targets[key]), target.node(schema))
+            for key, target in incoming.targets.items()
+        )
+    )
+
+
+def _pods(workload: Workload) -> Iterator[tuple[str, Target]]:
+    return ((key, it) for key, it in workload.targets.items() if it.shape is POD_TEMPLATE)
+
+
+def _ours(current: QueueFields, own: QueueFields) -> list[tuple[str, str]]:
+    return [name for name in current | own if not _alike(current.get(name), own.get(name))]
+
+
+def _alike(left: object, right: object) -> bool:
+    """Two entries under one key differ only in how Go spells them, or in `tolerationSeconds`."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.get("tolerationSeconds") == right.get("tolerationSeconds")
+    return left == right

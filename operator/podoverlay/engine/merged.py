@@ -1,0 +1,68 @@
+"""A workload with a set of overlays merged into it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from podoverlay.engine.record import UNTOUCHED, Record, TargetResult
+from podoverlay.errors import abridge
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.applying import MatchedPatches
+from podoverlay.merge.draft import Draft
+from podoverlay.merge.faults import PodState
+from podoverlay.merge.target import Target
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.tree import Json
+
+
+@dataclass(slots=True)
+class MergedTarget:
+    """One target, the patches that reach it, and what came of them."""
+
+    matches: list[MatchedPatches]
+    draft: Draft
+    result: TargetResult
+
+
+@dataclass(slots=True)
+class MergedWorkload:
+    """Targets that no overlay reaches are not listed, and keep the value that `base` has."""
+
+    base: Workload
+    # By id, in merging order.
+    versions: dict[str, OverlayVersion] = field(default_factory=dict)
+    targets: dict[str, MergedTarget] = field(default_factory=dict)
+    # Why, by overlay.
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def value(self, key: str) -> Json:
+        return (
+            self.targets[key].draft.value if key in self.targets else self.base.targets[key].value
+        )
+
+    def values(self) -> dict[str, Json]:
+        return {key: each.draft.value for key, each in self.targets.items() if each.result.edit}
+
+    def result(self, key: str) -> TargetResult:
+        return self.targets[key].result if key in self.targets else UNTOUCHED
+
+    def record(self) -> Record:
+        versions = sorted(self.versions.values(), key=lambda version: version.strength)
+        return Record(tuple(versions), {key: self.result(key) for key in self.base.targets})
+
+    def warnings(self) -> Iterator[str]:
+        """Of patches that did not apply as written, or probably not as meant."""
+        keys: dict[tuple[str, str], list[str]] = {}
+        for key, each in self.targets.items():
+            for overlay, message in each.draft.warnings:
+                keys.setdefault((f"overlay {overlay} on", message), []).append(key)
+            for message in self.base.hooks.cautions(self.base, each.draft.target, each.draft.value):
+                keys.setdefault(("overlays on", message), []).append(key)
+        for (about, message), some in keys.items():
+            yield f"{about} {abridge(dict.fromkeys(some))}: {message}"
+
+
+def pod_state(workload: Workload, target: Target, value_of: Callable[[str], Json]) -> PodState:
+    """A target as the rules for pods see it, when the workload's targets have these values."""
+    host = workload.targets.get(target.rules.joins) if target.rules.joins else None
+    joined = (host, value_of(host.key)) if host else None
+    return PodState(target.as_pod(value_of(target.key)), joined)

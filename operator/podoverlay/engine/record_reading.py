@@ -1,0 +1,150 @@
+"""Reads a record of either format. It is input from the workload's author, so all of it is checked
+here, and nothing after this takes a failure for a damaged record."""
+
+import base64
+import binascii
+import re
+import zlib
+from typing import Any, get_args
+
+import orjson
+
+from podoverlay.engine.context import Context
+from podoverlay.engine.queue_fields import read_queue_values
+from podoverlay.engine.record import FORMAT, Record, TargetResult
+from podoverlay.errors import BadShape, expect
+from podoverlay.kinds.workload import Workload
+from podoverlay.limits import ANNOTATION_BYTES, NESTING, RECORD_BYTES, RECORD_VALUES
+from podoverlay.merge.edit_json import read_edit
+from podoverlay.merge.target import CONTAINER_OPTIONS
+from podoverlay.names import RECORD
+from podoverlay.sizes import exact_json, holds_more_values
+from podoverlay.spec.content import OverlayContent, OverlayVersion
+from podoverlay.spec.model import Rollout
+from podoverlay.spec.overlay import key_of
+from podoverlay.spec.recorded import read_content
+from podoverlay.tree import Json, dig, nests_deeper_than
+
+_FORM = re.compile(r"([1-9]\d{0,4}):(.*)", re.ASCII | re.DOTALL)
+_OVERLAY_ID = re.compile(r"(cluster/)?[a-z0-9][a-z0-9.-]{0,252}")
+_OVERLAY_KEYS = {"id", "rollout", "content", "onlyRoles", "note", "rules"}
+# Format 1 kept a sidecar's options as the only container of a pod.
+_IN_A_POD = ("fields", "spec", "fields", "containers", "entries", 0, "edit")
+
+
+class UnreadableRecord(Exception):
+    """The record failed a check."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the annotation {RECORD} {cause}, so what it lists can't be undone")
+
+
+class NewerRecord(UnreadableRecord):
+    """The record says that a later release wrote it."""
+
+
+def read_record(workload: Workload, context: Context) -> Record:
+    """An empty record if the workload has none. Raises UnreadableRecord."""
+    if (text := workload.annotations.get(RECORD)) is None:
+        return Record()
+    if not (form := _FORM.fullmatch(str(text))):
+        raise UnreadableRecord("is damaged")
+    if int(form[1]) > FORMAT:
+        raise NewerRecord(f"has format {form[1]}, from a newer release")
+    try:
+        body = _unpack(form[2])
+        if form[1] == "1":
+            return _read(_from_format_1(body, workload), workload, context, from_format_1=True)
+        return _read(body, workload, context, from_format_1=False)
+    except BadShape as error:
+        raise UnreadableRecord("is damaged") from error
+
+
+def _unpack(packed: str) -> Json:
+    if len(packed) > ANNOTATION_BYTES:
+        raise UnreadableRecord("is too large")
+    inflater = zlib.decompressobj()
+    try:
+        text = inflater.decompress(base64.b64decode(packed.encode(), validate=True), RECORD_BYTES)
+        if len(text) >= RECORD_BYTES or holds_more_values(text, RECORD_VALUES):
+            raise UnreadableRecord("is too large")
+        body = expect(orjson.loads(text), dict)
+    except (binascii.Error, zlib.error, orjson.JSONDecodeError) as error:
+        raise BadShape from error
+    # Each level of a template takes up to three here, and orjson writes no more than 254.
+    if not inflater.eof or nests_deeper_than(body, 2 * NESTING):
+        raise BadShape
+    return body
+
+
+def _from_format_1(body: Json, workload: Workload) -> Json:
+    sidecars = [key for key, it in workload.targets.items() if it.shape is CONTAINER_OPTIONS]
+    targets = []
+    for group in expect(body.get("edits"), list):
+        keys, edit = expect(group, dict).get("roles"), expect(group.get("edit"), dict)
+        if any(keys == [key] for key in sidecars):
+            edit = expect(dig(edit, *_IN_A_POD), dict)
+            # Options that were not there, or were emptied, came and went with the container's name.
+            edit = {"fields": edit.get("fields")}
+        targets.append({"keys": keys, "edit": edit})
+    overlays = [expect(entry, dict) | {"rules": 1} for entry in expect(body.get("overlays"), list)]
+    return {"overlays": overlays, "targets": targets}
+
+
+def _read(body: Json, workload: Workload, context: Context, from_format_1: bool) -> Record:
+    targets: dict[str, TargetResult] = {}
+    first_rules = set(workload.targets) if from_format_1 else set()
+    size = 0
+    for entry in expect(body.get("targets"), list):
+        context.checkpoint()
+        keys = [expect(key, str) for key in expect(expect(entry, dict).get("keys"), list)]
+        if (size := size + len(orjson.dumps(entry | {"keys": 0})) * len(keys)) > RECORD_BYTES:
+            raise UnreadableRecord("is too large")
+        by_node = {}
+        for key in keys:
+            target = workload.targets.get(key)
+            node = target.node(context.schema) if target else context.schema.template
+            if node not in by_node:
+                edit = read_edit(entry["edit"], node) if "edit" in entry else None
+                by_node[node] = TargetResult(
+                    edit=edit,
+                    edit_json=exact_json(entry["edit"]) if edit else b"",
+                    put_back=expect(entry.get("putBack", False), bool),
+                    queue_added=read_queue_values(entry.get("queueAdded", []), context.schema),
+                    queue_stale=read_queue_values(entry.get("queueStale", []), context.schema),
+                )
+            targets[key] = by_node[node]
+        first_rules.update(keys if entry.get("rules") == 1 else ())
+    standing = frozenset(first_rules)
+    versions = [_version(entry, standing, context) for entry in expect(body.get("overlays"), list)]
+    if len({version.id for version in versions}) < len(versions):
+        raise BadShape
+    immutable_for = expect(body.get("immutableFor", ""), str)
+    return Record(tuple(versions), targets, immutable_for, lists_every_target=not from_format_1)
+
+
+def _version(entry: Any, first_rules_on: frozenset[str], context: Context) -> OverlayVersion:
+    context.checkpoint()
+    overlay, rollout = (expect(expect(entry, dict).get(key), str) for key in ("id", "rollout"))
+    if not _OVERLAY_ID.fullmatch(overlay) or rollout not in get_args(Rollout):
+        raise BadShape
+    only_roles = None
+    if "onlyRoles" in entry:
+        only_roles = tuple(expect(key, str) for key in expect(entry["onlyRoles"], list))
+    return OverlayVersion(
+        id=overlay,
+        content=_content(overlay, entry.get("content"), context),
+        rollout=rollout,
+        only_roles=only_roles,
+        note=expect(entry.get("note", ""), str),
+        first_rules_on=first_rules_on if entry.get("rules") == 1 else frozenset(),
+        extras={key: value for key, value in entry.items() if key not in _OVERLAY_KEYS},
+    )
+
+
+def _content(overlay: str, body: Any, context: Context) -> OverlayContent:
+    """Most records hold the live version, which is checked and compiled already."""
+    live = context.index.get(key_of(overlay, context.namespace))
+    if live and live.version.content.json == exact_json(body):
+        return live.version.content
+    return read_content(body, context.schema)

@@ -1,0 +1,110 @@
+"""Works out what the author of an update wrote, whatever became of our changes on the way."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from podoverlay.engine import kueue
+from podoverlay.engine.context import Context
+from podoverlay.engine.record import Record
+from podoverlay.engine.record_reading import UnreadableRecord, read_record
+from podoverlay.engine.undoing import known_targets, undo_as_stored, undo_own_record
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.target import Target
+from podoverlay.names import RECORD
+from podoverlay.schema.equality import same
+from podoverlay.tree import Json, dig
+
+
+@dataclass(slots=True)
+class Authored:
+    """Both sides of an update without what Kueue added, and without what overlays did."""
+
+    base: Workload
+    stored_base: Workload
+    # The stored workload with the overlays, but not Kueue's additions.
+    stored: Workload
+    # The stored targets whose edits are not all there any more.
+    disturbed: set[str]
+    # Existing targets that the author changed, and targets that are new.
+    changed: set[str] = field(default_factory=set)
+    added: set[str] = field(default_factory=set)
+    # What changed is only what Kueue restored.
+    evicted: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    def unchanged(self) -> dict[str, Json]:
+        """The stored values of all other targets."""
+        touched = self.changed | self.added
+        return {k: self.stored.targets[k].value for k in self.base.targets if k not in touched}
+
+
+def recover_authored(
+    incoming: Workload, stored: Workload, record: Record, context: Context
+) -> Authored:
+    """An update may be an edit of the stored object, a reset to Git, half of each, Kueue's eviction
+    or our own first answer. Each comes out as the author's object, and as how that has changed."""
+    schema = context.schema
+    ours = kueue.without_additions(stored, record, schema)
+    known = known_targets(ours, record, context)
+    before = ours.with_targets({key: known[key].base for key in ours.targets})
+    authored = Authored(before, before, ours, {key for key in known if not known[key].intact})
+    if incoming.obj == stored.obj:
+        return authored
+
+    authored.evicted = kueue.is_eviction(incoming, stored, schema)
+    if (own := _own_record(incoming, stored, context, authored.warnings)) is not None:
+        sent = kueue.without_additions(incoming, own, schema)
+        now = undo_own_record(sent, own, context, authored.warnings)
+    else:
+        sent = kueue.without_additions(incoming, record, schema)
+        if authored.evicted:
+            sent = kueue.without_stale_values(sent, ours, before, record, schema)
+        now = undo_as_stored(sent, known, context, authored.warnings)
+
+    unchanged = {}
+    for key, target in now.targets.items():
+        old = before.targets.get(key)
+        if old is None or (target.runs and not old.runs):
+            authored.added.add(key)
+        elif _is_edited(target, old, ours.targets[key].value, incoming, context):
+            authored.changed.add(key)
+        else:
+            unchanged[key] = old.value
+    authored.base = now.with_targets(unchanged)
+    return authored
+
+
+def _own_record(
+    incoming: Workload, stored: Workload, context: Context, warnings: list[str]
+) -> Record | None:
+    """One that differs from the stored record says what is in the incoming templates."""
+    if incoming.annotations.get(RECORD) in (None, stored.annotations.get(RECORD)):
+        return None
+    try:
+        return read_record(incoming, context)
+    except UnreadableRecord as error:
+        warnings.append(f"{error}; the stored record is used instead")
+        return None
+
+
+def _is_edited(target: Target, old: Target, stored: Json, of: Workload, context: Context) -> bool:
+    if (target.rules, target.runs) != (old.rules, old.runs):
+        return True
+    # A sidecar is selected by the labels of its pod.
+    if target.pod_labels != old.pod_labels and target.rules.joins:
+        return True
+    if target.value == old.value:
+        return False
+    if not same(target.value, old.value, target.node(context.schema)):
+        return True
+    return of.kind.moves_with_author and _resists(target.value, old.value, stored)
+
+
+def _resists(authored: Any, before: Any, stored: Any) -> bool:
+    """Whether the author now spells out `false` or another implied value, where a default had
+    filled in."""
+    if isinstance(authored, dict) and isinstance(stored, dict):
+        return any(_resists(v, dig(before, key), stored.get(key)) for key, v in authored.items())
+    if isinstance(authored, list) and isinstance(stored, list):
+        return any(map(_resists, authored, before or (), stored))
+    return before is None and authored is not None and stored not in (None, authored)

@@ -1,0 +1,111 @@
+"""Says how a workload stands with each overlay. Creates and updates share this."""
+
+from collections.abc import Iterator
+
+from podoverlay.engine.context import Context
+from podoverlay.engine.merged import MergedWorkload
+from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.engine.previews import FEW, Previews, changes_between
+from podoverlay.engine.record import Record
+from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
+from podoverlay.engine.result import APPLIED, Outcome, Result, State, left_out
+from podoverlay.errors import abridge
+from podoverlay.kinds.ray import NEXT_CLUSTER
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.leaves import leaves_of
+from podoverlay.merge.provenance import Provenance
+from podoverlay.names import SKIP
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.paths import format_path
+
+# Applied, but with a part skipped or a neighbouring value moved.
+ADJUSTED = "Adjusted"
+DRY_RUN = "DryRun"
+_NOTES = {NEXT_CLUSTER.name: Outcome(State.APPLIED, *NEXT_CLUSTER)}
+_OPTED_OUT = Outcome(State.SKIPPED, "OptedOut", f"named in {SKIP}")
+
+
+def report(
+    result: Result, record: Record, resolved: ResolvedOverlays, merger: WorkloadMerger
+) -> None:
+    """Gives every overlay an outcome that has none yet, and adds the warnings."""
+    outcomes, merged = result.outcomes, result.merged
+    assert merged
+    for key, each in merged.targets.items():
+        for overlay, message in each.draft.warnings:
+            outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, f"on {key}, {message}"))
+    for version in record.versions:
+        outcomes.setdefault(version.id, _NOTES.get(version.note, APPLIED))
+    for overlay, why in (merged.left_out | resolved.left_out).items():
+        outcomes.setdefault(overlay, left_out(why))
+    for overlay, (state, reason, message) in outcomes.items():
+        if state is State.HELD:
+            result.warnings[f"overlay {overlay} is held ({reason}): {message}"] = overlay
+        elif state is State.SKIPPED:
+            result.warnings[f"overlay {overlay} is left out: {message}"] = overlay
+    for overlay in resolved.opted_out:
+        outcomes.setdefault(overlay, _OPTED_OUT)
+    result.warn(*resolved.warnings, *merged.warnings())
+    crowded = resolved.dry_runs and len(merged.versions) > FEW
+    previews = Previews(merger, merged.versions.values()) if crowded else None
+    for version in resolved.dry_runs:
+        if effect := _dry_run(version, merged, merger, previews):
+            outcomes[version.id] = Outcome(State.HELD, DRY_RUN, effect)
+            result.warnings[f"overlay {version.id} is a dry run: it {effect}"] = version.id
+        else:
+            outcomes.setdefault(version.id, Outcome(State.HELD, DRY_RUN, "would change nothing"))
+
+
+def kept_from_all(workload: Workload, context: Context, outcome: Outcome) -> dict[str, Outcome]:
+    """For a workload that is passed over, the same outcome for each overlay that it should have."""
+    resolved = resolve_overlays(WorkloadMerger(workload, context))
+    return dict.fromkeys([*resolved.wanted, *resolved.left_out], outcome)
+
+
+def lost_conflicts(merged: MergedWorkload, context: Context) -> dict[str, str]:
+    """What each overlay loses, and to whom. Admission has no time for this."""
+    lost: dict[str, dict[str, None]] = {}
+    for _, provenance in unlike_targets(merged, context, least_overlays=2):
+        for conflict in provenance.conflicts():
+            what = f"{format_path(conflict.path)} to overlay {conflict.winner}"
+            lost.setdefault(conflict.loser, {})[what] = None
+    return {overlay: f"loses {abridge(fields)}" for overlay, fields in lost.items()}
+
+
+def unlike_targets(
+    merged: MergedWorkload, context: Context, least_overlays: int = 1
+) -> Iterator[tuple[str, Provenance]]:
+    """One of each set of replicas, which get the same patches and the same edits."""
+    seen = set()
+    for key, each in merged.targets.items():
+        likeness = tuple(each.matches), each.result.edit_json
+        if likeness not in seen and len(each.matches) >= least_overlays:
+            seen.add(likeness)
+            yield key, provenance_of(merged, key, context)
+
+
+def provenance_of(merged: MergedWorkload, key: str, context: Context) -> Provenance:
+    each = merged.targets[key]
+    draft = each.draft
+    return Provenance(draft.target, each.matches, draft.value, context.schema, context.checkpoint)
+
+
+def _dry_run(
+    version: OverlayVersion,
+    current: MergedWorkload,
+    merger: WorkloadMerger,
+    previews: Previews | None,
+) -> str | None:
+    if (changes := previews.changes(version.id, version) if previews else None) is None:
+        trial = merger.merge((current.versions | {version.id: version}).values(), start=current)
+        if version.id in trial.left_out:
+            return f"would be left out: {trial.left_out[version.id]}"
+        changes = changes_between(current, trial)
+    if not changes:
+        return None
+    paths: dict[str, None] = {}
+    for target, before, after in changes[:10]:
+        old, new = (leaves_of(value, target, merger.context.schema) for value in (before, after))
+        differing = (p for p in old | new if old.get(p, [None])[0] != new.get(p, [None])[0])
+        paths |= dict.fromkeys(map(format_path, differing))
+    return f"would change {abridge(paths)} on {abridge(change.target.key for change in changes)}"

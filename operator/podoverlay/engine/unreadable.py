@@ -1,0 +1,41 @@
+"""What an update does when the stored record is of no use. The templates then count as the
+author's, and the overlays that `applied` names stand in for the recorded ones."""
+
+from podoverlay.engine.context import Context
+from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.engine.record import Record, annotated, our_annotations
+from podoverlay.engine.record_reading import NewerRecord
+from podoverlay.engine.recovering import Authored, recover_authored
+from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
+from podoverlay.engine.result import Result, held
+from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.workload import Workload
+from podoverlay.names import APPLIED, RECORD
+
+
+def is_removed(incoming: Workload, stored: Workload) -> bool:
+    """On purpose, and not by a reset to Git, which would change the templates too."""
+    return RECORD not in incoming.annotations and incoming.obj.get("spec") == stored.obj.get("spec")
+
+
+def stand_in_record(stored: Workload, authored: Authored, resolved: ResolvedOverlays) -> Record:
+    """An update that changes templates may be a reset to Git, so all of them are merged anew."""
+    if not authored.changed and not authored.added:
+        return Record()
+    authored.changed = authored.base.targets.keys() - authored.added
+    named = dict.fromkeys(str(stored.annotations.get(APPLIED)).split(","))
+    return Record(tuple(resolved.wanted[name] for name in named if name in resolved.wanted))
+
+
+def hold_for_newer_release(
+    incoming: Workload, stored: Workload, context: Context, error: NewerRecord
+) -> Result:
+    """The record is kept, as the release that wrote it may come back."""
+    authored = recover_authored(incoming, stored, Record(), context)
+    merger = WorkloadMerger(authored.base, context)
+    resolved = resolve_overlays(merger)
+    merged = merger.merge(stand_in_record(stored, authored, resolved).versions)
+    obj = annotated(authored.base.with_targets(merged.values()).obj, our_annotations(stored.obj))
+    why = f"{error}; upgrade podoverlay, or remove the annotation"
+    outcomes = dict.fromkeys(resolved.wanted, held(Reason("UnreadableRecord", why)))
+    return Result(obj, outcomes, {why: ""}, unreadable=why)

@@ -1,0 +1,79 @@
+"""Puts a decided update into the incoming object. What did not change keeps its stored bytes."""
+
+from dataclasses import replace
+
+from podoverlay.engine import kueue
+from podoverlay.engine.context import Context
+from podoverlay.engine.record import QueueValue, Record, TargetResult, annotated, our_annotations
+from podoverlay.engine.recovering import Authored
+from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.target import POD_TEMPLATE
+from podoverlay.schema.equality import same
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.overlay import key_of
+from podoverlay.tree import Json
+
+
+def new_record(
+    incoming: Workload,
+    record: Record,
+    authored: Authored,
+    plan: RolloutPlanner,
+    allowed: AllowedChanges,
+    context: Context,
+) -> Record:
+    def refreshed(version: OverlayVersion) -> OverlayVersion:
+        """A deleted overlay is judged by its recorded rollout, so that is kept current."""
+        if not allowed.record:
+            return version
+        rollout = context.index.rollout(key_of(version.id, context.namespace)) or version.rollout
+        note = plan.notes.get(version.id, "" if allowed.rolls_anyway else version.note)
+        return replace(version, rollout=rollout, note=note)
+
+    schema, results = context.schema, {}
+    keeps_stale = incoming.queued and not kueue.copy_is_renewed(
+        authored.stored, plan.values, schema
+    )
+    for key, target in authored.base.targets.items():
+        old = record.result(key) if key not in authored.added else TargetResult()
+        added: tuple[QueueValue, ...] = ()
+        stale: tuple[QueueValue, ...] = ()
+        if incoming.queued and target.shape is POD_TEMPLATE:
+            added = kueue.additions_that_stay(old, incoming, key, plan.values[key], schema)
+            stale = old.queue_stale if keeps_stale else ()
+            if keeps_stale and key in plan.rewritten and key not in authored.added:
+                before = authored.stored.targets[key].value, authored.stored_base.targets[key].value
+                stale = kueue.stale_values(old, before, plan.values[key], schema)
+        # The mark goes once the values are seen to stay, or what displaced them has gone.
+        tried = old.put_back and key not in plan.rewritten and added == old.queue_added
+        tried = tried and (allowed.by_author or plan.still_lacks_values(key))
+        edited = plan.current.result(key) if key in plan.rewritten else old
+        results[key] = TargetResult(
+            edited.edit, edited.edit_json, tried or key in plan.put_back, added, stale
+        )
+    return Record(tuple(map(refreshed, plan.current.record().versions)), results)
+
+
+def admitted_object(
+    incoming: Workload,
+    stored: Workload,
+    records: tuple[Record, Record],
+    plan: RolloutPlanner,
+    context: Context,
+) -> Json:
+    """`records` are the stored one and the new one."""
+    (old, new), schema, values = records, context.schema, {}
+    for key, sent in incoming.targets.items():
+        value = kueue.with_additions(plan.values[key], new.result(key).queue_added, schema)
+        kept, node = stored.targets.get(key), sent.node(schema)
+        # A `false` that an overlay adds or takes out is written, though it means "not set".
+        spelt_anew = key in plan.rewritten and old.result(key) != new.result(key)
+        if kept and not spelt_anew and same(value, kept.value, node):
+            value = kept.value
+        elif key not in plan.rewritten and same(value, sent.value, node):
+            value = sent.value
+        values[key] = sent.value if sent.value == value else value
+    as_it_was = new.says_the_same_as(old) and not old.is_empty
+    ours = our_annotations(stored.obj) if as_it_was else new.annotations()
+    return annotated(incoming.with_targets(values).obj, ours)

@@ -1,0 +1,87 @@
+# The kinds that are always served. docs/architecture.md explains the fields.
+- &ray
+  name: RayCluster
+  resource: {group: ray.io, version: v1, kind: RayCluster, plural: rayclusters}
+  root: spec
+  roles:
+    - name: head
+      entry: headGroupSpec
+      template: template
+      watches: [rayStartParams.plasma-directory]
+    - name: worker
+      each: workerGroupSpecs
+      nameFrom: groupName
+      template: template
+      watches: [rayStartParams.plasma-directory]
+  sidecars:
+    - {task: autoscaler, options: autoscalerOptions, enabledBy: enableInTreeAutoscaling}
+  watches: [gcsFaultToleranceOptions, tlsOptions, authOptions, historyServerOptions]
+  reads:
+    headGroupSpec.headService.spec.ports: list
+    headGroupSpec.headService.spec.ports.*: map
+  changes: NewPods
+  suspendField: spec.suspend
+  parents: {kinds: [RayJob, RayService], label: ray.io/originated-from-crd}
+  hooks: ray-cluster
+
+- <<: *ray
+  name: RayJob
+  resource: {group: ray.io, version: v1, kind: RayJob, plural: rayjobs}
+  root: spec.rayClusterSpec
+  alsoWatches: [spec.submissionMode]
+  changes: WhileSuspended
+  phase: {field: status.jobDeploymentStatus, finished: [Complete, Failed, ValidationFailed]}
+  parents: null
+  childFields: [status.rayClusterName]
+  hooks: ray-job
+
+- <<: *ray
+  name: RayService
+  resource: {group: ray.io, version: v1, kind: RayService, plural: rayservices}
+  root: spec.rayClusterConfig
+  changes: Restart
+  suspendField: spec.rayClusterConfig.suspend
+  alsoSuspendedBy: [spec.suspend]
+  parents: null
+  childFields:
+    - status.activeServiceStatus.rayClusterName
+    - status.pendingServiceStatus.rayClusterName
+  hooks: ray-service
+
+- name: VolcanoJob
+  resource: {group: batch.volcano.sh, version: v1alpha1, kind: Job, plural: jobs}
+  shortNames: [vcjob, vj]
+  root: spec
+  roles:
+    - {each: tasks, nameFrom: name, template: template}
+  reads:
+    plugins: map
+    plugins.ssh: list
+    volumes: list
+    volumes.*: map
+    volumes.*.mountPath: string
+  changes: NewPods
+  # Volcano's own webhook would refuse the author's whole update for our change.
+  movesWithAuthor: false
+  phase:
+    field: status.state.phase
+    finished: [Completing, Completed, Terminating, Terminated, Failed]
+  hooks: volcano-job
+
+- name: BatchJob
+  resource: {group: batch, version: v1, kind: Job, plural: jobs}
+  root: spec
+  roles:
+    - {name: job, template: template}
+  mainContainer: [determined-container]
+  reads:
+    selector: map
+    selector.matchLabels: map
+    selector.matchExpressions: list
+    selector.matchExpressions.*: map
+    podFailurePolicy.rules: list
+  changes: Never
+  movesWithAuthor: false
+  reconciled: false
+  suspendField: spec.suspend
+  hooks: batch-job

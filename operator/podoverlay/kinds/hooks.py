@@ -1,0 +1,136 @@
+"""What a kind's description cannot say. A kind that names no hooks gets the plain ones here."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from podoverlay.kinds.kind import Changes, Kind, RoleSource
+from podoverlay.merge.target import PlatformRules, Target, main_container
+from podoverlay.schema.node import PodSchema
+from podoverlay.tree import Json, annotations_of, dig
+
+if TYPE_CHECKING:
+    from podoverlay.kinds.workload import SelectorInput, Workload
+
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+# From where a role is kept, and its entry there.
+RulesOfRole = Callable[[RoleSource, Json], PlatformRules]
+
+
+class Reason(NamedTuple):
+    """Why a workload needs a look: one word for programs, and a message for people."""
+
+    name: str
+    message: str
+
+
+class TargetChange(NamedTuple):
+    """One target's value before and after a move."""
+
+    target: Target
+    before: Json
+    after: Json
+
+
+@dataclass(frozen=True)
+class Move:
+    """What taking a workload to other versions of some overlays would change."""
+
+    changes: list[TargetChange]
+    always: bool
+    # The author is changing a container in the same request.
+    rolls_anyway: bool
+    schema: PodSchema
+
+
+_PLAIN = PlatformRules()
+_IMAGE_SKEW = Reason(
+    "ImageSkew", "old and new pods would differ in image; rollout Always allows that"
+)
+
+
+class KindHooks:
+    """They keep no state, so one instance serves every workload of a kind."""
+
+    def platform_rules(self, workload: "Workload") -> RulesOfRole:
+        return lambda source, entry: _PLAIN
+
+    def sidecar_rules(self, workload: "Workload") -> PlatformRules:
+        return _PLAIN
+
+    def own_names(self, name: str, index: int, template: Json) -> tuple[str, ...]:
+        """What an entry of a list of roles answers to. The first is also its key."""
+        return (name,)
+
+    def main_container(self, kind: Kind, role: str, template: Json) -> Any:
+        return choose_main(template, default_container(template), *kind.main_container)
+
+    def task(self, workload: "Workload") -> str | None:
+        """The auxiliary task that the whole workload is."""
+        return None
+
+    def selected_through(self, workload: "Workload") -> Json | None:
+        """A reference to the object that selectors look at in place of this one."""
+        return None
+
+    def selector_input(
+        self, workload: "Workload", own: "SelectorInput", owner: "Workload | None"
+    ) -> "SelectorInput":
+        return own
+
+    def fails_open(self, workload: "Workload") -> bool:
+        return False
+
+    def hold(self, workload: "Workload", move: Move) -> Reason | None:
+        """Why an existing workload must not make this move."""
+        kind = workload.kind
+        if kind.changes is Changes.NEVER:
+            return Reason("Immutable", f"the templates of a {kind.name} can't change")
+        if workload.suspended:
+            return None
+        if kind.changes is Changes.WHILE_SUSPENDED:
+            return Reason("Started", f"a started {kind.name} ignores changes")
+        if move.always:
+            return None
+        if cause := self.restart_cause(workload, move):
+            cure = "it waits for a container change, or rollout Always"
+            return None if move.rolls_anyway else Reason("WouldRestart", f"{cause}; {cure}")
+        return _IMAGE_SKEW if any(map(_changes_the_image, move.changes)) else None
+
+    def restart_cause(self, workload: "Workload", move: Move) -> str | None:
+        if workload.kind.changes is Changes.RESTART:
+            return "its controller would replace its pods"
+        return "Kueue would evict it" if workload.queued else None
+
+    def note(self, workload: "Workload", move: Move) -> Reason | None:
+        """What its owner should know about a move that is allowed."""
+        return None
+
+    def cautions(self, workload: "Workload", target: Target, merged: Json) -> Iterator[str]:
+        """Changes that are valid, and probably not what was meant."""
+        return iter(())
+
+    def missing_task(self, workload: "Workload", task: str) -> str | None:
+        """Why a patch for this auxiliary task will surprisingly do nothing."""
+        return None
+
+
+def _changes_the_image(change: TargetChange) -> bool:
+    target, before, after = change
+    images = {main_container(value, target.main).get("image") for value in (before, after)}
+    return len(images) > 1 and not target.task
+
+
+def choose_main(template: Json, *preferred: str) -> Any:
+    """The first of these names that a container has, or else the first container's."""
+    names = [container.get("name") for container in dig(template, "spec", "containers") or ()]
+    if len(names) > 1:
+        for name in preferred:
+            if name in names:
+                return name
+    return names[0] if names else None
+
+
+def default_container(template: Json) -> str:
+    return annotations_of(template).get(DEFAULT_CONTAINER, "")

@@ -1,0 +1,148 @@
+"""A kind of workload, as data. Its paths are written here once, and all else follows from them:
+where the targets are, which updates reach the webhook, and what shape an object must have."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from podoverlay.resource import Resource
+from podoverlay.tree import Json
+
+# Keys from the top of an object. In the paths of shapes, EACH stands for every entry of a list.
+FieldPath = tuple[str, ...]
+EACH = "*"
+
+_TYPES: dict[str, type] = {"map": dict, "list": list, "string": str}
+
+
+class Changes(StrEnum):
+    """What a new template does to a workload that exists."""
+
+    NEW_PODS = "NewPods"
+    RESTART = "Restart"
+    WHILE_SUSPENDED = "WhileSuspended"
+    NEVER = "Never"
+
+
+class RoleSource(NamedTuple):
+    """Where a kind keeps one role, or a list of roles."""
+
+    path: FieldPath
+    is_list: bool
+    # The name that all of them answer to, and the field of an entry that holds its own.
+    name: str
+    name_from: str
+    # From the entry.
+    template: FieldPath
+    watches: tuple[FieldPath, ...]
+
+    @property
+    def entry_path(self) -> FieldPath:
+        return (*self.path, EACH) if self.is_list else self.path
+
+
+class SidecarSource(NamedTuple):
+    """Options from which a controller builds a container of its own, for an auxiliary task."""
+
+    task: str
+    options: FieldPath
+    enabled_by: FieldPath
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """What podoverlay knows of one kind of workload."""
+
+    # As `selector.kinds` spells it.
+    name: str
+    resource: Resource
+    short_names: tuple[str, ...]
+    root: FieldPath
+    roles: tuple[RoleSource, ...]
+    sidecars: tuple[SidecarSource, ...]
+    main_container: tuple[str, ...]
+    # Other fields that decide what an overlay does, and the types of those that hooks look into.
+    watches: tuple[FieldPath, ...]
+    reads: Mapping[FieldPath, type]
+    changes: Changes
+    moves_with_author: bool
+    reconciled: bool
+    # The field that Kueue flips, and others that also stop the pods.
+    suspend_field: FieldPath
+    also_suspended_by: tuple[FieldPath, ...]
+    phase_field: FieldPath
+    finished_phases: tuple[str, ...]
+    # Kinds of the same group that carry the overlays for a workload which they control, and a label
+    # that they give it.
+    parent_kinds: tuple[str, ...]
+    child_label: str
+    # The fields of its status that name the workloads which it controls.
+    child_fields: tuple[FieldPath, ...]
+    hooks: str
+
+    def shape(self) -> Iterator[tuple[FieldPath, type]]:
+        """The maps, lists and names on the way to its targets, outermost first."""
+        yield self.root, dict
+        for source in self.roles:
+            if source.is_list:
+                yield source.path, list
+            if source.entry_path != self.root:
+                yield source.entry_path, dict
+            if source.name_from:
+                yield (*source.entry_path, source.name_from), str
+        yield from self.reads.items()
+
+
+def read_kind(description: Json) -> Kind:
+    """Paths start at `root`, but for those of the fields beside it that say so in the docs."""
+    root = _path(description.get("root", ""))
+    phase, parents = description.get("phase") or {}, description.get("parents") or {}
+
+    def under_root(text: str) -> FieldPath:
+        return (*root, *_path(text))
+
+    def paths(key: str) -> tuple[FieldPath, ...]:
+        return tuple(map(_path, description.get(key, ())))
+
+    roles = (
+        RoleSource(
+            path=under_root(role.get("each") or role.get("entry", "")),
+            is_list="each" in role,
+            name=role.get("name", ""),
+            name_from=role.get("nameFrom", ""),
+            template=_path(role["template"]),
+            watches=tuple(map(_path, role.get("watches", ()))),
+        )
+        for role in description["roles"]
+    )
+    sidecars = (
+        SidecarSource(each["task"], under_root(each["options"]), under_root(each["enabledBy"]))
+        for each in description.get("sidecars", ())
+    )
+    return Kind(
+        name=description.get("name") or description["resource"]["kind"],
+        resource=Resource(**description["resource"]),
+        short_names=tuple(description.get("shortNames", ())),
+        root=root,
+        roles=tuple(roles),
+        sidecars=tuple(sidecars),
+        main_container=tuple(description.get("mainContainer", ())),
+        watches=(*map(under_root, description.get("watches", ())), *paths("alsoWatches")),
+        reads={under_root(k): _TYPES[word] for k, word in description.get("reads", {}).items()},
+        changes=Changes(description.get("changes", Changes.NEVER)),
+        moves_with_author=description.get("movesWithAuthor", True),
+        reconciled=description.get("reconciled", True),
+        suspend_field=_path(description.get("suspendField", "")),
+        also_suspended_by=paths("alsoSuspendedBy"),
+        phase_field=_path(phase.get("field", "")),
+        finished_phases=tuple(phase.get("finished", ())),
+        parent_kinds=tuple(parents.get("kinds", ())),
+        child_label=parents.get("label", ""),
+        child_fields=paths("childFields"),
+        hooks=description.get("hooks", ""),
+    )
+
+
+def _path(text: str) -> FieldPath:
+    return tuple(text.split(".")) if text else ()

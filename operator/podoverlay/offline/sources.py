@@ -1,0 +1,36 @@
+"""Where a command is told to look, and its inputs if files are all that it needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from podoverlay.kinds.registry import KindRegistry
+from podoverlay.offline.files.manifests import Manifest
+from podoverlay.offline.inputs import Inputs
+from podoverlay.schema.node import bundled_schema
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The flags that name files and a cluster."""
+
+    files: Sequence[str] = ()
+    recursive: bool = False
+    namespace: str | None = None
+    all_namespaces: bool = False
+    kubeconfig: str | None = None
+    context: str | None = None
+
+    @property
+    def names_a_cluster(self) -> bool:
+        return bool(self.kubeconfig or self.context or self.all_namespaces or not self.files)
+
+
+def from_files(
+    manifests: list[Manifest],
+    kinds: KindRegistry,
+    namespace: str | None,
+    errors: Sequence[str] = (),
+) -> Inputs:
+    inputs = Inputs(bundled_schema(), kinds, namespace or "default", errors=list(errors))
+    inputs.add_files(manifests)
+    return inputs

@@ -1,0 +1,145 @@
+"""Runs the engine on the workloads in the index, and passes on what changed."""
+
+import logging
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from podoverlay.cpu_sharing import CpuSharing, OutOfTime
+from podoverlay.engine.assessing import assess, is_child_of
+from podoverlay.engine.matching import selector_miss
+from podoverlay.engine.record import our_annotations
+from podoverlay.engine.result import held
+from podoverlay.engine.verdicts import Verdicts
+from podoverlay.kinds.hooks import Reason
+from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.limits import CPU_SECONDS
+from podoverlay.names import SYSTEM_NAMESPACE
+from podoverlay.reconciler.events import EventRecorder
+from podoverlay.reconciler.queue import WorkQueue
+from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
+from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
+from podoverlay.spec.overlay import OverlayKey
+
+logger = logging.getLogger(__name__)
+
+_NOT_ASSESSED = "NotAssessed"
+_TOO_COSTLY = Reason(_NOT_ASSESSED, f"assessing it takes more than {CPU_SECONDS} s of CPU time")
+_FAILED = Reason(_NOT_ASSESSED, "internal error; the operator's log has the place")
+# About what one byte of JSON takes once it is parsed.
+_PARSED_BYTES = 16
+
+
+class WorkloadAssessor:
+    """Keeps each workload's standing current. Those that are behind go into `behind`."""
+
+    def __init__(
+        self,
+        view: ClusterView,
+        workloads: WorkloadIndex,
+        behind: WorkQueue[WorkloadKey],
+        events: EventRecorder,
+        status_is_due: Callable[[OverlayKey], None],
+        own_namespace: str,
+    ) -> None:
+        self._view, self._workloads, self.behind = view, workloads, behind
+        self._events, self._status_is_due = events, status_is_due
+        self._unwatched = (SYSTEM_NAMESPACE, own_namespace)
+        self._cpu = CpuSharing(threads=2)
+
+    def assess_if_quick(self, entry: IndexedWorkload) -> bool:
+        snapshot = entry.snapshot
+        job = self._job(entry, self._view.dry_runs.verdicts())
+        done = self._cpu.run_if_quick(snapshot.key.namespace, snapshot.size * _PARSED_BYTES, job)
+        if done:
+            self._note(entry, snapshot, done[0])
+        return bool(done)
+
+    async def assess(self, entry: IndexedWorkload, newer: Snapshot | None = None) -> None:
+        if newer and newer.uid == entry.snapshot.uid and newer.version > entry.snapshot.version:
+            entry.snapshot = newer
+        if not self.assess_if_quick(entry):
+            await self.assess_in_turn(entry)
+
+    async def assess_in_turn(self, entry: IndexedWorkload) -> None:
+        snapshot = entry.snapshot
+        self._note(entry, snapshot, await self._in_turn(entry, self._view.dry_runs.verdicts()))
+
+    async def consult(self, entry: IndexedWorkload) -> None:
+        """Asks the API server what the webhook asked it, which another replica may have done."""
+        await self._view.dry_runs.settle(partial(self._in_turn, entry))
+        await self.assess(entry)
+
+    async def _in_turn(self, entry: IndexedWorkload, verdicts: Verdicts) -> Standing:
+        try:
+            # It holds only the packed snapshot while it waits.
+            return await self._cpu.run_in_turn(
+                entry.snapshot.key.namespace, 0, self._job(entry, verdicts)
+            )
+        except OutOfTime:
+            return self._not_assessed(entry.snapshot, _TOO_COSTLY)
+
+    def _job(
+        self, entry: IndexedWorkload, verdicts: Verdicts
+    ) -> Callable[[Callable[[], None]], Standing]:
+        snapshot, refusal = entry.snapshot, entry.refusal
+        kind, namespace, name = snapshot.key
+        parent = self._workloads.get(snapshot.parent) if snapshot.parent else None
+        owner = parent.snapshot if parent and parent.snapshot.packed else None
+
+        def job(checkpoint: Callable[[], None]) -> Standing:
+            if not snapshot.packed or namespace in self._unwatched:
+                return Standing()
+            # A RayService stops naming its old cluster a while before that goes.
+            if entry.standing and entry.standing.child_of == snapshot.parent is not None:
+                return entry.standing
+            try:
+                workload = snapshot.unpack()
+                if owner and is_child_of(workload, owner.unpack()):
+                    return Standing(child_of=snapshot.parent)
+                context = self._view.context(namespace, None, verdicts, refusal, checkpoint)
+                found = assess(workload, context)
+            except OutOfTime:
+                raise
+            except Exception:  # one odd workload never stops the others
+                place = {"kind": kind, "namespace": namespace, "workload": name}
+                logger.exception("cannot assess", extra=place)
+                return self._not_assessed(snapshot, _FAILED)
+            carried = found.result.replayed.versions.values() if found.result.replayed else ()
+            return Standing(
+                outcomes={sys.intern(key): outcome for key, outcome in found.outcomes.items()},
+                conflicts=found.conflicts,
+                carried={sys.intern(it.id): sys.intern(it.content.digest) for it in carried},
+                intent=found.intent,
+                goal=sys.intern(found.result.goal),
+                record=hash(tuple(our_annotations(workload.obj).values())),
+                unreadable=found.result.unreadable,
+            )
+
+        return job
+
+    def _not_assessed(self, snapshot: Snapshot, reason: Reason) -> Standing:
+        """It still shows in the status of each overlay that selects it."""
+        namespace = snapshot.key.namespace
+        labels = self._view.namespaces.labels.get(namespace, {})
+        selecting = (
+            overlay.id
+            for overlay in self._view.overlays.index
+            if not selector_miss(overlay, snapshot.selector_input, namespace, labels)
+        )
+        return Standing(dict.fromkeys(selecting, held(reason)))
+
+    def _note(self, entry: IndexedWorkload, snapshot: Snapshot, standing: Standing) -> None:
+        """A result for a workload that has changed since is dropped, as another is on its way."""
+        key, before = snapshot.key, entry.standing
+        if self._workloads.get(key) is not entry or entry.snapshot.packed != snapshot.packed:
+            return
+        if entry.refusal and entry.refusal.goal != standing.goal:
+            entry.refusal, entry.refusals = None, 0
+        for overlay in self._workloads.set_standing(entry, standing):
+            self._status_is_due(overlay)
+        self._events.workload_assessed(entry, before)
+        if standing.intent and (not before or before.goal != standing.goal):
+            self.behind.hurry(key)
+        elif standing.intent:
+            self.behind.add(key)

@@ -1,0 +1,42 @@
+"""Sizes of JSON as the API server counts them, and how much a text will hold once parsed."""
+
+import re
+from typing import Any
+
+import orjson
+
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+_LINE_SEPARATORS = ("\u2028".encode(), "\u2029".encode())
+
+
+def go_size(text: bytes) -> int:
+    """Go's encoder writes `<`, `>`, `&` and Unicode's two line separators as six bytes each."""
+    size = 6 * len(text) - 5 * len(text.translate(None, b"<>&"))
+    return size if text.isascii() else size + 3 * sum(map(text.count, _LINE_SEPARATORS))
+
+
+def text_size(text: str) -> int:
+    return go_size(orjson.dumps(text)) - 2
+
+
+def holds_more_values(text: bytes, limit: int) -> bool:
+    """Counts keys and values by the punctuation before them, without parsing."""
+    if len(text) <= limit or _punctuation(text) <= limit:
+        return False
+    bare, strings = _STRING.subn(b"", text, count=limit + 1)
+    return strings > limit or _punctuation(bare) > limit
+
+
+def parsed_size(text: bytes) -> int:
+    """About the most memory that the text and its parsed values take."""
+    return 3 * len(text) + 100 * _punctuation(text)
+
+
+def exact_json(value: Any) -> bytes:
+    """With sorted keys, so that equal values give equal bytes. They are copied, since orjson
+    leaves spare room in what it returns."""
+    return bytes(memoryview(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)))
+
+
+def _punctuation(text: bytes) -> int:
+    return len(text) - len(text.translate(None, b"{[,:"))
