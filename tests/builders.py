@@ -48,6 +48,11 @@ def env(name="patch", variable="LEVEL", value="1", **spec):
     return overlay(name, mainContainer={"env": [{"name": variable, "value": value}]}, **spec)
 
 
+def pod_label(value, **spec):
+    """Kueue takes no new copy of a workload for this."""
+    return overlay(template={"metadata": {"labels": {"stage": value}}}, **spec)
+
+
 def template(name="main", labels=None, **spec):
     metadata = {"metadata": {"labels": labels}} if labels else {}
     return metadata | {
@@ -166,6 +171,11 @@ def first_release():
     return yaml.safe_load((ROOT / "tests/fixtures/first-release.yaml").read_text())
 
 
+def first_release_cluster():
+    """Overlays and workloads of every kind as commit 23ef6c5 stored them, and what it offered."""
+    return yaml.safe_load((ROOT / "tests/fixtures/first-release-cluster.yaml").read_text())
+
+
 def pods(obj):
     """Each role's pod spec, by role. Changing one changes the object."""
     roles = as_workload(obj).targets
@@ -189,6 +199,13 @@ def main_of(obj):
 
 def pool_of(obj):
     return (pod_of(obj).get("nodeSelector") or {}).get("pool")
+
+
+def stage_of(obj):
+    """What `pod_label` sets."""
+    return [it for it in as_workload(obj).targets.values() if not it.task][-1].pod_labels.get(
+        "stage"
+    )
 
 
 def applied(obj):

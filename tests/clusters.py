@@ -9,7 +9,8 @@ from podoverlay.offline.files.manifests import read_manifests
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.sandbox import prepare_cluster
-from tests.builders import UPSTREAM
+from tests.api import Refusal, eventually
+from tests.builders import UPSTREAM, overlay, template, volcano_job, y
 
 KUBERNETES = os.environ.get("KUBERNETES", DEFAULT_KUBERNETES)
 
@@ -48,3 +49,46 @@ def volcano_immutability(namespace, message="job updates may not change task tem
         head | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
         head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
     ]
+
+
+@contextmanager
+def webhooks_pass_over(api):
+    """Objects in the client's namespace are stored just as they are sent."""
+    others = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [api.namespace]}
+    kinds = [f"{kind}WebhookConfiguration" for kind in ("Mutating", "Validating")]
+    head = y("apiVersion: admissionregistration.k8s.io/v1, metadata: {name: podoverlay}")
+    before = [api.get(head | {"kind": kind}) for kind in kinds]
+
+    def refused():
+        try:
+            return not api.try_out(overlay("probe"))
+        except Refusal:
+            return True
+
+    for obj in before:
+        selector = {"namespaceSelector": {"matchExpressions": [others]}}
+        api.patch(obj, {"webhooks": [hook | selector for hook in obj["webhooks"]]})
+    try:
+        eventually(lambda: not refused())
+        yield
+    finally:
+        for obj in before:
+            api.patch(obj, {"webhooks": obj["webhooks"]})
+        eventually(refused)
+
+
+def refuse_template_changes(api, **message):
+    """Waits until the policy is in force."""
+    for obj in volcano_immutability(api.namespace, **message):
+        api.create(obj)
+    probe = api.create(volcano_job("probe"))
+
+    def refused():
+        change = {"spec": volcano_job(tasks={"a": template(priority=1)})["spec"]}
+        try:
+            api.send("PATCH", api.path(probe), change, "application/merge-patch+json", dryRun="All")
+        except Refusal:
+            return True
+
+    eventually(refused)
+    api.delete(probe)

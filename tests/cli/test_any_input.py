@@ -1,4 +1,4 @@
-"""Whatever is put where in the examples, a command answers and does not crash."""
+"""Whatever is put where in the examples, a command answers, with the exit status that its answer calls for."""
 
 import json
 import os
@@ -38,7 +38,7 @@ def test_no_traceback(example):
     files = sorted((ROOT / "examples" / example).glob("*.yaml"))
     clean = [obj for file in files for obj in yaml.safe_load_all(file.read_text())]
     target = f"{clean[-1]['kind']}/{clean[-1]['metadata']['name']}"
-    chance = random.Random(example)
+    chance, codes = random.Random(example), set()
     for _ in range(ROUNDS):
         objects = fresh(clean)
         parent, key = chance.choice(list(places(objects)))
@@ -48,9 +48,15 @@ def test_no_traceback(example):
         done = CliRunner(env={"KUBECONFIG": "/nonexistent"}).invoke(
             commands, [*command, "-f", "-"], text
         )
-        assert isinstance(done.exception, SystemExit | None), (
-            command,
-            key,
-            parent[key],
-            done.exception,
-        )
+        case = command, key, parent[key], done.output, done.exception
+        assert isinstance(done.exception, SystemExit | None), case
+        # Exit status 2 comes with a message and no result, and 1 only from a diff with changes.
+        assert (done.exit_code == 2) == ("error: " in done.stderr), case
+        if done.exit_code == 2:
+            assert not done.stdout, case
+        elif command == ["diff"]:
+            assert done.exit_code == ("0 would change" not in done.stderr), case
+        else:
+            assert (done.exit_code, bool(done.stdout)) == (0, True), case
+        codes.add(done.exit_code)
+    assert codes >= {0, 2}

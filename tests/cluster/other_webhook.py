@@ -1,4 +1,4 @@
-"""Someone else's mutating webhook, which runs after ours and adds a sidecar."""
+"""Someone else's mutating webhook for Volcano Jobs, which runs after ours."""
 
 import base64
 import json
@@ -10,17 +10,26 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from podoverlay.pki.certificates import issue, new_authority
 
+_POD = "/spec/tasks/0/template/spec"
 
-class Injector(BaseHTTPRequestHandler):
+
+def adds_a_sidecar(pod):
+    sidecar = {"op": "add", "path": f"{_POD}/containers/-", "value": {"name": "mesh", "image": "m"}}
+    return [sidecar] if len(pod["containers"]) == 1 else []
+
+
+def overwrites_the_pool(pod):
+    return [{"op": "add", "path": f"{_POD}/nodeSelector", "value": {"pool": "theirs"}}]
+
+
+class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request = review.pop("request")
         review["response"] = {"uid": request["uid"], "allowed": True}
-        if len(request["object"]["spec"]["tasks"][0]["template"]["spec"]["containers"]) == 1:
-            path = "/spec/tasks/0/template/spec/containers/-"
-            patch = json.dumps(
-                [{"op": "add", "path": path, "value": {"name": "mesh", "image": "m"}}]
-            )
+        pod = request["object"]["spec"]["tasks"][0]["template"]["spec"]
+        if operations := self.server.operations_for(pod):
+            patch = json.dumps(operations)
             review["response"] |= {
                 "patchType": "JSONPatch",
                 "patch": base64.b64encode(patch.encode()).decode(),
@@ -37,20 +46,22 @@ class Injector(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def sidecar_injector(api, folder):
+def other_webhook(api, folder, operations_for, reinvocation="Never"):
     now, day = datetime.now(UTC), timedelta(days=1)
     authority = new_authority("other", now, day)
     pair = issue(authority, ["127.0.0.1"], now, day)
     (folder / "other.pem").write_bytes(pair.certificate_pem + pair.key_pem)
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(folder / "other.pem")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Injector) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.operations_for = operations_for
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         webhook = {
             "name": "mesh.example.com",
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
+            "reinvocationPolicy": reinvocation,
             "clientConfig": {
                 "url": f"https://127.0.0.1:{server.server_port}",
                 "caBundle": base64.b64encode(authority.certificate_pem).decode(),

@@ -7,8 +7,17 @@ import ssl
 
 import pytest
 
-from podoverlay.limits import REQUEST_BYTES
-from tests.builders import main_of, pool, pool_of, ray_cluster, volcano_job
+from podoverlay.limits import REQUEST_BYTES, REQUEST_VALUES
+from tests.builders import (
+    applied,
+    main_of,
+    overlay,
+    pool,
+    pool_of,
+    ray_cluster,
+    template,
+    volcano_job,
+)
 
 
 def connect(cluster):
@@ -109,3 +118,17 @@ def test_odd_workloads_and_a_large_one(api, cluster):
     assert "nested more than 100" in answers[0]["status"]["message"]
     assert "spec.workerGroupSpecs[0]: expected a map" in answers[1]["warnings"][0]
     assert pool_of(api.try_out(volcano_job())) == "gpu"
+
+
+def test_a_request_with_too_many_values_is_refused_unparsed(cluster):
+    status, text = post(cluster, review({"spec": [[]] * REQUEST_VALUES}))
+    assert (status, text) == (413, "the request holds more than 600,000 keys and values\n")
+
+
+def test_a_small_create_that_would_grow_without_bound_is_admitted_without_that_overlay(api):
+    api.create(overlay("large", allContainers={"args": ["x" * 100_000]}))
+    api.create(pool())
+    pod = template(initContainers=[{"name": f"c{n}", "image": "a"} for n in range(25)])
+    assert applied(api.create(volcano_job(tasks={f"t{n}": pod for n in range(25)}))) == ["patch"]
+    assert "would pass the limit of 4 MiB" in api.warnings
+    assert api.settled(overlay("large"), skipped=1)["workloads"][0]["reason"] == "WouldBreak"

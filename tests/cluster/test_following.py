@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.api import Api, Refusal, eventually
+from tests.api import Api, eventually
 from tests.builders import (
     GPU_TOLERATION,
     QUEUE,
@@ -21,11 +21,10 @@ from tests.builders import (
     ray_cluster,
     ray_job,
     ray_service,
-    template,
     volcano_job,
     y,
 )
-from tests.clusters import volcano_immutability
+from tests.clusters import refuse_template_changes
 
 RUNNING = {"state": {"phase": "Running"}}
 
@@ -178,19 +177,7 @@ def test_a_pending_volcano_job_is_patched_where_the_cluster_allows(api):
 
 
 def test_an_immutable_volcano_job_is_held_and_can_still_be_applied_and_scaled(api):
-    for obj in volcano_immutability(api.namespace):
-        api.create(obj)
-    probe = api.create(volcano_job("probe"))
-
-    def refused():
-        change = {"spec": volcano_job(tasks={"a": template(priority=1)})["spec"]}
-        try:
-            api.send("PATCH", api.path(probe), change, "application/merge-patch+json", dryRun="All")
-        except Refusal:
-            return True
-
-    eventually(refused)
-    api.delete(probe)
+    refuse_template_changes(api)
     api.apply(pool("old"))
     job = volcano_job()
     stored = api.apply(job)

@@ -18,7 +18,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.cluster.other_webhook import sidecar_injector
+from tests.cluster.other_webhook import adds_a_sidecar, other_webhook
 from tools.programs import program
 
 WAYS = {"client-side": ["apply"], "server-side": ["apply", "--server-side"], "replace": ["replace"]}
@@ -109,7 +109,7 @@ def test_flux_sees_no_drift(api, cluster, tmp_path):
 
 def test_a_second_webhook_gets_us_called_again(api, tmp_path):
     api.apply(overlay(allContainers=env()["spec"]["mainContainer"]))
-    with sidecar_injector(api, tmp_path):
+    with other_webhook(api, tmp_path, adds_a_sidecar):
         eventually(lambda: len(pod_of(api.try_out(volcano_job()))["containers"]) == 2)
         stored = api.apply(volcano_job())
         assert [c["env"] for c in pod_of(stored)["containers"]] == [
@@ -121,3 +121,15 @@ def test_a_second_webhook_gets_us_called_again(api, tmp_path):
     assert [sorted(c) for pod in pods(final).values() for c in pod["containers"]] == [
         ["image", "name"]
     ] * 2
+
+
+@pytest.mark.parametrize(("mode", "handler"), [("Default", "exec"), ("Override", "httpGet")])
+def test_server_side_apply_never_stores_two_handlers(api, mode, handler):
+    api.create(overlay(mode=mode, mainContainer=y("livenessProbe: {httpGet: {port: 1}}")))
+    manifest, own = ray_cluster(workers={}), y("exec: {command: [x]}")
+    api.apply(manifest)
+    main_of(manifest)["livenessProbe"] = own
+    for _ in range(2):
+        assert list(main_of(api.apply(manifest))["livenessProbe"]) == [handler]
+    api.delete(overlay())
+    eventually(lambda: main_of(api.get(manifest))["livenessProbe"] == own)

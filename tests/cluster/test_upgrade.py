@@ -1,7 +1,5 @@
 """What commit 23ef6c5 stored, and today's checks would refuse."""
 
-from contextlib import contextmanager
-
 import pytest
 
 from tests.api import Refusal, eventually
@@ -15,35 +13,9 @@ from tests.builders import (
     template,
     y,
 )
+from tests.clusters import webhooks_pass_over
 
 VOLUME = y("template: {spec: {volumes: [{name: model_cache, emptyDir: {}}]}}")
-
-
-@contextmanager
-def webhooks_pass_over(api):
-    """So that objects are stored just as the earlier release left them."""
-    others = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [api.namespace]}
-    kinds = [f"{kind}WebhookConfiguration" for kind in ("Mutating", "Validating")]
-    head = y("apiVersion: admissionregistration.k8s.io/v1, metadata: {name: podoverlay}")
-    before = [api.get(head | {"kind": kind}) for kind in kinds]
-    probe = overlay("probe", **VOLUME)
-
-    def refused():
-        try:
-            return not api.try_out(probe)
-        except Refusal:
-            return True
-
-    for obj in before:
-        selector = {"namespaceSelector": {"matchExpressions": [others]}}
-        api.patch(obj, {"webhooks": [hook | selector for hook in obj["webhooks"]]})
-    try:
-        eventually(lambda: not refused())
-        yield
-    finally:
-        for obj in before:
-            api.patch(obj, {"webhooks": obj["webhooks"]})
-        eventually(refused)
 
 
 def test_it_stays_in_force_and_is_left_out_only_where_its_fault_arises(api):
@@ -79,7 +51,8 @@ def test_its_workload_stands_until_it_is_deleted(api, name):
     with webhooks_pass_over(api):
         api.create(case["overlay"])
         stored = api.create(case["stored"])
-    api.settled(case["overlay"], applied=1)
+    [entry] = api.settled(case["overlay"], applied=1)["workloads"]
+    assert entry["reason"] == "Outdated"
     assert api.patch(stored, {"metadata": {"labels": {"a": "b"}}})["spec"] == stored["spec"]
     api.delete(case["overlay"])
     eventually(lambda: meaning(api.get(stored)) == meaning(case["authored"]))

@@ -148,3 +148,16 @@ def test_what_is_left_out_would_have_stopped_kuberay(api, fault):
     api.create(patch)
     assert applied(api.create(cluster)) == []
     eventually(lambda: api.get(cluster)["status"]["state"] == "ready")
+
+
+@pytest.mark.parametrize("build", [ray_job, ray_service])
+def test_a_cluster_that_kuberay_made_is_known_as_its_parents(api, build):
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": api.namespace}}
+    must = api.create(env(api.namespace, cluster=True, namespaceSelector=selector))
+    workload = build()
+    if build is ray_job:
+        workload["spec"]["entrypoint"] = "true"
+    api.create(workload)
+    running(api, WORKERS)
+    api.settled(must, matched=1, applied=1)
+    api.delete(must)

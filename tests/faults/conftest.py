@@ -1,5 +1,6 @@
 """These tests break things, so they share a control plane that is theirs alone."""
 
+import os
 import signal
 
 import pytest
@@ -83,3 +84,16 @@ def follows(api):
         eventually(lambda: pool_of(api.get(workload)) == value, seconds)
 
     return check
+
+
+@pytest.fixture
+def start_with(deployment, tmp_path, monkeypatch):
+    """Starts a replica whose Python runs this code first."""
+
+    def start(code):
+        (tmp_path / "sitecustomize.py").write_text(code)
+        with monkeypatch.context() as patched:
+            patched.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+            return deployment.start()
+
+    return start

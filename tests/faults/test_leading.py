@@ -1,9 +1,6 @@
 """The leader's reconciler, and its Lease."""
 
-import os
 import time
-
-import pytest
 
 from tests.api import Api, eventually
 from tests.builders import pool, pool_of, ray_cluster
@@ -26,19 +23,6 @@ BROKEN_KOPF = """
 import kopf
 kopf.operator = lambda **_: {}["broken"]
 """
-
-
-@pytest.fixture
-def start_with(deployment, tmp_path, monkeypatch):
-    """Starts a replica whose Python runs this code first."""
-
-    def start(code):
-        (tmp_path / "sitecustomize.py").write_text(code)
-        with monkeypatch.context() as patched:
-            patched.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-            return deployment.start()
-
-    return start
 
 
 def lease(api):

@@ -154,3 +154,31 @@ def test_a_submitter_takes_its_patch():
     job = ray_job(labels={"team": "rl"})
     patch = task("submitter", selector={"matchLabels": {"team": "rl"}}, mainContainer={"tty": True})
     assert main_of(create(submitter(job), patch, owner=job).obj)["tty"]
+
+
+def scaling(**cluster):
+    return ray_cluster(enableInTreeAutoscaling=True, **cluster)
+
+
+@pytest.mark.parametrize(("labels", "reached"), [({"a": "b"}, True), ({"a": "c"}, False)])
+def test_a_pod_selector_sees_the_head_for_the_autoscaler(labels, reached):
+    patch = overlay(
+        selector=y("podSelector: {matchLabels: {a: b}}"),
+        auxiliary=[y("tasks: [autoscaler], mainContainer: {image: 'scaler:2'}")],
+    )
+    spec = create(scaling(head=template(labels=labels)), patch).obj["spec"]
+    assert ("autoscalerOptions" in spec) is reached
+
+
+def test_a_default_volume_that_only_the_autoscaler_mounts_stays():
+    head = template(volumes=[y("name: own, emptyDir: {}")])
+    head["spec"]["containers"][0]["volumeMounts"] = [y("name: own, mountPath: /c")]
+    mount = y("mainContainer: {volumeMounts: [{name: c, mountPath: /c}]}")
+    volume = y("template: {spec: {volumes: [{name: c, emptyDir: {}}]}}")
+    patch = overlay(
+        mode="Default", auxiliary=[{"tasks": ["autoscaler"], **mount}], **mount, **volume
+    )
+    result = create(scaling(head=head, workers={}), patch)
+    assert result.warnings == []
+    assert [each["name"] for each in pod_of(result.obj)["volumes"]] == ["own", "c"]
+    assert result.obj["spec"]["autoscalerOptions"] == mount["mainContainer"]

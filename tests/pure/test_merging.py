@@ -182,3 +182,12 @@ def test_a_first_head_port_keeps_the_defaults_that_it_does_not_move():
         "metrics": 9090,
     }
     assert len(merged["worker/small"]["containers"][0]["ports"]) == 1
+
+
+@pytest.mark.parametrize(("mode", "name"), [("Default", "serve"), ("Override", "http")])
+def test_only_an_override_renames_one_of_kuberays_head_ports(mode, name):
+    patch = overlay(mode=mode, mainContainer=y("ports: [{name: http, containerPort: 8000}]"))
+    result = create(ray_cluster(workers={}), patch)
+    names = {port["containerPort"]: port["name"] for port in main_of(result.obj)["ports"]}
+    assert (len(names), names[8000]) == (5, name)
+    assert any("keeps KubeRay's name" in each for each in result.warnings) is (mode == "Default")

@@ -1,41 +1,112 @@
-"""Overlay edits, author edits and re-applies, in any order."""
+"""Overlay edits, author edits, re-applies and Kueue, in any order, on every kind."""
 
-from hypothesis import settings
+import os
+
+import pytest
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
+from podoverlay.tree import dig, labels_of
 from tests.builders import (
+    BATCH_JOBS,
+    HOST_ACCESS,
+    QUEUE,
     applied,
+    as_workload,
+    batch_job,
     edited,
     fresh,
     main_of,
     meaning,
     pod_of,
+    pods,
     ray_cluster,
+    ray_job,
+    ray_service,
+    ray_spec,
+    volcano_job,
 )
-from tests.pure.steps import create, reconcile, record_of, undone, update
+from tests.pure import queue
+from tests.pure.steps import assessed, compiled, create, record_of, settled, undone, update
 from tests.pure.strategies import SEEDED, overlays, templates
 
+EXAMPLES = int(os.environ.get("EXAMPLES", "40"))
 NAMES = st.sampled_from("pqr")
+ROLES = st.sampled_from(["small", "big", "huge"])
+LABELS = HOST_ACCESS | BATCH_JOBS
+BUILDERS = {
+    "RayCluster": lambda a, b: ray_cluster(head=a, workers={"small": b}),
+    "RayJob": lambda a, b: ray_job(cluster=ray_spec(a, {"small": b})),
+    "RayService": lambda a, b: ray_service(head=a, workers={"small": b}),
+    "VolcanoJob": lambda a, b: volcano_job(tasks={"big": a, "small": b}),
+    "BatchJob": lambda _, b: batch_job(pod=b),
+}
+
+
+def role_list(obj):
+    """The list of roles, and the field that names each."""
+    source = as_workload(obj).kind.roles[-1]
+    return dig(obj, *source.path), source.name_from
 
 
 class OverTime(RuleBasedStateMachine):
-    """Authors and overlays never use the same value, since undo can't see Git adopt one."""
+    """`git` is what the author means. Authors and overlays never use the same value, since undo
+    can't see Git adopt one."""
 
-    @initialize(head=templates(), worker=templates())
-    def start(self, head, worker):
-        self.overlays = {}
-        self.git = ray_cluster(head=head, workers={"small": worker})
-        self.stored = create(self.git).obj
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.overlays, self.manifests = kind, {}, {}
+        self.is_admitted = False
+
+    @initialize(first=templates(), second=templates(), queued=st.booleans())
+    def start(self, first, second, queued):
+        # Two roles that are stored alike can't be told apart by their content.
+        first["spec"]["hostname"], second["spec"]["hostname"] = "first", "second"
+        self.git = BUILDERS[self.kind](first, second)
+        self.queued = queued and self.kind != "VolcanoJob"
+        if self.queued:
+            self.git["metadata"]["labels"] = dict(QUEUE)
+            queue.suspending(self.git, True)
+        self.stored = self.kueues_copy = create(self.git).obj
+
+    def store(self, obj):
+        def compared_by_kueue(it):
+            return {k: (pod["containers"], pod.get("tolerations")) for k, pod in pods(it).items()}
+
+        if not self.is_admitted and compared_by_kueue(obj) != compared_by_kueue(self.stored):
+            self.kueues_copy = obj
+        self.stored = obj
 
     def send(self, obj):
-        first = update(obj, self.stored, *self.overlays.values()).obj
-        assert meaning(update(first, self.stored, *self.overlays.values()).obj) == meaning(first)
-        self.stored = first
+        first = update(obj, self.stored, *self.overlays.values(), labels=LABELS)
+        assert not [warning for warning in first.warnings if "recognised" in warning]
+        again = update(first.obj, self.stored, *self.overlays.values(), labels=LABELS)
+        assert meaning(again.obj) == meaning(first.obj), "a second call changes nothing"
+        self.store(first.obj)
+
+    def edit_both(self, change):
+        change(self.git)
+        self.send(edited(self.stored, change))
+
+    def may_edit(self):
+        """Kueue would evict it, and a batch Job's template can't change."""
+        return self.kind != "BatchJob" and not self.is_admitted
 
     @rule(patch=NAMES.flatmap(lambda name: overlays(name, ("Safe", "Always", "OnCreate"))))
     def put_overlay(self, patch):
+        patch["spec"]["selector"] = {"kinds": [self.kind]}
+        patch["spec"]["roles"][0]["names"].append("job")
         self.overlays[patch["metadata"]["name"]] = patch
+        version = compiled(patch).version
+        self.manifests[version.id, version.content.json] = patch
 
     @rule(name=NAMES)
     def delete_overlay(self, name):
@@ -43,46 +114,127 @@ class OverTime(RuleBasedStateMachine):
 
     @rule()
     def reconcile(self):
-        self.stored = reconcile(self.stored, *self.overlays.values()).obj
-        assert reconcile(self.stored, *self.overlays.values()).moved == []
+        if self.kind != "BatchJob":
+            self.store(settled(self.stored, *self.overlays.values(), labels=LABELS))
+        elif not self.is_admitted:
+            self.stored = create(self.git, *self.overlays.values(), labels=LABELS).obj
+            self.kueues_copy = self.stored
 
+    def may_reset(self):
+        """On a workload that had no overlay when it was admitted, we keep nothing for Kueue."""
+        results = record_of(self.stored).targets.values()
+        return not self.is_admitted or any(result.queue_added for result in results)
+
+    @precondition(may_reset)
     @rule(keeps_annotations=st.booleans())
     def reapply(self, keeps_annotations):
         before = self.stored
         self.send(before | {"spec": fresh(self.git["spec"])} if keeps_annotations else self.git)
         assert self.stored == before
 
-    @rule(worker=templates())
-    def commit_to_git(self, worker):
-        # Nor can undo see Git drop what an overlay had removed.
+    @precondition(lambda self: self.kind.startswith("Ray") and self.may_reset())
+    @rule()
+    def half_reset(self):
+        def reset(obj):
+            role_list(obj)[0][:] = fresh(role_list(self.git)[0])
+
+        before = self.stored
+        self.send(edited(before, reset))
+        assert self.stored == before
+
+    @precondition(may_edit)
+    @rule(name=ROLES, pod=templates())
+    def commit_to_git(self, name, pod):
+        """It replaces a role, or adds one. Undo can't see Git drop what an overlay had removed."""
         if not self.something_is_removed():
-            self.git["spec"]["workerGroupSpecs"][0]["template"] = worker
+            entries, field = role_list(self.git)
+            pod["spec"]["hostname"] = name
+            entries[:] = [entry for entry in entries if entry[field] != name]
+            entries.append({field: name, "template": pod})
             self.send(self.stored | {"spec": fresh(self.git["spec"])})
 
+    @precondition(may_edit)
     @rule(value=st.sampled_from("cd"))
     def edit_in_place(self, value):
         def change(obj):
             pod_of(obj).setdefault("nodeSelector", {})["zone"] = value
             main_of(obj).update(image=value, args=[value])
 
-        change(self.git)
-        self.send(edited(self.stored, change))
+        self.edit_both(change)
+
+    @precondition(may_edit)
+    @rule(name=ROLES, how=st.sampled_from(["rename", "copy", "remove", "reorder", "swap"]))
+    def rearrange_roles(self, name, how):
+        def change(obj):
+            entries, field = role_list(obj)
+            is_free = all(entry[field] != name for entry in entries)
+            if how == "rename" and is_free:
+                entries[0][field] = name
+            elif how == "copy" and is_free:
+                entries.insert(0, fresh(entries[-1]) | {field: name})
+            elif how == "remove" and len(entries) > 1:
+                entries.pop(0)
+            elif how == "reorder":
+                entries.reverse()
+            elif how == "swap":
+                entries[0][field], entries[-1][field] = entries[-1][field], entries[0][field]
+
+        self.edit_both(change)
 
     @rule(value=st.sampled_from("cd"))
     def relabel(self, value):
-        for obj in (self.git, changed := fresh(self.stored)):
-            obj["metadata"]["labels"] = {"team": value}
-        self.send(changed)
+        self.edit_both(lambda obj: obj["metadata"].setdefault("labels", {}).update(team=value))
+
+    @precondition(lambda self: self.queued)
+    @rule()
+    def admit_or_evict(self):
+        queue.suspending(self.git, self.is_admitted)
+        if self.is_admitted:
+            self.send(queue.evicted(self.stored, self.kueues_copy))
+            self.is_admitted = False
+        else:
+            self.is_admitted, sent = True, queue.admitted(self.stored)
+            self.send(sent)
+            assert self.stored["spec"] == sent["spec"]
 
     def something_is_removed(self):
         versions = record_of(self.stored).versions
         return any(patch.remove for version in versions for patch in version.content.patches)
 
+    def without_kueues(self):
+        def take_out(obj):
+            for pod in pods(obj).values():
+                pod["tolerations"].remove(queue.FLAVOR_TOLERATION)
+                del pod["nodeSelector"]["flavor"]
+
+        return edited(self.stored, take_out) if self.is_admitted else self.stored
+
     @invariant()
     def undoing_gives_what_the_author_last_wrote(self):
-        assert meaning(undone(self.stored)) == meaning(self.git)
-        assert applied(self.stored) or meaning(self.stored) == meaning(self.git)
+        assert meaning(undone(self.without_kueues())) == meaning(self.git)
+        assert applied(self.stored) or meaning(self.without_kueues()) == meaning(self.git)
+
+    @invariant()
+    def status_is_true_of_the_stored_object(self):
+        outcomes = assessed(self.stored, *self.overlays.values(), labels=LABELS).outcomes
+        carried = {version.id: version for version in record_of(self.stored).versions}
+        assert carried.keys() <= outcomes.keys()
+        live = {compiled(each).id: each for each in self.overlays.values()}
+        for overlay in (key for key, outcome in outcomes.items() if outcome.state == "applied"):
+            assert carried[overlay].content.json == compiled(live[overlay]).version.content.json
+            wanted = live[overlay]["spec"]["roles"][0]["template"]["metadata"]["labels"]
+            for key, pod in queue.templates_of(self.stored).items():
+                if key.endswith(("small", "job")):
+                    assert wanted.keys() <= labels_of(pod).keys()
+        assert not {"Pruned", "Overwritten"} & {outcome.reason for outcome in outcomes.values()}
+        if all(version.only_roles is None for version in carried.values()):
+            manifests = [self.manifests[key, it.content.json] for key, it in carried.items()]
+            anew = create(self.git, *manifests, labels=LABELS).obj
+            assert meaning(self.without_kueues()) == meaning(anew)
 
 
-TestOverTime = OverTime.TestCase
-TestOverTime.settings = settings(SEEDED, max_examples=120, stateful_step_count=20)
+@pytest.mark.parametrize("kind", BUILDERS)
+def test_over_time(kind):
+    # Shrinking a failure of this size takes many minutes.
+    steps = settings(SEEDED, max_examples=EXAMPLES, stateful_step_count=30, phases=[Phase.generate])
+    run_state_machine_as_test(lambda: OverTime(kind), settings=steps)

@@ -1,32 +1,45 @@
 import base64
 import json
+import os
 import random
 import zlib
+from collections import Counter
 
 import pytest
 import yaml
 
+from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.schema.node import bundled_schema
+from podoverlay.spec.overlay import key_of
 from tests.builders import (
+    QUEUE,
     RECORD,
     ROOT,
     applied,
+    as_workload,
     edited,
+    env,
     fresh,
     main_of,
     overlay,
     places,
+    pod_label,
+    pod_of,
     pool,
     pool_of,
     ray_cluster,
     torchx_job,
     y,
 )
-from tests.pure.steps import create, reconcile, undone, update
+from tests.pure.queue import admitted
+from tests.pure.steps import compiled, create, reconcile, settled, standing, undone, update
+
+ROUNDS = int(os.environ.get("ROUNDS", "400"))
 
 
-def packed(body):
+def packed(body, number=1):
     text = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return "1:" + base64.b64encode(zlib.compress(text)).decode()
+    return f"{number}:" + base64.b64encode(zlib.compress(text)).decode()
 
 
 def editing_head(edit):
@@ -56,6 +69,8 @@ UNREADABLE = {
     "a bomb by roles": packed(
         {"overlays": [], "edits": [{"roles": ["a"] * 9999, "edit": {"old": "x" * 9999}}]}
     ),
+    "a bomb by values": packed({"overlays": [], "edits": [], "more": [[]] * 200_000}),
+    "no format 2": "2:x",
     "oversized": "1:" + "A" * 300_000,
     "newer": "3:whatever",
 }
@@ -98,26 +113,90 @@ def test_a_newer_record_is_kept_for_the_release_that_wrote_it():
     stored = carrying("3:whatever")
     assert reconcile(stored, pool("new")).obj == stored
     assert update(ray_cluster(), stored, pool()).obj == stored
+    assert standing(stored, pool("new")) == {"patch": ("held", "UnreadableRecord")}
 
 
-def test_no_change_to_a_records_content_blocks_a_workload():
-    chance = random.Random(1)
-    stored, _ = fixture()
-    body = json.loads(
-        zlib.decompress(base64.b64decode(stored["metadata"]["annotations"][RECORD][2:]))
-    )
+@pytest.mark.parametrize("text", ["2:x", "3:x"])
+def test_a_hand_written_record_keeps_no_overlay_away(text):
+    stored = create(ray_cluster(annotations={RECORD: text})).obj
+    assert stored == ray_cluster()
+    sent = ray_cluster(annotations={RECORD: text})
+    assert update(sent, stored).obj == stored
 
-    for _ in range(600):
+
+@pytest.mark.parametrize("text", ["2:x", "3:x"])
+def test_an_unreadable_record_can_be_removed(text):
+    stored = carrying(text)
+    removed = update(edited(stored, lambda o: o["metadata"]["annotations"].pop(RECORD)), stored).obj
+    assert "annotations" not in removed["metadata"]
+    assert pool_of(settled(removed, pool("new"))) == "new"
+
+
+@pytest.mark.parametrize(
+    "broken",
+    ["merge.undo.Undo.run", "engine.merging.merge_target", "engine.record_reading.read_edit"],
+)
+def test_a_bug_of_ours_is_not_taken_for_a_damaged_record(broken, monkeypatch):
+    stored = create(ray_cluster(), pool()).obj
+    monkeypatch.setattr(f"podoverlay.{broken}", lambda *_: {}["bug"])
+    for run in (lambda: reconcile(stored, pool()), lambda: create(stored, pool())):
+        with pytest.raises(KeyError, match="bug"):
+            run()
+
+
+def body_of(obj):
+    return json.loads(zlib.decompress(base64.b64decode(obj["metadata"]["annotations"][RECORD][2:])))
+
+
+def running_under_kueue():
+    """Its record has most of what format 2 can hold."""
+    stored, original = fixture()
+    for obj in (stored, original):
+        obj["metadata"]["labels"] |= QUEUE
+        obj["spec"]["suspend"] = True
+    one, two = (pod_label(value, name="stage") for value in ("one", "two"))
+    keep = OverlayIndex([compiled(one)])
+    for overlay_id in applied(stored):
+        keep.put_invalid(key_of(overlay_id, "default"))
+    stored = settled(stored, index=keep)
+    keep.put(compiled(two))
+    stored = settled(stored, index=keep)
+    return update(admitted(stored), stored, index=keep).obj
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_record_with_any_one_value_changed_is_refused_or_safe_to_use(number):
+    stored = fixture()[0] if number == 1 else running_under_kueue()
+    chance, body, verdicts = random.Random(1), body_of(stored), Counter()
+    assert number == 1 or {"queueAdded", "queueStale"} <= body["targets"][0].keys()
+    for _ in range(ROUNDS):
         damaged = fresh(body)
         parent, key = chance.choice(list(places(damaged)))
-        parent[key] = chance.choice([None, 5, "x", [], {}, [5], {"a": 5}, [{}], True])
+        parent[key] = chance.choice([None, 5, -1, "x", [], {}, [5], {"a": 5}, [{}], True])
+        if chance.random() < 0.1:
+            del parent[key]
         workload = fresh(stored)
-        workload["metadata"]["annotations"][RECORD] = packed(damaged)
+        workload["metadata"]["annotations"][RECORD] = packed(damaged, number)
         changed = edited(workload, lambda o: main_of(o).update(image="other"))
-        assert pool_of(create(workload, pool()).obj) == "gpu"
-        assert update(changed, workload).obj["spec"]["headGroupSpec"]["template"]["spec"][
-            "containers"
-        ]
+        result = update(changed, workload)
+        verdicts[bool(result.unreadable)] += 1
+        if result.unreadable:
+            assert result.obj["spec"] == changed["spec"]
+            assert "is damaged" in result.warnings[-1]
+        # Whatever it restores, the workload keeps its shape and still takes a cluster Override.
+        for obj in (result.obj, create(workload).obj, reconcile(workload).obj):
+            assert as_workload(obj).shape_problems(bundled_schema()) == []
+        must = overlay(cluster=True, template={"spec": {"subdomain": "must"}})
+        assert pod_of(create(workload, must).obj)["subdomain"] == "must"
+    assert verdicts[True] > ROUNDS / 2 > verdicts[False] > ROUNDS / 20
+
+
+def test_what_a_later_release_adds_to_an_overlays_entry_is_kept():
+    stored = create(ray_cluster(), pool()).obj
+    body, later = body_of(stored), {"inputs": {"team": "rl"}, "replaces": "stable"}
+    body["overlays"][0] |= later
+    stored["metadata"]["annotations"][RECORD] = packed(body, 2)
+    assert later.items() <= body_of(settled(stored, pool(), env("z")))["overlays"][0].items()
 
 
 def test_the_record_holds_nothing_that_changes():

@@ -2,8 +2,18 @@
 
 import pytest
 
-from tests.builders import applied, edited, first_release, main_of, pod_of, pool, pool_of
-from tests.pure.steps import create, reconcile, update
+from tests.builders import (
+    RECORD,
+    applied,
+    edited,
+    first_release,
+    first_release_cluster,
+    main_of,
+    pod_of,
+    pool,
+    pool_of,
+)
+from tests.pure.steps import assessed, create, reconcile, settled, undone, update
 
 CASES = first_release()
 
@@ -37,3 +47,35 @@ def test_an_edit_to_the_role_brings_todays_rules(case):
 def test_deleting_the_overlay_gives_the_authors_object_back(case):
     _, authored, stored = case
     assert reconcile(stored).obj == authored
+
+
+def test_status_says_outdated(case):
+    overlay, _, stored = case
+    found = assessed(stored, overlay, from_before=True)
+    assert (found.intent, found.outcomes["patch"][:2]) == (None, ("applied", "Outdated"))
+
+
+def test_an_edit_to_the_overlay_brings_todays_rules(case):
+    overlay, authored, stored = case
+    edit = edited(overlay, lambda obj: obj["spec"].update(priority=1))
+    today = create(authored, edit, from_before=True).obj
+    assert settled(stored, edit, from_before=True)["spec"] == today["spec"]
+
+
+def test_it_still_stands_once_its_record_has_format_2(case):
+    overlay, authored, stored = case
+    overlays = overlay, pool(name="other")
+    stored = settled(stored, *overlays, from_before=True)
+    assert stored["metadata"]["annotations"][RECORD].startswith("2:")
+    assert assessed(stored, *overlays, from_before=True).outcomes["patch"].reason == "Outdated"
+    assert update(authored, stored, *overlays, from_before=True).obj == stored
+    assert undone(stored) == authored
+
+
+def test_a_value_that_was_lost_before_the_upgrade_is_reported_and_not_put_back():
+    before = first_release_cluster()
+    stored = edited(
+        before["stored"][0], lambda obj: pod_of(obj)["nodeSelector"].update(pool="stale")
+    )
+    found = assessed(stored, *before["overlays"], from_before=True)
+    assert (found.intent, found.outcomes["team"][:2]) == (None, ("held", "Outdated"))

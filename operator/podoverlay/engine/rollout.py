@@ -123,7 +123,7 @@ class RolloutPlanner:
 
     def _try(self, overlays: Sequence[str]) -> bool:
         """Whether these are settled, by moving or by being left out. A hold is noted for an overlay
-        only if it was tried alone."""
+        that was tried alone, or that breaks the workload only without the others."""
         carried, wanted, leaving = self.current.versions, self._wanted, set(overlays)
         versions = [version for version in carried.values() if version.id not in leaving]
         versions += [wanted[overlay] for overlay in overlays if overlay in wanted]
@@ -131,8 +131,10 @@ class RolloutPlanner:
         broken = {it: why for it, why in trial.left_out.items() if it not in carried}
         if moving := [overlay for overlay in overlays if overlay not in broken]:
             if outcome := self._obstacle(trial, moving):
-                if len(overlays) == 1:
-                    self.outcomes[overlays[0]] = outcome
+                for overlay in moving:
+                    is_left_out = self.outcomes.get(overlay, PENDING).state is State.SKIPPED
+                    if len(overlays) == 1 or is_left_out:
+                        self.outcomes[overlay] = outcome
                 return False
             self._accept(trial, moving)
         self.outcomes |= {overlay: left_out(why) for overlay, why in broken.items()}

@@ -12,7 +12,7 @@ from podoverlay.errors import abridge
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.choices import without_our_choices
 from podoverlay.merge.edits import Edit, diff
-from podoverlay.merge.leaves import differ_at, leaves_of
+from podoverlay.merge.leaves import differ_at, differing, leaves_of
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
 from podoverlay.merge.undo import Undo
 from podoverlay.schema.equality import canonical, same
@@ -149,12 +149,13 @@ class _Recogniser:
         return values
 
     def _base_of(self, target: Target) -> Json | None:
-        if twins := self._twins(target):
-            renamed = [each for each in twins if each.key in self._gone]
-            if twin := _only(renamed or twins):
-                return twin.base
-            self._warn(target, twins)
-            return None
+        twins = self._twins(target)
+        renamed = [each for each in twins if each.key in self._gone]
+        # A role that a copied manifest lacks may have been a twin too.
+        if renamed or (twins and all(each.target for each in self._known)):
+            if not (twin := _only(renamed or twins)):
+                self._warn(target, twins)
+            return twin.base if twin else None
         distinct = {id(each.edit): each for each in reversed(self._known) if each.edit}
         order = sorted(distinct.values(), key=lambda each: each.key not in self._gone)
         attempts = [
@@ -163,8 +164,8 @@ class _Recogniser:
         ]
         marked = [attempt for attempt in attempts if attempt.undo.found]
         scored = [(self._likeness(target, it), it) for it in marked if it.undo.intact]
-        best = max((score for score, _ in scored), default=0)
-        bases = [attempt.base for score, attempt in scored if score == best >= _LIKENESS]
+        best = max([_LIKENESS, *(score for score, _ in scored)])
+        bases = [attempt.base for score, attempt in scored if score == best]
         if bases and all(base == bases[0] for base in bases):
             return bases[0]
         self._warn(target, [it.known for it in marked if bases or it.known.key in self._gone])
@@ -183,16 +184,17 @@ class _Recogniser:
         return exact_json(canonical(target.value, self._context.schema.template) or {})
 
     def _likeness(self, target: Target, attempt: _Attempt) -> float:
-        """A copy must be like its original in what the author wrote, since a new role may well
-        have the values that an overlay gives another."""
+        """A copy must be like its original in the fields that no overlay changed, since a new role
+        may well have the values that an overlay gives another."""
         known, schema = attempt.known, self._context.schema
         if not known.target:
-            return _LIKENESS
-        renamed = known.key in self._gone
-        here = leaves_of(target.value if renamed else attempt.base, target, schema)
-        there = leaves_of(known.target.value if renamed else known.base, known.target, schema)
-        shared = sum(path in there and not differ_at(here, there, path) for path in here)
-        return shared / max(len(here), len(there), 1)
+            return 1
+        here = leaves_of(target.value, target, schema)
+        there = leaves_of(known.target.value, known.target, schema)
+        paths = here.keys() | there.keys()
+        if known.key not in self._gone:
+            paths -= set(differing(there, leaves_of(known.base, known.target, schema)))
+        return sum(not differ_at(here, there, path) for path in paths) / max(len(paths), 1)
 
     def _warn(self, target: Target, suspects: list[KnownTarget]) -> None:
         if keys := [each.key for each in suspects if each.edit]:

@@ -1,0 +1,106 @@
+"""Today's operator starts on what commit 23ef6c5 stored, and keeps what that release offered."""
+
+import click
+import pytest
+import yaml
+
+from podoverlay.cli.main import commands
+from podoverlay.tree import dig
+from tests.api import eventually
+from tests.builders import (
+    BATCH_JOBS,
+    applied,
+    edited,
+    first_release_cluster,
+    main_of,
+    meaning,
+    pod_of,
+)
+from tests.clusters import webhooks_pass_over
+from tools.generate import CHART, render_chart
+
+BEFORE = first_release_cluster()
+OVERLAYS = {each["metadata"]["name"]: each for each in BEFORE["overlays"]}
+AUTHORED = {each["metadata"]["name"]: each for each in BEFORE["authored"]}
+# By overlay, how it stands on its one workload, where today's rules differ.
+OUTDATED = {
+    "head-port": "applied",
+    **dict.fromkeys(("shared-port-name", "pod-selector", "autoscaler-volume"), "held"),
+    **dict.fromkeys(("needs-a", "needs-b"), "held"),
+}
+
+
+@pytest.fixture
+def stored(api, deployment):
+    """By name. No replica runs yet."""
+    api.label_namespace(BATCH_JOBS)
+    with webhooks_pass_over(api):
+        for each in OVERLAYS.values():
+            api.set_status(api.create(each), **each["status"])
+        return {
+            each["metadata"]["name"]: eventually(lambda: api.create(each))  # noqa: B023
+            for each in BEFORE["stored"]
+        }
+
+
+def written(obj):
+    return obj["spec"], obj["metadata"].get("annotations"), obj["metadata"]["generation"]
+
+
+def test_nothing_changes_and_later_edits_and_undo_are_exact(api, deployment, stored):
+    replica = deployment.start()
+    for name, state in OUTDATED.items():
+        status = api.settled(OVERLAYS[name], rulesVersion=1, matched=1)
+        assert [(it["state"], it["reason"]) for it in status["workloads"]] == [(state, "Outdated")]
+    for name in ("team", "defaults"):
+        api.settled(OVERLAYS[name], rulesVersion=1, applied=4)
+    for name, before in stored.items():
+        assert written(api.get(before)) == written(before), name
+        relabelled = api.patch(before, {"metadata": {"annotations": {"podoverlay.dev/applied": None}}})  # fmt: skip
+        assert written(relabelled) == written(before), name
+    served = replica.fetch("/metrics")
+    assert [name for name in BEFORE["metrics"] if f"# TYPE {name} " not in served] == []
+
+    # An edit to an overlay, and one to a role, each give what a new workload would get.
+    for name in OUTDATED:
+        api.patch(OVERLAYS[name], {"spec": {"priority": 1}})
+    change = {"op": "replace", "path": "/spec/template/spec/nodeSelector/pool", "value": "new"}
+    api.patch(OVERLAYS["team"], [change])
+    for name in (*OUTDATED, "team"):
+        status = api.settled(OVERLAYS[name], rulesVersion=2, held=0, skipped=0)
+        assert "Outdated" not in str(status["workloads"])
+    authored = dict(AUTHORED)
+    authored["cluster"] = edited(AUTHORED["cluster"], lambda obj: main_of(obj).update(image="b"))
+    api.edit(stored["cluster"], lambda obj: main_of(obj).update(image="b"))
+    for name in stored.keys() - {"batch"}:
+        anew = edited(authored[name], lambda obj: obj["metadata"].update(generateName=name, name="new"))  # noqa: B023  # fmt: skip
+        assert meaning(api.get(stored[name])) == meaning(api.try_out(anew)), name
+
+    for each in OVERLAYS.values():
+        api.delete(each)
+    for name in stored.keys() - {"batch"}:
+        eventually(lambda: not applied(api.get(stored[name])))  # noqa: B023
+        assert meaning(api.get(stored[name])) == meaning(authored[name]), name
+    # A batch Job is undone when it is created again.
+    [job] = [each for each in BEFORE["stored"] if each["metadata"]["name"] == "batch"]
+    copy = api.try_out(edited(job, lambda obj: obj["metadata"].update(name="copy")))
+    fresh = api.try_out(edited(AUTHORED["batch"], lambda obj: obj["metadata"].update(name="copy")))
+    assert (applied(copy), pod_of(copy)) == ([], pod_of(fresh))
+
+
+def test_every_command_keeps_its_flags():
+    for name, flags in BEFORE["flags"].items():
+        options = [it for it in commands.commands[name].params if isinstance(it, click.Option)]
+        assert set(flags) <= {flag for it in options for flag in (*it.opts, *it.secondary_opts)}
+
+
+def test_the_chart_keeps_its_values(tmp_path):
+    def paths(values, above=()):
+        for key, value in values.items():
+            yield (*above, key)
+            yield from paths(value, (*above, key)) if isinstance(value, dict) else ()
+
+    today = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert [path for path in paths(BEFORE["values"]) if dig(today, *path) is None] == []
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(BEFORE["values"] | {"replicas": 7}))
+    assert "replicas: 7" in render_chart(f"--values={tmp_path / 'values.yaml'}")
