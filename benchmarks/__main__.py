@@ -9,7 +9,18 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import contenders, large_jobs, latency, memory, profile, rollout, start_up, work
+from benchmarks import (
+    contenders,
+    heavy,
+    large_jobs,
+    latency,
+    memory,
+    profile,
+    rollout,
+    scaling,
+    start_up,
+    work,
+)
 from benchmarks.rig import Rig, print_table, start_replica
 from podoverlay.errors import suggest
 from podoverlay.kube.client import Client
@@ -23,6 +34,8 @@ BENCHMARKS = {
     "latency": latency.run,
     "profile": profile.run,
     "large-jobs": large_jobs.run,
+    "scaling": scaling.run,
+    "heavy": heavy.run,
     "rollout": rollout.run,
     "memory": memory.run,
 }
@@ -33,10 +46,10 @@ async def measure(installation: Installation, names: list[str]) -> None:
     # Neither has a part in admission, and they would only take CPU time from those that do.
     for name in ("kube-scheduler", "kube-controller-manager"):
         plane.processes.pop(name).kill()
-    contenders.set_up(plane)
+    contenders.set_up(installation)
     async with Client(partial(load_credentials, str(plane.kubeconfig))) as client:
         rig = Rig(installation, client, start_replica(installation))
-        for namespace in (contenders.OURS, contenders.NOVEL, contenders.CROWDED, contenders.FLEET):
+        for namespace in (contenders.OURS, contenders.CROWDED, contenders.FLEET):
             await rig.create(namespace, work.overlay("main"))
             await rig.settled(namespace, "main", applied=0)
         for name in names:

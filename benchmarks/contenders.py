@@ -2,26 +2,31 @@
 
 import base64
 import json
+import os
 import sys
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from unittest import mock
 
 from benchmarks.work import GROUPS, NODE_SELECTOR, PROBE, TOLERATION, VARIABLE
 from podoverlay.names import INSTALL_NAME
 from podoverlay.pki.certificates import issue, new_authority
 from podoverlay.sandbox.control_plane import ControlPlane
+from podoverlay.sandbox.installation import Installation, Replica
 from podoverlay.sandbox.process import Process, free_port
 from podoverlay.tree import Json
 
 NONE, NOTHING, POLICY, KOPF = "none", "nothing", "policy", "kopf"
-OURS, NOVEL, CROWDED, FLEET = "ours", "novel", "crowded", "fleet"
+OURS, CROWDED, FLEET, HEAVY, EARLIER = "ours", "crowded", "fleet", "heavy", "earlier"
+# A checkout of another commit, whose operator then takes part.
+BASELINE = os.environ.get("BASELINE")
 TITLES = {
     NONE: "no mutation",
     NOTHING: "a webhook that does nothing",
     POLICY: "MutatingAdmissionPolicy",
     OURS: "podoverlay",
     CROWDED: "podoverlay, among 1,000 overlays",
-    NOVEL: "podoverlay, new templates each time",
+    **({EARLIER: "podoverlay at the baseline"} if BASELINE else {}),
     KOPF: "a stock Kopf handler",
 }
 POLICY_FLAGS = (
@@ -29,6 +34,7 @@ POLICY_FLAGS = (
     "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 )
 
+_BASELINE_PORT = free_port()
 _POD = "/spec/workerGroupSpecs/{}/template/spec"
 _RULE = {
     "apiGroups": ["ray.io", "batch.volcano.sh"],
@@ -38,18 +44,39 @@ _RULE = {
 }
 
 
-def set_up(plane: ControlPlane) -> None:
-    names = (*TITLES, FLEET)
+def set_up(installation: Installation) -> None:
+    plane, names = installation.plane, (*TITLES, FLEET, HEAVY)
     plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in names)
     ours = json.loads(
         plane.kubectl("get", f"mutatingwebhookconfiguration/{INSTALL_NAME}", "-o=json")
     )
-    for webhook in ours["webhooks"]:
-        webhook["namespaceSelector"]["matchExpressions"] += _only(OURS, NOVEL, CROWDED, FLEET)[
-            "matchExpressions"
+    hooks = ours["webhooks"]
+    ours["webhooks"] = [_confined(hook, OURS, CROWDED, FLEET, HEAVY) for hook in hooks]
+    if BASELINE:
+        address = {"clientConfig": {"url": f"https://127.0.0.1:{_BASELINE_PORT}/mutate"}}
+        ours["webhooks"] += [
+            _confined(hook, EARLIER) | address | {"name": f"earlier.{hook['name']}"}
+            for hook in hooks
+            if hook["name"].startswith("create.raycluster")
         ]
     plane.kubectl("replace", "-f", "-", stdin=json.dumps(ours))
     plane.create([*_policy(), _rival(plane, NOTHING), _rival(plane, KOPF)])
+
+
+def start_baseline(installation: Installation) -> Replica:
+    """It starts second, so it only admits."""
+    with mock.patch.dict(os.environ, PYTHONPATH=f"{BASELINE}/operator"):
+        replica = installation.start_replica("--drain-seconds=0", port=_BASELINE_PORT)
+    replica.wait_ready()
+    return replica
+
+
+def _confined(webhook: Json, *namespaces: str) -> Json:
+    conditions = webhook["namespaceSelector"]["matchExpressions"]
+    conditions = conditions + _only(*namespaces)["matchExpressions"]
+    return webhook | {
+        "namespaceSelector": webhook["namespaceSelector"] | {"matchExpressions": conditions}
+    }
 
 
 def _only(*namespaces: str) -> Json:

@@ -5,7 +5,17 @@ from functools import partial
 from statistics import median
 
 from benchmarks import work
-from benchmarks.contenders import CROWDED, KOPF, NONE, NOTHING, NOVEL, OURS, POLICY, TITLES
+from benchmarks.contenders import (
+    BASELINE,
+    CROWDED,
+    EARLIER,
+    NONE,
+    NOTHING,
+    OURS,
+    POLICY,
+    TITLES,
+    start_baseline,
+)
 from benchmarks.rig import Rig, at_once, ms, p99, print_table, until
 
 ROUNDS, WARM_UP = 1000, 50
@@ -16,17 +26,19 @@ OTHER_OVERLAYS = 1000
 async def run(rig: Rig) -> None:
     await at_once(4, range(OTHER_OVERLAYS), partial(_add_other_overlay, rig))
     await rig.settled(CROWDED, f"other-{OTHER_OVERLAYS - 1}", applied=0)
+    if baseline := BASELINE and start_baseline(rig.installation):
+        await rig.create(EARLIER, work.overlay("main"))
     await _check_same_templates(rig)
 
     shuffle = random.Random(0).sample
     times: dict[str, list[float]] = {name: [] for name in TITLES}
     for number in range(-WARM_UP, ROUNDS):
         for name in shuffle(list(TITLES), len(TITLES)):
-            times[name].append(await rig.timed(name, work.ray_cluster(number, novel=name == NOVEL)))
+            times[name].append(await rig.timed(name, work.ray_cluster(number)))
     rates: dict[str, list[float]] = {name: [] for name in TITLES}
     for _ in range(BURSTS):
         for name in shuffle(list(TITLES), len(TITLES)):
-            clusters = (work.ray_cluster(n, novel=name == NOVEL) for n in range(BURST))
+            clusters = map(work.ray_cluster, range(BURST))
             rates[name].append(BURST / await at_once(CLIENTS, clusters, partial(rig.timed, name)))
 
     middle = {name: median(values[WARM_UP:]) for name, values in times.items()}
@@ -45,13 +57,13 @@ async def run(rig: Rig) -> None:
             for n, title in TITLES.items()
         ),
     )
-    for name, case in ((OURS, ""), (NOVEL, ", new templates each time")):
-        rig.judge(f"Median, over the policy's{case}", middle[name] / middle[POLICY], 1.15)
-        rig.judge(f"p99, over the policy's{case}", tail[name] / tail[POLICY], 1.3)
-        rig.judge(
-            f"Throughput, over the policy's{case}", rate[name] / rate[POLICY], 0.8, least=True
-        )
+    rig.judge("Median, over the policy's", middle[OURS] / middle[POLICY], 1.15)
+    rig.judge("p99, over the policy's", tail[OURS] / tail[POLICY], 1.3)
+    rig.judge("Throughput, over the policy's", rate[OURS] / rate[POLICY], 0.8, least=True)
     rig.judge("Median among 1,000 overlays, over that alone", middle[CROWDED] / middle[OURS], 1.1)
+    if baseline:
+        rig.judge("Median, over the baseline's", middle[OURS] / middle[EARLIER], 1)
+        baseline.kill()
 
 
 async def _add_other_overlay(rig: Rig, number: int) -> None:
@@ -67,7 +79,7 @@ async def _add_other_overlay(rig: Rig, number: int) -> None:
 async def _check_same_templates(rig: Rig) -> None:
     async def agree() -> bool:
         spec = {n: (await rig.create(n, work.ray_cluster(0), dryRun="All"))["spec"] for n in TITLES}
-        patched = spec[POLICY] == spec[OURS] == spec[NOVEL] == spec[CROWDED] == spec[KOPF]
+        patched = all(spec[n] == spec[POLICY] for n in TITLES if n not in (NONE, NOTHING))
         return patched and spec[POLICY] != spec[NONE] == spec[NOTHING]
 
     await until(agree, 30)

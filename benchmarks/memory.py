@@ -1,25 +1,18 @@
 """Resident memory of the leader: idle, with a full cluster, and over many admissions."""
 
-import re
 from functools import partial
-from pathlib import Path
 
 import aiohttp
 import orjson
 
 from benchmarks import work
 from benchmarks.contenders import FLEET
-from benchmarks.rig import Rig, at_once, print_table
+from benchmarks.rig import Rig, at_once, mebibytes, print_table
 from benchmarks.rollout import TEAMS, add_clusters
 from podoverlay.kube.resources import OVERLAYS
 from tests.builders import KINDS
 
 WORKLOADS, ADMISSIONS, STEP = 10_000, 50_000, 10_000
-
-
-def mebibytes(rig: Rig, measure: str) -> float:
-    status = Path(f"/proc/{rig.replica.child.pid}/status").read_text()
-    return int(re.findall(rf"{measure}:\s+(\d+)", status)[0]) / 1024
 
 
 async def run_idle(rig: Rig) -> None:

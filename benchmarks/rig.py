@@ -1,10 +1,12 @@
 """What the benchmarks share: the cluster, a stopwatch, and the table of results."""
 
 import asyncio
+import re
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from podoverlay.kube.client import Client
@@ -89,6 +91,11 @@ async def at_once(
 
     await asyncio.gather(*(client() for _ in range(clients)))
     return time.perf_counter() - started
+
+
+def mebibytes(rig: Rig, measure: str) -> float:
+    status = Path(f"/proc/{rig.replica.child.pid}/status").read_text()
+    return int(re.findall(rf"{measure}:\s+(\d+)", status)[0]) / 1024
 
 
 def our_seconds(rig: Rig) -> float:

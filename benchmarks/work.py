@@ -25,15 +25,15 @@ def overlay(name: str, selector: Json | None = None, pool: str = "gpu") -> Json:
     }
 
 
-def ray_cluster(number: int, labels: Json | None = None, novel: bool = True) -> Json:
-    """Its groups all differ. Unless it is `novel`, only its name tells it from the last one."""
+def ray_cluster(number: int, labels: Json | None = None) -> Json:
+    """Its groups all differ, from each other and from those of any other number."""
 
     def template(size: int) -> Json:
         resources = {"cpu": str(size + 1), "memory": f"{4 * size + 4}Gi"}
         container = {
             "name": "ray",
             "image": "rayproject/ray:2.52.0",
-            "env": [{"name": "RUN", "value": str(number if novel else 0)}],
+            "env": [{"name": "RUN", "value": str(number)}],
             "resources": {"requests": resources, "limits": resources},
             "volumeMounts": [{"name": "logs", "mountPath": "/tmp/ray"}],
         }

@@ -26,9 +26,10 @@ EXTENSION_BYTES = 128 * KIB
 RECORD_BYTES = 8 * MIB
 RECORD_VALUES = 250_000
 
-# For one workload: its targets times the patches of the overlays that select it, and the size of
-# the patches that reach them, counted once for each template or container that they go into.
-PATCH_MATCHES = 500_000
+# For one workload: its roles, those times the patches of the overlays that select it, and the size
+# of the patches that reach them, counted once for each template or container that they go into.
+ROLES = 5000
+PATCH_MATCHES = 250_000
 PATCH_BYTES = 4 * MIB
 # The least that one use of a patch counts as.
 PATCH_USE_BYTES = 64

@@ -21,11 +21,13 @@ ABSENT: Any = _Absent()
 
 def dig(tree: Any, *location: str | int) -> Any:
     """The value at a location, or None where the way there is missing."""
-    try:
-        for step in location:
+    for step in location:
+        if isinstance(tree, dict):
+            tree = tree.get(step)
+        elif isinstance(tree, list) and type(step) is int and -len(tree) <= step < len(tree):
             tree = tree[step]
-    except (KeyError, IndexError, TypeError):
-        return None
+        else:
+            return None
     return tree
 
 

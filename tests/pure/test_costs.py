@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import partial
 
 import pytest
 
@@ -87,7 +88,7 @@ WITH_LONG = {"spec": {"containers": [{"name": "main", "image": "a", "env": LONG}
 PAST_THE_LIMITS = {
     "a large patch for many containers": (many_containers(30, 30), {"allContainers": {"args": ["x" * 100_000]}}, "4 MiB", 100),
     "text that Go escapes": (torchx_job(100), {"mainContainer": {"args": ["<" * 3000]}}, "1.5 MiB", 500),
-    "many patches for many roles": (every_task(2100, template()), {"roles": [{"names": [f"*-{n}"], "mainContainer": {"tty": True}} for n in range(256)]}, "500,000", 2200),
+    "many patches for many roles": (every_task(2100, template()), {"roles": [{"names": [f"*-{n}"], "mainContainer": {"tty": True}} for n in range(256)]}, "250,000", 2200),
     "many removals from long lists": (every_task(20, template(tolerations=[{"key": f"k{n}"} for n in range(2000)])), {"remove": [f"spec.tolerations[key=k{n}]" for n in range(256)]}, "4 MiB", 100),
     "affinity that multiplies": (every_task(1000, template(**terms(1))), {"template": {"spec": terms(50, "z")}}, "1.5 MiB", 2000),
     "a variable that repeats itself": (every_task(1000, WITH_LONG), REPEATS, "MiB", 1200),
@@ -103,6 +104,24 @@ def test_past_a_limit_the_costly_overlay_is_left_out_and_the_others_apply(row):
     assert "overlay patch is left out" in result.warnings[0]
     assert limit in result.warnings[0]
     assert len(steps) <= most_steps
+
+
+def test_a_workload_with_too_many_roles_is_admitted_as_it_is_and_reported():
+    job = every_task(5001, template())
+    result = create(job, pool())
+    assert (result.obj, result.outcomes["patch"][:2]) == (job, ("skipped", "WouldBreak"))
+    assert result.warnings == ["overlay patch is left out: the workload has more than 5,000 roles"]
+
+
+def test_the_search_among_overlays_that_clash_is_bounded_and_spares_the_strongest():
+    def pairs(count):
+        ports = ({"name": f"p{n // 2}", "containerPort": n + 1} for n in range(count))
+        return [overlay(f"o{n:03}", mainContainer={"ports": [it]}) for n, it in enumerate(ports)]
+
+    few, many = (steps_of(partial(create, volcano_job(), *pairs(n))) for n in (40, 400))
+    assert many < 15 * few
+    assert "o399" in applied(create(volcano_job(), *pairs(400)).obj)
+    assert applied(create(volcano_job(), *pairs(20)).obj) == [f"o{n:03}" for n in range(1, 20, 2)]
 
 
 def test_a_cluster_overlay_gets_its_share_before_a_tenants():

@@ -18,8 +18,8 @@ from podoverlay.tree import Location, dig
 
 # Each trial merges one target again.
 _TRIALS = 48
-# Up to this many overlays, each is tried by leaving it out. That costs their number squared.
-_FEW = 8
+# Up to this many overlays, each is tried among all the others. That costs their number squared.
+FEW = 8
 
 _FaultsWith = Callable[[Sequence[OverlayVersion]], set[TemplateFault]]
 
@@ -40,10 +40,10 @@ def find_culprits(
         def breaks(smaller: OverlayVersion) -> bool:
             return _shows(fault, faults_with([*others, smaller]))
 
-        place = _place_in_overlay(culprit, schema, breaks) if len(others) < _FEW else ""
+        place = _place_in_overlay(culprit, schema, breaks) if len(others) < FEW else ""
         return culprit, f"on {target.key}, {fault}" + (f" (from its {place})" if place else "")
 
-    if len(suspects) > _FEW:
+    if len(suspects) > FEW:
         alone = ((each, faults_with([each]) & faults) for each in suspects)
         if found := [blamed(each, (), min(own, key=str)) for each, own in alone if own]:
             return found
@@ -57,7 +57,7 @@ def find_culprits(
         return adds and fault.kind is not FaultKind.NAME_TAKEN, version.strength
 
     ordered = sorted(suspects, key=blame_order)
-    for suspect in ordered if len(ordered) <= _FEW else ():
+    for suspect in ordered if len(ordered) <= FEW else ():
         others = [other for other in ordered if other is not suspect]
         if not _shows(fault, faults_with(others)):
             return [blamed(suspect, others, fault)]
@@ -67,6 +67,17 @@ def find_culprits(
         positions, True, key=lambda n: not _shows(fault, faults_with(ordered[n + 1 :]))
     )
     return [blamed(ordered[at], ordered[at + 1 :], fault)]
+
+
+def weakest_until_sound(
+    target: Target, suspects: Sequence[OverlayVersion], faults_with: _FaultsWith
+) -> list[tuple[OverlayVersion, str]]:
+    """For when there are too many faults to find the cause of each."""
+    ordered = sorted(suspects, key=lambda version: version.strength)
+    positions = range(len(ordered) - 1)
+    last = bisect_left(positions, True, key=lambda n: not faults_with(ordered[n + 1 :]))
+    why = f"on {target.key}, too many overlays clash to sort out, so the weakest of them go"
+    return [(version, why) for version in ordered[: last + 1]]
 
 
 def _shows(fault: TemplateFault, found: set[TemplateFault]) -> bool:

@@ -1,7 +1,7 @@
 """Estimates what overlays will cost on a workload before any of it is spent, and says which of them
 must be left out to stay within the limits."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import orjson
@@ -18,11 +18,10 @@ from podoverlay.limits import (
     RECORD_BYTES,
     RECORD_VALUES,
 )
-from podoverlay.merge.applying import MatchedPatches
-from podoverlay.merge.target import containers_of
+from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.sizes import go_size, holds_more_values
-from podoverlay.spec.content import OverlayVersion
-from podoverlay.tree import ABSENT, Json, annotations_of, with_value
+from podoverlay.spec.content import OverlayVersion, Patch
+from podoverlay.tree import ABSENT, Json, annotations_of, dig, with_value
 
 ANNOTATIONS_TOO_LARGE = "annotations would pass the API server's limit of 256 KiB"
 OBJECT_TOO_LARGE = "the object would pass the API server's limit of 1.5 MiB"
@@ -73,25 +72,25 @@ def costliest(costs: Mapping[OverlayVersion, int], share: float) -> list[Overlay
 
 
 def patch_costs(
-    workload: Workload, matches: Mapping[str, Sequence[MatchedPatches]]
+    workload: Workload, reaches: Mapping[OverlayVersion, Mapping[str, tuple[Patch, ...]]]
 ) -> dict[OverlayVersion, int]:
     """By overlay, the bytes of its patches, once for each place that they go into."""
-    costs: dict[OverlayVersion, int] = {}
-    for key, matched in matches.items():
-        value = workload.targets[key].value
-        containers, total, searching = sum(1 for _ in containers_of(value)) or 1, 0, []
-        for version, patches in matched:
-            cost = searches = 0
+    costs, searching = dict.fromkeys(reaches, 0), []
+    growth = dict.fromkeys(workload.targets, 0)
+    for version, reach in reaches.items():
+        for key, patches in reach.items():
             for patch in patches:
-                cost += patch.target_bytes + containers * patch.container_bytes
-                searches += patch.searches
-            costs[version] = costs.get(version, 0) + cost
-            total += cost
-            if searches:
-                searching.append((version, searches))
-        size = total + len(orjson.dumps(value)) if searching else 0
-        for version, searches in searching:
-            costs[version] += searches * size // _SEARCH_DISCOUNT
+                cost = patch.target_bytes
+                if patch.container_bytes:
+                    cost += patch.container_bytes * _container_count(workload.targets[key].value)
+                costs[version] += cost
+                growth[key] += cost
+                if patch.searches:
+                    searching.append((version, key, patch.searches))
+    searched = {key for _, key, _ in searching}
+    sizes = {key: growth[key] + len(orjson.dumps(workload.targets[key].value)) for key in searched}
+    for version, key, searches in searching:
+        costs[version] += searches * sizes[key] // _SEARCH_DISCOUNT
     return costs
 
 
@@ -129,6 +128,10 @@ class Room:
 
 def annotation_bytes(obj: Json) -> int:
     return sum(len(key) + len(str(text).encode()) for key, text in annotations_of(obj).items())
+
+
+def _container_count(value: Json) -> int:
+    return sum(len(dig(value, "spec", key) or ()) for key in CONTAINER_LISTS) or 1
 
 
 def _bounds(

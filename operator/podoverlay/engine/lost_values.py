@@ -32,10 +32,10 @@ def find_lost_values(
     schema = context.schema
     for key, stored in authored.unchanged().items():
         each, target = replayed.targets.get(key), replayed.base.targets[key]
-        if not each or same(each.draft.value, stored, target.node(schema)):
+        if not each or same(each.value, stored, target.node(schema)):
             continue
-        asked, kept = (leaves_of(value, target, schema) for value in (each.draft.value, stored))
-        provenance = Provenance(target, each.matches, each.draft.value, schema, context.checkpoint)
+        asked, kept = (leaves_of(value, target, schema) for value in (each.value, stored))
+        provenance = Provenance(target, each.matches, each.value, schema, context.checkpoint)
         lost: dict[str, LostValues] = {}
         for path in differing(asked, kept):
             # A gap that a Default never filled is where Go has dropped the author's `false`.

@@ -7,7 +7,7 @@ from podoverlay.engine.record import UNTOUCHED, Record, TargetResult
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.applying import MatchedPatches
-from podoverlay.merge.draft import Draft
+from podoverlay.merge.draft import MergeNotes
 from podoverlay.merge.faults import PodState
 from podoverlay.merge.target import Target
 from podoverlay.spec.content import OverlayVersion
@@ -18,9 +18,11 @@ from podoverlay.tree import Json
 class MergedTarget:
     """One target, the patches that reach it, and what came of them."""
 
+    target: Target
     matches: list[MatchedPatches]
-    draft: Draft
+    value: Json
     result: TargetResult
+    notes: MergeNotes
 
 
 @dataclass(slots=True)
@@ -35,12 +37,10 @@ class MergedWorkload:
     left_out: dict[str, str] = field(default_factory=dict)
 
     def value(self, key: str) -> Json:
-        return (
-            self.targets[key].draft.value if key in self.targets else self.base.targets[key].value
-        )
+        return self.targets[key].value if key in self.targets else self.base.targets[key].value
 
     def values(self) -> dict[str, Json]:
-        return {key: each.draft.value for key, each in self.targets.items() if each.result.edit}
+        return {key: each.value for key, each in self.targets.items() if each.result.edit}
 
     def result(self, key: str) -> TargetResult:
         return self.targets[key].result if key in self.targets else UNTOUCHED
@@ -53,9 +53,9 @@ class MergedWorkload:
         """Of patches that did not apply as written, or probably not as meant."""
         keys: dict[tuple[str, str], list[str]] = {}
         for key, each in self.targets.items():
-            for overlay, message in each.draft.warnings:
+            for overlay, message in each.notes.warnings:
                 keys.setdefault((f"overlay {overlay} on", message), []).append(key)
-            for message in self.base.hooks.cautions(self.base, each.draft.target, each.draft.value):
+            for message in self.base.hooks.cautions(self.base, each.target, each.value):
                 keys.setdefault(("overlays on", message), []).append(key)
         for (about, message), some in keys.items():
             yield f"{about} {abridge(dict.fromkeys(some))}: {message}"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from podoverlay.engine import costs
-from podoverlay.engine.blame import find_culprits
+from podoverlay.engine.blame import FEW, find_culprits, weakest_until_sound
 from podoverlay.engine.context import Context
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
@@ -22,6 +22,8 @@ from podoverlay.tree import Json
 
 # Of the overlays that were left out, this many of the strongest are tried once more.
 _SECOND_CHANCES = 8
+# Among many overlays, one merge searches for the cause of a fault this many times.
+_SEARCHES = 16
 
 _Matches = dict[str, list[MatchedPatches]]
 
@@ -34,12 +36,19 @@ class WorkloadMerger:
         self.base, self.context = base, context
         self._finder = FaultFinder(context.schema)
         self._patches: dict[object, dict[str, tuple[Patch, ...]]] = {}
+        self._results: dict[bytes, TargetResult] = {}
+        self._searches = 0
         self._room: costs.Room | None = None
         # By the key of a pod, the sidecars that run in it.
         self._sidecars: dict[str, list[Target]] = {}
         for target in base.targets.values():
-            if target.rules.joins and target.runs:
-                self._sidecars.setdefault(target.rules.joins, []).append(target)
+            if target.runs and (host := target.rules.joins) in base.targets:
+                self._sidecars.setdefault(str(host), []).append(target)
+        # For each of those and its pod, the keys of them all.
+        self._in_one_pod: dict[str, tuple[str, ...]] = {}
+        for host, sidecars in self._sidecars.items():
+            keys = (host, *(each.key for each in sidecars))
+            self._in_one_pod |= dict.fromkeys(keys, keys)
         # What the workload has already: its recorded overlays, and the targets that stand.
         self._recorded: Collection[OverlayVersion] = ()
         self._standing: Mapping[str, Json] = {}
@@ -49,6 +58,7 @@ class WorkloadMerger:
         likeness = version.content, version.only_roles, version.first_rules_on
         if (known := self._patches.get(likeness)) is None:
             self.context.checkpoint()
+            self._finder.trust(version.content.sound_parts)
             found = ((key, patches_for(version, it)) for key, it in self.base.targets.items())
             known = self._patches[likeness] = {key: patches for key, patches in found if patches}
         return known
@@ -91,12 +101,11 @@ class WorkloadMerger:
     def _settle(
         self, merged: MergedWorkload, known: Mapping[str, MergedTarget], unjudged: Collection[str]
     ) -> MergedWorkload:
-        offered = dict(merged.versions)
-        matches = self._matches(merged.versions.values())
-        judged = len(unjudged) < len(self.base.targets)
-        if judged:
-            for version in costs.beyond(PATCH_BYTES, costs.patch_costs(self.base, matches)):
+        offered, self._searches = dict(merged.versions), 0
+        if len(unjudged) < len(self.base.targets):
+            for version in costs.beyond(PATCH_BYTES, self._costs(merged)):
                 _leave_out(merged, version, costs.TOO_MANY_BYTES)
+        matches = self._matches(merged.versions.values())
         over_budget = len(merged.left_out)
         while not self._sweep(merged, known, unjudged, matches):
             known = {**known, **merged.targets}
@@ -126,52 +135,57 @@ class WorkloadMerger:
         def matches_on(key: str) -> list[MatchedPatches]:
             return [each for each in offered.get(key, ()) if each.version.id in merged.versions]
 
-        def is_as_before(key: str | None) -> bool:
-            return not key or matches_on(key) == (known[key].matches if key in known else [])
-
         for done, (key, target) in enumerate(self.base.targets.items(), start=1):
-            partners = (target.rules.joins, *(each.key for each in self._sidecars.get(key, ())))
-            if all(map(is_as_before, (key, *partners))):
+            keys = self._in_one_pod.get(key) or (key,)
+            matches = {each: matches_on(each) for each in keys}
+            if matches == {each: known[each].matches if each in known else [] for each in keys}:
                 if key in known:
                     merged.targets[key] = known[key]
             else:
-                while True:
-                    matches = {each: matches_on(each) for each in (key, *partners) if each}
-                    draft, faults = self._judged(target, matches, key in unjudged)
-                    if draft and not faults:
-                        break
+                draft, faults = self._judged(target, matches, key in unjudged)
+                while faults or not draft:
                     if gives_up:
                         return False
                     for version, why in self._culprits(target, matches, faults):
                         _leave_out(merged, version, why)
+                    matches = {each: matches_on(each) for each in keys}
+                    draft, faults = self._judged(target, matches, key in unjudged)
                 if matches[key]:
                     edit = diff(target.value, draft.value, target.node(self.context.schema), key)
-                    merged.targets[key] = MergedTarget(matches[key], draft, TargetResult.of(edit))
+                    result = TargetResult.of(edit)
+                    # Replicas share one edit.
+                    result = self._results.setdefault(result.edit_json, result)
+                    merged.targets[key] = MergedTarget(
+                        target, matches[key], draft.value, result, draft.notes
+                    )
             edit_bytes += len(merged.result(key).edit_json)
             if edit_bytes > costs.EDIT_BYTES and key not in unjudged:
                 share = 1 - done / len(self.base.targets)
-                self._shrink(merged, offered, costs.Excess(costs.OBJECT_TOO_LARGE, share))
+                self._shrink(merged, costs.Excess(costs.OBJECT_TOO_LARGE, share))
                 return False
         if len(merged.versions) < count:
             return False
         if merged.versions and len(unjudged) < len(self.base.targets):
             self._room = self._room or costs.Room(self.base)
             if excess := self._room.excess(merged.record(), merged.values()):
-                self._shrink(merged, offered, excess)
+                self._shrink(merged, excess)
                 return False
         return True
 
-    def _shrink(self, merged: MergedWorkload, offered: _Matches, excess: costs.Excess) -> None:
-        estimates = costs.patch_costs(self.base, offered)
+    def _shrink(self, merged: MergedWorkload, excess: costs.Excess) -> None:
+        estimates = self._costs(merged)
         weights = {
             it: estimates.get(it, 0) + len(it.content.json) for it in merged.versions.values()
         }
         for each in merged.targets.values():
-            for overlay, size in each.draft.repeated_bytes.items():
+            for overlay, size in each.notes.repeated_bytes:
                 if overlay in merged.versions:
                     weights[merged.versions[overlay]] += size
         for version in costs.costliest(weights, excess.share):
             _leave_out(merged, version, excess.why)
+
+    def _costs(self, merged: MergedWorkload) -> dict[OverlayVersion, int]:
+        return costs.patch_costs(self.base, {it: self.reach(it) for it in merged.versions.values()})
 
     def _matches(self, versions: Iterable[OverlayVersion]) -> _Matches:
         matches: _Matches = {}
@@ -200,7 +214,7 @@ class WorkloadMerger:
     def _merged(
         self, target: Target, matches: _Matches, checks: bool = True
     ) -> tuple[Draft | None, set[TemplateFault]]:
-        host = self.base.targets.get(target.rules.joins or "")
+        host = self.base.targets.get(target.rules.joins) if target.rules.joins else None
         try:
             draft = self._draft(target, matches)
             # A sidecar can also break when its pod loses a volume.
@@ -233,7 +247,7 @@ class WorkloadMerger:
     def _culprits(
         self, target: Target, matches: _Matches, faults: set[TemplateFault]
     ) -> list[tuple[OverlayVersion, str]]:
-        targets = [self.base.targets[key] for key in matches if key in self.base.targets]
+        targets = [self.base.targets[key] for key in matches]
 
         def faults_with(versions: Iterable[OverlayVersion]) -> set[TemplateFault]:
             ordered = merging_order(versions)
@@ -244,6 +258,9 @@ class WorkloadMerger:
             return self._judged(target, some)[1]
 
         suspects = dict.fromkeys(each.version for some in matches.values() for each in some)
+        self._searches += len(suspects) > FEW
+        if self._searches > _SEARCHES and len(suspects) > FEW:
+            return weakest_until_sound(target, list(suspects), faults_with)
         return find_culprits(target, list(suspects), faults, faults_with, self.context.schema)
 
 

@@ -28,6 +28,8 @@ class OverlayIndex:
         self._tokens: dict[OverlayKey, list[Token]] = {}
         # By namespace and facet, then by value.
         self._index: dict[tuple[str, str], dict[object, tuple[Overlay, ...]]] = {}
+        # Names are looked up by their first so many letters.
+        self._prefix_lengths: frozenset[int] = frozenset()
         for overlay in overlays:
             self.put(overlay)
 
@@ -55,6 +57,8 @@ class OverlayIndex:
             _alternatives(overlay), key=lambda some: sum(len(self._bucket(key, t)) for t in some)
         )
         for facet, value in tokens:
+            if facet in ("name", "role"):
+                self._prefix_lengths |= {len(str(value))}
             others = tuple(o for o in self._bucket(key, (facet, value)) if o.key != key)
             self._index.setdefault((key[0], facet), {})[value] = (*others, overlay)
         self._unindex(key, keep=tokens)
@@ -90,10 +94,11 @@ class OverlayIndex:
         for scope in ("", namespace):
             for facet in ("any", "kind", "name", "label", "pod", "role", "namespace"):
                 if buckets := self._index.get((scope, facet)):
-                    for value in _values(facet, selected, roles, labels):
+                    values = _values(facet, selected, roles, labels, self._prefix_lengths)
+                    for value in {value for value in values if value in buckets}:
                         for overlay in buckets.get(value, ()):
                             found[overlay.key] = overlay
-        return list(found.values())
+        return [found[key] for key in sorted(found)]
 
     def _bucket(self, key: OverlayKey, token: Token) -> tuple[Overlay, ...]:
         return self._index.get((key[0], token[0]), {}).get(token[1], ())
@@ -141,6 +146,7 @@ def _values(
     selected: SelectorInput,
     roles: Iterable[Target],
     namespace_labels: Mapping[str, str],
+    prefix_lengths: frozenset[int],
 ) -> Iterable[object]:
     if facet == "any":
         return [""]
@@ -149,7 +155,7 @@ def _values(
     if facet in ("name", "role"):
         role_names = {name for target in roles for name in target.names}
         names = [selected.name] if facet == "name" else role_names
-        return {name[:end] for name in names for end in range(1, len(name) + 1)}
+        return (name[:length] for name in names for length in prefix_lengths)
     if facet == "pod":
         maps = [dict(target.pod_labels) for target in roles]
     else:

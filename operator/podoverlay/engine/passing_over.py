@@ -1,9 +1,11 @@
-"""Workloads that get their overlays somewhere else, and are admitted as they come."""
+"""Workloads that are admitted as they come: most get their overlays somewhere else."""
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.reporting import kept_from_all
-from podoverlay.engine.result import Outcome, Result, State
+from podoverlay.engine.resolving import selecting
+from podoverlay.engine.result import Outcome, Result, State, left_out
 from podoverlay.kinds.workload import Workload
+from podoverlay.limits import ROLES
 from podoverlay.names import MULTIKUEUE_ORIGIN
 from podoverlay.tree import labels_of
 
@@ -12,12 +14,19 @@ _COPY = Outcome(
     "MultiKueue",
     "it is a copy from a manager cluster, and keeps the overlays that it got there",
 )
+_TOO_MANY_ROLES = left_out(f"the workload has more than {ROLES:,} roles")
 
 
 def passed_over(workload: Workload, context: Context) -> Result | None:
     """None for a workload that is ours to patch."""
     if workload.parent:
         return Result(workload.obj)
+    if workload.role_count > ROLES:
+        outcomes = dict.fromkeys(
+            selecting(workload.selector_input(context.owner), context), _TOO_MANY_ROLES
+        )
+        warnings = {f"overlay {it} is left out: {_TOO_MANY_ROLES.message}": it for it in outcomes}
+        return Result(workload.obj, outcomes, warnings)
     # MultiKueue fails a job whose copy has other containers than the original.
     if workload.kind.suspend_field and MULTIKUEUE_ORIGIN in labels_of(workload.obj):
         return Result(workload.obj, kept_from_all(workload, context, _COPY))

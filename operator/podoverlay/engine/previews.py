@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from podoverlay.engine.blame import FEW
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.kinds.hooks import TargetChange
@@ -9,9 +10,6 @@ from podoverlay.merge.target import containers_of
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.spec.content import OverlayContent, OverlayVersion
 from podoverlay.tree import Json
-
-# Up to this many overlays, a full trial of each is cheap enough.
-FEW = 8
 
 # Lists whose entries are set one by one, with the field that tells them apart.
 _KEYS = {

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from podoverlay.engine.blame import FEW
 from podoverlay.engine.context import Context
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
-from podoverlay.engine.previews import FEW, Previews, changes_between
+from podoverlay.engine.previews import Previews, changes_between
 from podoverlay.engine.record import Record
 from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
 from podoverlay.engine.result import APPLIED, Outcome, Result, State, left_out
@@ -32,7 +33,7 @@ def report(
     outcomes, merged = result.outcomes, result.merged
     assert merged
     for key, each in merged.targets.items():
-        for overlay, message in each.draft.warnings:
+        for overlay, message in each.notes.warnings:
             outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, f"on {key}, {message}"))
     for version in record.versions:
         outcomes.setdefault(version.id, _NOTES.get(version.note, APPLIED))
@@ -86,8 +87,7 @@ def unlike_targets(
 
 def provenance_of(merged: MergedWorkload, key: str, context: Context) -> Provenance:
     each = merged.targets[key]
-    draft = each.draft
-    return Provenance(draft.target, each.matches, draft.value, context.schema, context.checkpoint)
+    return Provenance(each.target, each.matches, each.value, context.schema, context.checkpoint)
 
 
 def _dry_run(

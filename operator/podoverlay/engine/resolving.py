@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from podoverlay.engine import costs
+from podoverlay.engine.context import Context
 from podoverlay.engine.matching import is_skipped, selector_miss
 from podoverlay.engine.merging import WorkloadMerger
-from podoverlay.kinds.workload import Workload
+from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.limits import PATCH_MATCHES
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import key_of
@@ -32,14 +33,14 @@ def resolve_overlays(
     base, context, resolved = merger.base, merger.context, ResolvedOverlays()
     index, namespace, labels = context.index, context.namespace, context.namespace_labels
     selected = base.selector_input(context.owner)
-    selecting = [
+    matching = [
         overlay
         for overlay in index.candidates(selected, base.targets.values(), namespace, labels)
         if not selector_miss(overlay, selected, namespace, labels) and not overlay.forbidden(labels)
     ]
-    pairs = {it.version: len(it.version.content.patches) * len(base.targets) for it in selecting}
+    pairs = {it.version: len(it.version.content.patches) * len(base.targets) for it in matching}
     too_many = set(costs.beyond(PATCH_MATCHES, pairs))
-    for overlay in selecting:
+    for overlay in matching:
         version, skipped = overlay.version, is_skipped(overlay.version, selected)
         if version in too_many:
             resolved.left_out[version.id] = costs.TOO_MANY_MATCHES
@@ -60,6 +61,12 @@ def resolve_overlays(
         if frozen and not is_skipped(version, selected):
             resolved.wanted[version.id] = version
     return resolved
+
+
+def selecting(selected: SelectorInput, context: Context) -> list[str]:
+    """The overlays whose selector matches, for a workload whose targets can't be looked at."""
+    namespace, labels = context.namespace, context.namespace_labels
+    return [it.id for it in context.index if not selector_miss(it, selected, namespace, labels)]
 
 
 def _missing_tasks(version: OverlayVersion, base: Workload) -> list[str]:

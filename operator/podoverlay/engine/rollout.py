@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from podoverlay.engine import first_release, kueue
+from podoverlay.engine.blame import FEW
 from podoverlay.engine.lost_values import LostValues, what_is_lost, would_not_stay
 from podoverlay.engine.merged import MergedWorkload, pod_state
 from podoverlay.engine.merging import WorkloadMerger
-from podoverlay.engine.previews import FEW, Previews, changes_between
+from podoverlay.engine.previews import Previews, changes_between
 from podoverlay.engine.record import Record
 from podoverlay.engine.recovering import Authored
 from podoverlay.engine.result import PENDING, Outcome, State, held, left_out

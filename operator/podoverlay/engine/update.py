@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from podoverlay.engine import first_release, kueue
 from podoverlay.engine.context import Context
+from podoverlay.engine.create import admit_create
 from podoverlay.engine.lost_values import LostValues, find_lost_values
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
@@ -22,6 +23,7 @@ from podoverlay.engine.unreadable import hold_for_newer_release, is_removed, sta
 from podoverlay.engine.writing import admitted_object, new_record
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
+from podoverlay.limits import ROLES
 from podoverlay.names import SKIP
 from podoverlay.schema.containers import same_containers
 from podoverlay.tree import labels_of
@@ -49,6 +51,8 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     """
     if result := passed_over(incoming, context):
         return result
+    if stored.role_count > ROLES:
+        return admit_create(incoming, context)
 
     # 1. Read the record.
     damage = ""

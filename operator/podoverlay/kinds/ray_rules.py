@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from podoverlay.merge.target import (
     PlatformRules,
@@ -55,7 +56,7 @@ _NEVER: Json = {"restart_policies": ("", "Never"), "forced_restart_policy": "Nev
 def head_rules(
     cluster: Json, annotations: dict[str, str], runs_submitter: bool, more: Sequence[TemplateCheck]
 ) -> PlatformRules:
-    shared = group_rules(_shared(cluster), cluster["headGroupSpec"])
+    shared = group_rules(_shared(_features(cluster)), cluster["headGroupSpec"])
     env, volumes = ["REDIS_USERNAME", *shared.reserved_env], list(shared.added_volumes)
     containers, mounts = list(shared.added_containers), shared.reserved_mounts
     sidecar_volumes = shared.sidecar_volumes
@@ -97,8 +98,13 @@ def head_rules(
 
 
 def worker_rules(cluster: Json) -> PlatformRules:
+    return _worker_rules(_features(cluster))
+
+
+@cache
+def _worker_rules(features: "_Features") -> PlatformRules:
     return replace(
-        _shared(cluster), added_init_containers=(_WAIT_FOR_GCS,), checks=(_metrics_port_is_free,)
+        _shared(features), added_init_containers=(_WAIT_FOR_GCS,), checks=(_metrics_port_is_free,)
     )
 
 
@@ -130,16 +136,34 @@ def autoscaler_rules(cluster: Json) -> PlatformRules:
     return rules
 
 
-def _shared(cluster: Json) -> PlatformRules:
-    """The rules that heads and workers have in common."""
-    tls = dig(cluster, "tlsOptions", "enabled")
-    history = cluster.get("historyServerOptions") is not None
+class _Features(NamedTuple):
+    """The few facts about a cluster that the rules of all its pods follow from."""
+
+    tls: bool
+    history: bool
+    token: bool
+    never_restarts: bool
+
+
+def _features(cluster: Json) -> _Features:
     scales = cluster.get("enableInTreeAutoscaling")
+    return _Features(
+        tls="tlsOptions" in cluster and bool(dig(cluster, "tlsOptions", "enabled")),
+        history=cluster.get("historyServerOptions") is not None,
+        token="authOptions" in cluster and bool(dig(cluster, "authOptions", "enableK8sTokenAuth")),
+        never_restarts=bool(scales and dig(cluster, "autoscalerOptions", "version") == "v2"),
+    )
+
+
+@cache
+def _shared(features: _Features) -> PlatformRules:
+    """The rules that heads and workers have in common."""
+    tls, history, token, never_restarts = features
     volumes = {
         _SHARED_MEMORY: True,
         _LOGS: history,
         (_TLS[0], None): tls,
-        ("ray-token", None): dig(cluster, "authOptions", "enableK8sTokenAuth"),
+        ("ray-token", None): token,
     }
     return PlatformRules(
         platform="KubeRay",
@@ -149,7 +173,7 @@ def _shared(cluster: Json) -> PlatformRules:
         added_volumes=tuple(volume for volume, added in volumes.items() if added),
         sidecar_volumes=(_LOGS[0],) if history else (),
         added_containers=({"name": "ray-history-collector"},) if history else (),
-        **(_NEVER if scales and dig(cluster, "autoscalerOptions", "version") == "v2" else {}),
+        **(_NEVER if never_restarts else {}),
     )
 
 

@@ -65,6 +65,12 @@ class Workload:
         return self._targets
 
     @property
+    def role_count(self) -> int:
+        """Without reading any of them."""
+        lists = (dig(self.obj, *source.path) for source in self.kind.roles if source.is_list)
+        return sum(len(entries or ()) for entries in lists)
+
+    @property
     def annotations(self) -> dict[str, str]:
         return annotations_of(self.obj)
 

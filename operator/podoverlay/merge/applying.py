@@ -59,7 +59,7 @@ def merge_target(
                 containers.next_step()
                 apply(part)
         if more := draft.extension_bytes + draft.walker.multiplied_bytes - repeated:
-            draft.repeated_bytes[version.id] = more
+            draft.notes.repeated_bytes.append((version.id, more))
     finish(draft)
     return draft
 
@@ -110,7 +110,8 @@ class _PodPatcher:
     def steps(self, patches: tuple[Patch, ...]) -> _Steps:
         steps: _Steps = []
         for patch in patches:
-            steps += [(self._remove, path) for path in patch.remove]
+            if patch.remove:
+                steps += [(self._remove, path) for path in patch.remove]
             steps.append((self._template, patch.template))
             steps.append((self._all_containers, patch.all_containers))
             steps.append((self._main_container, patch.main_container))

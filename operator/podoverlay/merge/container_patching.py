@@ -73,7 +73,7 @@ class ContainerPatcher:
     def yielding(self, fragment: Json, implied: Iterable[Implied], place: Path, node: Node) -> Json:
         """A Default's fragment without what the author set indirectly."""
         for path, cause in () if self.first_rules else implied:
-            self._draft.implied.append((self.overlay, (*place, *path), cause))
+            self._draft.notes.implied.append((self.overlay, (*place, *path), cause))
             fragment = remove(fragment, path, node) or {}
         return fragment
 

@@ -1,6 +1,7 @@
 """A target on its way through the overlays, with what the finishing rules need to know."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from podoverlay.merge.resource_fit import Setters
@@ -15,6 +16,17 @@ from podoverlay.tree import ABSENT, Json, with_value
 POD = ("pod",)
 
 
+@dataclass(slots=True)
+class MergeNotes:
+    """What there is to say about one target's merge, each with the overlay that it is about."""
+
+    warnings: list[tuple[str, str]]
+    # What a Default left alone: the field, and what of the author's sets it.
+    implied: list[tuple[str, Path, str]]
+    # What an overlay added by repeating values, which its own size does not show.
+    repeated_bytes: list[tuple[str, int]]
+
+
 class Draft:
     """`value` is the target as far as it is merged. The rest is noted on the way."""
 
@@ -22,8 +34,7 @@ class Draft:
         self.target, self.schema, self.value = target, schema, start
         self.walker = Walker()
         self.set_own(start)
-        # The overlay that each is about, and the text.
-        self.warnings: list[tuple[str, str]] = []
+        self.notes = MergeNotes([], [], [])
         self.resource_setters: dict[Any, Setters] = {}
         # Containers that a patch named, with the overlay that did.
         self.named_containers: dict[str, str] = {}
@@ -33,13 +44,9 @@ class Draft:
         self.timed_probes: dict[tuple[str, str], set[Any]] = {}
         # By number, the main container's ports that only a Default has named, with that overlay.
         self.ports_named_by_defaults: dict[int, str] = {}
-        # What a Default left alone: the overlay, the field, and what of the author's sets it.
-        self.implied: list[tuple[str, Path, str]] = []
         # By container and variable, the overlays that found no value to extend.
         self.unextended: dict[tuple[Any, Any], str] = {}
         self.extension_bytes = 0
-        # By overlay, what it added by repeating values, which its own size does not show.
-        self.repeated_bytes: dict[str, int] = {}
         self.sets_host_network = self.sets_dns_policy = False
 
     def set_own(self, own: Json) -> None:
@@ -56,19 +63,21 @@ class Draft:
             self.value = {**self.value, "spec": with_value(self.spec, key, value)}
 
     def warn(self, overlay: str, message: str) -> None:
-        self.warnings.append((overlay, message))
+        self.notes.warnings.append((overlay, message))
 
 
 def map_containers(template: Json, change: Callable[[Json, str], Any]) -> Json:
     """`change` gets each container and the name of its list, and may return ABSENT."""
     spec = original = template.get("spec") or {}
     for key in CONTAINER_LISTS:
-        containers = changed = spec.get(key) or ()
+        if not (containers := spec.get(key)):
+            continue
+        changed = containers
         for index, container in enumerate(containers):
             if (new := change(container, key)) is not container:
                 if changed is containers:
                     changed = list(containers)
-                changed[index] = new  # type: ignore[index]
+                changed[index] = new
         if changed is not containers:
             spec = with_value(spec, key, [new for new in changed if new is not ABSENT] or ABSENT)
     return template if spec is original else {**template, "spec": spec}

@@ -33,17 +33,17 @@ from podoverlay.tree import ABSENT, Json
 
 
 def edit_to_json(edit: Edit) -> Json:
-    if isinstance(edit, Replaced):
-        if edit.old is ABSENT:
-            return {"new": edit.new}
-        return _present(new=edit.new, old=edit.old)
-    if isinstance(edit, TermsEdit):
-        return {"terms": [term and edit_to_json(term) for term in edit.terms]}
     body: Json
     if isinstance(edit, MapEdit):
-        body = {"fields": {key: edit_to_json(inner) for key, inner in edit.fields.items()}}
+        body = {
+            "fields": dict(zip(edit.fields, map(edit_to_json, edit.fields.values()), strict=True))
+        }
+    elif isinstance(edit, ListEdit):
+        body = {"entries": list(map(_entry_to_json, edit.entries))}
+    elif isinstance(edit, Replaced):
+        return {"new": edit.new} if edit.old is ABSENT else _present(new=edit.new, old=edit.old)
     else:
-        body = {"entries": [_entry_to_json(entry) for entry in edit.entries]}
+        return {"terms": [term and edit_to_json(term) for term in edit.terms]}
     if edit.whole.made:
         body["made"] = True
     elif edit.whole.gone:

@@ -139,8 +139,8 @@ def _fields(old: Json, new: Json, node: Node, target_key: str) -> dict[str, Edit
         before = old.get(key, ABSENT)
         if before is not value and (edit := diff(before, value, node.child(key), target_key)):
             fields[key] = edit
-    for key in old.keys() - new.keys():
-        if edit := diff(old[key], ABSENT, node.child(key), target_key):
+    for key in old:
+        if key not in new and (edit := diff(old[key], ABSENT, node.child(key), target_key)):
             fields[key] = edit
     return fields
 
@@ -150,28 +150,38 @@ def _entries(
 ) -> list[Added | Removed | Changed]:
     if new[: len(old)] == old:
         return [Added(entry) for entry in new[len(old) :]]
+    if (
+        len(old) == len(new) == 1
+        and node.keys == ("name",)
+        and old[0].get("name") == new[0].get("name")
+    ):
+        # The usual pod, with one container.
+        edit = diff(old[0], new[0], node.item, target_key)
+        return [Changed(_key_of(old[0], node, target_key), edit)] if edit else []
     olds, news = slots_of(old, node), slots_of(new, node)
     staying = _longest_rising([olds[slot] for slot in news if slot in olds])
     stayed = set(staying)
     entries: list[Added | Removed | Changed] = [
         Added(new[at]) for slot, at in news.items() if olds.get(slot) not in stayed
     ]
-
-    def key_at(position: int) -> EntryKey:
-        if not node.keys:
-            return old[position]
-        key = {name: old[position][name] for name in node.keys if name in old[position]}
-        return None if key == {"name": target_key} else key
-
     for slot, at in olds.items():
         if at not in stayed:
             follower = bisect_left(staying, at)
-            after = key_at(at - 1) if at else ABSENT
-            before = key_at(staying[follower]) if follower < len(staying) else ABSENT
+            after = _key_of(old[at - 1], node, target_key) if at else ABSENT
+            before = ABSENT
+            if follower < len(staying):
+                before = _key_of(old[staying[follower]], node, target_key)
             entries.append(Removed(old[at], at, after, before, nth=slot[1]))
         elif edit := diff(old[at], new[news[slot]], node.item, target_key):
-            entries.append(Changed(key_at(at), edit, nth=slot[1]))
+            entries.append(Changed(_key_of(old[at], node, target_key), edit, nth=slot[1]))
     return entries
+
+
+def _key_of(entry: Any, node: Node, target_key: str) -> EntryKey:
+    if not node.keys:
+        return entry
+    key = {name: entry[name] for name in node.keys if name in entry}
+    return None if key == {"name": target_key} else key
 
 
 def _longest_rising(positions: list[int]) -> list[int]:

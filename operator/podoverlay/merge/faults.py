@@ -9,7 +9,7 @@ from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.checks import Fault, FaultKind
 from podoverlay.schema.validity.classes import class_faults
-from podoverlay.schema.validity.inspector import Inspector
+from podoverlay.schema.validity.inspector import Inspector, SoundParts
 from podoverlay.schema.validity.relations import TAKEN, Pod, relation_faults
 from podoverlay.spec.paths import Exactly, Step, format_path
 from podoverlay.tree import Json, Location, dig, labels_of
@@ -41,6 +41,9 @@ class FaultFinder:
     def __init__(self, schema: PodSchema) -> None:
         self._schema = schema
         self._inspector = Inspector()
+
+    def trust(self, parts: SoundParts) -> None:
+        self._inspector.sound.update(parts)
 
     def added(self, target: Target, after: PodState, before: PodState) -> set[TemplateFault]:
         found = self.all(target, after, sound=before.template)

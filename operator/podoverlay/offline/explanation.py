@@ -46,7 +46,7 @@ def _yielded_fields(merged: MergedWorkload, context: Context) -> dict[str, str]:
     for key, provenance in unlike_targets(merged, context):
         for overlay, path in provenance.yielded():
             yielded.setdefault(overlay, {})[format_path(path)] = None
-        for overlay, path, cause in merged.targets[key].draft.implied:
+        for overlay, path, cause in merged.targets[key].notes.implied:
             yielded.setdefault(overlay, {})[f"{format_path(path)} (set through {cause})"] = None
     return {
         overlay: f"keeps the workload's own {abridge(paths)}" for overlay, paths in yielded.items()

@@ -7,8 +7,8 @@ from functools import partial
 
 from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.engine.assessing import assess, is_child_of
-from podoverlay.engine.matching import selector_miss
 from podoverlay.engine.record import our_annotations
+from podoverlay.engine.resolving import selecting
 from podoverlay.engine.result import held
 from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.hooks import Reason
@@ -120,14 +120,8 @@ class WorkloadAssessor:
 
     def _not_assessed(self, snapshot: Snapshot, reason: Reason) -> Standing:
         """It still shows in the status of each overlay that selects it."""
-        namespace = snapshot.key.namespace
-        labels = self._view.namespaces.labels.get(namespace, {})
-        selecting = (
-            overlay.id
-            for overlay in self._view.overlays.index
-            if not selector_miss(overlay, snapshot.selector_input, namespace, labels)
-        )
-        return Standing(dict.fromkeys(selecting, held(reason)))
+        overlays = selecting(snapshot.selector_input, self._view.context(snapshot.key.namespace))
+        return Standing(dict.fromkeys(overlays, held(reason)))
 
     def _note(self, entry: IndexedWorkload, snapshot: Snapshot, standing: Standing) -> None:
         """A result for a workload that has changed since is dropped, as another is on its way."""

@@ -8,6 +8,8 @@ from hashlib import sha256
 import orjson
 
 from podoverlay.limits import PATCH_USE_BYTES
+from podoverlay.schema.node import PodSchema
+from podoverlay.schema.validity.inspector import Inspector, SoundParts
 from podoverlay.sizes import exact_json, go_size
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.paths import parse_path
@@ -58,6 +60,16 @@ class OverlayContent:
         # Where each patch stands in its overlay, which a record does not keep.
         self.locations = locations
         self.json = exact_json(body)
+        self.sound_parts: SoundParts = {}
+
+    def find_sound_parts(self, schema: PodSchema) -> None:
+        """Once for a live overlay, so that no admission has to check those parts again."""
+        inspector = Inspector()
+        for patch in self.patches:
+            inspector.faults(patch.template, schema.template)
+            inspector.faults(patch.all_containers, schema.container)
+            inspector.faults(patch.main_container, schema.container)
+        self.sound_parts = inspector.sound
 
     @cached_property
     def digest(self) -> str:

@@ -64,11 +64,11 @@ def read_overlay(
     if selector.get("podSelector"):
         body["podSelector"] = selector["podSelector"]
     ignored = [Problem(place, "null is ignored; `remove` takes a field out") for place in nulls]
+    content = OverlayContent(body, patches.locations)
+    content.find_sound_parts(schema)
     return Overlay(
         namespace=namespace,
-        version=OverlayVersion(
-            overlay_id, OverlayContent(body, patches.locations), checked.rollout
-        ),
+        version=OverlayVersion(overlay_id, content, checked.rollout),
         dry_run=checked.dry_run,
         kinds=tuple(selector["kinds"]) if "kinds" in selector else None,
         names=Globs(selector["names"]) if "names" in selector else None,

@@ -111,8 +111,20 @@ def inside(key: str, check: Check) -> Check:
     return check_inside
 
 
+@dataclass(frozen=True, slots=True)
+class OnlyWith:
+    """A rule for a whole object that finds nothing unless one field is set, so that it need not be
+    called for most objects."""
+
+    key: str
+    check: Check
+
+    def __call__(self, value: Json) -> Iterable[Fault]:
+        return self.check(value) if value.get(self.key) else ()
+
+
 def when(key: str, check: Check) -> Check:
-    return lambda value: check(value) if value.get(key) else ()
+    return OnlyWith(key, check)
 
 
 def needs(*keys: str) -> Check:
@@ -135,9 +147,7 @@ def never_both(first: str, second: str) -> Check:
     """Either may be a dotted path."""
     one, other = tuple(first.split(".")), tuple(second.split("."))
     fault = [Fault(one, f"can't be combined with {second}; leave one of them out")]
-    return lambda value: (
-        fault if value.get(one[0]) and dig(value, *one) and dig(value, *other) else ()
-    )
+    return when(one[0], lambda value: fault if dig(value, *one) and dig(value, *other) else ())
 
 
 def unique(key: str, identity: Callable[[Json], Hashable] | None = None) -> Check:

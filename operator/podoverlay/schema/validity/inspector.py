@@ -1,8 +1,7 @@
 """Applies the tables of rules to a value."""
 
-from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from podoverlay.schema.node import Node
 from podoverlay.schema.validity import (
@@ -13,7 +12,7 @@ from podoverlay.schema.validity import (
     security_rules,
     volume_rules,
 )
-from podoverlay.schema.validity.checks import Check, Fault, needs
+from podoverlay.schema.validity.checks import Check, Fault, OnlyWith, needs
 from podoverlay.tree import Json
 
 TABLES = [
@@ -23,18 +22,33 @@ TABLES = [
         *(security_rules, scheduling_rules, volume_rules),
     )
 ]
+# Parts of trees that have no fault. Holding each value keeps its id from being used again.
+SoundParts = dict[tuple[int, Node], Any]
+
+_NESTED = (dict, list)
 _MAY_BE_EMPTY = {("HTTPHeader", "value"), ("Sysctl", "value")}
 
 
+class _TypeRules(NamedTuple):
+    whole: list[Check]
+    # By field: those for the whole object that need it, and those for its value.
+    whole_with: dict[str, list[Check]]
+    fields: dict[str, list[Check]]
+
+
 @cache
-def _rules_of(type_name: str, required: tuple[str, ...]) -> dict[str, list[Check]]:
-    """By field, and under "" for the whole object."""
-    rules: dict[str, list[Check]] = {"": [_present(type_name, required)] if required else []}
+def _rules_of(type_name: str, required: tuple[str, ...]) -> _TypeRules:
+    rules = _TypeRules([_present(type_name, required)] if required else [], {}, {})
     for table in TABLES:
         for place, checks in table.items():
             owner, _, field = place.partition(".")
-            if owner == type_name:
-                rules.setdefault(field, []).extend(checks)
+            for check in checks if owner == type_name else ():
+                if field:
+                    rules.fields.setdefault(field, []).append(check)
+                elif isinstance(check, OnlyWith):
+                    rules.whole_with.setdefault(check.key, []).append(check.check)
+                else:
+                    rules.whole.append(check)
     return rules
 
 
@@ -53,16 +67,21 @@ def _present(type_name: str, required: tuple[str, ...]) -> Check:
     return present
 
 
-def own_faults(value: Json, node: Node, sound: Json | None = None) -> Iterator[Fault]:
+def own_faults(value: Json, node: Node, sound: Json | None = None) -> list[Fault]:
     """The faults of one object, but not of the objects in it, nor of fields that `sound` has."""
-    rules = _rules_of(node.type_name, node.required)
-    for check in rules[""]:
-        yield from check(value)
+    whole, whole_with, fields = _rules_of(node.type_name, node.required)
+    found: list[Fault] = []
+    for check in whole:
+        found += check(value)
     for key, item in value.items():
-        if key and key in rules and item is not None and not (sound and sound.get(key) is item):
-            for check in rules[key]:
+        if key in whole_with and item:
+            for check in whole_with[key]:
+                found += check(value)
+        if key in fields and item is not None and not (sound and sound.get(key) is item):
+            for check in fields[key]:
                 for fault in check(item):
-                    yield fault.under(key)
+                    found.append(fault.under(key))
+    return found
 
 
 class Inspector:
@@ -70,26 +89,28 @@ class Inspector:
     overlay's parts among all roles, so most of a tree need not be looked at."""
 
     def __init__(self) -> None:
-        # Holding each value keeps its id from being used again.
-        self._sound: dict[tuple[int, Node], Any] = {}
+        self.sound: SoundParts = {}
 
     def faults(self, value: Any, node: Node, before: Any = None) -> list[Fault]:
         """Passes over what `value` shares with `before`."""
-        if value is before or (id(value), node) in self._sound:
-            return []
         found: list[Fault] = []
+        if value is before or (id(value), node) in self.sound:
+            return found
         if node.kind == "object":
-            before = before or {}
+            before, fields = before or {}, node.fields
             found += own_faults(value, node, before)
             for key, item in value.items():
-                if isinstance(item, dict | list) and key in node.fields:
-                    inner = self.faults(item, node.fields[key], before.get(key))
-                    found += [fault.under(key) for fault in inner]
-        elif node.kind == "list" and node.item.kind == "object":
+                if type(item) in _NESTED and item is not (old := before.get(key)) and key in fields:
+                    inner = fields[key]
+                    if inner.kind != "map" and (id(item), inner) not in self.sound:
+                        for fault in self.faults(item, inner, old):
+                            found.append(fault.under(key))
+        elif node.kind == "list" and (item_node := node.item).kind == "object":
+            known = len(before or ())
             for index, entry in enumerate(value):
-                old = before[index] if before and index < len(before) else None
-                if entry is not old:
-                    found += [fault.under(index) for fault in self.faults(entry, node.item, old)]
+                if entry is not (old := before[index] if index < known else None):
+                    for fault in self.faults(entry, item_node, old):
+                        found.append(fault.under(index))
         if not found and not before:
-            self._sound[id(value), node] = value
+            self.sound[id(value), node] = value
         return found

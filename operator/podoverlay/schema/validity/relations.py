@@ -34,7 +34,9 @@ class Pod:
 
 def relation_faults(pod: Pod) -> Iterator[Fault]:
     names = set()
+    keys: set[str] = set()
     for at, container in containers_in(pod.spec):
+        keys.update(container)
         if (name := container.get("name")) in names:
             yield Fault(("spec", *at), TAKEN, kind=FaultKind.NAME_TAKEN)
         names.add(name)
@@ -42,8 +44,10 @@ def relation_faults(pod: Pod) -> Iterator[Fault]:
             if container[key]:
                 for fault in _CONTAINER_RULES[key](container[key], pod):
                     yield fault.under("spec", *at, key)
-    for rule in _POD_RULES:
-        yield from rule(pod)
+    keys.update(pod.spec, pod.template)
+    for needs, rule in _POD_RULES:
+        if not keys.isdisjoint(needs):
+            yield from rule(pod)
 
 
 TAKEN = "another container has this name; choose another"
@@ -234,4 +238,11 @@ _CONTAINER_RULES: dict[str, Callable[[Any, Pod], Iterable[Fault]]] = {
     "resizePolicy": _resize_policy,
     "securityContext": _proc_mount,
 }
-_POD_RULES = (_host_ports, _host_process, _profile_annotations, _label_keys, _pod_budget)
+# Each with the fields, of the template, the pod or a container, without which it finds nothing.
+_POD_RULES = (
+    (("ports",), _host_ports),
+    (("securityContext",), _host_process),
+    (("metadata",), _profile_annotations),
+    (("affinity", "topologySpreadConstraints"), _label_keys),
+    (("resources",), _pod_budget),
+)
