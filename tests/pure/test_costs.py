@@ -118,8 +118,8 @@ def test_the_search_among_overlays_that_clash_is_bounded_and_spares_the_stronges
         ports = ({"name": f"p{n // 2}", "containerPort": n + 1} for n in range(count))
         return [overlay(f"o{n:03}", mainContainer={"ports": [it]}) for n, it in enumerate(ports)]
 
-    few, many = (steps_of(partial(create, volcano_job(), *pairs(n))) for n in (40, 400))
-    assert many < 15 * few
+    few, many = (steps_of(partial(create, volcano_job(), *pairs(n))) for n in (100, 400))
+    assert many < 6 * few
     assert "o399" in applied(create(volcano_job(), *pairs(400)).obj)
     assert applied(create(volcano_job(), *pairs(20)).obj) == [f"o{n:03}" for n in range(1, 20, 2)]
 

@@ -23,7 +23,7 @@ from podoverlay.tree import Json
 # Of the overlays that were left out, this many of the strongest are tried once more.
 _SECOND_CHANCES = 8
 # Among many overlays, one merge searches for the cause of a fault this many times.
-_SEARCHES = 16
+_SEARCHES = 10
 
 _Matches = dict[str, list[MatchedPatches]]
 

@@ -1,6 +1,6 @@
 """Merges a fragment into a value, by the rules that the schema's nodes carry.
 
-Nothing is changed in place. A value that the fragment leaves alone comes back as the same object.
+Neither the workload nor a fragment is changed. A value that is left alone stays the same object.
 """
 
 from collections.abc import Hashable
@@ -24,14 +24,16 @@ class OverLimit(Exception):
 
 
 class Walker:
-    """Merges fragments into one target. It hands each list's index on to the list that replaces it,
-    so that a merge costs what the fragment holds, not what earlier ones have piled up."""
+    """Merges fragments into one target. It copies and indexes a list or map once, and from then on
+    changes its own copy, so a merge costs what the fragment holds, not what others have piled up.
+    """
 
-    __slots__ = ("_indexes", "multiplied_bytes")
+    __slots__ = ("_copies", "_indexes", "multiplied_bytes")
 
     def __init__(self) -> None:
         # By id. Holding each list keeps its id from being used again.
         self._indexes: dict[int, tuple[list[Any], Positions]] = {}
+        self._copies: dict[int, Any] = {}
         # What narrowing has added beyond the fragments' own size.
         self.multiplied_bytes = 0
 
@@ -62,6 +64,12 @@ class Walker:
         self._indexes[id(entries)] = entries, positions
         return positions
 
+    def _copy(self, value: Any) -> Any:
+        if id(value) not in self._copies:
+            value = value.copy()
+            self._copies[id(value)] = value
+        return value
+
     def _map(self, own: Json, fragment: Json, node: Node, override: bool) -> Json:
         if node.one_value and "name" in fragment:
             return _one_value(own, fragment, node, override)
@@ -81,7 +89,7 @@ class Walker:
                 value = self.merge(current, value, node.child(key), override)
             if value is not current:
                 if merged is own:
-                    merged = own.copy()
+                    merged = self._copy(own) if node.kind == "map" else own.copy()
                 merged[key] = value
         return merged
 
@@ -99,16 +107,15 @@ class Walker:
                 entry = {name: value for name, value in entry.items() if name not in node.keys}
             for at in positions[key] if merges else ():
                 if (new := self.merge(own[at], entry, node.item, override)) is not own[at]:
-                    if merged is own:
-                        merged = own.copy()
+                    merged = self._copy(merged)
                     merged[at] = new
         if added:
             for at, (key, _) in enumerate(added, start=len(own)):
                 positions[key] = [at]
-            entries = [entry for _, entry in added]
-            # Such a list has no keys, so only what it holds is looked up, and not where.
-            goes_first = node.defaults_go_first and not override
-            merged = entries + merged if goes_first else merged + entries
+            # A list that defaults go first in has no keys, so positions in it are never used.
+            end = 0 if node.defaults_go_first and not override else len(own)
+            merged = self._copy(merged)
+            merged[end:end] = [entry for _, entry in added]
         if merged is not own:
             self._indexes.pop(id(own), None)
             self._indexes[id(merged)] = merged, positions
@@ -129,9 +136,10 @@ class Walker:
                 raise OverLimit(f"required node affinity would pass {OBJECT_BYTES // KIB} KiB")
         terms: list[Json] = []
         for term in own:
-            # An empty term matches no node, and must go on doing so.
+            # An empty term matches no node, and must go on doing so. Terms share their parts, so
+            # each merge needs copies of its own.
             narrowed = [
-                self.merge(term, condition, node.item, True) if any(term.values()) else term
+                Walker().merge(term, condition, node.item, True) if any(term.values()) else term
                 for condition in fragment
             ]
             if len(narrowed) > 1:
