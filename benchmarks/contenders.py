@@ -17,8 +17,9 @@ from podoverlay.sandbox.process import Process, free_port
 from podoverlay.tree import Json
 
 NONE, NOTHING, POLICY, KOPF = "none", "nothing", "policy", "kopf"
-OURS, CROWDED, FLEET, HEAVY, EARLIER = "ours", "crowded", "fleet", "heavy", "earlier"
-# A checkout of another commit, whose operator then takes part.
+OURS, CROWDED, FLEET, HEAVY = "ours", "crowded", "fleet", "heavy"
+EARLIER, STANDBY = "earlier", "standby"
+# A checkout of another commit. Its operator then takes part as a standby, beside one of ours.
 BASELINE = os.environ.get("BASELINE")
 TITLES = {
     NONE: "no mutation",
@@ -26,7 +27,11 @@ TITLES = {
     POLICY: "MutatingAdmissionPolicy",
     OURS: "podoverlay",
     CROWDED: "podoverlay, among 1,000 overlays",
-    **({EARLIER: "podoverlay at the baseline"} if BASELINE else {}),
+    **(
+        {STANDBY: "podoverlay, as a standby", EARLIER: "the baseline, as a standby"}
+        if BASELINE
+        else {}
+    ),
     KOPF: "a stock Kopf handler",
 }
 POLICY_FLAGS = (
@@ -34,7 +39,7 @@ POLICY_FLAGS = (
     "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 )
 
-_BASELINE_PORT = free_port()
+_STANDBY_PORTS = {name: free_port() for name in (STANDBY, EARLIER) if BASELINE}
 _POD = "/spec/workerGroupSpecs/{}/template/spec"
 _RULE = {
     "apiGroups": ["ray.io", "batch.volcano.sh"],
@@ -52,10 +57,10 @@ def set_up(installation: Installation) -> None:
     )
     hooks = ours["webhooks"]
     ours["webhooks"] = [_confined(hook, OURS, CROWDED, FLEET, HEAVY) for hook in hooks]
-    if BASELINE:
-        address = {"clientConfig": {"url": f"https://127.0.0.1:{_BASELINE_PORT}/mutate"}}
+    for name, port in _STANDBY_PORTS.items():
+        address = {"clientConfig": {"url": f"https://127.0.0.1:{port}/mutate"}}
         ours["webhooks"] += [
-            _confined(hook, EARLIER) | address | {"name": f"earlier.{hook['name']}"}
+            _confined(hook, name) | address | {"name": f"{name}.{hook['name']}"}
             for hook in hooks
             if hook["name"].startswith("create.raycluster")
         ]
@@ -63,12 +68,15 @@ def set_up(installation: Installation) -> None:
     plane.create([*_policy(), _rival(plane, NOTHING), _rival(plane, KOPF)])
 
 
-def start_baseline(installation: Installation) -> Replica:
-    """It starts second, so it only admits."""
-    with mock.patch.dict(os.environ, PYTHONPATH=f"{BASELINE}/operator"):
-        replica = installation.start_replica("--drain-seconds=0", port=_BASELINE_PORT)
-    replica.wait_ready()
-    return replica
+def start_standbys(installation: Installation) -> dict[str, Replica]:
+    """By namespace. There are none without a baseline."""
+    replicas = {}
+    for name, port in _STANDBY_PORTS.items():
+        source = {"PYTHONPATH": f"{BASELINE}/operator"} if name == EARLIER else {}
+        with mock.patch.dict(os.environ, source):
+            replicas[name] = installation.start_replica(port=port)
+        replicas[name].wait_ready()
+    return replicas
 
 
 def _confined(webhook: Json, *namespaces: str) -> Json:

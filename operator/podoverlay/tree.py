@@ -22,9 +22,9 @@ ABSENT: Any = _Absent()
 def dig(tree: Any, *location: str | int) -> Any:
     """The value at a location, or None where the way there is missing."""
     for step in location:
-        if isinstance(tree, dict):
+        if type(tree) is dict:
             tree = tree.get(step)
-        elif isinstance(tree, list) and type(step) is int and -len(tree) <= step < len(tree):
+        elif tree and type(step) is int and type(tree) is list and -len(tree) <= step < len(tree):
             tree = tree[step]
         else:
             return None
@@ -42,25 +42,22 @@ def with_value(tree: Json, key: str, value: Any) -> Json:
 
 def with_values(tree: Json, changes: Iterable[tuple[Location, Any]]) -> Json:
     """`tree` with many locations set or dropped. Each parent is copied once."""
-    copies: dict[Location, Any] = {}
-
-    def copy_of(location: Location) -> Any:
-        if location not in copies:
-            if location:
-                parent = copy_of(location[:-1])
-                original = dig(parent, location[-1])
-                parent[location[-1]] = copies[location] = original.copy() if original else {}
-            else:
-                copies[location] = tree.copy()
-        return copies[location]
-
+    result, copies = tree, set[int]()
     for location, value in changes:
-        parent = copy_of(location[:-1])
+        if result is tree:
+            result = tree.copy()
+        parent: Any = result
+        for step in location[:-1]:
+            child = parent.get(step) if isinstance(parent, dict) else parent[step]
+            if id(child) not in copies:
+                child = parent[step] = child.copy() if child else {}
+                copies.add(id(child))
+            parent = child
         if value is ABSENT:
             parent.pop(location[-1], None)
         else:
             parent[location[-1]] = value
-    return copies.get((), tree)
+    return result
 
 
 def labels_of(obj: Any) -> dict[str, str]:

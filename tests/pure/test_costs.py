@@ -1,6 +1,7 @@
 """Work is estimated before it is spent. These tests count steps; `make bench` takes times."""
 
 import asyncio
+import gc
 import threading
 from functools import partial
 
@@ -8,10 +9,13 @@ import pytest
 
 from podoverlay import cpu_sharing
 from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
+from podoverlay.engine.assessing import assess
+from podoverlay.engine.create import admit_create
 from podoverlay.limits import MIB
 from podoverlay.sizes import go_size, holds_more_values
 from tests.builders import (
     applied,
+    as_workload,
     env,
     overlay,
     pool,
@@ -22,7 +26,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.pure.steps import assessed, create
+from tests.pure.steps import assessed, context, create
 
 
 def steps_of(run):
@@ -130,6 +134,17 @@ def test_a_cluster_overlay_gets_its_share_before_a_tenants():
 
     result = create(torchx_job(100), filling("must", 30_000, cluster=True), filling("own", 20_000))
     assert applied(result.obj) == ["cluster/must"]
+
+
+def test_a_run_leaves_no_cycles_that_would_keep_a_large_request_in_memory():
+    workload, known = as_workload(carrying(ray_cluster(), 2)), context(variables(3, "2"))
+    gc.collect()
+    gc.disable()
+    try:
+        admit_create(workload, known), assess(workload, known)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
 
 
 def test_sizes_are_gos():

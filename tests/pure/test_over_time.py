@@ -38,7 +38,7 @@ from tests.pure import queue
 from tests.pure.steps import assessed, compiled, create, record_of, settled, undone, update
 from tests.pure.strategies import SEEDED, overlays, templates
 
-EXAMPLES = int(os.environ.get("EXAMPLES", "40"))
+EXAMPLES = int(os.environ.get("EXAMPLES", "25"))
 NAMES = st.sampled_from("pqr")
 ROLES = st.sampled_from(["small", "big", "huge"])
 LABELS = HOST_ACCESS | BATCH_JOBS

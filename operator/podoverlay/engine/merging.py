@@ -7,7 +7,7 @@ from podoverlay.engine.blame import FEW, find_culprits, weakest_until_sound
 from podoverlay.engine.context import Context
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
-from podoverlay.engine.record import TargetResult
+from podoverlay.engine.record import UNTOUCHED, TargetResult
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
 from podoverlay.merge.applying import MatchedPatches, merge_target, merging_order
@@ -36,7 +36,6 @@ class WorkloadMerger:
         self.base, self.context = base, context
         self._finder = FaultFinder(context.schema)
         self._patches: dict[object, dict[str, tuple[Patch, ...]]] = {}
-        self._results: dict[bytes, TargetResult] = {}
         self._searches = 0
         self._room: costs.Room | None = None
         # By the key of a pod, the sidecars that run in it.
@@ -131,6 +130,7 @@ class WorkloadMerger:
         """Merges each target in turn. False if it had to leave an overlay out, which the targets
         before that one still hold."""
         count, edit_bytes, merged.targets = len(merged.versions), 0, {}
+        result = UNTOUCHED
 
         def matches_on(key: str) -> list[MatchedPatches]:
             return [each for each in offered.get(key, ()) if each.version.id in merged.versions]
@@ -152,9 +152,8 @@ class WorkloadMerger:
                     draft, faults = self._judged(target, matches, key in unjudged)
                 if matches[key]:
                     edit = diff(target.value, draft.value, target.node(self.context.schema), key)
-                    result = TargetResult.of(edit)
-                    # Replicas share one edit.
-                    result = self._results.setdefault(result.edit_json, result)
+                    # Replicas, and most other roles, share the edit of the one before them.
+                    result = result if edit == result.edit else TargetResult.of(edit)
                     merged.targets[key] = MergedTarget(
                         target, matches[key], draft.value, result, draft.notes
                     )

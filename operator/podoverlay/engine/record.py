@@ -26,8 +26,8 @@ QueueValue = tuple[str, str, Any]
 class TargetResult:
     """What became of one target. Two are equal if they would be written alike."""
 
-    edit: Edit | None = field(default=None, compare=False)
-    edit_json: bytes = b""
+    edit: Edit | None = field(default=None, compare=False, repr=False)
+    edit_json: bytes = field(default=b"", repr=False)
     # Lost values have been put back once. If they are missing still, they won't stay.
     put_back: bool = False
     # What Kueue added when it admitted the workload.
@@ -88,8 +88,8 @@ class Record:
         first_rules = frozenset[str]().union(*(v.first_rules_on for v in self.versions))
         alike: dict[tuple[object, ...], Json] = {}
         for key, result in self.targets.items():
-            queue = result.queue_added, result.queue_stale
-            likeness = result.edit_json, key in first_rules, result.put_back, repr(queue)
+            queue = (result.queue_added or result.queue_stale) and repr(result)
+            likeness = result.edit_json, key in first_rules, result.put_back, queue
             if likeness not in alike:
                 alike[likeness] = _target_entry(result, key in first_rules)
             alike[likeness]["keys"].append(key)

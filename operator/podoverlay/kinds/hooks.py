@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from podoverlay.kinds.kind import Changes, Kind, RoleSource
 from podoverlay.merge.target import PlatformRules, Target, main_container
 from podoverlay.schema.node import PodSchema
-from podoverlay.tree import Json, annotations_of, dig
+from podoverlay.tree import Json, annotations_of
 
 if TYPE_CHECKING:
     from podoverlay.kinds.workload import SelectorInput, Workload
@@ -124,7 +124,9 @@ def _changes_the_image(change: TargetChange) -> bool:
 
 def choose_main(template: Json, *preferred: str) -> Any:
     """The first of these names that a container has, or else the first container's."""
-    names = [container.get("name") for container in dig(template, "spec", "containers") or ()]
+    names = [
+        container.get("name") for container in (template.get("spec") or {}).get("containers") or ()
+    ]
     if len(names) > 1:
         for name in preferred:
             if name in names:

@@ -2,8 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from podoverlay.schema.equality import identity
 from podoverlay.schema.node import Node
@@ -17,23 +16,20 @@ EntryKey = Any
 Slot = tuple[Hashable, int]
 
 
-@dataclass(slots=True)
-class Replaced:
+class Replaced(NamedTuple):
     """A whole value. Either side may be ABSENT."""
 
     old: Any
     new: Any
 
 
-@dataclass(slots=True)
-class Added:
+class Added(NamedTuple):
     """A new entry of a list."""
 
     entry: Any
 
 
-@dataclass(slots=True)
-class Removed:
+class Removed(NamedTuple):
     """An entry that was taken out, from this position and between these neighbours."""
 
     entry: Any
@@ -44,8 +40,7 @@ class Removed:
     nth: int = 0
 
 
-@dataclass(slots=True)
-class Changed:
+class Changed(NamedTuple):
     """An entry that was edited in its place."""
 
     key: EntryKey
@@ -53,8 +48,7 @@ class Changed:
     nth: int = 0
 
 
-@dataclass(slots=True)
-class Whole:
+class Whole(NamedTuple):
     """What became of a map or list as a whole."""
 
     # There was none before, or only this empty value.
@@ -64,24 +58,21 @@ class Whole:
     gone: bool = False
 
 
-@dataclass(slots=True)
-class MapEdit:
+class MapEdit(NamedTuple):
     """A map or object, key by key."""
 
     fields: dict[str, "Edit"]
     whole: Whole
 
 
-@dataclass(slots=True)
-class ListEdit:
+class ListEdit(NamedTuple):
     """A list, by its entries' keys."""
 
     entries: list[Added | Removed | Changed]
     whole: Whole
 
 
-@dataclass(slots=True)
-class TermsEdit:
+class TermsEdit(NamedTuple):
     """Required node affinity, term by term. None is a term that did not change."""
 
     terms: list["Edit | None"]
@@ -93,13 +84,9 @@ _STAYED, _MADE, _GONE = Whole(), Whole(made=True), Whole(gone=True)
 
 
 def diff(old: Any, new: Any, node: Node, target_key: str) -> Edit | None:
-    if old is new:
-        return None
     kind = node.kind
     if kind == "object" or kind == "map":
-        # Half a probe or half a volume is of no use, so these come and go whole.
-        indivisible = node.required or node.choice or node.tagged or node.meaningful_when_empty
-        if not node.one_value and ((old and new) or not indivisible):
+        if not node.one_value and (not node.indivisible or (old and new)):
             fields = _fields(old or {}, new or {}, node, target_key)
             if fields:
                 return MapEdit(fields, _whole(old, new))
@@ -134,14 +121,16 @@ def _whole(old: Any, new: Any) -> Whole:
 
 
 def _fields(old: Json, new: Json, node: Node, target_key: str) -> dict[str, Edit]:
-    fields = {}
+    fields, get = {}, old.get
     for key, value in new.items():
-        before = old.get(key, ABSENT)
-        if before is not value and (edit := diff(before, value, node.child(key), target_key)):
+        if value is not get(key, ABSENT) and (
+            edit := diff(get(key, ABSENT), value, node.child(key), target_key)
+        ):
             fields[key] = edit
-    for key in old:
-        if key not in new and (edit := diff(old[key], ABSENT, node.child(key), target_key)):
-            fields[key] = edit
+    if not old.keys() <= new.keys():
+        for key in old:
+            if key not in new and (edit := diff(old[key], ABSENT, node.child(key), target_key)):
+                fields[key] = edit
     return fields
 
 
@@ -149,7 +138,7 @@ def _entries(
     old: list[Any], new: list[Any], node: Node, target_key: str
 ) -> list[Added | Removed | Changed]:
     if new[: len(old)] == old:
-        return [Added(entry) for entry in new[len(old) :]]
+        return list(map(Added, new[len(old) :]))
     if (
         len(old) == len(new) == 1
         and node.keys == ("name",)
@@ -172,7 +161,9 @@ def _entries(
             if follower < len(staying):
                 before = _key_of(old[staying[follower]], node, target_key)
             entries.append(Removed(old[at], at, after, before, nth=slot[1]))
-        elif edit := diff(old[at], new[news[slot]], node.item, target_key):
+        elif old[at] is not (now := new[news[slot]]) and (
+            edit := diff(old[at], now, node.item, target_key)
+        ):
             entries.append(Changed(_key_of(old[at], node, target_key), edit, nth=slot[1]))
     return entries
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from podoverlay.merge.leaves import step_to
-from podoverlay.merge.target import POD_TEMPLATE, Target, main_container, main_location, mount_paths
+from podoverlay.merge.target import Target, main_container, main_location, mount_paths
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.checks import Fault, FaultKind
@@ -98,7 +98,9 @@ class FaultFinder:
 def volumes_at_hand(target: Target, pod_state: PodState) -> dict[Any, Json]:
     """By name: those of the pod that the role runs in, and those that its controller adds."""
     host, template = pod_state.host or (target, pod_state.template)
-    volumes = {volume.get("name"): volume for volume in dig(template, "spec", "volumes") or ()}
+    volumes = {
+        volume.get("name"): volume for volume in (template.get("spec") or {}).get("volumes") or ()
+    }
     if host.rules.added_volumes:
         in_main = mount_paths(main_container(template, host.main))
         sidecar = main_container(pod_state.template, target.main) if pod_state.host else {}
@@ -112,7 +114,7 @@ def volumes_at_hand(target: Target, pod_state: PodState) -> dict[Any, Json]:
 def _platform_faults(target: Target, template: Json) -> Iterator[Fault]:
     rules, spec = target.rules, template.get("spec") or {}
     platform = rules.platform
-    if labels_of(template) != target.pod_labels and target.shape is POD_TEMPLATE:
+    if template.get("metadata") is not target.value.get("metadata"):
         for label in rules.reserved_labels:
             if labels_of(template).get(label) != target.pod_labels.get(label):
                 message = f"{platform} reserves the label {label}; leave it as it is"

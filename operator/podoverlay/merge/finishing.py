@@ -49,7 +49,7 @@ def _finish_pod(draft: Draft) -> None:
 
 
 def _finish_container(draft: Draft, name: Any, container: Json, own: Json) -> Json:
-    for key in PROBES:
+    for key in PROBES if draft.timed_probes else ():
         # Timings alone never create a probe.
         probe = container.get(key)
         if probe and not own.get(key) and not draft.schema.container.fields[key].chosen(probe):

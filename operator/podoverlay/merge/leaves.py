@@ -15,33 +15,39 @@ Leaves = dict[Path, tuple[Any, Node]]
 
 def leaves_of(value: Json, target: Target, schema: PodSchema, choices: bool = False) -> Leaves:
     """With `choices`, which either-or field is used counts as a value too."""
-    leaves: Leaves = {}
-    main = ("spec", "containers", Where((("name", str(target.main)),)))
+    flattener = _Flattener(target, choices)
+    root = () if target.shape is POD_TEMPLATE else (MAIN_CONTAINER,)
+    flattener.walk(value, target.node(schema), root)
+    return flattener.leaves
 
-    def walk(value: Any, node: Node, path: Path, keys: tuple[str, ...] = ()) -> None:
-        if path == main:
+
+class _Flattener:
+    def __init__(self, target: Target, choices: bool) -> None:
+        self._main = ("spec", "containers", Where((("name", str(target.main)),)))
+        self._choices = choices
+        self.leaves: Leaves = {}
+
+    def walk(self, value: Any, node: Node, path: Path, keys: tuple[str, ...] = ()) -> None:
+        if path == self._main:
             path = (MAIN_CONTAINER,)
         if value is None:
             return
         if isinstance(value, dict) and node.kind != "any" and not node.one_value:
             fields = {key: item for key, item in value.items() if key not in keys}
-            if choices and (chosen := node.chosen(value)):
-                leaves[path] = chosen, node
+            if self._choices and (chosen := node.chosen(value)):
+                self.leaves[path] = chosen, node
             elif not fields and (keys or node.meaningful_when_empty) and len(path) > 1:
-                leaves[path] = value, node
+                self.leaves[path] = value, node
             for key, item in fields.items():
-                walk(item, node.child(key), (*path, key))
+                self.walk(item, node.child(key), (*path, key))
         elif isinstance(value, list) and node.list_rule is ListRule.KEYED:
             for entry in value:
-                walk(entry, node.item, (*path, step_to(entry, node)), node.keys)
+                self.walk(entry, node.item, (*path, step_to(entry, node)), node.keys)
         elif isinstance(value, list) and node.list_rule is ListRule.UNIQUE:
             for entry in value:
-                leaves[*path, step_to(entry, node)] = entry, node.item
+                self.leaves[*path, step_to(entry, node)] = entry, node.item
         elif value != []:
-            leaves[path] = value, node
-
-    walk(value, target.node(schema), () if target.shape is POD_TEMPLATE else (MAIN_CONTAINER,))
-    return leaves
+            self.leaves[path] = value, node
 
 
 def step_to(entry: Any, node: Node) -> Step:

@@ -109,7 +109,7 @@ def containers_of(template: Json) -> Iterator[Json]:
 
 
 def main_container(template: Json, name: Any) -> Json:
-    for container in dig(template, "spec", "containers") or ():
+    for container in (template.get("spec") or {}).get("containers") or ():
         if container.get("name") == name:
             return container
     return {}

@@ -36,6 +36,8 @@ class Node:
     tagged: bool = False
     one_value: bool = False
     meaningful_when_empty: bool = False
+    # Half a probe or half a volume is of no use, so these come and go whole.
+    indivisible: bool = False
 
     default: Any = None
     # Values that mean the same as leaving the field out.
@@ -105,7 +107,8 @@ class PodSchema:
             for key, child in definition["fields"].items():
                 fields[key] = self._node(child, name, key)
                 fields[key].meaningful_when_empty |= key in choice
-        return Node(
+                fields[key].indivisible |= key in choice
+        node = Node(
             "object",
             type_name=name,
             fields=self._fields[name],
@@ -116,6 +119,10 @@ class PodSchema:
             one_value=name in rules.ONE_VALUE_TYPES,
             meaningful_when_empty=name in rules.MEANINGFUL_WHEN_EMPTY,
         )
+        node.indivisible = bool(
+            node.required or choice or node.tagged or node.meaningful_when_empty
+        )
+        return node
 
 
 @cache

@@ -1,8 +1,10 @@
 """The TLS port."""
 
+import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator
+from functools import partial
 from http import HTTPStatus
 
 from aiohttp import web
@@ -26,7 +28,13 @@ class AdmissionServer:
     async def listening(
         self, host: str | None, port: int, tls: ssl.SSLContext
     ) -> AsyncIterator[None]:
-        server = web.Server(self._respond, access_log=None, handler_cancellation=True)
+        loop = asyncio.get_running_loop()
+        server = web.Server(
+            self._respond,
+            request_factory=partial(web.BaseRequest, loop=loop, client_max_size=REQUEST_BYTES),
+            handler_cancellation=True,
+            access_log=None,
+        )
         runner = web.ServerRunner(server, shutdown_timeout=_LAST_REQUESTS_SECONDS)
         await runner.setup()
         try:
@@ -54,6 +62,6 @@ async def _read(request: web.BaseRequest) -> bytes | None:
     if (request.content_length or 0) > REQUEST_BYTES:
         return None
     try:
-        return await request.clone(client_max_size=REQUEST_BYTES).read()
+        return await request.read()
     except web.HTTPRequestEntityTooLarge:
         return None

@@ -1,6 +1,7 @@
 """Applies the tables of rules to a value."""
 
 from functools import cache
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from podoverlay.schema.node import Node
@@ -67,21 +68,9 @@ def _present(type_name: str, required: tuple[str, ...]) -> Check:
     return present
 
 
-def own_faults(value: Json, node: Node, sound: Json | None = None) -> list[Fault]:
-    """The faults of one object, but not of the objects in it, nor of fields that `sound` has."""
-    whole, whole_with, fields = _rules_of(node.type_name, node.required)
-    found: list[Fault] = []
-    for check in whole:
-        found += check(value)
-    for key, item in value.items():
-        if key in whole_with and item:
-            for check in whole_with[key]:
-                found += check(value)
-        if key in fields and item is not None and not (sound and sound.get(key) is item):
-            for check in fields[key]:
-                for fault in check(item):
-                    found.append(fault.under(key))
-    return found
+def own_faults(value: Json, node: Node) -> list[Fault]:
+    """The faults of one object, but not of the objects in it."""
+    return Inspector().object_faults(value, node, {}, descends=False)
 
 
 class Inspector:
@@ -97,20 +86,35 @@ class Inspector:
         if value is before or (id(value), node) in self.sound:
             return found
         if node.kind == "object":
-            before, fields = before or {}, node.fields
-            found += own_faults(value, node, before)
-            for key, item in value.items():
-                if type(item) in _NESTED and item is not (old := before.get(key)) and key in fields:
-                    inner = fields[key]
-                    if inner.kind != "map" and (id(item), inner) not in self.sound:
-                        for fault in self.faults(item, inner, old):
-                            found.append(fault.under(key))
+            found = self.object_faults(value, node, before or {})
         elif node.kind == "list" and (item_node := node.item).kind == "object":
-            known = len(before or ())
-            for index, entry in enumerate(value):
-                if entry is not (old := before[index] if index < known else None):
+            for index, (entry, old) in enumerate(
+                zip(value, chain(before or (), repeat(None)), strict=False)
+            ):
+                if entry is not old:
                     for fault in self.faults(entry, item_node, old):
                         found.append(fault.under(index))
         if not found and not before:
             self.sound[id(value), node] = value
+        return found
+
+    def object_faults(
+        self, value: Json, node: Node, before: Json, descends: bool = True
+    ) -> list[Fault]:
+        whole, whole_with, by_field = _rules_of(node.type_name, node.required)
+        found: list[Fault] = []
+        for check in whole:
+            found += check(value)
+        for key in filter(value.get, whole_with):
+            for check in whole_with[key]:
+                found += check(value)
+        for key, item in value.items():
+            if item is not before.get(key) and item is not None:
+                inner: list[Fault] = []
+                for check in by_field.get(key, ()):
+                    inner += check(item)
+                if descends and type(item) in _NESTED and key in node.fields:
+                    inner += self.faults(item, node.fields[key], before.get(key))
+                if inner:
+                    found += [fault.under(key) for fault in inner]
         return found
