@@ -22,6 +22,8 @@ Item = TypeVar("Item")
 
 @dataclass
 class Rig:
+    """A cluster with one replica, and the verdicts so far."""
+
     installation: Installation
     client: Client
     replica: Replica

@@ -124,6 +124,7 @@ spec:
               auxiliary:
                 description: Patches for clean-up and helper tasks.
                 items:
+                  description: A patch for auxiliary tasks.
                   properties:
                     allContainers:
                       description: Any part of a container but its name, for each
@@ -196,6 +197,7 @@ spec:
                   matchExpressions:
                     description: Conditions that must all hold.
                     items:
+                      description: A condition on one label.
                       properties:
                         key:
                           description: The label's key.
@@ -242,6 +244,7 @@ spec:
               roles:
                 description: Patches for some roles. Later entries win.
                 items:
+                  description: A patch for the roles that meet all of its conditions.
                   properties:
                     allContainers:
                       description: Any part of a container but its name, for each
@@ -323,6 +326,7 @@ spec:
                   matchExpressions:
                     description: Conditions that must all hold.
                     items:
+                      description: A condition on one label.
                       properties:
                         key:
                           description: The label's key.
@@ -366,6 +370,7 @@ spec:
                       matchExpressions:
                         description: Conditions that must all hold.
                         items:
+                          description: A condition on one label.
                           properties:
                             key:
                               description: The label's key.
@@ -416,6 +421,7 @@ spec:
               conditions:
                 description: Ready and Stalled, as kstatus reads them.
                 items:
+                  description: One condition of the overlay.
                   properties:
                     lastTransitionTime:
                       description: When the status last flipped.
@@ -472,6 +478,7 @@ spec:
               workloads:
                 description: Some workloads that need a look.
                 items:
+                  description: A workload that needs a look.
                   properties:
                     kind:
                       description: The workload's kind.
@@ -591,6 +598,7 @@ spec:
               auxiliary:
                 description: Patches for clean-up and helper tasks.
                 items:
+                  description: A patch for auxiliary tasks.
                   properties:
                     allContainers:
                       description: Any part of a container but its name, for each
@@ -672,6 +680,7 @@ spec:
               roles:
                 description: Patches for some roles. Later entries win.
                 items:
+                  description: A patch for the roles that meet all of its conditions.
                   properties:
                     allContainers:
                       description: Any part of a container but its name, for each
@@ -753,6 +762,7 @@ spec:
                   matchExpressions:
                     description: Conditions that must all hold.
                     items:
+                      description: A condition on one label.
                       properties:
                         key:
                           description: The label's key.
@@ -796,6 +806,7 @@ spec:
                       matchExpressions:
                         description: Conditions that must all hold.
                         items:
+                          description: A condition on one label.
                           properties:
                             key:
                               description: The label's key.
@@ -846,6 +857,7 @@ spec:
               conditions:
                 description: Ready and Stalled, as kstatus reads them.
                 items:
+                  description: One condition of the overlay.
                   properties:
                     lastTransitionTime:
                       description: When the status last flipped.
@@ -902,6 +914,7 @@ spec:
               workloads:
                 description: Some workloads that need a look.
                 items:
+                  description: A workload that needs a look.
                   properties:
                     kind:
                       description: The workload's kind.

@@ -29,20 +29,25 @@ class Busy(Exception):
 
 @dataclass(slots=True)
 class _Lane:
+    """One namespace's heavy jobs, running or waiting."""
+
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     jobs: int = 0
     held_bytes: int = 0
 
 
 class _Deadline:
+    """Stops a job once it has used this much CPU time."""
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
 
     def run(self, job: Job[Outcome]) -> Outcome:
-        started = time.thread_time()
+        began, started = time.monotonic(), time.thread_time()
 
         def checkpoint() -> None:
-            if time.thread_time() - started > self.seconds:
+            # Reading the CPU clock takes a system call, and it never runs ahead of the other.
+            if time.monotonic() - began > self.seconds < time.thread_time() - started:
                 raise OutOfTime
 
         return job(checkpoint)

@@ -30,6 +30,8 @@ class Problem:
 
 
 class InvalidObject(UserError):
+    """An object with all of its problems."""
+
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
         super().__init__("; ".join(map(str, self.problems)))

@@ -11,6 +11,8 @@ _RESULTS = {
 
 
 class Metrics:
+    """Those of one replica."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)

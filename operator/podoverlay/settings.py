@@ -12,6 +12,8 @@ def _setting(default: Any, description: str, minimum: float | None = None) -> An
 
 @dataclass(frozen=True)
 class Settings:
+    """Each field is one flag of `podoverlay run`."""
+
     kubeconfig: str = _setting("", "Kubeconfig file. In a pod, the ServiceAccount is used.")
     context: str = _setting("", "Kubeconfig context.")
     namespace: str = _setting(OPERATOR_NAMESPACE, "Where its Secret and Lease are. Never watched.")

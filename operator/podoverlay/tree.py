@@ -8,6 +8,8 @@ Location = tuple[str | int, ...]
 
 
 class _Absent:
+    """The type of ABSENT."""
+
     def __repr__(self) -> str:
         return "ABSENT"
 

@@ -47,6 +47,8 @@ def load_with_cluster(
 
 
 class _Loader:
+    """Reads only the namespaces and kinds that one command needs."""
+
     def __init__(
         self, client: Client, sources: Sources, manifests: list[Manifest], kinds: KindRegistry
     ) -> None:

@@ -21,6 +21,8 @@ _kubernetes_option = click.option(
 
 
 class _Command(click.Command):
+    """Says what to do about a stray argument."""
+
     allow_extra_args = True
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -31,6 +33,8 @@ class _Command(click.Command):
 
 
 class _Commands(click.Group):
+    """Turns our errors into messages and exit codes."""
+
     command_class = _Command
 
     def invoke(self, ctx: click.Context) -> Any:

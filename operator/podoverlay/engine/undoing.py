@@ -39,6 +39,8 @@ class KnownTarget:
 
 
 class _Attempt(NamedTuple):
+    """A target undone by one known role's edit."""
+
     known: KnownTarget
     undo: Undo
     base: Json

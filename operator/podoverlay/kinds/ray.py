@@ -29,6 +29,8 @@ NEXT_CLUSTER = Reason("NextCluster", "KubeRay gives this change only to the next
 
 
 class _RayHooks(KindHooks):
+    """What the three kinds share, as each holds a cluster's spec."""
+
     def platform_rules(self, workload: Workload) -> RulesOfRole:
         cluster = _cluster(workload)
         workers = worker_rules(cluster)

@@ -53,37 +53,89 @@ _AUTOSCALER_V2 = "RAY_enable_autoscaler_v2"
 _NEVER: Json = {"restart_policies": ("", "Never"), "forced_restart_policy": "Never"}
 
 
+class _Features(NamedTuple):
+    """The few facts about a cluster that the rules of all its pods follow from."""
+
+    tls: bool
+    history: bool
+    token: bool
+    never_restarts: bool
+
+
+class _HeadFeatures(NamedTuple):
+    """The same for the head alone."""
+
+    # Whether it has gcsFaultToleranceOptions, keeps its state in RocksDB, and may name Redis.
+    has_options: bool
+    rocksdb: bool
+    fault_tolerant: bool
+    scales: bool
+    autoscaler_mounts_logs: bool
+    autoscaler_has_version: bool
+    needs_autoscaler_v2: bool
+    runs_submitter: bool
+
+
 def head_rules(
     cluster: Json, annotations: dict[str, str], runs_submitter: bool, more: Sequence[TemplateCheck]
 ) -> PlatformRules:
-    shared = group_rules(_shared(_features(cluster)), cluster["headGroupSpec"])
+    gcs, scales = (
+        cluster.get("gcsFaultToleranceOptions"),
+        bool(cluster.get("enableInTreeAutoscaling")),
+    )
+    options, groups = cluster.get("autoscalerOptions") or {}, cluster.get("workerGroupSpecs") or ()
+    head = _HeadFeatures(
+        has_options=gcs is not None,
+        rocksdb=gcs is not None and gcs.get("backend") == "rocksdb",
+        fault_tolerant=str(annotations.get("ray.io/ft-enabled")).lower() == "true",
+        scales=scales,
+        autoscaler_mounts_logs=scales and _LOGS[1] in mount_paths(options),
+        autoscaler_has_version=bool(options.get("version")),
+        needs_autoscaler_v2=scales and any(map(_needs_autoscaler_v2, groups)),
+        runs_submitter=runs_submitter,
+    )
+    rules = group_rules(
+        _head_rules(_features(cluster), head, tuple(more)), cluster["headGroupSpec"]
+    )
+    if not scales:
+        return rules
+    autoscaler = {
+        "name": "autoscaler",
+        "resources": options.get("resources") or _AUTOSCALER_RESOURCES,
+    }
+    return replace(rules, added_containers=(*rules.added_containers, autoscaler))
+
+
+@cache
+def _head_rules(
+    features: _Features, head: _HeadFeatures, more: tuple[TemplateCheck, ...]
+) -> PlatformRules:
+    shared = _shared(features)
     env, volumes = ["REDIS_USERNAME", *shared.reserved_env], list(shared.added_volumes)
-    containers, mounts = list(shared.added_containers), shared.reserved_mounts
+    containers, mounts = shared.added_containers, shared.reserved_mounts
     sidecar_volumes = shared.sidecar_volumes
     checks: list[TemplateCheck] = [_metrics_port_is_free, _service_ports_differ, *more]
-    if cluster.get("gcsFaultToleranceOptions") is not None:
+    if head.has_options:
         env += ["RAY_REDIS_ADDRESS", "REDIS_PASSWORD"]
-        if dig(cluster, "gcsFaultToleranceOptions", "backend") == "rocksdb":
+        if head.rocksdb:
             env += ["RAY_gcs_storage", "RAY_gcs_storage_path"]
             volumes.append((_GCS_STORAGE[0], None))
             mounts += (_GCS_STORAGE,)
             checks.append(_gcs_storage_is_free)
-    elif str(annotations.get("ray.io/ft-enabled")).lower() != "true":
+    elif not head.fault_tolerant:
         env.append("RAY_REDIS_ADDRESS")
-    if cluster.get("enableInTreeAutoscaling"):
+    if head.scales:
         volumes.append(_LOGS)
-        if _LOGS[1] not in mount_paths(cluster.get("autoscalerOptions") or {}):
+        if not head.autoscaler_mounts_logs:
             sidecar_volumes = (_LOGS[0],)
-        resources = dig(cluster, "autoscalerOptions", "resources") or _AUTOSCALER_RESOURCES
-        containers.append({"name": "autoscaler", "resources": resources})
-        if dig(cluster, "autoscalerOptions", "version"):
+        if head.autoscaler_has_version:
             env.append(_AUTOSCALER_V2)
-        elif any(map(_needs_autoscaler_v2, cluster.get("workerGroupSpecs") or ())):
+        elif head.needs_autoscaler_v2:
             checks.append(_autoscaler_v2_is_on)
     else:
         checks.append(_autoscaler_v2_is_off)
-    if runs_submitter:
-        containers.append(_SUBMITTER)
+    if head.runs_submitter:
+        containers += (_SUBMITTER,)
         shared = replace(shared, **_NEVER)
     return replace(
         shared,
@@ -92,7 +144,7 @@ def head_rules(
         reserved_mounts=mounts,
         added_volumes=tuple(volumes),
         sidecar_volumes=sidecar_volumes,
-        added_containers=tuple(containers),
+        added_containers=containers,
         checks=tuple(checks),
     )
 
@@ -102,7 +154,7 @@ def worker_rules(cluster: Json) -> PlatformRules:
 
 
 @cache
-def _worker_rules(features: "_Features") -> PlatformRules:
+def _worker_rules(features: _Features) -> PlatformRules:
     return replace(
         _shared(features), added_init_containers=(_WAIT_FOR_GCS,), checks=(_metrics_port_is_free,)
     )
@@ -134,15 +186,6 @@ def autoscaler_rules(cluster: Json) -> PlatformRules:
         fields = tuple(key for key, value in context.items() if value is not None)
         rules = replace(rules, host_security_fields=fields)
     return rules
-
-
-class _Features(NamedTuple):
-    """The few facts about a cluster that the rules of all its pods follow from."""
-
-    tls: bool
-    history: bool
-    token: bool
-    never_restarts: bool
 
 
 def _features(cluster: Json) -> _Features:

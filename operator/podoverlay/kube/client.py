@@ -25,6 +25,8 @@ _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 
 
 class Client:
+    """Turns every failure into one of our errors."""
+
     def __init__(self, load: Callable[[], Credentials]) -> None:
         self.login = Login(load)
         # When the API server last answered anything, on the monotonic clock.

@@ -21,6 +21,8 @@ _LOOPBACK = "localhost,127.0.0.0/8,::1"
 
 @dataclass(frozen=True)
 class Credentials:
+    """Where the API server is, and how to sign in to it."""
+
     server: str
     namespace: str
     # Gives today's Authorization header. It may read a file or run a login plugin.

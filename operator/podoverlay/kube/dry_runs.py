@@ -30,6 +30,8 @@ _MENDABLE = ("FieldValueRequired", "FieldValueNotFound")
 
 
 class PodDryRunner:
+    """Asks about many templates at once, and remembers the answers for a while."""
+
     def __init__(self, client: Client, namespace: str) -> None:
         self._client, self._path = client, POD_TEMPLATES.path(namespace)
         self._known: dict[bytes, tuple[Cause, ...]] = {}

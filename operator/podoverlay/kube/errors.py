@@ -10,19 +10,19 @@ _DENIER = re.compile(r"""admission webhook "[\w.-]+"|ValidatingAdmissionPolicy '
 
 
 class ApiError(UserError):
-    pass
+    """A request to the API server failed."""
 
 
 class Unreachable(ApiError):
-    pass
+    """No answer came."""
 
 
 class NotFound(ApiError):
-    pass
+    """There is no such object, or no such kind."""
 
 
 class Conflict(ApiError):
-    pass
+    """The object exists already, or has changed since it was read."""
 
 
 class Expired(ApiError):

@@ -18,6 +18,8 @@ _LONGEST_PAUSE = 2.0
 
 
 class Store(Protocol):
+    """What an informer keeps current."""
+
     def replace(self, resource: Resource, objects: list[Json]) -> None:
         """A full list. Whatever it lacks was deleted while nobody was watching."""
 
@@ -27,6 +29,8 @@ class Store(Protocol):
 
 
 class Informer:
+    """Lists once, then watches, and lists again only if it can't resume."""
+
     def __init__(
         self,
         client: Client,

@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 
 class Lease:
+    """One replica's bid to be the leader."""
+
     def __init__(
         self, client: Client, namespace: str, name: str, identity: str, seconds: int
     ) -> None:

@@ -9,6 +9,8 @@ from podoverlay.tree import Json, labels_of
 
 @dataclass
 class NamespaceStore:
+    """Watches and direct reads both feed it, and the newer wins."""
+
     labels: dict[str, dict[str, str]] = field(default_factory=dict)
     # Called with the name of a namespace whose labels changed.
     listeners: list[Callable[[str], None]] = field(default_factory=list)

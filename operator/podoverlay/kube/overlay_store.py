@@ -23,6 +23,8 @@ _REMEMBERED_DELETIONS = 1000
 
 @dataclass(slots=True)
 class StoredOverlay:
+    """An overlay as the API server has it, whether or not it compiles."""
+
     uid: str
     generation: int
     version: int
@@ -33,6 +35,8 @@ class StoredOverlay:
 
 @dataclass
 class OverlayStore:
+    """Keeps the index of overlays current, and tells listeners of changes."""
+
     schema: PodSchema
     index: OverlayIndex = field(default_factory=OverlayIndex)
     stored: dict[OverlayKey, StoredOverlay] = field(default_factory=dict)

@@ -46,13 +46,13 @@ def merge_target(
     """
     resets = target.task and any(patch.resets for _, patches in matches for patch in patches)
     draft = Draft(target, schema, reset(target) if resets else target.value)
+    repeated = 0
     for position, (version, patches) in enumerate(matches, start=1):
         containers = ContainerPatcher(draft, version, position)
         if target.shape is POD_TEMPLATE:
             steps = _PodPatcher(draft, containers, patches, sidecar_mounts).steps(patches)
         else:
             steps = _OptionsPatcher(draft, containers).steps(patches)
-        repeated = draft.extension_bytes + draft.walker.multiplied_bytes
         for apply, part in steps if version.content.overrides else reversed(steps):
             if part:
                 checkpoint()
@@ -60,6 +60,7 @@ def merge_target(
                 apply(part)
         if more := draft.extension_bytes + draft.walker.multiplied_bytes - repeated:
             draft.notes.repeated_bytes.append((version.id, more))
+            repeated += more
     finish(draft)
     return draft
 

@@ -22,6 +22,8 @@ def leaves_of(value: Json, target: Target, schema: PodSchema, choices: bool = Fa
 
 
 class _Flattener:
+    """Collects the leaves of one value."""
+
     def __init__(self, target: Target, choices: bool) -> None:
         self._main = ("spec", "containers", Where((("name", str(target.main)),)))
         self._choices = choices

@@ -10,6 +10,8 @@ REQUESTS, LIMITS = "requests", "limits"
 
 
 class Setter(NamedTuple):
+    """Who set a request or a limit, and how strong they are."""
+
     # Below zero for a Default, zero for the workload, above zero for an Override.
     rank: float
     overlay: str = ""

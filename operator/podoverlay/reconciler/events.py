@@ -38,6 +38,8 @@ _SILENT = ("DryRun", "Finished", UNKNOWN_OWNER)
 
 
 class _News(NamedTuple):
+    """Something that has changed between an overlay and a workload."""
+
     overlay: str
     reason: str
     text: str
@@ -46,6 +48,8 @@ class _News(NamedTuple):
 
 
 class _Event(NamedTuple):
+    """An Event that waits to be written."""
+
     resource: Resource
     namespace: str
     name: str
@@ -55,6 +59,8 @@ class _Event(NamedTuple):
 
 
 class EventRecorder:
+    """Works out what is news, and writes it when no patch is waiting."""
+
     def __init__(self, view: ClusterView, cap: RateCap, patches_sent: asyncio.Event) -> None:
         self._view, self._cap, self._patches_sent = view, cap, patches_sent
         self._backlog: OrderedDict[str, _Event] = OrderedDict()

@@ -24,6 +24,8 @@ _STUCK_SECONDS = 20
 
 
 class WorkloadResync:
+    """Does this for one kind, at the start and then now and again."""
+
     def __init__(
         self,
         kind: Kind,

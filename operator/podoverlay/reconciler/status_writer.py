@@ -20,6 +20,8 @@ _PAUSE_SECONDS = 0.25
 
 
 class StatusWriter:
+    """Waits until the workloads have been assessed for an overlay's generation."""
+
     def __init__(
         self, view: ClusterView, workloads: WorkloadIndex, cap: RateCap, events: EventRecorder
     ) -> None:

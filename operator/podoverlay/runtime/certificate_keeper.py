@@ -33,6 +33,8 @@ _TRUST_SECONDS = 1
 
 
 class CertificateKeeper:
+    """Renews the certificate, and loads it into `ssl_context` with no restart."""
+
     def __init__(self, client: Client, settings: Settings, metrics: Metrics) -> None:
         self._client, self._settings, self._metrics = client, settings, metrics
         self._objects: dict[str, Json] = {}

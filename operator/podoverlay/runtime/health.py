@@ -16,6 +16,8 @@ _NOTICE_BYTES = 1024
 
 
 class HealthHandler:
+    """Says whether this replica is alive and ready."""
+
     def __init__(
         self, view: ClusterView, informers: Sequence[Informer], metrics: Metrics, watch_seconds: int
     ) -> None:

@@ -11,6 +11,8 @@ LEVELS = ("debug", "info", "warning", "error")
 
 
 class _Formatter(JsonFormatter):
+    """One JSON object for each line."""
+
     def formatException(self, ei: Any) -> str:
         """The traceback and the type. An exception's own message may hold an env value."""
         frames = traceback.extract_tb(ei[2])

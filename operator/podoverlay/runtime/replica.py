@@ -68,6 +68,8 @@ async def _main(settings: Settings) -> None:
 
 
 class _Operator:
+    """Starts the caches, the two ports and the bid for the Lease, and stops them in order."""
+
     def __init__(
         self, settings: Settings, client: Client, login: Callable[[], Credentials], peers: Peers
     ) -> None:

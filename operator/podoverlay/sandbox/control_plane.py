@@ -16,6 +16,8 @@ from podoverlay.tree import Json
 
 
 class ControlPlane:
+    """etcd and Kubernetes' own programs, as processes on loopback."""
+
     def __init__(self, binaries: Path, folder: Path, server_flags: Sequence[str] = ()) -> None:
         self.binaries, self.folder = binaries, folder
         self.kubeconfig = folder / "admin.kubeconfig"

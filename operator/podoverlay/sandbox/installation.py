@@ -38,6 +38,8 @@ def _established(plane: ControlPlane, names: list[str]) -> bool:
 
 
 class Replica(Process):
+    """One process of the operator."""
+
     def __init__(
         self, installation: "Installation", flags: Sequence[str], port: int, http_port: int
     ) -> None:

@@ -15,6 +15,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Process:
+    """A child process with a log file."""
+
     def __init__(
         self,
         command: Sequence[str | Path],

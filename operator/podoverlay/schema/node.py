@@ -19,10 +19,14 @@ _OFF_BY_DEFAULT = frozenset({"EnvFiles", "SELinuxMount"})
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
+    """The schema of one field, and how values merge there."""
+
     # object, map, list, string, int32, int64, boolean, quantity, intOrString or any
     kind: str
     type_name: str = ""
     fields: dict[str, "Node"] = field(default_factory=dict)
+    # The fields that hold objects, alone or in a list.
+    nested: frozenset[str] = frozenset()
     required: tuple[str, ...] = ()
     element: "Node | None" = None
     enum: tuple[str, ...] = ()
@@ -66,6 +70,8 @@ UNKNOWN = Node("any")
 
 
 class PodSchema:
+    """The nodes of a pod template, for one version of Kubernetes."""
+
     def __init__(self, types: Json, gates_off: frozenset[str] = frozenset()) -> None:
         self.types = types
         # The feature gates that are known to be off.
@@ -112,6 +118,9 @@ class PodSchema:
             "object",
             type_name=name,
             fields=self._fields[name],
+            nested=frozenset(
+                key for key, it in self._fields[name].items() if "object" in (it.kind, it.item.kind)
+            ),
             required=(*definition.get("required", ()), *rules.ALSO_REQUIRED.get(name, ())),
             choice=frozenset(choice),
             implied_choice=rules.IMPLIED_CHOICE.get(name),

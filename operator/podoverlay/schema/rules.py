@@ -4,6 +4,8 @@ from enum import Enum, auto
 
 
 class ListRule(Enum):
+    """How two lists merge."""
+
     ONE_VALUE = auto()
     KEYED = auto()  # merged entry by entry
     UNIQUE = auto()  # added unless present

@@ -20,12 +20,16 @@ Globs = Annotated[
 
 
 class Model(BaseModel):
+    """A part of the resource, with camelCase keys and no unknown ones."""
+
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", strict=True, defer_build=True
     )
 
 
 class Requirement(Model):
+    """A condition on one label."""
+
     key: str = Field(description="The label's key.")
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = Field(
         description="How the label must relate to the values."
@@ -34,11 +38,15 @@ class Requirement(Model):
 
 
 class LabelSelector(Model):
+    """Conditions on labels, which must all hold."""
+
     match_labels: dict[str, str] = Field({}, description="Labels that must have these values.")
     match_expressions: list[Requirement] = Field([], description="Conditions that must all hold.")
 
 
 class Selector(LabelSelector):
+    """Which workloads an overlay is for."""
+
     kinds: Annotated[list[KindName], Field(min_length=1)] | None = Field(
         None,
         description="Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob "
@@ -53,6 +61,8 @@ class Selector(LabelSelector):
 
 
 class PatchSpec(Model):
+    """A patch as it is written."""
+
     remove: list[str] = Field(
         [],
         max_length=OVERLAY_ENTRIES,
@@ -73,6 +83,8 @@ class PatchSpec(Model):
 
 
 class RolePatch(PatchSpec):
+    """A patch for the roles that meet all of its conditions."""
+
     names: Globs | None = Field(
         None,
         description="Globs on the role: head, worker, a worker group, a Volcano task, "
@@ -87,6 +99,8 @@ class RolePatch(PatchSpec):
 
 
 class AuxiliaryPatch(PatchSpec):
+    """A patch for auxiliary tasks."""
+
     tasks: list[Task] = Field(min_length=1, description="Any of gc, submitter and autoscaler.")
     strategy: Literal["Merge", "Reset"] = Field(
         "Merge",
@@ -96,6 +110,8 @@ class AuxiliaryPatch(PatchSpec):
 
 
 class OverlaySpec(PatchSpec):
+    """The spec of a PodTemplateOverlay."""
+
     selector: Selector | None = Field(None, description="Which workloads. If omitted: all.")
     mode: Mode = Field(
         "Override", description="Override: the overlay wins. Default: it fills in what is not set."
@@ -123,6 +139,8 @@ class OverlaySpec(PatchSpec):
 
 
 class ClusterOverlaySpec(OverlaySpec):
+    """The spec of a ClusterPodTemplateOverlay."""
+
     namespace_selector: LabelSelector | None = Field(
         None, description="Which namespaces. If omitted: all but kube-system and the operator's."
     )

@@ -17,6 +17,8 @@ STILL_IN_FORCE = "stays in force as stored, and is left out of each workload tha
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Overlay:
+    """Which workloads it selects, and the version that it gives them."""
+
     namespace: str
     version: OverlayVersion
     dry_run: bool

@@ -17,7 +17,7 @@ _LONGEST = 2048
 
 
 class BadPath(ValueError):
-    pass
+    """A path that can't be parsed, or that no pod has."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ _STAND_IN = {"name": "podoverlay-stand-in", "image": "any"}
 
 
 class SamplePod(NamedTuple):
+    """A pod template made of one part of an overlay."""
+
     template: Json
     # Where the part is in the overlay, and where in this template.
     source: Location

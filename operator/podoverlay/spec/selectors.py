@@ -11,6 +11,8 @@ from podoverlay.tree import Json, Location
 
 
 class Globs:
+    """Patterns of which any one may match."""
+
     def __init__(self, patterns: Sequence[str]) -> None:
         self.patterns = tuple(patterns)
         self.match = re.compile("|".join(map(fnmatch.translate, patterns))).match
@@ -21,6 +23,8 @@ class Globs:
 
 @dataclass(frozen=True, slots=True)
 class LabelRequirement:
+    """One condition of a label selector, compiled."""
+
     key: str
     # None asks only for the key.
     values: frozenset[str] | None
@@ -38,6 +42,8 @@ class LabelRequirement:
 
 
 class LabelMatcher:
+    """A label selector, compiled."""
+
     def __init__(self, selector: Json | None) -> None:
         selector = selector or {}
         self.requirements = [

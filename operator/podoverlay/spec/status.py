@@ -10,6 +10,8 @@ FIRST_RULES, TODAYS_RULES = 1, 2
 
 
 class Condition(Model):
+    """One condition of the overlay."""
+
     type: str = Field(description="Ready: in force for new workloads. Stalled: needs mending.")
     status: str = Field(description="True or False.")
     reason: str = Field(description="Why, in one word.")
@@ -19,6 +21,8 @@ class Condition(Model):
 
 
 class ListedWorkload(Model):
+    """A workload that needs a look."""
+
     kind: str = Field(description="The workload's kind.")
     namespace: str = Field(description="The workload's namespace.")
     name: str = Field(description="The workload's name.")
@@ -28,6 +32,8 @@ class ListedWorkload(Model):
 
 
 class OverlayStatus(Model):
+    """How the workloads stand with an overlay."""
+
     observed_generation: int = Field(-1, description="The generation that this status is about.")
     conditions: list[Condition] = Field([], description="Ready and Stalled, as kstatus reads them.")
     matched: int | None = Field(None, description="Workloads that it selects or is still part of.")

@@ -20,6 +20,8 @@ _PATIENCE_SECONDS = 0.5
 
 
 class Peers:
+    """The other replicas, by names that may stand for many addresses."""
+
     def __init__(
         self, session: aiohttp.ClientSession, addresses: Sequence[tuple[str, int]]
     ) -> None:

@@ -13,6 +13,7 @@ from podoverlay.limits import MIB, REQUEST_BYTES
 from podoverlay.webhook.handler import AdmissionHandler
 
 _TOO_LARGE = f"the request is larger than {REQUEST_BYTES // MIB} MiB\n".encode()
+_JSON, _TEXT = ({"Content-Type": form} for form in ("application/json", "text/plain"))
 _LAST_REQUESTS_SECONDS = 10
 
 
@@ -50,8 +51,8 @@ class AdmissionServer:
             status, answer = HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE
         else:
             status, answer = await self._handler.handle(webhook, body)
-        form = "application/json" if status is HTTPStatus.OK else "text/plain"
-        response = web.Response(status=status, body=answer, content_type=form)
+        headers = _JSON if status is HTTPStatus.OK else _TEXT
+        response = web.Response(status=status.value, body=answer, headers=headers)
         if self.draining:
             response.force_close()
         return response

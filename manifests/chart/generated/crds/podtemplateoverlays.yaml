@@ -74,6 +74,7 @@ spec:
             type: object
           spec:
             type: object
+            description: What to patch, and where.
             properties:
               remove:
                 type: array
@@ -107,6 +108,7 @@ spec:
                     description: Conditions that must all hold.
                     items:
                       type: object
+                      description: A condition on one label.
                       required:
                       - key
                       - operator
@@ -161,6 +163,7 @@ spec:
                         description: Conditions that must all hold.
                         items:
                           type: object
+                          description: A condition on one label.
                           required:
                           - key
                           - operator
@@ -215,6 +218,7 @@ spec:
                 maxItems: 256
                 items:
                   type: object
+                  description: A patch for the roles that meet all of its conditions.
                   properties:
                     remove:
                       type: array
@@ -262,6 +266,7 @@ spec:
                 maxItems: 256
                 items:
                   type: object
+                  description: A patch for auxiliary tasks.
                   required:
                   - tasks
                   properties:
@@ -302,9 +307,9 @@ spec:
                       default: Merge
                   x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
-            description: What to patch, and where.
           status:
             type: object
+            description: How the workloads stand with this overlay.
             properties:
               observedGeneration:
                 type: integer
@@ -315,6 +320,7 @@ spec:
                 description: Ready and Stalled, as kstatus reads them.
                 items:
                   type: object
+                  description: One condition of the overlay.
                   required:
                   - type
                   - status
@@ -368,6 +374,7 @@ spec:
                 maxItems: 20
                 items:
                   type: object
+                  description: A workload that needs a look.
                   required:
                   - kind
                   - namespace
@@ -396,4 +403,3 @@ spec:
                       description: Why it needs a look, for people.
             default:
               observedGeneration: -1
-            description: How the workloads stand with this overlay.

@@ -19,6 +19,8 @@ _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 @dataclass(frozen=True)
 class Manifest:
+    """An object from a file, with the lines that its fields are on."""
+
     obj: Json
     # A file's name, or empty for an object from the cluster.
     source: str = ""
@@ -37,6 +39,8 @@ class Manifest:
 
 
 class BadInput(UserError):
+    """Every problem that a command found in its input."""
+
     def __init__(self, messages: Iterable[str]) -> None:
         self.messages = list(messages)
         super().__init__("\n".join(self.messages))

@@ -13,6 +13,8 @@ _NO_FOLDING = 2**30
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    """Writes YAML that Kubernetes reads back as the same values."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 

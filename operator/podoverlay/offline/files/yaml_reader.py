@@ -20,6 +20,8 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class SyntaxProblem(Exception):
+    """Text that is no YAML or JSON, with the place."""
+
     def __init__(self, line: int, message: str) -> None:
         self.line, self.message = line, message
 
@@ -46,6 +48,8 @@ class Lines:
 
 @dataclass(slots=True)
 class _Anchored:
+    """A value that aliases may repeat."""
+
     value: Any
     size: int
     height: int
@@ -81,6 +85,8 @@ def _worded(error: yaml.MarkedYAMLError, text: str) -> SyntaxProblem:
 
 
 class _Document:
+    """Builds one document from the parser's events."""
+
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
         self._anchors: dict[str, _Anchored] = {}

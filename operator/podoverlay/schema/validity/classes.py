@@ -16,6 +16,9 @@ SET_BY_A_CLASS: dict[str, tuple[str, object]] = {
 def class_faults(spec: Json, inherited: Collection[str]) -> Iterator[Fault]:
     """What a named class gives is not known here."""
     for key, (source, default) in SET_BY_A_CLASS.items():
-        names_a_class = spec.get(source) or source in inherited
-        if spec.get(key) not in (None, default) and not names_a_class:
+        if (
+            key in spec
+            and spec[key] not in (None, default)
+            and not (spec.get(source) or source in inherited)
+        ):
             yield Fault(("spec", key), f"only a class may set this; give {source} in its place")

@@ -26,11 +26,12 @@ TABLES = [
 # Parts of trees that have no fault. Holding each value keeps its id from being used again.
 SoundParts = dict[tuple[int, Node], Any]
 
-_NESTED = (dict, list)
 _MAY_BE_EMPTY = {("HTTPHeader", "value"), ("Sysctl", "value")}
 
 
 class _TypeRules(NamedTuple):
+    """The rules for one type of object."""
+
     whole: list[Check]
     # By field: those for the whole object that need it, and those for its value.
     whole_with: dict[str, list[Check]]
@@ -108,13 +109,14 @@ class Inspector:
         for key in filter(value.get, whole_with):
             for check in whole_with[key]:
                 found += check(value)
+        was = before.get
         for key, item in value.items():
-            if item is not before.get(key) and item is not None:
+            if item is not was(key) and item is not None:
                 inner: list[Fault] = []
                 for check in by_field.get(key, ()):
                     inner += check(item)
-                if descends and type(item) in _NESTED and key in node.fields:
-                    inner += self.faults(item, node.fields[key], before.get(key))
+                if descends and key in node.nested:
+                    inner += self.faults(item, node.fields[key], was(key))
                 if inner:
                     found += [fault.under(key) for fault in inner]
         return found
