@@ -95,3 +95,13 @@ def test_the_argo_health_check_reads_real_statuses(api):
         "Healthy",
         "Degraded",
     ]
+
+
+def test_the_functions_on_the_way_of_an_update_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    way = page.partition("## One UPDATE")[2].partition("\n## ")[0]
+    source = "".join(path.read_text() for path in (ROOT / "operator").rglob("*.py"))
+    names = [part for name in re.findall(r"(?<!\[)`([\w.]+)`", way) for part in name.split(".")]
+    defined = {*re.findall(r"(?:def|class) (\w+)", source), "rollout"}
+    assert len(names) > 30
+    assert [name for name in names if name not in defined] == []

@@ -21,6 +21,7 @@ from tests.builders import (
     env,
     fresh,
     main_of,
+    meaning,
     overlay,
     places,
     pod_label,
@@ -31,8 +32,17 @@ from tests.builders import (
     torchx_job,
     y,
 )
-from tests.pure.queue import admitted
-from tests.pure.steps import compiled, create, reconcile, settled, standing, undone, update
+from tests.pure.queue import admitted, evicted
+from tests.pure.steps import (
+    compiled,
+    create,
+    reconcile,
+    record_of,
+    settled,
+    standing,
+    undone,
+    update,
+)
 
 ROUNDS = int(os.environ.get("ROUNDS", "400"))
 
@@ -232,3 +242,12 @@ def test_format_1_is_repeated_after_its_overlays_are_gone():
     for obj in (stored, original):
         obj["spec"]["headGroupSpec"]["template"]["spec"]["hostname"] = "changed"
     assert update(original, fixture()[0]).obj["spec"] == stored["spec"]
+
+
+def test_format_2_is_read_whole():
+    stored, original = yaml.safe_load_all(
+        (ROOT / "tests/fixtures/record-format-2.yaml").read_text()
+    )
+    assert json.loads(record_of(stored).as_json()) == body_of(stored)
+    stopped = update(evicted(stored, original), stored).obj
+    assert meaning(undone(stopped)) == meaning(original)
