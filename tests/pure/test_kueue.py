@@ -71,7 +71,10 @@ def test_a_pair_that_an_overlay_removed_may_be_written_back():
     stored = create(authored, patch).obj
     running = update(admitted(stored), stored, patch).obj
     assert pod_of(running)["nodeSelector"] == FLAVOR
-    assert (settled(running, patch), standing(running, patch)) == (running, APPLIED)
+    assert (settled(running, patch), standing(running, patch)) == (
+        running,
+        {"patch": ("applied", "Adjusted")},
+    )
     again = update(evicted(running, stored), running, patch).obj
     assert (again, undone(again)) == (stored, authored)
 
@@ -97,6 +100,51 @@ def test_an_overlay_waits_if_it_could_take_out_what_kueue_added_unrecorded():
     running, patch = admitted(waiting()), overlay(rollout="Always", remove=["spec.tolerations"])
     assert standing(running, patch) == {"patch": ("held", "WouldRestart")}
     assert applied(settled(running, env(rollout="Always"))) == ["patch"]
+
+
+@pytest.mark.parametrize("mode", ["Override", "Default"])
+def test_an_addition_that_an_overlay_sets_too_outlasts_that_overlay(mode):
+    other = env("other")
+    stored = create(waiting(), other).obj
+    running = update(admitted(stored), stored, other).obj
+    same, rival = (
+        overlay(
+            mode=mode, rollout="Always", template={"spec": {"nodeSelector": {"flavor": flavor}}}
+        )
+        for flavor in (FLAVOR["flavor"], "h100")
+    )
+    assert standing(running, other, rival)["patch"] == ("held", "WouldRestart")
+    both = settled(running, other, same)
+    assert standing(both, other, same)["patch"] == ("applied", "")
+    assert settled(both, other)["spec"] == running["spec"]
+
+
+def test_what_passed_as_kueues_goes_once_the_workload_is_suspended():
+    must = overlay(cluster=True, remove=["spec.nodeSelector"])
+    stored = create(waiting(), must).obj
+    running = update(admitted(stored), stored, must).obj
+    assert "nodeSelector" not in pod_of(
+        settled(edited(running, lambda o: suspending(o, True)), must)
+    )
+
+
+def test_many_and_large_stale_values_fit_the_record():
+    def notes(fill):
+        values = {f"k{n}": fill * 1000 for n in range(100)}
+        return overlay(template={"metadata": {"annotations": values}})
+
+    stored = first = create(waiting(), notes("a")).obj
+    for fill in "bcdefgh":
+        stored = settled(stored, notes(fill))
+    after = cycle(settled(stored), first)
+    assert meaning(after) == meaning(waiting())
+    assert len(after["metadata"]["annotations"][RECORD]) < 10_000
+
+
+def test_a_toleration_that_the_author_lists_twice_stays_so():
+    authored = waiting(workers={"small": template(tolerations=[{"key": "a"}] * 2)})
+    stored = create(authored, env()).obj
+    assert cycle(stored, stored, env()) == stored
 
 
 def cycle(stored, kueues_copy, *overlays):

@@ -58,7 +58,14 @@ def copy_and_edit(obj):
     main_of(obj)["tty"] = True
 
 
+def swap_and_edit(obj):
+    rename(obj, a="b", b="a")
+    for pod in pods(obj).values():
+        pod["containers"][0]["image"] = "app:2"
+
+
 CHANGES = {
+    "swapped and edited": swap_and_edit,
     "renamed into another's position": rename_and_drop_the_first,
     "renamed, reordered and edited": rename_and_edit,
     "swapped": lambda obj: rename(obj, a="b", b="a"),
@@ -94,6 +101,14 @@ def test_a_new_role_that_has_an_overlays_value_by_chance_keeps_it():
     patch = overlay(roles=[{"names": ["a"], **pool()["spec"]}])
     new = {"groupName": "c", "template": template(hostname="c", nodeSelector={"pool": "gpu"})}
     by_both(lambda obj: groups(obj).append(fresh(new)), ray_cluster(workers={"a": own("a")}), patch)
+
+
+def test_a_role_is_recognised_beside_one_whose_values_were_taken_out():
+    def change(obj):
+        groups(obj)[0]["template"] = own("a")
+        rename(obj, b="c")
+
+    by_both(change, ray_cluster(workers={"a": own("a"), "b": own("b")}), pool())
 
 
 def test_unnamed_tasks_keep_their_own_values_when_they_change_places():

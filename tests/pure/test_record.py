@@ -201,6 +201,16 @@ def test_a_record_with_any_one_value_changed_is_refused_or_safe_to_use(number):
     assert verdicts[True] > ROUNDS / 2 > verdicts[False] > ROUNDS / 20
 
 
+def test_undoing_a_hand_written_record_can_be_stopped_at_each_step():
+    missing = [y("key: {name: x}, edit: {fields: {env: {entries: []}}}")] * 4000
+    edit = {"fields": {"spec": {"fields": {"containers": {"entries": missing}}}}}
+    text = packed({"overlays": [], "targets": [{"keys": ["head"], "edit": edit}]}, 2)
+    workload, steps = ray_cluster(annotations={RECORD: text}, workers={}), []
+    main_of(workload)["env"] = [{"name": "A"}]
+    create(workload, checkpoint=lambda: steps.append(1))
+    assert 8 < len(steps) < 50
+
+
 def test_what_a_later_release_adds_to_an_overlays_entry_is_kept():
     stored = create(ray_cluster(), pool()).obj
     body, later = body_of(stored), {"inputs": {"team": "rl"}, "replaces": "stable"}

@@ -1,12 +1,13 @@
 """Estimates what overlays will cost on a workload before any of it is spent, and says which of them
 must be left out to stay within the limits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import orjson
 
-from podoverlay.engine.record import Record, TargetResult, annotated
+from podoverlay.engine.merged import MergedWorkload
+from podoverlay.engine.record import annotated
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import (
     ANNOTATION_BYTES,
@@ -104,9 +105,9 @@ class Room:
         # An object that is over etcd's usual limit already is on a cluster that allows more.
         self._limit = OBJECT_BYTES if self._object <= OBJECT_BYTES else LARGEST_OBJECT_BYTES
 
-    def excess(self, record: Record, values: Mapping[str, Json]) -> Excess | None:
+    def excess(self, overlaid: MergedWorkload) -> Excess | None:
         """The record is compressed, and the object measured, only if a bound comes close."""
-        growth, most = _bounds(record.versions, record.targets)
+        growth, most = _bounds(overlaid)
         packed = most * 3 // 2
         if (
             most < RECORD_VALUES
@@ -114,10 +115,11 @@ class Room:
             and self._object + growth + packed <= self._limit
         ):
             return None
+        record = overlaid.record()
         text = record.as_json()
         if len(text) > EDIT_BYTES or holds_more_values(text, RECORD_VALUES):
             return Excess(ANNOTATIONS_TOO_LARGE, 1 - min(EDIT_BYTES / len(text), 0.9))
-        merged = annotated(self._base.with_targets(values).obj, record.annotations())
+        merged = annotated(self._base.with_targets(overlaid.values()).obj, record.annotations())
         if (size := annotation_bytes(merged)) > ANNOTATION_BYTES >= self._annotations:
             share = (size - ANNOTATION_BYTES) / (size - self._annotations)
             return Excess(ANNOTATIONS_TOO_LARGE, share)
@@ -134,15 +136,18 @@ def _container_count(value: Json) -> int:
     return sum(len(dig(value, "spec", key) or ()) for key in CONTAINER_LISTS) or 1
 
 
-def _bounds(
-    versions: Iterable[OverlayVersion], results: Mapping[str, TargetResult]
-) -> tuple[int, int]:
+def _bounds(merged: MergedWorkload) -> tuple[int, int]:
     """The most that the targets grow by, and the most that the record holds before compression."""
-    sizes = {text: go_size(text) for text in {result.edit_json for result in results.values()}}
-    record = sum(len(each.content.json) + 2 * len(each.id) + _ENTRY_BYTES for each in versions)
-    record += sum(map(len, results)) + 3 * len(results)
-    record += sum(len(text) + _ENTRY_BYTES for text in sizes)
-    return sum(sizes[result.edit_json] for result in results.values()), record
+    growth, sizes, keys = 0, dict[bytes, int](), merged.base.targets
+    record = sum(map(len, keys)) + 3 * len(keys) + _ENTRY_BYTES
+    for each in merged.targets.values():
+        if (text := each.result.edit_json) not in sizes:
+            sizes[text] = go_size(text)
+            record += len(text) + _ENTRY_BYTES
+        growth += sizes[text]
+    for version in merged.versions.values():
+        record += len(version.content.json) + 2 * len(version.id) + _ENTRY_BYTES
+    return growth, record
 
 
 def _object_bytes(obj: Json) -> int:

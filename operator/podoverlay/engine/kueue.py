@@ -7,7 +7,11 @@ copy that may be older than our last move, so we also record the values of ours 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from hashlib import blake2b
 
+import orjson
+
+from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.queue_fields import (
     QueueFields,
     as_fields,
@@ -16,15 +20,17 @@ from podoverlay.engine.queue_fields import (
     with_queue_fields,
 )
 from podoverlay.engine.record import QueueValue, Record, TargetResult
+from podoverlay.kinds.hooks import TargetChange
 from podoverlay.kinds.workload import Workload
+from podoverlay.limits import QUEUE_BYTES
+from podoverlay.merge.removal import remove
 from podoverlay.merge.target import POD_TEMPLATE, Target
 from podoverlay.names import RECORD
 from podoverlay.schema.containers import same_containers
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import PodSchema
+from podoverlay.spec.paths import format_path
 from podoverlay.tree import Json, dig
-
-_MOST_STALE_VALUES = 64
 
 
 def record_of_admission(
@@ -42,7 +48,7 @@ def record_of_admission(
         added = {name: value for name, value in after.items() if name not in before}
         added = as_fields(results[key].queue_added) | added
         results[key] = replace(results[key], queue_added=as_values(added))
-    return replace(record, targets=results, lists_every_target=True)
+    return within_bounds(replace(record, targets=results, lists_every_target=True))
 
 
 def is_eviction(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
@@ -70,11 +76,10 @@ def without_stale_values(
         restored, current, own = (
             queue_fields_of(each.targets[key].value, schema) for each in (evicted, stored, base)
         )
-        stale = [
-            (name, key) for name, key, old in result.queue_stale if restored.get((name, key)) == old
-        ]
-        if not result.queue_added:
-            # It was admitted before records held either list. No one else writes where we do.
+        digests = set(result.queue_stale)
+        stale = [name for name in restored | current if _digest(name, restored) in digests]
+        if not result.queue_added and not result.queue_shared:
+            # It was admitted before records held these lists. No one else writes where we do.
             stale += [n for n in _ours(current, own) if n in restored and restored[n] != own.get(n)]
         fields = restored | {name: current.get(name) for name in stale}
         fields = {name: value for name, value in fields.items() if value is not None}
@@ -84,18 +89,16 @@ def without_stale_values(
 
 def additions_that_stay(
     result: TargetResult, incoming: Workload, key: str, merged: Json, schema: PodSchema
-) -> tuple[QueueValue, ...]:
-    """While it runs, even a reset to Git keeps them. A value that the author has changed is theirs,
-    and one that an overlay now sets too is ours."""
-    if not result.queue_added or not incoming.queued:
-        return ()
+) -> tuple[tuple[QueueValue, ...], tuple[QueueValue, ...]]:
+    """Those that only Kueue has, and those that an overlay sets too. While the workload runs, even
+    a reset to Git keeps them. A value that the author has changed is theirs."""
+    added = as_fields((*result.queue_added, *result.queue_shared))
+    if not added or incoming.suspended_for_queue:
+        return (), ()
     sent, ours = (queue_fields_of(v, schema) for v in (incoming.targets[key].value, merged))
-    return tuple(
-        (name, field, value)
-        for name, field, value in result.queue_added
-        if _alike(sent.get((name, field), None if incoming.suspended_for_queue else value), value)
-        and not _alike(ours.get((name, field)), value)
-    )
+    kept = {name: value for name, value in added.items() if _alike(sent.get(name, value), value)}
+    shared = {name: value for name, value in kept.items() if _alike(ours.get(name), value)}
+    return as_values({k: v for k, v in kept.items() if k not in shared}), as_values(shared)
 
 
 def with_additions(template: Json, added: tuple[QueueValue, ...], schema: PodSchema) -> Json:
@@ -106,18 +109,41 @@ def with_additions(template: Json, added: tuple[QueueValue, ...], schema: PodSch
 
 def stale_values(
     result: TargetResult, before: tuple[Json, Json], after: Json, schema: PodSchema
-) -> tuple[QueueValue, ...]:
+) -> tuple[str, ...]:
     """`before` is the stored template with and without our changes, and `after` the new one."""
     current, own = (queue_fields_of(template, schema) for template in before)
     now = queue_fields_of(after, schema)
-    known = [*result.queue_stale, *((*name, current.get(name)) for name in _ours(current, own))]
-    stale = [
-        value
-        for at, value in enumerate(known)
-        if now.get(value[:2]) != value[2] and value not in known[:at]
-    ]
-    # The oldest are the ones that Kueue is likeliest to have.
-    return tuple(stale[:_MOST_STALE_VALUES])
+    known = dict.fromkeys(
+        [*result.queue_stale, *(_digest(n, current) for n in _ours(current, own))]
+    )
+    for name in now | current | own:
+        known.pop(_digest(name, now), None)
+    return tuple(known)
+
+
+def within_bounds(record: Record) -> Record:
+    """Far past anything that Kueue writes, the record goes without these lists, to stay small."""
+    about = [it for it in record.targets.values() if it.is_about_the_queue]
+    lists = [(it.queue_added, it.queue_shared, it.queue_stale) for it in about]
+    if len(orjson.dumps(lists)) <= QUEUE_BYTES:
+        return record
+    results = {
+        k: TargetResult(it.edit, it.edit_json, it.put_back) for k, it in record.targets.items()
+    }
+    return replace(record, targets=results)
+
+
+def spared_additions(
+    merged: MergedWorkload, record: Record, schema: PodSchema
+) -> Iterator[tuple[str, str]]:
+    """The overlays that would remove one of Kueue's additions, each with the words for that."""
+    for key, each in merged.targets.items():
+        if added := with_additions({}, record.result(key).queue_added, schema):
+            for version, patches in each.matches:
+                for path in (path for patch in patches for path in patch.remove):
+                    if remove(added, path, schema.template) is not added:
+                        what = format_path(path)
+                        yield version.id, f"on {key}, what Kueue added stays, in spite of {what}"
 
 
 def copy_is_renewed(stored: Workload, values: Mapping[str, Json], schema: PodSchema) -> bool:
@@ -131,10 +157,15 @@ def copy_is_renewed(stored: Workload, values: Mapping[str, Json], schema: PodSch
     )
 
 
-def may_take_an_addition(own: Json, before: Json, after: Json, schema: PodSchema) -> bool:
-    """For a workload whose admission is not on record, where any value but ours may be Kueue's."""
-    theirs, was, will_be = (queue_fields_of(value, schema) for value in (own, before, after))
-    return any(was.get(name) == value != will_be.get(name) for name, value in theirs.items())
+def would_take_an_addition(result: TargetResult, change: TargetChange, schema: PodSchema) -> bool:
+    """If its admission is not on record, any value but ours may be Kueue's."""
+    own, was, will_be = (
+        queue_fields_of(value, schema)
+        for value in (change.target.value, change.before, change.after)
+    )
+    if added := as_fields((*result.queue_added, *result.queue_shared)):
+        return any(not _alike(will_be.get(name, value), value) for name, value in added.items())
+    return any(was.get(name) == value != will_be.get(name) for name, value in own.items())
 
 
 def _is_a_flip(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
@@ -162,6 +193,13 @@ def _pods(workload: Workload) -> Iterator[tuple[str, Target]]:
 
 def _ours(current: QueueFields, own: QueueFields) -> list[tuple[str, str]]:
     return [name for name in current | own if not _alike(current.get(name), own.get(name))]
+
+
+def _digest(name: tuple[str, str], fields: QueueFields) -> str:
+    """Of what one field holds, or that it is not there."""
+    value = fields.get(name)
+    held = [value.get("tolerationSeconds")] if isinstance(value, dict) else value
+    return blake2b(orjson.dumps([name, held]), digest_size=5).hexdigest()
 
 
 def _alike(left: object, right: object) -> bool:

@@ -166,7 +166,7 @@ class WorkloadMerger:
             return False
         if merged.versions and len(unjudged) < len(self.base.targets):
             self._room = self._room or costs.Room(self.base)
-            if excess := self._room.excess(merged.record(), merged.values()):
+            if excess := self._room.excess(merged):
                 self._shrink(merged, excess)
                 return False
         return True

@@ -8,12 +8,12 @@ import orjson
 
 from podoverlay.engine.record import QueueValue
 from podoverlay.errors import BadShape, expect
-from podoverlay.schema.equality import identity
+from podoverlay.merge.edits import slots_of
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.shape import shape_problems
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
-# By field and key. A list's entry has its identity as its key.
+# By field and key. A list's entry has its identity, and how many before it share that, as its key.
 QueueFields = dict[tuple[str, str], Any]
 
 _PARENTS = {
@@ -29,7 +29,8 @@ def queue_fields_of(template: Json, schema: PodSchema) -> QueueFields:
             fields |= {(name, key): value for key, value in found.items()}
         elif found:
             node = _node(name, schema)
-            fields |= {(name, orjson.dumps(identity(e, node)).decode()): e for e in found}
+            slots = slots_of(found, node).items()
+            fields |= {(name, orjson.dumps(slot).decode()): found[at] for slot, at in slots}
     return fields
 
 
@@ -58,7 +59,7 @@ def read_queue_values(body: Any, schema: PodSchema) -> tuple[QueueValue, ...]:
         if len(expect(entry, list)) != 3 or expect(entry[0], str) not in _PARENTS:
             raise BadShape
         expect(entry[1], str)
-        if entry[2] is not None and any(shape_problems(entry[2], _node(entry[0], schema).item, ())):
+        if entry[2] is None or any(shape_problems(entry[2], _node(entry[0], schema).item, ())):
             raise BadShape
     return tuple(map(tuple, body))
 

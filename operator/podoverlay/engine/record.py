@@ -18,7 +18,7 @@ from podoverlay.tree import ABSENT, Json, annotations_of, with_value
 
 FORMAT = 2
 
-# One key or entry in the pod fields that Kueue writes: the field, the key, and the value or None.
+# One key or entry in the pod fields that Kueue writes: the field, the key and the value.
 QueueValue = tuple[str, str, Any]
 
 
@@ -32,8 +32,14 @@ class TargetResult:
     put_back: bool = False
     # What Kueue added when it admitted the workload.
     queue_added: tuple[QueueValue, ...] = ()
-    # Our earlier values, which Kueue may still restore.
-    queue_stale: tuple[QueueValue, ...] = ()
+    # Those of its additions that an overlay has come to set too.
+    queue_shared: tuple[QueueValue, ...] = ()
+    # Digests of our earlier values, which Kueue may still restore.
+    queue_stale: tuple[str, ...] = ()
+
+    @property
+    def is_about_the_queue(self) -> bool:
+        return bool(self.queue_added or self.queue_shared or self.queue_stale)
 
     @staticmethod
     def of(edit: Edit | None) -> "TargetResult":
@@ -88,7 +94,7 @@ class Record:
         first_rules = frozenset[str]().union(*(v.first_rules_on for v in self.versions))
         alike: dict[tuple[object, ...], Json] = {}
         for key, result in self.targets.items():
-            queue = (result.queue_added or result.queue_stale) and repr(result)
+            queue = result.is_about_the_queue and repr(result)
             likeness = result.edit_json, key in first_rules, result.put_back, queue
             if likeness not in alike:
                 alike[likeness] = _target_entry(result, key in first_rules)
@@ -128,6 +134,7 @@ def _target_entry(result: TargetResult, first_rules: bool) -> Json:
         rules=int(first_rules),
         putBack=result.put_back,
         queueAdded=result.queue_added,
+        queueShared=result.queue_shared,
         queueStale=result.queue_stale,
     )
 

@@ -111,7 +111,10 @@ def _read(body: Json, workload: Workload, context: Context, from_format_1: bool)
                     edit_json=exact_json(entry["edit"]) if edit else b"",
                     put_back=expect(entry.get("putBack", False), bool),
                     queue_added=read_queue_values(entry.get("queueAdded", []), context.schema),
-                    queue_stale=read_queue_values(entry.get("queueStale", []), context.schema),
+                    queue_shared=read_queue_values(entry.get("queueShared", []), context.schema),
+                    queue_stale=tuple(
+                        expect(it, str) for it in expect(entry.get("queueStale", []), list)
+                    ),
                 )
             targets[key] = by_node[node]
         first_rules.update(keys if entry.get("rules") == 1 else ())

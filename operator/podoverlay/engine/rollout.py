@@ -21,7 +21,7 @@ from podoverlay.spec.overlay import key_of
 FINISHED = Reason("Finished", "the workload has finished")
 ON_CREATE = Reason("OnCreate", "rollout is OnCreate, so existing templates stay as they are")
 _ADMITTED = Reason(
-    "WouldRestart", "it could take out what Kueue added; it waits until the workload is suspended"
+    "WouldRestart", "it could change what Kueue added; it waits until the workload is suspended"
 )
 
 
@@ -254,9 +254,9 @@ class RolloutPlanner:
         if not self._base.queued or self._base.suspended or move.rolls_anyway:
             return None
         takes = (
-            kueue.may_take_an_addition(target.value, before, after, move.schema)
-            for target, before, after in move.changes
-            if target.shape is POD_TEMPLATE and not self._record.result(target.key).queue_added
+            kueue.would_take_an_addition(self._record.result(it.target.key), it, move.schema)
+            for it in move.changes
+            if it.target.shape is POD_TEMPLATE
         )
         return _ADMITTED if any(takes) else None
 

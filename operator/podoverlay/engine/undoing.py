@@ -54,7 +54,7 @@ def known_targets(workload: Workload, record: Record, context: Context) -> dict[
         each.target, each.base = target, target.value
         if each.edit:
             context.checkpoint()
-            undo, node = Undo(key, lenient=True), target.node(context.schema)
+            undo, node = Undo(key, True, context.checkpoint), target.node(context.schema)
             each.base, each.intact = undo.run(target.value, each.edit, node) or {}, undo.intact
     return known
 
@@ -105,8 +105,8 @@ def undo_as_stored(
         context.checkpoint()
         if not (own := in_place.get(target.key)) or not own.target:
             strangers.append(target)
-        elif other := recogniser.swapped_with(target, unsettled):
-            values[target.key] = other.base
+        elif (base := recogniser.as_swapped(target, own, unsettled)) is not None:
+            values[target.key] = base
         else:
             attempt = _attempt(target, own, context, lenient=False)
             values[target.key] = attempt.base
@@ -114,7 +114,8 @@ def undo_as_stored(
             if attempt.undo.reverted and not attempt.undo.found:
                 reset_lists.add(_list_of(target))
     # Beside a role that was reset to Git, a new one is from Git too, and holds nothing of ours.
-    values |= recogniser.undo(it for it in strangers if _list_of(it) not in reset_lists)
+    live = (it for it in strangers if _list_of(it) not in reset_lists or recogniser.is_renamed(it))
+    values |= recogniser.undo(live)
     return incoming.with_targets(values)
 
 
@@ -137,10 +138,25 @@ class _Recogniser:
         self._gone, self._context, self._warnings, self._lenient = gone, context, warnings, lenient
         self._by_content: dict[bytes, list[KnownTarget]] | None = None
 
-    def swapped_with(self, target: Target, unsettled: set[str]) -> KnownTarget | None:
-        """The role that this key now holds unedited, among those that their own key does not."""
-        twins = self._twins(target) if len(unsettled) > 1 else []
-        return _only(each for each in twins if each.key in unsettled)
+    def as_swapped(self, target: Target, own: KnownTarget, unsettled: set[str]) -> Json | None:
+        """The target undone as another role whose own key no longer holds it, if it is more like
+        that one than like the role that had this key."""
+        if len(unsettled) < 2 or target.shape is not POD_TEMPLATE:
+            return None
+        if twin := _only(each for each in self._twins(target) if each.key in unsettled):
+            return twin.base
+        base, best = None, self._likeness(target, own, renamed=False)
+        others = (it for it in self._known if it.key in unsettled and it.edit != own.edit)
+        for other in islice(others, _CANDIDATES) if best < 1 else ():
+            if (likeness := self._likeness(target, other, renamed=False)) > best:
+                attempt = _attempt(target, other, self._context, self._lenient)
+                if attempt.undo.intact and attempt.undo.found:
+                    base, best = attempt.base, likeness
+        return base
+
+    def is_renamed(self, target: Target) -> bool:
+        """Whether it is, unedited, a role whose key is gone."""
+        return any(each.key in self._gone for each in self._twins(target))
 
     def undo(self, strangers: Iterable[Target]) -> dict[str, Json]:
         values = {}
@@ -165,12 +181,19 @@ class _Recogniser:
             for each in islice(order, _CANDIDATES)
         ]
         marked = [attempt for attempt in attempts if attempt.undo.found]
-        scored = [(self._likeness(target, it), it) for it in marked if it.undo.intact]
+        scored = [
+            (self._likeness(target, it.known, it.known.key in self._gone), it)
+            for it in marked
+            if it.undo.intact
+        ]
         best = max([_LIKENESS, *(score for score, _ in scored)])
-        bases = [attempt.base for score, attempt in scored if score == best]
-        if bases and all(base == bases[0] for base in bases):
-            return bases[0]
-        self._warn(target, [it.known for it in marked if bases or it.known.key in self._gone])
+        likeliest = [attempt for score, attempt in scored if score == best]
+        if likeliest and all(each.base == likeliest[0].base for each in likeliest):
+            if not any(each.known.target for each in likeliest):
+                guess = f"{target.key} is taken for {likeliest[0].known.key} under a new name"
+                self._warnings.append(f"{guess}, and gets back what overlays replaced in that")
+            return likeliest[0].base
+        self._warn(target, [it.known for it in marked if likeliest or it.known.key in self._gone])
         return None
 
     def _twins(self, target: Target) -> list[KnownTarget]:
@@ -185,16 +208,17 @@ class _Recogniser:
     def _content(self, target: Target) -> bytes:
         return exact_json(canonical(target.value, self._context.schema.template) or {})
 
-    def _likeness(self, target: Target, attempt: _Attempt) -> float:
+    def _likeness(self, target: Target, known: KnownTarget, renamed: bool) -> float:
         """A copy must be like its original in the fields that no overlay changed, since a new role
         may well have the values that an overlay gives another."""
-        known, schema = attempt.known, self._context.schema
+        schema = self._context.schema
+        self._context.checkpoint()
         if not known.target:
             return 1
         here = leaves_of(target.value, target, schema)
         there = leaves_of(known.target.value, known.target, schema)
         paths = here.keys() | there.keys()
-        if known.key not in self._gone:
+        if not renamed:
             paths -= set(differing(there, leaves_of(known.base, known.target, schema)))
         return sum(not differ_at(here, there, path) for path in paths) / max(len(paths), 1)
 
@@ -211,7 +235,7 @@ def _attempt(target: Target, known: KnownTarget, context: Context, lenient: bool
     if known.target and known.target is not target:
         value = without_our_choices(value, known.target.value, known.base, node)
         former = {each.get("name"): each for each in containers_of(known.target.value)}
-    undo = Undo(known.key, lenient, former)
+    undo = Undo(known.key, lenient, context.checkpoint, former)
     return _Attempt(known, undo, undo.run(value, known.edit, node) or {} if known.edit else value)
 
 

@@ -15,7 +15,7 @@ from podoverlay.engine.record import Record, annotated, our_annotations
 from podoverlay.engine.record_reading import NewerRecord, UnreadableRecord, read_record
 from podoverlay.engine.recovering import Authored, recover_authored
 from podoverlay.engine.replaying import replay
-from podoverlay.engine.reporting import report
+from podoverlay.engine.reporting import ADJUSTED, report
 from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
 from podoverlay.engine.result import Outcome, Result, State
 from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
@@ -98,6 +98,8 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     result.warn(*authored.warnings)
     for overlay, reason in first_release.outdated(plan.current, merger):
         result.outcomes.setdefault(overlay, Outcome(State.APPLIED, *reason))
+    for overlay, spared in kueue.spared_additions(plan.current, written, context.schema):
+        result.outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, spared))
     report(result, written, resolved, merger)
     result.warn(*filter(None, [damage]))
     return result

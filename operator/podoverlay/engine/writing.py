@@ -38,9 +38,11 @@ def new_record(
     for key, target in authored.base.targets.items():
         old = record.result(key) if key not in authored.added else TargetResult()
         added: tuple[QueueValue, ...] = ()
-        stale: tuple[QueueValue, ...] = ()
+        shared = added
+        stale: tuple[str, ...] = ()
+        context.checkpoint()
         if incoming.queued and target.shape is POD_TEMPLATE:
-            added = kueue.additions_that_stay(old, incoming, key, plan.values[key], schema)
+            added, shared = kueue.additions_that_stay(old, incoming, key, plan.values[key], schema)
             stale = old.queue_stale if keeps_stale else ()
             if keeps_stale and key in plan.rewritten and key not in authored.added:
                 before = authored.stored.targets[key].value, authored.stored_base.targets[key].value
@@ -50,9 +52,10 @@ def new_record(
         tried = tried and (allowed.by_author or plan.still_lacks_values(key))
         edited = plan.current.result(key) if key in plan.rewritten else old
         results[key] = TargetResult(
-            edited.edit, edited.edit_json, tried or key in plan.put_back, added, stale
+            edited.edit, edited.edit_json, tried or key in plan.put_back, added, shared, stale
         )
-    return Record(tuple(map(refreshed, plan.current.record().versions)), results)
+    versions = tuple(map(refreshed, plan.current.record().versions))
+    return kueue.within_bounds(Record(versions, results))
 
 
 def admitted_object(

@@ -1,7 +1,7 @@
 """Takes an edit back out of a target. A value that someone changed since is theirs, and stays."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from podoverlay.merge.edits import (
@@ -20,7 +20,7 @@ from podoverlay.schema.equality import canonical, identity, same
 from podoverlay.schema.node import Node
 from podoverlay.tree import ABSENT, Json, with_value
 
-# A renamed container is looked for among this many that are new.
+# Up to this many renamed containers are looked for, among as many that are new.
 _RENAME_CANDIDATES = 8
 
 
@@ -32,8 +32,13 @@ class Undo:
     """
 
     def __init__(
-        self, target_key: str, lenient: bool, former_containers: Mapping[Any, Json] | None = None
+        self,
+        target_key: str,
+        lenient: bool,
+        checkpoint: Callable[[], None],
+        former_containers: Mapping[Any, Json] | None = None,
     ) -> None:
+        self._checkpoint = checkpoint
         self._target_key, self._lenient, self._former = target_key, lenient, former_containers
         # Whether every edit was found just as it was made.
         self.intact = True
@@ -105,6 +110,7 @@ class Undo:
         return value
 
     def _entries(self, value: list[Any], edit: ListEdit, node: Node) -> list[Any]:
+        self._checkpoint()
         entries, slots = value.copy(), slots_of(value, node)
         missing, removed = [], []
         for each in edit.entries:
@@ -125,8 +131,10 @@ class Undo:
                 self._note_reverted()
         if missing:
             newcomers = [at for (name, _), at in slots.items() if name not in (self._former or ())]
-            for each in missing:
+            for each in missing[:_RENAME_CANDIDATES]:
                 self._undo_renamed(each, entries, newcomers, node)
+            if missing[_RENAME_CANDIDATES:]:
+                self._note_reverted()
         entries = [entry for entry in entries if entry is not ABSENT]
         return self._put_back(removed, entries, node) if removed else entries
 
@@ -138,7 +146,7 @@ class Undo:
         former = (self._former or {}).get(name)
         tried = {}
         for at in newcomers[:_RENAME_CANDIDATES]:
-            run = Undo(self._target_key, self._lenient)
+            run = Undo(self._target_key, self._lenient, self._checkpoint)
             tried[at] = run, run.run(entries[at], edit.edit, node.item)
         # From the surest sign to the weakest. Each counts only if just one container shows it.
         unedited = [
@@ -162,6 +170,7 @@ class Undo:
         keys = [identity(entry, node) for entry in entries]
         counts = Counter(keys)
         for edit in removed:
+            self._checkpoint()
             key = identity(edit.entry, node)
             if counts[key] > edit.nth:
                 self._note_reverted()
@@ -189,6 +198,7 @@ class Undo:
                 return value
         terms = []
         for index, term in enumerate(value or ()):
+            self._checkpoint()
             edit = edits[min(index, len(edits) - 1)]
             terms.append(self.run(term, edit, node.item) or term if edit else term)
         return terms or value

@@ -45,13 +45,14 @@ class WorkloadAssessor:
         self._view, self._workloads, self.behind = view, workloads, behind
         self._events, self._status_is_due = events, status_is_due
         self._unwatched = (SYSTEM_NAMESPACE, own_namespace)
-        self._cpu = CpuSharing(threads=2)
+        self._cpu = CpuSharing(threads=4)
 
     def assess_if_quick(self, entry: IndexedWorkload) -> bool:
         snapshot = entry.snapshot
         job = self._job(entry, self._view.dry_runs.verdicts())
         done = self._cpu.run_if_quick(snapshot.key.namespace, snapshot.size * _PARSED_BYTES, job)
         if done:
+            entry.assessments += 1
             self._note(entry, snapshot, done[0])
         return bool(done)
 
@@ -62,8 +63,11 @@ class WorkloadAssessor:
             await self.assess_in_turn(entry)
 
     async def assess_in_turn(self, entry: IndexedWorkload) -> None:
-        snapshot = entry.snapshot
-        self._note(entry, snapshot, await self._in_turn(entry, self._view.dry_runs.verdicts()))
+        snapshot, started_after = entry.snapshot, entry.assessments
+        standing = await self._in_turn(entry, self._view.dry_runs.verdicts())
+        # Slow ones end in the order that they began in, but a quick one may have overtaken this.
+        if entry.assessments == started_after:
+            self._note(entry, snapshot, standing)
 
     async def consult(self, entry: IndexedWorkload) -> None:
         """Asks the API server what the webhook asked it, which another replica may have done."""

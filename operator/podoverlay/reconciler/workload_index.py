@@ -43,6 +43,8 @@ class IndexedWorkload:
     # False for one that was there before we started, so that its past is not announced again.
     is_new: bool
     standing: Standing | None = None
+    # How many quick assessments it has had.
+    assessments: int = 0
     # The cluster's last refusal of a move, how many came in a row, and whether to try again now.
     refusal: Refusal | None = None
     refusals: int = 0

@@ -87,7 +87,7 @@ class _Operator:
             *self._certificates.informers,
         ]
         self._health = HealthHandler(view, self._informers, metrics, settings.watch_seconds)
-        self._kinds, cpu = builtin_kinds(), CpuSharing(threads=3)
+        self._kinds, cpu = builtin_kinds(), CpuSharing(threads=8)
         mutator, validator = Mutator(view, self._kinds, cpu), Validator(view, peers.tell, cpu)
         webhooks: dict[str, Webhook] = {
             "mutate": mutator,
