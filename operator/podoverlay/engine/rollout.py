@@ -134,7 +134,7 @@ class RolloutPlanner:
             if outcome := self._obstacle(trial, moving):
                 for overlay in moving:
                     is_left_out = self.outcomes.get(overlay, PENDING).state is State.SKIPPED
-                    if len(overlays) == 1 or is_left_out:
+                    if len(overlays) == 1 or (is_left_out and outcome.reason != "WouldBreak"):
                         self.outcomes[overlay] = outcome
                 return False
             self._accept(trial, moving)

@@ -56,7 +56,7 @@ class Informer:
     @property
     def unexcused_seconds(self) -> float:
         """How long it has been silent, though the API server was up and not throttling us."""
-        return time.monotonic() - max(self._last_excuse, self._client.login.last_throttled)
+        return time.monotonic() - max(self._last_excuse, self._client.login.throttled_until)
 
     async def run(self) -> None:
         pause, complaint = 0.1, ""

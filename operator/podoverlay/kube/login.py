@@ -23,8 +23,8 @@ class Login:
         self._load = load
         self._turn = asyncio.Lock()
         self._log_in()
-        # When the API server last told us to wait, on the monotonic clock.
-        self.last_throttled = 0.0
+        # Until when the API server has told us to wait, on the monotonic clock.
+        self.throttled_until = 0.0
 
     def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
@@ -45,9 +45,10 @@ class Login:
         retries = _RETRIES
         while True:
             response = await send(request)
-            if response.status == 429:
-                self.last_throttled = time.monotonic()
             seconds = response.headers.get("Retry-After", "")
+            if response.status == 429:
+                until = time.monotonic() + (int(seconds) if seconds.isdecimal() else 0)
+                self.throttled_until = max(self.throttled_until, until)
             busy = response.status == 429 or response.status >= 500
             if not (busy and seconds.isdecimal() and retries):
                 return response
