@@ -20,7 +20,7 @@ from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
 from tests.builders import as_workload, edited, main_of, overlay, ray_service, template
 
-ROUNDS = 7
+ROUNDS = 5
 # From a size and a value for the overlays to set, to a workload and its overlays.
 _Scene = Callable[[int, str], tuple[Json, list[Json]]]
 
@@ -68,7 +68,7 @@ _RUNS = ("Create", "Author's update", "Assess, in place", "Assess, all new", "As
 async def run(rig: Rig) -> None:
     rows = []
     for name, (scene, sizes) in SCENES.items():
-        times = _least_times([_jobs(scene, size) for size in sizes])
+        times = _least_times({max(sizes) // size: _jobs(scene, size) for size in sizes})
         rows += [(f"{n:,} {name}", *map(ms, row)) for n, row in zip(sizes, times, strict=True)]
         steps = pairwise(times)
         worst = max(b / a for few, many in steps for a, b in zip(few, many, strict=True))
@@ -96,17 +96,19 @@ def _jobs(scene: _Scene, size: int) -> list[Callable[[], object]]:
     ]
 
 
-def _least_times(sizes: list[list[Callable[[], object]]]) -> list[list[float]]:
-    """The sizes take turns, so that a slow spell of the machine falls on all of them."""
+def _least_times(sizes: dict[int, list[Callable[[], object]]]) -> list[list[float]]:
+    """Each size comes with how often to repeat it, so that all samples last about as long. They
+    take turns, so that slow spells of the machine and garbage collections fall on all alike."""
     gc.collect()
     gc.freeze()
     # As in the operator.
     gc.set_threshold(20_000, 20, 20)
-    least = [[float("inf")] * len(jobs) for jobs in sizes]
+    least = [[float("inf")] * len(jobs) for jobs in sizes.values()]
     for _ in range(ROUNDS):
-        for row, jobs in zip(least, sizes, strict=True):
+        for row, (repeats, jobs) in zip(least, sizes.items(), strict=True):
             for column, job in enumerate(jobs):
                 started = time.thread_time()
-                job()
-                row[column] = min(row[column], time.thread_time() - started)
+                for _ in range(repeats):
+                    job()
+                row[column] = min(row[column], (time.thread_time() - started) / repeats)
     return least
