@@ -12,7 +12,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
 from podoverlay.merge.applying import MatchedPatches, merge_target, merging_order
 from podoverlay.merge.draft import Draft
-from podoverlay.merge.edits import diff
+from podoverlay.merge.edits import EditFinder
 from podoverlay.merge.faults import FaultFinder, TemplateFault
 from podoverlay.merge.target import Target
 from podoverlay.merge.walker import OverLimit
@@ -34,7 +34,7 @@ class WorkloadMerger:
 
     def __init__(self, base: Workload, context: Context) -> None:
         self.base, self.context = base, context
-        self._finder = FaultFinder(context.schema)
+        self._finder, self._edits = FaultFinder(context.schema), EditFinder()
         self._patches: dict[object, dict[str, tuple[Patch, ...]]] = {}
         self._searches = 0
         self._room: costs.Room | None = None
@@ -137,6 +137,8 @@ class WorkloadMerger:
 
         for done, (key, target) in enumerate(self.base.targets.items(), start=1):
             keys = self._in_one_pod.get(key) or (key,)
+            if offered.keys().isdisjoint(keys) and known.keys().isdisjoint(keys):
+                continue
             matches = {each: matches_on(each) for each in keys}
             if matches == {each: known[each].matches if each in known else [] for each in keys}:
                 if key in known:
@@ -151,7 +153,8 @@ class WorkloadMerger:
                     matches = {each: matches_on(each) for each in keys}
                     draft, faults = self._judged(target, matches, key in unjudged)
                 if matches[key]:
-                    edit = diff(target.value, draft.value, target.node(self.context.schema), key)
+                    node = target.node(self.context.schema)
+                    edit = self._edits.diff(target.value, draft.value, node, key)
                     # Replicas, and most other roles, share the edit of the one before them.
                     result = result if edit == result.edit else TargetResult.of(edit)
                     merged.targets[key] = MergedTarget(

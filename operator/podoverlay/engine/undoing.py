@@ -11,7 +11,7 @@ from podoverlay.engine.record import Record
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.choices import without_our_choices
-from podoverlay.merge.edits import Edit, diff
+from podoverlay.merge.edits import Edit, EditFinder
 from podoverlay.merge.leaves import differ_at, differing, leaves_of
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
 from podoverlay.merge.undo import Undo
@@ -243,7 +243,8 @@ def _as_kept(known: KnownTarget, context: Context) -> KnownTarget:
     """With the edit as the API server kept it, after pruning and defaulting."""
     if known.intact or not known.target:
         return known
-    edit = diff(known.base, known.target.value, known.target.node(context.schema), known.key)
+    node = known.target.node(context.schema)
+    edit = EditFinder().diff(known.base, known.target.value, node, known.key)
     return KnownTarget(known.key, edit, known.target, known.base)
 
 

@@ -83,22 +83,86 @@ Edit = Replaced | MapEdit | ListEdit | TermsEdit
 _STAYED, _MADE, _GONE = Whole(), Whole(made=True), Whole(gone=True)
 
 
-def diff(old: Any, new: Any, node: Node, target_key: str) -> Edit | None:
-    kind = node.kind
-    if kind == "object" or kind == "map":
-        if not node.one_value and (not node.indivisible or (old and new)):
-            fields = _fields(old or {}, new or {}, node, target_key)
-            if fields:
-                return MapEdit(fields, _whole(old, new))
-    elif kind == "list" and node.list_rule is ListRule.NARROW:
-        if old and new and len(old) == len(new):
-            terms = [diff(*pair, node.item, target_key) for pair in zip(old, new, strict=True)]
-            return TermsEdit(terms) if any(terms) else None
-    elif kind == "list" and node.list_rule is not ListRule.ONE_VALUE:
-        entries = _entries(old or [], new or [], node, target_key)
-        if entries:
-            return ListEdit(entries, _whole(old, new))
-    return None if old == new else Replaced(old, new)
+class EditFinder:
+    """Compares a target's values. An overlay adds the same parts to many roles, and they are looked
+    at once, so one should serve a whole workload."""
+
+    def __init__(self) -> None:
+        # By id. Holding each value keeps its id from being used again.
+        self._additions: dict[tuple[int, Node], tuple[Any, Edit | None]] = {}
+
+    def diff(self, old: Any, new: Any, node: Node, target_key: str) -> Edit | None:
+        kind = node.kind
+        if kind == "object" or kind == "map":
+            if not node.one_value and (not node.indivisible or (old and new)):
+                fields = self._fields(old or {}, new or {}, node, target_key)
+                if fields:
+                    return MapEdit(fields, _whole(old, new))
+        elif kind == "list" and node.list_rule is ListRule.NARROW:
+            if old and new and len(old) == len(new):
+                terms = [
+                    self.diff(*pair, node.item, target_key) for pair in zip(old, new, strict=True)
+                ]
+                return TermsEdit(terms) if any(terms) else None
+        elif kind == "list" and node.list_rule is not ListRule.ONE_VALUE:
+            entries = self._entries(old or [], new or [], node, target_key)
+            if entries:
+                return ListEdit(entries, _whole(old, new))
+        return None if old == new else Replaced(old, new)
+
+    def _fields(self, old: Json, new: Json, node: Node, target_key: str) -> dict[str, Edit]:
+        fields = {}
+        for key, value in new.items():
+            if value is (was := old.get(key, ABSENT)):
+                continue
+            child = node.child(key)
+            if was is not ABSENT:
+                edit = self.diff(was, value, child, target_key)
+            elif known := self._additions.get((id(value), child)):
+                edit = known[1]
+            else:
+                edit = self.diff(ABSENT, value, child, target_key)
+                self._additions[id(value), child] = value, edit
+            if edit:
+                fields[key] = edit
+        if not old.keys() <= new.keys():
+            for key in (key for key in old if key not in new):
+                if edit := self.diff(old[key], ABSENT, node.child(key), target_key):
+                    fields[key] = edit
+        return fields
+
+    def _entries(
+        self, old: list[Any], new: list[Any], node: Node, target_key: str
+    ) -> list[Added | Removed | Changed]:
+        if new[: len(old)] == old:
+            return list(map(Added, new[len(old) :]))
+        if (
+            len(old) == len(new) == 1
+            and node.keys == ("name",)
+            and old[0].get("name") == new[0].get("name")
+        ):
+            # The usual pod, with one container.
+            edit = self.diff(old[0], new[0], node.item, target_key)
+            return [Changed(_key_of(old[0], node, target_key), edit)] if edit else []
+        olds, news = slots_of(old, node), slots_of(new, node)
+        staying = _longest_rising([olds[slot] for slot in news if slot in olds])
+        stayed = set(staying)
+        entries: list[Added | Removed | Changed] = [
+            Added(new[at]) for slot, at in news.items() if olds.get(slot) not in stayed
+        ]
+        for slot, at in olds.items():
+            if at not in stayed:
+                follower = bisect_left(staying, at)
+                after = _key_of(old[at - 1], node, target_key) if at else ABSENT
+                before = ABSENT
+                if follower < len(staying):
+                    before = _key_of(old[staying[follower]], node, target_key)
+                entries.append(Removed(old[at], at, after, before, nth=slot[1]))
+            elif old[at] is not (now := new[news[slot]]) and (
+                edit := self.diff(old[at], now, node.item, target_key)
+            ):
+                entries.append(Changed(_key_of(old[at], node, target_key), edit, nth=slot[1]))
+        return entries
 
 
 def slots_of(entries: list[Any], node: Node) -> dict[Slot, int]:
@@ -118,54 +182,6 @@ def _whole(old: Any, new: Any) -> Whole:
     if not old:
         return Whole(was=old)
     return _GONE if new is ABSENT else _STAYED
-
-
-def _fields(old: Json, new: Json, node: Node, target_key: str) -> dict[str, Edit]:
-    fields, get = {}, old.get
-    for key, value in new.items():
-        if value is not get(key, ABSENT) and (
-            edit := diff(get(key, ABSENT), value, node.child(key), target_key)
-        ):
-            fields[key] = edit
-    if not old.keys() <= new.keys():
-        for key in old:
-            if key not in new and (edit := diff(old[key], ABSENT, node.child(key), target_key)):
-                fields[key] = edit
-    return fields
-
-
-def _entries(
-    old: list[Any], new: list[Any], node: Node, target_key: str
-) -> list[Added | Removed | Changed]:
-    if new[: len(old)] == old:
-        return list(map(Added, new[len(old) :]))
-    if (
-        len(old) == len(new) == 1
-        and node.keys == ("name",)
-        and old[0].get("name") == new[0].get("name")
-    ):
-        # The usual pod, with one container.
-        edit = diff(old[0], new[0], node.item, target_key)
-        return [Changed(_key_of(old[0], node, target_key), edit)] if edit else []
-    olds, news = slots_of(old, node), slots_of(new, node)
-    staying = _longest_rising([olds[slot] for slot in news if slot in olds])
-    stayed = set(staying)
-    entries: list[Added | Removed | Changed] = [
-        Added(new[at]) for slot, at in news.items() if olds.get(slot) not in stayed
-    ]
-    for slot, at in olds.items():
-        if at not in stayed:
-            follower = bisect_left(staying, at)
-            after = _key_of(old[at - 1], node, target_key) if at else ABSENT
-            before = ABSENT
-            if follower < len(staying):
-                before = _key_of(old[staying[follower]], node, target_key)
-            entries.append(Removed(old[at], at, after, before, nth=slot[1]))
-        elif old[at] is not (now := new[news[slot]]) and (
-            edit := diff(old[at], now, node.item, target_key)
-        ):
-            entries.append(Changed(_key_of(old[at], node, target_key), edit, nth=slot[1]))
-    return entries
 
 
 def _key_of(entry: Any, node: Node, target_key: str) -> EntryKey:

@@ -1,5 +1,6 @@
 """Hands each admission request to its webhook, and answers for it when it fails."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -43,7 +44,9 @@ class AdmissionHandler:
             return error.status, f"{error}\n".encode()
         answer = await self._answer(name, review)
         encoded = encode_answer(review, answer)
-        self._metrics.observe_admission(name, answer.result, time.perf_counter() - started)
+        observation = name, answer.result, time.perf_counter() - started
+        # Once the answer is on its way.
+        asyncio.get_running_loop().call_soon(self._metrics.observe_admission, *observation)
         return HTTPStatus.OK, encoded
 
     def count_malformed(self, name: str) -> None:

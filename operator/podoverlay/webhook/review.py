@@ -2,9 +2,8 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -27,8 +26,7 @@ class TooManyValues(BadReview):
     status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
 
 
-@dataclass(frozen=True, slots=True)
-class Review:
+class Review(NamedTuple):
     """What we use of one request."""
 
     uid: str
@@ -42,8 +40,7 @@ class Review:
     held_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(NamedTuple):
     """A webhook's word on one request."""
 
     # For the metrics: patched, unchanged, allowed, refused or failed.

@@ -23,8 +23,9 @@ TABLES = [
         *(security_rules, scheduling_rules, volume_rules),
     )
 ]
-# Parts of trees that have no fault. Holding each value keeps its id from being used again.
-SoundParts = dict[tuple[int, Node], Any]
+# Parts of trees that have no fault: by a value's id, and the list or the field that it is in.
+# Holding each value keeps its id from being used again.
+SoundParts = dict[tuple[int, Node] | tuple[int, Node, str], Any]
 
 _MAY_BE_EMPTY = {("HTTPHeader", "value"), ("Sysctl", "value")}
 
@@ -83,20 +84,20 @@ class Inspector:
 
     def faults(self, value: Any, node: Node, before: Any = None) -> list[Fault]:
         """Passes over what `value` shares with `before`."""
-        found: list[Fault] = []
-        if value is before or (id(value), node) in self.sound:
-            return found
+        if value is before:
+            return []
         if node.kind == "object":
-            found = self.object_faults(value, node, before or {})
-        elif node.kind == "list" and (item_node := node.item).kind == "object":
-            for index, (entry, old) in enumerate(
-                zip(value, chain(before or (), repeat(None)), strict=False)
-            ):
-                if entry is not old:
-                    for fault in self.faults(entry, item_node, old):
-                        found.append(fault.under(index))
-        if not found and not before:
-            self.sound[id(value), node] = value
+            return self.object_faults(value, node, before or {})
+        found: list[Fault] = []
+        if node.kind == "list" and (item_node := node.item).kind == "object":
+            pairs = zip(value, chain(before or (), repeat(None)), strict=False)
+            for index, (entry, old) in enumerate(pairs):
+                if entry is old or (id(entry), node) in self.sound:
+                    continue
+                if inner := self.object_faults(entry, item_node, old or {}):
+                    found += [fault.under(index) for fault in inner]
+                elif not old:
+                    self.sound[id(entry), node] = entry
         return found
 
     def object_faults(
@@ -111,12 +112,15 @@ class Inspector:
                 found += check(value)
         was = before.get
         for key, item in value.items():
-            if item is not was(key) and item is not None:
-                inner: list[Fault] = []
-                for check in by_field.get(key, ()):
-                    inner += check(item)
-                if descends and key in node.nested:
-                    inner += self.faults(item, node.fields[key], was(key))
-                if inner:
-                    found += [fault.under(key) for fault in inner]
+            if item is was(key) or item is None or (id(item), node, key) in self.sound:
+                continue
+            inner: list[Fault] = []
+            for check in by_field.get(key, ()):
+                inner += check(item)
+            if descends and key in node.nested:
+                inner += self.faults(item, node.fields[key], was(key))
+            if inner:
+                found += [fault.under(key) for fault in inner]
+            elif descends and not was(key) and isinstance(item, dict | list):
+                self.sound[id(item), node, key] = item
         return found
