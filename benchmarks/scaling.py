@@ -2,9 +2,10 @@
 
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from statistics import median
 
 import orjson
 
@@ -20,7 +21,7 @@ from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
 from tests.builders import as_workload, edited, main_of, overlay, ray_service, template
 
-ROUNDS = 5
+ROUNDS = 7
 # From a size and a value for the overlays to set, to a workload and its overlays.
 _Scene = Callable[[int, str], tuple[Json, list[Json]]]
 
@@ -68,10 +69,16 @@ _RUNS = ("Create", "Author's update", "Assess, in place", "Assess, all new", "As
 async def run(rig: Rig) -> None:
     rows = []
     for name, (scene, sizes) in SCENES.items():
-        times = _least_times({max(sizes) // size: _jobs(scene, size) for size in sizes})
-        rows += [(f"{n:,} {name}", *map(ms, row)) for n, row in zip(sizes, times, strict=True)]
-        steps = pairwise(times)
-        worst = max(b / a for few, many in steps for a, b in zip(few, many, strict=True))
+        jobs = [_jobs(scene, size) for size in sizes]
+        gc.collect()
+        gc.freeze()
+        # As in the operator.
+        gc.set_threshold(20_000, 20, 20)
+        columns = [_times_by_size(sizes, column) for column in zip(*jobs, strict=True)]
+        for size, *cells in zip(sizes, *columns, strict=True):
+            rows.append((f"{size:,} {name}", *(ms(median(times)) for times in cells)))
+        steps = (step for column in columns for step in pairwise(column))
+        worst = max(median(b / a for a, b in zip(few, many, strict=True)) for few, many in steps)
         rig.judge(f"CPU for ten times the {name}", worst, 15)
     print_table(("", *_RUNS), *rows)
 
@@ -96,19 +103,15 @@ def _jobs(scene: _Scene, size: int) -> list[Callable[[], object]]:
     ]
 
 
-def _least_times(sizes: dict[int, list[Callable[[], object]]]) -> list[list[float]]:
-    """Each size comes with how often to repeat it, so that all samples last about as long. They
-    take turns, so that slow spells of the machine and garbage collections fall on all alike."""
-    gc.collect()
-    gc.freeze()
-    # As in the operator.
-    gc.set_threshold(20_000, 20, 20)
-    least = [[float("inf")] * len(jobs) for jobs in sizes.values()]
+def _times_by_size(sizes: Sequence[int], jobs: Sequence[Callable[[], object]]) -> list[list[float]]:
+    """For each size, one time a round. A round runs the sizes back to back and each for about as
+    long, so that the machine's fast and slow spells fall on both sides of a ratio."""
+    times: list[list[float]] = [[] for _ in sizes]
     for _ in range(ROUNDS):
-        for row, (repeats, jobs) in zip(least, sizes.items(), strict=True):
-            for column, job in enumerate(jobs):
-                started = time.thread_time()
-                for _ in range(repeats):
-                    job()
-                row[column] = min(row[column], (time.thread_time() - started) / repeats)
-    return least
+        for samples, size, job in zip(times, sizes, jobs, strict=True):
+            repeats = max(sizes) // size
+            started = time.thread_time()
+            for _ in range(repeats):
+                job()
+            samples.append((time.thread_time() - started) / repeats)
+    return times
