@@ -15,6 +15,7 @@ from tests.builders import (
     ray_cluster,
     ray_job,
     ray_service,
+    torchx_job,
     volcano_job,
 )
 from tests.cluster.other_webhook import other_webhook, overwrites_the_pool
@@ -115,3 +116,12 @@ def test_status_diff_and_explain_give_one_outcome(api):
         outcome = said.get(workload["metadata"]["name"], ("applied", "", ""))
         assert explained(api, reference)["patch"] == outcome
         assert not outcome[1] or "overlay patch is {} ({}): {}".format(*outcome) in shown
+
+
+def test_the_first_status_counts_workloads_that_are_slow_to_assess(api):
+    api.settled(api.create(overlay("seen", mainContainer={"tty": True})), matched=0)
+    for name in "abc":
+        api.create(torchx_job(300, name))
+    api.settled(overlay("seen"), applied=3)
+    new = api.create(overlay("new", mainContainer={"stdin": True}))
+    assert eventually(lambda: api.get(new).get("status", {}).get("matched")) == 3

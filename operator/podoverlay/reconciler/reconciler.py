@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -14,6 +15,7 @@ from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS
 from podoverlay.metrics import Metrics
 from podoverlay.reconciler.assessor import WorkloadAssessor
+from podoverlay.reconciler.backlog import AssessmentBacklog
 from podoverlay.reconciler.crd_tracker import CrdTracker
 from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.handlers import kind_handlers, overlay_handlers, workload_handlers
@@ -32,6 +34,8 @@ from podoverlay.tree import Json
 logger = logging.getLogger(__name__)
 
 _RECENT = timedelta(minutes=10)
+# Each overlay's uid and generation, or None if it has gone.
+_Versions = dict[OverlayKey, tuple[str, int] | None]
 
 
 class Reconciler:
@@ -49,9 +53,8 @@ class Reconciler:
         self._workloads = workloads = WorkloadIndex()
         self._stale_overlays = set(view.overlays.stored)
         self._stale_workloads: dict[WorkloadKey, None] = {}
-        # Assessments that take long, and whether each must be repeated when it is done.
-        self._slow: dict[WorkloadKey, asyncio.Task[None]] = {}
-        self._slow_again: set[WorkloadKey] = set()
+        self._tasks = asyncio.TaskGroup()
+        self._backlog = AssessmentBacklog(self._assess_slowly, self._tasks)
         self._wake = asyncio.Event()
         self._behind: WorkQueue[WorkloadKey] = WorkQueue()
 
@@ -90,10 +93,10 @@ class Reconciler:
         namespaces.listeners.append(self._namespace_changed)
         self._report(active=True)
         try:
-            async with asyncio.TaskGroup() as tasks:
+            async with self._tasks:
                 for job in self._jobs:
-                    tasks.create_task(job())
-                await self._assess_forever(tasks)
+                    self._tasks.create_task(job())
+                await self._assess_forever()
         finally:
             overlays.listeners.remove(self._overlay_changed)
             namespaces.listeners.remove(self._namespace_changed)
@@ -152,7 +155,7 @@ class Reconciler:
             self._metrics.kind_unreadable.labels(kind).set_function(unreadable)
 
     def _depth(self) -> int:
-        return len(self._behind) + len(self._stale_workloads) + len(self._slow)
+        return len(self._behind) + len(self._stale_workloads) + len(self._backlog.waiting)
 
     def _forget(self, entry: IndexedWorkload) -> None:
         for overlay in self._workloads.remove(entry):
@@ -181,7 +184,7 @@ class Reconciler:
                     affected.add(entry.snapshot.key)
         return affected
 
-    async def _assess_forever(self, tasks: asyncio.TaskGroup) -> None:
+    async def _assess_forever(self) -> None:
         # Counts from half a list would be wrong, and would have to be written twice.
         for resync in self._resyncs.values():
             await resync.complete.wait()
@@ -191,44 +194,33 @@ class Reconciler:
         while everything or await self._wake.wait():
             self._wake.clear()
             overlays, self._stale_overlays = self._stale_overlays, set()
-            versions = {key: self._view.overlays.version_of(key) for key in overlays}
+            versions: defaultdict[str, _Versions] = defaultdict(dict)
+            for overlay in overlays:
+                versions[overlay[0]][overlay] = self._view.overlays.version_of(overlay)
             for overlay in () if everything else overlays:
                 self._stale_workloads.update(dict.fromkeys(self._affected_by(overlay)))
                 await asyncio.sleep(0)
             everything = False
             for key in list(self._stale_workloads):
                 del self._stale_workloads[key]
-                if key in self._slow:
-                    self._slow_again.add(key)
-                elif (it := self._workloads.get(key)) and not self._assessor.assess_if_quick(it):
-                    self._slow[key] = tasks.create_task(self._assess_slowly(key))
+                entry = None if key in self._backlog.waiting else self._workloads.get(key)
+                if entry and not self._assessor.assess_if_quick(entry):
+                    self._backlog.add(key)
                 await asyncio.sleep(0)
-            for overlay, version in versions.items():
-                slow = [
-                    task for key, task in self._slow.items() if overlay[0] in ("", key.namespace)
-                ]
-                if slow:
-                    tasks.create_task(self._assessed_after(slow, overlay, version))
-                else:
-                    self._status.note_assessed(overlay, version)
+            for namespace, assessed in versions.items():
+                self._backlog.when_done(namespace, partial(self._note_assessed, assessed))
 
     async def _assess_slowly(self, key: WorkloadKey) -> None:
-        """Beside the main loop, so that other namespaces need not wait. It is repeated only once,
-        or a workload that never rests would keep its overlays from having a status."""
+        """A result is dropped if the workload changed meanwhile, so it gets a second try."""
         for _ in range(2):
-            self._slow_again.discard(key)
-            if entry := self._workloads.get(key):
-                await self._assessor.assess_in_turn(entry)
-            if key not in self._slow_again:
-                break
-        else:
-            self._slow_again.discard(key)
-            self._mark([key])
-        del self._slow[key]
+            if not (entry := self._workloads.get(key)):
+                return
+            packed = entry.snapshot.packed
+            await self._assessor.assess_in_turn(entry)
+            if entry.snapshot.packed == packed:
+                return
 
-    async def _assessed_after(
-        self, slow: list[asyncio.Task[None]], overlay: OverlayKey, version: tuple[str, int] | None
-    ) -> None:
-        await asyncio.wait(slow)
-        if version == self._view.overlays.version_of(overlay):
-            self._status.note_assessed(overlay, version)
+    def _note_assessed(self, versions: _Versions) -> None:
+        for overlay, version in versions.items():
+            if version == self._view.overlays.version_of(overlay):
+                self._status.note_assessed(overlay, version)
