@@ -56,6 +56,9 @@ spec:
     - name: Conflicts
       type: integer
       jsonPath: .status.conflicts
+    - name: StuckPods
+      type: integer
+      jsonPath: .status.stuckPods
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -208,6 +211,12 @@ spec:
                 - Safe
                 - Always
                 default: Safe
+              pendingPods:
+                type: string
+                description: 'Replace: pods that were made before this overlay changed their template, and have never started, are made anew. If omitted: Keep, which only reports them.'
+                enum:
+                - Keep
+                - Replace
               dryRun:
                 type: boolean
                 description: Change nothing, and report in status and warnings what would change.
@@ -402,6 +411,14 @@ spec:
               conflicts:
                 type: integer
                 description: Workloads where it loses to another overlay.
+              stuckPods:
+                type: integer
+                description: Pods that were made before its last change, and have never started.
+              warnings:
+                type: array
+                description: Parts of it that have no effect, and why.
+                items:
+                  type: string
               rulesVersion:
                 type: integer
                 description: The oldest merge rules under which this generation has been in force.

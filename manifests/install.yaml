@@ -98,6 +98,9 @@ spec:
     - jsonPath: .status.conflicts
       name: Conflicts
       type: integer
+    - jsonPath: .status.stuckPods
+      name: StuckPods
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -228,6 +231,14 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              pendingPods:
+                description: 'Replace: pods that were made before this overlay changed
+                  their template, and have never started, are made anew. If omitted:
+                  Keep, which only reports them.'
+                enum:
+                - Keep
+                - Replace
+                type: string
               priority:
                 default: 0
                 description: Among overlays of one kind and mode, higher wins.
@@ -475,6 +486,15 @@ spec:
               skipped:
                 description: Workloads that opt out, or that it would break.
                 type: integer
+              stuckPods:
+                description: Pods that were made before its last change, and have
+                  never started.
+                type: integer
+              warnings:
+                description: Parts of it that have no effect, and why.
+                items:
+                  type: string
+                type: array
               workloads:
                 description: Some workloads that need a look.
                 items:
@@ -572,6 +592,9 @@ spec:
     - jsonPath: .status.conflicts
       name: Conflicts
       type: integer
+    - jsonPath: .status.stuckPods
+      name: StuckPods
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -663,6 +686,14 @@ spec:
                 enum:
                 - Override
                 - Default
+                type: string
+              pendingPods:
+                description: 'Replace: pods that were made before this overlay changed
+                  their template, and have never started, are made anew. If omitted:
+                  Keep, which only reports them.'
+                enum:
+                - Keep
+                - Replace
                 type: string
               priority:
                 default: 0
@@ -911,6 +942,15 @@ spec:
               skipped:
                 description: Workloads that opt out, or that it would break.
                 type: integer
+              stuckPods:
+                description: Pods that were made before its last change, and have
+                  never started.
+                type: integer
+              warnings:
+                description: Parts of it that have no effect, and why.
+                items:
+                  type: string
+                type: array
               workloads:
                 description: Some workloads that need a look.
                 items:
@@ -1007,6 +1047,16 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # To see Volcano's exemption, and the policy that comes with pendingPods.enabled.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - validatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -1303,6 +1353,7 @@ webhooks:
         'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.?spec.?headGroupSpec.?template != oldObject.?spec.?headGroupSpec.?template
         || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -1319,7 +1370,8 @@ webhooks:
         == oldObject.metadata.?finalizers'
       name: is-no-clean-up
     - expression: '!(object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
-        && o.apiVersion.startsWith(''ray.io/'') && o.kind in [''RayJob'', ''RayService'']))'
+        && o.apiVersion.startsWith(''ray.io/'') && o.kind in [''RayJob'', ''RayService'']))
+        || request.options.?fieldManager.orValue('''') == ''podoverlay-reconcile'''
       name: is-top-level
     name: update.raycluster.podoverlay.dev
     namespaceSelector:
@@ -1382,6 +1434,7 @@ webhooks:
         'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.?spec.?rayClusterSpec.?headGroupSpec.?template != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template
         || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -1461,6 +1514,7 @@ webhooks:
         'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.?spec.?rayClusterConfig.?headGroupSpec.?template != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template
         || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -1539,6 +1593,7 @@ webhooks:
         'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
         [e.?name, e.?template])
@@ -1736,6 +1791,7 @@ webhooks:
         'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.?spec.?template != oldObject.?spec.?template
       name: concerns-us

@@ -9,8 +9,9 @@ from podoverlay.offline.files.manifests import read_manifests
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.sandbox import prepare_cluster
+from podoverlay.sandbox.stand_in_policy import volcano_stand_in
 from tests.api import Refusal, eventually
-from tests.builders import UPSTREAM, overlay, template, volcano_job, y
+from tests.builders import KINDS, UPSTREAM, overlay, template, volcano_job, y
 
 KUBERNETES = os.environ.get("KUBERNETES", DEFAULT_KUBERNETES)
 
@@ -34,21 +35,12 @@ def metric(replica, series):
     return float(found[1]) if found else None
 
 
-def volcano_immutability(namespace, message="job updates may not change task templates"):
-    """What Volcano's own webhook does to updates, as a policy for one namespace."""
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": namespace}}
-    jobs = {"apiGroups": ["batch.volcano.sh"], "apiVersions": ["*"], "resources": ["jobs"]}
-    unchanged = "oldObject.spec.tasks.map(task, task.template) == object.spec.tasks.map(task, task.template)"
-    policy = {
-        "matchConstraints": {"resourceRules": [jobs | {"operations": ["UPDATE"]}]},
-        "validations": [{"expression": unchanged, "reason": "Forbidden", "message": message}],
-    }
-    here = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
-    binding = {"policyName": namespace, "validationActions": ["Deny"], "matchResources": here}
-    return [
-        head | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
-        head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
-    ]
+def volcano_immutability(namespace, **message):
+    """The sandbox's stand-in for Volcano's webhook, for one namespace and with no exemption."""
+    policy, binding = volcano_stand_in(KINDS["VolcanoJob"], name=namespace, **message)
+    here = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
+    binding["spec"]["matchResources"] = {"namespaceSelector": here}
+    return [policy, binding]
 
 
 @contextmanager

@@ -25,6 +25,11 @@ crds:
   # They are kept on uninstall, since deleting them would delete every overlay.
   install: true
 
+pendingPods:
+  # Let the operator replace stuck pods for overlays with `pendingPods: Replace`. A
+  # ValidatingAdmissionPolicy confines it to pods of Ray and Volcano that have never started.
+  enabled: false
+
 certManager:
   # Have cert-manager issue the webhook's certificate. By default the operator makes its own.
   enabled: false

@@ -27,6 +27,8 @@ RECORD_BYTES = 8 * MIB
 RECORD_VALUES = 250_000
 # What it holds of Kueue's additions, and of the values that Kueue may restore.
 QUEUE_BYTES = 128 * KIB
+# The annotation that says when each role last changed.
+CHANGES_BYTES = 128 * KIB
 
 # For one workload: its roles, those times the patches of the overlays that select it, and the size
 # of the patches that reach them, counted once for each template or container that they go into.

@@ -42,6 +42,17 @@ class Metrics:
         )
         self.queue_depth = self._gauge("queue_depth", "Workloads that wait for the reconciler.")
         self.workloads = self._gauge("workloads", "Workloads by their worst state.", "state")
+        self.stuck_pods = self._gauge(
+            "stuck_pods",
+            "Pending pods from before an overlay changed their template. "
+            "Set pendingPods: Replace, or run podoverlay refresh.",
+        )
+        self.pod_replacements = Counter(
+            "podoverlay_pod_replacements",
+            "Requests to replace a stuck pod, by result.",
+            ["result"],
+            registry=self.registry,
+        )
         self.overlays = self._gauge("overlays", "Overlays, ready or stalled.", "state")
         self.leader = self._gauge("leader", "1 on the replica that holds the Lease.")
         self.ready = self._gauge("ready", "1 on a replica that answers admission requests.")
@@ -52,7 +63,9 @@ class Metrics:
             registry=self.registry,
         )
         self.kind_unreadable = self._gauge(
-            "kind_unreadable", "1 while the reconciler cannot list a kind of workload.", "kind"
+            "kind_unreadable",
+            "1 while the reconciler cannot list a kind of workload, or pods.",
+            "kind",
         )
         self.certificate_expiry = self._gauge(
             "certificate_expiry_timestamp_seconds", "When the serving certificate expires."

@@ -8,7 +8,10 @@ CLUSTER_KIND = "ClusterPodTemplateOverlay"
 
 APPLIED = f"{GROUP}/applied"
 RECORD = f"{GROUP}/record"
+CHANGED = f"{GROUP}/changed"
 SKIP = f"{GROUP}/skip"
+# On the dry run of an overlay, it asks the webhook what it knows of the install.
+PROBE = f"{GROUP}/probe"
 
 HOST_ACCESS_LABEL = f"{GROUP}/host-access"
 BATCH_JOBS_LABEL = f"{GROUP}/batch-jobs"
@@ -23,10 +26,18 @@ SYSTEM_NAMESPACE = "kube-system"
 # The webhook knows the reconciler's empty patches by their field manager.
 RECONCILE_MANAGER = "podoverlay-reconcile"
 RECORD_ONLY_MANAGER = "podoverlay-record-only"
+# The patch that takes CHANGED off, once no pod is behind.
+PODS_CURRENT_MANAGER = "podoverlay-pods-current"
 
 # Of the webhook configurations and the Lease.
 INSTALL_NAME = "podoverlay"
 TLS_SECRET = "podoverlay-tls"
+# Of the rights to replace pods, and of the policy that confines them.
+PENDING_PODS_NAME = "podoverlay-pending-pods"
 
 # What the sandbox runs, and what the bundled pod schema comes from.
 DEFAULT_KUBERNETES = "1.34"
+
+
+def operator_account(namespace: str) -> str:
+    return f"system:serviceaccount:{namespace}:{INSTALL_NAME}"

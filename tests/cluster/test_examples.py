@@ -68,7 +68,12 @@ def sidecar(job, submitter):
     )
 
 
+def tolerant_workers(cluster):
+    assert [pod.get("tolerations") for pod in pods(cluster).values()] == [None, [GPU_TOLERATION]]
+
+
 CHECKS = {
+    "stuck-job": tolerant_workers,
     "torchx-probes": probes,
     "torchx-node-selector": node_selector,
     "codeflare-placement": placement,

@@ -50,7 +50,7 @@ def test_plain_kubectl_apply_takes_the_crds(api):
 @pytest.mark.anywhere
 @pytest.mark.parametrize(
     "action",
-    ["delete rayclusters.ray.io", "delete jobs.batch.volcano.sh", "delete pods", "create rayjobs.ray.io", "list secrets",
+    ["delete rayclusters.ray.io", "delete jobs.batch.volcano.sh", "deletecollection pods", "create pods", "create rayjobs.ray.io", "list secrets",
      "get secrets/other", "create secrets", "update podtemplateoverlays", "patch mutatingwebhookconfigurations/other"],
 )  # fmt: skip
 def test_what_the_operator_may_not_do(api, action):

@@ -79,7 +79,7 @@ def test_a_resync_forgets_what_is_gone_and_waits_for_what_the_watch_has_yet_to_b
     monkeypatch.setattr(resync, "_STUCK_SECONDS", 0.3)
     gone, late = (api.create(ray_cluster(name)) for name in ("gone", "late"))
     api.delete(gone)
-    index, restarts = WorkloadIndex(), []
+    index, restarts = WorkloadIndex(KINDS), []
     everywhere = api.send("GET", KINDS["RayCluster"].resource.path())["items"]
     for obj in (gone, *(it for it in everywhere if it["metadata"]["uid"] != late["metadata"]["uid"])):  # fmt: skip
         index.add(IndexedWorkload(take_snapshot(as_workload(obj)), is_new=False))

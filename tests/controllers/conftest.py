@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from podoverlay.sandbox.stand_in_pods import running_stand_ins
 from tests.clusters import installed
 from tests.controllers.dashboard import running_dashboard
-from tests.controllers.kubelet import running_kubelet
 from tests.controllers.programs import PROGRAMS, Controllers
 from tests.image.container import IMAGE, operator_from_image
 
@@ -39,7 +39,7 @@ def cluster(tmp_path_factory):
         installation = stack.enter_context(installed(folder, controllers.crds()))
         plane = installation.plane
         controllers.start(plane, stack.enter_context(running_dashboard()))
-        stack.enter_context(running_kubelet(plane.kubeconfig))
+        stack.enter_context(running_stand_ins(plane.kubeconfig))
         if IMAGE:
             replica = stack.enter_context(operator_from_image(installation))
         else:

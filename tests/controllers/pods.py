@@ -1,6 +1,7 @@
 """The pods that the controllers make."""
 
 from podoverlay.merge.applying import MatchedPatches, merge_target
+from podoverlay.sandbox.stand_in_pods import pod_status
 from podoverlay.schema.node import bundled_schema
 from tests.api import eventually
 from tests.builders import GPU_TOLERATION, as_workload, main_of, overlay, ray_cluster
@@ -21,6 +22,10 @@ def running(api, selector, count=1, other_than=()):
         return [pod | {"apiVersion": "v1", "kind": "Pod"} for pod in pods]
 
     return eventually(check, 60)
+
+
+def succeed(api, pod):
+    api.set_status(pod, **pod_status(pod, "Succeeded", {"terminated": {"exitCode": 0}}))
 
 
 def uids(pods):

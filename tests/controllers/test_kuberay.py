@@ -12,7 +12,6 @@ from tests.builders import (
     ray_service,
     y,
 )
-from tests.controllers.kubelet import succeed
 from tests.controllers.pods import (
     HEADS,
     WORKERS,
@@ -22,6 +21,7 @@ from tests.controllers.pods import (
     needing_a_gpu,
     pool_under,
     running,
+    succeed,
     uids,
 )
 

@@ -3,7 +3,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from podoverlay.sandbox.installation import install_crds, shipped_manifests
+from podoverlay.install.shipped import shipped_manifests
+from podoverlay.sandbox.installation import install_crds
 from podoverlay.sandbox.process import free_port
 from tests.api import Api, eventually
 from tests.builders import applied, pool, pool_of, ray_cluster, volcano_job

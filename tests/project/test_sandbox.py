@@ -1,6 +1,7 @@
 """The sandbox and the demo, as processes that a user starts."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -66,7 +67,11 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "bound its pod to node cpu-" in done.stdout
-    assert "workers after: nodeSelector=null" in done.stdout
+    stuck, mended, undone = done.stdout.split("\n== ")[1:4]
+    assert len(re.findall(r"train-gpu-\S+ +Pending +<none>", stuck)) == 2
+    assert len(re.findall(r"train-gpu-\S+ +Running +gpu-\d", mended)) == 2
+    assert re.findall(r"train-head-\S+", stuck) == re.findall(r"train-head-\S+", mended)
+    assert "once undone: tolerations=null" in undone
     assert processes_using(tmp_path) == []
 
 

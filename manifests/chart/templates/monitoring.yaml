@@ -52,7 +52,7 @@ spec:
           expr: max by (kind) (podoverlay_kind_unreadable) > 0
           for: 10m
           labels: {severity: warning}
-          annotations: {summary: "The reconciler can't list one kind of workload. The leader's log has the cause."}
+          annotations: {summary: "The reconciler can't list one kind of workload, or pods. The leader's log has the cause."}
         - alert: PodoverlayQueueStuck
           expr: min_over_time(podoverlay_queue_depth[30m]) > 0
           labels: {severity: warning}
@@ -62,6 +62,11 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations: {summary: "An overlay is invalid or forbidden. `podoverlay validate -A` says which."}
+        - alert: PodoverlayStuckPods
+          expr: max(podoverlay_stuck_pods) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: "Pending pods were made before an overlay changed their template. `podoverlay status -A --pods` lists them. Set `pendingPods: Replace` in the overlay, or run `podoverlay refresh`."}
         - alert: PodoverlayCertificateExpiring
           expr: (podoverlay_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
           for: 1h

@@ -19,6 +19,16 @@ rules:
     resources: [namespaces]
     verbs: [get, list, watch]
   - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # To see Volcano's exemption, and the policy that comes with pendingPods.enabled.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - validatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    verbs: [list, watch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [apiextensions.k8s.io]

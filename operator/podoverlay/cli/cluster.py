@@ -2,27 +2,47 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
-from podoverlay.errors import UserError
+from podoverlay.errors import Problem, UserError
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
-from podoverlay.kube.client import Client
+from podoverlay.kube.client import APPLY_PATCH, Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.credentials import load_credentials
-from podoverlay.kube.errors import NotAllowed, NotFound
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS
-from podoverlay.names import APPLIED
+from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, safe_to_log
+from podoverlay.kube.probe import InstallFacts, probe
+from podoverlay.kube.resources import (
+    CLUSTER_OVERLAYS,
+    NAMESPACES,
+    OVERLAYS,
+    overlay_path,
+    overlay_resource,
+)
+from podoverlay.names import APPLIED, CHANGED, INSTALL_NAME
 from podoverlay.offline.files.manifests import Manifest
 from podoverlay.offline.inputs import Inputs
+from podoverlay.offline.lookup import key_to_delete
 from podoverlay.offline.sources import Sources, from_files
 from podoverlay.resource import Resource
 from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import overlay_key
 from podoverlay.spec.reading import is_overlay
 from podoverlay.tree import Json, dig
+
+Answer = TypeVar("Answer")
+
+
+def with_client(sources: Sources, work: Callable[[Client], Awaitable[Answer]]) -> Answer:
+    async def run() -> Answer:
+        async with Client(partial(load_credentials, sources.kubeconfig, sources.context)) as client:
+            return await work(client)
+
+    return asyncio.run(run())
 
 
 def load_with_cluster(
@@ -32,12 +52,10 @@ def load_with_cluster(
     needed: Sequence[Kind],
     name: str,
 ) -> Inputs:
-    async def load() -> Inputs:
-        async with Client(partial(load_credentials, sources.kubeconfig, sources.context)) as client:
-            return await _Loader(client, sources, manifests, kinds).load(needed, name)
-
     try:
-        return asyncio.run(load())
+        return with_client(
+            sources, lambda it: Loader(it, sources, manifests, kinds).load(needed, name)
+        )
     except UserError:
         # What is wrong with the files is the more useful thing to hear.
         local = from_files(manifests, kinds, sources.namespace)
@@ -46,8 +64,9 @@ def load_with_cluster(
         raise
 
 
-class _Loader:
-    """Reads only the namespaces and kinds that one command needs."""
+class Loader:
+    """Reads only the namespaces and kinds that one command needs. What the caller may not read is
+    left out with a warning, as long as an answer is still possible."""
 
     def __init__(
         self, client: Client, sources: Sources, manifests: list[Manifest], kinds: KindRegistry
@@ -55,26 +74,36 @@ class _Loader:
         self._kinds = kinds
         self._client, self._sources, self._manifests = client, sources, manifests
         self._default = sources.namespace or client.login.credentials.namespace
+        self._deleted = [key_to_delete(each, self._default) for each in sources.deleted]
 
-    async def load(self, needed: Sequence[Kind], name: str) -> Inputs:
+    async def load(self, needed: Sequence[Kind], name: str = "") -> Inputs:
         inputs = Inputs(await fetch_schema(self._client), self._kinds, self._default)
         for scope in self._scopes(by_name=bool(name)):
-            selector = {"fieldSelector": f"metadata.name={name}"} if name else {}
-            for kind in needed:
-                for obj in await self._list(kind.resource, scope, **selector):
-                    inputs.existing.append(workload_of(kind, obj))
-                    inputs.add_owner(inputs.existing[-1])
+            await self._add_workloads(inputs, needed, scope, name)
             if needed or not self._manifests:
                 for overlay in await self._list(OVERLAYS, scope):
                     inputs.add_cluster_overlay(overlay)
-            for namespace in await self._namespaces(scope):
-                inputs.add_namespace(namespace)
+            await self._add_namespaces(inputs, scope)
         if needed or not self._manifests:
             await self._add_cluster_overlays(inputs)
         inputs.add_files(self._manifests)
+        for key in self._deleted:
+            inputs.delete(key)
         if not inputs.errors:
-            for workload in (*inputs.existing, *inputs.workloads()):
+            for workload in (*inputs.existing.values(), *inputs.workloads()):
                 await self._add_owner(inputs, workload)
+                with contextlib.suppress(NotAllowed):
+                    await self._add_child(inputs, workload)
+            await self._ask_about_update_checks(inputs)
+            await self._try_out_overlays(inputs)
+        return inputs
+
+    async def load_workloads(self, needed: Sequence[Kind], name: str) -> Inputs:
+        """For a command that needs no overlay, and so no right to read one."""
+        inputs = Inputs(await fetch_schema(self._client), self._kinds, self._default)
+        await self._add_workloads(inputs, needed, self._default, name)
+        for workload in list(inputs.existing.values()):
+            await self._add_child(inputs, workload)
         return inputs
 
     def _scopes(self, by_name: bool) -> list[str]:
@@ -82,13 +111,15 @@ class _Loader:
         objects = [
             m.obj for m in self._manifests if is_overlay(m.obj) or self._kinds.workload(m.obj)
         ]
-        cluster_wide = any(is_overlay(obj) and not overlay_key(obj)[0] for obj in objects)
+        overlays = [*self._deleted, *(overlay_key(obj) for obj in objects if is_overlay(obj))]
+        cluster_wide = any(not namespace for namespace, _ in overlays)
         if self._sources.all_namespaces or (
             cluster_wide and not (self._sources.namespace or by_name)
         ):
             return [""]
         named = {str(dig(obj, "metadata", "namespace") or self._default) for obj in objects}
-        return sorted(named | {self._default} if self._sources.namespace or not named else named)
+        with_default = self._sources.namespace or self._deleted or not named
+        return sorted(named | {self._default} if with_default else named)
 
     async def _list(self, resource: Resource, namespace: str = "", **params: str) -> list[Json]:
         objects = []
@@ -100,29 +131,102 @@ class _Loader:
                     objects.append(obj)
         return objects
 
-    async def _namespaces(self, scope: str) -> list[Json]:
-        if not scope:
-            return await self._list(NAMESPACES)
-        return [found] if (found := await self._client.find(NAMESPACES.path(name=scope))) else []
+    async def _add_workloads(
+        self, inputs: Inputs, needed: Sequence[Kind], scope: str, name: str
+    ) -> None:
+        selector, refused = {"fieldSelector": f"metadata.name={name}"} if name else {}, {}
+        for kind in needed:
+            try:
+                for obj in await self._list(kind.resource, scope, **selector):
+                    inputs.add_existing(workload_of(kind, obj))
+            except NotAllowed as error:
+                refused[kind] = error
+        if refused and len(refused) == len(needed):
+            raise next(iter(refused.values()))
+        # RBAC is checked first, so a kind that is not installed is refused too.
+        if hidden := [f"{it.name}s" for it in refused if await self._client.serves(it.resource)]:
+            where = f"namespace {scope}" if scope else "all namespaces"
+            inputs.warnings.append(
+                f"you may not list {' or '.join(hidden)} in {where}, so they are left out"
+            )
+
+    async def _add_namespaces(self, inputs: Inputs, scope: str) -> None:
+        try:
+            if not scope:
+                for namespace in await self._list(NAMESPACES):
+                    inputs.add_namespace(namespace)
+            elif found := await self._client.find(NAMESPACES.path(name=scope)):
+                inputs.add_namespace(found)
+        except NotAllowed:
+            which = f"namespace {scope}" if scope else "namespaces"
+            inputs.warnings.append(f"you may not read {which}, whose labels are taken to be none")
 
     async def _add_cluster_overlays(self, inputs: Inputs) -> None:
         try:
             for overlay in await self._list(CLUSTER_OVERLAYS):
                 inputs.add_cluster_overlay(overlay)
         except NotAllowed:
+            if any(not namespace for namespace, _ in self._deleted):
+                raise
             # A team with rights in its own namespace alone still gets its answer.
             inputs.warnings.append(
                 "you may not list cluster overlays, so workloads are shown with those they have"
             )
-            for workload in inputs.existing:
+            for workload in inputs.existing.values():
                 for overlay_id in workload.annotations.get(APPLIED, "").split(","):
                     if overlay_id.startswith(CLUSTER_PREFIX):
                         inputs.index.put_invalid(("", overlay_id))
 
     async def _add_owner(self, inputs: Inputs, workload: Workload) -> None:
-        reference = workload.selected_through or workload.parent
-        if reference and not inputs.context(workload).owner:
-            kind, name = self._kinds[reference["kind"]], str(reference.get("name"))
-            path = kind.resource.path(inputs.namespace_of(workload), name)
-            if owner := await self._client.find(path):
-                inputs.add_owner(workload_of(kind, owner))
+        namespace, reference = (
+            inputs.namespace_of(workload),
+            workload.selected_through or workload.parent,
+        )
+        try:
+            if reference and not inputs.context(workload).owner:
+                kind, name = self._kinds[reference["kind"]], str(reference.get("name"))
+                if owner := await self._client.find(kind.resource.path(namespace, name)):
+                    inputs.add_owner(workload_of(kind, owner))
+        except NotAllowed:
+            inputs.unreadable_owners.add(inputs.title(workload))
+
+    async def _add_child(self, inputs: Inputs, workload: Workload) -> None:
+        is_needed = workload.kind.pods_through_child and CHANGED in workload.annotations
+        if is_needed and not inputs.child_of(workload):
+            kinds = (it for it in self._kinds if workload.kind.name in it.parent_kinds)
+            for kind, name in itertools.product(kinds, workload.children):
+                path = kind.resource.path(inputs.namespace_of(workload), name)
+                if child := await self._client.find(path):
+                    inputs.add_existing(workload_of(kind, child))
+
+    async def _ask_about_update_checks(self, inputs: Inputs) -> None:
+        checked = (it for it in inputs.existing.values() if it.kind.update_webhook)
+        for namespace in sorted(set(map(inputs.namespace_of, checked))):
+            with contextlib.suppress(ApiError):
+                if isinstance(facts := await probe(self._client, namespace), InstallFacts):
+                    inputs.update_checks[namespace] = facts.update_checks
+
+    async def _try_out_overlays(self, inputs: Inputs) -> None:
+        """The cluster may refuse what our own rules let through, so each gets a dry run."""
+        in_files = {
+            dig(m.obj, "metadata", "name") for m in inputs.objects if m.obj["kind"] == "Namespace"
+        }
+        for key, manifest in inputs.proposed.items():
+            # Its verdict may hang on labels that the namespace is yet to get.
+            overlay = inputs.index.get(key)
+            if overlay and overlay.needs_host_access and key[0] in in_files:
+                continue
+            body = {field: manifest.obj[field] for field in ("apiVersion", "kind", "spec")}
+            body["metadata"] = {"name": overlay_resource(key)[1]}
+            as_dry_run = {"dryRun": "All", "fieldManager": INSTALL_NAME, "force": "true"}
+            try:
+                await self._client.patch(overlay_path(key), body, APPLY_PATCH, **as_dry_run)
+            except Denied as refusal:
+                inputs.errors.append(manifest.describe(Problem((), str(refusal))))
+            except NotFound:
+                pass  # its namespace, or podoverlay, is yet to come
+            except ApiError as error:
+                why = (
+                    "you may not apply it" if isinstance(error, NotAllowed) else safe_to_log(error)
+                )
+                inputs.warnings.append(f"the cluster has not checked overlay {key[1]}: {why}")

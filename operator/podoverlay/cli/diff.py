@@ -1,57 +1,100 @@
 """`diff`: what the overlays would change, by workload and role."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.output import counted, say, show, warn
+from podoverlay.cli.output import counted, say, show, warn, write
 from podoverlay.kinds.registry import builtin_kinds
-from podoverlay.offline.diffing import Changes, WorkloadDiff, unreached, workload_diffs
+from podoverlay.offline.diffing import Difference, WorkloadDiff, workload_diffs
+from podoverlay.offline.files.writer import to_json
 from podoverlay.offline.folding import roles_title
+from podoverlay.offline.idle_warnings import idle_warnings
+from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.sources import Sources
-from podoverlay.spec.overlay import OverlayKey
+from podoverlay.tree import Json
 
 _COLOURS = {"+": "green", "-": "red"}
-_IF_ALLOWED = "only where the cluster allows template changes; Volcano's stock webhook does not"
 
 
-def diff(sources: Sources) -> bool:
+def diff(sources: Sources, form: str) -> bool:
     """Whether anything would change."""
     kinds = builtin_kinds()
     inputs = load(sources, kinds, kinds.reconciled)
     inputs.raise_errors()
     warn(inputs.no_overlay_warning())
     totals: Counter[str] = Counter()
-    reached: set[OverlayKey] = set()
-    workloads = []
+    diffs = []
     for found in workload_diffs(inputs):
-        _show_workload(found, inputs.title(found.workload))
-        workloads.append(found.workload)
-        reached |= found.reached_by
+        title = inputs.title(found.predicted.before)
+        if form == "text":
+            _show_workload(found, title)
+        warn(f"{title}: {warning}" for warning in found.warnings)
+        diffs.append(found)
         totals.update({outcome.state.value for outcome in found.notes.values()})
-        totals["changed"] += bool(found.changes)
-    if workloads:
-        warn(unreached(inputs, workloads[0], reached))
+        totals.update(changed=bool(found.changes), tasks=len(found.tasks))
+    warnings = [*inputs.take_warnings(), *_idle(diffs, inputs, sources)]
+    warn(warnings)
+    if form == "json":
+        summary = {key: int(totals[key]) for key in ("changed", "held", "skipped", "tasks")}
+        workloads = [_as_json(found, inputs) for found in diffs]
+        write(to_json({"workloads": workloads, "summary": summary, "warnings": warnings}))
     skipped = f", {totals['skipped']} skipped" if totals["skipped"] else ""
-    seen = counted(len(workloads), "workload")
-    say(f"{seen}: {totals['changed']} would change, {totals['held']} held{skipped}")
-    return bool(totals["changed"])
+    tasks = (
+        f"; {counted(totals['tasks'], 'auxiliary task')} would change" if totals["tasks"] else ""
+    )
+    seen = counted(len(diffs), "workload")
+    say(f"{seen}: {totals['changed']:d} would change, {totals['held']} held{skipped}{tasks}")
+    return bool(totals["changed"] or totals["tasks"])
+
+
+def _idle(diffs: list[WorkloadDiff], inputs: Inputs, sources: Sources) -> Iterator[str]:
+    """Of the overlays in the files, or else of those whose workloads have all been read."""
+    workloads = [found.predicted.after for found in diffs]
+    reached = {key for found in diffs for key in found.reached_by}
+    for overlay in inputs.index:
+        is_in_view = not sources.files and (overlay.namespace or sources.all_namespaces)
+        if overlay.key in inputs.proposed or (is_in_view and not inputs.deleted):
+            yield from idle_warnings(overlay, workloads, inputs, overlay.key in reached)
+
+
+def _as_json(found: WorkloadDiff, inputs: Inputs) -> Json:
+    workload, schema = found.predicted.before, inputs.schema
+    return {
+        "kind": workload.kind.name,
+        "namespace": inputs.namespace_of(workload),
+        "name": workload.name,
+        "exists": found.predicted.exists,
+        "changed": bool(found.changes),
+        "overlays": [
+            {"overlay": overlay, "state": state.value, "reason": reason, "message": message}
+            for overlay, (state, reason, message) in sorted(found.predicted.outcomes.items())
+        ],
+        "roles": found.changes.fields(schema),
+        "onceDryRunIsOff": found.once_live.fields(schema),
+        "tasks": [
+            {"task": task, "fields": group["fields"]}
+            for task, difference in found.tasks.items()
+            for group in difference.fields(schema)
+        ],
+        "warnings": found.warnings,
+    }
 
 
 def _show_workload(found: WorkloadDiff, title: str) -> None:
-    if found.changes or found.notes:
+    if found.changes or found.notes or found.tasks:
         show(title, bold=True)
         for overlay, (state, reason, message) in found.notes.items():
             show(f"  overlay {overlay} is {state} ({reason}): {message}", "yellow")
-        if found.changes and found.exists and not found.workload.kind.moves_with_author:
-            show(f"  {_IF_ALLOWED}", "yellow")
-        _show_changes(found.changes, "")
-        _show_changes(found.once_live, ", once dryRun is off")
+        _show_changes(found.changes, "{}")
+        _show_changes(found.once_live, "{}, once dryRun is off")
+        for task, difference in found.tasks.items():
+            _show_changes(difference, f"task {task}, when its Job is next made")
         show()
-    warn(f"{title}: {warning}" for warning in found.warnings)
 
 
-def _show_changes(changes: Changes, when: str) -> None:
-    for keys, lines in changes:
-        show(f"  {roles_title(keys)}{when}", "cyan")
+def _show_changes(difference: Difference, heading: str) -> None:
+    for keys, lines in difference.lines():
+        show(f"  {heading.format(roles_title(keys))}", "cyan")
         for line in lines:
             show(line[0] + "  " + line[1:], _COLOURS.get(line[0]))

@@ -1,33 +1,67 @@
-"""`explain`: which overlay set each field of one workload, and why the others did not apply."""
+"""`explain`: which overlay set each field of one workload, or whom one overlay reaches."""
 
 import json
+from dataclasses import replace
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.output import show, warn, write
+from podoverlay.cli.output import counted, show, warn, write
+from podoverlay.cli.tables import Row, show_table
+from podoverlay.errors import abridge
 from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.offline.explanation import NOT_MATCHED, explanation
 from podoverlay.offline.files.writer import to_json
 from podoverlay.offline.folding import roles_title
-from podoverlay.offline.lookup import find_workload, parse_reference
+from podoverlay.offline.lookup import find_overlay, find_workload, overlay_id, parse_reference
+from podoverlay.offline.reach import reach_of
 from podoverlay.offline.sources import Sources
+from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.tree import Json
 
 _LONGEST_VALUE = 100
 
 
 def explain(reference: str, sources: Sources, form: str) -> None:
-    kinds = builtin_kinds()
-    inputs = load(sources, kinds, *parse_reference(reference, kinds))
+    kinds, overlay = builtin_kinds(), overlay_id(reference)
+    if overlay and overlay.startswith(CLUSTER_PREFIX) and not (sources.namespace or sources.files):
+        sources = replace(sources, all_namespaces=True)
+    needed, name = (kinds.reconciled, "") if overlay else parse_reference(reference, kinds)
+    inputs = load(sources, kinds, needed, name)
     inputs.raise_errors()
-    workload = find_workload(reference, inputs, sources)
-    explained = explanation(workload, workload in inputs.existing, inputs)
+    if overlay:
+        explained = reach_of(find_overlay(overlay, inputs, sources), inputs)
+    else:
+        explained = explanation(find_workload(reference, inputs, sources), inputs)
+    warn(inputs.take_warnings())
     if form == "json":
         write(to_json(explained))
     else:
-        show_explanation(explained)
+        (_show_reach if overlay else _show_explanation)(explained)
+        warn(explained["warnings"])
 
 
-def show_explanation(explained: Json) -> None:
+def _show_reach(explained: Json) -> None:
+    place = "/".join(filter(None, (explained["namespace"], explained["name"])))
+    show(
+        f"{explained['kind']} {place} reaches {counted(len(explained['workloads']), 'workload')}",
+        bold=True,
+    )
+    rows = [
+        Row(
+            [
+                f"{entry['kind']} {entry['namespace']}/{entry['name']}",
+                entry["state"],
+                entry["reason"],
+                abridge([*entry["roles"], *(f"task {it}" for it in entry["tasks"])], 4),
+            ],
+            entry["message"],
+        )
+        for entry in explained["workloads"]
+    ]
+    if rows:
+        show_table(["WORKLOAD", "STATE", "REASON", "ROLES"], rows)
+
+
+def _show_explanation(explained: Json) -> None:
     show(f"{explained['kind']} {explained['namespace']}/{explained['name']}", bold=True)
     if not explained["overlays"]:
         show("  there is no overlay in its namespace, and no cluster overlay")
@@ -38,15 +72,16 @@ def show_explanation(explained: Json) -> None:
         show(
             f"  overlay {entry['overlay']} {state}{reason}{message}", "yellow" if message else None
         )
-    for group in explained["roles"]:
-        show(f"  {roles_title(group['roles'])}", "cyan")
+    for group in (*explained["roles"], *explained["tasks"]):
+        task = group.get("task")
+        heading = f"task {task}, when its Job is next made" if task else roles_title(group["roles"])
+        show(f"  {heading}", "cyan")
         for field in group["fields"]:
             notes = [f"by {field['overlay']}"]
             notes += [f"was {_brief(field['replaced'])}"] if "replaced" in field else []
             notes += [f"beats {', '.join(field['losers'])}"] if field["losers"] else []
             value = f"= {_brief(field['value'])}" if "value" in field else "is removed"
             show(f"    {field['path']} {value}  ({'; '.join(notes)})")
-    warn(explained["warnings"])
 
 
 def _brief(value: object) -> str:

@@ -8,16 +8,24 @@ from typing import Any
 import click
 
 from podoverlay import __version__
-from podoverlay.cli.options import cluster_options, file_options, setting_options
+from podoverlay.cli.options import (
+    cluster_options,
+    file_options,
+    login_options,
+    namespace_option,
+    output_option,
+    setting_options,
+)
 from podoverlay.cli.output import show
 from podoverlay.errors import UserError
 from podoverlay.names import DEFAULT_KUBERNETES
 
-CHANGES_FOUND, BAD_INPUT, INTERRUPTED = 1, 2, 130
+CHANGES_FOUND, FAULT_FOUND, BAD_INPUT, INTERRUPTED = 1, 1, 2, 130
 
 _kubernetes_option = click.option(
     "--kubernetes", default=DEFAULT_KUBERNETES, show_default=True, help="The version to run."
 )
+_target_argument = click.argument("target", metavar="KIND/NAME", nargs=-1, required=True)
 
 
 class _Command(click.Command):
@@ -58,8 +66,9 @@ def commands() -> None:
     podoverlay validate -f overlay.yaml    is it well formed?
     podoverlay diff -f overlay.yaml        what will it do to the cluster?
     podoverlay explain raycluster/train    why is this field here?
+    podoverlay status --pods               why is my job still stuck?
 
-    Exit status 0: fine. 1: diff found changes. 2: bad input, or a refused overlay.
+    Exit status 0: fine. 1: diff found changes, or doctor a fault. 2: bad input.
     """
 
 
@@ -93,42 +102,113 @@ def render(output: str, no_record: bool, files: tuple[str, ...], **options: Any)
 @commands.command()
 @file_options
 @cluster_options
-def diff(**options: Any) -> None:
+@click.option(
+    "--delete",
+    "deleted",
+    multiple=True,
+    metavar="KIND/NAME",
+    help="Preview the deletion of pto/NAME or cpto/NAME. May be repeated.",
+)
+@output_option
+def diff(output: str, **options: Any) -> None:
     """Show what overlays would change, by workload and role.
 
-    Workloads come from the files or, if those hold none, from the cluster.
+    Workloads come from the files or, if those hold none, from the cluster. With --context,
+    --kubeconfig or -A, one in the files is compared with the live one of its name.
 
     \b
     podoverlay diff -f overlay.yaml -f cluster.yaml    offline
     podoverlay diff -f overlay.yaml                    existing workloads
+    podoverlay diff -R -f deploy/ --context prod       a pull request
+    podoverlay diff --delete pto/gpu                   a deletion
     podoverlay diff -A                                 all that is pending or held
     """
     from podoverlay.cli.diff import diff
     from podoverlay.offline.sources import Sources
 
-    sys.exit(CHANGES_FOUND if diff(Sources(**options)) else 0)
+    sys.exit(CHANGES_FOUND if diff(Sources(**options), output) else 0)
 
 
 @commands.command()
-@click.argument("target", metavar="KIND/NAME")
+@_target_argument
 @file_options
 @cluster_options
-@click.option(
-    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The form."
-)
-def explain(target: str, output: str, **options: Any) -> None:
-    """Say which overlay set each field, and why others did not apply.
+@output_option
+def explain(target: tuple[str, ...], output: str, **options: Any) -> None:
+    """Say which overlay set each field of a workload, or whom an overlay reaches.
 
     The paths that it prints can be pasted into an overlay's `remove`.
 
     \b
     podoverlay explain raycluster/train -n ml
     podoverlay explain vcjob/rollout -f overlays/ -f job.yaml -o json
+    podoverlay explain pto/gpu
     """
     from podoverlay.cli.explain import explain
+    from podoverlay.offline.lookup import join_reference
     from podoverlay.offline.sources import Sources
 
-    explain(target, Sources(**options), output)
+    explain(join_reference(target), Sources(**options), output)
+
+
+@commands.command()
+@namespace_option
+@cluster_options
+@click.option("--pods", is_flag=True, help="Also list the pods that are behind their template.")
+@output_option
+def status(pods: bool, output: str, **options: Any) -> None:
+    """List every workload with its overlays, and say which pods are stuck.
+
+    \b
+    podoverlay status -n ml --pods
+    podoverlay status -A -o json
+    """
+    from podoverlay.cli.status import status
+    from podoverlay.offline.sources import Sources
+
+    status(Sources(**options), pods, output)
+
+
+@commands.command()
+@_target_argument
+@namespace_option
+@login_options
+@click.option("--running", is_flag=True, help="Also pods that have started. Their work is lost.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@output_option
+def refresh(target: tuple[str, ...], running: bool, yes: bool, output: str, **options: Any) -> None:
+    """Replace a workload's stuck pods, with your own rights.
+
+    A pod is stuck if it was made before an overlay changed its template, and has never started.
+
+    \b
+    podoverlay refresh raycluster/train -n ml
+    podoverlay refresh vcjob/rollout --running --yes
+    """
+    from podoverlay.cli.refresh import refresh
+    from podoverlay.offline.lookup import join_reference
+    from podoverlay.offline.sources import Sources
+
+    refresh(join_reference(target), Sources(**options), running, yes, output)
+
+
+@commands.command()
+@namespace_option
+@login_options
+@output_option
+def doctor(output: str, **options: Any) -> None:
+    """Check the install, and give the cure for each fault.
+
+    With rights in one namespace alone, name it with -n. It says what it could not check.
+
+    \b
+    podoverlay doctor
+    podoverlay doctor -n ml -o json
+    """
+    from podoverlay.cli.doctor import doctor
+    from podoverlay.offline.sources import Sources
+
+    sys.exit(FAULT_FOUND if doctor(Sources(**options), output) else 0)
 
 
 @commands.command()
@@ -175,8 +255,13 @@ def run(**settings: Any) -> None:
 @click.option(
     "--crds", type=click.Path(), help="A folder of workload CRDs, in place of the stand-ins."
 )
+@click.option(
+    "--pods",
+    is_flag=True,
+    help="Make the pods of RayClusters and Volcano Jobs, and report scheduled pods as running.",
+)
 @_kubernetes_option
-def sandbox(kubeconfig: Path, crds: str | None, kubernetes: str) -> None:
+def sandbox(kubeconfig: Path, crds: str | None, pods: bool, kubernetes: str) -> None:
     """Run a throwaway cluster on loopback, with the operator in it.
 
     \b
@@ -185,13 +270,13 @@ def sandbox(kubeconfig: Path, crds: str | None, kubernetes: str) -> None:
     """
     from podoverlay.cli.sandbox import sandbox
 
-    sandbox(kubeconfig, crds, kubernetes)
+    sandbox(kubeconfig, crds, kubernetes, pods)
 
 
 @commands.command()
 @_kubernetes_option
 def demo(kubernetes: str) -> None:
-    """Apply the examples in a sandbox, and show what they changed.
+    """Get a stuck job running in a sandbox, and show what the examples change.
 
     \b
     podoverlay demo

@@ -20,6 +20,10 @@ def _all_of(*options: Decorator) -> Decorator:
     return decorate
 
 
+namespace_option = click.option("-n", "--namespace", help="The namespace to look in.")
+output_option = click.option(
+    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The form."
+)
 file_options = _all_of(
     click.option(
         "-f",
@@ -34,12 +38,15 @@ file_options = _all_of(
         "-n", "--namespace", help="The namespace to look in, and that of objects that name none."
     ),
 )
-cluster_options = _all_of(
-    click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace."),
+login_options = _all_of(
     click.option(
         "--kubeconfig", type=click.Path(), help="Instead of $KUBECONFIG or ~/.kube/config."
     ),
     click.option("--context", help="The kubeconfig context to use."),
+)
+cluster_options = _all_of(
+    click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace."),
+    login_options,
 )
 
 

@@ -13,8 +13,8 @@ def show(line: str = "", colour: str | None = None, bold: bool = False, err: boo
     click.echo(click.style(line, fg=colour, bold=bold or None) if styled else line, err=err)
 
 
-def say(message: str) -> None:
-    show(message, err=True)
+def say(message: str, newline: bool = True) -> None:
+    click.echo(message, nl=newline, err=True)
 
 
 def warn(messages: Iterable[str]) -> None:

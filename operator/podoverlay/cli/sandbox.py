@@ -12,13 +12,16 @@ from podoverlay.sandbox.sandbox import running_sandbox
 from podoverlay.tree import Json
 
 
-def sandbox(kubeconfig: Path, crds_folder: str | None, version: str) -> None:
+def sandbox(kubeconfig: Path, crds_folder: str | None, version: str, with_pods: bool) -> None:
     _check_free(kubeconfig)
     crds = _read_crds(crds_folder) if crds_folder else None
-    with contextlib.suppress(KeyboardInterrupt), running_sandbox(version, crds, say) as plane:
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        running_sandbox(version, crds, say, with_pods) as plane,
+    ):
         try:
             plane.write_kubeconfig(kubeconfig, {"token": plane.token})
-            say("Ready. Pods are scheduled, but nothing runs them. In another terminal:\n")
+            say("Ready. Pods are scheduled, but no container runs. In another terminal:\n")
             say(f"  export KUBECONFIG={kubeconfig.resolve()}")
             say(f"  export PATH=$PATH:{plane.binaries}  # for kubectl\n")
             say(f"Logs are in {plane.folder}. Ctrl-C ends the sandbox and removes all of it.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from podoverlay.engine.children import follow_parent, is_child_of
 from podoverlay.engine.context import Context
 from podoverlay.engine.reporting import kept_from_all, lost_conflicts
 from podoverlay.engine.result import PENDING, Outcome, Result, State, held
@@ -23,11 +24,15 @@ class Assessment:
     conflicts: dict[str, str] = field(default_factory=dict)
     # The request that would bring it up to date, if it is behind.
     intent: Intent | None = None
+    # For a child: the overlays that its parent has and it lacks. Status shows them on the parent.
+    lags: dict[str, Outcome] = field(default_factory=dict)
 
 
 def assess(workload: Workload, context: Context) -> Assessment:
     """Runs the update pipeline as the webhook would for the reconciler's empty patch. A workload
     with a parent needs that as `context.owner`."""
+    if is_child_of(workload, context.owner):
+        return _assess_child(workload, context)
     if workload.parent:
         return Assessment(Result(workload.obj), _under_unknown_owner(workload, context))
     intent, refusal = Intent.RECONCILE, context.refusal
@@ -48,16 +53,17 @@ def assess(workload: Workload, context: Context) -> Assessment:
     return Assessment(result, outcomes, conflicts, None if result.obj is workload.obj else intent)
 
 
-def is_child_of(workload: Workload, owner: Workload | None) -> bool:
-    """Anyone can write an owner reference, but only the owner's controller writes its status."""
-    uid = (workload.parent or {}).get("uid")
-    return bool(owner and owner.metadata.get("uid") == uid and workload.name in owner.children)
+def _assess_child(child: Workload, context: Context) -> Assessment:
+    result, refusal = follow_parent(child, context), context.refusal
+    if refusal and refusal.goal == result.goal:
+        return Assessment(result, {}, lags=dict.fromkeys(result.outcomes, held(refusal.reason)))
+    intent = None if result.obj is child.obj else Intent.RECONCILE
+    return Assessment(result, {}, intent=intent, lags=result.outcomes)
 
 
 def _under_unknown_owner(workload: Workload, context: Context) -> dict[str, Outcome]:
     """Only cluster Overrides are reported, as the author could opt out of any other overlay."""
-    if is_child_of(workload, context.owner) or not (parent := workload.parent):
-        return {}
+    parent = workload.parent or {}
     why = f"its owner reference is to {parent['kind']}/{parent.get('name')}, which did not make it"
     outcomes = kept_from_all(workload, context, Outcome(State.SKIPPED, UNKNOWN_OWNER, why))
 

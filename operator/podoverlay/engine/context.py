@@ -7,8 +7,10 @@ from typing import NamedTuple
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import Workload
 from podoverlay.schema.node import PodSchema
+from podoverlay.spec.overlay import key_of
 
 
 class Refusal(NamedTuple):
@@ -19,6 +21,15 @@ class Refusal(NamedTuple):
     goal: str | None = None
 
 
+class UpdateChecks(NamedTuple):
+    """The webhooks and policies that are known to refuse new templates for one kind."""
+
+    # Changes with their conditions, so that a refusal is remembered only while they stay the same.
+    digest: str = ""
+    # Those that do not exempt the operator, each as KIND/NAME.
+    in_the_way: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Context:
     """The overlays in force, and the surroundings of one workload."""
@@ -27,10 +38,16 @@ class Context:
     schema: PodSchema
     namespace: str
     namespace_labels: Mapping[str, str] = field(default_factory=dict)
-    # What `Workload.selected_through` refers to, if it could be found.
+    # What `Workload.selected_through` or `Workload.parent` refers to, if it could be found.
     owner: Workload | None = None
     # Without a cluster, the local rules have the last word.
     verdicts: Verdicts | None = None
     refusal: Refusal | None = None
     # Called between small steps of work. The caller may raise from it to stop a run.
     checkpoint: Callable[[], None] = lambda: None
+    update_checks: Callable[[Kind, Mapping[str, str]], UpdateChecks] = lambda *_: UpdateChecks()
+    # Seconds since 1970 by the API server's clock. Without it, the time of a change is not noted.
+    now: int | None = None
+
+    def replaces_pods(self, overlay: str, recorded: bool) -> bool:
+        return self.index.replaces_pods(key_of(overlay, self.namespace), recorded)

@@ -1,5 +1,6 @@
 """A new workload: undo any record that came along, then apply today's overlays."""
 
+from podoverlay.engine.changes import with_changed
 from podoverlay.engine.context import Context
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
@@ -17,6 +18,9 @@ from podoverlay.names import RECORD
 def admit_create(workload: Workload, context: Context) -> Result:
     """Gives the workload with every overlay that selects it and breaks none of its pods, and with
     the record of that. A record that it arrives with is undone first, and never kept."""
+    if not workload.parent:
+        # A new workload has no pod that could be behind.
+        workload = workload.with_obj(with_changed(workload.obj, None))
     if result := passed_over(workload, context):
         return result
     warnings: list[str] = []

@@ -45,7 +45,7 @@ def patches_for(version: OverlayVersion, target: Target) -> tuple[Patch, ...]:
             return ()
     if target.task:
         return tuple([p for p in content.patches if target.runs and target.task in p.tasks])
-    return tuple([p for p in content.patches if not p.tasks and not _role_miss(p, target)])
+    return tuple([p for p in content.patches if not p.tasks and not role_miss(p, target)])
 
 
 def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
@@ -66,16 +66,16 @@ def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
         return "it patches only auxiliary tasks, and this workload holds none of them"
     names = abridge(dict.fromkeys(name for target in ordinary for name in target.names), 8)
     wants = abridge(
-        dict.fromkeys(str(_role_miss(p, target)) for p in patches for target in ordinary), 4
+        dict.fromkeys(str(role_miss(p, target)) for p in patches for target in ordinary), 4
     )
     return f"no role meets {wants}; the roles answer to {names}"
 
 
-def _role_miss(patch: Patch, target: Target) -> str | None:
+def role_miss(patch: Patch, target: Target) -> str | None:
     if patch.names and not any(map(patch.names.match, target.names)):
         return f"`names: {patch.names}`"
     if patch.with_resources or patch.without_resources:
-        asked = _resources_asked(target)
+        asked = resources_asked(target)
         if patch.with_resources and not any(map(patch.with_resources.match, asked)):
             return f"`withResources: {patch.with_resources}`"
         if patch.without_resources and any(map(patch.without_resources.match, asked)):
@@ -83,7 +83,7 @@ def _role_miss(patch: Patch, target: Target) -> str | None:
     return None
 
 
-def _resources_asked(target: Target) -> set[str]:
+def resources_asked(target: Target) -> set[str]:
     return {
         name
         for container in containers_of(target.value)

@@ -22,7 +22,8 @@ class OverlayIndex:
     def __init__(self, overlays: Iterable[Overlay] = ()) -> None:
         self._overlays: dict[OverlayKey, Overlay] = {}
         self._invalid: set[OverlayKey] = set()
-        self._last_rollouts: dict[OverlayKey, str] = {}
+        # The rollout of deleted overlays, and whether they replaced pods.
+        self._last_settings: dict[OverlayKey, tuple[str, bool]] = {}
         # Those whose present generation was in force under the first release.
         self.from_first_release: set[OverlayKey] = set()
         self._tokens: dict[OverlayKey, list[Token]] = {}
@@ -36,6 +37,12 @@ class OverlayIndex:
     def __iter__(self) -> Iterator[Overlay]:
         return iter(list(self._overlays.values()))
 
+    def copy(self) -> "OverlayIndex":
+        twin = OverlayIndex(self)
+        twin._invalid, twin._last_settings = set(self._invalid), dict(self._last_settings)
+        twin.from_first_release = set(self.from_first_release)
+        return twin
+
     def get(self, key: OverlayKey) -> Overlay | None:
         return self._overlays.get(key)
 
@@ -48,7 +55,14 @@ class OverlayIndex:
         overlay = self._overlays.get(key)
         if overlay:
             return None if overlay.dry_run else overlay.version.rollout
-        return self._last_rollouts.get(key)
+        return "OnCreate" if self._last_settings.get(key, ("",))[0] == "OnCreate" else None
+
+    def replaces_pods(self, key: OverlayKey, recorded: bool) -> bool:
+        """In the same way, `Keep` outlasts a deletion."""
+        overlay = self._overlays.get(key)
+        if overlay:
+            return recorded if overlay.dry_run else overlay.version.replaces_pods
+        return recorded and self._last_settings.get(key, ("", True))[1]
 
     def put(self, overlay: Overlay) -> None:
         key = overlay.key
@@ -64,7 +78,7 @@ class OverlayIndex:
         self._unindex(key, keep=tokens)
         self._overlays[key], self._tokens[key] = overlay, tokens
         self._invalid.discard(key)
-        self._last_rollouts.pop(key, None)
+        self._last_settings.pop(key, None)
 
     def put_invalid(self, key: OverlayKey) -> None:
         """Workloads keep the version that they have."""
@@ -73,10 +87,10 @@ class OverlayIndex:
         self._overlays.pop(key, None)
 
     def drop(self, key: OverlayKey) -> None:
-        if (rollout := self.rollout(key)) == "OnCreate":
-            self._last_rollouts[key] = rollout
-            if len(self._last_rollouts) > _REMEMBERED_DELETIONS:
-                del self._last_rollouts[next(iter(self._last_rollouts))]
+        if overlay := self._overlays.get(key):
+            self._last_settings[key] = self.rollout(key) or "", overlay.version.replaces_pods
+            if len(self._last_settings) > _REMEMBERED_DELETIONS:
+                del self._last_settings[next(iter(self._last_settings))]
         self._unindex(key)
         self._overlays.pop(key, None)
         self._invalid.discard(key)

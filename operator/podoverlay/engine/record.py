@@ -71,7 +71,10 @@ class Record:
 
     def entries(self) -> dict[str, object]:
         """By overlay, what is recorded of it."""
-        return {v.id: (v.content.json, v.rollout, v.only_roles, v.note) for v in self.versions}
+        return {
+            v.id: (v.content.json, v.rollout, v.replaces_pods, v.only_roles, v.note)
+            for v in self.versions
+        }
 
     def says_the_same_as(self, other: "Record") -> bool:
         if self.is_empty or other.is_empty:
@@ -122,6 +125,8 @@ def annotated(obj: Json, ours: Mapping[str, str]) -> Json:
 
 def _overlay_entry(version: OverlayVersion) -> Json:
     entry = {"id": version.id, "rollout": version.rollout, **version.extras}
+    if version.replaces_pods:
+        entry["pendingPods"] = "Replace"
     if version.only_roles is not None:
         entry["onlyRoles"] = version.only_roles
     entry |= _set(note=version.note, rules=int(bool(version.first_rules_on)))

@@ -27,7 +27,7 @@ from podoverlay.tree import Json, dig, nests_deeper_than
 
 _FORM = re.compile(r"([1-9]\d{0,4}):(.*)", re.ASCII | re.DOTALL)
 _OVERLAY_ID = re.compile(r"(cluster/)?[a-z0-9][a-z0-9.-]{0,252}")
-_OVERLAY_KEYS = {"id", "rollout", "content", "onlyRoles", "note", "rules"}
+_OVERLAY_KEYS = {"id", "rollout", "pendingPods", "content", "onlyRoles", "note", "rules"}
 # Format 1 kept a sidecar's options as the only container of a pod.
 _IN_A_POD = ("fields", "spec", "fields", "containers", "entries", 0, "edit")
 
@@ -138,6 +138,7 @@ def _version(entry: Any, first_rules_on: frozenset[str], context: Context) -> Ov
         id=overlay,
         content=_content(overlay, entry.get("content"), context),
         rollout=rollout,
+        replaces_pods=entry.get("pendingPods") == "Replace",
         only_roles=only_roles,
         note=expect(entry.get("note", ""), str),
         first_rules_on=first_rules_on if entry.get("rules") == 1 else frozenset(),

@@ -231,7 +231,9 @@ class RolloutPlanner:
 
     def _move(self, changes: list[TargetChange], concerned: Collection[OverlayVersion]) -> Move:
         always = all(self._rollout(version) == "Always" for version in concerned)
-        return Move(changes, always, self._allowed.rolls_anyway, self._context.schema)
+        context = self._context
+        replaces_pods = all(context.replaces_pods(it.id, it.replaces_pods) for it in concerned)
+        return Move(changes, always, replaces_pods, self._allowed.rolls_anyway, context.schema)
 
     def _rollout(self, version: OverlayVersion) -> str:
         key = key_of(version.id, self._context.namespace)

@@ -5,7 +5,15 @@ from enum import Enum, auto
 from hashlib import sha256
 
 from podoverlay.engine import first_release, kueue
-from podoverlay.engine.context import Context
+from podoverlay.engine.changes import (
+    changes_made,
+    read_changes,
+    updated_changes,
+    with_changed,
+    with_changes,
+)
+from podoverlay.engine.children import follow_parent
+from podoverlay.engine.context import Context, UpdateChecks
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.lost_values import LostValues, find_lost_values
 from podoverlay.engine.merged import MergedWorkload
@@ -21,12 +29,12 @@ from podoverlay.engine.result import Outcome, Result, State
 from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
 from podoverlay.engine.unreadable import hold_for_newer_release, is_removed, stand_in_record
 from podoverlay.engine.writing import admitted_object, new_record
-from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.hooks import Reason, TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
-from podoverlay.names import SKIP
+from podoverlay.names import CHANGED, SKIP
 from podoverlay.schema.containers import same_containers
-from podoverlay.tree import labels_of
+from podoverlay.tree import Json, labels_of
 
 IMMUTABLE = Reason("Immutable", "the cluster refuses changes to this workload's templates")
 # Any other refusal, which comes with the cluster's own words.
@@ -49,6 +57,11 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     Then each overlay that was added, edited or deleted since moves, if its rollout allows that and
     this request may. To ask what the reconciler would do, pass the stored workload as both.
     """
+    if incoming.parent:
+        by_author = intent is Intent.AUTHOR
+        return Result(incoming.obj) if by_author else follow_parent(incoming, context)
+    # Only we say when a template changed.
+    incoming = incoming.with_obj(with_changed(incoming.obj, stored.annotations.get(CHANGED)))
     if result := passed_over(incoming, context):
         return result
     if stored.role_count > ROLES:
@@ -78,22 +91,27 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     lost = list(find_lost_values(replayed, authored, context))
 
     # 4. Decide which of them move.
-    goal = _goal(resolved, lost)
+    checks = context.update_checks(incoming.kind, context.namespace_labels)
+    goal = _goal(resolved, lost, checks)
     frozen = _frozen(goal, record, context, intent)
+    if frozen == IMMUTABLE and incoming.kind.update_webhook:
+        frozen = Reason(IMMUTABLE.name, f"{IMMUTABLE.message}; {_exemption_cure(checks)}")
     allowed = _allowed_changes(incoming, authored, replayed, context, intent, frozen)
     plan = RolloutPlanner(merger, replayed, authored, record, allowed)
     if not incoming.metadata.get("deletionTimestamp"):
         plan.approach(resolved.wanted, lost)
 
-    # 5. Write the templates and the record.
+    # 5. Write the templates, the record and the time of the change.
     written = new_record(incoming, record, authored, plan, allowed, context)
     written = replace(written, immutable_for=_immutable_for(goal, record, plan, intent))
     obj = admitted_object(incoming, stored, (record, written), plan, context)
-
-    # 6. Report.
     before, after = record.entries(), written.entries()
     moved = [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
     moved = list(dict.fromkeys(moved + plan.restored_overlays()))
+    if moved and (incoming.kind.pods or incoming.kind.pods_through_child):
+        obj = _with_time_of_change(incoming.with_obj(obj), authored, replayed, plan, moved, context)
+
+    # 6. Report.
     result = Result(obj, plan.outcomes, {}, moved, plan.current, replayed, goal, damage)
     result.warn(*authored.warnings)
     for overlay, reason in first_release.outdated(plan.current, merger):
@@ -105,10 +123,41 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     return result
 
 
-def _goal(resolved: ResolvedOverlays, lost: list[LostValues]) -> str:
+def _with_time_of_change(
+    admitted: Workload,
+    authored: Authored,
+    replayed: MergedWorkload,
+    plan: RolloutPlanner,
+    moved: list[str],
+    context: Context,
+) -> Json:
+    """The author's own changes, and new roles, leave no pod behind."""
+    changed = []
+    for key, target in authored.base.targets.items() if not admitted.suspended else ():
+        if key in plan.rewritten and key not in authored.added:
+            stored = authored.stored.targets[key].value
+            before = replayed.value(key) if key in authored.changed else stored
+            if before != plan.values[key]:
+                changed.append(TargetChange(target, before, plan.values[key]))
+    news = changes_made(changed, (replayed, plan.current), set(moved), context)
+    versions = (replayed.versions | plan.current.versions).values()
+    settings = {it.id: context.replaces_pods(it.id, it.replaces_pods) for it in versions}
+    earlier = read_changes(admitted.annotations.get(CHANGED))
+    return with_changes(admitted.obj, updated_changes(earlier, news, settings))
+
+
+def _exemption_cure(checks: UpdateChecks) -> str:
+    where = " and ".join(checks.in_the_way) or "the check that refuses them"
+    return (
+        f"it follows once an admin exempts podoverlay from {where}. The patch is "
+        "manifests/volcano-exemption.yaml, and `podoverlay doctor` prints the command"
+    )
+
+
+def _goal(resolved: ResolvedOverlays, lost: list[LostValues], checks: UpdateChecks) -> str:
     wanted = sorted((it.id, it.content.digest, it.rollout) for it in resolved.wanted.values())
     missing = sorted((each.overlay, each.target) for each in lost)
-    return sha256(repr((wanted, missing)).encode()).hexdigest()[:16]
+    return sha256((repr((wanted, missing)) + checks.digest).encode()).hexdigest()[:16]
 
 
 def _frozen(goal: str, record: Record, context: Context, intent: Intent) -> Reason | None:

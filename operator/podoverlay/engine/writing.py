@@ -24,12 +24,13 @@ def new_record(
     context: Context,
 ) -> Record:
     def refreshed(version: OverlayVersion) -> OverlayVersion:
-        """A deleted overlay is judged by its recorded rollout, so that is kept current."""
+        """A deleted overlay is judged by its recorded settings, so those are kept current."""
         if not allowed.record:
             return version
         rollout = context.index.rollout(key_of(version.id, context.namespace)) or version.rollout
         note = plan.notes.get(version.id, "" if allowed.rolls_anyway else version.note)
-        return replace(version, rollout=rollout, note=note)
+        replaces_pods = context.replaces_pods(version.id, version.replaces_pods)
+        return replace(version, rollout=rollout, replaces_pods=replaces_pods, note=note)
 
     schema, results = context.schema, {}
     keeps_stale = incoming.queued and not kueue.copy_is_renewed(

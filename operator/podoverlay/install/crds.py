@@ -21,6 +21,7 @@ _COLUMNS = (
     ("Reason", "string", f"{_READY}.reason", 0),
     *((n, "integer", f".status.{n.lower()}", 0) for n in ("Matched", "Applied", "Pending", "Held")),
     *((n, "integer", f".status.{n.lower()}", 0) for n in ("Skipped", "Conflicts")),
+    ("StuckPods", "integer", ".status.stuckPods", 0),
     ("Age", "date", ".metadata.creationTimestamp", 0),
 )
 

@@ -9,6 +9,7 @@ from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS
 from podoverlay.names import (
     APPLIED,
     BATCH_JOBS_LABEL,
+    CHANGED,
     GROUP,
     RECONCILE_MANAGER,
     RECORD,
@@ -18,6 +19,7 @@ from podoverlay.names import (
 from podoverlay.resource import Resource
 from podoverlay.tree import Json
 
+_MANAGER = "request.options.?fieldManager.orValue('')"
 _GC_MARKS = {"redis-cleanup": batch.REDIS_CLEANUP, "checkpoint-gc": batch.CHECKPOINT_GC}
 
 
@@ -31,7 +33,7 @@ def _workload_hooks(kind: Kind) -> Iterator[Json]:
     """Creates have entries of their own, since any CEL at all costs the API server time."""
     name, resources = kind.name.lower(), [kind.resource]
     creates = _webhook(f"create.{name}", resources, ["CREATE"], {})
-    top_level = {}
+    on_update = _update_conditions(kind)
     if kind.parent_kinds:
         has_a_parent = (
             "object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)"
@@ -39,13 +41,15 @@ def _workload_hooks(kind: Kind) -> Iterator[Json]:
             f" && o.kind in {list(kind.parent_kinds)})"
         )
         top_level = {"is-top-level": f"!({has_a_parent})"}
+        # The reconciler has a child follow its parent.
+        on_update["is-top-level"] = f"!({has_a_parent}) || {_MANAGER} == '{RECONCILE_MANAGER}'"
         labelled = _webhook(f"create-labelled.{name}", resources, ["CREATE"], top_level)
         for hook, operator in ((creates, "DoesNotExist"), (labelled, "Exists")):
             selector = {"matchExpressions": [{"key": kind.child_label, "operator": operator}]}
             yield hook | {"objectSelector": selector}
     else:
         yield creates
-    yield _webhook(f"update.{name}", resources, ["UPDATE"], _update_conditions(kind) | top_level)
+    yield _webhook(f"update.{name}", resources, ["UPDATE"], on_update)
 
 
 def _job_hooks(kind: Kind) -> Iterator[Json]:
@@ -87,12 +91,12 @@ def validating_webhooks() -> list[Json]:
 def _update_conditions(kind: Kind) -> dict[str, str]:
     watched = [
         "@.metadata.?labels",
-        *(f"@.metadata.?annotations[?'{key}']" for key in (RECORD, APPLIED, SKIP)),
+        *(f"@.metadata.?annotations[?'{key}']" for key in (RECORD, APPLIED, CHANGED, SKIP)),
         *_watched_values(kind),
     ]
     managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}']"
     concerns_us = [
-        f"request.options.?fieldManager.orValue('') in {managers}",
+        f"{_MANAGER} in {managers}",
         *(f"{each.replace('@', 'object')} != {each.replace('@', 'oldObject')}" for each in watched),
     ]
     # A controller that removes its finalizer also rewrites the templates through its structs.

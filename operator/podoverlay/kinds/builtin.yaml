@@ -22,6 +22,7 @@
   changes: NewPods
   suspendField: spec.suspend
   parents: {kinds: [RayJob, RayService], label: ray.io/originated-from-crd}
+  pods: {ownerLabel: ray.io/cluster, fateLabel: ray.io/worker-group-replica-name}
   hooks: ray-cluster
 
 - <<: *ray
@@ -33,6 +34,8 @@
   phase: {field: status.jobDeploymentStatus, finished: [Complete, Failed, ValidationFailed]}
   parents: null
   childFields: [status.rayClusterName]
+  pods: null
+  podsThroughChild: true
   hooks: ray-job
 
 - <<: *ray
@@ -43,6 +46,7 @@
   suspendField: spec.rayClusterConfig.suspend
   alsoSuspendedBy: [spec.suspend]
   parents: null
+  pods: null
   childFields:
     - status.activeServiceStatus.rayClusterName
     - status.pendingServiceStatus.rayClusterName
@@ -63,6 +67,9 @@
   changes: NewPods
   # Volcano's own webhook would refuse the author's whole update for our change.
   movesWithAuthor: false
+  updateWebhook: validatejob.volcano.sh
+  # Deleting one of its pods would fire the Job's PodEvicted policy.
+  pods: {ownerLabel: volcano.sh/job-name, replaceAnnotation: volcano.sh/controller-out-of-sync}
   phase:
     field: status.state.phase
     finished: [Completing, Completed, Terminating, Terminated, Failed]

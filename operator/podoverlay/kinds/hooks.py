@@ -1,6 +1,6 @@
 """What a kind's description cannot say. A kind that names no hooks gets the plain ones here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -38,7 +38,9 @@ class Move:
     """What taking a workload to other versions of some overlays would change."""
 
     changes: list[TargetChange]
+    # Whether every overlay concerned has rollout Always, and pendingPods Replace.
     always: bool
+    replaces_pods: bool
     # The author is changing a container in the same request.
     rolls_anyway: bool
     schema: PodSchema
@@ -91,6 +93,9 @@ class KindHooks:
             return None
         if kind.changes is Changes.WHILE_SUSPENDED:
             return Reason("Started", f"a started {kind.name} ignores changes")
+        return self.hold_beside_running_pods(workload, move)
+
+    def hold_beside_running_pods(self, workload: "Workload", move: Move) -> Reason | None:
         if move.always:
             return None
         if cause := self.restart_cause(workload, move):
@@ -114,6 +119,18 @@ class KindHooks:
     def missing_task(self, workload: "Workload", task: str) -> str | None:
         """Why a patch for this auxiliary task will surprisingly do nothing."""
         return None
+
+    def future_tasks(self, workload: "Workload") -> Iterator[Json]:
+        """The Jobs that its controller will make for auxiliary tasks, for a preview."""
+        return iter(())
+
+    def role_of_pod(self, labels: Mapping[str, str]) -> str:
+        """The key of the target that one of its pods was made from."""
+        return ""
+
+    def added_to_child(self, workload: "Workload") -> Mapping[str, str]:
+        """By target, the container that its controller adds when it makes the child."""
+        return {}
 
 
 def _changes_the_image(change: TargetChange) -> bool:

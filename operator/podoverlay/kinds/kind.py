@@ -50,6 +50,17 @@ class SidecarSource(NamedTuple):
     enabled_by: FieldPath
 
 
+class PodSource(NamedTuple):
+    """How to find the pods that a workload controls, and to have one made anew."""
+
+    # Holds the workload's name.
+    owner_label: str
+    # Asks the controller to replace the pod. Without one, the pod is deleted.
+    replace_annotation: str
+    # If one pod goes, the controller deletes all with the same value of this label.
+    fate_label: str
+
+
 @dataclass(frozen=True, eq=False)
 class Kind:
     """What podoverlay knows of one kind of workload."""
@@ -79,6 +90,11 @@ class Kind:
     child_label: str
     # The fields of its status that name the workloads which it controls.
     child_fields: tuple[FieldPath, ...]
+    # Where stuck pods are looked for: among its own, or among those of its child.
+    pods: PodSource | None
+    pods_through_child: bool
+    # Its controller's webhook that refuses new templates.
+    update_webhook: str
     hooks: str
 
     def shape(self) -> Iterator[tuple[FieldPath, type]]:
@@ -120,6 +136,10 @@ def read_kind(description: Json) -> Kind:
         SidecarSource(each["task"], under_root(each["options"]), under_root(each["enabledBy"]))
         for each in description.get("sidecars", ())
     )
+    pods = None
+    if given := description.get("pods"):
+        keys = ("ownerLabel", "replaceAnnotation", "fateLabel")
+        pods = PodSource(*(given.get(key, "") for key in keys))
     return Kind(
         name=description.get("name") or description["resource"]["kind"],
         resource=Resource(**description["resource"]),
@@ -140,6 +160,9 @@ def read_kind(description: Json) -> Kind:
         parent_kinds=tuple(parents.get("kinds", ())),
         child_label=parents.get("label", ""),
         child_fields=paths("childFields"),
+        pods=pods,
+        pods_through_child=description.get("podsThroughChild", False),
+        update_webhook=description.get("updateWebhook", ""),
         hooks=description.get("hooks", ""),
     )
 

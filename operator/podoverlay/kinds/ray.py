@@ -1,12 +1,13 @@
 """Hooks for RayCluster, RayJob and RayService."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from podoverlay.kinds.hooks import KindHooks, Move, Reason, RulesOfRole, choose_main
 from podoverlay.kinds.kind import Kind, RoleSource
 from podoverlay.kinds.ray_rules import (
     NAME_LABEL,
+    SUBMITTER_CONTAINER,
     autoscaler_rules,
     group_rules,
     head_rules,
@@ -16,6 +17,7 @@ from podoverlay.kinds.ray_rules import (
     name_label,
     worker_rules,
 )
+from podoverlay.kinds.ray_tasks import redis_cleanup_job, submitter_job
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import PlatformRules, Target, TemplateCheck, main_container
 from podoverlay.schema.equality import same
@@ -26,6 +28,10 @@ from podoverlay.tree import Json, dig
 # KubeRay leaves these out when it asks whether a template has changed.
 _IGNORED_BY_KUBERAY = ("tolerations", "schedulingGates")
 NEXT_CLUSTER = Reason("NextCluster", "KubeRay gives this change only to the next cluster it builds")
+_INITIALIZING = Reason(
+    "Started",
+    "a started RayJob ignores changes; while it is Initializing, pendingPods Replace has it follow",
+)
 
 
 class _RayHooks(KindHooks):
@@ -54,6 +60,10 @@ class _RayHooks(KindHooks):
         if pinned and _gpus(merged, target) > _gpus(target.value, target):
             yield 'Ray will not see the added GPUs, as rayStartParams has num-gpus: "0"'
 
+    def future_tasks(self, workload: Workload) -> Iterator[Json]:
+        if job := redis_cleanup_job(workload):
+            yield job
+
     def _submits_from_head(self, workload: Workload) -> bool:
         return False
 
@@ -68,10 +78,11 @@ class RayClusterHooks(_RayHooks):
     """KubeRay makes some things from the head only once, and may be told to recreate all pods."""
 
     def hold(self, workload: Workload, move: Move) -> Reason | None:
-        for target, before, after in move.changes:
-            if target.key == "head" and (stale := _made_only_once(workload, before, after)):
-                return Reason("WouldBreak", f"KubeRay never updates {stale}; recreate the cluster")
-        return super().hold(workload, move)
+        return _hold_for_the_head(workload, move) or super().hold(workload, move)
+
+    def role_of_pod(self, labels: Mapping[str, str]) -> str:
+        is_head = labels.get("ray.io/node-type") == "head"
+        return "head" if is_head else f"worker/{labels.get('ray.io/group')}"
 
     def restart_cause(self, workload: Workload, move: Move) -> str | None:
         if dig(_cluster(workload), "upgradeStrategy", "type") == "Recreate":
@@ -85,6 +96,21 @@ class RayClusterHooks(_RayHooks):
 
 class RayJobHooks(_RayHooks):
     """In SidecarMode the submitter runs in the head's pod."""
+
+    def hold(self, workload: Workload, move: Move) -> Reason | None:
+        if workload.phase != "Initializing" or workload.suspended or workload.queued:
+            return super().hold(workload, move)
+        if not move.replaces_pods:
+            return _INITIALIZING
+        return _hold_for_the_head(workload, move) or self.hold_beside_running_pods(workload, move)
+
+    def added_to_child(self, workload: Workload) -> Mapping[str, str]:
+        return {"head": SUBMITTER_CONTAINER["name"]} if self._submits_from_head(workload) else {}
+
+    def future_tasks(self, workload: Workload) -> Iterator[Json]:
+        yield from super().future_tasks(workload)
+        if job := submitter_job(workload):
+            yield job
 
     def missing_task(self, workload: Workload, task: str) -> str | None:
         if task == SUBMITTER and self._submits_from_head(workload):
@@ -122,6 +148,13 @@ class RayServiceHooks(_RayHooks):
 
 def _cluster(workload: Workload) -> Json:
     return dig(workload.obj, *workload.kind.root) or {}
+
+
+def _hold_for_the_head(workload: Workload, move: Move) -> Reason | None:
+    for target, before, after in move.changes:
+        if target.key == "head" and (stale := _made_only_once(workload, before, after)):
+            return Reason("WouldBreak", f"KubeRay never updates {stale}; recreate the cluster")
+    return None
 
 
 def _made_only_once(workload: Workload, before: Json, after: Json) -> str | None:

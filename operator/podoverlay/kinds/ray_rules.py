@@ -37,7 +37,7 @@ _WAIT_FOR_GCS = {
     "name": "wait-gcs-ready",
     "resources": {"limits": {"cpu": "200m", "memory": "256Mi"}},
 }
-_SUBMITTER = {
+SUBMITTER_CONTAINER: Json = {
     "name": "ray-job-submitter",
     "resources": {
         "limits": {"cpu": "1", "memory": "1Gi"},
@@ -87,7 +87,7 @@ def head_rules(
     head = _HeadFeatures(
         has_options=gcs is not None,
         rocksdb=gcs is not None and gcs.get("backend") == "rocksdb",
-        fault_tolerant=str(annotations.get("ray.io/ft-enabled")).lower() == "true",
+        fault_tolerant=asks_for_fault_tolerance(annotations),
         scales=scales,
         autoscaler_mounts_logs=scales and _LOGS[1] in mount_paths(options),
         autoscaler_has_version=bool(options.get("version")),
@@ -104,6 +104,10 @@ def head_rules(
         "resources": options.get("resources") or _AUTOSCALER_RESOURCES,
     }
     return replace(rules, added_containers=(*rules.added_containers, autoscaler))
+
+
+def asks_for_fault_tolerance(annotations: dict[str, str]) -> bool:
+    return str(annotations.get("ray.io/ft-enabled")).lower() == "true"
 
 
 @cache
@@ -135,7 +139,7 @@ def _head_rules(
     else:
         checks.append(_autoscaler_v2_is_off)
     if head.runs_submitter:
-        containers += (_SUBMITTER,)
+        containers += (SUBMITTER_CONTAINER,)
         shared = replace(shared, **_NEVER)
     return replace(
         shared,

@@ -1,5 +1,6 @@
 """Hooks for Volcano Jobs, which TorchX also makes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from podoverlay.kinds.hooks import (
@@ -31,6 +32,9 @@ class VolcanoJobHooks(KindHooks):
 
     def main_container(self, kind: Kind, role: str, template: Json) -> Any:
         return choose_main(template, default_container(template), role)
+
+    def role_of_pod(self, labels: Mapping[str, str]) -> str:
+        return labels.get("volcano.sh/task-spec", "")
 
     def hold(self, workload: Workload, move: Move) -> Reason | None:
         phase = workload.phase or "Pending"

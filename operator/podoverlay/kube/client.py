@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 import aiohttp
@@ -31,6 +32,14 @@ class Client:
         self.login = Login(load)
         # When the API server last answered anything, on the monotonic clock.
         self.last_answer = 0.0
+        self._last_date = ""
+
+    def server_time(self) -> float:
+        """By the clock that dates pods, and up to a second behind it."""
+        if not self._last_date:
+            return time.time()
+        since = time.monotonic() - self.last_answer
+        return parsedate_to_datetime(self._last_date).timestamp() + since
 
     async def __aenter__(self) -> Self:
         self._session = self.login.session()
@@ -48,6 +57,11 @@ class Client:
         except NotFound:
             return None
 
+    async def serves(self, resource: Resource) -> bool:
+        """Anyone who is logged in may ask this."""
+        listed = await self.find(f"/apis/{resource.api_version}") or {"resources": ()}
+        return any(entry["name"] == resource.plural for entry in listed["resources"])
+
     async def create(self, path: str, body: Json, **params: str) -> Json:
         return await self._call("POST", path, params, {"Content-Type": _JSON}, body)
 
@@ -56,6 +70,10 @@ class Client:
 
     async def patch(self, path: str, body: Any, form: str = MERGE_PATCH, **params: str) -> Json:
         return await self._call("PATCH", path, params, {"Content-Type": form}, body)
+
+    async def delete(self, path: str, preconditions: Json, **options: Any) -> Json:
+        body = {"preconditions": preconditions, **options}
+        return await self._call("DELETE", path, {}, {"Content-Type": _JSON}, body)
 
     async def pages(
         self, resource: Resource, namespace: str = "", metadata_only: bool = False, **params: str
@@ -119,6 +137,7 @@ class Client:
             ) as response:
                 if response.status < 500:
                     self.last_answer = time.monotonic()
+                    self._last_date = response.headers.get("Date", "")
                 if not response.ok:
                     raise _error_in(response.status, await response.read())
                 yield response

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from podoverlay.engine.context import Context, Refusal
 from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.workload import Workload
+from podoverlay.kube.admission_rules import AdmissionRules
 from podoverlay.kube.client import Client
 from podoverlay.kube.dry_runs import PodDryRunner
 from podoverlay.kube.namespace_store import NamespaceStore
@@ -44,9 +45,11 @@ Notice = OverlayNotice | NamespaceNotice
 class ClusterView:
     """The caches, and the notices of writes that they may not show yet."""
 
-    def __init__(self, client: Client, overlays: OverlayStore, dry_runs: PodDryRunner) -> None:
+    def __init__(
+        self, client: Client, overlays: OverlayStore, dry_runs: PodDryRunner, rules: AdmissionRules
+    ) -> None:
         self.client, self.overlays, self.dry_runs = client, overlays, dry_runs
-        self.namespaces = NamespaceStore()
+        self.namespaces, self.rules = NamespaceStore(), rules
         self._deadlines: dict[Notice, float] = {}
 
     def context(
@@ -56,10 +59,14 @@ class ClusterView:
         verdicts: Verdicts | None = None,
         refusal: Refusal | None = None,
         checkpoint: Callable[[], None] = lambda: None,
+        now: int | None = None,
     ) -> Context:
         index, schema = self.overlays.index, self.overlays.schema
         labels = self.namespaces.labels.get(namespace, {})
-        return Context(index, schema, namespace, labels, owner, verdicts, refusal, checkpoint)
+        checks = self.rules.update_checks
+        return Context(
+            index, schema, namespace, labels, owner, verdicts, refusal, checkpoint, checks, now
+        )
 
     def expect(self, notice: Notice) -> None:
         self._forget_settled()

@@ -6,6 +6,15 @@ from collections.abc import Sequence
 from podoverlay.errors import UserError
 from podoverlay.tree import Json
 
+# Volcano's words, then those of a policy about templates, then Kubernetes' own.
+TEMPLATES_MAY_NOT_CHANGE = re.compile(
+    r"updates may not change fields other than"
+    r"|(may not|must not|cannot|can't) change (\w+ ){0,3}templates?\b(?!\.)"
+    r"|\btemplates? (is|are) immutable"
+    r"|\btemplates? (may not|must not|cannot|can't) (change|be changed)"
+    r"|\b(spec|tasks|template): Invalid value: .*\bis immutable",
+    re.IGNORECASE | re.DOTALL,
+)
 _DENIER = re.compile(r"""admission webhook "[\w.-]+"|ValidatingAdmissionPolicy '[\w.-]+'""")
 
 

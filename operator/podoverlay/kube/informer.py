@@ -4,10 +4,19 @@ import asyncio
 import logging
 import random
 import time
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
 from podoverlay.kube.client import Client
-from podoverlay.kube.errors import ApiError, Expired, NotFound, Throttled, Unreachable, safe_to_log
+from podoverlay.kube.errors import (
+    ApiError,
+    Expired,
+    NotAllowed,
+    NotFound,
+    Throttled,
+    Unreachable,
+    safe_to_log,
+)
 from podoverlay.kube.resources import CRDS
 from podoverlay.resource import Resource
 from podoverlay.tree import Json
@@ -20,7 +29,7 @@ _LONGEST_PAUSE = 2.0
 class Store(Protocol):
     """What an informer keeps current."""
 
-    def replace(self, resource: Resource, objects: list[Json]) -> None:
+    def replace(self, resource: Resource, objects: list[Any]) -> None:
         """A full list. Whatever it lacks was deleted while nobody was watching."""
 
     def put(self, obj: Json) -> None: ...
@@ -41,15 +50,22 @@ class Informer:
         name: str = "",
         metadata_only: bool = False,
         custom: bool = False,
+        label: str = "",
+        keep: Callable[[Json], Any] = lambda obj: obj,
     ) -> None:
-        """A `custom` resource whose CRD is not installed has no objects."""
+        """A `custom` resource whose CRD is not installed has no objects. Only those that have the
+        `label` are watched. A list is held in the form that `keep` gives each of its objects."""
+        self._keep = keep
         self.resource, self._custom = resource, custom
         self._client, self._store, self._seconds = client, store, watch_seconds
         self._namespace, self._metadata_only = namespace, metadata_only
         # RBAC lets us watch an object by name without the right to list its kind.
         self._selector = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        self._selector |= {"labelSelector": label} if label else {}
         self._version = ""
         self.filled = asyncio.Event()
+        # It is filled, or we lack the right to list. `forbidden` says whether that is still so.
+        self.answered, self.forbidden = asyncio.Event(), False
         # When the watch last proved to work, or the API server was last out of reach.
         self._last_excuse = time.monotonic()
 
@@ -74,6 +90,9 @@ class Informer:
                     # The server may no longer know our version, as after a restore.
                     self._version = ""
                 cause = safe_to_log(error)
+                if isinstance(error, NotAllowed):
+                    self.forbidden = True
+                    self.answered.set()
                 if isinstance(error, NotFound) and await self._has_no_crd():
                     cause = "their CRD is not installed, so there are none"
                     self._store.replace(self.resource, [])
@@ -103,10 +122,12 @@ class Informer:
         async for page in pages:
             for obj in page["items"]:
                 obj["metadata"].pop("managedFields", None)
-                objects.append(obj)
+                objects.append(self._keep(obj))
         self._store.replace(self.resource, objects)
         self._version = page["metadata"]["resourceVersion"]
+        self.forbidden = False
         self.filled.set()
+        self.answered.set()
 
     async def _watch(self) -> None:
         path, started = self.resource.path(self._namespace), time.monotonic()

@@ -12,9 +12,14 @@ CLUSTER_OVERLAYS = Resource(GROUP, VERSION, "clusterpodtemplateoverlays", CLUSTE
 NAMESPACES = Resource("", "v1", "namespaces", "Namespace")
 SECRETS = Resource("", "v1", "secrets", "Secret")
 POD_TEMPLATES = Resource("", "v1", "podtemplates", "PodTemplate")
+PODS = Resource("", "v1", "pods", "Pod")
 EVENTS = Resource("", "v1", "events", "Event")
 CRDS = Resource(
     "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition"
+)
+DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment")
+ACCESS_REVIEWS = Resource(
+    "authorization.k8s.io", "v1", "subjectaccessreviews", "SubjectAccessReview"
 )
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
 MUTATING = Resource(
@@ -22,6 +27,10 @@ MUTATING = Resource(
 )
 VALIDATING = Resource(
     _ADMISSION, "v1", "validatingwebhookconfigurations", "ValidatingWebhookConfiguration"
+)
+POLICIES = Resource(_ADMISSION, "v1", "validatingadmissionpolicies", "ValidatingAdmissionPolicy")
+POLICY_BINDINGS = Resource(
+    _ADMISSION, "v1", "validatingadmissionpolicybindings", "ValidatingAdmissionPolicyBinding"
 )
 
 

@@ -6,27 +6,71 @@ from dataclasses import dataclass, replace
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.reporting import ADJUSTED, DRY_RUN
 from podoverlay.engine.result import Outcome
+from podoverlay.engine.update import IMMUTABLE
 from podoverlay.kinds.workload import Workload
-from podoverlay.offline.explanation import why_not
+from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.offline.folding import fold
 from podoverlay.offline.inputs import Inputs
+from podoverlay.offline.prediction import Prediction, predict, predict_tasks
 from podoverlay.offline.template_diff import template_diff
+from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, key_of
+from podoverlay.spec.paths import format_path
 from podoverlay.tree import Json
 
-# Roles that change alike, and the lines of that change.
-Changes = list[tuple[list[str], list[str]]]
+UNCHECKED_EXEMPTION = (
+    "the operator could not be asked whether Volcano exempts it, as that takes the right to create "
+    "overlays; Volcano Jobs are shown as held, as they are without the exemption"
+)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A workload or a task's Job, before and after."""
+
+    before: Workload
+    after: Workload
+
+    def __bool__(self) -> bool:
+        return any(self._pairs())
+
+    def lines(self) -> list[tuple[list[str], list[str]]]:
+        """Roles that change alike, and the lines of that change."""
+        targets = self.before.targets | self.after.targets
+        return fold((key, template_diff(old, new, targets[key])) for key, old, new in self._pairs())
+
+    def fields(self, schema: PodSchema) -> list[Json]:
+        def of_role(key: str, *values: Json) -> list[Json]:
+            target = self.after.targets.get(key) or self.before.targets[key]
+            old, new = (leaves_of(value, target, schema) for value in values)
+            sides = {"before": old, "after": new}
+            paths = [*differing(old, new), *(old.keys() ^ new.keys())]
+            return [
+                {"path": text} | {side: it[path][0] for side, it in sides.items() if path in it}
+                for text, path in sorted({format_path(path): path for path in paths}.items())
+            ]
+
+        folded = fold((pair[0], of_role(*pair)) for pair in self._pairs())
+        return [{"roles": keys, "fields": fields} for keys, fields in folded]
+
+    def _pairs(self) -> Iterator[tuple[str, Json, Json]]:
+        before, after = self.before.targets, self.after.targets
+        for key in before | after:
+            old, new = (side[key].value if key in side else {} for side in (before, after))
+            if old != new:
+                yield key, old, new
 
 
 @dataclass(frozen=True)
 class WorkloadDiff:
     """One workload, from the files or from the cluster."""
 
-    workload: Workload
-    exists: bool
-    changes: Changes
+    predicted: Prediction
+    changes: Difference
     # What would change beyond that if no overlay were a dry run.
-    once_live: Changes
+    once_live: Difference
+    # By auxiliary task, how the next Job for it would differ.
+    tasks: dict[str, Difference]
     # By overlay, the outcomes that need a look.
     notes: dict[str, Outcome]
     warnings: list[str]
@@ -34,49 +78,62 @@ class WorkloadDiff:
 
 
 def workload_diffs(inputs: Inputs) -> Iterator[WorkloadDiff]:
-    from_files = list(inputs.workloads())
-    yield from (_diff(workload, False, inputs) for workload in from_files)
-    titles = set(map(inputs.title, from_files))
-    for workload in inputs.existing:
-        if inputs.title(workload) not in titles:
-            found = _diff(workload, True, inputs)
-            if found.notes or not workload.parent:
-                yield found
+    for workload in inputs.all_workloads():
+        found = _diff(workload, inputs)
+        if found.notes or not (workload.parent and found.predicted.exists):
+            yield found
 
 
-def unreached(inputs: Inputs, first: Workload, reached: set[OverlayKey]) -> Iterator[str]:
-    """A warning for each overlay from the files that reaches nothing."""
-    for overlay in filter(None, map(inputs.index.get, inputs.proposed)):
-        if overlay.key not in reached:
-            why = f"on {inputs.title(first)}, {why_not(overlay, first, inputs)}"
-            yield f"overlay {overlay.id} reaches no workload; {why}"
+def note_if_unchecked(workload: Workload, outcomes: dict[str, Outcome], inputs: Inputs) -> None:
+    is_held = any(outcome.reason == IMMUTABLE.name for outcome in outcomes.values())
+    if (
+        is_held
+        and inputs.is_taken_for_immutable(workload)
+        and UNCHECKED_EXEMPTION not in inputs.warnings
+    ):
+        inputs.warnings.append(UNCHECKED_EXEMPTION)
 
 
-def _diff(workload: Workload, exists: bool, inputs: Inputs) -> WorkloadDiff:
-    found, namespace = inputs.assess(workload, exists), inputs.namespace_of(workload)
-    result = found.result
-    # A preview of some overlays is not the place for old news about others.
-    only = inputs.proposed if exists else None
-    notes = {
-        overlay: outcome
-        for overlay, outcome in found.outcomes.items()
-        if outcome.reason not in ("", ADJUSTED) and (not only or key_of(overlay, namespace) in only)
-    }
-    changes, once_live = _changes(workload, result.obj), []
+def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
+    predicted, namespace = predict(workload, inputs), inputs.namespace_of(workload)
+    before, after = predicted.before, predicted.after
+    note_if_unchecked(workload, predicted.outcomes, inputs)
+    notes, later, index = _news(predicted, inputs), after, inputs.index
+    changes = Difference(before, before if workload.parent else after)
     if any(outcome.reason == DRY_RUN for outcome in notes.values()):
-        live = OverlayIndex(replace(overlay, dry_run=False) for overlay in inputs.index)
-        later = replace(inputs, index=live).assess(workload, exists).result.obj
-        once_live = _changes(workload.with_obj(result.obj), later)
-    is_news = changes or not exists or result.moved
-    warnings = [text for text, about in result.warnings.items() if is_news and about not in notes]
-    reached_by = {key_of(overlay, namespace) for overlay in found.outcomes}
-    return WorkloadDiff(workload, exists, changes, once_live, notes, warnings, reached_by)
+        live = index.copy()
+        for overlay in index:
+            live.put(replace(overlay, dry_run=False))
+        later = predict(workload, replace(inputs, index=live)).after
+    is_news = changes or predicted.moved
+    warnings = [
+        text for text, about in predicted.warnings.items() if is_news and about not in notes
+    ]
+    reached, tasks = set(predicted.outcomes), {}
+    if not workload.parent:
+        today = predict_tasks(
+            after, inputs, inputs.live_index if predicted.exists else OverlayIndex()
+        )
+        for task, (job, result) in predict_tasks(after, inputs, index).items():
+            reached.update(result.outcomes)
+            _, was = today[task]
+            if difference := Difference(job.with_obj(was.obj), job.with_obj(result.obj)):
+                tasks[task] = difference
+            warnings += (f"task {task}: {it}" for it in result.warnings if it not in was.warnings)
+    reached_by = {key_of(overlay, namespace) for overlay in reached}
+    once_live = Difference(after, later)
+    return WorkloadDiff(predicted, changes, once_live, tasks, notes, warnings, reached_by)
 
 
-def _changes(workload: Workload, after: Json) -> Changes:
-    targets = workload.with_obj(after).targets
-    return fold(
-        (key, template_diff(target.value, targets[key].value, target))
-        for key, target in workload.targets.items()
-        if target.value != targets[key].value
+def _news(predicted: Prediction, inputs: Inputs) -> dict[str, Outcome]:
+    """A preview of some overlays is not the place for old news about others."""
+    notes = {k: it for k, it in predicted.outcomes.items() if it.reason not in ("", ADJUSTED)}
+    previewed, namespace = (
+        {*inputs.proposed, *inputs.deleted},
+        inputs.namespace_of(predicted.before),
     )
+    others = [overlay for overlay in notes if key_of(overlay, namespace) not in previewed]
+    if predicted.exists and previewed and others:
+        today = replace(inputs, index=inputs.live_index).assess(predicted.before, True).outcomes
+        return {k: it for k, it in notes.items() if k not in others or it != today.get(k)}
+    return notes

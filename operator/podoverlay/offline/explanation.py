@@ -13,6 +13,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.merge.provenance import FieldChange
 from podoverlay.offline.folding import fold
 from podoverlay.offline.inputs import Inputs
+from podoverlay.offline.prediction import predict, predict_tasks
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.paths import format_path
 from podoverlay.tree import ABSENT, Json
@@ -20,24 +21,63 @@ from podoverlay.tree import ABSENT, Json
 NOT_MATCHED = "unmatched"
 
 
-def explanation(workload: Workload, exists: bool, inputs: Inputs) -> Json:
-    """The fields are those of the overlays that it has now, or would get if it is new."""
-    found, context = inputs.assess(workload, exists), inputs.context(workload)
+def explanation(workload: Workload, inputs: Inputs) -> Json:
+    """The fields are those of the overlays that it has now, or would get from the files."""
+    (current, found), context = assessed(workload, inputs), inputs.context(workload)
     result = found.result
     merged = result.replayed or result.merged or MergedWorkload(workload)
-    roles = fold(
-        (key, list(map(_field, provenance_of(merged, key, context).changes())))
-        for key in merged.targets
-    )
+    tasks = {} if workload.parent else predict_tasks(current, inputs, inputs.index)
+    of_tasks = {overlay: task for task, (_, it) in tasks.items() for overlay in it.outcomes}
     left_out = [f"overlay {it} is left out: {why}" for it, why in merged.left_out.items()]
+    warnings = [result.unreadable] if result.unreadable else [*left_out, *merged.warnings()]
     return {
         "kind": workload.kind.name,
         "namespace": inputs.namespace_of(workload),
         "name": workload.name,
-        "overlays": sorted(_overlays(found, merged, inputs), key=_overlay_order),
-        "roles": [{"roles": keys, "fields": fields} for keys, fields in roles if fields],
-        "warnings": [result.unreadable] if result.unreadable else [*left_out, *merged.warnings()],
+        "overlays": sorted(_overlays(found, merged, of_tasks, inputs), key=_overlay_order),
+        "roles": _fields_by_role(merged, context),
+        "tasks": [
+            {"task": task, "fields": group["fields"]}
+            for task, (_, it) in tasks.items()
+            for group in (_fields_by_role(it.merged, context) if it.merged else ())
+        ],
+        "warnings": warnings
+        + [f"task {k}: {w}" for k, (_, it) in tasks.items() for w in it.warnings],
     }
+
+
+def assessed(workload: Workload, inputs: Inputs) -> tuple[Workload, Assessment]:
+    """As it is now, or with files given, as it would be once they are applied."""
+    if (live := inputs.live_of(workload)) is None:
+        found = inputs.assess(workload, exists=False)
+        return workload.with_obj(found.result.obj), found
+    if workload is live and not inputs.proposed:
+        return live, inputs.standing(live)
+    after = predict(workload, inputs).after
+    return after, inputs.assess(after, exists=True)
+
+
+def overlay_entries(found: Assessment) -> dict[str, Json]:
+    """By overlay, how the workload stands with it."""
+    entries = {}
+    for overlay, (state, reason, message) in sorted(found.outcomes.items()):
+        if overlay in found.conflicts and not reason:
+            reason, message = "Conflict", found.conflicts[overlay]
+        entries[overlay] = {
+            "overlay": overlay,
+            "state": state.value,
+            "reason": reason,
+            "message": message,
+        }
+    return entries
+
+
+def _fields_by_role(merged: MergedWorkload, context: Context) -> list[Json]:
+    roles = fold(
+        (key, list(map(_field, provenance_of(merged, key, context).changes())))
+        for key in merged.targets
+    )
+    return [{"roles": keys, "fields": fields} for keys, fields in roles if fields]
 
 
 def _yielded_fields(merged: MergedWorkload, context: Context) -> dict[str, str]:
@@ -67,21 +107,22 @@ def _field(change: FieldChange) -> Json:
     }
 
 
-def _overlays(found: Assessment, merged: MergedWorkload, inputs: Inputs) -> Iterator[Json]:
-    base, lost = merged.base, found.conflicts
+def _overlays(
+    found: Assessment, merged: MergedWorkload, of_tasks: dict[str, str], inputs: Inputs
+) -> Iterator[Json]:
+    base = merged.base
     namespace, yielded = inputs.namespace_of(base), _yielded_fields(merged, inputs.context(base))
-    for overlay_id, (state, reason, message) in found.outcomes.items():
-        if overlay_id in lost and not reason:
-            reason, message = "Conflict", lost[overlay_id]
-        if state is State.APPLIED:
-            message = "; ".join(filter(None, (message, yielded.get(overlay_id))))
-        yield {"overlay": overlay_id, "state": state.value, "reason": reason, "message": message}
+    for overlay_id, entry in overlay_entries(found).items():
+        if entry["state"] == State.APPLIED:
+            entry["message"] = "; ".join(filter(None, (entry["message"], yielded.get(overlay_id))))
+        yield entry
     for overlay in inputs.index:
         nearby = overlay.namespace in ("", namespace)
         if (nearby and overlay.id not in found.outcomes) or (
             not nearby and overlay.key in inputs.proposed
         ):
-            why = why_not(overlay, base, inputs)
+            task = nearby and of_tasks.get(overlay.id)
+            why = f"it is for its {task} task alone" if task else why_not(overlay, base, inputs)
             yield {"overlay": overlay.id, "state": NOT_MATCHED, "reason": "", "message": why}
     for key in inputs.cluster_overlays:
         if (

@@ -1,17 +1,19 @@
 """What a command works on: overlays, workloads and namespaces, from files or from a cluster."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from podoverlay.engine.assessing import Assessment, assess
-from podoverlay.engine.context import Context, Refusal
+from podoverlay.engine.children import is_child_of
+from podoverlay.engine.context import Context, Refusal, UpdateChecks
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.reporting import lost_conflicts
-from podoverlay.engine.result import Result
+from podoverlay.engine.result import Result, State
 from podoverlay.engine.update import IMMUTABLE, REFUSED
-from podoverlay.errors import InvalidObject, Problem
+from podoverlay.errors import InvalidObject, Problem, UserError, suggest
 from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import OPERATOR_NAMESPACE, SYSTEM_NAMESPACE
@@ -36,19 +38,27 @@ class Inputs:
     index: OverlayIndex = field(default_factory=OverlayIndex)
     # The overlays that came from files.
     proposed: dict[OverlayKey, Manifest] = field(default_factory=dict)
+    # The cluster's overlays before those, and the ones that are taken as deleted.
+    live_index: OverlayIndex = field(default_factory=OverlayIndex)
+    deleted: set[OverlayKey] = field(default_factory=set)
     # Every object from files but the overlays, in order.
     objects: list[Manifest] = field(default_factory=list)
     # From the cluster.
-    existing: list[Workload] = field(default_factory=list)
+    existing: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
     cluster_overlays: dict[OverlayKey, Json] = field(default_factory=dict)
     # The workloads that the operator's status lists as refused, by kind, namespace and name.
     refused: dict[tuple[str, str, str], Reason] = field(default_factory=dict)
+    # By namespace and kind, where the operator could be asked.
+    update_checks: dict[str, Mapping[str, UpdateChecks]] = field(default_factory=dict)
     namespaces: dict[str, Json] = field(default_factory=dict)
     owners: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
+    # The titles of the workloads whose owner the caller may not read.
+    unreadable_owners: set[str] = field(default_factory=set)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def add_files(self, manifests: list[Manifest]) -> None:
+        self.live_index = self.index.copy()
         for manifest in manifests:
             if is_overlay(manifest.obj):
                 continue
@@ -72,6 +82,46 @@ class Inputs:
         known = self.namespaces.setdefault(str(dig(obj, "metadata", "name")), {})
         if isinstance(labels, dict):
             known |= {key: str(value) for key, value in labels.items()}
+
+    def add_existing(self, workload: Workload) -> None:
+        self.existing[self._key_of(workload)] = workload
+        self.add_owner(workload)
+
+    def delete(self, key: OverlayKey) -> None:
+        if key not in self.cluster_overlays:
+            raise self.no_such_overlay(key)
+        if key in self.proposed:
+            raise UserError(f"overlay {key[1]} is both in the files and given to --delete")
+        self.deleted.add(key)
+        self.index.drop(key)
+
+    def no_such_overlay(self, key: OverlayKey) -> UserError:
+        known = dict.fromkeys([*self.proposed, *self.cluster_overlays])
+        names = [name for namespace, name in known if namespace == key[0]]
+        where = f" in namespace {key[0]}" if key[0] else ""
+        hint = f"; {suggest(key[1], names)}" if names else ""
+        return UserError(f"there is no overlay {key[1]}{where}{hint}")
+
+    def all_workloads(self) -> list[Workload]:
+        """One from the files stands for the live one of its name."""
+        from_files = list(self.workloads())
+        replaced = set(map(self.live_of, from_files))
+        return [*from_files, *(it for it in self.existing.values() if it not in replaced)]
+
+    def live_of(self, workload: Workload) -> Workload | None:
+        """The one of its name in the cluster. With only a generateName, it is always new."""
+        return self.existing.get(self._key_of(workload)) if "name" in workload.metadata else None
+
+    def child_of(self, parent: Workload) -> Workload | None:
+        """The one whose pods count as the parent's."""
+        namespace, kinds = (
+            self.namespace_of(parent),
+            self.kinds if parent.kind.pods_through_child else (),
+        )
+        found = (
+            self.existing.get((it.name, namespace, n)) for it in kinds for n in parent.children
+        )
+        return next((it for it in found if it and is_child_of(it, parent)), None)
 
     def add_owner(self, workload: Workload) -> None:
         self.owners[self._key_of(workload)] = workload
@@ -144,7 +194,12 @@ class Inputs:
         namespace = self.namespace_of(workload)
         reference = workload.selected_through or workload.parent or {}
         owner = self.owners.get((reference.get("kind", ""), namespace, str(reference.get("name"))))
-        return Context(self.index, self.schema, namespace, self.labels_of(namespace), owner)
+        labels, known = self.labels_of(namespace), self.update_checks.get(namespace, {})
+
+        def checks(kind: Kind, _: object) -> UpdateChecks:
+            return known.get(kind.name, UpdateChecks())
+
+        return Context(self.index, self.schema, namespace, labels, owner, update_checks=checks)
 
     def create(self, workload: Workload) -> Result:
         if not self.is_watched(workload):
@@ -154,11 +209,26 @@ class Inputs:
     def assess(self, workload: Workload, exists: bool) -> Assessment:
         """What the reconciler would do with one that exists, or the webhook with a new one."""
         context = self.context(workload)
+        if workload.parent and self.title(workload) in self.unreadable_owners:
+            return Assessment(Result(workload.obj), {})
         if exists and self.is_watched(workload):
             return assess(workload, replace(context, refusal=self._refusal(workload)))
         result = self.create(workload)
         conflicts = lost_conflicts(result.merged, context) if result.merged else {}
         return Assessment(result, result.outcomes, conflicts)
+
+    def standing(self, workload: Workload) -> Assessment:
+        """How one that exists stands right now, as status has it."""
+        found, child = self.assess(workload, exists=True), self.child_of(workload)
+        for overlay, outcome in self.assess(child, exists=True).lags.items() if child else ():
+            if overlay in found.outcomes and found.outcomes[overlay].state is State.APPLIED:
+                found.outcomes[overlay] = outcome
+        return found
+
+    def is_taken_for_immutable(self, workload: Workload) -> bool:
+        """For want of the operator's word."""
+        asked = self.namespace_of(workload) in self.update_checks
+        return bool(workload.kind.update_webhook) and not asked
 
     def title(self, workload: Workload) -> str:
         return "{} {}/{}".format(*self._key_of(workload))
@@ -168,9 +238,21 @@ class Inputs:
 
     def _refusal(self, workload: Workload) -> Refusal | None:
         """Where a kind's own webhook refuses new templates for one workload, it does for all."""
-        kind, own = workload.kind, self.refused.get(self._key_of(workload))
-        if own and own.name == REFUSED and not self.proposed:
+        kind, namespace, _ = key = self._key_of(workload)
+        own = self.refused.get(key)
+        if own and own.name == REFUSED and not self._changes_an_overlay():
             return Refusal(own)
-        of_its_kind = (it.name for key, it in self.refused.items() if key[0] == kind.name)
-        immutable = not kind.moves_with_author and IMMUTABLE.name in of_its_kind
-        return Refusal(IMMUTABLE) if immutable else None
+        if not workload.kind.update_webhook:
+            return None
+        seen = (it.name for other, it in self.refused.items() if other[:2] == (kind, namespace))
+        checks = self.update_checks.get(namespace, {}).get(kind)
+        return (
+            Refusal(IMMUTABLE)
+            if not checks or checks.in_the_way or IMMUTABLE.name in seen
+            else None
+        )
+
+    def _changes_an_overlay(self) -> bool:
+        pairs = ((self.live_index.get(key), self.index.get(key)) for key in self.proposed)
+        same = all(old and new and old.version.merges_like(new.version) for old, new in pairs)
+        return bool(self.deleted) or not same

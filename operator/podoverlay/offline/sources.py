@@ -19,10 +19,13 @@ class Sources:
     all_namespaces: bool = False
     kubeconfig: str | None = None
     context: str | None = None
+    # Overlays to take as deleted, each as KIND/NAME.
+    deleted: Sequence[str] = ()
 
     @property
     def names_a_cluster(self) -> bool:
-        return bool(self.kubeconfig or self.context or self.all_namespaces or not self.files)
+        named = self.kubeconfig or self.context or self.all_namespaces
+        return bool(named or self.deleted or not self.files)
 
 
 def from_files(

@@ -2,11 +2,15 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from podoverlay.cpu_sharing import CpuSharing, OutOfTime
-from podoverlay.engine.assessing import assess, is_child_of
+from podoverlay.engine.assessing import Assessment, assess
+from podoverlay.engine.children import is_child_of
+from podoverlay.engine.context import Context
+from podoverlay.engine.idleness import unmatched_entries
 from podoverlay.engine.record import our_annotations
 from podoverlay.engine.resolving import selecting
 from podoverlay.engine.result import held
@@ -19,7 +23,7 @@ from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.queue import WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
-from podoverlay.spec.overlay import OverlayKey
+from podoverlay.spec.overlay import OverlayKey, key_of
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +32,8 @@ _TOO_COSTLY = Reason(_NOT_ASSESSED, f"assessing it takes more than {CPU_SECONDS}
 _FAILED = Reason(_NOT_ASSESSED, "internal error; the operator's log has the place")
 # About what one byte of JSON takes once it is parsed.
 _PARSED_BYTES = 16
+# Shared by the thousands of standings that have nothing there.
+_EMPTY: Mapping[str, Any] = {}
 
 
 class WorkloadAssessor:
@@ -95,14 +101,14 @@ class WorkloadAssessor:
             if not snapshot.packed or namespace in self._unwatched:
                 return Standing()
             # A RayService stops naming its old cluster a while before that goes.
-            if entry.standing and entry.standing.child_of == snapshot.parent is not None:
-                return entry.standing
+            was_named = entry.standing and entry.standing.child_of == snapshot.parent is not None
+            if was_named and not (owner and owner.changed):
+                return Standing(child_of=snapshot.parent)
             try:
-                workload = snapshot.unpack()
-                if owner and is_child_of(workload, owner.unpack()):
-                    return Standing(child_of=snapshot.parent)
-                context = self._view.context(namespace, None, verdicts, refusal, checkpoint)
+                workload, parent = snapshot.unpack(), owner.unpack() if owner else None
+                context = self._view.context(namespace, parent, verdicts, refusal, checkpoint)
                 found = assess(workload, context)
+                unmatched = _unmatched(found, context)
             except OutOfTime:
                 raise
             except Exception:  # one odd workload never stops the others
@@ -118,6 +124,9 @@ class WorkloadAssessor:
                 goal=sys.intern(found.result.goal),
                 record=hash(tuple(our_annotations(workload.obj).values())),
                 unreadable=found.result.unreadable,
+                child_of=snapshot.parent if is_child_of(workload, parent) else None,
+                lags=found.lags or _EMPTY,
+                unmatched=unmatched or _EMPTY,
             )
 
         return job
@@ -141,3 +150,17 @@ class WorkloadAssessor:
             self.behind.hurry(key)
         elif standing.intent:
             self.behind.add(key)
+
+
+def _unmatched(found: Assessment, context: Context) -> dict[str, frozenset[int]]:
+    unmatched = {}
+    for overlay in found.outcomes if (replayed := found.result.replayed) else ():
+        context.checkpoint()
+        live = context.index.get(key_of(overlay, context.namespace))
+        if (
+            live
+            and replayed
+            and (numbers := unmatched_entries(live.version.content, replayed.base))
+        ):
+            unmatched[sys.intern(overlay)] = numbers
+    return unmatched

@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Callable
 
 from podoverlay.kube.client import Client
-from podoverlay.kube.errors import ApiError, NotFound
+from podoverlay.kube.errors import ApiError
 from podoverlay.resource import Resource
 
 _FIRST_PAUSE, _PAUSE_AFTER_ERRORS = 0.1, 2.0
@@ -38,11 +38,10 @@ class CrdTracker:
             self._changed.clear()
             longest = self._longest_pause
             try:
-                listed = await self._client.get(f"/apis/{self._resource.api_version}")
-                if any(entry["name"] == self._resource.plural for entry in listed["resources"]):
+                if await self._client.serves(self._resource):
                     return
-            except ApiError as error:
-                longest = longest if isinstance(error, NotFound) else _PAUSE_AFTER_ERRORS
+            except ApiError:
+                longest = _PAUSE_AFTER_ERRORS
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), min(pause, longest))
             pause = _FIRST_PAUSE if self._changed.is_set() else min(2 * pause, longest)

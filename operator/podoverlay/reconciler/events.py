@@ -3,12 +3,14 @@
 import asyncio
 import logging
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
 from podoverlay.engine.assessing import UNKNOWN_OWNER
+from podoverlay.engine.pods import STUCK_PODS, Pod, StuckPods
 from podoverlay.engine.result import State
+from podoverlay.errors import abridge
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import (
     ApiError,
@@ -22,17 +24,18 @@ from podoverlay.kube.errors import (
 from podoverlay.kube.resources import EVENTS, overlay_resource
 from podoverlay.names import INSTALL_NAME
 from podoverlay.reconciler.queue import RateCap
-from podoverlay.reconciler.status import timestamp
+from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing
 from podoverlay.resource import Resource
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.status import LISTED_WORKLOADS
+from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
 
 _BACKLOG = 5000
-_NORMAL = ("Applied", "Undone", "Held")
+_NORMAL = ("Applied", "Undone", "Held", "ReplacedPods")
 # A cluster can be seen a moment before its owner names it.
 _SILENT = ("DryRun", "Finished", UNKNOWN_OWNER)
 
@@ -68,9 +71,24 @@ class EventRecorder:
         self._on_overlays: dict[OverlayKey, Counter[str]] = {}
 
     def workload_assessed(self, entry: IndexedWorkload, before: Standing | None) -> None:
-        snapshot = entry.snapshot
+        self._announce(entry.snapshot, self._news(entry, before))
+
+    def pods_stuck(self, snapshot: Snapshot, by_overlay: Mapping[str, StuckPods]) -> None:
+        news = (
+            _News(overlay, STUCK_PODS, stuck.message, snapshot.changed)
+            for overlay, stuck in by_overlay.items()
+            if not stuck.in_hand
+        )
+        self._announce(snapshot, news)
+
+    def pods_replaced(self, snapshot: Snapshot, pods: Sequence[Pod]) -> None:
+        text = f"replaced Pending pods from before its change: {abridge(it.name for it in pods)}"
+        overlays = dict.fromkeys(change.overlay for pod in pods for change in pod.behind)
+        self._announce(snapshot, (_News(it, "ReplacedPods", text, pods[0].uid) for it in overlays))
+
+    def _announce(self, snapshot: Snapshot, all_news: Iterator[_News]) -> None:
         kind, namespace, name = snapshot.key
-        for news in self._news(entry, before):
+        for news in all_news:
             message = f"overlay {news.overlay}: {news.text}" if news.overlay else news.text
             event = _Event(
                 snapshot.kind.resource, namespace, name, snapshot.uid, news.reason, message

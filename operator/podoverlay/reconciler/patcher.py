@@ -8,7 +8,13 @@ from podoverlay.engine.update import IMMUTABLE, REFUSED, Intent
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kube.cluster_view import ClusterView
-from podoverlay.kube.errors import ApiError, NotFound, Refused, safe_to_log
+from podoverlay.kube.errors import (
+    TEMPLATES_MAY_NOT_CHANGE,
+    ApiError,
+    NotFound,
+    Refused,
+    safe_to_log,
+)
 from podoverlay.metrics import Metrics
 from podoverlay.names import RECONCILE_MANAGER, RECORD_ONLY_MANAGER
 from podoverlay.reconciler.assessor import WorkloadAssessor
@@ -67,6 +73,10 @@ class WorkloadPatcher:
             return "gone"
         except Refused as error:
             logger.info("the cluster refused a move: %s", safe_to_log(error), extra=place)
+            labels = self._view.context(key.namespace).namespace_labels
+            may_be_old_news = kind.update_webhook and TEMPLATES_MAY_NOT_CHANGE.search(str(error))
+            if may_be_old_news and self._view.rules.may_just_have_lifted(kind, labels):
+                return "failed"
             await self._note_refusal(entry, before, str(error), only_the_record)
             return "refused"
         except ApiError as error:

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable
-from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from podoverlay.engine.matching import selector_miss
@@ -12,7 +12,7 @@ from podoverlay.engine.result import State
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS, PODS
 from podoverlay.metrics import Metrics
 from podoverlay.reconciler.assessor import WorkloadAssessor
 from podoverlay.reconciler.backlog import AssessmentBacklog
@@ -21,19 +21,21 @@ from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.handlers import kind_handlers, overlay_handlers, workload_handlers
 from podoverlay.reconciler.kopf_runner import KopfRunner
 from podoverlay.reconciler.patcher import WorkloadPatcher
+from podoverlay.reconciler.pod_replacer import PodReplacer
+from podoverlay.reconciler.pod_reviewer import PodReviewer
 from podoverlay.reconciler.queue import RateCap, WorkQueue
 from podoverlay.reconciler.resync import WorkloadResync
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
-from podoverlay.reconciler.status import timestamp
 from podoverlay.reconciler.status_writer import StatusWriter
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
 from podoverlay.settings import Settings
 from podoverlay.spec.overlay import OverlayKey, overlay_key
+from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
 
-_RECENT = timedelta(minutes=10)
+_RECENT_SECONDS = 600
 # Each overlay's uid and generation, or None if it has gone.
 _Versions = dict[OverlayKey, tuple[str, int] | None]
 
@@ -50,7 +52,7 @@ class Reconciler:
         metrics: Metrics,
     ) -> None:
         self._view, self._kinds, self._metrics = view, kinds, metrics
-        self._workloads = workloads = WorkloadIndex()
+        self._workloads = workloads = WorkloadIndex(kinds)
         self._stale_overlays = set(view.overlays.stored)
         self._stale_workloads: dict[WorkloadKey, None] = {}
         self._tasks = asyncio.TaskGroup()
@@ -67,6 +69,9 @@ class Reconciler:
         patcher = WorkloadPatcher(view, workloads, self._assessor, cap, metrics, seconds)
         self._jobs: list[Callable[[], Coroutine[None, None, None]]] = [status.run, events.run]
         self._jobs += [patcher.run] * settings.workers
+        replacer = PodReplacer(view, cap, metrics)
+        self._pods = PodReviewer(view, workloads, status.stuck, replacer, events, cap)
+        self._pod_jobs = self._pods.jobs(kinds, settings, self._behind.drained)
 
         self._crds: dict[str, CrdTracker] = {}
         self._resyncs: dict[str, WorkloadResync] = {}
@@ -91,6 +96,7 @@ class Reconciler:
         overlays, namespaces = self._view.overlays, self._view.namespaces
         overlays.listeners.append(self._overlay_changed)
         namespaces.listeners.append(self._namespace_changed)
+        self._view.rules.listeners.append(self._rules_changed)
         self._report(active=True)
         try:
             async with self._tasks:
@@ -100,6 +106,7 @@ class Reconciler:
         finally:
             overlays.listeners.remove(self._overlay_changed)
             namespaces.listeners.remove(self._namespace_changed)
+            self._view.rules.listeners.remove(self._rules_changed)
             self._report(active=False)
 
     def workload_seen(self, snapshot: Snapshot, event: str | None) -> None:
@@ -114,20 +121,18 @@ class Reconciler:
         if event == "DELETED":
             return
         if entry is None:
-            recently = timestamp(datetime.now(UTC) - _RECENT)
+            recently = timestamp(time.time() - _RECENT_SECONDS)
             young = snapshot.generation == 1 and snapshot.created > recently
             self._workloads.add(IndexedWorkload(snapshot, is_new=event == "ADDED" or young))
         else:
             unchanged, entry.snapshot = entry.snapshot.packed == snapshot.packed, snapshot
             if unchanged:
                 return
-        child_kinds = [
-            it.name for it in self._kinds if snapshot.kind.resource.kind in it.parent_kinds
-        ]
-        children = [
-            WorkloadKey(k, key.namespace, n) for k in child_kinds for n in snapshot.children
-        ]
-        self._mark([key, *children])
+        keys = [key, *(child.snapshot.key for child in self._workloads.children_of(snapshot))]
+        self._mark(keys)
+        self._status.note_other_workloads(key.namespace)
+        for each in filter(None, (*keys, snapshot.parent)):
+            self._pods.look_again(each)
 
     def overlay_seen(self, overlay: Json, event: str | None) -> None:
         """Which overlays exist is for the webhook's cache to say, as Kopf can miss a deletion."""
@@ -148,11 +153,14 @@ class Reconciler:
         for state in State if active else ():
             count = partial(self._workloads.states.__getitem__, state)
             self._metrics.workloads.labels(state.value).set_function(count)
+        self._metrics.stuck_pods.set_function(self._status.stuck.total if active else int)
         self._metrics.reconciling.set(0)
         self._metrics.kind_unreadable.clear()
         for kind, resync in self._resyncs.items() if active else ():
             unreadable = partial(getattr, resync, "unreadable")
             self._metrics.kind_unreadable.labels(kind).set_function(unreadable)
+        if active:
+            self._metrics.kind_unreadable.labels(PODS.kind).set_function(self._pods.is_forbidden)
 
     def _depth(self) -> int:
         return len(self._behind) + len(self._stale_workloads) + len(self._backlog.waiting)
@@ -160,15 +168,29 @@ class Reconciler:
     def _forget(self, entry: IndexedWorkload) -> None:
         for overlay in self._workloads.remove(entry):
             self._status.queue.add(overlay)
+        self._status.note_other_workloads(entry.snapshot.key.namespace)
+        for key in filter(None, (entry.snapshot.key, entry.snapshot.parent)):
+            self._pods.look_again(key)
 
     def _overlay_changed(self, key: OverlayKey) -> None:
         self._events.overlay_changed(key)
         self._stale_overlays.add(key)
+        self._pods.look_at_the_stuck_again(key[0])
         self._wake.set()
+
+    def _rules_changed(self) -> None:
+        """Volcano's exemption, or the right to replace pods, may have come or gone."""
+        snapshots = (entry.snapshot for entry in self._workloads.entries())
+        self._mark(it.key for it in snapshots if it.kind.update_webhook)
+        self._pods.look_at_the_stuck_again()
+        for overlay in self._view.overlays.index:
+            if overlay.version.replaces_pods:
+                self._status.queue.add(overlay.key)
 
     def _namespace_changed(self, name: str) -> None:
         self._stale_overlays.update(key for key in self._view.overlays.stored if key[0] == name)
         self._mark(entry.snapshot.key for entry in self._workloads.entries(name))
+        self._status.note_other_workloads(name)
 
     def _mark(self, keys: Iterable[WorkloadKey]) -> None:
         self._stale_workloads.update(dict.fromkeys(keys))
@@ -190,6 +212,8 @@ class Reconciler:
             await resync.complete.wait()
         logger.info("reconciling")
         self._metrics.reconciling.set(1)
+        for job in self._pod_jobs:
+            self._tasks.create_task(job())
         everything = True
         while everything or await self._wake.wait():
             self._wake.clear()

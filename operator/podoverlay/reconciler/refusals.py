@@ -1,21 +1,12 @@
 """What the cluster's refusal of a move means for the workload."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from podoverlay.engine.update import IMMUTABLE, REFUSED
 from podoverlay.kinds.hooks import Reason
+from podoverlay.kube.errors import TEMPLATES_MAY_NOT_CHANGE
 
-# Volcano's words, then those of a policy about templates, then Kubernetes' own.
-_TEMPLATES_MAY_NOT_CHANGE = re.compile(
-    r"updates may not change fields other than"
-    r"|(may not|must not|cannot|can't) change (\w+ ){0,3}templates?\b(?!\.)"
-    r"|\btemplates? (is|are) immutable"
-    r"|\btemplates? (may not|must not|cannot|can't) (change|be changed)"
-    r"|\b(spec|tasks|template): Invalid value: .*\bis immutable",
-    re.IGNORECASE | re.DOTALL,
-)
 _LONGEST_TEXT = 600
 # Shorter values are no secrets, and would garble any text.
 _SHORTEST_SECRET = 4
@@ -23,7 +14,7 @@ _SHORTEST_SECRET = 4
 
 def reason_for(message: str, quotable: Iterable[Any]) -> Reason:
     """The message may quote the workload, so env values in `quotable` are taken out of it."""
-    if _TEMPLATES_MAY_NOT_CHANGE.search(message):
+    if TEMPLATES_MAY_NOT_CHANGE.search(message):
         return IMMUTABLE
     secrets = {value for tree in quotable for value in _env_values(tree)}
     for secret in sorted(secrets, key=len, reverse=True):

@@ -10,6 +10,7 @@ import orjson
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import SelectorInput, Workload
+from podoverlay.names import CHANGED
 from podoverlay.tree import Json, dig, with_values
 
 _METADATA = (
@@ -41,6 +42,8 @@ class Snapshot:
     selector_input: SelectorInput
     parent: WorkloadKey | None
     children: tuple[str, ...]
+    # The annotation that says when overlays changed its templates, or empty.
+    changed: str
     # Empty for a workload that is being deleted. `size` is that of its JSON.
     packed: bytes
     size: int
@@ -69,6 +72,7 @@ def take_snapshot(workload: Workload) -> Snapshot:
         selector_input=SelectorInput(selected.kind, selected.name, labels, _NO_ANNOTATIONS),
         parent=WorkloadKey(parent["kind"], namespace, parent["name"]) if parent else None,
         children=workload.children,
+        changed=workload.annotations.get(CHANGED, ""),
         packed=b"" if "deletionTimestamp" in metadata else zlib.compress(text, 3),
         size=len(text),
     )

@@ -3,17 +3,21 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
+from podoverlay.engine.pods import STUCK_PODS
 from podoverlay.engine.result import State
 from podoverlay.errors import Problem, abridge
 from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.reconciler.stuck_index import StuckIndex
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
 from podoverlay.spec.status import FIRST_RULES, LISTED_WORKLOADS, TODAYS_RULES
+from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
 
 _LONGEST_MESSAGE = 1000
+# The order of the list: stuck pods come first, and what nobody can act on last.
+_FIRST, _MIDDLE, _LAST = range(3)
 
 
 def stall(key: OverlayKey, view: ClusterView) -> tuple[str, Sequence[Problem]] | None:
@@ -24,30 +28,46 @@ def stall(key: OverlayKey, view: ClusterView) -> tuple[str, Sequence[Problem]] |
     return ("Forbidden", problems) if problems else None
 
 
-def status_of(key: OverlayKey, view: ClusterView, workloads: WorkloadIndex) -> Json:
+def status_of(
+    key: OverlayKey,
+    view: ClusterView,
+    workloads: WorkloadIndex,
+    stuck: StuckIndex,
+    warnings: list[str],
+) -> Json:
     stored, overlay_id = view.overlays.stored[key], key[1]
     is_older = key in view.overlays.index.from_first_release
     states: Counter[str] = Counter()
     conflicts, listed = 0, []
+    stuck_pods = dict(stuck.of_overlay(key))
+    unlisted = dict(stuck_pods)
     for workload in workloads.concerning(key):
         entry = workloads.get(workload)
         assert entry and entry.standing
         state, reason, message = entry.standing.outcomes[overlay_id]
+        for child in workloads.children_of(entry.snapshot) if entry.snapshot.changed else ():
+            if child.standing and overlay_id in child.standing.lags and state is State.APPLIED:
+                state, reason, message = child.standing.lags[overlay_id]
         states[state] += 1
+        if pods := unlisted.pop(workload, None):
+            listed.append((_FIRST, workload, state.value, STUCK_PODS, pods.message))
         if lost := entry.standing.conflicts.get(overlay_id):
             conflicts += 1
             reason, message = reason or "Conflict", message or lost
         if reason:
-            # What nobody can act on comes last.
-            listed.append(
-                (reason in ("Finished", "OptedOut"), workload, state.value, reason, message)
-            )
+            rank = _LAST if reason in ("Finished", "OptedOut") else _MIDDLE
+            listed.append((rank, workload, state.value, reason, message))
+    # The overlay has been taken out of these.
+    for workload, pods in unlisted.items():
+        listed.append((_FIRST, workload, State.APPLIED.value, STUCK_PODS, pods.message))
     return {
         "observedGeneration": stored.generation,
         "conditions": _conditions(key, view),
         "matched": states.total(),
         **{state.value: states[state] for state in State},
         "conflicts": conflicts,
+        "stuckPods": sum(pods.number for pods in stuck_pods.values()),
+        **({"warnings": [text[:_LONGEST_MESSAGE] for text in warnings]} if warnings else {}),
         "rulesVersion": FIRST_RULES if is_older else TODAYS_RULES,
         "workloads": [
             workload._asdict()
@@ -80,7 +100,3 @@ def _conditions(key: OverlayKey, view: ClusterView) -> list[Json]:
         }
         for kind, holds in (("Ready", not stalled), ("Stalled", bool(stalled)))
     ]
-
-
-def timestamp(moment: datetime | None = None) -> str:
-    return (moment or datetime.now(UTC)).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -3,13 +3,16 @@
 import asyncio
 import logging
 
+from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.kube.client import JSON_PATCH
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, Denied, NotFound, Refused, safe_to_log
 from podoverlay.kube.resources import overlay_path
 from podoverlay.reconciler.events import EventRecorder
+from podoverlay.reconciler.idle_warnings import warnings_of
 from podoverlay.reconciler.queue import RateCap, WorkQueue
 from podoverlay.reconciler.status import status_of
+from podoverlay.reconciler.stuck_index import StuckIndex
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
 
@@ -27,6 +30,11 @@ class StatusWriter:
     ) -> None:
         self._view, self._workloads, self._cap, self._events = view, workloads, cap, events
         self.queue: WorkQueue[OverlayKey] = WorkQueue()
+        self._cpu = CpuSharing(threads=1)
+        self.stuck = StuckIndex(self.queue.add)
+        # The overlays that have warnings, and those of them that are about to be looked at again.
+        self._warned: set[OverlayKey] = set()
+        self._outdated: set[OverlayKey] = set()
         # The uid and generation of each overlay that the workloads' assessments stand for.
         self._assessed: dict[OverlayKey, tuple[str, int]] = {}
 
@@ -37,6 +45,16 @@ class StatusWriter:
             self.queue.add(key)
         else:
             self._assessed.pop(key, None)
+            self._warned.discard(key)
+
+    def note_other_workloads(self, namespace: str) -> None:
+        """A warning names workloads that its overlay has nothing to do with. They may come and go
+        all the time, so the more warnings there are, the less often each is worded anew."""
+        loop = asyncio.get_running_loop()
+        for key in self._warned - self._outdated:
+            if key[0] in ("", namespace):
+                self._outdated.add(key)
+                loop.call_later(_PAUSE_SECONDS * len(self._outdated), self.queue.add, key)
 
     async def run(self) -> None:
         while True:
@@ -58,10 +76,18 @@ class StatusWriter:
             await asyncio.sleep(0)
 
     async def _write(self, key: OverlayKey) -> bool:
+        self._outdated.discard(key)
         stored = self._view.overlays.stored.get(key)
         if not stored or self._assessed.get(key) != (stored.uid, stored.generation):
             return False
-        status = status_of(key, self._view, self._workloads)
+        overlay = self._view.overlays.index.get(key)
+        warnings = (
+            await warnings_of(overlay, self._view, self._workloads, self._cpu) if overlay else []
+        )
+        if self._view.overlays.stored.get(key) is not stored:
+            return False
+        (self._warned.add if warnings else self._warned.discard)(key)
+        status = status_of(key, self._view, self._workloads, self.stuck, warnings)
         if status == stored.status:
             return False
         operations = [

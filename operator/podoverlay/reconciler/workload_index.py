@@ -1,12 +1,13 @@
 """The workloads that exist, and which overlays each has to do with."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from podoverlay.engine.context import Refusal
 from podoverlay.engine.result import Outcome, State
 from podoverlay.engine.update import Intent
+from podoverlay.kinds.kind import Kind
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.spec.overlay import OverlayKey, key_of
 
@@ -30,6 +31,10 @@ class Standing:
     unreadable: str = ""
     # The workload that has named it as its own, and carries the overlays for it.
     child_of: WorkloadKey | None = None
+    # The overlays that this child lacks, though its parent has them.
+    lags: Mapping[str, Outcome] = field(default_factory=dict)
+    # By overlay, the numbers of its patches that reach no role here, if there are any.
+    unmatched: Mapping[str, frozenset[int]] = field(default_factory=dict)
 
     def is_no_further_than(self, before: "Standing") -> bool:
         return (self.goal, self.record) == (before.goal, before.record)
@@ -54,7 +59,8 @@ class IndexedWorkload:
 class WorkloadIndex:
     """Finds workloads by namespace, and by the overlays that they have an outcome for."""
 
-    def __init__(self) -> None:
+    def __init__(self, kinds: Iterable[Kind]) -> None:
+        self._child_kinds = [kind.name for kind in kinds if kind.parent_kinds]
         self._by_namespace: dict[str, dict[WorkloadKey, IndexedWorkload]] = defaultdict(dict)
         self._by_overlay: dict[OverlayKey, set[WorkloadKey]] = defaultdict(set)
         self.states: Counter[State] = Counter()
@@ -76,6 +82,14 @@ class WorkloadIndex:
         for name in [namespace] if namespace else self._by_namespace:
             yield from self._by_namespace.get(name, {}).values()
 
+    def children_of(self, snapshot: Snapshot) -> list[IndexedWorkload]:
+        keys = (
+            WorkloadKey(k, snapshot.key.namespace, n)
+            for k in self._child_kinds
+            for n in snapshot.children
+        )
+        return [it for it in map(self.get, keys) if it and it.snapshot.parent == snapshot.key]
+
     def concerning(self, overlay: OverlayKey) -> set[WorkloadKey]:
         return self._by_overlay.get(overlay, set())
 
@@ -91,7 +105,10 @@ class WorkloadIndex:
             self._by_overlay[overlay].add(key)
         self.states.subtract(_worst(old))
         self.states.update(_worst(standing))
-        return set() if old == standing else before | after
+        if old == standing:
+            return set()
+        lags = (overlay for each in (old, standing) if each for overlay in each.lags)
+        return before | after | {key_of(overlay, key.namespace) for overlay in lags}
 
 
 def _overlays(standing: Standing | None, key: WorkloadKey) -> set[OverlayKey]:

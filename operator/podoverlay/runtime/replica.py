@@ -18,6 +18,7 @@ from podoverlay import __version__
 from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.errors import UserError, suggest
 from podoverlay.kinds.registry import builtin_kinds
+from podoverlay.kube.admission_rules import RULE_RESOURCES, AdmissionRules
 from podoverlay.kube.client import Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.cluster_view import ClusterView
@@ -29,7 +30,7 @@ from podoverlay.kube.lease import Lease
 from podoverlay.kube.overlay_store import OverlayStore
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS
 from podoverlay.metrics import Metrics
-from podoverlay.names import INSTALL_NAME
+from podoverlay.names import INSTALL_NAME, operator_account
 from podoverlay.reconciler.reconciler import Reconciler
 from podoverlay.reconciler.status import stall
 from podoverlay.runtime.certificate_keeper import CertificateKeeper
@@ -76,7 +77,9 @@ class _Operator:
         self._settings, self._login = settings, login
         self._metrics = metrics = Metrics()
         dry_runs = PodDryRunner(client, settings.namespace)
-        self._view = view = ClusterView(client, OverlayStore(bundled_schema()), dry_runs)
+        self._kinds, cpu = builtin_kinds(), CpuSharing(threads=8)
+        rules = AdmissionRules(self._kinds, operator_account(settings.namespace))
+        self._view = view = ClusterView(client, OverlayStore(bundled_schema()), dry_runs, rules)
         self._certificates = CertificateKeeper(client, settings, metrics)
         self._informers = [
             Informer(client, OVERLAYS, view.overlays, settings.watch_seconds, custom=True),
@@ -86,11 +89,15 @@ class _Operator:
             ),
             *self._certificates.informers,
         ]
+        # Admission goes on without these, as under a copy of an earlier release's RBAC rules.
+        self._rule_informers = [
+            Informer(client, resource, rules, settings.watch_seconds, keep=rules.summary)
+            for resource in RULE_RESOURCES
+        ]
         self._health = HealthHandler(view, self._informers, metrics, settings.watch_seconds)
-        self._kinds, cpu = builtin_kinds(), CpuSharing(threads=8)
-        mutator, validator = Mutator(view, self._kinds, cpu), Validator(view, peers.tell, cpu)
+        validator = Validator(view, self._kinds, peers.tell, cpu)
         webhooks: dict[str, Webhook] = {
-            "mutate": mutator,
+            "mutate": Mutator(view, self._kinds, cpu),
             "validate": validator,
             "notice": validator.note_labels,
         }
@@ -113,9 +120,8 @@ class _Operator:
         probes = self._health.listening(self._settings.host or None, self._settings.http_port)
         async with _opened(probes), asyncio.TaskGroup() as group:
             parts = [self._certificates.run(), self._follow_schema(), self._serve()]
-            tasks = [
-                group.create_task(part) for part in (*parts, *(i.run() for i in self._informers))
-            ]
+            parts += (it.run() for it in (*self._informers, *self._rule_informers))
+            tasks = [group.create_task(part) for part in parts]
             leading = group.create_task(self._lead())
             await stopping.wait()
 
@@ -134,6 +140,7 @@ class _Operator:
             self._schema_tried,
             self._certificates.loaded,
             *(i.filled for i in self._informers),
+            *(i.answered for i in self._rule_informers),
         ):
             await ready.wait()
         # What exists by now lives for good, so the collector need not look at it again.

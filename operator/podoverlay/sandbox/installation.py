@@ -6,20 +6,14 @@ import sys
 import urllib.request
 from collections.abc import Sequence
 
-from podoverlay.bundled_files import bundled
+from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
 from podoverlay.names import API_VERSION, CLUSTER_KIND, INSTALL_NAME, OPERATOR_NAMESPACE
-from podoverlay.offline.files.manifests import parse_manifests
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.process import Process, free_port
 from podoverlay.tree import Json
 
 # These need a kubelet or a Service network.
 _FOR_PODS = ("Deployment", "PodDisruptionBudget", "Service")
-
-
-def shipped_manifests() -> list[Json]:
-    path = bundled("manifests/install.yaml")
-    return [manifest.obj for manifest in parse_manifests(path.read_bytes(), str(path))]
 
 
 def install_crds(plane: ControlPlane, crds: Sequence[Json]) -> None:
@@ -81,7 +75,7 @@ class Installation:
     def __init__(self, plane: ControlPlane) -> None:
         self.plane, self.port = plane, free_port()
         self.kubeconfig = plane.folder / "operator.kubeconfig"
-        manifests = shipped_manifests()
+        manifests = shipped_manifests() + shipped_manifests(PENDING_PODS)
         deployment = next(obj for obj in manifests if obj["kind"] == "Deployment")
         self.arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
         for webhook in (hook for obj in manifests for hook in obj.get("webhooks", ())):

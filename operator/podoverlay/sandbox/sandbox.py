@@ -3,15 +3,18 @@
 import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from podoverlay.kinds.registry import builtin_kinds
+from podoverlay.names import OPERATOR_NAMESPACE, operator_account
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import Installation, install_crds
 from podoverlay.sandbox.nodes import sandbox_nodes
 from podoverlay.sandbox.stand_in_crds import stand_in_crds
+from podoverlay.sandbox.stand_in_pods import running_stand_ins
+from podoverlay.sandbox.stand_in_policy import volcano_stand_in
 from podoverlay.schema.node import bundled_schema
 from podoverlay.tree import Json
 
@@ -29,7 +32,7 @@ def prepare_cluster(plane: ControlPlane, crds: Sequence[Json] | None = None) -> 
 
 @contextmanager
 def running_sandbox(
-    version: str, crds: Sequence[Json] | None, say: Callable[[str], None]
+    version: str, crds: Sequence[Json] | None, say: Callable[[str], None], with_pods: bool
 ) -> Iterator[ControlPlane]:
     """Any signal that asks us to end raises KeyboardInterrupt, once."""
 
@@ -47,8 +50,14 @@ def running_sandbox(
     ):
         say(f"Starting Kubernetes {version} and the operator on loopback ...")
         installation = prepare_cluster(plane, crds)
+        kinds = builtin_kinds()
+        if crds is None:
+            plane.create(
+                volcano_stand_in(kinds["VolcanoJob"], operator_account(OPERATOR_NAMESPACE))
+            )
         installation.start_replica().wait_ready()
         installation.wait_until_called()
         # Pods are refused until the controller manager has made this.
         plane.wait_until(lambda: plane.run_kubectl("get", "serviceaccount/default").returncode == 0)
-        yield plane
+        with running_stand_ins(plane.kubeconfig, kinds) if with_pods else nullcontext():
+            yield plane

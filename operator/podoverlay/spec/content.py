@@ -88,6 +88,8 @@ class OverlayVersion:
     id: str
     content: OverlayContent
     rollout: str = "Safe"
+    # Whether its pendingPods is Replace.
+    replaces_pods: bool = False
     # Set once it may reach no further role: its host access was withdrawn, or it would break one.
     only_roles: tuple[str, ...] | None = None
     # Why running pods may not have it, such as NextCluster.

@@ -127,6 +127,12 @@ class OverlaySpec(PatchSpec):
         description="What happens to existing workloads. OnCreate: nothing. Safe: they follow "
         "unless that would disturb running pods. Always: they follow wherever they can.",
     )
+    # With no default in the CRD, as an older replica would find each overlay invalid for it.
+    pending_pods: Literal["Keep", "Replace"] | None = Field(
+        None,
+        description="Replace: pods that were made before this overlay changed their template, and "
+        "have never started, are made anew. If omitted: Keep, which only reports them.",
+    )
     dry_run: bool = Field(
         False, description="Change nothing, and report in status and warnings what would change."
     )

@@ -68,7 +68,9 @@ def read_overlay(
     content.find_sound_parts(schema)
     return Overlay(
         namespace=namespace,
-        version=OverlayVersion(overlay_id, content, checked.rollout),
+        version=OverlayVersion(
+            overlay_id, content, checked.rollout, replaces_pods=checked.pending_pods == "Replace"
+        ),
         dry_run=checked.dry_run,
         kinds=tuple(selector["kinds"]) if "kinds" in selector else None,
         names=Globs(selector["names"]) if "names" in selector else None,

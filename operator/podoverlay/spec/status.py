@@ -46,6 +46,10 @@ class OverlayStatus(Model):
     )
     skipped: int | None = Field(None, description="Workloads that opt out, or that it would break.")
     conflicts: int | None = Field(None, description="Workloads where it loses to another overlay.")
+    stuck_pods: int | None = Field(
+        None, description="Pods that were made before its last change, and have never started."
+    )
+    warnings: list[str] = Field([], description="Parts of it that have no effect, and why.")
     rules_version: int | None = Field(
         None, description="The oldest merge rules under which this generation has been in force."
     )
@@ -60,3 +64,11 @@ def is_from_first_release(overlay: Json) -> bool:
     status = overlay.get("status") or {}
     seen = status.get("observedGeneration") == dig(overlay, "metadata", "generation")
     return seen and status.get("rulesVersion", FIRST_RULES) == FIRST_RULES
+
+
+def stall_of(overlay: Json) -> str:
+    """Why a stored overlay is not in force, by its status. Empty if it is."""
+    for condition in dig(overlay, "status", "conditions") or ():
+        if (condition["type"], condition["status"]) == ("Stalled", "True"):
+            return f"{condition['reason']}: {condition['message']}"
+    return ""

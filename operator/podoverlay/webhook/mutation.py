@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from podoverlay.cpu_sharing import CpuSharing
+from podoverlay.engine.changes import with_changed
 from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.update import Intent, admit_update
@@ -12,7 +13,13 @@ from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.limits import NESTING
-from podoverlay.names import BATCH_JOBS_LABEL, RECONCILE_MANAGER, RECORD_ONLY_MANAGER
+from podoverlay.names import (
+    BATCH_JOBS_LABEL,
+    CHANGED,
+    PODS_CURRENT_MANAGER,
+    RECONCILE_MANAGER,
+    RECORD_ONLY_MANAGER,
+)
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.tree import nests_deeper_than
 from podoverlay.webhook.json_patch import json_patch
@@ -55,11 +62,12 @@ class Mutator:
             labels is None or (BATCH_JOBS_LABEL not in labels and workload.selector_input().opt_in)
         ):
             await view.refresh_namespace(namespace)
-        owner = await self._owner(workload, namespace)
+        owner = await self._owner(workload, review)
+        now = int(view.client.server_time()) if review.operation == "UPDATE" else None
 
         async def run(verdicts: Verdicts | None) -> tuple[Answer, list[str]]:
             def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
-                context = view.context(namespace, owner, verdicts, checkpoint=checkpoint)
+                context = view.context(namespace, owner, verdicts, checkpoint=checkpoint, now=now)
                 return _run_engine(review, workload, context)
 
             return await self._cpu.run(namespace, review.held_bytes, job)
@@ -71,12 +79,13 @@ class Mutator:
             answer, _ = await view.dry_runs.settle(run)
         return answer
 
-    async def _owner(self, workload: Workload, namespace: str) -> Workload | None:
-        if not (reference := workload.selected_through):
+    async def _owner(self, workload: Workload, review: Review) -> Workload | None:
+        follows = review.field_manager == RECONCILE_MANAGER and workload.parent
+        if not (reference := workload.selected_through or follows):
             return None
         kind = self._kinds[reference["kind"]]
         obj = await self._view.client.find(
-            kind.resource.path(namespace, str(reference.get("name")))
+            kind.resource.path(review.namespace, str(reference.get("name")))
         )
         return workload_of(kind, obj) if obj else None
 
@@ -107,6 +116,10 @@ def _run_engine(review: Review, workload: Workload, context: Context) -> tuple[A
         result = admit_create(workload, context)
     else:
         intent = _INTENTS.get(str(review.field_manager), Intent.AUTHOR)
-        result = admit_update(workload, workload.with_obj(review.old), context, intent)
+        forgets = (
+            review.field_manager == PODS_CURRENT_MANAGER and CHANGED not in workload.annotations
+        )
+        stored = with_changed(review.old, None) if forgets else review.old
+        result = admit_update(workload, workload.with_obj(stored), context, intent)
     patch = encode_patch(json_patch(review.obj, result.obj)) if result.obj is not review.obj else ""
     return Answer("patched" if patch else "unchanged", patch, list(result.warnings)), result.moved

@@ -4,13 +4,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from podoverlay.cpu_sharing import CpuSharing
+from podoverlay.engine.pods import NEEDS_CHART_VALUE
 from podoverlay.errors import InvalidObject, Problem
+from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.cluster_view import ClusterView, NamespaceNotice, Notice, OverlayNotice
 from podoverlay.kube.errors import ApiError, safe_to_log
+from podoverlay.kube.probe import probe_answer
+from podoverlay.names import PROBE
 from podoverlay.spec.overlay import STILL_IN_FORCE, Overlay, overlay_key
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.sample_pods import SamplePod, sample_pods
-from podoverlay.tree import Json, dig
+from podoverlay.tree import Json, annotations_of, dig
+from podoverlay.webhook.idle_check import IdleCheck
 from podoverlay.webhook.review import Answer, Review
 
 _MOST_PROBLEMS = 20
@@ -20,11 +25,20 @@ class Validator:
     """Admits overlays, and hears of changes to namespaces."""
 
     def __init__(
-        self, view: ClusterView, tell_peers: Callable[[Notice], Awaitable[None]], cpu: CpuSharing
+        self,
+        view: ClusterView,
+        kinds: KindRegistry,
+        tell_peers: Callable[[Notice], Awaitable[None]],
+        cpu: CpuSharing,
     ) -> None:
-        self._view, self._tell_peers, self._cpu = view, tell_peers, cpu
+        self._view, self._kinds, self._tell_peers, self._cpu = view, kinds, tell_peers, cpu
 
     async def __call__(self, review: Review) -> Answer:
+        if review.dry_run and PROBE in annotations_of(review.obj):
+            if review.namespace:
+                await self._view.refresh_namespace(review.namespace)
+            facts = probe_answer(self._view, self._kinds, review.namespace)
+            return Answer("allowed", refusal=facts)
         deletes = review.operation == "DELETE"
         answer = Answer("allowed") if deletes else await self._judge(review)
         if not answer.refusal and not review.dry_run:
@@ -74,6 +88,9 @@ class Validator:
                 warnings += map(str, doubts)
         except ApiError as error:
             warnings.append(f"only our own rules have checked this overlay: {safe_to_log(error)}")
+        if overlay.version.replaces_pods and not view.rules.allow_replacing_pods:
+            warnings.append(NEEDS_CHART_VALUE)
+        warnings += map(str, await IdleCheck(overlay, view, self._cpu).warnings(self._kinds))
         return Answer("allowed", warnings=warnings)
 
     def _examine(

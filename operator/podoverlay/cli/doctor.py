@@ -1,0 +1,35 @@
+"""`doctor`: checks an install."""
+
+from collections import Counter
+
+from podoverlay.cli.cluster import with_client
+from podoverlay.cli.output import counted, say, show, write
+from podoverlay.cli.tables import Row, show_table, show_wrapped
+from podoverlay.doctor.examination import examine
+from podoverlay.doctor.findings import Verdict
+from podoverlay.offline.files.writer import to_json
+from podoverlay.offline.sources import Sources
+
+_COLOURS = {Verdict.FAULT: "red", Verdict.WARNING: "yellow"}
+
+
+def doctor(sources: Sources, form: str) -> bool:
+    """Whether it found a fault."""
+    findings = with_client(sources, lambda client: examine(client, sources.namespace))
+    if form == "json":
+        write(
+            to_json({"findings": [it._asdict() | {"result": it.result.value} for it in findings]})
+        )
+    else:
+        rows = [
+            Row([it.check, it.result, it.message], "", _COLOURS.get(it.result)) for it in findings
+        ]
+        show_table(["CHECK", "RESULT", "FINDING"], rows)
+        for finding in (it for it in findings if it.cure):
+            show(f"\n{finding.check}", bold=True)
+            show_wrapped(finding.cure)
+            show_wrapped(finding.command, "cyan")
+    totals = Counter(finding.result for finding in findings)
+    counts = [counted(totals[it], it.value) for it in (Verdict.FAULT, Verdict.WARNING)]
+    say(f"{', '.join(counts)}, {totals[Verdict.UNCHECKED]} not checked")
+    return bool(totals[Verdict.FAULT])

@@ -1,0 +1,107 @@
+"""Runs every check, as far as the caller's rights allow."""
+
+import contextlib
+import re
+from collections.abc import AsyncIterator, Callable
+
+from podoverlay.doctor import feature_checks, operator_checks
+from podoverlay.doctor.findings import REINSTALL, CannotCheck, Finding, Install, Verdict
+from podoverlay.kinds.registry import builtin_kinds
+from podoverlay.kube.client import Client
+from podoverlay.kube.errors import ApiError, NotAllowed, NotFound, Unreachable
+from podoverlay.kube.probe import InstallFacts, probe
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, MUTATING, OVERLAYS
+from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE
+from podoverlay.resource import Resource
+from podoverlay.tree import dig
+
+_CHECKS: dict[str, Callable[[Install], AsyncIterator[Finding]]] = {
+    "replicas": operator_checks.replicas,
+    "webhooks": operator_checks.webhooks,
+    "certificate": operator_checks.certificate,
+    "leader": operator_checks.leader,
+    "rights": operator_checks.rights,
+    "crds": feature_checks.crds,
+    "pendingPods": feature_checks.pending_pods,
+    "volcano": feature_checks.volcano_exemption,
+    "overlays": feature_checks.overlays,
+}
+_MISSING_RIGHT = re.compile(r'cannot (\w+) resource "([\w/]+)"')
+_NO_ANSWER = (
+    "Look at the replicas' logs. The API server must reach them on port 9443, and trust their "
+    "certificate."
+)
+
+
+async def examine(client: Client, namespace: str | None) -> list[Finding]:
+    # With no cluster or no login there is nothing to report but that.
+    await client.get("/apis")
+    install = await _survey(client, namespace or client.login.credentials.namespace)
+    findings = [_admission(install)]
+    for name, check in _CHECKS.items():
+        try:
+            async for finding in check(install):
+                findings.append(finding._replace(check=name))
+        except (CannotCheck, ApiError) as error:
+            findings.append(Finding(name, Verdict.UNCHECKED, _cause(error)))
+    return findings
+
+
+async def _survey(client: Client, callers_namespace: str) -> Install:
+    facts, namespace = await _ask(client, callers_namespace), OPERATOR_NAMESPACE
+    if isinstance(facts, InstallFacts):
+        namespace = facts.account.split(":")[2]
+    else:
+        with contextlib.suppress(ApiError):
+            hooks = await client.get(MUTATING.path(name=INSTALL_NAME))
+            namespace = (
+                dig(hooks, "webhooks", 0, "clientConfig", "service", "namespace") or namespace
+            )
+    install = Install(client, builtin_kinds(), namespace, callers_namespace, facts)
+    everywhere = await _add_overlays(install, OVERLAYS, "")
+    if not everywhere:
+        await _add_overlays(install, OVERLAYS, callers_namespace)
+    install.sees_all_overlays = await _add_overlays(install, CLUSTER_OVERLAYS, "") and everywhere
+    return install
+
+
+async def _add_overlays(install: Install, resource: Resource, namespace: str) -> bool:
+    try:
+        async for page in install.client.pages(resource, namespace):
+            install.overlays += page["items"]
+    except ApiError as error:
+        return isinstance(error, NotFound)
+    return True
+
+
+async def _ask(client: Client, namespace: str) -> InstallFacts | Finding:
+    def finding(result: Verdict, message: str, cure: str = "") -> Finding:
+        return Finding("admission", result, message, cure)
+
+    try:
+        answer = await probe(client, namespace)
+    except Unreachable:
+        raise
+    except NotAllowed as error:
+        return finding(Verdict.UNCHECKED, f"{_cause(error)} in {namespace}; name yours with -n")
+    except NotFound:
+        return finding(Verdict.UNCHECKED, f"namespace {namespace}, or the overlay CRD, is missing")
+    except ApiError as error:
+        return finding(Verdict.FAULT, f"no replica answers: {error}", _NO_ANSWER)
+    if isinstance(answer, InstallFacts):
+        return answer
+    if answer:
+        return finding(Verdict.UNCHECKED, f"an older release or a policy answered: {answer}")
+    return finding(Verdict.FAULT, "the API server does not call the webhook", REINSTALL)
+
+
+def _admission(install: Install) -> Finding:
+    if isinstance(install.facts, Finding):
+        return install.facts
+    message = f"a replica of version {install.facts.version} answers, and is trusted"
+    return Finding("admission", Verdict.OK, message)
+
+
+def _cause(error: Exception) -> str:
+    missing = isinstance(error, NotAllowed) and _MISSING_RIGHT.search(str(error))
+    return f"you may not {missing[1]} {missing[2]}" if missing else str(error)

@@ -1,0 +1,121 @@
+"""The checks of what overlays and workloads need from the install."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from podoverlay.doctor.findings import REINSTALL, CannotCheck, Finding, Install, Verdict, fault, ok
+from podoverlay.doctor.operator_checks import missing_rights, shipped_rights
+from podoverlay.engine.update import IMMUTABLE
+from podoverlay.errors import InvalidObject, abridge
+from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
+from podoverlay.install.volcano_exemption import exemption_command
+from podoverlay.kube.cluster_schema import fetch_schema
+from podoverlay.kube.errors import NotAllowed
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS
+from podoverlay.spec.overlay import STILL_IN_FORCE, overlay_key
+from podoverlay.spec.reading import read_overlay
+from podoverlay.spec.status import OverlayStatus, stall_of
+from podoverlay.tree import Json, dig
+
+_STATUS_FIELDS = ("spec", "versions", 0, "schema", "openAPIV3Schema", "properties", "status")
+_TURN_ON = (
+    "Set the chart value pendingPods.enabled to true, or add pending-pods.yaml to the resources in "
+    "manifests/kustomization.yaml."
+)
+
+
+async def crds(install: Install) -> AsyncIterator[Finding]:
+    client, fields = install.client, {it.alias for it in OverlayStatus.model_fields.values()}
+    for resource in (OVERLAYS, CLUSTER_OVERLAYS):
+        if not await client.serves(resource):
+            yield fault(f"{resource.crd_name} is not installed", REINSTALL)
+            continue
+        with contextlib.suppress(NotAllowed):
+            crd = await client.get(CRDS.path(name=resource.crd_name))
+            if fields - set(dig(crd, *_STATUS_FIELDS, "properties") or ()):
+                yield fault(f"{resource.crd_name} is of an older release", "Apply crds/ again.")
+    served = [it.name for it in install.kinds.reconciled if await client.serves(it.resource)]
+    absent = [it.name for it in install.kinds.reconciled if it.name not in served]
+    if not served:
+        cure = "Install KubeRay or Volcano. The operator picks them up with no restart."
+        yield Finding("", Verdict.WARNING, f"none of {', '.join(absent)} is installed", cure)
+    else:
+        yield ok(f"installed: {', '.join(served)}" + f"; not {', '.join(absent)}" * bool(absent))
+
+
+async def pending_pods(install: Install) -> AsyncIterator[Finding]:
+    if not install.known_facts().replaces_pods:
+        asking = [it for it in install.overlays if dig(it, "spec", "pendingPods") == "Replace"]
+        message = "the chart value pendingPods.enabled is off, so stuck pods are only reported"
+        if asking:
+            yield fault(f"{message}; Replace is set in {_titles(asking)}", _TURN_ON)
+        else:
+            yield Finding("", Verdict.WARNING, message, _TURN_ON)
+        return
+    missing, needed = "", shipped_rights(shipped_manifests(PENDING_PODS), install.namespace)
+    with contextlib.suppress(NotAllowed):  # the check of rights says that it could not ask
+        missing = await missing_rights(install, list(needed))
+    if missing:
+        yield fault(f"its policy is installed, but the operator may not {missing}", _TURN_ON)
+    else:
+        yield ok("the operator may replace stuck pods, and a policy confines it")
+
+
+async def volcano_exemption(install: Install) -> AsyncIterator[Finding]:
+    for kind in (it for it in install.kinds if it.update_webhook):
+        if not await install.client.serves(kind.resource):
+            yield ok("Volcano is not installed")
+            continue
+        facts = install.known_facts()
+        checks = facts.update_checks[kind.name]
+        held = sorted(
+            {
+                f"{listed['namespace']}/{listed['name']}"
+                for overlay in install.overlays
+                for listed in dig(overlay, "status", "workloads") or ()
+                if (listed["kind"], listed["reason"]) == (kind.name, IMMUTABLE.name)
+            }
+        )
+        result, waiting = (
+            (Verdict.FAULT, f"; held: {abridge(held)}") if held else (Verdict.WARNING, "")
+        )
+        for check in checks.in_the_way:
+            message = f"{check} lacks the exemption, so existing Jobs follow no overlay{waiting}"
+            cure = "Exempt the operator's account from Volcano's check of updates:"
+            yield Finding("", result, message, cure, exemption_command(check, kind, facts.account))
+        if held and not checks.in_the_way:
+            message = f"a check of another kind or namespace refuses new templates{waiting}"
+            cure = f"The leader's log names it. Have it pass over updates by {facts.account}."
+            yield fault(message, cure)
+        elif not checks.in_the_way:
+            yield ok(
+                "the operator is exempt from its check"
+                if checks.digest
+                else "no check refuses new templates"
+            )
+
+
+async def overlays(install: Install) -> AsyncIterator[Finding]:
+    schema, troubled = await fetch_schema(install.client), False
+    for obj in install.overlays:
+        title = _titles([obj])
+        cure = f"`podoverlay validate -A` lists all that is wrong with {title}."
+        found = [fault(f"{title} is {stall}", cure)] if (stall := stall_of(obj)) else []
+        with contextlib.suppress(InvalidObject):
+            if faults := read_overlay(obj, schema, stored=True).faults:
+                message = f"{title} {STILL_IN_FORCE}: {faults[0]}"
+                found.append(Finding("", Verdict.WARNING, message, cure))
+        if stuck := dig(obj, "status", "stuckPods"):
+            cure = "`podoverlay status -A --pods` lists them, each with its cure."
+            found.append(Finding("", Verdict.WARNING, f"stuck pods of {title}: {stuck}", cure))
+        for finding in found:
+            troubled = True
+            yield finding
+    if not install.sees_all_overlays:
+        raise CannotCheck(f"you may not list them all; {len(install.overlays)} were checked")
+    if not troubled:
+        yield ok(f"{len(install.overlays)} checked")
+
+
+def _titles(overlays: list[Json]) -> str:
+    return abridge("/".join(filter(None, overlay_key(obj))) for obj in overlays)

@@ -1,0 +1,172 @@
+"""The checks of the operator itself. `examine` names each finding after its check."""
+
+import asyncio
+import base64
+from collections.abc import AsyncIterator, Iterator
+from itertools import product
+
+from cryptography import x509
+
+from podoverlay.doctor.findings import REINSTALL, Finding, Install, Verdict, fault, ok
+from podoverlay.errors import abridge
+from podoverlay.install.shipped import shipped_manifests
+from podoverlay.install.webhooks import mutating_webhooks, validating_webhooks
+from podoverlay.kube.resources import (
+    ACCESS_REVIEWS,
+    DEPLOYMENTS,
+    LEASES,
+    MUTATING,
+    SECRETS,
+    VALIDATING,
+)
+from podoverlay.names import INSTALL_NAME, TLS_SECRET, operator_account
+from podoverlay.pki.renewal import CERTIFICATE
+from podoverlay.timestamps import seconds_of, timestamp
+from podoverlay.tree import Json, annotations_of, dig
+
+_INJECTED_BY = "cert-manager.io/inject-ca-from"
+_ISSUED_SECRET = "podoverlay-issued-tls"
+# A certificate is renewed with a third of its life left.
+_LEAST_LIFE_LEFT = 0.2
+
+
+async def replicas(install: Install) -> AsyncIterator[Finding]:
+    client, namespace = install.client, install.namespace
+    if not (deployment := await client.find(DEPLOYMENTS.path(namespace, INSTALL_NAME))):
+        hooks = await client.find(MUTATING.path(name=INSTALL_NAME))
+        if url := dig(hooks, "webhooks", 0, "clientConfig", "url"):
+            yield ok(f"it runs outside the cluster, at {url.rpartition('/')[0]}")
+        else:
+            yield fault(f"namespace {namespace} has no Deployment {INSTALL_NAME}", REINSTALL)
+        return
+    ready, wanted = dig(deployment, "status", "readyReplicas") or 0, deployment["spec"]["replicas"]
+    message = f"{ready} of {wanted} are ready"
+    cure = f"`kubectl describe pods -n {namespace}` says why one is not."
+    if wanted < 2:
+        cure = "Set the chart value `replicas` to 2, so that a restart refuses no workload."
+    if ready >= max(wanted, 2):
+        yield ok(message)
+    else:
+        yield Finding("", Verdict.WARNING if ready else Verdict.FAULT, message, cure)
+
+
+async def webhooks(install: Install) -> AsyncIterator[Finding]:
+    sound = True
+    shipped = {MUTATING: mutating_webhooks(install.kinds), VALIDATING: validating_webhooks()}
+    for resource, expected in shipped.items():
+        found = await install.client.find(resource.path(name=INSTALL_NAME))
+        hooks = {hook["name"]: hook for hook in dig(found, "webhooks") or ()}
+        stale = [
+            hook["name"]
+            for hook in expected
+            if dig(hooks, hook["name"], "matchConditions") != hook.get("matchConditions")
+            or hook["name"] not in hooks
+        ]
+        untrusting = [name for name, it in hooks.items() if not it["clientConfig"].get("caBundle")]
+        if not found:
+            yield fault(f"the {resource.kind} {INSTALL_NAME} is missing", REINSTALL)
+        elif stale:
+            yield fault(f"missing, or of another release: {abridge(stale)}", REINSTALL)
+        elif untrusting:
+            cure = "A replica, or cert-manager, fills it in. Look at their logs."
+            yield fault(f"no caBundle in {abridge(untrusting)}", cure)
+        sound = sound and not (stale or untrusting)
+    if sound:
+        yield ok(f"all {sum(map(len, shipped.values()))} are registered")
+
+
+async def certificate(install: Install) -> AsyncIterator[Finding]:
+    client, name = (
+        install.client,
+        _ISSUED_SECRET if await _uses_cert_manager(install) else TLS_SECRET,
+    )
+    encoded = dig(await client.find(SECRETS.path(install.namespace, name)), "data", CERTIFICATE)
+    cure = (
+        f"Delete the Secret {name} in {install.namespace} to have it made anew, and read the logs."
+    )
+    try:
+        served = x509.load_pem_x509_certificate(base64.b64decode(encoded or ""))
+    except ValueError:
+        yield fault(f"the Secret {name} holds no certificate", cure)
+        return
+    start, end = (
+        it.timestamp() for it in (served.not_valid_before_utc, served.not_valid_after_utc)
+    )
+    if (left := end - client.server_time()) <= 0:
+        yield fault(f"it expired at {timestamp(end)}", cure)
+    elif left < _LEAST_LIFE_LEFT * (end - start):
+        yield Finding(
+            "", Verdict.WARNING, f"it is not renewed, and expires at {timestamp(end)}", cure
+        )
+    else:
+        yield ok(f"it is valid until {timestamp(end)}")
+
+
+async def leader(install: Install) -> AsyncIterator[Finding]:
+    client = install.client
+    lease = dig(await client.find(LEASES.path(install.namespace, INSTALL_NAME)), "spec") or {}
+    cure = (
+        "Until a replica leads, existing workloads follow no overlay. Look at the replicas' logs."
+    )
+    if not (holder := lease.get("holderIdentity")) or "renewTime" not in lease:
+        yield fault("nobody holds the Lease", cure)
+    elif client.server_time() - seconds_of(lease["renewTime"]) > lease.get(
+        "leaseDurationSeconds", 0
+    ):
+        yield fault(f"{holder} has not renewed the Lease since {lease['renewTime']}", cure)
+    else:
+        yield ok(f"{holder} leads")
+
+
+async def rights(install: Install) -> AsyncIterator[Finding]:
+    needed = list(shipped_rights(shipped_manifests(), install.namespace))
+    if await _uses_cert_manager(install):
+        needed = [it for it in needed if it["resource"] == LEASES.plural or not it["name"]]
+    if missing := await missing_rights(install, needed):
+        yield fault(f"the operator may not {missing}", REINSTALL)
+    else:
+        yield ok(f"the operator has all {len(needed)} that it needs")
+
+
+def shipped_rights(manifests: list[Json], namespace: str) -> Iterator[Json]:
+    """What these manifests bind to the operator, each as an access review asks it."""
+    bound = [obj["roleRef"] for obj in manifests if "roleRef" in obj]
+    for role in manifests:
+        if any(
+            (it["kind"], it["name"]) == (role["kind"], role["metadata"]["name"]) for it in bound
+        ):
+            for rule in role["rules"]:
+                lists = [rule[key] for key in ("verbs", "apiGroups", "resources")]
+                for verb, group, path, name in product(*lists, rule.get("resourceNames", [""])):
+                    resource, _, subresource = path.partition("/")
+                    yield {
+                        "verb": verb,
+                        "group": group,
+                        "resource": resource,
+                        "subresource": subresource,
+                        "name": name,
+                        "namespace": namespace if role["kind"] == "Role" else "",
+                    }
+
+
+async def missing_rights(install: Install, needed: list[Json]) -> str:
+    async def is_allowed(attributes: Json) -> bool:
+        groups = ["system:authenticated", "system:serviceaccounts"]
+        groups.append(f"system:serviceaccounts:{install.namespace}")
+        spec = {"user": operator_account(install.namespace), "groups": groups}
+        body = {"spec": spec | {"resourceAttributes": attributes}}
+        return (await install.client.create(ACCESS_REVIEWS.path(), body))["status"]["allowed"]
+
+    # The first goes alone, as the caller may not ask at all.
+    allowed = [await is_allowed(needed[0]), *await asyncio.gather(*map(is_allowed, needed[1:]))]
+    missing = (
+        f"{it['verb']} {it['resource']}/{it['subresource']}".removesuffix("/")
+        for it, granted in zip(needed, allowed, strict=True)
+        if not granted
+    )
+    return abridge(dict.fromkeys(missing), 8)
+
+
+async def _uses_cert_manager(install: Install) -> bool:
+    hooks = await install.client.find(MUTATING.path(name=INSTALL_NAME))
+    return _INJECTED_BY in annotations_of(hooks)

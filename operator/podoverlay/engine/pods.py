@@ -1,0 +1,192 @@
+"""Which of a workload's pods are behind its templates, and which of those may be replaced."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from podoverlay.engine.changes import Change
+from podoverlay.engine.context import Context
+from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.leaves import differ_at, leaves_of
+from podoverlay.schema.node import PodSchema
+from podoverlay.spec.overlay import key_of
+from podoverlay.spec.paths import format_path
+from podoverlay.timestamps import seconds_of
+from podoverlay.tree import Json, annotations_of, dig, labels_of
+
+STUCK_PODS = "StuckPods"
+NEEDS_CHART_VALUE = (
+    "pendingPods Replace needs the chart value pendingPods.enabled, or manifests/pending-pods.yaml"
+)
+
+# Times are in whole seconds, and a controller may go on using the old template for a moment. So a
+# pod from these seconds after a change is judged by its content. None is replaced until they have
+# passed, so that its successor is never among them.
+DOUBTFUL_SECONDS = 3
+
+_STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """What is kept of a pod once it has been judged."""
+
+    name: str
+    uid: str
+    version: str
+    role: str
+    created: int
+    started: bool
+    gated: bool
+    # Its controller has been asked to replace it.
+    marked: bool
+    # It shares its fate with the pods that have the same.
+    fate: str
+    # The changes that it lacks.
+    behind: tuple[Change, ...]
+
+    @property
+    def stuck(self) -> bool:
+        return bool(self.behind) and not self.started
+
+
+class PodsBehind(NamedTuple):
+    """A workload's pods that are behind, and why some of them must stay."""
+
+    pods: list[Pod]
+    # The values of `fate` that a pod has which has started, or is gated.
+    bound_to_others: frozenset[str]
+
+    @staticmethod
+    def among(pods: Sequence[Pod]) -> "PodsBehind":
+        bound = frozenset(it.fate for it in pods if it.fate and (it.started or it.gated))
+        return PodsBehind([pod for pod in pods if pod.behind], bound)
+
+    def why_it_stays(self, pod: Pod) -> str:
+        """For a stuck pod. Empty if it may be replaced."""
+        if pod.gated:
+            return "it has a scheduling gate, and a gated pod is never replaced"
+        if pod.marked:
+            return "it is marked for Volcano to replace, which Volcano does from 1.14 on"
+        if pod.fate in self.bound_to_others:
+            return "KubeRay would also delete the other hosts of its replica, and one has started"
+        return ""
+
+
+def has_started(pod: Json) -> bool:
+    status = pod.get("status") or {}
+    return status.get("phase", "Pending") != "Pending" or any(
+        each.get("restartCount")
+        or each.get("started")
+        or each.get("lastState")
+        or {"running", "terminated"} & (each.get("state") or {}).keys()
+        for key in _STATUS_LISTS
+        for each in status.get(key) or ()
+    )
+
+
+def is_over(pod: Json) -> bool:
+    phase = dig(pod, "status", "phase")
+    return "deletionTimestamp" in pod["metadata"] or phase in ("Succeeded", "Failed")
+
+
+def controller_of(pod: Json) -> Json:
+    owners = pod["metadata"].get("ownerReferences") or ()
+    return next((owner for owner in owners if owner.get("controller")), {})
+
+
+def judge_pods(
+    workload: Workload, changes: Sequence[Change], pods: Iterable[Json], schema: PodSchema
+) -> Iterator[Pod]:
+    """Those that the workload controls, and that are not over."""
+    source, by_role = workload.kind.pods, dict[str, list[Change]]()
+    assert source
+    for change in changes:
+        for role in change.roles:
+            by_role.setdefault(role, []).append(change)
+    for pod in pods:
+        if is_over(pod) or controller_of(pod).get("uid") != workload.metadata["uid"]:
+            continue
+        metadata, role = pod["metadata"], workload.hooks.role_of_pod(labels_of(pod))
+        created = seconds_of(metadata["creationTimestamp"])
+        behind = (
+            change
+            for change in by_role.get(role, ())
+            if created < change.time
+            or (
+                created < change.time + DOUBTFUL_SECONDS
+                and _lacks(pod, change, workload, role, schema)
+            )
+        )
+        yield Pod(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            version=metadata["resourceVersion"],
+            role=role,
+            created=created,
+            started=has_started(pod),
+            gated=bool(dig(pod, "spec", "schedulingGates")),
+            marked=source.replace_annotation in annotations_of(pod),
+            fate=labels_of(pod).get(source.fate_label, ""),
+            behind=tuple(behind),
+        )
+
+
+def _lacks(pod: Json, change: Change, workload: Workload, role: str, schema: PodSchema) -> bool:
+    if not (target := workload.targets.get(role)) or not change.fields:
+        return True
+    template = {
+        "metadata": {"labels": labels_of(pod), "annotations": annotations_of(pod)},
+        "spec": pod["spec"],
+    }
+    has, should = (leaves_of(value, target, schema) for value in (template, target.value))
+    paths = (path for path in has | should if format_path(path) in change.fields)
+    return any(differ_at(has, should, path) for path in paths)
+
+
+def asks_for_replacement(pod: Pod, context: Context) -> bool:
+    def asks(change: Change) -> bool:
+        live = context.index.get(key_of(change.overlay, context.namespace))
+        dry_run = live and live.dry_run
+        return not dry_run and context.replaces_pods(change.overlay, change.replaces_pods)
+
+    return any(map(asks, pod.behind))
+
+
+class StuckPods(NamedTuple):
+    """Those of one workload that lack one overlay's change."""
+
+    number: int
+    message: str
+    # All of them are about to be replaced.
+    in_hand: bool
+
+
+def stuck_by_overlay(
+    behind: PodsBehind, kind: Kind, name: str, context: Context, hindrance: str = ""
+) -> dict[str, StuckPods]:
+    """`kind` and `name` are the top-level workload's. `hindrance` is what stops the operator."""
+    by_overlay: dict[str, list[Pod]] = {}
+    for pod in behind.pods:
+        for change in pod.behind if pod.stuck else ():
+            by_overlay.setdefault(change.overlay, []).append(pod)
+    refresh = f"run `podoverlay refresh {kind.name.lower()}/{name} -n {context.namespace}`"
+    found = {}
+    for overlay, pods in by_overlay.items():
+        free = [pod for pod in pods if not behind.why_it_stays(pod)]
+        in_hand = False
+        if not free:
+            cure = f"{pods[0].name} stays, as {behind.why_it_stays(pods[0])}"
+            in_hand = all(pod.marked for pod in pods)
+        elif not all(asks_for_replacement(pod, context) for pod in free):
+            cure = f"set `pendingPods: Replace` in the overlay, or {refresh}"
+            cure = cure if context.index.get(key_of(overlay, context.namespace)) else refresh
+        elif hindrance:
+            cure = f"{hindrance}; or {refresh}"
+        else:
+            cure, in_hand = "the operator is about to replace them", len(free) == len(pods)
+        what = "1 Pending pod was" if len(pods) == 1 else f"{len(pods)} Pending pods were"
+        message = f"{what} made before the template changed; {cure}"
+        found[overlay] = StuckPods(len(pods), message, in_hand)
+    return found

@@ -1,0 +1,30 @@
+"""The overlays, and the parts of them, that match none of a command's workloads."""
+
+from collections.abc import Sequence
+
+from podoverlay.engine.idleness import IdleParts
+from podoverlay.kinds.workload import Workload
+from podoverlay.offline.explanation import why_not
+from podoverlay.offline.inputs import Inputs
+from podoverlay.spec.overlay import Overlay
+
+
+def idle_warnings(
+    overlay: Overlay, workloads: Sequence[Workload], inputs: Inputs, reaches_one: bool
+) -> list[str]:
+    parts = IdleParts(overlay)
+    ordinary = [it for it in workloads if not it.parent and inputs.is_watched(it)]
+    for workload in ordinary:
+        if parts.settled:
+            break
+        context = inputs.context(workload)
+        selected = workload.selector_input(context.owner)
+        if parts.selects(selected, context.namespace, context.namespace_labels):
+            parts.look_at(workload, context)
+    namespaces = {*inputs.namespaces, *map(inputs.namespace_of, ordinary)}
+    idle = [str(problem) for problem in parts.warnings(map(inputs.labels_of, sorted(namespaces)))]
+    if reaches_one:
+        return [f"overlay {overlay.id}: {text}" for text in idle]
+    if workloads and not (idle and parts.saw_a_workload):
+        idle = [f"on {inputs.title(workloads[0])}, {why_not(overlay, workloads[0], inputs)}"]
+    return [f"overlay {overlay.id} reaches no workload; {text}" for text in idle]

@@ -1,0 +1,57 @@
+"""Every workload with its overlays and its pods, as data. `status` prints this."""
+
+from podoverlay.engine.pods import NEEDS_CHART_VALUE, STUCK_PODS, Pod, PodsBehind, stuck_by_overlay
+from podoverlay.engine.result import State
+from podoverlay.kinds.workload import Workload
+from podoverlay.offline.diffing import note_if_unchecked
+from podoverlay.offline.explanation import overlay_entries
+from podoverlay.offline.inputs import Inputs
+from podoverlay.spec.status import stall_of
+from podoverlay.timestamps import timestamp
+from podoverlay.tree import Json, dig
+
+
+def workload_overview(
+    workload: Workload, behind: PodsBehind | None, inputs: Inputs, with_pods: bool
+) -> Json:
+    """`behind` is None if its pods could not be read."""
+    found, context = inputs.standing(workload), inputs.context(workload)
+    note_if_unchecked(workload, found.outcomes, inputs)
+    entries, more = overlay_entries(found), []
+    if behind:
+        is_off = any(NEEDS_CHART_VALUE in text for text in overlay_warnings(inputs))
+        hindrance = NEEDS_CHART_VALUE if is_off else ""
+        stuck = stuck_by_overlay(behind, workload.kind, workload.name, context, hindrance)
+        for overlay, pods in stuck.items():
+            entry = entries.get(overlay, {"overlay": overlay, "state": State.APPLIED.value})
+            more.append(entry | {"reason": STUCK_PODS, "message": pods.message})
+            if not entry.get("reason"):
+                entries.pop(overlay, None)
+    overview = {
+        "kind": workload.kind.name,
+        "namespace": context.namespace,
+        "name": workload.name,
+        "overlays": sorted([*more, *entries.values()], key=lambda entry: entry["overlay"]),
+        "stuckPods": behind and sum(pod.stuck for pod in behind.pods),
+    }
+    return overview | ({"pods": behind and list(map(pod_entry, behind.pods))} if with_pods else {})
+
+
+def pod_entry(pod: Pod) -> Json:
+    return {
+        "name": pod.name,
+        "role": pod.role,
+        "state": "started" if pod.started else "gated" if pod.gated else "stuck",
+        "created": timestamp(pod.created),
+        "overlays": sorted(change.overlay for change in pod.behind),
+    }
+
+
+def overlay_warnings(inputs: Inputs) -> list[str]:
+    """What the operator has put in the overlays' status."""
+    found: list[str] = []
+    for (namespace, name), overlay in inputs.cluster_overlays.items():
+        texts = [stall_of(overlay), *(dig(overlay, "status", "warnings") or ())]
+        title = f"overlay {name} in {namespace}" if namespace else f"overlay {name}"
+        found += (f"{title}: {it}" for it in texts if it)
+    return found

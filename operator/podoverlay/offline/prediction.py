@@ -1,0 +1,117 @@
+"""What becomes of a workload once the files are applied, and the reconciler has come to rest."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import orjson
+
+from podoverlay.engine.create import admit_create
+from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.result import Outcome, Result
+from podoverlay.engine.update import Intent, admit_update
+from podoverlay.kinds.workload import Workload
+from podoverlay.offline.inputs import Inputs
+from podoverlay.tree import ABSENT, Json, dig, with_values
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# One patch may clear the way for another.
+_MOST_PATCHES = 4
+_REFUSED_BY_VOLCANO = "the file changes its templates, which Volcano refuses; create it anew"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`before` is the workload in the cluster, or as its file has it if it is new."""
+
+    before: Workload
+    after: Workload
+    exists: bool
+    outcomes: dict[str, Outcome]
+    # As in `Result`.
+    warnings: dict[str, str]
+    moved: bool
+
+
+def predict(workload: Workload, inputs: Inputs) -> Prediction:
+    """The overlays are taken to be applied before the workload."""
+    if (live := inputs.live_of(workload)) is None:
+        result = inputs.create(workload)
+        after = workload.with_obj(result.obj)
+        return Prediction(workload, after, False, result.outcomes, result.warnings, True)
+    current, results = live, []
+    if workload is not live:
+        results.append(_update(_as_applied(workload, live), live, inputs))
+        current = _stored(results[-1].obj, live)
+    for _ in range(_MOST_PATCHES):
+        found = inputs.assess(current, exists=True)
+        results.append(found.result)
+        if not found.intent:
+            break
+        current = _stored(found.result.obj, current)
+    # Only the last run says how the overlays stand.
+    warnings = {k: about for it in results for k, about in it.warnings.items() if not about}
+    moved = any(result.moved for result in results)
+    return Prediction(live, current, True, found.outcomes, warnings | results[-1].warnings, moved)
+
+
+def predict_tasks(
+    workload: Workload, inputs: Inputs, index: OverlayIndex
+) -> dict[str, tuple[Workload, Result]]:
+    """By auxiliary task, the Job that its controller will make, and what overlays do to it."""
+    found = {}
+    for obj in workload.hooks.future_tasks(workload) if inputs.is_watched(workload) else ():
+        if job := inputs.kinds.workload(obj):
+            context = replace(inputs.context(workload), index=index, owner=workload)
+            found[str(job.hooks.task(job))] = job, admit_create(job, context)
+    return found
+
+
+def _update(sent: Workload, live: Workload, inputs: Inputs) -> Result:
+    if not inputs.is_watched(live):
+        return Result(sent.obj)
+    context = inputs.context(live)
+    result = admit_update(sent, live, context, Intent.AUTHOR)
+    is_checked = context.update_checks(live.kind, context.namespace_labels).digest
+    if is_checked and _templates(live.with_obj(result.obj)) != _templates(live):
+        result.warn(_REFUSED_BY_VOLCANO)
+    return result
+
+
+def _templates(workload: Workload) -> list[Json]:
+    return [target.value for target in workload.targets.values()]
+
+
+def _stored(obj: Json, before: Workload) -> Workload:
+    if obj.get("spec") != before.obj.get("spec"):
+        generation = before.metadata.get("generation", 1) + 1
+        obj = with_values(obj, [(("metadata", "generation"), generation)])
+    return before.with_obj(obj)
+
+
+def _as_applied(file: Workload, live: Workload) -> Workload:
+    """The file's templates, and its other fields over the live ones."""
+    applied_before: Json = {}
+    with contextlib.suppress(orjson.JSONDecodeError):
+        applied_before = orjson.loads(live.annotations.get(_LAST_APPLIED, "{}"))
+    changes = [
+        (
+            place,
+            _three_way(*(dig(it, *place) for it in (applied_before, live.obj, file.obj))) or ABSENT,
+        )
+        for place in (("metadata", "labels"), ("metadata", "annotations"), ("spec",))
+    ]
+    sent = live.with_obj(with_values(live.obj, changes))
+    own = {key: it.value for key, it in file.targets.items() if key in sent.targets}
+    return sent.with_targets(own)
+
+
+def _three_way(applied_before: Any, live: Any, file: Any) -> Any:
+    """As `kubectl apply` merges a custom resource: a list is one value, and a key goes if the
+    earlier file had it."""
+    if not isinstance(live, dict) or not isinstance(file, dict | None):
+        return file
+    earlier, file = applied_before if isinstance(applied_before, dict) else {}, file or {}
+    kept = {key: value for key, value in live.items() if key not in earlier and key not in file}
+    given = {key: value for key, value in file.items() if value is not None}
+    return kept | {k: _three_way(earlier.get(k), live.get(k), v) for k, v in given.items()}

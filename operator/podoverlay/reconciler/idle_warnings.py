@@ -1,0 +1,62 @@
+"""The warnings in an overlay's status."""
+
+import contextlib
+from collections.abc import Callable
+
+from podoverlay.cpu_sharing import CpuSharing, OutOfTime
+from podoverlay.engine.idleness import IdleParts
+from podoverlay.engine.pods import NEEDS_CHART_VALUE
+from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.limits import KIB
+from podoverlay.reconciler.snapshot import Snapshot
+from podoverlay.reconciler.workload_index import WorkloadIndex
+from podoverlay.spec.overlay import Overlay
+from podoverlay.spec.status import LISTED_WORKLOADS
+
+# The assessments say what is idle. Workloads are unpacked only to suggest names, and only so many.
+_SAMPLE_BYTES = 64 * KIB
+
+
+async def warnings_of(
+    overlay: Overlay, view: ClusterView, workloads: WorkloadIndex, cpu: CpuSharing
+) -> list[str]:
+    parts = IdleParts(overlay)
+    samples = _narrow_down(parts, overlay, view, workloads)
+
+    def look_at_samples(checkpoint: Callable[[], None]) -> None:
+        for snapshot in samples:
+            context = view.context(snapshot.key.namespace, checkpoint=checkpoint)
+            parts.look_at(snapshot.unpack(), context)
+
+    idle = []
+    with contextlib.suppress(OutOfTime):
+        await cpu.run(overlay.namespace, sum(it.size for it in samples), look_at_samples)
+        idle = parts.warnings(view.namespaces.labels.values())[:LISTED_WORKLOADS]
+    lacks_rights = overlay.version.replaces_pods and not view.rules.allow_replacing_pods
+    return [NEEDS_CHART_VALUE] * lacks_rights + [str(problem) for problem in idle]
+
+
+def _narrow_down(
+    parts: IdleParts, overlay: Overlay, view: ClusterView, workloads: WorkloadIndex
+) -> list[Snapshot]:
+    """Tells `parts` what the assessments found. Returns the workloads that it should look at."""
+
+    def selects(snapshot: Snapshot) -> bool:
+        namespace = snapshot.key.namespace
+        labels = view.namespaces.labels.get(namespace, {})
+        return parts.selects(snapshot.selector_input, namespace, labels)
+
+    for entry in map(workloads.get, workloads.concerning(overlay.key)):
+        if parts.settled:
+            break
+        # A held workload may still carry an overlay that no longer selects it.
+        if entry and entry.standing and selects(entry.snapshot):
+            parts.note_reached(entry.standing.unmatched.get(overlay.id, ()))
+    samples, room = [], _SAMPLE_BYTES
+    for snapshot in (entry.snapshot for entry in workloads.entries(overlay.namespace)):
+        if parts.settled or room <= 0:
+            break
+        if snapshot.packed and not snapshot.parent and selects(snapshot):
+            samples.append(snapshot)
+            room -= snapshot.size
+    return samples

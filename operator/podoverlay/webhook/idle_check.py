@@ -1,0 +1,76 @@
+"""Warns of an overlay's idle parts as it is applied. Only the leader has the workloads at hand, so
+this reads them from the API server, and only as many as it takes."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
+from podoverlay.engine.idleness import IdleParts
+from podoverlay.errors import Problem
+from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.registry import KindRegistry, workload_of
+from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.kube.errors import ApiError, NotFound
+from podoverlay.kube.resources import NAMESPACES
+from podoverlay.spec.overlay import Overlay
+from podoverlay.tree import Json
+
+# Past either, it says nothing, and leaves the word to status.
+_PATIENCE_SECONDS = 1
+_MOST_READ_WHOLE = 50
+
+
+class _TooMany(Exception):
+    """The workloads that were read do not settle it."""
+
+
+class IdleCheck:
+    """One overlay's."""
+
+    def __init__(self, overlay: Overlay, view: ClusterView, cpu: CpuSharing) -> None:
+        self._overlay, self._view, self._cpu = overlay, view, cpu
+        self._parts, self._read_whole = IdleParts(overlay), 0
+
+    async def warnings(self, kinds: KindRegistry) -> list[Problem]:
+        with contextlib.suppress(ApiError, TimeoutError, Busy, OutOfTime, _TooMany):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                for kind in kinds.reconciled:
+                    with contextlib.suppress(NotFound):  # a kind that is not installed has none
+                        await self._look_through(kind)
+                return await self._worded()
+        return []
+
+    async def _worded(self) -> list[Problem]:
+        view, parts = self._view, self._parts
+        if not parts.saw_a_workload and parts.warnings(view.namespaces.labels.values(), False):
+            # The same `kubectl apply` may just have made the namespace.
+            async for page in view.client.pages(NAMESPACES, metadata_only=True):
+                for namespace in page["items"]:
+                    view.namespaces.put(namespace)
+        return parts.warnings(view.namespaces.labels.values(), if_there_is_none=False)
+
+    async def _look_through(self, kind: Kind) -> None:
+        parts, view = self._parts, self._view
+        if parts.settled:
+            return
+        async for page in view.client.pages(kind.resource, self._overlay.namespace, True):
+            for listed in (workload_of(kind, item) for item in page["items"]):
+                namespace = listed.metadata["namespace"]
+                labels = view.context(namespace).namespace_labels
+                if not listed.parent and parts.selects(listed.selector_input(), namespace, labels):
+                    await self._read(kind, namespace, listed.name)
+                if parts.settled:
+                    return
+
+    async def _read(self, kind: Kind, namespace: str, name: str) -> None:
+        self._read_whole += 1
+        if self._read_whole > _MOST_READ_WHOLE:
+            raise _TooMany
+        if obj := await self._view.client.find(kind.resource.path(namespace, name)):
+            await self._cpu.run_in_turn(namespace, 0, partial(self._look_at, kind, obj))
+
+    def _look_at(self, kind: Kind, obj: Json, checkpoint: Callable[[], None]) -> None:
+        context = self._view.context(obj["metadata"]["namespace"], checkpoint=checkpoint)
+        self._parts.look_at(workload_of(kind, obj), context)
