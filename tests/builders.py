@@ -16,7 +16,9 @@ UPSTREAM = ROOT.parent / "shared" / "upstream"
 KINDS = builtin_kinds()
 as_workload = KINDS.workload
 
-RECORD, APPLIED, SKIP = (f"podoverlay.dev/{name}" for name in ("record", "applied", "skip"))
+RECORD, APPLIED, CHANGED, SKIP = (
+    f"podoverlay.dev/{name}" for name in ("record", "applied", "changed", "skip")
+)
 HOST_ACCESS = {"podoverlay.dev/host-access": "allowed"}
 BATCH_JOBS = {"podoverlay.dev/batch-jobs": "enabled"}
 QUEUE = {"kueue.x-k8s.io/queue-name": "research"}

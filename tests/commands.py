@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,8 +24,17 @@ def podoverlay(*arguments, stdin="", expect=0, program="podoverlay", **environme
     )
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr, done.stderr
-    assert done.returncode == expect, done.stderr or done.stdout
+    assert expect in (None, done.returncode), done.stderr or done.stdout
     return done
+
+
+def on_cluster(api, *arguments, **options):
+    return podoverlay(*arguments, "-n", api.namespace, KUBECONFIG=api.kubeconfig, **options)
+
+
+def printed_command(report):
+    """What a user would copy from below a cure."""
+    return re.search(r"kubectl patch [^']*'[^']*'", report)[0]
 
 
 def rendered(*arguments, stdin=""):

@@ -170,7 +170,7 @@ def test_diff_folds_replicas_and_shows_where_each_line_is():
 def test_diff_with_no_change_exits_0_and_says_why():
     done = podoverlay("diff", "-f", "-", stdin=[pool(selector={"names": ["x"]}), ray_cluster()])
     assert done.stdout == ""
-    assert "on RayCluster default/train, selector.names wants x" in done.stderr
+    assert "spec.selector: matches no workload; none is named x" in done.stderr
 
 
 @pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])

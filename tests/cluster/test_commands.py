@@ -7,27 +7,37 @@ import pytest
 
 from podoverlay.sandbox.process import free_port
 from tests.api import eventually
-from tests.builders import HOST_ACCESS, env, overlay, pool, ray_cluster, ray_service
-from tests.commands import podoverlay
-
-
-def run(api, *arguments, **options):
-    return podoverlay(*arguments, "-n", api.namespace, KUBECONFIG=api.kubeconfig, **options)
+from tests.builders import (
+    HOST_ACCESS,
+    edited,
+    env,
+    main_of,
+    overlay,
+    owned_by,
+    pool,
+    ray_cluster,
+    ray_job,
+    ray_service,
+    volcano_job,
+    y,
+)
+from tests.clusters import refuse_template_changes, team_login
+from tests.commands import on_cluster, podoverlay
 
 
 @pytest.mark.anywhere
 def test_diff_shows_what_would_change_and_what_would_be_held(api):
     stored = api.create(ray_cluster())
     api.create(ray_service())
-    done = run(api, "diff", "-f", "-", stdin=[pool()], expect=1)
+    done = on_cluster(api, "diff", "-f", "-", stdin=[pool()], expect=1)
     assert f"RayCluster {api.namespace}/train\n  roles head, worker/small\n" in done.stdout
     assert "+       pool: gpu" in done.stdout
     assert "overlay patch is held (WouldRestart)" in done.stdout
     assert "2 workloads: 1 would change, 1 held" in done.stderr
     assert api.get(stored)["spec"] == stored["spec"]
     api.settled(api.create(pool()), applied=1)
-    assert "0 would change, 1 held" in run(api, "diff", "-f", "-", stdin=[pool()]).stderr
-    assert "WouldRestart" in run(api, "diff").stdout
+    assert "0 would change, 1 held" in on_cluster(api, "diff", "-f", "-", stdin=[pool()]).stderr
+    assert "WouldRestart" in on_cluster(api, "diff").stdout
 
 
 @pytest.mark.anywhere
@@ -37,7 +47,9 @@ def test_explain_tells_the_recorded_version_and_why_others_missed(api):
     api.create(ray_service())
     api.apply(pool("new"))
     answer = json.loads(
-        run(api, "explain", "rayservice/serve", "-o", "json", program="kubectl-overlay").stdout
+        on_cluster(
+            api, "explain", "rayservice/serve", "-o", "json", program="kubectl-overlay"
+        ).stdout
     )
     own = [o for o in answer["overlays"] if not o["overlay"].startswith("cluster/")]
     assert [(o["overlay"], o["state"]) for o in own] == [("patch", "held"), ("other", "unmatched")]
@@ -46,25 +58,35 @@ def test_explain_tells_the_recorded_version_and_why_others_missed(api):
         {"path": "spec.nodeSelector.pool", "value": "old", "overlay": "patch", "losers": []}
     ]
     assert (
-        "there is no raycluster/serve" in run(api, "explain", "raycluster/serve", expect=2).stderr
+        "there is no raycluster/serve"
+        in on_cluster(api, "explain", "raycluster/serve", expect=2).stderr
     )
 
 
 def test_validate_uses_the_clusters_namespaces_and_overlays(api):
     granting = overlay(template={"spec": {"hostPID": True}})
     arguments = ("validate", "-f", "-", "--context", "sandbox")
-    assert "host-access" in run(api, *arguments, stdin=[granting], expect=2).stderr
+    assert "host-access" in on_cluster(api, *arguments, stdin=[granting], expect=2).stderr
     api.label_namespace(HOST_ACCESS)
-    assert "no problems" in run(api, *arguments, stdin=[granting]).stdout
+    assert "no problems" in on_cluster(api, *arguments, stdin=[granting]).stdout
     api.create(granting)
     api.label_namespace(dict.fromkeys(HOST_ACCESS))
     assert (
         "PodTemplateOverlay/patch: spec.template.spec.hostPID"
-        in run(api, "validate", expect=2).stderr
+        in on_cluster(api, "validate", expect=2).stderr
     )
 
 
-@pytest.mark.parametrize("command", [["diff"], ["explain", "raycluster/train"], ["validate"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["diff"],
+        ["explain", "raycluster/train"],
+        ["validate"],
+        ["status"],
+        ["refresh", "raycluster/train"],
+    ],
+)
 def test_no_cluster_or_no_rights_is_one_line(api, cluster, tmp_path, command):
     api.kubectl("create", "serviceaccount", "nobody")
     token = api.kubectl("create", "token", "nobody").stdout.strip()
@@ -98,29 +120,117 @@ def test_a_context_can_be_chosen_where_none_is_current(api, tmp_path):
 def test_a_team_with_rights_in_its_namespace_alone_can_explain(api, cluster, tmp_path):
     shared = api.create(pool(name=api.namespace, cluster=True, selector={"names": [api.namespace]}))
     api.create(ray_cluster(api.namespace))
-    api.kubectl("create", "serviceaccount", "team")
-    api.kubectl(
-        "create", "role", "team", "--verb=get,list", "--resource=rayclusters,pto,namespaces"
-    )
-    api.kubectl(
-        "create", "rolebinding", "team", "--role=team", f"--serviceaccount={api.namespace}:team"
-    )
-    eventually(
-        lambda: (
-            not api.kubectl(
-                "auth",
-                "can-i",
-                "list",
-                "pto",
-                f"--as=system:serviceaccount:{api.namespace}:team",
-                check=False,
-            ).returncode
-        )
-    )
-    cluster.plane.write_kubeconfig(
-        tmp_path / "config", {"token": api.kubectl("create", "token", "team").stdout.strip()}
-    )
-    done = run(api, "explain", f"raycluster/{api.namespace}", "--kubeconfig", tmp_path / "config")
+    login = team_login(api, cluster.plane, tmp_path, "get,list:rayclusters,pto,namespaces")
+    done = on_cluster(api, "explain", f"raycluster/{api.namespace}", "--kubeconfig", login)
     api.delete(shared)
     assert f"overlay cluster/{api.namespace} is applied" in done.stdout
     assert "may not list cluster overlays" in done.stderr
+
+
+def test_diff_compares_a_file_with_the_live_workload_of_its_name(api):
+    cluster = ray_cluster(labels={"team": "rl"})
+    main_of(cluster)["ports"] = [{"containerPort": 80}]
+    patch = pool(selector={"matchLabels": {"team": "rl"}})
+    api.kubectl("apply", objects=[patch, cluster])
+
+    def diff(*files, expect=1):
+        return on_cluster(api, "diff", "-f", "-", "--context=sandbox", stdin=files, expect=expect)
+
+    assert diff(cluster, patch, expect=0).stderr == "1 workload: 0 would change, 0 held\n"
+    lines = diff(edited(cluster, lambda obj: main_of(obj).update(image="app:2")), patch).stdout
+    assert [line for line in lines.splitlines() if line[:1] in ("+", "-")] == [
+        "-       image: app:1",
+        "+       image: app:2",
+    ]
+    assert (
+        "-       pool: gpu"
+        in diff(edited(cluster, lambda obj: obj["metadata"].pop("labels"))).stdout
+    )
+    assert "2 workloads: 1 would change" in diff(ray_cluster("new", {"team": "rl"})).stderr
+
+
+def test_diff_warns_of_a_file_that_volcano_would_refuse(api):
+    refuse_template_changes(api)
+    api.create(volcano_job())
+    other = edited(volcano_job(), lambda obj: main_of(obj).update(image="app:2"))
+    assert (
+        "Volcano refuses"
+        in on_cluster(api, "diff", "-f", "-", "--context=sandbox", stdin=[other], expect=1).stderr
+    )
+
+
+def test_a_deletion_can_be_previewed_and_an_overlay_explained(api):
+    api.create(pool())
+    for workload in (ray_cluster(), ray_service()):
+        api.create(workload)
+    done = on_cluster(api, "diff", "--delete", "pto/patch", expect=1)
+    assert "-       pool: gpu" in done.stdout
+    assert "overlay patch is held (WouldRestart)" in done.stdout
+    assert (
+        'did you mean "patch"' in on_cluster(api, "diff", "--delete", "pto/pacth", expect=2).stderr
+    )
+    assert "expected pto/NAME" in on_cluster(api, "diff", "--delete", "patch", expect=2).stderr
+    reached = json.loads(on_cluster(api, "explain", "pto", "patch", "-o", "json").stdout)[
+        "workloads"
+    ]
+    assert [(it["name"], it["state"], it["roles"]) for it in reached] == [
+        (name, "applied", ["head", "worker/small"]) for name in ("train", "serve")
+    ]
+
+
+def test_a_task_overlay_that_is_applied_already_is_no_change(api):
+    api.create(ray_job())
+    patch = overlay(auxiliary=[{"tasks": ["submitter"], **pool()["spec"]}])
+    assert "task submitter" in on_cluster(api, "diff", "-f", "-", stdin=[patch], expect=1).stdout
+    api.create(patch)
+    assert (
+        on_cluster(api, "diff", "-f", "-", stdin=[patch]).stderr
+        == "1 workload: 0 would change, 0 held\n"
+    )
+
+
+def test_a_kind_that_the_caller_may_not_list_is_left_out_with_a_warning(api, cluster, tmp_path):
+    for workload in (
+        ray_cluster(),
+        volcano_job(),
+        owned_by(ray_cluster("child"), api.create(ray_job())),
+    ):
+        api.create(workload)
+    login = team_login(
+        api, cluster.plane, tmp_path, "get,list:rayclusters,jobs.batch.volcano.sh,pto"
+    )
+    done = on_cluster(api, "diff", "-f", "-", "--kubeconfig", login, stdin=[pool()], expect=1)
+    assert "may not list RayJobs or RayServices" in done.stderr
+    assert "could not be asked whether Volcano exempts it" in done.stderr
+    assert "2 workloads: 1 would change, 1 held" in done.stderr
+
+
+def test_validate_and_diff_refuse_what_only_the_cluster_refuses(api):
+    rule = y(
+        "apiGroups: [podoverlay.dev], apiVersions: ['*'], resources: ['*'], operations: [CREATE]"
+    )
+    checks = [{"expression": f"request.namespace != '{api.namespace}'", "message": "not here"}]
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": api.namespace}}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule | {"scope": "Namespaced"}]},
+        "validations": checks,
+    }
+    api.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": policy})
+    binding = api.create(
+        head
+        | {
+            "kind": "ValidatingAdmissionPolicyBinding",
+            "spec": {"policyName": api.namespace, "validationActions": ["Deny"]},
+        }
+    )
+    eventually(
+        lambda: api.kubectl("create", "--dry-run=server", objects=[pool()], check=False).returncode
+    )
+    for command in ("validate", "diff"):
+        assert (
+            "not here"
+            in on_cluster(
+                api, command, "-f", "-", "--context=sandbox", stdin=[pool()], expect=2
+            ).stderr
+        )
+    api.delete(binding)

@@ -50,7 +50,7 @@ def test_we_leave_no_trace_and_the_owners_change_stays(api):
     stored = api.create(ray_cluster())
     api.edit(stored, lambda o: pod_of(o)["nodeSelector"].update(pool="mine", disk="ssd"))
     api.delete(pool())
-    final = eventually(lambda: not applied(current := api.get(stored)) and current)
+    final = eventually(lambda: "annotations" not in (now := api.get(stored))["metadata"] and now)
     assert [pod.get("nodeSelector") for pod in pods(final).values()] == [
         None,
         {"pool": "mine", "disk": "ssd"},

@@ -63,3 +63,15 @@ def forced(workload, manifest):
         key: merge_target(role, [reach], bundled_schema()).value for key, role in roles.items()
     }
     return base.with_targets(merged).obj
+
+
+def unschedulable(api, selector, count=1):
+    """Waits until a scheduler has given up on just this many pods, and returns them."""
+
+    def check():
+        pods = api.list("v1", "Pod", labelSelector=selector)
+        assert [pod["status"]["conditions"][0]["status"] for pod in pods] == ["False"] * count
+        assert {pod["status"]["phase"] for pod in pods} == {"Pending"}
+        return pods
+
+    return eventually(check, 60)

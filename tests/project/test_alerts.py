@@ -52,6 +52,8 @@ def test_each_trouble_raises_its_alert(firing):
         (metrics.ready, 1, {"NoLeader"}),
         (metrics.leader, 1, {"NotReconciling"}),
         (metrics.reconciling, 1, set()),
+        (metrics.stuck_pods, 2, {"StuckPods"}),
+        (metrics.stuck_pods, -2, set()),
         (metrics.kind_unreadable.labels("RayJob"), 1, {"KindUnreadable"}),
         (metrics.reconciler_failures, 1, {"KindUnreadable", "ReconcilerFailing"}),
     ]

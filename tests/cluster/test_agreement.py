@@ -1,0 +1,216 @@
+"""What `diff` predicts is what the real apply then does, and `explain` names who set each field.
+
+CASES=500 runs more of them, and SEED=7 others.
+"""
+
+import json
+import os
+import random
+from collections import Counter
+
+import pytest
+from click.testing import CliRunner
+
+from podoverlay.cli.main import commands
+from podoverlay.merge.leaves import leaves_of
+from podoverlay.schema.node import bundled_schema
+from podoverlay.spec.paths import format_path
+from tests.api import Api, eventually
+from tests.builders import (
+    QUEUE,
+    SKIP,
+    as_workload,
+    overlay,
+    ray_cluster,
+    ray_job,
+    ray_service,
+    ray_spec,
+    template,
+    volcano_job,
+    y,
+)
+from tests.clusters import refuse_template_changes, team_login
+
+CASES, SEED = int(os.environ.get("CASES", 30)), int(os.environ.get("SEED", 0))
+# Cases in one namespace build on each other, so that later ones meet held and mixed workloads.
+IN_A_ROW = 5
+NAMES = ("ant", "bee", "cat")
+TEAMS = "get,list:rayclusters,rayjobs,rayservices,jobs.batch.volcano.sh,namespaces,pto", "create,patch:pto"  # fmt: skip
+
+# Each value holds its overlay's name, so the stored templates themselves say who set it.
+PATCHES = [
+    "template: {spec: {nodeSelector: {pool: %s}}}",
+    "template: {spec: {tolerations: [{key: %s, operator: Exists}]}}",
+    "template: {metadata: {labels: {owner: %s}}}",
+    "mainContainer: {env: [{name: LEVEL, value: %s}]}",
+    "allContainers: {workingDir: /%s}",
+    "mainContainer: {image: %s}",
+    "template: {spec: {containers: [{name: logs, image: %s}]}}",
+    "template: {spec: {dnsConfig: {searches: [%s.example.com], nameservers: []}}}",
+    # It breaks a pod that lacks the volume.
+    "mainContainer: {volumeMounts: [{name: data, mountPath: /%s}]}",
+]
+OWN = ["", "nodeSelector: {pool: own}", "volumes: [{name: data, emptyDir: {}}]", "tolerations: [{key: spot}]"]  # fmt: skip
+SELECTORS = ["", "", "", "matchLabels: {team: a}", "kinds: [RayCluster, VolcanoJob]", "names: [w0, w2]"]  # fmt: skip
+
+
+def random_overlay(draw, name, namespace):
+    def patch():
+        return y(draw.choice(PATCHES) % f"{name}-{draw.randrange(3)}")
+
+    spec = patch() | {
+        "mode": draw.choice(["Override", "Override", "Default"]),
+        "priority": draw.randrange(2),
+        "rollout": draw.choice(["Safe", "Safe", "Always", "OnCreate"]),
+        "pendingPods": draw.choice(["Keep", "Replace"]),
+        "dryRun": draw.random() < 0.15,
+        "selector": y(draw.choice(SELECTORS)),
+        "roles": [{"names": [draw.choice(["head", "small"])], **patch()}][: draw.randrange(2)],
+    }
+    if spec["mode"] == "Override" and draw.random() < 0.2:
+        spec["remove"] = ["spec.tolerations[key=spot]"]
+    if name != "cat":
+        return overlay(name, **spec)
+    here = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
+    return overlay(f"{name}-{namespace}", True, namespaceSelector=here, **spec)
+
+
+def random_workload(draw, name):
+    """With the status that its controller would give it."""
+
+    def pod():
+        return template(**y(draw.choice(OWN)))
+
+    labels, ray = {"team": draw.choice("ab")}, {"head": pod(), "workers": {"small": pod()}}
+    obj, status = draw.choice([
+        (ray_cluster(name, labels, **ray), None),
+        (ray_cluster(name, labels, {SKIP: "ant"}, **ray), None),
+        (ray_cluster(name, labels | QUEUE, suspend=draw.random() < 0.5, **ray), None),
+        (ray_service(name, labels, **ray), None),
+        (ray_job(name, labels, ray_spec(**ray), suspend=draw.random() < 0.3), {"jobDeploymentStatus": draw.choice(["Initializing", "Running", "Complete"])}),
+        (volcano_job(name, {"small": pod()}, labels), None),
+        (volcano_job(name, {"small": pod()}, labels), {"state": {"phase": "Running"}}),
+    ])  # fmt: skip
+    return obj, status
+
+
+def run(login, namespace, *arguments, stdin=()):
+    """In this process, as starting the command would take longer than all else."""
+    place = ["-n", namespace, "--kubeconfig", str(login), "-o", "json"]
+    done = CliRunner().invoke(commands, [*arguments, *place], "\n".join(map(json.dumps, stdin)))
+    assert done.exit_code in (0, 1), done.stderr
+    assert not done.exception or isinstance(done.exception, SystemExit), done.exception
+    return json.loads(done.stdout), done.exit_code
+
+
+def fields(obj):
+    return {
+        (role, format_path(path)): value
+        for role, target in as_workload(obj).targets.items()
+        for path, (value, _) in leaves_of(target.value, target, bundled_schema()).items()
+    }
+
+
+def by_field(groups):
+    return {(role, it["path"]): it for g in groups for role in g["roles"] for it in g["fields"]}
+
+
+def overlay_id(manifest):
+    return "cluster/" * manifest["kind"].startswith("Cluster") + manifest["metadata"]["name"]
+
+
+class Namespace:
+    def __init__(self, api, draw, team):
+        self.api, self.draw, self.team = api, draw, team
+        self.overlays, self.files, self.seen = {}, {}, Counter()
+        for name in draw.sample(NAMES, draw.randrange(3)):
+            self.overlays[name] = api.apply(random_overlay(draw, name, api.namespace))
+        for name in ("w0", "w1", "w2"):
+            self.files[name], status = random_workload(draw, name)
+            api.apply(self.files[name])
+            if status:
+                api.set_status(self.files[name], **status)
+        self.rest()
+
+    def rest(self):
+        """Until the operator has nothing left to do, which the commands have no say in."""
+        barrier = overlay("barrier", selector={"names": [f"none-{self.draw.random()}"]}, mainContainer={"tty": True})  # fmt: skip
+        self.api.settled(self.api.apply(barrier))
+        for manifest in self.overlays.values():
+            self.api.settled(manifest)
+
+    def one_case(self):
+        api, draw, name = self.api, self.draw, self.draw.choice(NAMES)
+        deletes = name in self.overlays and draw.random() < 0.3
+        manifest = self.overlays[name] if deletes else random_overlay(draw, name, api.namespace)
+        as_team = name != "cat" and draw.random() < 0.3
+        login = self.team if as_team else api.kubeconfig
+        # As in a pull request, the workloads that are already applied may be among the files.
+        files = [manifest] * (not deletes) + [*self.files.values()] * (draw.random() < 0.3)
+        arguments = ["--delete", f"{manifest['kind']}/{manifest['metadata']['name']}"] * deletes
+        before = {key: fields(api.get(obj)) for key, obj in self.files.items()}
+        predicted, code = run(login, api.namespace, "diff", *arguments, *["-f", "-"] * bool(files), stdin=files)  # fmt: skip
+        assert code == any(it["changed"] for it in predicted["workloads"])
+        assert len(predicted["workloads"]) == len(self.files)
+        self.seen["delete" if deletes else "edit" if name in self.overlays else "create"] += 1
+        self.seen["as a team"] += as_team
+
+        if deletes:
+            api.delete(self.overlays.pop(name))
+        for obj in files:
+            api.apply(obj)
+        self.overlays |= {} if deletes else {name: manifest}
+        self.rest()
+        eventually(lambda: self.agrees(predicted["workloads"], before, as_team), 20)
+        for obj in self.files.values():
+            self.check_explain(obj, login)
+
+    def agrees(self, predicted, before, as_team):
+        for each in predicted:
+            old, new = before[each["name"]], fields(self.api.get(self.files[each["name"]]))
+            real = {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
+            assert {key: it.get("after") for key, it in by_field(each["roles"]).items()} == real
+            assert each["changed"] == bool(real)
+        for manifest in self.overlays.values():
+            if not (as_team and manifest["kind"].startswith("Cluster")):
+                self.check_status(manifest, predicted)
+        self.seen.update(
+            it["reason"] or it["state"] for each in predicted for it in each["overlays"]
+        )
+        self.seen["changed"] += sum(each["changed"] for each in predicted)
+        return True
+
+    def check_status(self, manifest, predicted):
+        status = self.api.get(manifest)["status"]
+        said = {each["name"]: it for each in predicted for it in each["overlays"] if it["overlay"] == overlay_id(manifest)}  # fmt: skip
+        states = ("applied", "pending", "held", "skipped")
+        assert +Counter({it: status[it] for it in states}) == Counter(it["state"] for it in said.values()), (status, said)  # fmt: skip
+        listed = {it["name"]: (it["state"], it["reason"], it["message"]) for it in status["workloads"] if it["reason"] != "Conflict"}  # fmt: skip
+        assert listed == {k: (it["state"], it["reason"], it["message"]) for k, it in said.items() if it["reason"]}  # fmt: skip
+
+    def check_explain(self, authored, login):
+        reference = as_workload(authored).kind.name, authored["metadata"]["name"]
+        explained = by_field(run(login, self.api.namespace, "explain", *reference)[0]["roles"])
+        own, stored = fields(authored), fields(self.api.get(authored))
+        real = {key: stored.get(key) for key in own | stored if own.get(key) != stored.get(key)}
+        assert {key: it.get("value") for key, it in explained.items()} == real
+        for (_, path), field in explained.items():
+            setters = [name for name in NAMES if f"{name}-" in f"{path} {field.get('value')}"]
+            if setters:
+                assert field["overlay"].removeprefix("cluster/")[:3] == setters[-1], field
+                self.seen["explained"] += 1
+
+
+@pytest.mark.parametrize("row", range(SEED * 1000, SEED * 1000 + CASES // IN_A_ROW))
+def test_diff_and_explain_agree_with_the_cluster(api, cluster, tmp_path, row, record_property):
+    draw = random.Random(row)
+    if row % 2:
+        refuse_template_changes(api)
+    place = Namespace(Api(api.kubeconfig, api.namespace), draw, team_login(api, cluster.plane, tmp_path, *TEAMS))  # fmt: skip
+    try:
+        for _ in range(IN_A_ROW):
+            place.one_case()
+    finally:
+        record_property("seen", json.dumps(place.seen))
+        if "cat" in place.overlays:
+            api.delete(place.overlays["cat"])

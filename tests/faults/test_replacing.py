@@ -1,0 +1,125 @@
+"""Replacing pods while things go wrong around the operator."""
+
+import json
+
+import pytest
+
+from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
+from tests.api import Api, eventually
+from tests.builders import pool, ray_cluster, volcano_job
+from tests.clusters import metric
+from tests.commands import podoverlay
+from tests.faults.hindrances import rights_cut
+from tests.pods import MARK, RUNNING, WORKER, changes_of, is_gone, make_pod, names, stuck_entries
+
+REPLACING = pool(pendingPods="Replace")
+AROUND_EACH_REPLACEMENT = """
+import asyncio, os, pathlib
+import podoverlay.kube.pods as pods
+real, calls, folder = pods.replace_pod, [], pathlib.Path(__file__).parent
+async def replace_pod(*arguments):
+    calls.append(arguments)
+{}
+    await real(*arguments)
+pods.replace_pod = replace_pod
+"""
+WAITS = """
+    (folder / "looked").touch()
+    while not (folder / "go").exists():
+        await asyncio.sleep(0.02)
+"""
+DIES_AT_THE_THIRD = "    len(calls) < 3 or os._exit(9)"
+
+
+@pytest.fixture
+def api(api):
+    yield api
+    # A later test's operator would take up what is left here.
+    api.kubectl("delete", "pods,rayclusters,vcjob", "--all")
+
+
+def writes(audit):
+    return [call.code for call in audit.calls("pods") if call.verb in ("delete", "patch")]
+
+
+@pytest.mark.parametrize(("build", "role"), [(ray_cluster, WORKER), (volcano_job, "trainer")])
+def test_a_pod_that_starts_between_the_look_and_the_write_stays(api, start_with, tmp_path, audit, build, role):  # fmt: skip
+    replica = start_with(AROUND_EACH_REPLACEMENT.format(WAITS))
+    pod = make_pod(api, api.create(build()), role, "w")
+    audit.forget()
+    api.create(REPLACING)
+    eventually((tmp_path / "looked").exists)
+    started = api.set_status(pod, **RUNNING)
+    (tmp_path / "go").touch()
+    eventually(lambda: metric(replica, 'podoverlay_pod_replacements_total{result="changed"}'))
+    api.settled(REPLACING, stuckPods=0)
+    assert api.get(pod) == started
+    assert MARK not in started["metadata"].get("annotations", {})
+    # The precondition refused it, so the policy had no need to.
+    assert eventually(lambda: writes(audit)) == [409]
+
+
+def test_a_new_leader_finishes_the_work_and_replaces_no_successor(api, deployment, start_with, audit):  # fmt: skip
+    first = start_with(AROUND_EACH_REPLACEMENT.format(DIES_AT_THE_THIRD))
+    stored = api.create(ray_cluster())
+    old = [make_pod(api, stored, WORKER, f"old-{n}") for n in range(5)]
+    audit.forget()
+    api.create(REPLACING)
+    assert first.child.wait(60) == 9
+    deployment.stop(first)
+    assert sum(is_gone(api, pod) for pod in old) == 2
+    for number in range(2):
+        make_pod(api, api.get(stored), WORKER, f"new-{number}")
+
+    Api(api.kubeconfig, "podoverlay-system").kubectl("delete", "lease/podoverlay")
+    deployment.start()
+    eventually(lambda: not changes_of(api.get(stored)))
+    assert (names(api), writes(audit)) == (["new-0", "new-1"], [200] * 5)
+
+
+def findings(api, expect):
+    done = podoverlay("doctor", "-o", "json", KUBECONFIG=api.kubeconfig, expect=expect)
+    return {it["check"]: it for it in json.loads(done.stdout)["findings"] if it["result"] != "ok"}
+
+
+@pytest.mark.parametrize("missing", ["all", "the policy", "the rights"])
+def test_without_the_chart_value_nothing_is_deleted_and_all_say_why(api, deployment, audit, missing):  # fmt: skip
+    shipped = shipped_manifests(PENDING_PODS)
+    gone = {"all": shipped, "the policy": shipped[1:2], "the rights": shipped[3:]}[missing]
+    words = 'cannot delete resource "pods"' if missing == "the rights" else "pendingPods.enabled"
+    for obj in gone:
+        api.delete(obj)
+    try:
+        deployment.start()
+        pod = make_pod(api, api.create(ray_cluster()), WORKER, "w")
+        audit.forget()
+        api.create(REPLACING)
+        assert (words in api.warnings) is (missing != "the rights")
+        eventually(lambda: words in str(stuck_entries(api.settled(REPLACING, stuckPods=1))))
+        assert (words in str(api.settled(REPLACING).get("warnings"))) is (missing != "the rights")
+        assert words in " ".join(podoverlay("status", "-n", api.namespace, KUBECONFIG=api.kubeconfig).stdout.split())  # fmt: skip
+        finding = findings(api, expect=1)["pendingPods"]
+        assert (finding["result"], "pendingPods.enabled" in finding["cure"]) == ("fault", True)
+        assert api.get(pod) == pod
+        assert set(writes(audit)) == ({403} if missing == "the rights" else set())
+    finally:
+        for obj in gone:
+            api.create(obj)
+    eventually(lambda: is_gone(api, pod))
+    eventually(lambda: "warnings" not in api.settled(REPLACING, stuckPods=0))
+
+
+def test_under_the_rights_of_an_earlier_release_workloads_still_follow(api, deployment, follows):
+    plane = deployment.plane
+    with rights_cut(plane, "pods"), rights_cut(plane, "validatingadmissionpolicies"):
+        replica = deployment.start()
+        follows(api.create(ray_cluster()), "gpu")
+        eventually(lambda: metric(replica, 'podoverlay_kind_unreadable{kind="Pod"}'))
+        assert "may not list pods, watch pods" in findings(api, expect=1)["rights"]["message"]
+
+
+def test_doctor_names_an_operator_that_is_down(api, deployment):
+    deployment.stop(deployment.start())
+    found = findings(api, expect=1)
+    assert [found[check]["result"] for check in ("admission", "leader", "volcano")] == ["fault", "fault", "unchecked"]  # fmt: skip
+    assert "9443" in found["admission"]["cure"]
