@@ -69,6 +69,7 @@ def random_overlay(draw, name, namespace):
     }
     if spec["mode"] == "Override" and draw.random() < 0.2:
         spec["remove"] = ["spec.tolerations[key=spot]"]
+    spec = {key: value for key, value in spec.items() if value not in ({}, [])}
     if name != "cat":
         return overlay(name, **spec)
     here = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}

@@ -151,9 +151,11 @@ def test_nobody_else_sets_the_time_or_takes_it_off(api):
     make_pod(api, stored, WORKER, "w", RUNNING)
     api.settled(api.create(pool()), applied=1)
     changed = api.get(stored)
+    assert changes_of(changed)
     for text in (None, "[]"):
-        assert api.patch(stored, {"metadata": {"annotations": {CHANGED: text}}}) == changed
-    assert api.apply(ray_cluster()) == changed
+        patched = api.patch(stored, {"metadata": {"annotations": {CHANGED: text}}})
+        assert changes_of(patched) == changes_of(changed)
+    assert changes_of(api.apply(ray_cluster())) == changes_of(changed)
     copy = ray_cluster("copy", annotations=changed["metadata"]["annotations"])
     assert changes_of(api.create(copy)) == []
 

@@ -21,6 +21,7 @@ from tests.builders import (
 )
 from tests.clusters import metric
 from tests.faults.proxy import Proxy
+from tests.pods import changes_of
 
 
 def restart_api_server(plane, compact=False):
@@ -122,6 +123,7 @@ def test_a_restart_finds_what_changed_and_then_writes_nothing(api, deployment):
             == ["Applied", "Applied", "Undone"]
         )
     )
+    eventually(lambda: not changes_of(api.get(stored)))
     deployment.stop(second)
     at_rest = [api.get(stored), api.get(env("stays")), api.events(stored)]
     third = deployment.start()

@@ -62,9 +62,7 @@ class WorkloadAssessor:
             self._note(entry, snapshot, done[0])
         return bool(done)
 
-    async def assess(self, entry: IndexedWorkload, newer: Snapshot | None = None) -> None:
-        if newer and newer.uid == entry.snapshot.uid and newer.version > entry.snapshot.version:
-            entry.snapshot = newer
+    async def assess(self, entry: IndexedWorkload) -> None:
         if not self.assess_if_quick(entry):
             await self.assess_in_turn(entry)
 

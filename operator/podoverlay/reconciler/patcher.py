@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from podoverlay.engine.context import Refusal
 from podoverlay.engine.update import IMMUTABLE, REFUSED, Intent
@@ -20,7 +21,7 @@ from podoverlay.names import RECONCILE_MANAGER, RECORD_ONLY_MANAGER
 from podoverlay.reconciler.assessor import WorkloadAssessor
 from podoverlay.reconciler.queue import RateCap
 from podoverlay.reconciler.refusals import reason_for
-from podoverlay.reconciler.snapshot import WorkloadKey, take_snapshot
+from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey, take_snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
 from podoverlay.spec.overlay import key_of
 
@@ -39,13 +40,14 @@ class WorkloadPatcher:
         view: ClusterView,
         workloads: WorkloadIndex,
         assessor: WorkloadAssessor,
+        workload_changed: Callable[[Snapshot], None],
         cap: RateCap,
         metrics: Metrics,
         watch_seconds: int,
     ) -> None:
         self._view, self._workloads, self._assessor = view, workloads, assessor
         self._cap, self._metrics, self._seconds = cap, metrics, watch_seconds
-        self._queue = assessor.behind
+        self._queue, self._workload_changed = assessor.behind, workload_changed
 
     async def run(self) -> None:
         while True:
@@ -87,7 +89,11 @@ class WorkloadPatcher:
         entry.retry_is_due, entry.refusals = False, 0
         if not (only_the_record and unchanged):
             entry.refusal = None
-        await self._assessor.assess(entry, snapshot)
+        if snapshot.uid == entry.snapshot.uid and snapshot.version > entry.snapshot.version:
+            entry.snapshot = snapshot
+            if not unchanged:
+                self._workload_changed(snapshot)
+        await self._assessor.assess(entry)
         after = entry.standing
         if after and after.intent and after.is_no_further_than(before):
             await self._assessor.consult(entry)

@@ -66,7 +66,9 @@ class Reconciler:
         self._assessor = WorkloadAssessor(
             view, workloads, self._behind, events, status.queue.add, settings.namespace
         )
-        patcher = WorkloadPatcher(view, workloads, self._assessor, cap, metrics, seconds)
+        patcher = WorkloadPatcher(
+            view, workloads, self._assessor, self._workload_changed, cap, metrics, seconds
+        )
         self._jobs: list[Callable[[], Coroutine[None, None, None]]] = [status.run, events.run]
         self._jobs += [patcher.run] * settings.workers
         replacer = PodReplacer(view, cap, metrics)
@@ -128,11 +130,16 @@ class Reconciler:
             unchanged, entry.snapshot = entry.snapshot.packed == snapshot.packed, snapshot
             if unchanged:
                 return
-        keys = [key, *(child.snapshot.key for child in self._workloads.children_of(snapshot))]
-        self._mark(keys)
-        self._status.note_other_workloads(key.namespace)
-        for each in filter(None, (*keys, snapshot.parent)):
-            self._pods.look_again(each)
+        self._mark([key])
+        self._workload_changed(snapshot)
+
+    def _workload_changed(self, snapshot: Snapshot) -> None:
+        """The answer to our own patch may bring this news before the watch does."""
+        children = [child.snapshot.key for child in self._workloads.children_of(snapshot)]
+        self._mark(children)
+        self._status.note_other_workloads(snapshot.key.namespace)
+        for key in filter(None, (snapshot.key, *children, snapshot.parent)):
+            self._pods.look_again(key)
 
     def overlay_seen(self, overlay: Json, event: str | None) -> None:
         """Which overlays exist is for the webhook's cache to say, as Kopf can miss a deletion."""
