@@ -85,7 +85,7 @@ def findings(api, expect):
 @pytest.mark.parametrize("missing", ["all", "the policy", "the rights"])
 def test_without_the_chart_value_nothing_is_deleted_and_all_say_why(api, deployment, audit, missing):  # fmt: skip
     shipped = shipped_manifests(PENDING_PODS)
-    gone = {"all": shipped, "the policy": shipped[1:2], "the rights": shipped[3:]}[missing]
+    gone = {"all": shipped, "the policy": shipped[3:], "the rights": shipped[1:2]}[missing]
     words = 'cannot delete resource "pods"' if missing == "the rights" else "pendingPods.enabled"
     for obj in gone:
         api.delete(obj)

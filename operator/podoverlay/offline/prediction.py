@@ -12,6 +12,8 @@ from podoverlay.engine.result import Outcome, Result
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.kinds.workload import Workload
 from podoverlay.offline.inputs import Inputs
+from podoverlay.schema.equality import spelt_like
+from podoverlay.schema.node import PodSchema
 from podoverlay.tree import ABSENT, Json, dig, with_values
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -41,7 +43,7 @@ def predict(workload: Workload, inputs: Inputs) -> Prediction:
         return Prediction(workload, after, False, result.outcomes, result.warnings, True)
     current, results = live, []
     if workload is not live:
-        results.append(_update(_as_applied(workload, live), live, inputs))
+        results.append(_update(_as_applied(workload, live, inputs.schema), live, inputs))
         current = _stored(results[-1].obj, live)
     for _ in range(_MOST_PATCHES):
         found = inputs.assess(current, exists=True)
@@ -89,7 +91,7 @@ def _stored(obj: Json, before: Workload) -> Workload:
     return before.with_obj(obj)
 
 
-def _as_applied(file: Workload, live: Workload) -> Workload:
+def _as_applied(file: Workload, live: Workload, schema: PodSchema) -> Workload:
     """The file's templates, and its other fields over the live ones."""
     applied_before: Json = {}
     with contextlib.suppress(orjson.JSONDecodeError):
@@ -103,6 +105,10 @@ def _as_applied(file: Workload, live: Workload) -> Workload:
     ]
     sent = live.with_obj(with_values(live.obj, changes))
     own = {key: it.value for key, it in file.targets.items() if key in sent.targets}
+    # The server fills in defaults, and controllers respell what they rewrite.
+    for key in own.keys() & live.targets.keys():
+        target = live.targets[key]
+        own[key] = spelt_like(own[key], target.value, target.node(schema))
     return sent.with_targets(own)
 
 

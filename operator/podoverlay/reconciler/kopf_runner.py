@@ -55,6 +55,7 @@ class KopfRunner:
                 await until_served()
             ended: asyncio.Queue[BaseException | None] = asyncio.Queue()
             kopf_loop = asyncio.new_event_loop()
+            kopf_loop.set_exception_handler(_log_unless_from_the_cluster)
             stop: asyncio.Future[None] = kopf_loop.create_future()
             self._stop_kopf = partial(kopf_loop.call_soon_threadsafe, _settle, stop)
             arguments = (kopf_loop, stop, loop, ended)
@@ -136,6 +137,12 @@ class KopfRunner:
 def _settle(stop: "asyncio.Future[None]") -> None:
     if not stop.done():
         stop.set_result(None)
+
+
+def _log_unless_from_the_cluster(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Stopped during discovery, Kopf leaves requests behind that fail as the session closes."""
+    if not ((error := context.get("exception")) and _comes_from_the_cluster(error)):
+        loop.default_exception_handler(context)
 
 
 def _comes_from_the_cluster(error: BaseException) -> bool:

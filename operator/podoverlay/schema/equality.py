@@ -40,6 +40,22 @@ def same(left: Any, right: Any, node: Node) -> bool:
     return canonical(left, node) == canonical(right, node)
 
 
+def spelt_like(value: Any, model: Any, node: Node) -> Any:
+    """`value`, with the model's spelling wherever the two mean the same."""
+    if same(value, model, node):
+        return model
+    if isinstance(value, dict) and isinstance(model, dict):
+        fields = (
+            (key, spelt_like(value.get(key), model.get(key), node.child(key)))
+            for key in value | model
+        )
+        return {key: item for key, item in fields if item is not None}
+    if isinstance(value, list) and isinstance(model, list) and node.keys:
+        models = {identity(entry, node): entry for entry in model}
+        return [spelt_like(it, models.get(identity(it, node)), node.item) for it in value]
+    return value
+
+
 def identity(entry: Any, list_node: Node) -> Hashable:
     """What tells an entry from the others in its list."""
     keys = list_node.keys
