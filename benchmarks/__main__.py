@@ -15,6 +15,7 @@ from benchmarks import (
     large_jobs,
     latency,
     memory,
+    pods,
     profile,
     rollout,
     scaling,
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "heavy": heavy.run,
     "rollout": rollout.run,
     "memory": memory.run,
+    "pods": pods.run,
 }
 
 

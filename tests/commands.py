@@ -5,9 +5,13 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import yaml
+
+from podoverlay.sandbox.binaries import kubernetes_binaries
+from tests.builders import ROOT
 
 SCRIPTS = Path(sys.executable).parent
 
@@ -35,6 +39,14 @@ def on_cluster(api, *arguments, **options):
 def printed_command(report):
     """What a user would copy from below a cure."""
     return re.search(r"kubectl patch [^']*'[^']*'", report)[0]
+
+
+def in_a_shell(api, command):
+    """kubectl keeps its cache in HOME, and in the working directory if there is none."""
+    path = f"{kubernetes_binaries()}:{os.defpath}"
+    with tempfile.TemporaryDirectory() as home:
+        environment = {"KUBECONFIG": api.kubeconfig, "PATH": path, "HOME": home}
+        subprocess.run(["sh", "-c", command], env=environment, cwd=ROOT, check=True)
 
 
 def rendered(*arguments, stdin=""):

@@ -1,12 +1,9 @@
 """status, refresh and doctor, and the warnings about idle parts."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
-from podoverlay.sandbox.binaries import kubernetes_binaries
 from tests.api import Refusal, eventually
 from tests.builders import (
     env,
@@ -23,7 +20,7 @@ from tests.builders import (
     y,
 )
 from tests.clusters import refuse_template_changes, team_login
-from tests.commands import on_cluster, printed_command
+from tests.commands import in_a_shell, on_cluster, printed_command
 from tests.pods import MARK, RUNNING, WORKER, make_pod, names
 
 
@@ -122,8 +119,7 @@ def test_a_held_volcano_job_follows_once_the_command_from_doctor_is_run(api):
 
     report = on_cluster(api, "doctor", expect=1).stdout
     assert fits(report)
-    environment = {"KUBECONFIG": api.kubeconfig, "PATH": f"{kubernetes_binaries()}:{os.defpath}"}
-    subprocess.run(["sh", "-c", printed_command(report)], env=environment, check=True)
+    in_a_shell(api, printed_command(report))
     api.settled(pool(), applied=1)
     assert (pool_of(api.get(job)), api.get(job)["metadata"]["uid"]) == (
         "gpu",

@@ -1,14 +1,11 @@
 """A job is stuck for want of a toleration, and one `kubectl apply` gets it running."""
 
-import os
 import re
-import subprocess
 from contextlib import contextmanager
 
 import pytest
 
 from podoverlay.install.volcano_exemption import STOCK_CONFIGURATION
-from podoverlay.sandbox.binaries import kubernetes_binaries
 from tests.api import Refusal, eventually
 from tests.builders import (
     ROOT,
@@ -21,7 +18,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.commands import on_cluster, printed_command
+from tests.commands import in_a_shell, on_cluster, printed_command
 from tests.controllers.pods import (
     HEADS,
     WORKERS,
@@ -112,8 +109,7 @@ def stuck_gang(api):
 
 @contextmanager
 def exempted(api, command):
-    environment = {"KUBECONFIG": api.kubeconfig, "PATH": f"{kubernetes_binaries()}:{os.defpath}"}
-    subprocess.run(["sh", "-c", command], env=environment, cwd=ROOT, check=True)
+    in_a_shell(api, command)
     try:
         yield
     finally:
