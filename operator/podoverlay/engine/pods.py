@@ -19,6 +19,7 @@ STUCK_PODS = "StuckPods"
 NEEDS_CHART_VALUE = (
     "pendingPods Replace needs the chart value pendingPods.enabled, or manifests/pending-pods.yaml"
 )
+WAS_REFUSED = "the operator was refused when it tried"
 
 # Times are in whole seconds, and a controller may go on using the old template for a moment. So a
 # pod from these seconds after a change is judged by its content. None is replaced until they have

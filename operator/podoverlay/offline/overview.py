@@ -1,6 +1,13 @@
 """Every workload with its overlays and its pods, as data. `status` prints this."""
 
-from podoverlay.engine.pods import NEEDS_CHART_VALUE, STUCK_PODS, Pod, PodsBehind, stuck_by_overlay
+from podoverlay.engine.pods import (
+    NEEDS_CHART_VALUE,
+    STUCK_PODS,
+    WAS_REFUSED,
+    Pod,
+    PodsBehind,
+    stuck_by_overlay,
+)
 from podoverlay.engine.result import State
 from podoverlay.kinds.workload import Workload
 from podoverlay.offline.diffing import note_if_unchecked
@@ -22,9 +29,11 @@ def workload_overview(
         is_off = any(NEEDS_CHART_VALUE in text for text in overlay_warnings(inputs))
         hindrance = NEEDS_CHART_VALUE if is_off else ""
         stuck = stuck_by_overlay(behind, workload.kind, workload.name, context, hindrance)
+        refusal = _refusal_in_status(workload, inputs) if stuck else None
         for overlay, pods in stuck.items():
             entry = entries.get(overlay, {"overlay": overlay, "state": State.APPLIED.value})
-            more.append(entry | {"reason": STUCK_PODS, "message": pods.message})
+            message = refusal if refusal and pods.in_hand else pods.message
+            more.append(entry | {"reason": STUCK_PODS, "message": message})
             if not entry.get("reason"):
                 entries.pop(overlay, None)
     overview = {
@@ -35,6 +44,18 @@ def workload_overview(
         "stuckPods": behind and sum(pod.stuck for pod in behind.pods),
     }
     return overview | ({"pods": behind and list(map(pod_entry, behind.pods))} if with_pods else {})
+
+
+def _refusal_in_status(workload: Workload, inputs: Inputs) -> str | None:
+    """Only the operator knows that it has tried in vain to replace the pods."""
+    place = workload.kind.name, inputs.namespace_of(workload), workload.name
+    messages = (
+        listed.get("message", "")
+        for overlay in inputs.cluster_overlays.values()
+        for listed in dig(overlay, "status", "workloads") or ()
+        if (listed["kind"], listed["namespace"], listed["name"]) == place
+    )
+    return next((message for message in messages if WAS_REFUSED in message), None)
 
 
 def pod_entry(pod: Pod) -> Json:

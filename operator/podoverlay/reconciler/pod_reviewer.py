@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from functools import partial
 
 from podoverlay.engine.changes import Change, read_changes
-from podoverlay.engine.pods import DOUBTFUL_SECONDS, PodsBehind, stuck_by_overlay
+from podoverlay.engine.pods import DOUBTFUL_SECONDS, WAS_REFUSED, PodsBehind, stuck_by_overlay
 from podoverlay.kinds.kind import Kind
 from podoverlay.kube.client import JSON_PATCH
 from podoverlay.kube.cluster_view import ClusterView
@@ -124,7 +124,7 @@ class PodReviewer:
             self._events.pods_replaced(top, replaced)
         hindrance = self._replacer.hindrance
         if isinstance(failure, NotAllowed | Refused):
-            hindrance = f"the operator was refused when it tried: {safe_to_log(failure)}"
+            hindrance = f"{WAS_REFUSED}: {safe_to_log(failure)}"
         gone = {pod.uid for pod in replaced}
         left = behind._replace(pods=[pod for pod in behind.pods if pod.uid not in gone])
         self._report(key, top, left, hindrance)
