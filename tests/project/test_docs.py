@@ -25,7 +25,7 @@ def yaml_in(page):
 def test_every_overlay_shown_is_valid():
     shown = [obj for page in PAGES for obj in yaml_in(page) if is_overlay(obj)]
     done = podoverlay("validate", "-f", "-", stdin=shown)
-    assert (done.stdout, done.stderr) == ("3 overlays checked: no problems\n", "")
+    assert (done.stdout, done.stderr) == ("4 overlays checked: no problems\n", "")
 
 
 def test_every_path_shown_can_be_removed():
@@ -45,6 +45,11 @@ def test_the_readmes_overlay_reaches_the_readmes_workload():
         "-f", "-", "-f", ROOT / "examples/workload.yaml", stdin=yaml_in(ROOT / "README.md")
     )
     assert pool_of(cluster) == "gpu"
+
+
+def test_the_overlay_for_a_stuck_job_is_the_example():
+    example = yaml.safe_load((ROOT / "examples/stuck-job/overlay.yaml").read_text())
+    assert yaml_in(ROOT / "docs/stuck-jobs.md") == [example]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
