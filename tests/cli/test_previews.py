@@ -29,6 +29,7 @@ def fleet():
 
 
 IDLE = {
+    "roles: [{names: [worker/gpu-workers], mainContainer: {workingDir: /w}}]": 'did you mean "gpu-workers"?',
     f"roles: [{{names: [gpu-worker], {PATCH}}}]": 'spec.roles[0]: matches no role; none is named gpu-worker; did you mean "gpu-workers"?',
     f"roles: [{{names: [head], {PATCH}}}, {{names: [zzz], {PATCH}}}]": "spec.roles[1]: matches no role; none is named zzz; found gpu-workers, head",
     f"roles: [{{withResources: [nvidia.com/gpus], {PATCH}}}]": 'none asks for nvidia.com/gpus; did you mean "nvidia.com/gpu"?',

@@ -21,7 +21,7 @@ from tests.builders import (
 )
 from tests.clusters import refuse_template_changes, team_login
 from tests.commands import in_a_shell, on_cluster, printed_command
-from tests.pods import MARK, RUNNING, WORKER, make_pod, names
+from tests.pods import MARK, RUNNING, WORKER, changes_of, make_pod, names
 
 
 def fits(text):
@@ -51,10 +51,42 @@ def test_status_lists_every_workload_and_the_pods_that_are_behind(api, stuck):
     assert {pod["name"]: pod["state"] for pod in cluster["pods"]} == {"gated": "gated", "runs": "started", "stuck": "stuck"}  # fmt: skip
     done = on_cluster(api, "status", "--pods")
     assert fits(done.stdout)
+    assert {long_name, f"rayservice/{services[0]['name']}"} <= set(done.stdout.split())
+    assert f"`podoverlay refresh raycluster/train -n {api.namespace}`" in done.stdout
     assert done.stderr == "23 workloads, 2 stuck pods\n"
     assert ["stuck", WORKER, "stuck", "patch"] in [
         line.split() for line in done.stdout.splitlines()
     ]
+
+
+def test_status_says_why_other_pods_wait_and_that_an_overlay_is_undone(api):
+    assert f"no workload in namespace {api.namespace}" in on_cluster(api, "status").stderr
+    api.create(pool("nowhere"))
+    unschedulable = y("type: PodScheduled, status: 'False', message: no node has that label")
+    make_pod(api, api.create(ray_cluster()), WORKER, "w", {"conditions": [unschedulable]})
+    done = on_cluster(api, "status", "--pods")
+    assert "no node has that label" in done.stdout
+    assert done.stderr == "1 workload, 0 stuck pods, 1 other Pending pod\n"
+    api.delete(pool())
+    eventually(lambda: changes_of(api.get(ray_cluster())))
+    [cluster] = json.loads(on_cluster(api, "status", "--pods", "-o", "json").stdout)["workloads"]
+    assert [(it["state"], it["reason"]) for it in cluster["overlays"]] == [("undone", "StuckPods")]
+    assert (cluster["stuckPods"], cluster["otherPendingPods"]["count"]) == (1, 0)
+
+
+def test_diff_says_which_pods_the_apply_then_replaces(api, stuck):
+    def outlook(patch, expect):
+        done = on_cluster(api, "diff", "-f", "-", "-o", "json", stdin=[patch], expect=expect)
+        return json.loads(done.stdout)["workloads"][0]["stuckPods"]
+
+    assert outlook(pool("other"), 1) == {"replaced": [], "left": ["gated", "stuck"]}
+    replacing = pool(pendingPods="Replace")
+    assert outlook(replacing, 0) == {"replaced": ["stuck"], "left": ["gated"]}
+    assert "1 Pending pod would be replaced: stuck" in on_cluster(api, "diff", "-f", "-", stdin=[replacing]).stdout  # fmt: skip
+    api.settled(api.apply(replacing), stuckPods=1)
+    assert names(api) == ["gated", "runs"]
+    make_pod(api, api.get(stuck), WORKER, "successor")
+    assert outlook(pool("other", pendingPods="Replace"), 1)["replaced"] == ["successor"]
 
 
 def test_refresh_lists_asks_and_replaces_only_what_it_listed(api, stuck):
@@ -65,6 +97,7 @@ def test_refresh_lists_asks_and_replaces_only_what_it_listed(api, stuck):
     assert names(api) == ["gated", "runs", "stuck"]
     on_cluster(api, "refresh", "raycluster", "train", stdin="y\n")
     assert names(api) == ["gated", "runs"]
+    assert "work of 1 started pod will be lost" in on_cluster(api, "refresh", "raycluster/train", "--running", stdin="n\n").stderr  # fmt: skip
     done = on_cluster(api, "refresh", "raycluster/train", "--running", "--yes", "-o", "json")
     assert {pod["name"]: pod["replaced"] for pod in json.loads(done.stdout)["pods"]} == {"gated": False, "runs": True}  # fmt: skip
     assert names(api) == ["gated"]
@@ -84,6 +117,7 @@ def test_refresh_annotates_a_volcano_jobs_pods_and_names_what_it_is_not_for(api)
     assert MARK in api.get(pod)["metadata"]["annotations"]
     api.create(ray_service())
     api.create(owned_by(ray_cluster("child"), api.create(ray_job())))
+    assert "is an overlay" in on_cluster(api, "refresh", "pto/patch", expect=2).stderr
     assert "not of a RayService" in on_cluster(api, "refresh", "rayservice/serve", expect=2).stderr
     assert (
         "belongs to rayjob/train" in on_cluster(api, "refresh", "raycluster/child", expect=2).stderr

@@ -2,7 +2,7 @@
 
 import pytest
 
-from podoverlay.engine.pods import DOUBTFUL_SECONDS
+from podoverlay.engine.changes import DOUBTFUL_SECONDS
 from podoverlay.timestamps import seconds_of
 from tests.api import Refusal, eventually
 from tests.builders import (

@@ -155,3 +155,15 @@ def test_without_the_exemption_all_name_it_and_the_job_runs_once_it_arrives(api)
     assert "tolerations" not in pod_of(api.get(job))
     with exempted(api, printed_command(report)):
         assert_it_runs_as_the_same_job(api, job, before)
+
+
+def test_a_timed_pending_policy_leaves_the_pod_to_its_owner_whose_delete_is_the_cure(api):
+    job = needing_a_gpu(volcano_job())
+    job["spec"]["policies"] = [y("event: PodPending, action: AbortJob, timeout: 10m")]
+    job, stuck = api.create(job), unschedulable(api, TASKS)
+    with exempted(api, printed_command(on_cluster(api, "doctor", expect=None).stdout)):
+        api.kubectl("apply", objects=[cure()])
+        eventually(lambda: "delete the pod yourself" in str(api.settled(cure(), stuckPods=1)))
+    assert uids(unschedulable(api, TASKS)) == uids(stuck)
+    api.kubectl("delete", "pod", stuck[0]["metadata"]["name"])
+    running(api, TASKS, other_than=stuck)

@@ -6,9 +6,9 @@ import pytest
 
 from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
 from tests.api import Api, eventually
-from tests.builders import pool, ray_cluster, volcano_job
+from tests.builders import edited, owned_by, pool, pool_of, ray_cluster, ray_job, volcano_job
 from tests.clusters import metric
-from tests.commands import podoverlay
+from tests.commands import on_cluster, podoverlay
 from tests.faults.hindrances import rights_cut
 from tests.pods import MARK, RUNNING, WORKER, changes_of, is_gone, make_pod, names, stuck_entries
 
@@ -35,7 +35,7 @@ DIES_AT_THE_THIRD = "    len(calls) < 3 or os._exit(9)"
 def api(api):
     yield api
     # A later test's operator would take up what is left here.
-    api.kubectl("delete", "pods,rayclusters,vcjob", "--all")
+    api.kubectl("delete", "pods,rayclusters,rayjobs,vcjob", "--all")
 
 
 def writes(audit):
@@ -57,6 +57,54 @@ def test_a_pod_that_starts_between_the_look_and_the_write_stays(api, start_with,
     assert MARK not in started["metadata"].get("annotations", {})
     # The precondition refused it, so the policy had no need to.
     assert eventually(lambda: writes(audit)) == [409]
+
+
+@pytest.mark.parametrize("starts", [0, 1])
+def test_a_replica_stays_whole_if_one_host_starts_after_the_look(api, start_with, tmp_path, audit, starts):  # fmt: skip
+    replica = start_with(AROUND_EACH_REPLACEMENT.format(WAITS))
+    stored, labels = api.create(ray_cluster()), {"ray.io/worker-group-replica-name": "r"}
+    hosts = [make_pod(api, stored, WORKER, f"host-{n}", labels=labels) for n in range(2)]
+    audit.forget()
+    api.create(REPLACING)
+    eventually((tmp_path / "looked").exists)
+    api.set_status(hosts[starts], **RUNNING)
+    (tmp_path / "go").touch()
+    eventually(lambda: metric(replica, 'podoverlay_pod_replacements_total{result="changed"}') == 2)
+    eventually(lambda: "other hosts" in str(api.settled(REPLACING, stuckPods=1)))
+    assert (names(api), writes(audit)) == (["host-0", "host-1"], [])
+
+
+CHILDREN_WAIT = """
+import pathlib
+import podoverlay.reconciler.pod_reviewer as reviewer, podoverlay.reconciler.assessor as assessor
+folder, clear, assess = pathlib.Path(__file__).parent, reviewer.PodReviewer._clear, assessor.WorkloadAssessor.assess_if_quick
+async def _clear(self, key):
+    done = await clear(self, key)
+    (folder / "tried").touch()
+    return done
+def assess_if_quick(self, entry):
+    return bool(entry.snapshot.parent and (folder / "hold").exists()) or assess(self, entry)
+reviewer.PodReviewer._clear, assessor.WorkloadAssessor.assess_if_quick = _clear, assess_if_quick
+"""
+
+
+@pytest.mark.parametrize("child_is", ["not assessed again", "yet to come"])
+def test_a_rayjob_keeps_the_time_until_its_cluster_has_followed(api, start_with, tmp_path, child_is):  # fmt: skip
+    start_with(CHILDREN_WAIT)
+    job = api.create(ray_job())
+    api.set_status(job, jobDeploymentStatus="Initializing", rayClusterName="child")
+    child = owned_by(ray_cluster("child"), job)
+    if child_is != "yet to come":
+        api.create(child)
+    api.settled(api.apply(pool()), held=1)
+    (tmp_path / "hold").touch()
+    api.apply(REPLACING)
+    eventually((tmp_path / "tried").exists)
+    assert changes_of(api.get(job))
+    (tmp_path / "hold").unlink()
+    api.apply(edited(child, lambda obj: obj["metadata"].update(labels={"look": "again"})))
+    eventually(lambda: not changes_of(api.get(job)))
+    assert pool_of(api.get(child)) == "gpu"
 
 
 def test_a_new_leader_finishes_the_work_and_replaces_no_successor(api, deployment, start_with, audit):  # fmt: skip
@@ -107,6 +155,20 @@ def test_without_the_chart_value_nothing_is_deleted_and_all_say_why(api, deploym
             api.create(obj)
     eventually(lambda: is_gone(api, pod))
     eventually(lambda: "warnings" not in api.settled(REPLACING, stuckPods=0))
+
+
+def test_a_binding_that_only_audits_is_no_policy(api, deployment):
+    binding = shipped_manifests(PENDING_PODS)[3]
+    api.patch(binding, {"spec": {"validationActions": ["Audit"]}})
+    try:
+        deployment.start()
+        pod = make_pod(api, api.create(ray_cluster()), WORKER, "w")
+        api.create(REPLACING)
+        eventually(lambda: "pendingPods.enabled" in str(stuck_entries(api.settled(REPLACING))))
+        assert "would keep the old template" in on_cluster(api, "diff", "-f", "-", stdin=[pool("other", pendingPods="Replace")], expect=1).stdout  # fmt: skip
+    finally:
+        api.patch(binding, {"spec": {"validationActions": ["Deny"]}})
+    eventually(lambda: is_gone(api, pod))
 
 
 def test_under_the_rights_of_an_earlier_release_workloads_still_follow(api, deployment, follows):

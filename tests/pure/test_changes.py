@@ -166,6 +166,35 @@ def test_a_pod_of_about_the_time_of_the_change_is_judged_by_its_content(undoes, 
     assert bool(judged(new, (pod, seconds)).pods) is behind
 
 
+@pytest.mark.parametrize(("group", "seconds"), [({"replicas": 500}, 23), ({"replicas": 25, "numOfHosts": 4}, 7), ({"replicas": 10**6}, 120)])  # fmt: skip
+def test_a_large_workload_gets_time_to_finish_making_its_old_pods(group, seconds):
+    old = edited(ray_cluster(), lambda obj: obj["spec"]["workerGroupSpecs"][0].update(group))
+    new = moved(old, for_workers())
+    made = [("late", old, seconds - 1), ("new", new, seconds - 1), ("later", old, seconds)]
+    found = judged(new, *((pod_from(source, WORKER, name), at) for name, source, at in made))
+    assert [pod.name for pod in found.pods] == ["late"]
+
+
+def test_a_time_that_it_had_as_a_child_is_dropped():
+    forged = owned_by(moved(ray_cluster(), for_workers()), ray_job())
+    orphan = edited(forged, lambda obj: obj["metadata"].pop("ownerReferences"))
+    assert changes_of(forged)
+    assert changes_of(update(orphan, forged, for_workers(), now=NOW).obj) == []
+
+
+@pytest.mark.parametrize("of_the_task", [False, True])
+@pytest.mark.parametrize(
+    ("policy", "stays"),
+    [("event: PodPending, timeout: 5m", True), ("events: [PodFailed, '*'], timeout: 5m", True), ("event: '*'", False), ("event: PodEvicted, timeout: 5m", False)],
+)  # fmt: skip
+def test_a_pod_stays_if_volcanos_timer_would_outlive_it(of_the_task, policy, stays):
+    job = volcano_job()
+    (job["spec"]["tasks"][0] if of_the_task else job["spec"])["policies"] = [y(policy)]
+    stored = moved(job, pool(**REPLACE))
+    message = cure(stored, [pool(**REPLACE)], (pod_from(stored, "trainer", "t"), -9))
+    assert ("timed PodPending policy" if stays else "about to replace") in message
+
+
 def test_pods_of_other_roles_and_owners_and_those_that_are_over_are_not_behind():
     stored = moved(ray_cluster(), for_workers())
     stranger, leaving = (pod_from(stored, WORKER, name) for name in ("stranger", "leaving"))

@@ -15,6 +15,7 @@ from podoverlay.kube.client import APPLY_PATCH, Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, safe_to_log
+from podoverlay.kube.pods import find_pods_where_one_is_pending
 from podoverlay.kube.probe import InstallFacts, probe
 from podoverlay.kube.resources import (
     CLUSTER_OVERLAYS,
@@ -51,10 +52,11 @@ def load_with_cluster(
     kinds: KindRegistry,
     needed: Sequence[Kind],
     name: str,
+    with_pods: bool,
 ) -> Inputs:
     try:
         return with_client(
-            sources, lambda it: Loader(it, sources, manifests, kinds).load(needed, name)
+            sources, lambda it: Loader(it, sources, manifests, kinds).load(needed, name, with_pods)
         )
     except UserError:
         # What is wrong with the files is the more useful thing to hear.
@@ -76,10 +78,12 @@ class Loader:
         self._default = sources.namespace or client.login.credentials.namespace
         self._deleted = [key_to_delete(each, self._default) for each in sources.deleted]
 
-    async def load(self, needed: Sequence[Kind], name: str = "") -> Inputs:
+    async def load(self, needed: Sequence[Kind], name: str = "", with_pods: bool = False) -> Inputs:
         inputs = Inputs(await fetch_schema(self._client), self._kinds, self._default)
         for scope in self._scopes(by_name=bool(name)):
             await self._add_workloads(inputs, needed, scope, name)
+            if with_pods:
+                await self._add_pods(inputs, scope)
             if needed or not self._manifests:
                 for overlay in await self._list(OVERLAYS, scope):
                     inputs.add_cluster_overlay(overlay)
@@ -94,7 +98,7 @@ class Loader:
                 await self._add_owner(inputs, workload)
                 with contextlib.suppress(NotAllowed):
                     await self._add_child(inputs, workload)
-            await self._ask_about_update_checks(inputs)
+            await self._ask_the_operator(inputs)
             await self._try_out_overlays(inputs)
         return inputs
 
@@ -150,6 +154,14 @@ class Loader:
                 f"you may not list {' or '.join(hidden)} in {where}, so they are left out"
             )
 
+    async def _add_pods(self, inputs: Inputs, scope: str) -> None:
+        workloads = (
+            it for it in inputs.existing.values() if scope in ("", inputs.namespace_of(it))
+        )
+        with contextlib.suppress(NotAllowed):
+            inputs.pods |= await find_pods_where_one_is_pending(self._client, workloads, scope)
+            inputs.now = int(self._client.server_time())
+
     async def _add_namespaces(self, inputs: Inputs, scope: str) -> None:
         try:
             if not scope:
@@ -199,12 +211,17 @@ class Loader:
                 if child := await self._client.find(path):
                     inputs.add_existing(workload_of(kind, child))
 
-    async def _ask_about_update_checks(self, inputs: Inputs) -> None:
-        checked = (it for it in inputs.existing.values() if it.kind.update_webhook)
-        for namespace in sorted(set(map(inputs.namespace_of, checked))):
+    async def _ask_the_operator(self, inputs: Inputs) -> None:
+        concerned = (
+            it
+            for it in inputs.existing.values()
+            if it.kind.update_webhook or it.metadata["uid"] in inputs.pods
+        )
+        for namespace in sorted(set(map(inputs.namespace_of, concerned))):
             with contextlib.suppress(ApiError):
                 if isinstance(facts := await probe(self._client, namespace), InstallFacts):
                     inputs.update_checks[namespace] = facts.update_checks
+                    inputs.may_replace_pods = facts.replaces_pods
 
     async def _try_out_overlays(self, inputs: Inputs) -> None:
         """The cluster may refuse what our own rules let through, so each gets a dry run."""

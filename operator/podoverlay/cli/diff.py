@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from podoverlay.cli.loading import load
 from podoverlay.cli.output import counted, say, show, warn, write
+from podoverlay.errors import abridge
 from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.offline.diffing import Difference, WorkloadDiff, workload_diffs
 from podoverlay.offline.files.writer import to_json
@@ -15,12 +16,13 @@ from podoverlay.offline.sources import Sources
 from podoverlay.tree import Json
 
 _COLOURS = {"+": "green", "-": "red"}
+_FATES = ("would be replaced", "would keep the old template")
 
 
 def diff(sources: Sources, form: str) -> bool:
     """Whether anything would change."""
     kinds = builtin_kinds()
-    inputs = load(sources, kinds, kinds.reconciled)
+    inputs = load(sources, kinds, kinds.reconciled, with_pods=True)
     inputs.raise_errors()
     warn(inputs.no_overlay_warning())
     totals: Counter[str] = Counter()
@@ -77,12 +79,13 @@ def _as_json(found: WorkloadDiff, inputs: Inputs) -> Json:
             for task, difference in found.tasks.items()
             for group in difference.fields(schema)
         ],
+        "stuckPods": found.stuck._asdict(),
         "warnings": found.warnings,
     }
 
 
 def _show_workload(found: WorkloadDiff, title: str) -> None:
-    if found.changes or found.notes or found.tasks:
+    if found.changes or found.notes or found.tasks or found.stuck.replaced:
         show(title, bold=True)
         for overlay, (state, reason, message) in found.notes.items():
             show(f"  overlay {overlay} is {state} ({reason}): {message}", "yellow")
@@ -90,6 +93,9 @@ def _show_workload(found: WorkloadDiff, title: str) -> None:
         _show_changes(found.once_live, "{}, once dryRun is off")
         for task, difference in found.tasks.items():
             _show_changes(difference, f"task {task}, when its Job is next made")
+        for fate, pods in zip(_FATES, found.stuck, strict=True):
+            if pods:
+                show(f"  {counted(len(pods), 'Pending pod')} {fate}: {abridge(pods)}", "yellow")
         show()
 
 

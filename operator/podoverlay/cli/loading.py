@@ -11,7 +11,11 @@ from podoverlay.offline.sources import Sources, from_files
 
 
 def load(
-    sources: Sources, kinds: KindRegistry, needed: Sequence[Kind] = (), name: str = ""
+    sources: Sources,
+    kinds: KindRegistry,
+    needed: Sequence[Kind] = (),
+    name: str = "",
+    with_pods: bool = False,
 ) -> Inputs:
     """A command that needs workloads of some kinds takes them from the cluster if the files have
     none. `name` narrows that to one."""
@@ -23,6 +27,6 @@ def load(
         # The HTTP client takes a while to import, and most runs need none.
         from podoverlay.cli.cluster import load_with_cluster
 
-        inputs = load_with_cluster(sources, manifests, kinds, needed, name)
+        inputs = load_with_cluster(sources, manifests, kinds, needed, name, with_pods)
     warn(inputs.take_warnings())
     return inputs

@@ -21,6 +21,7 @@ from podoverlay.offline.overview import pod_entry
 from podoverlay.offline.sources import Sources
 
 _STARTED = "it has started; --running replaces it too"
+_IF_HELD = "`podoverlay status` says if an overlay is held"
 
 
 def refresh(reference: str, sources: Sources, running: bool, yes: bool, form: str) -> None:
@@ -34,12 +35,13 @@ def refresh(reference: str, sources: Sources, running: bool, yes: bool, form: st
         ]
         show_table(["POD", "ROLE", "STATE", "ACTION"], rows, err=form == "json")
     replaced: list[str] = []
+    at_work = sum(pod.started for pod in behind.pods if pod.uid in chosen)
     try:
-        if chosen and (yes or _is_confirmed(len(chosen))):
+        if chosen and (yes or _is_confirmed(len(chosen), at_work)):
             with_client(sources, partial(_replace, owner, chosen, running, inputs, replaced))
     finally:
         done = f"{counted(len(replaced), 'pod')} replaced"
-        say(done if behind.pods else f"no pod of {reference} is behind its template")
+        say(done if behind.pods else f"no pod of {reference} is behind its template; {_IF_HELD}")
     if form == "json":
         pods = [
             pod_entry(pod) | {"replaced": pod.uid in replaced, "message": stays[pod.uid]}
@@ -71,7 +73,9 @@ def _why_it_stays(pod: Pod, behind: PodsBehind, running: bool) -> str:
     return behind._replace(bound_to_others=frozenset()).why_it_stays(pod)
 
 
-def _is_confirmed(count: int) -> bool:
+def _is_confirmed(count: int, at_work: int) -> bool:
+    if at_work:
+        warn([f"the work of {counted(at_work, 'started pod')} will be lost"])
     say(f"Replace {counted(count, 'pod')}? [y/N] ", newline=False)
     if not (answer := sys.stdin.readline()):
         say("")
@@ -95,7 +99,7 @@ async def _replace(
             warn([f"{pod.name} stays, as {why}"])
             continue
         try:
-            await replace_pod(client, owner, namespace, pod)
+            await replace_pod(client, owner, namespace, pod, spares_its_fellows=not running)
             replaced.append(pod.uid)
         except (Conflict, NotFound):
-            warn([f"{pod.name} changed just now, and was left alone"])
+            warn([f"{pod.name} or its replica changed just now, so it was left alone"])

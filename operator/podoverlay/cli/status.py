@@ -1,5 +1,7 @@
 """`status`: every workload with its overlays, and the pods that are behind."""
 
+from collections.abc import Callable, Iterator
+
 from podoverlay.cli.cluster import Loader, with_client
 from podoverlay.cli.output import counted, say, show, warn, write
 from podoverlay.cli.tables import Row, show_table
@@ -14,7 +16,7 @@ from podoverlay.offline.files.writer import to_json
 from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.overview import overlay_warnings, workload_overview
 from podoverlay.offline.sources import Sources
-from podoverlay.tree import Json
+from podoverlay.tree import Json, dig
 
 _NO_OVERLAY = {"overlay": "", "state": "", "reason": "", "message": ""}
 
@@ -22,7 +24,9 @@ _NO_OVERLAY = {"overlay": "", "state": "", "reason": "", "message": ""}
 def status(sources: Sources, with_pods: bool, form: str) -> None:
     async def read(client: Client) -> tuple[list[Json], list[str]]:
         kinds, overviews = builtin_kinds(), []
-        inputs = await Loader(client, sources, [], kinds).load(kinds.reconciled)
+        inputs = await Loader(client, sources, [], kinds).load(
+            kinds.reconciled, with_pods=with_pods
+        )
         for workload in inputs.existing.values():
             behind = None
             try:
@@ -33,6 +37,8 @@ def status(sources: Sources, with_pods: bool, form: str) -> None:
             overview = workload_overview(workload, behind, inputs, with_pods)
             if overview["overlays"] or not workload.parent:
                 overviews.append(overview)
+        if not (overviews or sources.all_namespaces):
+            inputs.warnings.append(f"found no workload in namespace {inputs.default_namespace}")
         return overviews, list(dict.fromkeys(inputs.warnings + overlay_warnings(inputs)))
 
     workloads, warnings = with_client(sources, read)
@@ -43,7 +49,9 @@ def status(sources: Sources, with_pods: bool, form: str) -> None:
         _show(workloads, sources.all_namespaces)
     warn(warnings)
     stuck = sum(workload["stuckPods"] or 0 for workload in workloads)
-    say(f"{counted(len(workloads), 'workload')}, {counted(stuck, 'stuck pod')}")
+    others = sum(dig(workload, "otherPendingPods", "count") or 0 for workload in workloads)
+    also = f", {counted(others, 'other Pending pod')}" if others else ""
+    say(f"{counted(len(workloads), 'workload')}, {counted(stuck, 'stuck pod')}{also}")
 
 
 async def pods_behind(
@@ -58,30 +66,37 @@ async def pods_behind(
 
 
 def _show(workloads: list[Json], with_namespace: bool) -> None:
-    def place(workload: Json) -> list[str]:
-        name = f"{workload['kind'].lower()}/{workload['name']}"
-        return [workload["namespace"], name] if with_namespace else [name]
+    def table(header: list[str], rows_of: Callable[[Json], Iterator[Row]]) -> None:
+        first = 0 if with_namespace else 1
+        rows = [
+            row._replace(cells=[workload["namespace"], *row.cells][first:])
+            for workload in workloads
+            for row in rows_of(workload)
+        ]
+        if rows and rows_of is not _overlay_rows:
+            show()
+        if rows:
+            show_table(["NAMESPACE", *header][first:], rows)
 
-    first = ["NAMESPACE", "WORKLOAD"] if with_namespace else ["WORKLOAD"]
-    rows = [
-        Row([*place(workload), entry["overlay"], entry["state"], entry["reason"]], entry["message"])
-        for workload in workloads
-        for entry in workload["overlays"] or [_NO_OVERLAY]
-    ]
-    show_table([*first, "OVERLAY", "STATE", "REASON"], rows)
-    pods = [
-        Row(
-            [
-                *place(workload)[:-1],
-                pod["name"],
-                pod["role"],
-                pod["state"],
-                ",".join(pod["overlays"]),
-            ]
-        )
-        for workload in workloads
-        for pod in workload.get("pods") or ()
-    ]
-    if pods:
-        show()
-        show_table([*first[:-1], "POD", "ROLE", "STATE", "LACKS"], pods)
+    table(["WORKLOAD", "OVERLAY", "STATE", "REASON"], _overlay_rows)
+    table(["POD", "ROLE", "STATE", "TEMPLATE CHANGED BY"], _pod_rows)
+    table(["WORKLOAD", "PENDING PODS THAT ARE NOT BEHIND"], _pending_rows)
+
+
+def _overlay_rows(workload: Json) -> Iterator[Row]:
+    for it in workload["overlays"] or [_NO_OVERLAY]:
+        yield Row([_reference(workload), it["overlay"], it["state"], it["reason"]], it["message"])
+
+
+def _pod_rows(workload: Json) -> Iterator[Row]:
+    for pod in workload.get("pods") or ():
+        yield Row([pod["name"], pod["role"], pod["state"], ", ".join(pod["overlays"])])
+
+
+def _pending_rows(workload: Json) -> Iterator[Row]:
+    if (others := workload.get("otherPendingPods")) and others["count"]:
+        yield Row([_reference(workload), str(others["count"])], others["message"])
+
+
+def _reference(workload: Json) -> str:
+    return f"{workload['kind'].lower()}/{workload['name']}"

@@ -1,14 +1,17 @@
-"""Tables that fit 100 columns. Nothing is cut off: what is too long goes on in the next line."""
+"""Tables that fit 100 columns. Nothing is cut off, and no name or command is split."""
 
+import re
 import textwrap
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from podoverlay.cli.output import show
 
 WIDTH = 100
 _GAP = "  "
+_COMMAND = re.compile(r"`[^`]{1,90}`")
+_GLUE = "\N{NO-BREAK SPACE}"
 
 
 class Row(NamedTuple):
@@ -26,15 +29,32 @@ def show_table(header: Sequence[str], rows: Sequence[Row], err: bool = False) ->
     while sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH:
         widths[widths.index(max(widths))] -= 1
     for row in (Row(header), *rows):
-        wrapped = [
-            textwrap.wrap(cell or "-", width, break_on_hyphens=False)
-            for cell, width in zip(row.cells, widths, strict=True)
-        ]
-        for parts in zip_longest(*wrapped, fillvalue=""):
-            show(_GAP.join(map(str.ljust, parts, widths)).rstrip(), row.colour, err=err)
+        for line in _lines(row.cells, widths):
+            show(line, row.colour, err=err)
         show_wrapped(row.message, "yellow", err)
 
 
 def show_wrapped(text: str, colour: str | None = None, err: bool = False) -> None:
-    for line in textwrap.wrap(text, WIDTH - len(_GAP), break_on_hyphens=False):
+    for line in _wrapped(text, WIDTH - len(_GAP)):
         show(_GAP + line, colour, err=err)
+
+
+def _lines(cells: Sequence[str], widths: Sequence[int]) -> Iterator[str]:
+    """After a cell that is too long, the row goes on in the next line."""
+    line = ""
+    starts = accumulate((width + len(_GAP) for width in widths), initial=0)
+    for cell, width, start in zip(cells, widths, starts, strict=False):
+        for part in _wrapped(cell or "-", width):
+            column = max(0, min(start, WIDTH - len(part)))
+            if line and len(line) + len(_GAP) > column:
+                yield line
+                line = ""
+            line = line.ljust(column) + part
+    yield line
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    glued = _COMMAND.sub(lambda found: found[0].replace(" ", _GLUE), text)
+    words = textwrap.wrap(glued, width, break_on_hyphens=False, break_long_words=False)
+    # Only what no line could hold is split.
+    return [it.replace(_GLUE, " ") for line in words for it in textwrap.wrap(line, WIDTH)]

@@ -106,7 +106,8 @@ async def overlays(install: Install) -> AsyncIterator[Finding]:
                 message = f"{title} {STILL_IN_FORCE}: {faults[0]}"
                 found.append(Finding("", Verdict.WARNING, message, cure))
         if stuck := dig(obj, "status", "stuckPods"):
-            cure = "`podoverlay status -A --pods` lists them, each with its cure."
+            scope = f"-n {namespace}" if (namespace := overlay_key(obj)[0]) else "-A"
+            cure = f"`podoverlay status {scope} --pods` lists them, each with its cure."
             found.append(Finding("", Verdict.WARNING, f"stuck pods of {title}: {stuck}", cure))
         for finding in found:
             troubled = True

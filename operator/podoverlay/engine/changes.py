@@ -12,15 +12,24 @@ from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.reporting import provenance_of
 from podoverlay.errors import BadShape, expect
 from podoverlay.kinds.hooks import TargetChange
+from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, CHANGES_BYTES
 from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import CHANGED
 from podoverlay.spec.paths import Path, format_path
 from podoverlay.timestamps import seconds_of, timestamp
-from podoverlay.tree import ABSENT, Json, annotations_of, with_value
+from podoverlay.tree import ABSENT, Json, annotations_of, dig, with_value
 
 _MOST_FIELDS = 3
+
+# Times are in whole seconds, and a controller that is making pods finishes them all from the old
+# template. So a pod from these seconds after a change is judged by its content. None is replaced
+# until they have passed, so that its successor is never among them.
+DOUBTFUL_SECONDS = 3
+# Large workloads get more. Volcano makes up to 50 pods a second, and KubeRay up to 100.
+_PODS_A_SECOND = 25
+_MOST_DOUBTFUL_SECONDS = 120
 
 
 class Change(NamedTuple):
@@ -28,6 +37,8 @@ class Change(NamedTuple):
 
     overlay: str
     time: int
+    # From then on, every new pod is taken to have the change.
+    settles: int
     # Its pendingPods, for when the overlay has gone.
     replaces_pods: bool
     # Some of the paths that changed. They tell old from new among pods of about that time.
@@ -49,7 +60,9 @@ def _change(entry: Json) -> Change:
 
     overlay, time = expect(entry.get("overlay"), str), seconds_of(expect(entry.get("time"), str))
     replaces_pods = entry.get("pendingPods") == "Replace"
-    return Change(overlay, time, replaces_pods, texts("fields"), texts("roles"))
+    doubt = expect(entry.get("doubtfulSeconds", DOUBTFUL_SECONDS), int)
+    settles = time + min(max(doubt, DOUBTFUL_SECONDS), _MOST_DOUBTFUL_SECONDS)
+    return Change(overlay, time, settles, replaces_pods, texts("fields"), texts("roles"))
 
 
 def with_changed(obj: Json, text: str | None) -> Json:
@@ -69,6 +82,8 @@ def with_changes(obj: Json, changes: Iterable[Change]) -> Json:
         entry: dict[str, Any] = {"time": timestamp(change.time), "overlay": change.overlay}
         if change.replaces_pods:
             entry["pendingPods"] = "Replace"
+        if (doubt := change.settles - change.time) > DOUBTFUL_SECONDS:
+            entry["doubtfulSeconds"] = doubt
         text = orjson.dumps(entry | {"roles": change.roles, "fields": change.fields})
         if len(text) < room:
             entries.append(text.decode())
@@ -81,9 +96,9 @@ def updated_changes(
 ) -> list[Change]:
     """`settings` says by overlay whether it replaces pods, where that is known anew."""
     latest = {(it.overlay, role): it[:-1] for it in (*earlier, *news) for role in it.roles}
-    roles: dict[tuple[str, int, bool, tuple[str, ...]], list[str]] = {}
-    for (overlay, role), (_, time, replaces_pods, fields) in latest.items():
-        likeness = overlay, time, settings.get(overlay, replaces_pods), fields
+    roles: dict[tuple[str, int, int, bool, tuple[str, ...]], list[str]] = {}
+    for (overlay, role), (_, time, settles, replaces_pods, fields) in latest.items():
+        likeness = overlay, time, settles, settings.get(overlay, replaces_pods), fields
         roles.setdefault(likeness, []).append(role)
     return [Change(*likeness, tuple(some)) for likeness, some in roles.items()]
 
@@ -97,6 +112,8 @@ def changes_made(
     """What one request did, between these two merges. `updated_changes` adds the settings."""
     if context.now is None:
         return
+    doubt = DOUBTFUL_SECONDS + _pod_count(merges[1].base) // _PODS_A_SECOND
+    settles = context.now + min(doubt, _MOST_DOUBTFUL_SECONDS)
     known: dict[object, dict[str, tuple[str, ...]]] = {}
     for change in changed:
         context.checkpoint()
@@ -109,7 +126,13 @@ def changes_made(
         for overlay, fields in known[likeness].items() if target.runs else ():
             # A sidecar's options say nothing of where its fields are in the pod.
             shown = fields if target.shape is POD_TEMPLATE else ()
-            yield Change(overlay, context.now, False, shown, (target.rules.joins or target.key,))
+            role = target.rules.joins or target.key
+            yield Change(overlay, context.now, settles, False, shown, (role,))
+
+
+def _pod_count(workload: Workload) -> int:
+    roles = (it for it in workload.targets.values() if not it.task)
+    return sum(workload.hooks.pod_count(dig(workload.obj, *it.location[:-1])) for it in roles)
 
 
 def _fields_by_overlay(

@@ -176,6 +176,7 @@ def _label_hint(selector: LabelMatcher, known: list[_Labels], noun: str) -> str:
 
 def _suggestion(globs: Globs, known: Collection[str]) -> str:
     for pattern in globs.patterns[:10]:
-        if close := nearest(pattern.replace("*", ""), known):
+        # Our own output calls the group `gpu` worker/gpu.
+        if close := nearest(pattern.replace("*", "").removeprefix("worker/"), known):
             return f'; did you mean "{close}"?'
     return f"; found {abridge(sorted(set(known)), 6)}" if known else ""

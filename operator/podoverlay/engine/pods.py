@@ -9,6 +9,7 @@ from podoverlay.engine.context import Context
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differ_at, leaves_of
+from podoverlay.merge.target import Target
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import key_of
 from podoverlay.spec.paths import format_path
@@ -20,11 +21,10 @@ NEEDS_CHART_VALUE = (
     "pendingPods Replace needs the chart value pendingPods.enabled, or manifests/pending-pods.yaml"
 )
 WAS_REFUSED = "the operator was refused when it tried"
-
-# Times are in whole seconds, and a controller may go on using the old template for a moment. So a
-# pod from these seconds after a change is judged by its content. None is replaced until they have
-# passed, so that its successor is never among them.
-DOUBTFUL_SECONDS = 3
+_MARKED = (
+    "it is marked for Volcano to replace, which Volcano does from 1.14 on; "
+    "with an older one, delete the pod yourself"
+)
 
 _STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 
@@ -42,6 +42,8 @@ class Pod:
     gated: bool
     # Its controller has been asked to replace it.
     marked: bool
+    # What its controller would do wrong if it were asked to.
+    harm: str
     # It shares its fate with the pods that have the same.
     fate: str
     # The changes that it lacks.
@@ -69,10 +71,10 @@ class PodsBehind(NamedTuple):
         if pod.gated:
             return "it has a scheduling gate, and a gated pod is never replaced"
         if pod.marked:
-            return "it is marked for Volcano to replace, which Volcano does from 1.14 on"
+            return _MARKED
         if pod.fate in self.bound_to_others:
             return "KubeRay would also delete the other hosts of its replica, and one has started"
-        return ""
+        return pod.harm
 
 
 def has_started(pod: Json) -> bool:
@@ -85,6 +87,10 @@ def has_started(pod: Json) -> bool:
         for key in _STATUS_LISTS
         for each in status.get(key) or ()
     )
+
+
+def is_gated(pod: Json) -> bool:
+    return bool(dig(pod, "spec", "schedulingGates"))
 
 
 def is_over(pod: Json) -> bool:
@@ -101,25 +107,25 @@ def judge_pods(
     workload: Workload, changes: Sequence[Change], pods: Iterable[Json], schema: PodSchema
 ) -> Iterator[Pod]:
     """Those that the workload controls, and that are not over."""
-    source, by_role = workload.kind.pods, dict[str, list[Change]]()
+    source, by_role = workload.kind.pods, dict[str, dict[str, Change]]()
     assert source
     for change in changes:
         for role in change.roles:
-            by_role.setdefault(role, []).append(change)
+            by_role.setdefault(role, {})[change.overlay] = change
+    harms = workload.hooks.why_pending_pods_stay(workload)
     for pod in pods:
         if is_over(pod) or controller_of(pod).get("uid") != workload.metadata["uid"]:
             continue
         metadata, role = pod["metadata"], workload.hooks.role_of_pod(labels_of(pod))
         created = seconds_of(metadata["creationTimestamp"])
-        behind = (
-            change
-            for change in by_role.get(role, ())
-            if created < change.time
-            or (
-                created < change.time + DOUBTFUL_SECONDS
-                and _lacks(pod, change, workload, role, schema)
-            )
-        )
+        behind = [it for it in by_role.get(role, {}).values() if created < it.settles]
+        if any(created >= it.time for it in behind) and (target := workload.targets.get(role)):
+            differing = _differing_fields(pod, target, schema)
+            behind = [
+                it
+                for it in behind
+                if created < it.time or not it.fields or not differing.isdisjoint(it.fields)
+            ]
         yield Pod(
             name=metadata["name"],
             uid=metadata["uid"],
@@ -127,23 +133,21 @@ def judge_pods(
             role=role,
             created=created,
             started=has_started(pod),
-            gated=bool(dig(pod, "spec", "schedulingGates")),
+            gated=is_gated(pod),
             marked=source.replace_annotation in annotations_of(pod),
+            harm=harms.get(role, "") if dig(pod, "status", "phase") == "Pending" else "",
             fate=labels_of(pod).get(source.fate_label, ""),
             behind=tuple(behind),
         )
 
 
-def _lacks(pod: Json, change: Change, workload: Workload, role: str, schema: PodSchema) -> bool:
-    if not (target := workload.targets.get(role)) or not change.fields:
-        return True
+def _differing_fields(pod: Json, target: Target, schema: PodSchema) -> set[str]:
     template = {
         "metadata": {"labels": labels_of(pod), "annotations": annotations_of(pod)},
         "spec": pod["spec"],
     }
     has, should = (leaves_of(value, target, schema) for value in (template, target.value))
-    paths = (path for path in has | should if format_path(path) in change.fields)
-    return any(differ_at(has, should, path) for path in paths)
+    return {format_path(path) for path in has | should if differ_at(has, should, path)}
 
 
 def asks_for_replacement(pod: Pod, context: Context) -> bool:

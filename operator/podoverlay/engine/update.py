@@ -60,8 +60,9 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     if incoming.parent:
         by_author = intent is Intent.AUTHOR
         return Result(incoming.obj) if by_author else follow_parent(incoming, context)
-    # Only we say when a template changed.
-    incoming = incoming.with_obj(with_changed(incoming.obj, stored.annotations.get(CHANGED)))
+    # Only we say when a template changed, and we did not guard what it said as a child.
+    changed = None if stored.parent else stored.annotations.get(CHANGED)
+    incoming = incoming.with_obj(with_changed(incoming.obj, changed))
     if result := passed_over(incoming, context):
         return result
     if stored.role_count > ROLES:
@@ -149,8 +150,8 @@ def _with_time_of_change(
 def _exemption_cure(checks: UpdateChecks) -> str:
     where = " and ".join(checks.in_the_way) or "the check that refuses them"
     return (
-        f"it follows once an admin exempts podoverlay from {where}. The patch is "
-        "manifests/volcano-exemption.yaml, and `podoverlay doctor` prints the command"
+        f"it follows once an admin exempts podoverlay from {where}. `podoverlay doctor` prints the "
+        "command; the patch for Volcano's own webhook is manifests/volcano-exemption.yaml"
     )
 
 

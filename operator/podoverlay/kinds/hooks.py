@@ -128,6 +128,18 @@ class KindHooks:
         """The key of the target that one of its pods was made from."""
         return ""
 
+    def pod_count(self, role: Json) -> int:
+        """`role` is the object that holds the template."""
+        return whole_number(role, "replicas")
+
+    def why_pending_pods_stay(self, workload: "Workload") -> Mapping[str, str]:
+        """By role, what makes it harmful to have a Pending pod replaced, and the way round it."""
+        return {}
+
+    def awaits_child(self, workload: "Workload") -> bool:
+        """Whether the child that its status names may be yet to come."""
+        return False
+
     def added_to_child(self, workload: "Workload") -> Mapping[str, str]:
         """By target, the container that its controller adds when it makes the child."""
         return {}
@@ -137,6 +149,11 @@ def _changes_the_image(change: TargetChange) -> bool:
     target, before, after = change
     images = {main_container(value, target.main).get("image") for value in (before, after)}
     return len(images) > 1 and not target.task
+
+
+def whole_number(role: Json, field: str) -> int:
+    """The webhook sees a workload before its CRD has checked or defaulted it."""
+    return max(number, 0) if isinstance(number := role.get(field), int) else 1
 
 
 def choose_main(template: Json, *preferred: str) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from podoverlay.kinds.hooks import KindHooks, Move, Reason, RulesOfRole, choose_main
+from podoverlay.kinds.hooks import KindHooks, Move, Reason, RulesOfRole, choose_main, whole_number
 from podoverlay.kinds.kind import Kind, RoleSource
 from podoverlay.kinds.ray_rules import (
     NAME_LABEL,
@@ -80,6 +80,9 @@ class RayClusterHooks(_RayHooks):
     def hold(self, workload: Workload, move: Move) -> Reason | None:
         return _hold_for_the_head(workload, move) or super().hold(workload, move)
 
+    def pod_count(self, role: Json) -> int:
+        return super().pod_count(role) * whole_number(role, "numOfHosts")
+
     def role_of_pod(self, labels: Mapping[str, str]) -> str:
         is_head = labels.get("ray.io/node-type") == "head"
         return "head" if is_head else f"worker/{labels.get('ray.io/group')}"
@@ -103,6 +106,9 @@ class RayJobHooks(_RayHooks):
         if not move.replaces_pods:
             return _INITIALIZING
         return _hold_for_the_head(workload, move) or self.hold_beside_running_pods(workload, move)
+
+    def awaits_child(self, workload: Workload) -> bool:
+        return workload.phase == "Initializing"
 
     def added_to_child(self, workload: Workload) -> Mapping[str, str]:
         return {"head": SUBMITTER_CONTAINER["name"]} if self._submits_from_head(workload) else {}

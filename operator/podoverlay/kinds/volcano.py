@@ -17,6 +17,11 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.tree import Json, labels_of
 
 _TORCHX_ROLE = "torchx.pytorch.org/role-name"
+# Only an event of the old pod stops that timer, and a pod that is marked gives none.
+_TIMED = (
+    "Volcano would still fire the Job's timed PodPending policy on its successor; delete the pod "
+    "yourself, which stops that timer and counts as PodEvicted"
+)
 
 
 class VolcanoJobHooks(KindHooks):
@@ -36,8 +41,22 @@ class VolcanoJobHooks(KindHooks):
     def role_of_pod(self, labels: Mapping[str, str]) -> str:
         return labels.get("volcano.sh/task-spec", "")
 
+    def why_pending_pods_stay(self, workload: Workload) -> Mapping[str, str]:
+        spec = workload.obj["spec"]
+        every_task = _times_pending_pods(spec)
+        tasks = spec.get("tasks") or ()
+        return {it.get("name", ""): _TIMED for it in tasks if every_task or _times_pending_pods(it)}
+
     def hold(self, workload: Workload, move: Move) -> Reason | None:
         phase = workload.phase or "Pending"
         if phase == "Pending" or (move.always and phase == "Running"):
             return None
         return Reason("Started", f"the Job is {phase}")
+
+
+def _times_pending_pods(job_or_task: Json) -> bool:
+    return any(
+        policy.get("timeout")
+        and {"PodPending", "*"} & {policy.get("event"), *(policy.get("events") or ())}
+        for policy in job_or_task.get("policies") or ()
+    )

@@ -48,8 +48,9 @@ class AdmissionRules:
     @property
     def allow_replacing_pods(self) -> bool:
         """The rights come with the policy, and we never use them without it."""
-        holders = (POLICIES, POLICY_BINDINGS)
-        return all((resource.kind, PENDING_PODS_NAME) in self._rules for resource in holders)
+        denying = self._rules.get((POLICY_BINDINGS.kind, PENDING_PODS_NAME), ())
+        is_bound = any(rule.subject == PENDING_PODS_NAME for rule in denying)
+        return is_bound and (POLICIES.kind, PENDING_PODS_NAME) in self._rules
 
     def update_checks(self, kind: Kind, namespace_labels: Mapping[str, str]) -> UpdateChecks:
         found = sorted(self._in_force(kind, namespace_labels)) if kind.update_webhook else ()

@@ -11,6 +11,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.offline.folding import fold
 from podoverlay.offline.inputs import Inputs
+from podoverlay.offline.pending_pods import StuckOutlook, stuck_outlook
 from podoverlay.offline.prediction import Prediction, predict, predict_tasks
 from podoverlay.offline.template_diff import template_diff
 from podoverlay.schema.node import PodSchema
@@ -71,6 +72,7 @@ class WorkloadDiff:
     once_live: Difference
     # By auxiliary task, how the next Job for it would differ.
     tasks: dict[str, Difference]
+    stuck: StuckOutlook
     # By overlay, the outcomes that need a look.
     notes: dict[str, Outcome]
     warnings: list[str]
@@ -122,7 +124,8 @@ def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
             warnings += (f"task {task}: {it}" for it in result.warnings if it not in was.warnings)
     reached_by = {key_of(overlay, namespace) for overlay in reached}
     once_live = Difference(after, later)
-    return WorkloadDiff(predicted, changes, once_live, tasks, notes, warnings, reached_by)
+    stuck = stuck_outlook(before, after, inputs) if predicted.exists else StuckOutlook([], [])
+    return WorkloadDiff(predicted, changes, once_live, tasks, stuck, notes, warnings, reached_by)
 
 
 def _news(predicted: Prediction, inputs: Inputs) -> dict[str, Outcome]:

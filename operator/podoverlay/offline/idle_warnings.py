@@ -25,6 +25,12 @@ def idle_warnings(
     idle = [str(problem) for problem in parts.warnings(map(inputs.labels_of, sorted(namespaces)))]
     if reaches_one:
         return [f"overlay {overlay.id}: {text}" for text in idle]
-    if workloads and not (idle and parts.saw_a_workload):
-        idle = [f"on {inputs.title(workloads[0])}, {why_not(overlay, workloads[0], inputs)}"]
+    # In files, a workload elsewhere is most likely the one that was meant.
+    near = [
+        it
+        for it in workloads
+        if not inputs.live_of(it) or overlay.namespace in ("", inputs.namespace_of(it))
+    ]
+    if near and not (idle and parts.saw_a_workload):
+        idle = [f"on {inputs.title(near[0])}, {why_not(overlay, near[0], inputs)}"]
     return [f"overlay {overlay.id} reaches no workload; {text}" for text in idle]

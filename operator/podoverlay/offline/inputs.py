@@ -54,6 +54,12 @@ class Inputs:
     owners: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
     # The titles of the workloads whose owner the caller may not read.
     unreadable_owners: set[str] = field(default_factory=set)
+    # By the UID of their controller, where one of its pods is Pending. Few commands read them.
+    pods: dict[str, list[Json]] = field(default_factory=dict)
+    # The API server's time when they were read.
+    now: int | None = None
+    # False only if the operator has said so.
+    may_replace_pods: bool = True
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -199,7 +205,9 @@ class Inputs:
         def checks(kind: Kind, _: object) -> UpdateChecks:
             return known.get(kind.name, UpdateChecks())
 
-        return Context(self.index, self.schema, namespace, labels, owner, update_checks=checks)
+        return Context(
+            self.index, self.schema, namespace, labels, owner, update_checks=checks, now=self.now
+        )
 
     def create(self, workload: Workload) -> Result:
         if not self.is_watched(workload):

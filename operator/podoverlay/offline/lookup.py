@@ -51,6 +51,8 @@ def parse_reference(reference: str, kinds: KindRegistry) -> tuple[list[Kind], st
     word, _, name = reference.partition("/")
     if not name:
         raise UserError(f"expected KIND/NAME, such as raycluster/{word or 'train'}")
+    if overlay_id(reference):
+        raise UserError(f"{reference} is an overlay; name a workload, such as raycluster/train")
     if not (meant := [kind for kind in kinds if word.lower() in _spellings(kind)]):
         names = [*(kind.name for kind in kinds), *_OVERLAY_KINDS.values()]
         raise UserError(f"unknown kind {word}; {suggest(word, names)}")

@@ -8,14 +8,17 @@ from podoverlay.engine.pods import (
     PodsBehind,
     stuck_by_overlay,
 )
-from podoverlay.engine.result import State
 from podoverlay.kinds.workload import Workload
 from podoverlay.offline.diffing import note_if_unchecked
 from podoverlay.offline.explanation import overlay_entries
 from podoverlay.offline.inputs import Inputs
+from podoverlay.offline.pending_pods import others_pending
 from podoverlay.spec.status import stall_of
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json, dig
+
+# The workload no longer has the overlay, and some of its pods still do.
+_UNDONE = "undone"
 
 
 def workload_overview(
@@ -31,19 +34,22 @@ def workload_overview(
         stuck = stuck_by_overlay(behind, workload.kind, workload.name, context, hindrance)
         refusal = _refusal_in_status(workload, inputs) if stuck else None
         for overlay, pods in stuck.items():
-            entry = entries.get(overlay, {"overlay": overlay, "state": State.APPLIED.value})
+            entry = entries.get(overlay, {"overlay": overlay, "state": _UNDONE})
             message = refusal if refusal and pods.in_hand else pods.message
             more.append(entry | {"reason": STUCK_PODS, "message": message})
             if not entry.get("reason"):
                 entries.pop(overlay, None)
-    overview = {
+    overview: Json = {
         "kind": workload.kind.name,
         "namespace": context.namespace,
         "name": workload.name,
         "overlays": sorted([*more, *entries.values()], key=lambda entry: entry["overlay"]),
         "stuckPods": behind and sum(pod.stuck for pod in behind.pods),
     }
-    return overview | ({"pods": behind and list(map(pod_entry, behind.pods))} if with_pods else {})
+    if with_pods:
+        overview["pods"] = behind and list(map(pod_entry, behind.pods))
+        overview["otherPendingPods"] = behind and others_pending(workload, behind, inputs)
+    return overview
 
 
 def _refusal_in_status(workload: Workload, inputs: Inputs) -> str | None:

@@ -94,10 +94,11 @@ class WorkloadAssessor:
         kind, namespace, name = snapshot.key
         parent = self._workloads.get(snapshot.parent) if snapshot.parent else None
         owner = parent.snapshot if parent and parent.snapshot.packed else None
+        parent_then = hash(owner.packed) if owner and owner.changed else 0
 
         def job(checkpoint: Callable[[], None]) -> Standing:
             if not snapshot.packed or namespace in self._unwatched:
-                return Standing()
+                return Standing(parent_then=parent_then)
             # A RayService stops naming its old cluster a while before that goes.
             was_named = entry.standing and entry.standing.child_of == snapshot.parent is not None
             if was_named and not (owner and owner.changed):
@@ -124,6 +125,7 @@ class WorkloadAssessor:
                 unreadable=found.result.unreadable,
                 child_of=snapshot.parent if is_child_of(workload, parent) else None,
                 lags=found.lags or _EMPTY,
+                parent_then=parent_then,
                 unmatched=unmatched or _EMPTY,
             )
 

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from podoverlay.engine.pods import controller_of, has_started, is_over
+from podoverlay.engine.pods import controller_of, has_started, is_gated, is_over
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
 from podoverlay.reconciler.snapshot import WorkloadKey
 from podoverlay.resource import Resource
 from podoverlay.timestamps import seconds_of
-from podoverlay.tree import Json, dig, labels_of
+from podoverlay.tree import Json, labels_of
 
 
 class SeenPod(NamedTuple):
@@ -47,7 +47,7 @@ class PodIndex:
                 sys.intern(self._hooks.role_of_pod(labels_of(pod))),
                 seconds_of(metadata["creationTimestamp"]),
                 has_started(pod),
-                bool(dig(pod, "spec", "schedulingGates")),
+                is_gated(pod),
             )
         assert self._kind.pods
         names = metadata["namespace"], labels_of(pod).get(self._kind.pods.owner_label, "")

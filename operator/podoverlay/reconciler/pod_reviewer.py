@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from functools import partial
 
-from podoverlay.engine.changes import Change, read_changes
-from podoverlay.engine.pods import DOUBTFUL_SECONDS, WAS_REFUSED, PodsBehind, stuck_by_overlay
+from podoverlay.engine.changes import DOUBTFUL_SECONDS, Change, read_changes
+from podoverlay.engine.pods import WAS_REFUSED, PodsBehind, stuck_by_overlay
 from podoverlay.kinds.kind import Kind
 from podoverlay.kube.client import JSON_PATCH
 from podoverlay.kube.cluster_view import ClusterView
@@ -150,8 +150,8 @@ class PodReviewer:
 
     def _is_settled(self, key: WorkloadKey, changes: Sequence[Change]) -> bool:
         """Whether every pod that is made from now on is known to be new. If not, it wakes us."""
-        latest = max((change.time for change in changes), default=0)
-        if (wait := latest + DOUBTFUL_SECONDS - self._view.client.server_time()) > 0:
+        latest = max((change.settles for change in changes), default=0)
+        if (wait := latest - self._view.client.server_time()) > 0:
             self._set_alarm(key, wait)
         return wait <= 0
 
@@ -166,13 +166,15 @@ class PodReviewer:
 
     def _by_the_index(self, key: WorkloadKey, changes: Sequence[Change]) -> tuple[bool, bool]:
         """Whether any pod may be stuck, and whether any is behind for sure."""
-        times = {
-            role: it.time for it in sorted(changes, key=lambda it: it.time) for role in it.roles
-        }
+        times, settles = dict[str, int](), dict[str, int]()
+        for change in changes:
+            for role in change.roles:
+                times[role] = max(times.get(role, 0), change.time)
+                settles[role] = max(settles.get(role, 0), change.settles)
         index = self._indexes.get(key.kind)
         pods = [pod for pod in (index.pods_of(key) if index else ()) if pod.role in times]
         return (
-            any(not it.started and it.created < times[it.role] + DOUBTFUL_SECONDS for it in pods),
+            any(not it.started and it.created < settles[it.role] for it in pods),
             any(it.created < times[it.role] for it in pods),
         )
 
@@ -194,11 +196,15 @@ class PodReviewer:
         if not (found := self._changed(key)) or not self._is_settled(key, found[2]):
             return True
         snapshot = found[0]
-        for child in self._workloads.children_of(snapshot):
-            if snapshot.kind.pods_through_child and child.snapshot.packed:
+        if snapshot.kind.pods_through_child:
+            # Its child follows only while the time is there. News of the child brings us back.
+            parent, children = snapshot.unpack(), self._workloads.children_of(snapshot)
+            if len(children) < len(snapshot.children) and parent.hooks.awaits_child(parent):
+                return True
+            for child in (it for it in children if it.snapshot.packed):
                 if child.snapshot.changed:
                     return True
-                if not child.standing or child.standing.lags:
+                if not (child.standing and child.standing.has_caught_up_with(snapshot)):
                     return False
         if snapshot.kind.pods and (await self._pods_behind(snapshot)).pods:
             return True

@@ -33,8 +33,13 @@ class Standing:
     child_of: WorkloadKey | None = None
     # The overlays that this child lacks, though its parent has them.
     lags: Mapping[str, Outcome] = field(default_factory=dict)
+    # A hash of the parent as it was then, if an overlay had changed it.
+    parent_then: int = 0
     # By overlay, the numbers of its patches that reach no role here, if there are any.
     unmatched: Mapping[str, frozenset[int]] = field(default_factory=dict)
+
+    def has_caught_up_with(self, parent: Snapshot) -> bool:
+        return not self.lags and self.parent_then == hash(parent.packed)
 
     def is_no_further_than(self, before: "Standing") -> bool:
         return (self.goal, self.record) == (before.goal, before.record)

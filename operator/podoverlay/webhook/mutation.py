@@ -63,10 +63,10 @@ class Mutator:
         ):
             await view.refresh_namespace(namespace)
         owner = await self._owner(workload, review)
-        now = int(view.client.server_time()) if review.operation == "UPDATE" else None
 
         async def run(verdicts: Verdicts | None) -> tuple[Answer, list[str]]:
             def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
+                now = int(view.client.server_time()) if review.operation == "UPDATE" else None
                 context = view.context(namespace, owner, verdicts, checkpoint=checkpoint, now=now)
                 return _run_engine(review, workload, context)
 
