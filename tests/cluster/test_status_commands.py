@@ -89,6 +89,11 @@ def test_diff_says_which_pods_the_apply_then_replaces(api, stuck):
     assert outlook(pool("other", pendingPods="Replace"), 1)["replaced"] == ["successor"]
 
 
+def test_diff_tries_an_edit_without_the_fields_that_the_file_drops(api):
+    api.apply(pool(remove=["spec.affinity"]))
+    assert "denied" not in on_cluster(api, "diff", "-f", "-", stdin=[pool(mode="Default")]).stderr
+
+
 def test_refresh_lists_asks_and_replaces_only_what_it_listed(api, stuck):
     declined = on_cluster(api, "refresh", "raycluster/train", stdin="n\n")
     assert ["stuck", WORKER, "stuck", "replace"] in [line.split() for line in declined.stdout.splitlines()]  # fmt: skip

@@ -11,7 +11,7 @@ from podoverlay.errors import Problem, UserError
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
-from podoverlay.kube.client import APPLY_PATCH, Client
+from podoverlay.kube.client import JSON_PATCH, Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, safe_to_log
@@ -24,14 +24,14 @@ from podoverlay.kube.resources import (
     overlay_path,
     overlay_resource,
 )
-from podoverlay.names import APPLIED, CHANGED, INSTALL_NAME
+from podoverlay.names import APPLIED, CHANGED
 from podoverlay.offline.files.manifests import Manifest
 from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.lookup import key_to_delete
 from podoverlay.offline.sources import Sources, from_files
 from podoverlay.resource import Resource
 from podoverlay.spec.content import CLUSTER_PREFIX
-from podoverlay.spec.overlay import overlay_key
+from podoverlay.spec.overlay import OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay
 from podoverlay.tree import Json, dig
 
@@ -233,11 +233,8 @@ class Loader:
             overlay = inputs.index.get(key)
             if overlay and overlay.needs_host_access and key[0] in in_files:
                 continue
-            body = {field: manifest.obj[field] for field in ("apiVersion", "kind", "spec")}
-            body["metadata"] = {"name": overlay_resource(key)[1]}
-            as_dry_run = {"dryRun": "All", "fieldManager": INSTALL_NAME, "force": "true"}
             try:
-                await self._client.patch(overlay_path(key), body, APPLY_PATCH, **as_dry_run)
+                await self._dry_run(key, manifest.obj)
             except Denied as refusal:
                 inputs.errors.append(manifest.describe(Problem((), str(refusal))))
             except NotFound:
@@ -247,3 +244,14 @@ class Loader:
                     "you may not apply it" if isinstance(error, NotAllowed) else safe_to_log(error)
                 )
                 inputs.warnings.append(f"the cluster has not checked overlay {key[1]}: {why}")
+
+    async def _dry_run(self, key: OverlayKey, overlay: Json) -> None:
+        """The whole spec is replaced. An apply by us would keep the fields that the file drops."""
+        resource, name = overlay_resource(key)
+        replacing = [{"op": "add", "path": "/spec", "value": overlay["spec"]}]
+        try:
+            await self._client.patch(overlay_path(key), replacing, JSON_PATCH, dryRun="All")
+        except NotFound:
+            body = {field: overlay[field] for field in ("apiVersion", "kind", "spec")}
+            body["metadata"] = {"name": name}
+            await self._client.create(resource.path(key[0]), body, dryRun="All")
