@@ -24,9 +24,10 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def prepare_cluster(plane: ControlPlane, crds: Sequence[Json] | None = None) -> Installation:
     """Everything but the operator's process."""
     plane.start()
-    plane.start_controllers()
     plane.create(sandbox_nodes())
     install_crds(plane, stand_in_crds(builtin_kinds(), bundled_schema()) if crds is None else crds)
+    # The garbage collector would learn of later kinds only after half a minute.
+    plane.start_controllers()
     return Installation(plane)
 
 
