@@ -1,11 +1,12 @@
 """`status`: every workload with its overlays, and the pods that are behind."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from podoverlay.cli.cluster import Loader, with_client
 from podoverlay.cli.output import counted, say, show, warn, write
 from podoverlay.cli.tables import Row, show_table
-from podoverlay.engine.pods import PodsBehind
+from podoverlay.engine.changes import read_changes
+from podoverlay.engine.pods import PodsBehind, judge_pods
 from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
@@ -57,30 +58,34 @@ def status(sources: Sources, with_pods: bool, form: str) -> None:
 async def pods_behind(
     client: Client, workload: Workload, inputs: Inputs
 ) -> tuple[Workload, PodsBehind]:
-    """With the workload that controls them."""
+    """With the workload that controls them. Pods among the inputs are not read again."""
     owner = inputs.child_of(workload) or workload
     if workload.parent or CHANGED not in workload.annotations:
         return owner, PodsBehind.among([])
+    if pods := inputs.pods.get(owner.metadata["uid"]):
+        changes = read_changes(owner.annotations.get(CHANGED))
+        return owner, PodsBehind.among(list(judge_pods(owner, changes, pods, inputs.schema)))
     namespace = inputs.namespace_of(workload)
     return owner, await find_pods_behind(client, owner, namespace, inputs.schema)
 
 
 def _show(workloads: list[Json], with_namespace: bool) -> None:
-    def table(header: list[str], rows_of: Callable[[Json], Iterator[Row]]) -> None:
-        first = 0 if with_namespace else 1
+    tables = (
+        (["WORKLOAD", "OVERLAY", "STATE", "REASON"], _overlay_rows),
+        (["POD", "ROLE", "STATE", "TEMPLATE CHANGED BY"], _pod_rows),
+        (["WORKLOAD", "PENDING PODS THAT ARE NOT BEHIND"], _pending_rows),
+    )
+    first = 0 if with_namespace else 1
+    for number, (header, rows_of) in enumerate(tables):
         rows = [
             row._replace(cells=[workload["namespace"], *row.cells][first:])
             for workload in workloads
             for row in rows_of(workload)
         ]
-        if rows and rows_of is not _overlay_rows:
-            show()
         if rows:
+            if number:
+                show()
             show_table(["NAMESPACE", *header][first:], rows)
-
-    table(["WORKLOAD", "OVERLAY", "STATE", "REASON"], _overlay_rows)
-    table(["POD", "ROLE", "STATE", "TEMPLATE CHANGED BY"], _pod_rows)
-    table(["WORKLOAD", "PENDING PODS THAT ARE NOT BEHIND"], _pending_rows)
 
 
 def _overlay_rows(workload: Json) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from podoverlay.engine.changes import Change
 from podoverlay.engine.context import Context
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import Workload
-from podoverlay.merge.leaves import differ_at, leaves_of
+from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.merge.target import Target
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import key_of
@@ -76,6 +76,10 @@ class PodsBehind(NamedTuple):
             return "KubeRay would also delete the other hosts of its replica, and one has started"
         return pod.harm
 
+    def is_to_be_replaced(self, pod: Pod, context: Context) -> bool:
+        """By an operator that may. `diff` asks this too, so that the two agree."""
+        return pod.stuck and not self.why_it_stays(pod) and asks_for_replacement(pod, context)
+
 
 def has_started(pod: Json) -> bool:
     status = pod.get("status") or {}
@@ -120,11 +124,11 @@ def judge_pods(
         created = seconds_of(metadata["creationTimestamp"])
         behind = [it for it in by_role.get(role, {}).values() if created < it.settles]
         if any(created >= it.time for it in behind) and (target := workload.targets.get(role)):
-            differing = _differing_fields(pod, target, schema)
+            fields = _differing_fields(pod, target, schema)
             behind = [
                 it
                 for it in behind
-                if created < it.time or not it.fields or not differing.isdisjoint(it.fields)
+                if created < it.time or not it.fields or not fields.isdisjoint(it.fields)
             ]
         yield Pod(
             name=metadata["name"],
@@ -147,7 +151,7 @@ def _differing_fields(pod: Json, target: Target, schema: PodSchema) -> set[str]:
         "spec": pod["spec"],
     }
     has, should = (leaves_of(value, target, schema) for value in (template, target.value))
-    return {format_path(path) for path in has | should if differ_at(has, should, path)}
+    return set(map(format_path, differing(has, should)))
 
 
 def asks_for_replacement(pod: Pod, context: Context) -> bool:

@@ -8,6 +8,7 @@ from podoverlay.engine.children import is_child_of
 from podoverlay.engine.context import Context, Refusal, UpdateChecks
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.pods import WAS_REFUSED
 from podoverlay.engine.reporting import lost_conflicts
 from podoverlay.engine.result import Result, State
 from podoverlay.engine.update import IMMUTABLE, REFUSED
@@ -48,6 +49,8 @@ class Inputs:
     cluster_overlays: dict[OverlayKey, Json] = field(default_factory=dict)
     # The workloads that the operator's status lists as refused, by kind, namespace and name.
     refused: dict[tuple[str, str, str], Reason] = field(default_factory=dict)
+    # Likewise, its message for those whose pods it has tried in vain to replace.
+    pods_refused: dict[tuple[str, str, str], str] = field(default_factory=dict)
     # By namespace and kind, where the operator could be asked.
     update_checks: dict[str, Mapping[str, UpdateChecks]] = field(default_factory=dict)
     namespaces: dict[str, Json] = field(default_factory=dict)
@@ -137,9 +140,11 @@ class Inputs:
         if is_from_first_release(obj):
             self.index.from_first_release.add(overlay_key(obj))
         for listed in dig(obj, "status", "workloads") or ():
+            key = listed["kind"], listed["namespace"], listed["name"]
             if listed.get("reason") in (IMMUTABLE.name, REFUSED):
-                key = listed["kind"], listed["namespace"], listed["name"]
                 self.refused[key] = Reason(listed["reason"], listed["message"])
+            if WAS_REFUSED in listed.get("message", ""):
+                self.pods_refused.setdefault(key, listed["message"])
         try:
             self.index.put(read_overlay(obj, self.schema, stored=True))
         except InvalidObject:

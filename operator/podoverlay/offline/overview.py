@@ -1,13 +1,6 @@
 """Every workload with its overlays and its pods, as data. `status` prints this."""
 
-from podoverlay.engine.pods import (
-    NEEDS_CHART_VALUE,
-    STUCK_PODS,
-    WAS_REFUSED,
-    Pod,
-    PodsBehind,
-    stuck_by_overlay,
-)
+from podoverlay.engine.pods import NEEDS_CHART_VALUE, STUCK_PODS, Pod, PodsBehind, stuck_by_overlay
 from podoverlay.kinds.workload import Workload
 from podoverlay.offline.diffing import note_if_unchecked
 from podoverlay.offline.explanation import overlay_entries
@@ -28,11 +21,11 @@ def workload_overview(
     found, context = inputs.standing(workload), inputs.context(workload)
     note_if_unchecked(workload, found.outcomes, inputs)
     entries, more = overlay_entries(found), []
-    if behind:
+    if behind and behind.pods:
         is_off = any(NEEDS_CHART_VALUE in text for text in overlay_warnings(inputs))
         hindrance = NEEDS_CHART_VALUE if is_off else ""
         stuck = stuck_by_overlay(behind, workload.kind, workload.name, context, hindrance)
-        refusal = _refusal_in_status(workload, inputs) if stuck else None
+        refusal = inputs.pods_refused.get((workload.kind.name, context.namespace, workload.name))
         for overlay, pods in stuck.items():
             entry = entries.get(overlay, {"overlay": overlay, "state": _UNDONE})
             message = refusal if refusal and pods.in_hand else pods.message
@@ -50,18 +43,6 @@ def workload_overview(
         overview["pods"] = behind and list(map(pod_entry, behind.pods))
         overview["otherPendingPods"] = behind and others_pending(workload, behind, inputs)
     return overview
-
-
-def _refusal_in_status(workload: Workload, inputs: Inputs) -> str | None:
-    """Only the operator knows that it has tried in vain to replace the pods."""
-    place = workload.kind.name, inputs.namespace_of(workload), workload.name
-    messages = (
-        listed.get("message", "")
-        for overlay in inputs.cluster_overlays.values()
-        for listed in dig(overlay, "status", "workloads") or ()
-        if (listed["kind"], listed["namespace"], listed["name"]) == place
-    )
-    return next((message for message in messages if WAS_REFUSED in message), None)
 
 
 def pod_entry(pod: Pod) -> Json:

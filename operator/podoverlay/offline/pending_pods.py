@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from podoverlay.engine.changes import read_changes
-from podoverlay.engine.pods import PodsBehind, asks_for_replacement, is_over, judge_pods
+from podoverlay.engine.pods import PodsBehind, is_over, judge_pods
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import CHANGED
 from podoverlay.offline.inputs import Inputs
@@ -26,8 +26,8 @@ def stuck_outlook(live: Workload, after: Workload, inputs: Inputs) -> StuckOutlo
     behind = PodsBehind.among(list(judge_pods(child or after, changes, pods, inputs.schema)))
     context = inputs.context(live)
     for pod in (pod for pod in behind.pods if pod.stuck):
-        goes = asks_for_replacement(pod, context) and not behind.why_it_stays(pod)
-        (outlook.replaced if goes and inputs.may_replace_pods else outlook.left).append(pod.name)
+        goes = inputs.may_replace_pods and behind.is_to_be_replaced(pod, context)
+        (outlook.replaced if goes else outlook.left).append(pod.name)
     return outlook
 
 

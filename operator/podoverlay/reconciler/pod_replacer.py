@@ -2,7 +2,7 @@
 
 import logging
 
-from podoverlay.engine.pods import NEEDS_CHART_VALUE, Pod, PodsBehind, asks_for_replacement
+from podoverlay.engine.pods import NEEDS_CHART_VALUE, Pod, PodsBehind
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, Conflict, NotAllowed, NotFound, Refused, safe_to_log
@@ -24,8 +24,7 @@ class PodReplacer:
         return "" if self._view.rules.allow_replacing_pods else NEEDS_CHART_VALUE
 
     def is_due(self, pod: Pod, behind: PodsBehind, namespace: str) -> bool:
-        wanted = asks_for_replacement(pod, self._view.context(namespace))
-        return wanted and pod.stuck and not behind.why_it_stays(pod) and not self.hindrance
+        return not self.hindrance and behind.is_to_be_replaced(pod, self._view.context(namespace))
 
     async def replace(
         self, owner: Workload, namespace: str, behind: PodsBehind

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from podoverlay.engine.pods import controller_of
+from podoverlay.kinds.hooks import whole_number
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
@@ -97,9 +98,9 @@ def _pods_of(workload: Workload) -> Iterator[Json]:
     owner = {"apiVersion": kind.resource.api_version, "kind": kind.resource.kind}
     owner |= {"name": workload.name, "uid": metadata["uid"]}
     for key, target in ((k, it) for k, it in workload.targets.items() if not it.task):
-        replicas = dig(workload.obj, *target.location[:-1], "replicas")
+        replicas = whole_number(dig(workload.obj, *target.location[:-1]), "replicas")
         labels = labels_of(target.value) | _role_labels(kind, key)
-        for number in range(min(replicas, _MOST_REPLICAS) if isinstance(replicas, int) else 1):
+        for number in range(min(replicas, _MOST_REPLICAS)):
             own = {
                 "generateName": f"{workload.name}-{key.rpartition('/')[2]}-{number}-",
                 "labels": labels | {kind.pods.owner_label: workload.name},
