@@ -10,6 +10,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks import (
+    computed,
     contenders,
     heavy,
     large_jobs,
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "idle": memory.run_idle,
     "start-up": start_up.run,
     "latency": latency.run,
+    "computed": computed.run,
     "profile": profile.run,
     "large-jobs": large_jobs.run,
     "scaling": scaling.run,

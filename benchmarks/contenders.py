@@ -18,6 +18,7 @@ from podoverlay.tree import Json
 
 NONE, NOTHING, POLICY, KOPF = "none", "nothing", "policy", "kopf"
 OURS, CROWDED, FLEET, HEAVY = "ours", "crowded", "fleet", "heavy"
+CONSTANT, COMPUTED = "constant", "computed"
 EARLIER, STANDBY = "earlier", "standby"
 # A checkout of another commit. Its operator then takes part as a standby, beside one of ours.
 BASELINE = os.environ.get("BASELINE")
@@ -50,13 +51,15 @@ _RULE = {
 
 
 def set_up(installation: Installation) -> None:
-    plane, names = installation.plane, (*TITLES, FLEET, HEAVY)
+    plane, names = installation.plane, (*TITLES, FLEET, HEAVY, CONSTANT, COMPUTED)
     plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in names)
     ours = json.loads(
         plane.kubectl("get", f"mutatingwebhookconfiguration/{INSTALL_NAME}", "-o=json")
     )
     hooks = ours["webhooks"]
-    ours["webhooks"] = [_confined(hook, OURS, CROWDED, FLEET, HEAVY) for hook in hooks]
+    ours["webhooks"] = [
+        _confined(hook, OURS, CROWDED, FLEET, HEAVY, CONSTANT, COMPUTED) for hook in hooks
+    ]
     for name, port in _STANDBY_PORTS.items():
         address = {"clientConfig": {"url": f"https://127.0.0.1:{port}/mutate"}}
         ours["webhooks"] += [

@@ -134,6 +134,37 @@ spec:
                         regular and init container that no overlay added.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    containerSelector:
+                      description: Narrows this patch's allContainers, and its removals
+                        from allContainers.
+                      properties:
+                        names:
+                          description: Globs on the container's name.
+                          items:
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                        types:
+                          description: Any of Regular, Init and Sidecar. A sidecar
+                            is an init container with restartPolicy Always.
+                          items:
+                            enum:
+                            - Regular
+                            - Init
+                            - Sidecar
+                            type: string
+                          minItems: 1
+                          type: array
+                        when:
+                          description: CEL that must be true for the container.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    initContainersFirst:
+                      description: Puts the init containers that this patch adds before
+                        the author's.
+                      type: boolean
                     mainContainer:
                       description: Any part of a container but its name, for the main
                         container.
@@ -170,16 +201,51 @@ spec:
                         spec.'
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    when:
+                      description: CEL that must be true for a role or task. On the
+                        spec, it holds for every patch of the overlay.
+                      type: string
                   required:
                   - tasks
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 maxItems: 256
                 type: array
+              containerSelector:
+                description: Narrows this patch's allContainers, and its removals
+                  from allContainers.
+                properties:
+                  names:
+                    description: Globs on the container's name.
+                    items:
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  types:
+                    description: Any of Regular, Init and Sidecar. A sidecar is an
+                      init container with restartPolicy Always.
+                    items:
+                      enum:
+                      - Regular
+                      - Init
+                      - Sidecar
+                      type: string
+                    minItems: 1
+                    type: array
+                  when:
+                    description: CEL that must be true for the container.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               dryRun:
                 default: false
                 description: Change nothing, and report in status and warnings what
                   would change.
+                type: boolean
+              initContainersFirst:
+                description: Puts the init containers that this patch adds before
+                  the author's.
                 type: boolean
               mainContainer:
                 description: Any part of a container but its name, for the main container.
@@ -262,6 +328,37 @@ spec:
                         regular and init container that no overlay added.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    containerSelector:
+                      description: Narrows this patch's allContainers, and its removals
+                        from allContainers.
+                      properties:
+                        names:
+                          description: Globs on the container's name.
+                          items:
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                        types:
+                          description: Any of Regular, Init and Sidecar. A sidecar
+                            is an init container with restartPolicy Always.
+                          items:
+                            enum:
+                            - Regular
+                            - Init
+                            - Sidecar
+                            type: string
+                          minItems: 1
+                          type: array
+                        when:
+                          description: CEL that must be true for the container.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    initContainersFirst:
+                      description: Puts the init containers that this patch adds before
+                        the author's.
+                      type: boolean
                     mainContainer:
                       description: Any part of a container but its name, for the main
                         container.
@@ -287,6 +384,10 @@ spec:
                         spec.'
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    when:
+                      description: CEL that must be true for a role or task. On the
+                        spec, it holds for every patch of the overlay.
+                      type: string
                     withResources:
                       description: Only roles that ask for a resource that one of
                         these globs matches.
@@ -419,6 +520,29 @@ spec:
                   spec.'
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              variables:
+                description: Computed values, for $(variables.NAME) in a patch.
+                items:
+                  description: A value that is computed for each role or container.
+                  properties:
+                    expression:
+                      description: CEL on object, namespaceObject, role, template,
+                        container and earlier variables.
+                      type: string
+                    name:
+                      description: Values refer to it as $(variables.NAME).
+                      type: string
+                  required:
+                  - name
+                  - expression
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 64
+                type: array
+              when:
+                description: CEL that must be true for a role or task. On the spec,
+                  it holds for every patch of the overlay.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -628,6 +752,37 @@ spec:
                         regular and init container that no overlay added.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    containerSelector:
+                      description: Narrows this patch's allContainers, and its removals
+                        from allContainers.
+                      properties:
+                        names:
+                          description: Globs on the container's name.
+                          items:
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                        types:
+                          description: Any of Regular, Init and Sidecar. A sidecar
+                            is an init container with restartPolicy Always.
+                          items:
+                            enum:
+                            - Regular
+                            - Init
+                            - Sidecar
+                            type: string
+                          minItems: 1
+                          type: array
+                        when:
+                          description: CEL that must be true for the container.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    initContainersFirst:
+                      description: Puts the init containers that this patch adds before
+                        the author's.
+                      type: boolean
                     mainContainer:
                       description: Any part of a container but its name, for the main
                         container.
@@ -664,16 +819,51 @@ spec:
                         spec.'
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    when:
+                      description: CEL that must be true for a role or task. On the
+                        spec, it holds for every patch of the overlay.
+                      type: string
                   required:
                   - tasks
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 maxItems: 256
                 type: array
+              containerSelector:
+                description: Narrows this patch's allContainers, and its removals
+                  from allContainers.
+                properties:
+                  names:
+                    description: Globs on the container's name.
+                    items:
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  types:
+                    description: Any of Regular, Init and Sidecar. A sidecar is an
+                      init container with restartPolicy Always.
+                    items:
+                      enum:
+                      - Regular
+                      - Init
+                      - Sidecar
+                      type: string
+                    minItems: 1
+                    type: array
+                  when:
+                    description: CEL that must be true for the container.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               dryRun:
                 default: false
                 description: Change nothing, and report in status and warnings what
                   would change.
+                type: boolean
+              initContainersFirst:
+                description: Puts the init containers that this patch adds before
+                  the author's.
                 type: boolean
               mainContainer:
                 description: Any part of a container but its name, for the main container.
@@ -718,6 +908,37 @@ spec:
                         regular and init container that no overlay added.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    containerSelector:
+                      description: Narrows this patch's allContainers, and its removals
+                        from allContainers.
+                      properties:
+                        names:
+                          description: Globs on the container's name.
+                          items:
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                        types:
+                          description: Any of Regular, Init and Sidecar. A sidecar
+                            is an init container with restartPolicy Always.
+                          items:
+                            enum:
+                            - Regular
+                            - Init
+                            - Sidecar
+                            type: string
+                          minItems: 1
+                          type: array
+                        when:
+                          description: CEL that must be true for the container.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    initContainersFirst:
+                      description: Puts the init containers that this patch adds before
+                        the author's.
+                      type: boolean
                     mainContainer:
                       description: Any part of a container but its name, for the main
                         container.
@@ -743,6 +964,10 @@ spec:
                         spec.'
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    when:
+                      description: CEL that must be true for a role or task. On the
+                        spec, it holds for every patch of the overlay.
+                      type: string
                     withResources:
                       description: Only roles that ask for a resource that one of
                         these globs matches.
@@ -875,6 +1100,29 @@ spec:
                   spec.'
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              variables:
+                description: Computed values, for $(variables.NAME) in a patch.
+                items:
+                  description: A value that is computed for each role or container.
+                  properties:
+                    expression:
+                      description: CEL on object, namespaceObject, role, template,
+                        container and earlier variables.
+                      type: string
+                    name:
+                      description: Values refer to it as $(variables.NAME).
+                      type: string
+                  required:
+                  - name
+                  - expression
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 64
+                type: array
+              when:
+                description: CEL that must be true for a role or task. On the spec,
+                  it holds for every patch of the overlay.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -1901,8 +2149,9 @@ webhooks:
         path: /notice
     failurePolicy: Ignore
     matchConditions:
-    - expression: object.metadata.?labels != oldObject.metadata.?labels
-      name: changes-the-labels
+    - expression: object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
+        != oldObject.metadata.?annotations
+      name: changes-the-metadata
     name: namespace-labels.podoverlay.dev
     namespaceSelector:
       matchExpressions:

@@ -22,6 +22,16 @@ AFFINITY_TERMS = 256
 # What variables that name themselves more than once may add to one template.
 EXTENSION_BYTES = 128 * KIB
 
+# An overlay's variables, the characters of one expression, and those of all its expressions.
+VARIABLES = 64
+EXPRESSION_LENGTH = 2048
+EXPRESSIONS_LENGTH = 16 * KIB
+# What `expressions/cost.py` counts: for one evaluation, and for one overlay on one workload.
+EXPRESSION_STEPS = 4_000_000
+OVERLAY_STEPS = 400_000_000
+# One value, and all that references put into one part of a patch.
+COMPUTED_BYTES = 128 * KIB
+
 # A record once inflated, and once each role has its own copy of the edits that roles share.
 RECORD_BYTES = 8 * MIB
 RECORD_VALUES = 250_000

@@ -13,6 +13,8 @@ SKIP = f"{GROUP}/skip"
 # On the dry run of an overlay, it asks the webhook what it knows of the install.
 PROBE = f"{GROUP}/probe"
 
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
 HOST_ACCESS_LABEL = f"{GROUP}/host-access"
 BATCH_JOBS_LABEL = f"{GROUP}/batch-jobs"
 

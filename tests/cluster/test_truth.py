@@ -85,8 +85,8 @@ def test_a_hand_written_owner_reference_is_reported(api):
 
 def test_a_newer_record_that_got_past_the_webhook_is_reported_and_can_be_removed(api):
     with webhooks_pass_over(api):
-        eventually(lambda: "annotations" in api.try_out(ray_cluster(annotations={RECORD: "3:x"}))["metadata"])  # fmt: skip
-        stored = api.create(ray_cluster(annotations={RECORD: "3:x"}))
+        eventually(lambda: "annotations" in api.try_out(ray_cluster(annotations={RECORD: "9:x"}))["metadata"])  # fmt: skip
+        stored = api.create(ray_cluster(annotations={RECORD: "9:x"}))
     must = for_this_namespace(api, pool())
     assert listed(api.settled(must, held=1)) == [("train", "held", "UnreadableRecord")]
     api.kubectl("annotate", "raycluster/train", f"{RECORD}-")

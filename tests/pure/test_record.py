@@ -82,7 +82,7 @@ UNREADABLE = {
     "a bomb by values": packed({"overlays": [], "edits": [], "more": [[]] * 200_000}),
     "no format 2": "2:x",
     "oversized": "1:" + "A" * 300_000,
-    "newer": "3:whatever",
+    "newer": "9:whatever",
 }
 
 
@@ -120,13 +120,13 @@ def test_a_damaged_record_is_written_anew_once():
 
 
 def test_a_newer_record_is_kept_for_the_release_that_wrote_it():
-    stored = carrying("3:whatever")
+    stored = carrying("9:whatever")
     assert reconcile(stored, pool("new")).obj == stored
     assert update(ray_cluster(), stored, pool()).obj == stored
     assert standing(stored, pool("new")) == {"patch": ("held", "UnreadableRecord")}
 
 
-@pytest.mark.parametrize("text", ["2:x", "3:x"])
+@pytest.mark.parametrize("text", ["2:x", "9:x"])
 def test_a_hand_written_record_keeps_no_overlay_away(text):
     stored = create(ray_cluster(annotations={RECORD: text})).obj
     assert stored == ray_cluster()
@@ -134,7 +134,7 @@ def test_a_hand_written_record_keeps_no_overlay_away(text):
     assert update(sent, stored).obj == stored
 
 
-@pytest.mark.parametrize("text", ["2:x", "3:x"])
+@pytest.mark.parametrize("text", ["2:x", "9:x"])
 def test_an_unreadable_record_can_be_removed(text):
     stored = carrying(text)
     removed = update(edited(stored, lambda o: o["metadata"]["annotations"].pop(RECORD)), stored).obj

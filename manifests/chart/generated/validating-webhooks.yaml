@@ -51,8 +51,8 @@
     operations:
     - UPDATE
   matchConditions:
-  - name: changes-the-labels
-    expression: object.metadata.?labels != oldObject.metadata.?labels
+  - name: changes-the-metadata
+    expression: object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations != oldObject.metadata.?annotations
   clientConfig:
     service:
       path: /notice

@@ -82,6 +82,19 @@ def _show_explanation(explained: Json) -> None:
             notes += [f"beats {', '.join(field['losers'])}"] if field["losers"] else []
             value = f"= {_brief(field['value'])}" if "value" in field else "is removed"
             show(f"    {field['path']} {value}  ({'; '.join(notes)})")
+    for group in explained["expressions"]:
+        show(f"  expressions on {roles_title(group['roles'])}", "cyan")
+        for evaluation in group["evaluations"]:
+            _show_evaluation(evaluation)
+
+
+def _show_evaluation(each: Json) -> None:
+    result = f"= {_brief(each['value'])}" if "value" in each else "failed"
+    container = f"; for container {each['container']}" if "container" in each else ""
+    show(f"    {each['name']} {result}  (in {each['overlay']}{container})")
+    show(f"      from {' '.join(each['expression'].split())}")
+    for path, value in each["inputs"].items():
+        show(f"      with {path} {'not set' if value is None else f'= {_brief(value)}'}")
 
 
 def _brief(value: object) -> str:

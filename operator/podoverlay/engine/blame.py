@@ -1,11 +1,10 @@
 """Finds the overlays that a fault in a merged template comes from, and the place in each."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from podoverlay.engine.matching import patches_for
 from podoverlay.errors import format_location
 from podoverlay.merge.faults import TemplateFault
 from podoverlay.merge.leaves import step_to
@@ -13,6 +12,7 @@ from podoverlay.merge.target import Target, containers_of
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.validity.checks import FaultKind
 from podoverlay.spec.content import OverlayContent, OverlayVersion
+from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import Exactly, Path, format_path
 from podoverlay.tree import Location, dig
 
@@ -26,7 +26,7 @@ _FaultsWith = Callable[[Sequence[OverlayVersion]], set[TemplateFault]]
 
 def find_culprits(
     target: Target,
-    suspects: Sequence[OverlayVersion],
+    suspects: Mapping[OverlayVersion, tuple[Patch, ...]],
     faults: set[TemplateFault],
     faults_with: _FaultsWith,
     schema: PodSchema,
@@ -52,7 +52,7 @@ def find_culprits(
 
     def blame_order(version: OverlayVersion) -> tuple[bool, object]:
         """One that only adds the container which another breaks goes last."""
-        added = (c for patch in patches_for(version, target) for c in containers_of(patch.template))
+        added = (c for patch in suspects[version] for c in containers_of(patch.template))
         adds = any(container.get("image") for container in added)
         return adds and fault.kind is not FaultKind.NAME_TAKEN, version.strength
 
@@ -118,9 +118,13 @@ def _place_in_overlay(
 
 
 def _children(value: Any, node: Node) -> Iterator[tuple[str | int, Path, Node]]:
+    # Text in the place of a list, an entry or a map is a reference, which is blamed whole.
+    if isinstance(value, str):
+        return
     if node.kind == "list" and (node.keys or not node.element):
         for index, entry in enumerate(value):
-            step = step_to(entry, node) if node.keys else Exactly(str(index))
+            is_keyed = node.keys and isinstance(entry, dict)
+            step = step_to(entry, node) if is_keyed else Exactly(str(index))
             # An entry is blamed whole, unless it is a container.
             yield index, (step,), node.item if node.item.type_name == "Container" else Node("any")
     elif node.kind in ("object", "map"):

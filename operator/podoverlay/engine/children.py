@@ -40,7 +40,7 @@ def follow_parent(child: Workload, context: Context) -> Result:
     except UnreadableRecord as error:
         reason = Reason("UnreadableRecord", f"on {child.name}, {error}")
         return Result(child.obj, dict.fromkeys(concerned, held(reason)))
-    has, should = ({it.id: it.content.json for it in some} for some in (record.versions, wanted))
+    has, should = ({it.id: it.digest for it in some} for some in (record.versions, wanted))
     if has == should:
         return unchanged
 
@@ -48,11 +48,11 @@ def follow_parent(child: Workload, context: Context) -> Result:
     base = undo_own_record(_as_parent(child, parent, added), record, context, [])
     merger = WorkloadMerger(base, context)
     before, after = merger.replay(record.versions, {}), merger.merge(wanted)
-    gets = {overlay: version.content.json for overlay, version in after.versions.items()}
+    gets = {overlay: version.digest for overlay, version in after.versions.items()}
     moved = [overlay for overlay in has | gets if has.get(overlay) != gets.get(overlay)]
     outcomes = dict.fromkeys(moved, PENDING)
     for overlay, why in after.left_out.items():
-        outcomes[overlay] = held(Reason("WouldBreak", f"in {child.name}, {why}"))
+        outcomes[overlay] = held(why._replace(message=f"in {child.name}, {why.message}"))
     if not moved:
         return Result(child.obj, outcomes)
 
@@ -65,7 +65,7 @@ def follow_parent(child: Workload, context: Context) -> Result:
     news = changes_made(changed, (before, after), set(moved), context)
     settings = {change.overlay: change.replaces_pods for change in in_parent}
     changes = updated_changes(read_changes(child.annotations.get(CHANGED)), news, settings)
-    goal = ",".join(version.content.digest for version in wanted) or "none"
+    goal = ",".join(version.digest for version in wanted) or "none"
     return Result(with_changes(obj, changes), outcomes, goal=goal)
 
 

@@ -48,6 +48,7 @@ class Context:
     update_checks: Callable[[Kind, Mapping[str, str]], UpdateChecks] = lambda *_: UpdateChecks()
     # Seconds since 1970 by the API server's clock. Without it, the time of a change is not noted.
     now: int | None = None
+    namespace_annotations: Mapping[str, str] = field(default_factory=dict)
 
     def replaces_pods(self, overlay: str, recorded: bool) -> bool:
         return self.index.replaces_pods(key_of(overlay, self.namespace), recorded)

@@ -21,7 +21,8 @@ from podoverlay.limits import (
 )
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.sizes import go_size, holds_more_values
-from podoverlay.spec.content import OverlayVersion, Patch
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.patch import Patch
 from podoverlay.tree import ABSENT, Json, annotations_of, dig, with_value
 
 ANNOTATIONS_TOO_LARGE = "annotations would pass the API server's limit of 256 KiB"
@@ -146,7 +147,9 @@ def _bounds(merged: MergedWorkload) -> tuple[int, int]:
             record += len(text) + _ENTRY_BYTES
         growth += sizes[text]
     for version in merged.versions.values():
-        record += len(version.content.json) + 2 * len(version.id) + _ENTRY_BYTES
+        record += (
+            len(version.content.json) + len(version.inputs) + 2 * len(version.id) + _ENTRY_BYTES
+        )
     return growth, record
 
 

@@ -45,7 +45,10 @@ def outdated(current: MergedWorkload, merger: WorkloadMerger) -> Iterator[tuple[
             today = merger.merge(versions.values(), start=current)
             keys = abridge(change.target.key for change in changes_between(current, today))
             if why := today.left_out.get(version.id):
-                yield version.id, Reason(OUTDATED, f"it would be left out today: {why}; {CURE}")
+                yield (
+                    version.id,
+                    Reason(OUTDATED, f"it would be left out today: {why.message}; {CURE}"),
+                )
             elif keys:
                 yield version.id, Reason(OUTDATED, f"today's rules would change {keys}; {CURE}")
 

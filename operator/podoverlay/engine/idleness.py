@@ -10,8 +10,9 @@ from podoverlay.engine.undoing import undo_own_record
 from podoverlay.errors import Problem, abridge, nearest
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import Target
-from podoverlay.spec.content import GC, OverlayContent, Patch
+from podoverlay.spec.content import GC, OverlayContent
 from podoverlay.spec.overlay import Overlay
+from podoverlay.spec.patch import Patch
 from podoverlay.spec.selectors import Globs, LabelMatcher
 
 _SELECTOR = ("spec", "selector")

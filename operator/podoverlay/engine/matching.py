@@ -7,8 +7,9 @@ from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
 from podoverlay.names import BATCH_JOBS_LABEL, SKIP
 from podoverlay.schema.quantity import parse_quantity
-from podoverlay.spec.content import OverlayVersion, Patch
+from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import Overlay
+from podoverlay.spec.patch import Patch
 from podoverlay.tree import dig
 
 

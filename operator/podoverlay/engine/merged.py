@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from podoverlay.engine.record import UNTOUCHED, Record, TargetResult
 from podoverlay.errors import abridge
+from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.applying import MatchedPatches
 from podoverlay.merge.draft import MergeNotes
@@ -34,7 +35,7 @@ class MergedWorkload:
     versions: dict[str, OverlayVersion] = field(default_factory=dict)
     targets: dict[str, MergedTarget] = field(default_factory=dict)
     # Why, by overlay.
-    left_out: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, Reason] = field(default_factory=dict)
 
     def value(self, key: str) -> Json:
         return self.targets[key].value if key in self.targets else self.base.targets[key].value

@@ -1,13 +1,16 @@
 """Merges sets of overlays into a whole workload, leaving out those that would break it."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from podoverlay.engine import costs
 from podoverlay.engine.blame import FEW, find_culprits, weakest_until_sound
+from podoverlay.engine.computing import EXPRESSION_FAILED, Computation, ComputationFailed
 from podoverlay.engine.context import Context
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
 from podoverlay.engine.record import UNTOUCHED, TargetResult
+from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
 from podoverlay.merge.applying import MatchedPatches, merge_target, merging_order
@@ -17,7 +20,8 @@ from podoverlay.merge.faults import FaultFinder, TemplateFault
 from podoverlay.merge.target import Target
 from podoverlay.merge.walker import OverLimit
 from podoverlay.schema.validity.checks import FaultKind
-from podoverlay.spec.content import OverlayVersion, Patch
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.patch import Patch
 from podoverlay.tree import Json
 
 # Of the overlays that were left out, this many of the strongest are tried once more.
@@ -28,6 +32,13 @@ _SEARCHES = 10
 _Matches = dict[str, list[MatchedPatches]]
 
 
+class _Reach(NamedTuple):
+    """By target, the patches of one overlay that reach it. Or why they can't be worked out."""
+
+    patches: dict[str, tuple[Patch, ...]]
+    failure: str = ""
+
+
 class WorkloadMerger:
     """Serves one run on one workload. Each overlay is matched against the targets once, and a trial
     merges again only the targets whose patches differ from the merge that it starts from."""
@@ -35,7 +46,7 @@ class WorkloadMerger:
     def __init__(self, base: Workload, context: Context) -> None:
         self.base, self.context = base, context
         self._finder, self._edits = FaultFinder(context.schema), EditFinder()
-        self._patches: dict[object, dict[str, tuple[Patch, ...]]] = {}
+        self._reaches: dict[object, _Reach] = {}
         self._searches = 0
         self._room: costs.Room | None = None
         # By the key of a pod, the sidecars that run in it.
@@ -54,13 +65,27 @@ class WorkloadMerger:
 
     def reach(self, version: OverlayVersion) -> dict[str, tuple[Patch, ...]]:
         """By target, the overlay's patches that reach it."""
-        likeness = version.content, version.only_roles, version.first_rules_on
-        if (known := self._patches.get(likeness)) is None:
+        return self._reach(version).patches
+
+    def failure(self, version: OverlayVersion) -> str:
+        """Why its expressions leave it out of this workload. Empty if they don't."""
+        return self._reach(version).failure if version.content.is_computed else ""
+
+    def _reach(self, version: OverlayVersion) -> _Reach:
+        if (known := self._reaches.get(likeness := _likeness(version))) is None:
             self.context.checkpoint()
             self._finder.trust(version.content.sound_parts)
-            found = ((key, patches_for(version, it)) for key, it in self.base.targets.items())
-            known = self._patches[likeness] = {key: patches for key, patches in found if patches}
+            known = self._reaches[likeness] = self._reach_among(version, self.base.targets.values())
         return known
+
+    def _reach_among(self, version: OverlayVersion, targets: Iterable[Target]) -> _Reach:
+        if not version.content.is_computed:
+            return _Reach({it.key: some for it in targets if (some := patches_for(version, it))})
+        patches_of = Computation(version, self.context).patches
+        try:
+            return _Reach({it.key: some for it in targets if (some := patches_of(it))})
+        except ComputationFailed as error:
+            return _Reach({}, str(error))
 
     def replay(
         self, recorded: Sequence[OverlayVersion], standing: Mapping[str, Json]
@@ -101,6 +126,9 @@ class WorkloadMerger:
         self, merged: MergedWorkload, known: Mapping[str, MergedTarget], unjudged: Collection[str]
     ) -> MergedWorkload:
         offered, self._searches = dict(merged.versions), 0
+        for version in offered.values():
+            if failure := self.failure(version):
+                _leave_out(merged, version, failure, EXPRESSION_FAILED)
         if len(unjudged) < len(self.base.targets):
             for version in costs.beyond(PATCH_BYTES, self._costs(merged)):
                 _leave_out(merged, version, costs.TOO_MANY_BYTES)
@@ -177,7 +205,8 @@ class WorkloadMerger:
     def _shrink(self, merged: MergedWorkload, excess: costs.Excess) -> None:
         estimates = self._costs(merged)
         weights = {
-            it: estimates.get(it, 0) + len(it.content.json) for it in merged.versions.values()
+            it: estimates.get(it, 0) + len(it.content.json) + len(it.inputs)
+            for it in merged.versions.values()
         }
         for each in merged.targets.values():
             for overlay, size in each.notes.repeated_bytes:
@@ -252,20 +281,27 @@ class WorkloadMerger:
         targets = [self.base.targets[key] for key in matches]
 
         def faults_with(versions: Iterable[OverlayVersion]) -> set[TemplateFault]:
-            ordered = merging_order(versions)
-            some = {
-                it.key: [MatchedPatches(v, found) for v in ordered if (found := patches_for(v, it))]
-                for it in targets
-            }
+            some: _Matches = {key: [] for key in matches}
+            for version in merging_order(versions):
+                reach = self._reaches.get(_likeness(version)) or self._reach_among(version, targets)
+                for key in some.keys() & reach.patches.keys():
+                    some[key].append(MatchedPatches(version, reach.patches[key]))
             return self._judged(target, some)[1]
 
         suspects = dict.fromkeys(each.version for some in matches.values() for each in some)
         self._searches += len(suspects) > FEW
         if self._searches > _SEARCHES and len(suspects) > FEW:
             return weakest_until_sound(target, list(suspects), faults_with)
-        return find_culprits(target, list(suspects), faults, faults_with, self.context.schema)
+        on_target = {it: self.reach(it).get(target.key, ()) for it in suspects}
+        return find_culprits(target, on_target, faults, faults_with, self.context.schema)
 
 
-def _leave_out(merged: MergedWorkload, version: OverlayVersion, why: str) -> None:
+def _likeness(version: OverlayVersion) -> object:
+    return version.content, version.inputs, version.only_roles, version.first_rules_on
+
+
+def _leave_out(
+    merged: MergedWorkload, version: OverlayVersion, why: str, reason: str = "WouldBreak"
+) -> None:
     del merged.versions[version.id]
-    merged.left_out[version.id] = why
+    merged.left_out[version.id] = Reason(reason, why)

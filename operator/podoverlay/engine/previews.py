@@ -57,7 +57,7 @@ def changes_between(before: MergedWorkload, after: MergedWorkload) -> list[Targe
 def _fields(content: OverlayContent) -> Iterator[_Field]:
     """Whichever role or container they are in."""
     for patch in content.patches:
-        if patch.remove or patch.resets:
+        if patch.remove or patch.resets or patch.computed:
             yield _ANYTHING
         parts = (patch.main_container, patch.all_containers, *containers_of(patch.template))
         for part in (*patch.template.values(), *parts):

@@ -16,7 +16,9 @@ from podoverlay.sizes import exact_json
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.tree import ABSENT, Json, annotations_of, with_value
 
-FORMAT = 2
+# Format 3 is format 2 with overlays that an older release would merge wrongly. That release holds
+# such a workload as it is, so it is written only where one of them is in it.
+FORMAT = 3
 
 # One key or entry in the pod fields that Kueue writes: the field, the key and the value.
 QueueValue = tuple[str, str, Any]
@@ -72,7 +74,7 @@ class Record:
     def entries(self) -> dict[str, object]:
         """By overlay, what is recorded of it."""
         return {
-            v.id: (v.content.json, v.rollout, v.replaces_pods, v.only_roles, v.note)
+            v.id: (v.content.json, v.inputs, v.rollout, v.replaces_pods, v.only_roles, v.note)
             for v in self.versions
         }
 
@@ -89,7 +91,8 @@ class Record:
     def annotations(self) -> dict[str, str]:
         if self.is_empty:
             return {}
-        record = {RECORD: f"{FORMAT}:{base64.b64encode(_deflate(self.as_json())).decode()}"}
+        number = 3 if any(it.content.needs_record_format_3 for it in self.versions) else 2
+        record = {RECORD: f"{number}:{base64.b64encode(_deflate(self.as_json())).decode()}"}
         names = ",".join(version.id for version in self.versions)
         return {APPLIED: names} | record if names else record
 
@@ -129,6 +132,8 @@ def _overlay_entry(version: OverlayVersion) -> Json:
         entry["pendingPods"] = "Replace"
     if version.only_roles is not None:
         entry["onlyRoles"] = version.only_roles
+    if version.inputs:
+        entry["inputs"] = orjson.Fragment(version.inputs)
     entry |= _set(note=version.note, rules=int(bool(version.first_rules_on)))
     return entry | {"content": orjson.Fragment(version.content.json)}
 

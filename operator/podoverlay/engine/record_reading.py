@@ -1,4 +1,4 @@
-"""Reads a record of either format. It is input from the workload's author, so all of it is checked
+"""Reads a record of any format. It is input from the workload's author, so all of it is checked
 here, and nothing after this takes a failure for a damaged record."""
 
 import base64
@@ -27,7 +27,7 @@ from podoverlay.tree import Json, dig, nests_deeper_than
 
 _FORM = re.compile(r"([1-9]\d{0,4}):(.*)", re.ASCII | re.DOTALL)
 _OVERLAY_ID = re.compile(r"(cluster/)?[a-z0-9][a-z0-9.-]{0,252}")
-_OVERLAY_KEYS = {"id", "rollout", "pendingPods", "content", "onlyRoles", "note", "rules"}
+_OVERLAY_KEYS = {"id", "rollout", "pendingPods", "content", "inputs", "onlyRoles", "note", "rules"}
 # Format 1 kept a sidecar's options as the only container of a pod.
 _IN_A_POD = ("fields", "spec", "fields", "containers", "entries", 0, "edit")
 
@@ -142,6 +142,7 @@ def _version(entry: Any, first_rules_on: frozenset[str], context: Context) -> Ov
         only_roles=only_roles,
         note=expect(entry.get("note", ""), str),
         first_rules_on=first_rules_on if entry.get("rules") == 1 else frozenset(),
+        inputs=exact_json(expect(entry["inputs"], dict)) if "inputs" in entry else b"",
         extras={key: value for key, value in entry.items() if key not in _OVERLAY_KEYS},
     )
 
@@ -151,4 +152,4 @@ def _content(overlay: str, body: Any, context: Context) -> OverlayContent:
     live = context.index.get(key_of(overlay, context.namespace))
     if live and live.version.content.json == exact_json(body):
         return live.version.content
-    return read_content(body, context.schema)
+    return read_content(body, context.schema, context.checkpoint)

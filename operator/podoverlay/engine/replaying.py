@@ -9,6 +9,7 @@ from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.record import Record
 from podoverlay.engine.recovering import Authored
 from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.overlay import allows_host_access
 
 
@@ -22,13 +23,22 @@ def replay(record: Record, authored: Authored, merger: WorkloadMerger) -> Merged
     if authored.added and not allows_host_access(merger.context.namespace_labels):
         # No new role gets host access from a record once its namespace has lost the label.
         existing = [key for key in authored.stored.targets if key not in authored.added]
-        granting = [v.id for v in versions if not v.cluster_wide and v.content.grants_host_access]
+        granting = [v.id for v in versions if not v.cluster_wide and _grants_host_access(v, merger)]
         versions = _confined(versions, granting, existing)
     replayed = merger.replay(versions, standing)
     if broken := replayed.left_out:
-        authored.warnings += (f"overlay {it} is left out: {why}" for it, why in broken.items())
+        authored.warnings += (
+            f"overlay {it} is left out: {why.message}" for it, why in broken.items()
+        )
         replayed = merger.replay(_confined(versions, broken, list(standing)), standing)
     return replayed
+
+
+def _grants_host_access(version: OverlayVersion, merger: WorkloadMerger) -> bool:
+    computed = merger.reach(version).values() if version.content.variables else ()
+    patches = {patch for some in computed for patch in some}
+    fragments = [[patch.template, *patch.container_fragments()] for patch in patches]
+    return version.content.grants_host_access or any(host_grants(fragments))
 
 
 def _confined(

@@ -9,7 +9,7 @@ from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.previews import Previews, changes_between
 from podoverlay.engine.record import Record
 from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
-from podoverlay.engine.result import APPLIED, Outcome, Result, State, left_out
+from podoverlay.engine.result import APPLIED, Outcome, Result, State, left_out, skipped
 from podoverlay.errors import abridge
 from podoverlay.kinds.ray import NEXT_CLUSTER
 from podoverlay.kinds.workload import Workload
@@ -37,8 +37,10 @@ def report(
             outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, f"on {key}, {message}"))
     for version in record.versions:
         outcomes.setdefault(version.id, _NOTES.get(version.note, APPLIED))
-    for overlay, why in (merged.left_out | resolved.left_out).items():
+    for overlay, why in resolved.left_out.items():
         outcomes.setdefault(overlay, left_out(why))
+    for overlay, cause in merged.left_out.items():
+        outcomes.setdefault(overlay, skipped(cause))
     for overlay, (state, reason, message) in outcomes.items():
         if state is State.HELD:
             result.warnings[f"overlay {overlay} is held ({reason}): {message}"] = overlay
@@ -99,7 +101,7 @@ def _dry_run(
     if (changes := previews.changes(version.id, version) if previews else None) is None:
         trial = merger.merge((current.versions | {version.id: version}).values(), start=current)
         if version.id in trial.left_out:
-            return f"would be left out: {trial.left_out[version.id]}"
+            return f"would be left out: {trial.left_out[version.id].message}"
         changes = changes_between(current, trial)
     if not changes:
         return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from podoverlay.engine import costs
 from podoverlay.engine.context import Context
+from podoverlay.engine.expression_inputs import with_todays_inputs
 from podoverlay.engine.matching import is_skipped, selector_miss
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.kinds.workload import SelectorInput, Workload
@@ -47,7 +48,8 @@ def resolve_overlays(
             continue
         if not skipped and not overlay.dry_run:
             resolved.warnings += _missing_tasks(version, base)
-        if not merger.reach(version):
+        version = with_todays_inputs(version, selected, context)
+        if not merger.reach(version) and not merger.failure(version):
             continue
         if skipped:
             resolved.opted_out.append(version.id)

@@ -35,8 +35,12 @@ def held(reason: Reason) -> Outcome:
     return Outcome(State.HELD, *reason)
 
 
+def skipped(reason: Reason) -> Outcome:
+    return Outcome(State.SKIPPED, *reason)
+
+
 def left_out(why: str) -> Outcome:
-    return Outcome(State.SKIPPED, "WouldBreak", why)
+    return skipped(Reason("WouldBreak", why))
 
 
 @dataclass(slots=True)

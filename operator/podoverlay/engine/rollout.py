@@ -11,7 +11,7 @@ from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.previews import Previews, changes_between
 from podoverlay.engine.record import Record
 from podoverlay.engine.recovering import Authored
-from podoverlay.engine.result import PENDING, Outcome, State, held, left_out
+from podoverlay.engine.result import PENDING, Outcome, State, held, left_out, skipped
 from podoverlay.engine.verdicts import NoVerdict
 from podoverlay.kinds.hooks import Move, Reason, TargetChange
 from podoverlay.merge.target import POD_TEMPLATE
@@ -138,7 +138,7 @@ class RolloutPlanner:
                         self.outcomes[overlay] = outcome
                 return False
             self._accept(trial, moving)
-        self.outcomes |= {overlay: left_out(why) for overlay, why in broken.items()}
+        self.outcomes |= {overlay: skipped(why) for overlay, why in broken.items()}
         return True
 
     def _obstacle(self, trial: MergedWorkload, moving: list[str]) -> Outcome | None:

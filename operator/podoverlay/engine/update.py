@@ -156,7 +156,7 @@ def _exemption_cure(checks: UpdateChecks) -> str:
 
 
 def _goal(resolved: ResolvedOverlays, lost: list[LostValues], checks: UpdateChecks) -> str:
-    wanted = sorted((it.id, it.content.digest, it.rollout) for it in resolved.wanted.values())
+    wanted = sorted((it.id, it.digest, it.rollout) for it in resolved.wanted.values())
     missing = sorted((each.overlay, each.target) for each in lost)
     return sha256((repr((wanted, missing)) + checks.digest).encode()).hexdigest()[:16]
 

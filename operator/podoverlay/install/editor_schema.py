@@ -23,7 +23,7 @@ def editor_schema(pod: PodSchema) -> Json:
     }
     for model in list(definitions.values()):
         for key in fragments.keys() & model["properties"].keys():
-            described = {"description": model["properties"][key]["description"]}
+            described = {"description": model["properties"][key]["description"], "type": "object"}
             model["properties"][key] = described | as_json_schema(fragments[key], definitions)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

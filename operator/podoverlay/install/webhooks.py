@@ -76,7 +76,10 @@ def _job_hooks(kind: Kind) -> Iterator[Json]:
 def validating_webhooks() -> list[Json]:
     overlays = [OVERLAYS, CLUSTER_OVERLAYS]
     changes = {"changes-the-spec": "oldObject == null || object.spec != oldObject.spec"}
-    relabels = {"changes-the-labels": "object.metadata.?labels != oldObject.metadata.?labels"}
+    maps = (
+        f"object.metadata.?{it} != oldObject.metadata.?{it}" for it in ("labels", "annotations")
+    )
+    relabels = {"changes-the-metadata": " || ".join(maps)}
     # During an upgrade, an older replica would refuse a namespace at /validate as a bad overlay.
     apart = {"clientConfig": {"service": {"path": "/notice"}}}
     # The last two refuse nothing. We ask only to hear of a change before the next workload does.

@@ -152,10 +152,11 @@ class Workload:
                 if (template := dig(entry, *source.template)) is None:
                     continue
                 names: tuple[str, ...] = (source.name,) if source.name else ()
-                key = source.name
+                key = name = source.name
                 if source.name_from:
                     own = hooks.own_names(own_name or "", index, template)
-                    names, key = names + own, f"{key}/{own[0]}" if key else own[0]
+                    names, name = names + own, own[0]
+                    key = f"{key}/{name}" if key else name
                 pods[key] = template
                 yield Target(
                     key=task or key,
@@ -167,6 +168,7 @@ class Workload:
                     rules=rules_of(source, entry),
                     pod_labels=labels_of(template),
                     task=task,
+                    name=name,
                 )
         # Also while one is turned off, so that what an overlay did to it can still be undone.
         for sidecar in kind.sidecars if dig(self.obj, *kind.root) else ():

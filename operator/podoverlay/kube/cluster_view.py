@@ -31,7 +31,7 @@ class OverlayNotice(NamedTuple):
 
 
 class NamespaceNotice(NamedTuple):
-    """The same for a change to a namespace's labels."""
+    """The same for a change to a namespace's labels or annotations."""
 
     namespace: str
     uid: str
@@ -61,11 +61,18 @@ class ClusterView:
         checkpoint: Callable[[], None] = lambda: None,
         now: int | None = None,
     ) -> Context:
-        index, schema = self.overlays.index, self.overlays.schema
-        labels = self.namespaces.labels.get(namespace, {})
-        checks = self.rules.update_checks
         return Context(
-            index, schema, namespace, labels, owner, verdicts, refusal, checkpoint, checks, now
+            index=self.overlays.index,
+            schema=self.overlays.schema,
+            namespace=namespace,
+            namespace_labels=self.namespaces.labels.get(namespace, {}),
+            namespace_annotations=self.namespaces.annotations.get(namespace, {}),
+            owner=owner,
+            verdicts=verdicts,
+            refusal=refusal,
+            checkpoint=checkpoint,
+            update_checks=self.rules.update_checks,
+            now=now,
         )
 
     def expect(self, notice: Notice) -> None:

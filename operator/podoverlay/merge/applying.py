@@ -12,7 +12,8 @@ from podoverlay.merge.reset import reset
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of, main_container
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.content import OverlayVersion, Patch
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import ALL_CONTAINERS, MAIN_CONTAINER, Path, format_path
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
@@ -49,15 +50,17 @@ def merge_target(
     repeated = 0
     for position, (version, patches) in enumerate(matches, start=1):
         containers = ContainerPatcher(draft, version, position)
+        for patch in patches if version.content.variables else ():
+            draft.written_parts |= patch.written_parts
         if target.shape is POD_TEMPLATE:
             steps = _PodPatcher(draft, containers, patches, sidecar_mounts).steps(patches)
         else:
             steps = _OptionsPatcher(draft, containers).steps(patches)
-        for apply, part in steps if version.content.overrides else reversed(steps):
+        for apply, part, patch in steps if version.content.overrides else reversed(steps):
             if part:
                 checkpoint()
                 containers.next_step()
-                apply(part)
+                apply(part, patch)
         if more := draft.extension_bytes + draft.walker.multiplied_bytes - repeated:
             draft.notes.repeated_bytes.append((version.id, more))
             repeated += more
@@ -65,8 +68,8 @@ def merge_target(
     return draft
 
 
-# The parts of some patches, weakest first, each with the function that applies it.
-_Steps = list[tuple[Callable[[Any], None], Any]]
+# The parts of some patches, weakest first, each between the function that applies it and its patch.
+_Steps = list[tuple[Callable[[Any, Patch], None], Any, Patch]]
 
 
 class _OptionsPatcher:
@@ -78,16 +81,16 @@ class _OptionsPatcher:
     def steps(self, patches: tuple[Patch, ...]) -> _Steps:
         steps: _Steps = []
         for patch in patches:
-            steps += [(self._remove, p[1:]) for p in patch.remove if p[0] == MAIN_CONTAINER]
-            steps.append((self._merge, patch.main_container))
+            steps += [(self._remove, p[1:], patch) for p in patch.remove if p[0] == MAIN_CONTAINER]
+            steps.append((self._merge, patch.main_container, patch))
         return steps
 
-    def _remove(self, path: Path) -> None:
+    def _remove(self, path: Path, _: Patch) -> None:
         draft, node = self._draft, self._draft.schema.container_options
         draft.value = remove(draft.value, path, node) or {}
         draft.set_own(remove(draft.own, path, node) or {})
 
-    def _merge(self, fragment: Json) -> None:
+    def _merge(self, fragment: Json, _: Patch) -> None:
         draft = self._draft
         draft.value = self._containers.merge(draft.target.main, draft.value, fragment, "containers")
 
@@ -112,35 +115,42 @@ class _PodPatcher:
         steps: _Steps = []
         for patch in patches:
             if patch.remove:
-                steps += [(self._remove, path) for path in patch.remove]
-            steps.append((self._template, patch.template))
-            steps.append((self._all_containers, patch.all_containers))
-            steps.append((self._main_container, patch.main_container))
+                steps += [(self._remove, path, patch) for path in patch.remove]
+            steps.append((self._template, patch.template, patch))
+            steps.append((self._all_containers, patch.by_container or patch.all_containers, patch))
+            steps.append((self._main_container, patch.main_container, patch))
         return steps
 
-    def _remove(self, path: Path) -> None:
+    def _remove(self, path: Path, patch: Patch) -> None:
         draft, main = self._draft, self._draft.target.main
-        left = self._without(draft.value, path)
+        left = self._without(draft.value, path, patch)
         if main_container(draft.value, main) and not main_container(left, main):
             draft.warn(self._id, f"{format_path(path)} is the main container, so it stays")
         elif left is not draft.value:
-            own = left if draft.own is draft.value else self._without(draft.own, path)
+            own = left if draft.own is draft.value else self._without(draft.own, path, patch)
             draft.value = left
             draft.set_own(own)
 
-    def _without(self, template: Json, path: Path) -> Json:
+    def _without(self, template: Json, path: Path, patch: Patch) -> Json:
         schema = self._draft.schema
         if path[0] not in (MAIN_CONTAINER, ALL_CONTAINERS):
             return remove(template, path, schema.template) or {}
-        main, own = main_container(template, self._draft.target.main), self._draft.own_containers
+        main = main_container(template, self._draft.target.main)
 
         def change(container: Json, _: str) -> Json:
-            aimed = container is main if path[0] == MAIN_CONTAINER else container.get("name") in own
+            aimed = container is main
+            if path[0] == ALL_CONTAINERS:
+                aimed = self._part_for(container, patch) is not None
             return remove(container, path[1:], schema.container) or {} if aimed else container
 
         return map_containers(template, change)
 
-    def _template(self, fragment: Json) -> None:
+    def _part_for(self, container: Json, patch: Patch) -> Json | None:
+        """None unless the patch's `allContainers` is for this container."""
+        name = container.get("name")
+        return patch.for_container(name) if name in self._draft.own_containers else None
+
+    def _template(self, fragment: Json, patch: Patch) -> None:
         draft, containers = self._draft, self._containers
         if spec := fragment.get("spec"):
             if self._override and "volumes" in spec:
@@ -157,6 +167,10 @@ class _PodPatcher:
                 if (left := containers.yielding(spec, implied, ("spec",), node)) is not spec:
                     spec, fragment = left, with_value(fragment, "spec", left or ABSENT)
             containers.note_resources(POD, draft.spec, spec)
+            if patch.init_containers_first:
+                present = {each.get("name") for each in draft.spec.get("initContainers") or ()}
+                names = (each["name"] for each in spec.get("initContainers", ()))
+                draft.first_init_containers.update(set(names) - present)
             if not spec.keys().isdisjoint(CONTAINER_LISTS):
                 fragment = self._with_named_containers_prepared(fragment)
         draft.value = draft.walker.merge(
@@ -181,20 +195,18 @@ class _PodPatcher:
             draft.value = map_containers(draft.value, lambda c, _: prepared.get(id(c), c))
         return fragment
 
-    def _all_containers(self, fragment: Json) -> None:
-        own = self._draft.own_containers
-        self._each(fragment, lambda container: container.get("name") in own)
+    def _all_containers(self, _: object, patch: Patch) -> None:
+        self._each(lambda container: self._part_for(container, patch))
 
-    def _main_container(self, fragment: Json) -> None:
+    def _main_container(self, fragment: Json, _: Patch) -> None:
         main = main_container(self._draft.value, self._draft.target.main)
-        self._each(fragment, lambda container: container is main)
+        self._each(lambda container: fragment if container is main else None)
 
-    def _each(self, fragment: Json, aimed_at: Callable[[Json], bool]) -> None:
-        fragment = self._mountable(fragment)
-
+    def _each(self, fragment_of: Callable[[Json], Json | None]) -> None:
         def change(container: Json, key: str) -> Json:
-            if not aimed_at(container):
+            if not (fragment := fragment_of(container)):
                 return container
+            fragment = self._mountable(fragment)
             return self._containers.merge(container.get("name"), container, fragment, key)
 
         self._draft.value = map_containers(self._draft.value, change)
@@ -233,11 +245,7 @@ class _PodPatcher:
         mounted = {
             mount.get("name")
             for patch in patches
-            for fragment in (
-                patch.main_container,
-                patch.all_containers,
-                *containers_of(patch.template),
-            )
+            for fragment in (*patch.container_fragments(), *containers_of(patch.template))
             for mount in fragment.get("volumeMounts", ())
         }
         draft.volumes_for_mounts.update(

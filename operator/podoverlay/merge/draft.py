@@ -47,6 +47,10 @@ class Draft:
         # By container and variable, the overlays that found no value to extend.
         self.unextended: dict[tuple[Any, Any], str] = {}
         self.extension_bytes = 0
+        # By each text with a computed part, the same with only what was written.
+        self.written_parts: dict[str, str] = {}
+        # Added init containers that go before the author's.
+        self.first_init_containers: set[Any] = set()
         self.sets_host_network = self.sets_dns_policy = False
 
     def set_own(self, own: Json) -> None:

@@ -16,7 +16,7 @@ def extend_override(
     """The fragment, with the container's values in place of its references to them."""
     env = fragment["env"]
     for index, variable in enumerate(fragment["env"]):
-        if _names_itself(variable):
+        if _own_references(draft, variable):
             name = variable["name"]
             if (below := _plain_value(draft, container, name)) is None:
                 draft.unextended[owner, name] = overlay
@@ -35,7 +35,7 @@ def extend_default(draft: Draft, overlay: str, owner: Any, container: Json, frag
                 below = variable.get("value", "")
                 env = [_extended(draft, e, below) if e.get("name") == name else e for e in env]
                 container = {**container, "env": env}
-        elif _names_itself(variable) and all(entry.get("name") != name for entry in env):
+        elif _own_references(draft, variable) and all(entry.get("name") != name for entry in env):
             draft.unextended[owner, name] = overlay
     return container
 
@@ -43,14 +43,17 @@ def extend_default(draft: Draft, overlay: str, owner: Any, container: Json, frag
 def warn_of_unextended(draft: Draft, owner: Any, container: Json) -> None:
     for variable in container.get("env") or ():
         overlay = draft.unextended.get((owner, name := variable.get("name")))
-        if overlay and _names_itself(variable):
+        if overlay and _own_references(draft, variable):
             cause = f"the template has no plain value of {name} to extend"
             draft.warn(overlay, f"{cause}, so $({name}) is written as it is")
 
 
-def _names_itself(variable: Json) -> bool:
-    value = variable.get("value")
-    return isinstance(value, str) and "$(" in value and variable["name"] in REFERENCE.findall(value)
+def _own_references(draft: Draft, variable: Json) -> list[tuple[int, int]]:
+    """Where its value names it. What was computed is data, and names nothing."""
+    if not isinstance(value := variable.get("value"), str) or "$(" not in value:
+        return []
+    references = REFERENCE.finditer(draft.written_parts.get(value, value))
+    return [found.span() for found in references if found[1] == variable["name"]]
 
 
 def _plain_value(draft: Draft, container: Json, name: str) -> str | None:
@@ -65,13 +68,20 @@ def _plain_value(draft: Draft, container: Json, name: str) -> str | None:
 
 
 def _extended(draft: Draft, variable: Json, below: str) -> Json:
-    if not _names_itself(variable):
+    if not (spans := _own_references(draft, variable)):
         return variable
-    name, value = variable["name"], variable["value"]
+    name, value = variable["name"], str(variable["value"])
     # One copy only moves the value. More could double it with each overlay.
-    draft.extension_bytes += (REFERENCE.findall(value).count(name) - 1) * text_size(below)
+    draft.extension_bytes += (len(spans) - 1) * text_size(below)
     if draft.extension_bytes > EXTENSION_BYTES:
         limit = EXTENSION_BYTES // KIB
         raise OverLimit(f"{name} repeats its own value past {limit} KiB; name it fewer times")
-    extended = REFERENCE.sub(lambda found: below if found[1] == name else found[0], value)
+    extended, parts = _spliced(value, spans, below), draft.written_parts
+    if value in parts or below in parts:
+        parts[extended] = _spliced(parts.get(value, value), spans, parts.get(below, below))
     return {**variable, "value": extended}
+
+
+def _spliced(text: str, spans: list[tuple[int, int]], insert: str) -> str:
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    return insert.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))

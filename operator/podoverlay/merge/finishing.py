@@ -32,6 +32,10 @@ def _finish_pod(draft: Draft) -> None:
         return _finish_container(draft, name, container, draft.own_containers.get(name) or {})
 
     draft.value = map_containers(draft.value, change)
+    if (first := draft.first_init_containers) and (inits := draft.spec.get("initContainers")):
+        draft.set_in_spec(
+            "initContainers", sorted(inits, key=lambda it: it.get("name") not in first)
+        )
     for (overlay, probe), names in draft.timed_probes.items():
         aimed_at = [c for c in containers_of(draft.value) if c.get("name") in names]
         if aimed_at and not any(container.get(probe) for container in aimed_at):

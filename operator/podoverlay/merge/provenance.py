@@ -11,7 +11,8 @@ from podoverlay.merge.target import POD_TEMPLATE, Target, main_container
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.rules import ListRule
-from podoverlay.spec.content import OverlayVersion, Patch
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import Path
 from podoverlay.tree import ABSENT, Json
 
@@ -149,8 +150,11 @@ class Provenance:
             yield fragment_for(patch.main_container, target, target.value, "containers")
             return
         yield patch.template
-        everyone = containers_in(target.value.get("spec") or {}) if patch.all_containers else ()
-        aims = [(patch.all_containers, at[0], container) for at, container in everyone]
+        aims = [
+            (part, at[0], container)
+            for at, container in containers_in(target.value.get("spec") or {})
+            if (part := patch.for_container(container.get("name")))
+        ]
         if patch.main_container and (main := main_container(target.value, target.main)):
             aims.append((patch.main_container, "containers", main))
         for part, key, own in aims:

@@ -90,6 +90,8 @@ class Target:
     task: str | None = None
     # False for a task that is configured, but will not run.
     runs: bool = True
+    # The one of `names` that is its own: a worker group's, and not `worker`.
+    name: str = ""
 
     def node(self, schema: PodSchema) -> Node:
         return schema.template if self.shape is POD_TEMPLATE else schema.container_options

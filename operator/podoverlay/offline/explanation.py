@@ -1,6 +1,7 @@
 """Why a workload looks as it does, as data. `explain -o json` prints this."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from podoverlay.engine.assessing import Assessment
 from podoverlay.engine.context import Context
@@ -11,6 +12,7 @@ from podoverlay.engine.result import State
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.provenance import FieldChange
+from podoverlay.offline.evaluations import changed_inputs, evaluations_by_role, false_conditions
 from podoverlay.offline.folding import fold
 from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.prediction import predict, predict_tasks
@@ -28,19 +30,27 @@ def explanation(workload: Workload, inputs: Inputs) -> Json:
     merged = result.replayed or result.merged or MergedWorkload(workload)
     tasks = {} if workload.parent else predict_tasks(current, inputs, inputs.index)
     of_tasks = {overlay: task for task, (_, it) in tasks.items() for overlay in it.outcomes}
-    left_out = [f"overlay {it} is left out: {why}" for it, why in merged.left_out.items()]
+    left_out = [f"overlay {it} is left out: {why.message}" for it, why in merged.left_out.items()]
     warnings = [result.unreadable] if result.unreadable else [*left_out, *merged.warnings()]
+    evaluations = evaluations_by_role(merged, context) + [
+        group
+        for _, it in tasks.values()
+        if it.merged
+        for group in evaluations_by_role(it.merged, replace(context, owner=current))
+    ]
+    overlays = _overlays(found, merged, of_tasks, evaluations, inputs)
     return {
         "kind": workload.kind.name,
         "namespace": inputs.namespace_of(workload),
         "name": workload.name,
-        "overlays": sorted(_overlays(found, merged, of_tasks, inputs), key=_overlay_order),
+        "overlays": sorted(overlays, key=_overlay_order),
         "roles": _fields_by_role(merged, context),
         "tasks": [
             {"task": task, "fields": group["fields"]}
             for task, (_, it) in tasks.items()
             for group in (_fields_by_role(it.merged, context) if it.merged else ())
         ],
+        "expressions": evaluations,
         "warnings": warnings
         + [f"task {k}: {w}" for k, (_, it) in tasks.items() for w in it.warnings],
     }
@@ -108,13 +118,18 @@ def _field(change: FieldChange) -> Json:
 
 
 def _overlays(
-    found: Assessment, merged: MergedWorkload, of_tasks: dict[str, str], inputs: Inputs
+    found: Assessment,
+    merged: MergedWorkload,
+    of_tasks: dict[str, str],
+    evaluations: list[Json],
+    inputs: Inputs,
 ) -> Iterator[Json]:
     base = merged.base
     namespace, yielded = inputs.namespace_of(base), _yielded_fields(merged, inputs.context(base))
+    changed = changed_inputs(merged, inputs.context(base))
     for overlay_id, entry in overlay_entries(found).items():
-        if entry["state"] == State.APPLIED:
-            entry["message"] = "; ".join(filter(None, (entry["message"], yielded.get(overlay_id))))
+        more = (yielded if entry["state"] == State.APPLIED else changed).get(overlay_id)
+        entry["message"] = "; ".join(filter(None, (entry["message"], more)))
         yield entry
     for overlay in inputs.index:
         nearby = overlay.namespace in ("", namespace)
@@ -122,7 +137,12 @@ def _overlays(
             not nearby and overlay.key in inputs.proposed
         ):
             task = nearby and of_tasks.get(overlay.id)
-            why = f"it is for its {task} task alone" if task else why_not(overlay, base, inputs)
+            unmet = false_conditions(overlay.id, evaluations) if nearby else ""
+            why = (
+                f"it is for its {task} task alone"
+                if task
+                else why_not(overlay, base, inputs, unmet)
+            )
             yield {"overlay": overlay.id, "state": NOT_MATCHED, "reason": "", "message": why}
     for key in inputs.cluster_overlays:
         if (
@@ -134,7 +154,8 @@ def _overlays(
             yield {"overlay": key[1], "state": NOT_MATCHED, "reason": "Invalid", "message": why}
 
 
-def why_not(overlay: Overlay, base: Workload, inputs: Inputs) -> str:
+def why_not(overlay: Overlay, base: Workload, inputs: Inputs, unmet: str = "") -> str:
+    """`unmet` words those of its conditions that were false."""
     context = inputs.context(base)
     if not inputs.is_watched(base):
         return f"namespace {context.namespace} is never watched"
@@ -147,7 +168,7 @@ def why_not(overlay: Overlay, base: Workload, inputs: Inputs) -> str:
         return str(forbidden[0])
     if base.metadata.get("deletionTimestamp"):
         return "the workload is being deleted"
-    return reach_miss(overlay.version, base.targets)
+    return unmet or reach_miss(overlay.version, base.targets)
 
 
 def _overlay_order(entry: Json) -> tuple[bool, str]:

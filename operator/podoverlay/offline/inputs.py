@@ -12,7 +12,8 @@ from podoverlay.engine.pods import WAS_REFUSED
 from podoverlay.engine.reporting import lost_conflicts
 from podoverlay.engine.result import Result, State
 from podoverlay.engine.update import IMMUTABLE, REFUSED
-from podoverlay.errors import InvalidObject, Problem, UserError, suggest
+from podoverlay.errors import InvalidObject, Problem, UserError, abridge, suggest
+from podoverlay.expressions.reads import NAMESPACE
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry
@@ -54,6 +55,7 @@ class Inputs:
     # By namespace and kind, where the operator could be asked.
     update_checks: dict[str, Mapping[str, UpdateChecks]] = field(default_factory=dict)
     namespaces: dict[str, Json] = field(default_factory=dict)
+    namespace_annotations: dict[str, Json] = field(default_factory=dict)
     owners: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
     # The titles of the workloads whose owner the caller may not read.
     unreadable_owners: set[str] = field(default_factory=set)
@@ -85,12 +87,28 @@ class Inputs:
         for manifest in manifests:
             if is_overlay(manifest.obj):
                 self._propose(manifest)
+        if not self.errors:
+            self._warn_of_unknown_namespaces()
+
+    def _warn_of_unknown_namespaces(self) -> None:
+        """An expression with a default would hide that it was given nothing to read."""
+        unknown = sorted(set(map(self.namespace_of, self.workloads())) - self.namespaces.keys())
+        for overlay in self.index if unknown else ():
+            reads = (
+                it for each in overlay.version.content.expressions for it in each.program.reads
+            )
+            reached = [name for name in unknown if overlay.namespace in ("", name)]
+            if reached and any(it[0] == NAMESPACE and it[2:] != ("name",) for it in reads):
+                self.warnings.append(
+                    f"overlay {overlay.id} reads the labels or annotations of namespace "
+                    f"{abridge(reached)}, which are taken to be none{_OFFLINE_HINT}"
+                )
 
     def add_namespace(self, obj: Json) -> None:
-        labels = dig(obj, "metadata", "labels")
-        known = self.namespaces.setdefault(str(dig(obj, "metadata", "name")), {})
-        if isinstance(labels, dict):
-            known |= {key: str(value) for key, value in labels.items()}
+        for key, maps in (("labels", self.namespaces), ("annotations", self.namespace_annotations)):
+            known = maps.setdefault(str(dig(obj, "metadata", "name")), {})
+            if isinstance(found := dig(obj, "metadata", key), dict):
+                known |= {name: str(value) for name, value in found.items()}
 
     def add_existing(self, workload: Workload) -> None:
         self.existing[self._key_of(workload)] = workload
@@ -205,13 +223,20 @@ class Inputs:
         namespace = self.namespace_of(workload)
         reference = workload.selected_through or workload.parent or {}
         owner = self.owners.get((reference.get("kind", ""), namespace, str(reference.get("name"))))
-        labels, known = self.labels_of(namespace), self.update_checks.get(namespace, {})
+        known = self.update_checks.get(namespace, {})
 
         def checks(kind: Kind, _: object) -> UpdateChecks:
             return known.get(kind.name, UpdateChecks())
 
         return Context(
-            self.index, self.schema, namespace, labels, owner, update_checks=checks, now=self.now
+            index=self.index,
+            schema=self.schema,
+            namespace=namespace,
+            namespace_labels=self.labels_of(namespace),
+            namespace_annotations=self.namespace_annotations.get(namespace, {}),
+            owner=owner,
+            update_checks=checks,
+            now=self.now,
         )
 
     def create(self, workload: Workload) -> Result:

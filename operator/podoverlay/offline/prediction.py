@@ -11,12 +11,12 @@ from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.result import Outcome, Result
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.kinds.workload import Workload
+from podoverlay.names import LAST_APPLIED
 from podoverlay.offline.inputs import Inputs
 from podoverlay.schema.equality import spelt_like
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import ABSENT, Json, dig, with_values
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # One patch may clear the way for another.
 _MOST_PATCHES = 4
 _REFUSED_BY_VOLCANO = "the file changes its templates, which Volcano refuses; create it anew"
@@ -95,7 +95,7 @@ def _as_applied(file: Workload, live: Workload, schema: PodSchema) -> Workload:
     """The file's templates, and its other fields over the live ones."""
     applied_before: Json = {}
     with contextlib.suppress(orjson.JSONDecodeError):
-        applied_before = orjson.loads(live.annotations.get(_LAST_APPLIED, "{}"))
+        applied_before = orjson.loads(live.annotations.get(LAST_APPLIED, "{}"))
     changes = [
         (
             place,

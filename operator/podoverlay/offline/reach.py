@@ -1,7 +1,9 @@
 """Whom one overlay reaches, as data. `explain pto/NAME` prints this."""
 
 from podoverlay.engine.assessing import Assessment
-from podoverlay.engine.matching import patches_for
+from podoverlay.engine.context import Context
+from podoverlay.engine.expression_inputs import with_todays_inputs
+from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.errors import UserError
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import CLUSTER_KIND, NAMESPACED_KIND
@@ -48,11 +50,15 @@ def _entry(overlay: Overlay, workload: Workload, inputs: Inputs) -> Json | None:
         "namespace": inputs.namespace_of(workload),
         "name": workload.name,
         **{field: standing[field] for field in ("state", "reason", "message")},
-        "roles": _roles(overlay, found) if entry else [],
+        "roles": _roles(overlay, found, inputs.context(current)) if entry else [],
         "tasks": reached,
     }
 
 
-def _roles(overlay: Overlay, found: Assessment) -> list[str]:
-    targets = found.result.merged.base.targets if found.result.merged else {}
-    return [key for key, target in targets.items() if patches_for(overlay.version, target)]
+def _roles(overlay: Overlay, found: Assessment, context: Context) -> list[str]:
+    if not (merged := found.result.merged):
+        return []
+    version = with_todays_inputs(
+        overlay.version, merged.base.selector_input(context.owner), context
+    )
+    return list(WorkloadMerger(merged.base, context).reach(version))

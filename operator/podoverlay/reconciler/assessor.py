@@ -118,7 +118,7 @@ class WorkloadAssessor:
             return Standing(
                 outcomes={sys.intern(key): outcome for key, outcome in found.outcomes.items()},
                 conflicts=found.conflicts,
-                carried={sys.intern(it.id): sys.intern(it.content.digest) for it in carried},
+                carried={sys.intern(it.id): sys.intern(it.digest) for it in carried},
                 intent=found.intent,
                 goal=sys.intern(found.result.goal),
                 record=hash(tuple(our_annotations(workload.obj).values())),

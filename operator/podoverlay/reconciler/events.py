@@ -118,6 +118,8 @@ class EventRecorder:
         for overlay, version in now.carried.items():
             if had.get(overlay) != version:
                 text = "its edit is applied" if overlay in had else "applied"
+                if had.get(overlay, "").partition(".")[0] == version.partition(".")[0]:
+                    text = "applied anew, as a label or annotation that it reads has changed"
                 yield _News(overlay, "Applied", text, (version, generation))
         if now.goal and not now.unreadable:
             for overlay in had.keys() - now.carried.keys():

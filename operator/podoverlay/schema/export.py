@@ -4,6 +4,12 @@ from podoverlay.schema.node import Node
 from podoverlay.tree import Json
 
 _NUMBER_OR_STRING = {"anyOf": [{"type": "integer"}, {"type": "string"}]}
+_TAKE_TEXT = {
+    "string": "string",
+    "quantity": ["number", "string"],
+    "intOrString": ["integer", "string"],
+}
+_REFERENCE = r"\$\(variables\.\w+\)"
 
 
 def as_crd_schema(node: Node) -> Json:
@@ -28,23 +34,31 @@ def as_crd_schema(node: Node) -> Json:
 
 
 def as_json_schema(node: Node, definitions: Json) -> Json:
-    """Nothing is required, since a fragment may give any part. Types go into `definitions`."""
+    """Nothing is required, since a fragment may give any part, and any value may be a reference
+    to a variable. Types go into `definitions`."""
     if node.kind == "object":
         name = f"pod.{node.type_name}"
         if name not in definitions:
             fields = {key: as_json_schema(child, definitions) for key, child in node.fields.items()}
             definitions[name] = {
-                "type": "object",
+                **_or_reference("object"),
                 "properties": fields,
                 "additionalProperties": False,
             }
         return {"$ref": f"#/$defs/{name}"}
     if node.kind == "map":
-        return {"type": "object", "additionalProperties": as_json_schema(node.item, definitions)}
+        return _or_reference("object") | {
+            "additionalProperties": as_json_schema(node.item, definitions)
+        }
     if node.kind == "list":
-        return {"type": "array", "items": as_json_schema(node.item, definitions)}
+        return _or_reference("array") | {"items": as_json_schema(node.item, definitions)}
     if node.enum:
-        return {"enum": [*node.enum, ""]}
-    types = {"quantity": ["number", "string"], "intOrString": ["integer", "string"]}
-    kind = types.get(node.kind, "integer" if node.kind.startswith("int") else node.kind)
-    return {} if node.kind == "any" else {"type": kind}
+        return {"anyOf": [{"enum": [*node.enum, ""]}, {"type": "string", "pattern": _REFERENCE}]}
+    if node.kind in _TAKE_TEXT:
+        return {"type": _TAKE_TEXT[node.kind]}
+    kind = "integer" if node.kind.startswith("int") else node.kind
+    return {} if node.kind == "any" else _or_reference(kind)
+
+
+def _or_reference(kind: str) -> Json:
+    return {"type": [kind, "string"], "pattern": f"^{_REFERENCE}$"}

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
-_FACTORS = {unit: Decimal(10) ** power for unit, power in _DECIMAL.items()} | {
+FACTORS = {unit: Decimal(10) ** power for unit, power in _DECIMAL.items()} | {
     unit: Decimal(2) ** power for unit, power in _BINARY.items()
 }
 _QUANTITY = re.compile(
@@ -27,4 +27,4 @@ def _parse(text: str) -> Decimal | None:
     if not match:
         return None
     number, exponent, unit = match.groups("")
-    return Decimal(number + exponent) * _FACTORS[unit]
+    return Decimal(number + exponent) * FACTORS[unit]

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 
-import orjson
-
-from podoverlay.limits import PATCH_USE_BYTES
+from podoverlay.expressions.reads import NAMESPACE, OBJECT, Read, read_tree
+from podoverlay.names import HOST_ACCESS_LABEL
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.inspector import Inspector, SoundParts
-from podoverlay.sizes import exact_json, go_size
+from podoverlay.sizes import exact_json
+from podoverlay.spec.expression import compile_expression
 from podoverlay.spec.host_access import host_grants
-from podoverlay.spec.paths import parse_path
-from podoverlay.spec.selectors import Globs, LabelMatcher
+from podoverlay.spec.patch import Patch, condition
+from podoverlay.spec.selectors import LabelMatcher
 from podoverlay.tree import Json, Location
 
 GC, SUBMITTER, AUTOSCALER = "gc", "submitter", "autoscaler"
@@ -22,30 +22,7 @@ AUTOSCALER_FIELDS = (
     *("volumeMounts", "securityContext", "command", "args"),
 )
 CLUSTER_PREFIX = "cluster/"
-
-
-class Patch:
-    """The top-level patch, or one entry of `roles` or `auxiliary`, compiled."""
-
-    def __init__(self, body: Json) -> None:
-        self.body = body
-        self.tasks: tuple[str, ...] = tuple(body.get("tasks", ()))
-        self.resets = body.get("strategy") == "Reset"
-        self.names = _globs(body.get("names"))
-        self.with_resources = _globs(body.get("withResources"))
-        self.without_resources = _globs(body.get("withoutResources"))
-        self.remove = [parse_path(path) for path in body.get("remove", ())]
-        self.template: Json = body.get("template", {})
-        self.all_containers: Json = body.get("allContainers", {})
-        self.main_container: Json = body.get("mainContainer", {})
-        # For the estimate of its cost: its size once for a target, and once for each container.
-        once, each = orjson.dumps([self.template, self.main_container]), b""
-        if self.all_containers:
-            each = orjson.dumps(self.all_containers)
-        self.target_bytes = max(go_size(once), PATCH_USE_BYTES)
-        self.container_bytes = max(go_size(each), PATCH_USE_BYTES) if each else 0
-        # Each removal, and each variable that may extend itself, looks through a whole list.
-        self.searches = len(self.remove) + once.count(b"$(") + each.count(b"$(")
+HOST_ACCESS: Read = (NAMESPACE, "metadata", "labels", HOST_ACCESS_LABEL)
 
 
 class OverlayContent:
@@ -56,9 +33,29 @@ class OverlayContent:
         self.overrides = body["mode"] == "Override"
         self.priority: int = body["priority"]
         self.pod_selector = LabelMatcher(body.get("podSelector"))
-        self.patches = [Patch(patch) for patch in body["patches"]]
+        self.when = condition(body, ("spec",))
+        self.variables = {
+            each["name"]: compile_expression(f"variables.{each['name']}", each["expression"])
+            for each in body.get("variables", ())
+        }
         # Where each patch stands in its overlay, which a record does not keep.
         self.locations = locations
+        self.patches = [
+            Patch(patch, locations[at] if locations else (), has_variables=bool(self.variables))
+            for at, patch in enumerate(body["patches"])
+        ]
+        selectors = [patch.selector for patch in self.patches if patch.selector]
+        conditions = [self.when, *(it.when for it in self.patches), *(it.when for it in selectors)]
+        self.expressions = [*self.variables.values(), *filter(None, conditions)]
+        # Whether its patches must be worked out for each target.
+        self.is_computed = bool(self.expressions or selectors)
+        self.needs_record_format_3 = self.is_computed or any(
+            patch.init_containers_first for patch in self.patches
+        )
+        reads = [read for each in self.expressions for read in each.program.reads]
+        # A computed value may give access to the host, so the label for that counts as read.
+        reads += [HOST_ACCESS] if self.variables else []
+        self.metadata_reads = read_tree(read for read in reads if read[0] in (OBJECT, NAMESPACE))
         self.json = exact_json(body)
         self.sound_parts: SoundParts = {}
 
@@ -98,6 +95,8 @@ class OverlayVersion:
     first_rules_on: frozenset[str] = frozenset()
     # What a later release recorded of it, which is written back as it was read.
     extras: Json = field(default_factory=dict)
+    # As JSON, what its expressions read of the workload's and the namespace's metadata.
+    inputs: bytes = b""
 
     @property
     def name(self) -> str:
@@ -113,9 +112,13 @@ class OverlayVersion:
         level = 2 if self.cluster_wide else 1
         return level if self.content.overrides else -level, self.content.priority, self.name
 
+    @property
+    def digest(self) -> str:
+        """Of its content, and after a dot, of its inputs if it has any."""
+        if not self.inputs:
+            return self.content.digest
+        return f"{self.content.digest}.{sha256(self.inputs).hexdigest()[:16]}"
+
     def merges_like(self, other: "OverlayVersion") -> bool:
-        return (self.content.json, self.only_roles) == (other.content.json, other.only_roles)
-
-
-def _globs(patterns: list[str] | None) -> Globs | None:
-    return Globs(patterns) if patterns else None
+        same_content = (self.content.json, self.inputs) == (other.content.json, other.inputs)
+        return same_content and self.only_roles == other.only_roles

@@ -1,6 +1,6 @@
 """Checks a part of a pod against the pod schema, and gives it one spelling."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -13,8 +13,9 @@ from podoverlay.schema.rules import ListRule
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.classes import SET_BY_A_CLASS
 from podoverlay.schema.validity.container_rules import regular_container
-from podoverlay.schema.validity.inspector import own_faults
-from podoverlay.tree import ABSENT, Json, Location
+from podoverlay.schema.validity.inspector import field_faults, own_faults
+from podoverlay.spec.references import has_references, is_whole, pieces_of
+from podoverlay.tree import ABSENT, Json, Location, dig
 
 _BITS = {"int32": 31, "int64": 63, "intOrString": 31}
 _EXPECTED = {
@@ -25,6 +26,7 @@ _EXPECTED = {
     "intOrString": "a whole number or a name",
     "quantity": "a quantity such as 2, 500m or 4Gi",
 }
+_TAKE_TEXT = ("string", "intOrString", "quantity", "any")
 # Types that mean nothing until one of their either-or fields is given.
 _NEED_A_CHOICE = {"Volume", "EnvFromSource", "PodResourceClaim"}
 
@@ -32,8 +34,11 @@ _NEED_A_CHOICE = {"Volume", "EnvFromSource", "PodResourceClaim"}
 class FragmentReader:
     """Collects every problem. No message repeats a value, since it may be a secret."""
 
-    def __init__(self, schema: PodSchema) -> None:
-        self._schema = schema
+    def __init__(
+        self, schema: PodSchema, has_variables: bool = False, checked: Collection[int] = ()
+    ) -> None:
+        """`checked` has the ids of maps and lists that need no second look."""
+        self._schema, self._has_variables, self._checked = schema, has_variables, checked
         self.problems: list[Problem] = []
         # What can be merged, and would make any pod invalid.
         self.faults: list[Problem] = []
@@ -42,7 +47,7 @@ class FragmentReader:
     def template(self, value: Json, location: Location) -> Json:
         fragment = self._read(value, self._schema.template, location, whole=False) or {}
         for key, (source, _) in SET_BY_A_CLASS.items():
-            if key in fragment.get("spec", ()):
+            if dig(fragment, "spec", key) is not None:
                 message = f"Kubernetes refuses a pod if this differs from what {source} gives; "
                 place = (*location, "spec", key)
                 self.warnings.append(Problem(place, f"{message}set only {source}"))
@@ -53,8 +58,14 @@ class FragmentReader:
             hint = "to patch a container by name, list it under template.spec.containers"
             self._refuse((*location, "name"), f"a container's name can't be set; {hint}")
         fragment = self._read(value, self._schema.container, location, whole=False) or {}
-        self._note(regular_container(fragment), location, whole=False)
+        self._note(regular_container(self._written(fragment)), location, whole=False)
         return fragment
+
+    def _written(self, fields: Json) -> Json:
+        """Those that hold no reference. The others are checked once they are computed."""
+        if not self._has_variables:
+            return fields
+        return {key: value for key, value in fields.items() if not has_references(value)}
 
     def _refuse(self, location: Location, message: str) -> Any:
         self.problems.append(Problem(location, message))
@@ -62,6 +73,12 @@ class FragmentReader:
 
     def _read(self, value: Any, node: Node, location: Location, whole: bool) -> Any:
         """`whole` is for values that are never merged into, so nothing can complete them."""
+        if id(value) in self._checked:
+            return value
+        if self._has_variables and isinstance(value, str) and len(pieces := pieces_of(value)) > 1:
+            if is_whole(pieces) or node.kind in _TAKE_TEXT:
+                return value
+            return self._refuse(location, "this field is no text, so a reference must be all of it")
         if node.kind in ("object", "map"):
             if not isinstance(value, dict):
                 return self._refuse(location, f"expected a map, got {type_of(value)}")
@@ -77,7 +94,9 @@ class FragmentReader:
         whole = whole or node.one_value
         for key, item in value.items():
             place = (*location, key)
-            if key.startswith("$"):
+            if self._has_variables and has_references(key):
+                self._refuse(place, "a key can't hold a variable; compute the whole map instead")
+            elif key.startswith("$"):
                 self._refuse(place, "patch directives are not supported; use `remove` instead")
             elif node.kind == "object" and key not in node.fields:
                 self._refuse(place, f"unknown field; {self._advice(key, node)}")
@@ -109,7 +128,9 @@ class FragmentReader:
         elif not chosen and node.type_name in _NEED_A_CHOICE:
             self._refuse(location, f"needs one of {abridge(sorted(node.choice), 30)}")
         if node.kind == "object" and len(self.problems) == known_problems:
-            self._note(own_faults(fields, node), location, whole)
+            written = self._written(fields)
+            find = own_faults if len(written) == len(fields) else field_faults
+            self._note(find(written, node), location, whole)
 
     def _note(self, faults: Iterable[Fault], location: Location, whole: bool) -> None:
         for fault in faults:
@@ -131,6 +152,8 @@ class FragmentReader:
                 continue
             if entry is ABSENT:
                 self._refuse(place, "this entry is empty")
+            elif isinstance(entry, str) and node.item.kind == "object":
+                entries.append(entry)  # a reference
             elif keyed and (missing := _missing_keys(entry, node)):
                 del self.faults[known_faults:]
                 self._refuse(place, f"needs {abridge(missing)}")
@@ -163,6 +186,8 @@ class FragmentReader:
         if type(value) is bool and kind == "boolean":
             return value
         quote = "; put it in quotes" if kind == "string" and isinstance(value, int | float) else ""
+        if self._checked and type(value) is str:
+            quote = f"; convert it with {'bool' if kind == 'boolean' else 'int'}()"
         return self._refuse(location, f"expected {_EXPECTED[kind]}, got {type_of(value)}{quote}")
 
 

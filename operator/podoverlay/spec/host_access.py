@@ -20,7 +20,8 @@ def host_grants(fragment: Any, location: Location = ()) -> Iterator[Location]:
     elif isinstance(fragment, dict):
         for key, value in fragment.items():
             granting = key in _GRANTS or (key == "add" and location[-1:] == ("capabilities",))
-            if granting and (value or value == {}):
+            # A string here is a reference, whose value is checked once it is computed.
+            if granting and (value or value == {}) and not isinstance(value, str):
                 yield (*location, key)
             elif key not in _FREE_FORM:
                 yield from host_grants(value, (*location, key))

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from podoverlay.limits import OVERLAY_ENTRIES
+from podoverlay.limits import OVERLAY_ENTRIES, VARIABLES
 
 KindName = Literal["RayCluster", "RayJob", "RayService", "VolcanoJob", "BatchJob"]
 Task = Literal["gc", "submitter", "autoscaler"]
 Mode = Literal["Override", "Default"]
+ContainerType = Literal["Regular", "Init", "Sidecar"]
 Rollout = Literal["OnCreate", "Safe", "Always"]
 
 Fragment = dict[str, Any]
@@ -60,9 +61,36 @@ class Selector(LabelSelector):
     )
 
 
+class Variable(Model):
+    """A value that is computed for each role or container."""
+
+    name: str = Field(description="Values refer to it as $(variables.NAME).")
+    expression: str = Field(
+        description="CEL on object, namespaceObject, role, template, container and earlier "
+        "variables."
+    )
+
+
+class ContainerSelector(Model):
+    """Conditions on a container, which must all hold."""
+
+    names: Globs | None = Field(None, description="Globs on the container's name.")
+    types: Annotated[list[ContainerType], Field(min_length=1)] | None = Field(
+        None,
+        description="Any of Regular, Init and Sidecar. A sidecar is an init container with "
+        "restartPolicy Always.",
+    )
+    when: str | None = Field(None, description="CEL that must be true for the container.")
+
+
 class PatchSpec(Model):
     """A patch as it is written."""
 
+    when: str | None = Field(
+        None,
+        description="CEL that must be true for a role or task. On the spec, it holds for every "
+        "patch of the overlay.",
+    )
     remove: list[str] = Field(
         [],
         max_length=OVERLAY_ENTRIES,
@@ -79,6 +107,12 @@ class PatchSpec(Model):
     )
     main_container: Fragment | None = Field(
         None, description="Any part of a container but its name, for the main container."
+    )
+    container_selector: ContainerSelector | None = Field(
+        None, description="Narrows this patch's allContainers, and its removals from allContainers."
+    )
+    init_containers_first: bool | None = Field(
+        None, description="Puts the init containers that this patch adds before the author's."
     )
 
 
@@ -112,6 +146,7 @@ class AuxiliaryPatch(PatchSpec):
 class OverlaySpec(PatchSpec):
     """The spec of a PodTemplateOverlay."""
 
+    # A new field gets no default in the CRD, as an older replica would find each overlay invalid.
     selector: Selector | None = Field(None, description="Which workloads. If omitted: all.")
     mode: Mode = Field(
         "Override", description="Override: the overlay wins. Default: it fills in what is not set."
@@ -127,7 +162,6 @@ class OverlaySpec(PatchSpec):
         description="What happens to existing workloads. OnCreate: nothing. Safe: they follow "
         "unless that would disturb running pods. Always: they follow wherever they can.",
     )
-    # With no default in the CRD, as an older replica would find each overlay invalid for it.
     pending_pods: Literal["Keep", "Replace"] | None = Field(
         None,
         description="Replace: pods that were made before this overlay changed their template, and "
@@ -135,6 +169,9 @@ class OverlaySpec(PatchSpec):
     )
     dry_run: bool = Field(
         False, description="Change nothing, and report in status and warnings what would change."
+    )
+    variables: list[Variable] = Field(
+        [], max_length=VARIABLES, description="Computed values, for $(variables.NAME) in a patch."
     )
     roles: list[RolePatch] = Field(
         [], max_length=OVERLAY_ENTRIES, description="Patches for some roles. Later entries win."

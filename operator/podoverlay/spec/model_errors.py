@@ -55,6 +55,8 @@ def _message(details: ErrorDetails, model: type[BaseModel], schema: PodSchema) -
 def _advice(name: str, known: list[str], schema: PodSchema) -> str:
     if name == "namespaceSelector":
         return f"only a {CLUSTER_KIND} has it, directly under spec"
+    if name == "variables":
+        return "it belongs directly under spec"
     if "template" in known and not nearest(name, known, cutoff=0.85):
         if name in schema.template.fields:
             return "it belongs under template"

@@ -3,19 +3,20 @@
 from podoverlay.errors import Problem
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import AUTOSCALER, AUTOSCALER_FIELDS, GC
+from podoverlay.spec.expression_checks import ExpressionChecker
 from podoverlay.spec.fragments import FragmentReader
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.paths import (
     ALL_CONTAINERS,
+    FRAGMENTS,
     MAIN_CONTAINER,
     BadPath,
     check_removable,
     parse_path,
 )
-from podoverlay.tree import Json, Location
+from podoverlay.tree import Json, Location, dig
 
-_FRAGMENTS = ("template", ALL_CONTAINERS, MAIN_CONTAINER)
-_CONDITIONS = ("names", "withResources", "withoutResources", "tasks")
+_CONDITIONS = ("names", "withResources", "withoutResources", "tasks", "when")
 
 
 class PatchReader:
@@ -23,7 +24,7 @@ class PatchReader:
 
     def __init__(self, spec: Json, schema: PodSchema) -> None:
         self._schema = schema
-        self._fragments = FragmentReader(schema)
+        self._fragments = FragmentReader(schema, has_variables=bool(spec.get("variables")))
         self._fills_in = spec.get("mode") == "Default"
         self.problems = self._fragments.problems
         self.faults = self._fragments.faults
@@ -35,11 +36,17 @@ class PatchReader:
         if top := self._parts(spec, ("spec",)):
             self.patches.append(top)
             self.locations.append(("spec",))
-        for section in ("roles", "auxiliary"):
-            entries = spec.get(section)
-            for index, entry in enumerate(entries if isinstance(entries, list) else ()):
-                if isinstance(entry, dict):
-                    self._entry(entry, ("spec", section, index))
+        entries = [
+            (("spec", section, index), entry)
+            for section in ("roles", "auxiliary")
+            for index, entry in enumerate(spec[section] if type(spec.get(section)) is list else ())
+            if isinstance(entry, dict)
+        ]
+        for location, entry in entries:
+            self._entry(entry, location)
+        expressions = ExpressionChecker(spec, [(("spec",), spec), *entries], schema)
+        self.problems += expressions.problems
+        self.warnings += expressions.warnings
 
     def _entry(self, entry: Json, location: Location) -> None:
         patch = self._parts(entry, location)
@@ -64,12 +71,27 @@ class PatchReader:
         if isinstance(paths := entry.get("remove"), list) and paths:
             patch["remove"] = paths
             self._check_paths(paths, (*location, "remove"))
-        for part in _FRAGMENTS:
+        for part in FRAGMENTS:
             if isinstance(value := entry.get(part), dict):
                 read = self._fragments.template if part == "template" else self._fragments.container
                 if fragment := read(value, (*location, part)):
                     patch[part] = fragment
                     self.host_grants += host_grants(fragment, (*location, part))
+        removes = any(
+            str(path).lstrip().startswith(ALL_CONTAINERS) for path in patch.get("remove", ())
+        )
+        inits = isinstance(spec := dig(patch, "template", "spec"), str) or dig(
+            spec, "initContainers"
+        )
+        for option, acts, needs in (
+            ("containerSelector", removes or ALL_CONTAINERS in patch, ALL_CONTAINERS),
+            ("initContainersFirst", inits, "template.spec.initContainers"),
+        ):
+            if entry.get(option) and acts:
+                patch[option] = entry[option]
+            elif entry.get(option):
+                message = f"has no effect, as it is only for the {needs} beside it"
+                self.warnings.append(Problem((*location, option), message))
         return patch
 
     def _check_paths(self, paths: list[object], location: Location) -> None:

@@ -8,6 +8,7 @@ from podoverlay.errors import format_key, suggest
 from podoverlay.schema.node import Node, PodSchema
 
 MAIN_CONTAINER, ALL_CONTAINERS = "mainContainer", "allContainers"
+FRAGMENTS = ("template", ALL_CONTAINERS, MAIN_CONTAINER)
 
 _FIELD = re.compile(r"\.([\w$-]+)")
 _QUOTED = r'"(?:[^"\\]|\\.)*"'

@@ -63,6 +63,7 @@ def read_overlay(
     body = {"mode": checked.mode, "priority": checked.priority, "patches": patches.patches}
     if selector.get("podSelector"):
         body["podSelector"] = selector["podSelector"]
+    body |= {key: spec[key] for key in ("variables", "when") if spec.get(key)}
     ignored = [Problem(place, "null is ignored; `remove` takes a field out") for place in nulls]
     content = OverlayContent(body, patches.locations)
     content.find_sound_parts(schema)

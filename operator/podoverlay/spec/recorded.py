@@ -4,17 +4,23 @@ This asks only what merging needs. A record outlives the schema and the rules th
 under, so unknown fields and values that no pod may have are left for the merged pod's checks.
 """
 
+from collections.abc import Callable, Collection
 from typing import Any, get_args
 
 from podoverlay.errors import BadShape, expect
-from podoverlay.limits import OVERLAY_ENTRIES
+from podoverlay.expressions.errors import BadExpression
+from podoverlay.limits import EXPRESSIONS_LENGTH, OVERLAY_ENTRIES, VARIABLES
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.spec.content import OverlayContent
+from podoverlay.spec.expression import compile_expression
+from podoverlay.spec.expression_checks import VARIABLE_NAME
 from podoverlay.spec.model import Mode
-from podoverlay.spec.paths import BadPath, parse_path, removes_a_container_whole
+from podoverlay.spec.paths import FRAGMENTS, BadPath, parse_path, removes_a_container_whole
+from podoverlay.spec.references import has_references, references_in
+from podoverlay.tree import Json
 
-_LISTS_OF_TEXT = ("tasks", "names", "withResources", "withoutResources", "remove")
+_LISTS_OF_TEXT = ("tasks", "names", "withResources", "withoutResources", "remove", "types")
 _SCALARS: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "boolean": (bool,),
@@ -25,22 +31,52 @@ _SCALARS: dict[str, tuple[type, ...]] = {
 }
 
 
-def read_content(body: Any, schema: PodSchema) -> OverlayContent:
+def read_content(body: Any, schema: PodSchema, checkpoint: Callable[[], None]) -> OverlayContent:
     """Raises BadShape."""
     if expect(expect(body, dict).get("mode"), str) not in get_args(Mode):
         raise BadShape
     expect(body.get("priority"), int)
     _check_selector(body.get("podSelector", {}))
-    for patch in expect(body.get("patches"), list):
+    patches = [expect(patch, dict) for patch in expect(body.get("patches"), list)]
+    selectors = [expect(patch.get("containerSelector", {}), dict) for patch in patches]
+    variables = _check_expressions(body, [body, *patches, *selectors], checkpoint)
+    for patch in (*patches, *selectors):
         for key in _LISTS_OF_TEXT:
-            if len(_texts(expect(patch, dict).get(key, []))) > OVERLAY_ENTRIES:
+            if len(_texts(patch.get(key, []))) > OVERLAY_ENTRIES:
                 raise BadShape
         for path in patch.get("remove", ()):
             _check_path(path)
-        _check_fragment(patch.get("template", {}), schema.template)
-        for key in ("allContainers", "mainContainer"):
-            _check_fragment(patch.get(key, {}), schema.container)
+        for key in FRAGMENTS:
+            fragment = expect(patch.get(key, {}), dict)
+            for _, pieces in references_in(fragment) if variables else ():
+                if not set(pieces[1::2]).issubset(variables):
+                    raise BadShape
+            node = schema.template if key == "template" else schema.container
+            _check_fragment(fragment, node, bool(variables))
     return OverlayContent(body)
+
+
+def _check_expressions(
+    body: Json, conditional: list[Json], checkpoint: Callable[[], None]
+) -> Collection[str]:
+    """Gives the names of the variables."""
+    listed = [expect(variable, dict) for variable in expect(body.get("variables", []), list)]
+    names = _texts([variable.get("name") for variable in listed])
+    conditions = [each["when"] for each in conditional if "when" in each]
+    texts = _texts([*(variable.get("expression") for variable in listed), *conditions])
+    if len(set(names)) < len(names) or len(names) > VARIABLES:
+        raise BadShape
+    if sum(map(len, texts)) > EXPRESSIONS_LENGTH or not all(map(VARIABLE_NAME.fullmatch, names)):
+        raise BadShape
+    for position, text in enumerate(texts):
+        checkpoint()
+        try:
+            used = compile_expression("", text).program.variables
+        except BadExpression as error:
+            raise BadShape from error
+        if not set(used).issubset(names[:position]):
+            raise BadShape
+    return names
 
 
 def _texts(value: Any) -> list[str]:
@@ -63,15 +99,18 @@ def _check_path(text: str) -> None:
         raise BadShape
 
 
-def _check_fragment(value: Any, node: Node) -> None:
+def _check_fragment(value: Any, node: Node, has_variables: bool) -> None:
+    if has_variables and isinstance(value, str) and has_references(value):
+        return
     if node.kind in ("object", "map"):
         for key, item in expect(value, dict).items():
-            _check_fragment(item, node.child(key))
+            _check_fragment(item, node.child(key), has_variables)
     elif node.kind == "list":
         needed = [key for key in node.keys if not node.item.fields[key].default]
         for entry in expect(value, list):
-            _check_fragment(entry, node.item)
-            if node.list_rule is ListRule.KEYED and not all(map(entry.get, needed)):
+            _check_fragment(entry, node.item, has_variables)
+            is_keyed = node.list_rule is ListRule.KEYED and isinstance(entry, dict)
+            if is_keyed and not all(map(entry.get, needed)):
                 raise BadShape
     elif node.kind != "any" and type(value) not in _SCALARS[node.kind]:
         raise BadShape

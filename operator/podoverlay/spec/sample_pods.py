@@ -38,9 +38,10 @@ def sample_pods(
     for location, patch in zip(content.locations, content.patches, strict=True):
         if patch.template and (pod := _sound(patch.template, schema, checkpoint)):
             yield SamplePod(pod, (*location, "template"), ())
-        for part in (ALL_CONTAINERS, MAIN_CONTAINER):
-            alone = {"spec": {"containers": [_STAND_IN | patch.body.get(part, {})]}}
-            if part in patch.body and (pod := _sound(alone, schema, checkpoint)):
+        parts = {ALL_CONTAINERS: patch.all_containers, MAIN_CONTAINER: patch.main_container}
+        for part, fragment in parts.items():
+            alone = {"spec": {"containers": [_STAND_IN | fragment]}}
+            if fragment and (pod := _sound(alone, schema, checkpoint)):
                 yield SamplePod(pod, (*location, part), ("spec", "containers", 0))
 
 
@@ -49,7 +50,7 @@ def _sound(fragment: Json, schema: PodSchema, checkpoint: Callable[[], None]) ->
     template = copy.deepcopy(fragment)
     spec = template.setdefault("spec", {})
     spec["containers"] = spec.get("containers") or [dict(_STAND_IN)]
-    named = {volume["name"] for volume in spec.get("volumes", ())}
+    named = {volume.get("name") for volume in spec.get("volumes", ())}
     for _, container in containers_in(spec):
         container.setdefault("image", _STAND_IN["image"])
         for name in {mount.get("name", "") for mount in container.get("volumeMounts", ())} - named:

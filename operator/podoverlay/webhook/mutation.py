@@ -101,7 +101,7 @@ class Mutator:
             return False
 
         def known() -> list[object]:
-            return [view.namespaces.labels.get(namespace), *map(view.overlays.stored.get, keys)]
+            return [view.namespaces.metadata(namespace), *map(view.overlays.stored.get, keys)]
 
         before = known()
         await view.refresh(unconfirmed)

@@ -79,6 +79,9 @@ spec:
             type: object
             description: What to patch, and where.
             properties:
+              when:
+                type: string
+                description: CEL that must be true for a role or task. On the spec, it holds for every patch of the overlay.
               remove:
                 type: array
                 description: Paths to take out before anything is set, such as spec.affinity or mainContainer.env[name=DEBUG].
@@ -97,6 +100,34 @@ spec:
                 type: object
                 description: Any part of a container but its name, for the main container.
                 x-kubernetes-preserve-unknown-fields: true
+              containerSelector:
+                type: object
+                description: Narrows this patch's allContainers, and its removals from allContainers.
+                properties:
+                  names:
+                    type: array
+                    description: Globs on the container's name.
+                    minItems: 1
+                    maxItems: 256
+                    items:
+                      type: string
+                  types:
+                    type: array
+                    description: Any of Regular, Init and Sidecar. A sidecar is an init container with restartPolicy Always.
+                    minItems: 1
+                    items:
+                      type: string
+                      enum:
+                      - Regular
+                      - Init
+                      - Sidecar
+                  when:
+                    type: string
+                    description: CEL that must be true for the container.
+                x-kubernetes-preserve-unknown-fields: true
+              initContainersFirst:
+                type: boolean
+                description: Puts the init containers that this patch adds before the author's.
               selector:
                 type: object
                 description: 'Which workloads. If omitted: all.'
@@ -221,6 +252,24 @@ spec:
                 type: boolean
                 description: Change nothing, and report in status and warnings what would change.
                 default: false
+              variables:
+                type: array
+                description: Computed values, for $(variables.NAME) in a patch.
+                maxItems: 64
+                items:
+                  type: object
+                  description: A value that is computed for each role or container.
+                  required:
+                  - name
+                  - expression
+                  properties:
+                    name:
+                      type: string
+                      description: Values refer to it as $(variables.NAME).
+                    expression:
+                      type: string
+                      description: CEL on object, namespaceObject, role, template, container and earlier variables.
+                  x-kubernetes-preserve-unknown-fields: true
               roles:
                 type: array
                 description: Patches for some roles. Later entries win.
@@ -229,6 +278,9 @@ spec:
                   type: object
                   description: A patch for the roles that meet all of its conditions.
                   properties:
+                    when:
+                      type: string
+                      description: CEL that must be true for a role or task. On the spec, it holds for every patch of the overlay.
                     remove:
                       type: array
                       description: Paths to take out before anything is set, such as spec.affinity or mainContainer.env[name=DEBUG].
@@ -247,6 +299,34 @@ spec:
                       type: object
                       description: Any part of a container but its name, for the main container.
                       x-kubernetes-preserve-unknown-fields: true
+                    containerSelector:
+                      type: object
+                      description: Narrows this patch's allContainers, and its removals from allContainers.
+                      properties:
+                        names:
+                          type: array
+                          description: Globs on the container's name.
+                          minItems: 1
+                          maxItems: 256
+                          items:
+                            type: string
+                        types:
+                          type: array
+                          description: Any of Regular, Init and Sidecar. A sidecar is an init container with restartPolicy Always.
+                          minItems: 1
+                          items:
+                            type: string
+                            enum:
+                            - Regular
+                            - Init
+                            - Sidecar
+                        when:
+                          type: string
+                          description: CEL that must be true for the container.
+                      x-kubernetes-preserve-unknown-fields: true
+                    initContainersFirst:
+                      type: boolean
+                      description: Puts the init containers that this patch adds before the author's.
                     names:
                       type: array
                       description: 'Globs on the role: head, worker, a worker group, a Volcano task, a TorchX role, or job.'
@@ -279,6 +359,9 @@ spec:
                   required:
                   - tasks
                   properties:
+                    when:
+                      type: string
+                      description: CEL that must be true for a role or task. On the spec, it holds for every patch of the overlay.
                     remove:
                       type: array
                       description: Paths to take out before anything is set, such as spec.affinity or mainContainer.env[name=DEBUG].
@@ -297,6 +380,34 @@ spec:
                       type: object
                       description: Any part of a container but its name, for the main container.
                       x-kubernetes-preserve-unknown-fields: true
+                    containerSelector:
+                      type: object
+                      description: Narrows this patch's allContainers, and its removals from allContainers.
+                      properties:
+                        names:
+                          type: array
+                          description: Globs on the container's name.
+                          minItems: 1
+                          maxItems: 256
+                          items:
+                            type: string
+                        types:
+                          type: array
+                          description: Any of Regular, Init and Sidecar. A sidecar is an init container with restartPolicy Always.
+                          minItems: 1
+                          items:
+                            type: string
+                            enum:
+                            - Regular
+                            - Init
+                            - Sidecar
+                        when:
+                          type: string
+                          description: CEL that must be true for the container.
+                      x-kubernetes-preserve-unknown-fields: true
+                    initContainersFirst:
+                      type: boolean
+                      description: Puts the init containers that this patch adds before the author's.
                     tasks:
                       type: array
                       description: Any of gc, submitter and autoscaler.

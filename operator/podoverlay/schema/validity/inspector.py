@@ -75,6 +75,13 @@ def own_faults(value: Json, node: Node) -> list[Fault]:
     return Inspector().object_faults(value, node, {}, descends=False)
 
 
+def field_faults(value: Json, node: Node) -> list[Fault]:
+    """Those of its faults that one field shows by itself."""
+    by_field = _rules_of(node.type_name, node.required).fields
+    found = ((key, check(item)) for key, item in value.items() for check in by_field.get(key, ()))
+    return [fault.under(key) for key, faults in found for fault in faults]
+
+
 class Inspector:
     """Finds the faults in whole trees. Merging shares the parts that it leaves alone, and an
     overlay's parts among all roles, so most of a tree need not be looked at."""

@@ -1,0 +1,18 @@
+"""What can go wrong with an expression."""
+
+
+class BadExpression(Exception):
+    """It does not compile."""
+
+    @staticmethod
+    def at(text: str, offset: int, cause: str) -> "BadExpression":
+        line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+        return BadExpression(f"line {line}, column {column}: {cause}")
+
+
+class EvaluationFailed(Exception):
+    """It gives no value for these inputs."""
+
+    def __init__(self, cause: str, missing_key: str | None = None) -> None:
+        super().__init__(cause)
+        self.missing_key = missing_key

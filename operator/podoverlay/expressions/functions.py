@@ -1,0 +1,37 @@
+"""The functions that podoverlay adds to CEL. Their errors repeat no value."""
+
+import math
+
+from podoverlay.schema.quantity import parse_quantity
+
+IMAGE_PARTS = ("registry", "repository", "tag", "digest", "path")
+
+_DOCKER_HUB = "docker.io"
+_DOCKER_HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
+
+
+def image(reference: str) -> dict[str, str]:
+    """The parts of an image's name, as a container runtime reads it."""
+    name, _, digest = reference.partition("@")
+    registry, slash, rest = name.partition("/")
+    is_host = "." in registry or ":" in registry or registry != registry.lower()
+    if not slash or not (is_host or registry == "localhost"):
+        registry, rest = _DOCKER_HUB, name
+    if registry in _DOCKER_HUB_ALIASES:
+        registry = _DOCKER_HUB
+    repository, _, tag = rest.partition(":")
+    if not repository:
+        raise ValueError("image() was given no name of an image")
+    if registry == _DOCKER_HUB and "/" not in repository:
+        repository = f"library/{repository}"
+    if not tag and not digest:
+        tag = "latest"
+    path = repository + (tag and f":{tag}") + (digest and f"@{digest}")
+    return dict(zip(IMAGE_PARTS, (registry, repository, tag, digest, path), strict=True))
+
+
+def amount(quantity: str) -> int:
+    """What `limit` and `request` give."""
+    if (number := parse_quantity(quantity)) is None:
+        raise ValueError("a request or limit is no quantity")
+    return math.ceil(number)

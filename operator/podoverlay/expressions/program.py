@@ -1,0 +1,71 @@
+"""One expression, compiled."""
+
+import contextlib
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from podoverlay.expressions import library
+from podoverlay.expressions.cost import estimate
+from podoverlay.expressions.errors import BadExpression, EvaluationFailed
+from podoverlay.expressions.missing_keys import missing_key_cause
+from podoverlay.expressions.names import Names
+from podoverlay.expressions.reads import INPUTS, VARIABLES, read_tree
+from podoverlay.expressions.rewriting import rewritten
+from podoverlay.expressions.sizes import ENTRY, Size, weight_of
+from podoverlay.limits import EXPRESSION_LENGTH, EXPRESSION_STEPS
+from podoverlay.tree import Json
+
+# Most inputs are no larger than this, and one estimate serves for them all.
+_SMALL = Size(1024, 1024 // ENTRY)
+_MOST_STEPS_IF_SMALL = 32_000
+
+
+class Program:
+    """It holds nothing of an overlay or a workload, so all with this text share it."""
+
+    def __init__(self, text: str) -> None:
+        """Raises BadExpression. Types are left to `checking`, which a record does without."""
+        if not text.strip():
+            raise BadExpression("the expression is empty")
+        if len(text) > EXPRESSION_LENGTH:
+            raise BadExpression(f"{len(text)} characters, and the limit is {EXPRESSION_LENGTH}")
+        packed = library.parse(text)
+        self.text, self._expr, names = text, packed.parsed.expr, Names(text, packed)
+        self.accesses, self.type_parts, self.reads = names.accesses, names.type_parts, names.reads()
+        self.read_tree = read_tree(self.reads)
+        self.variables = list(self.read_tree.get(VARIABLES) or ())
+        try:
+            estimate(self._expr, dict.fromkeys(INPUTS, Size.among([])), lambda: None)
+        except EvaluationFailed as error:
+            raise BadExpression(str(error)) from None
+        self._steps_if_small = EXPRESSION_STEPS
+        with contextlib.suppress(EvaluationFailed):
+            small = dict.fromkeys(self.read_tree, _SMALL)
+            self._steps_if_small = estimate(self._expr, small, lambda: None)
+        self._runnable = library.load(rewritten(packed))
+
+    def steps(self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]) -> int:
+        """The most that `run` can take. Raises EvaluationFailed if it must not be called."""
+        if b"\\u0000" in as_json.replace(b"\\\\", b""):
+            # The library would cut the text off there.
+            raise EvaluationFailed("it reads text that holds a NUL character")
+        if self._steps_if_small <= _MOST_STEPS_IF_SMALL and weight_of(as_json) <= _SMALL.weight:
+            return self._steps_if_small
+        sizes = {name: Size.among([value]) for name, value in inputs.items()}
+        return estimate(self._expr, sizes, checkpoint)
+
+    def run(self, inputs: Json) -> Any:
+        """Raises EvaluationFailed."""
+        try:
+            return library.run(self._runnable, inputs)
+        except EvaluationFailed as error:
+            if (key := error.missing_key) is None:
+                raise
+            raise EvaluationFailed(missing_key_cause(key, self.reads, inputs), key) from None
+
+
+@lru_cache(maxsize=256)
+def compiled(text: str) -> Program:
+    """A live overlay keeps its programs. This serves the versions that only records hold."""
+    return Program(text)

@@ -1,0 +1,36 @@
+"""The parts of its inputs that an expression reads. Only those are evaluated and recorded."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from podoverlay.tree import Json
+
+OBJECT, NAMESPACE, ROLE = "object", "namespaceObject", "role"
+TEMPLATE, CONTAINER, VARIABLES = "template", "container", "variables"
+INPUTS = (OBJECT, NAMESPACE, ROLE, TEMPLATE, CONTAINER, VARIABLES)
+
+# An input, and the keys that lead to what is read of it.
+Read = tuple[str, ...]
+# The same for many reads. None stands for the whole value.
+ReadTree = dict[str, "ReadTree | None"]
+
+
+def read_tree(reads: Iterable[Read]) -> ReadTree:
+    tree: ReadTree = {}
+    for read in reads:
+        branch: ReadTree | None = tree
+        for key in read[:-1]:
+            if branch is not None:
+                branch = branch.setdefault(key, {})
+        if branch is not None:
+            branch[read[-1]] = None
+    return tree
+
+
+def only_what_is_read(value: Json, tree: ReadTree) -> Json:
+    kept: dict[str, Any] = {}
+    for key, branch in tree.items():
+        if key in value:
+            item = value[key]
+            kept[key] = only_what_is_read(item, branch) if branch and type(item) is dict else item
+    return kept

@@ -1,0 +1,48 @@
+"""Rewrites a syntax tree into the one that the library runs."""
+
+from functools import cache
+from typing import Any
+
+from podoverlay.expressions import library
+from podoverlay.expressions.syntax import Expr, call_of, kind_of, nodes_of
+
+# `FIRST` and `SECOND` stand for parts of the user's expression, which are evaluated once.
+_LIMIT = "it[0].?resources.?limits[?it[1]]"
+_FUNCTIONS = {
+    "limit": f"[[FIRST, SECOND]].map(it, amount({_LIMIT}.orValue('0')))[0]",
+    "request": "[[FIRST, SECOND]].map(it, "
+    f"amount(it[0].?resources.?requests[?it[1]].or({_LIMIT}).orValue('0')))[0]",
+}
+# The library goes through a map in an order that differs from one process to the next, so two
+# replicas would disagree about a list that is made from one.
+_IN_ORDER = "[FIRST].map(it, type(it) == type({}) ? it.map(key, key).sort() : it)[0]"
+
+
+def rewritten(packed: Any) -> Any:
+    copy = _copy(packed)
+    for expr in list(nodes_of(copy.parsed.expr)):
+        kind = kind_of(expr)
+        if kind == "loop" and kind_of(expr.loop.range) not in ("list", "loop"):
+            _replace(expr.loop.range, _IN_ORDER, [expr.loop.range])
+        elif kind == "call" and (call := call_of(expr))[0] in _FUNCTIONS:
+            _replace(expr, _FUNCTIONS[call[0]], call[1])
+    return copy
+
+
+def _replace(expr: Expr, pattern: str, parts: list[Expr]) -> None:
+    new, by_name = _copy(_parsed(pattern)), dict(zip(("FIRST", "SECOND"), parts, strict=False))
+    for node in list(nodes_of(new)):
+        if node.ident.name in by_name:
+            node.CopyFrom(by_name[node.ident.name])
+    expr.CopyFrom(new)
+
+
+@cache
+def _parsed(pattern: str) -> Expr:
+    return library.parse(pattern).parsed.expr
+
+
+def _copy(message: Any) -> Any:
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy

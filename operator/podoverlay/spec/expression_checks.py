@@ -1,0 +1,104 @@
+"""Checks the expressions of an overlay as it is written, and the references to its variables."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from podoverlay.errors import Problem, suggest
+from podoverlay.expressions.errors import BadExpression
+from podoverlay.limits import EXPRESSIONS_LENGTH, VARIABLES
+from podoverlay.schema.node import PodSchema
+from podoverlay.spec.paths import FRAGMENTS
+from podoverlay.spec.references import references_in
+from podoverlay.tree import Json, Location, dig
+
+if TYPE_CHECKING:
+    from podoverlay.expressions.program import Program
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,62}")
+_BAD_NAME = "needs a name of up to 63 letters, digits and _, which starts with no digit"
+_IS_TEXT = "this overlay has no `variables`, so $(variables.…) is written as it is"
+
+
+class ExpressionChecker:
+    """Puts up with any shape, so that its problems can be listed beside the model's."""
+
+    def __init__(self, spec: Json, entries: list[tuple[Location, Json]], schema: PodSchema) -> None:
+        """`entries` are the spec itself, and those of `roles` and `auxiliary`."""
+        self.problems: list[Problem] = []
+        self.warnings: list[Problem] = []
+        # By name, each variable's place and text.
+        self._variables: dict[str, tuple[Location, Any]] = {}
+        self._used: set[str] = set()
+        listed = spec["variables"] if isinstance(spec.get("variables"), list) else []
+        for index, variable in enumerate(listed[:VARIABLES]):
+            self._declare(variable, ("spec", "variables", index))
+        for location, entry in entries:
+            self._check_references(entry, location)
+        self._compile(list(_conditions(entries)), schema)
+        for name in () if self.problems else self._variables:
+            if name not in self._used:
+                cure = f"refer to it as $(variables.{name})"
+                place = self._variables[name][0][:-1]
+                self.warnings.append(Problem(place, f"nothing uses this variable; {cure}"))
+
+    def _declare(self, variable: Any, location: Location) -> None:
+        if not isinstance(name := dig(variable, "name"), str):
+            return
+        if not VARIABLE_NAME.fullmatch(name):
+            self.problems.append(Problem((*location, "name"), _BAD_NAME))
+        elif name in self._variables:
+            self.problems.append(Problem((*location, "name"), "an earlier variable has this name"))
+        self._variables.setdefault(name, ((*location, "expression"), variable.get("expression")))
+
+    def _check_references(self, entry: Json, location: Location) -> None:
+        found = [it for key in FRAGMENTS for it in references_in(entry.get(key), (*location, key))]
+        if not self._variables:
+            self.warnings += (Problem(place, _IS_TEXT) for place, _ in found[:1])
+            return
+        for place, pieces in found:
+            self._used.update(pieces[1::2])
+            for name in dict.fromkeys(pieces[1::2]):
+                if name not in self._variables and len(self.problems) < VARIABLES:
+                    cause = f'there is no variable "{name}"; {suggest(name, self._variables)}'
+                    self.problems.append(Problem(place, cause))
+        for place, _ in references_in(entry.get("remove"), (*location, "remove")):
+            self.problems.append(Problem(place, "a path can't hold a variable; use `when` instead"))
+
+    def _compile(self, conditions: list[tuple[Location, str]], schema: PodSchema) -> None:
+        variables = {name: it for name, it in self._variables.items() if isinstance(it[1], str)}
+        if not variables and not conditions:
+            return
+        length = sum(len(text) for _, text in (*variables.values(), *conditions))
+        if length > EXPRESSIONS_LENGTH:
+            cause = (
+                f"its expressions have {length} characters, and the limit is {EXPRESSIONS_LENGTH}"
+            )
+            self.problems.append(Problem(("spec",), cause))
+            return
+        # Here, so that the CEL library is loaded only where an overlay has an expression.
+        from podoverlay.expressions.checking import Types, check_fields
+        from podoverlay.expressions.program import compiled
+
+        names, programs = list(self._variables), dict[Location, "Program"]()
+        scopes = [(*it, names[: names.index(name)]) for name, it in variables.items()]
+        for place, text, earlier in (*scopes, *((*it, names) for it in conditions)):
+            try:
+                check_fields(program := compiled(text), schema, earlier, names)
+                programs[place] = program
+                self._used.update(program.variables)
+            except BadExpression as error:
+                self.problems.append(Problem(place, str(error)))
+        types = Types({n: programs[at] for n, (at, _) in variables.items() if at in programs})
+        for place, program in programs.items():
+            try:
+                (types.check_condition if place[-1] == "when" else types.check_variable)(program)
+            except BadExpression as error:
+                self.problems.append(Problem(place, str(error)))
+
+
+def _conditions(entries: list[tuple[Location, Json]]) -> Iterator[tuple[Location, str]]:
+    for location, entry in entries:
+        for place in (("when",), ("containerSelector", "when")):
+            if isinstance(text := dig(entry, *place), str):
+                yield (*location, *place), text

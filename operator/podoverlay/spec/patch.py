@@ -1,0 +1,110 @@
+"""One patch of an overlay, compiled."""
+
+import copy
+from collections.abc import Mapping
+
+import orjson
+
+from podoverlay.errors import format_location
+from podoverlay.limits import PATCH_USE_BYTES
+from podoverlay.sizes import go_size
+from podoverlay.spec.expansion import ComputedFragment, Expanded
+from podoverlay.spec.expression import Expression, compile_expression
+from podoverlay.spec.paths import ALL_CONTAINERS, FRAGMENTS, MAIN_CONTAINER, parse_path
+from podoverlay.spec.references import has_references, without_references
+from podoverlay.spec.selectors import Globs
+from podoverlay.tree import Json, Location
+
+
+class ContainerMatcher:
+    """A `containerSelector`, compiled."""
+
+    def __init__(self, selector: Json, location: Location) -> None:
+        self._names, self._types = _globs(selector.get("names")), selector.get("types")
+        self.when = condition(selector, location)
+
+    def admits(self, container: Json, container_list: str) -> bool:
+        """By its name and type. `when` is for the caller to evaluate."""
+        kind = "Regular"
+        if container_list == "initContainers":
+            kind = "Sidecar" if container.get("restartPolicy") == "Always" else "Init"
+        is_named = not self._names or self._names.match(str(container.get("name")))
+        return bool(is_named) and kind in (self._types or (kind,))
+
+
+class Patch:
+    """The top-level patch, or one entry of `roles` or `auxiliary`.
+
+    Its fragments hold only what is written out in full. If it has references or a container
+    selector, what is merged is the copy that `for_target` makes.
+    """
+
+    def __init__(self, body: Json, location: Location = (), has_variables: bool = False) -> None:
+        self.tasks: tuple[str, ...] = tuple(body.get("tasks", ()))
+        self.resets = body.get("strategy") == "Reset"
+        self.names = _globs(body.get("names"))
+        self.with_resources = _globs(body.get("withResources"))
+        self.without_resources = _globs(body.get("withoutResources"))
+        self.when = condition(body, location)
+        self.remove = [parse_path(path) for path in body.get("remove", ())]
+        self.init_containers_first = bool(body.get("initContainersFirst"))
+        self.selector: ContainerMatcher | None = None
+        if selector := body.get("containerSelector"):
+            self.selector = ContainerMatcher(selector, (*location, "containerSelector"))
+        parts: dict[str, Json] = {key: body.get(key, {}) for key in FRAGMENTS}
+        self.computed = {
+            key: ComputedFragment(part, (*location, key))
+            for key, part in parts.items()
+            if has_variables and has_references(part)
+        }
+        self.template, self.all_containers, self.main_container = (
+            without_references(part) if key in self.computed else part
+            for key, part in parts.items()
+        )
+        # By name, the containers that `allContainers` is narrowed to, each with its own fragment.
+        self.by_container: Mapping[object, Json] | None = None
+        # As in `Expanded`.
+        self.written_parts: Mapping[str, str] = {}
+        # For the estimate of its cost: its size once for a target, and once for each container.
+        once, each = orjson.dumps([parts["template"], parts[MAIN_CONTAINER]]), b""
+        if parts[ALL_CONTAINERS]:
+            each = orjson.dumps(parts[ALL_CONTAINERS])
+        self.target_bytes = max(go_size(once), PATCH_USE_BYTES)
+        self.container_bytes = max(go_size(each), PATCH_USE_BYTES) if each else 0
+        # Each removal, and each variable that may extend itself, looks through a whole list.
+        self.searches = len(self.remove) + once.count(b"$(") + each.count(b"$(")
+        if has_variables:
+            self.searches -= once.count(b"$(variables.") + each.count(b"$(variables.")
+
+    def for_container(self, name: object) -> Json | None:
+        """Its `allContainers` for one of the author's containers. None if that is not selected."""
+        return self.all_containers if self.by_container is None else self.by_container.get(name)
+
+    def for_target(
+        self, once: Mapping[str, Expanded], by_container: Mapping[object, Expanded] | None
+    ) -> "Patch":
+        """`once` has those of `template` and `mainContainer` that are computed."""
+        patch, parts = copy.copy(self), [*once.values(), *(by_container or {}).values()]
+        if "template" in once:
+            patch.template = once["template"].fragment
+        if MAIN_CONTAINER in once:
+            patch.main_container = once[MAIN_CONTAINER].fragment
+        if by_container is not None:
+            patch.by_container = {name: part.fragment for name, part in by_container.items()}
+        patch.target_bytes += sum(part.added_bytes for part in parts)
+        patch.written_parts = {k: v for part in parts for k, v in part.written_parts.items()}
+        return patch
+
+    def container_fragments(self) -> list[Json]:
+        """Its `mainContainer`, and each form of its `allContainers`."""
+        return [self.main_container, self.all_containers, *(self.by_container or {}).values()]
+
+
+def condition(body: Json, location: Location) -> Expression | None:
+    if "when" not in body:
+        return None
+    return compile_expression(format_location((*location, "when")), body["when"])
+
+
+def _globs(patterns: list[str] | None) -> Globs | None:
+    return Globs(patterns) if patterns else None

@@ -1,0 +1,52 @@
+"""`$(variables.NAME)` in the values of a patch."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from podoverlay.tree import ABSENT, Location
+
+# `$$` is an escaped dollar, which starts no reference.
+_REFERENCE = re.compile(r"\$\$|\$\(variables\.([^)]{0,253})\)")
+_START = "$(variables."
+
+
+def pieces_of(text: str) -> list[str]:
+    """Written text and the names of variables in turn. It starts and ends with written text."""
+    pieces, done = list[str](), 0
+    for found in _REFERENCE.finditer(text) if _START in text else ():
+        if found[1] is not None:
+            pieces += text[done : found.start()], found[1]
+            done = found.end()
+    return [*pieces, text[done:]]
+
+
+def is_whole(pieces: list[str]) -> bool:
+    """Whether one reference is all of the value, which then keeps its type."""
+    return len(pieces) == 3 and not pieces[0] and not pieces[2]
+
+
+def references_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, list[str]]]:
+    """Each value that holds any, with its pieces."""
+    if isinstance(value, str):
+        if len(pieces := pieces_of(value)) > 1:
+            yield location, pieces
+    elif isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from references_in(item, (*location, step))
+
+
+def has_references(value: Any) -> bool:
+    return any(references_in(value))
+
+
+def without_references(value: Any) -> Any:
+    """What is written out in full, sharing its parts with `value`. A list with a reference for an
+    entry goes whole, so that no index shifts."""
+    if not has_references(value):
+        return value
+    if isinstance(value, dict):
+        fields = ((key, without_references(item)) for key, item in value.items())
+        return {key: item for key, item in fields if item is not ABSENT}
+    entries = list(map(without_references, value)) if isinstance(value, list) else [ABSENT]
+    return ABSENT if ABSENT in entries else entries
