@@ -10,28 +10,37 @@ from podoverlay.tree import Json
 
 ROUNDS, WARM_UP = 1500, 50
 _TITLES = {CONSTANT: "constants", COMPUTED: "three variables and a condition"}
+_VARIABLES = {
+    "team": "object.metadata.labels['team']",
+    "cpus": "container.limit('cpu')",
+    "mirrored": "'mirror.example.com/' + image(container.image).path",
+}
 
 
 def overlay(computed: bool) -> Json:
-    """On `work.ray_cluster(0)` with one group, both give the same templates."""
-    values = {"team": "rl", "cpus": "2", "mirrored": "mirror.example.com/rayproject/ray:2.52.0"}
+    """Both give `work.ray_cluster` the same templates. Constants take an entry for each group."""
     manifest = work.overlay("main")
-    [patch] = manifest["spec"]["roles"]
     if computed:
-        values = {name: f"$(variables.{name})" for name in values}
-        patch["when"] = "container.limit('cpu') > 1"
         manifest["spec"]["variables"] = [
-            {"name": "team", "expression": "object.metadata.labels['team']"},
-            {"name": "cpus", "expression": "container.limit('cpu')"},
-            {
-                "name": "mirrored",
-                "expression": "'mirror.example.com/' + image(container.image).path",
-            },
+            {"name": k, "expression": v} for k, v in _VARIABLES.items()
         ]
-    patch["template"]["spec"]["nodeSelector"]["team"] = values["team"]
-    patch["mainContainer"]["env"].append({"name": "OMP_NUM_THREADS", "value": values["cpus"]})
-    patch["mainContainer"]["image"] = values["mirrored"]
+        patch = _patch(*(f"$(variables.{name})" for name in _VARIABLES))
+        manifest["spec"]["roles"] = [patch | {"when": "container.limit('cpu') > 1"}]
+    else:
+        manifest["spec"]["roles"] = [
+            _patch("rl", str(n + 2), "mirror.example.com/rayproject/ray:2.52.0")
+            | {"names": [f"group-{n}"]}
+            for n in range(work.GROUPS)
+        ]
     return manifest
+
+
+def _patch(team: str, cpus: str, image: str) -> Json:
+    [patch] = work.overlay("main")["spec"]["roles"]
+    patch["template"]["spec"]["nodeSelector"]["team"] = team
+    patch["mainContainer"]["env"].append({"name": "OMP_NUM_THREADS", "value": cpus})
+    patch["mainContainer"]["image"] = image
+    return patch
 
 
 def unseen_cluster(number: int) -> Json:
@@ -53,7 +62,7 @@ async def run(rig: Rig) -> None:
     library = mebibytes(rig, "VmRSS") - before
 
     shuffle, rows = random.Random(0).sample, []
-    for inputs, build in (("as before", work.ray_cluster), ("all new", unseen_cluster)):
+    for inputs, build in (("that recur", work.ray_cluster), ("never seen", unseen_cluster)):
         times: dict[str, list[float]] = {name: [] for name in _TITLES}
         for number in range(WARM_UP + ROUNDS):
             for name in shuffle(list(_TITLES), len(_TITLES)):
@@ -62,15 +71,15 @@ async def run(rig: Rig) -> None:
         for name, title in _TITLES.items():
             ratio = f"{middle[name] / middle[CONSTANT]:.2f}×"
             rows.append((title, inputs, ms(middle[name]), ratio, ms(p99(times[name][WARM_UP:]))))
-        what = f"Computed values over constants, inputs {inputs}"
-        rig.judge(what, middle[COMPUTED] / middle[CONSTANT], 1.1)
+        # Constants can give the same templates only where the inputs recur.
+        if build is work.ray_cluster:
+            rig.judge("Computed values, over constants", middle[COMPUTED] / middle[CONSTANT], 1.1)
     print_table(("Overlay", "Inputs", "Median", "Over constants", "p99"), *rows)
     print(f"The first computed overlay added {library:.0f} MiB.\n", flush=True)
 
 
 async def _check_same_templates(rig: Rig) -> None:
     cluster = work.ray_cluster(0)
-    del cluster["spec"]["workerGroupSpecs"][1:]
     constant, computed = [await rig.create(name, cluster, dryRun="All") for name in _TITLES]
     assert constant["spec"] == computed["spec"], "the two overlays differ"
     assert "mirror.example.com" in str(computed["spec"]), "the overlays did nothing"

@@ -1,7 +1,7 @@
 """Works out an overlay's patches for each target: its conditions, and its computed values."""
 
 from collections.abc import Iterator
-from hashlib import blake2b
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import orjson
@@ -10,21 +10,20 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.expression_inputs import RoleInputs
 from podoverlay.engine.matching import patches_for
 from podoverlay.errors import InvalidObject, format_location
-from podoverlay.expressions.errors import EvaluationFailed
-from podoverlay.expressions.reads import CONTAINER, VARIABLES, only_what_is_read
+from podoverlay.expressions.outcomes import Outcome
+from podoverlay.expressions.reads import CONTAINER, NAMESPACE, OBJECT, VARIABLES, only_what_is_read
 from podoverlay.expressions.sizes import weight_of
 from podoverlay.limits import MIB, OVERLAY_STEPS, PATCH_BYTES
 from podoverlay.merge.target import POD_TEMPLATE, Target, main_container
 from podoverlay.names import HOST_ACCESS_LABEL
-from podoverlay.schema.containers import CONTAINER_LISTS, containers_in
+from podoverlay.schema.containers import containers_in
 from podoverlay.sizes import exact_json
 from podoverlay.spec.content import HOST_ACCESS, OverlayVersion
 from podoverlay.spec.expansion import ComputedFragment, Expanded
 from podoverlay.spec.expression import Expression
-from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import ALL_CONTAINERS
-from podoverlay.tree import Json, Location, dig
+from podoverlay.tree import Json, dig
 
 EXPRESSION_FAILED = "ExpressionFailed"
 
@@ -46,11 +45,7 @@ class Evaluation(NamedTuple):
 
     expression: Expression
     inputs: Json
-    value: Any = None
-    # Why there is no value.
-    failure: str = ""
-    # Tells values apart, as Python takes 1, 1.0 and true for equal.
-    as_json: bytes = b""
+    outcome: Outcome
 
 
 class _Scope(NamedTuple):
@@ -69,7 +64,7 @@ class Computation:
         self._version, self._content, self._context = version, version.content, context
         self._metadata: Json = orjson.loads(version.inputs or b"{}")
         self._steps = self._bytes = 0
-        self._results: dict[tuple[Expression, bytes], tuple[Any, str, bytes]] = {}
+        self._outcomes: dict[tuple[Expression, bytes], Outcome] = {}
         self._fragments: dict[tuple[object, ...], Expanded] = {}
         self._patches: dict[tuple[object, ...], Patch] = {}
         # For the target that was last worked out, by the name of the container.
@@ -124,7 +119,7 @@ class Computation:
 
     def _for_each_container(self, patch: Patch, main: _Scope) -> Iterator[tuple[Any, Expanded]]:
         selector, computed = patch.selector, patch.computed.get(ALL_CONTAINERS)
-        written = self._fragments.setdefault((patch,), Expanded(patch.all_containers, 0, {}))
+        written = self._fragments.setdefault((patch,), Expanded(patch.all_containers))
         for at, container in containers_in(main.target.value.get("spec") or {}):
             self._spend(steps=_LOOKUP_STEPS)
             if selector and not selector.admits(container, str(at[0])):
@@ -138,80 +133,73 @@ class Computation:
         new = main._replace(container=container, known={})
         return self._scopes.setdefault(container.get("name"), new)
 
-    def _scope_at(self, part: ComputedFragment, location: Location, scope: _Scope) -> _Scope:
+    def _named_scope(self, container_list: str, name: Any, main: _Scope) -> _Scope:
         """Within `template`, a container that the author has is the one being patched."""
-        if len(location) > 3 and location[0] == "spec" and location[1] in CONTAINER_LISTS:
-            name = dig(part.fragment, *location[:3], "name")
-            for container in dig(scope.target.value, *location[:2]) or ():
-                if container.get("name") == name:
-                    return self._scope(container, scope)
-        return scope
+        listed = dig(main.target.value, "spec", container_list) or ()
+        self._spend(steps=_LOOKUP_STEPS * len(listed) // 100)
+        return next((self._scope(it, main) for it in listed if it.get("name") == name), main)
 
     def _expanded(self, part: ComputedFragment, scope: _Scope) -> Expanded:
-        used = []
-        for location, pieces in part.references:
-            at, variables = self._scope_at(part, location, scope), self._content.variables
-            self._spend(steps=_LOOKUP_STEPS // 4 * len(pieces))
-            used.append([self._value(variables[name], at) for name in pieces[1::2]])
-        likeness = part, *(each.as_json for some in used for each in some)
-        if likeness not in self._fragments:
-            self._spend(size=sum(len(each.as_json) for some in used for each in some))
-            self._fragments[likeness] = self._checked(part, used)
-        return self._fragments[likeness]
-
-    def _checked(self, part: ComputedFragment, used: list[list[Evaluation]]) -> Expanded:
-        values = [[each.value for each in some] for some in used]
-        try:
-            expanded = part.expanded(values, self._context.schema)
-        except InvalidObject as error:
-            raise ComputationFailed(f"the computed {error.problems[0]}") from None
-        if not self._version.cluster_wide and dig(self._metadata, *HOST_ACCESS) != "allowed":
-            for place in host_grants(expanded.fragment, part.location):
-                raise ComputationFailed(f"the computed {format_location(place)} {_NO_HOST_ACCESS}")
+        self._spend(steps=_LOOKUP_STEPS * len(part.uses) // 4)
+        variables = self._content.variables
+        outcomes = [
+            self._outcome(variables[name], self._named_scope(*named, scope) if named else scope)
+            for name, named in part.uses
+        ]
+        likeness = part, *[each.as_json for each in outcomes]
+        if (expanded := self._fragments.get(likeness)) is None:
+            try:
+                expanded = self._fragments[likeness] = part.expanded(outcomes, self._context.schema)
+            except InvalidObject as error:
+                raise ComputationFailed(f"the computed {error.problems[0]}") from None
+            self._spend(_EVALUATION_STEPS, size=expanded.added_bytes)
+        if expanded.host_grant and not self._may_reach_the_host():
+            place = format_location(expanded.host_grant)
+            raise ComputationFailed(f"the computed {place} {_NO_HOST_ACCESS}")
         return expanded
+
+    def _may_reach_the_host(self) -> bool:
+        return self._version.cluster_wide or dig(self._metadata, *HOST_ACCESS) == "allowed"
 
     def _holds(self, condition: Expression | None, scope: _Scope) -> bool:
         if condition is None:
             return True
-        if type(value := self._value(condition, scope).value) is not bool:
+        if type(value := self._outcome(condition, scope).value) is not bool:
             raise ComputationFailed(f"{condition} gives neither true nor false")
         return value
 
-    def _value(self, expression: Expression, scope: _Scope) -> Evaluation:
-        if (evaluation := self._evaluation(expression, scope)).failure:
-            raise ComputationFailed(evaluation.failure)
-        return evaluation
+    def _outcome(self, expression: Expression, scope: _Scope) -> Outcome:
+        if (outcome := self._evaluation(expression, scope).outcome).failure:
+            raise ComputationFailed(outcome.failure)
+        return outcome
 
     def _evaluation(self, expression: Expression, scope: _Scope) -> Evaluation:
         """A variable that fails is only left out of the inputs, so it counts where it is used."""
         if known := scope.known.get(expression):
             return known
-        program, declared = expression.program, self._content.variables
-        earlier = {name: self._evaluation(declared[name], scope) for name in program.variables}
-        inputs = self._metadata | scope.inputs.read(program.read_tree, scope.container)
-        inputs[VARIABLES] = {name: it.value for name, it in earlier.items() if not it.failure}
-        inputs = only_what_is_read(inputs, program.read_tree)
-        text = orjson.dumps(inputs)
+        program, inputs, earlier = expression.program, {}, {}
+        for name, reads in program.read_tree.items():
+            if name == VARIABLES:
+                declared = self._content.variables
+                earlier = {it: self._evaluation(declared[it], scope).outcome for it in reads or ()}
+                inputs[name] = {key: it.value for key, it in earlier.items() if not it.failure}
+            elif name in (OBJECT, NAMESPACE):
+                inputs |= only_what_is_read(self._metadata, {name: reads})
+            else:
+                inputs[name] = scope.inputs.read(name, reads, scope.container)
+        text = exact_json(inputs)
         self._spend(steps=_LOOKUP_STEPS + len(text))
-        likeness = expression, blake2b(text, digest_size=16).digest()
-        if likeness not in self._results:
-            self._results[likeness] = self._result(expression, inputs, text, earlier)
-        evaluation = Evaluation(expression, inputs, *self._results[likeness])
-        return scope.known.setdefault(expression, evaluation)
-
-    def _result(
-        self, expression: Expression, inputs: Json, text: bytes, earlier: dict[str, Evaluation]
-    ) -> tuple[Any, str, bytes]:
-        try:
-            steps = expression.program.steps(inputs, text, self._context.checkpoint)
-            self._spend(steps=_EVALUATION_STEPS + steps)
-            value = expression.program.run(inputs)
-        except EvaluationFailed as error:
-            cause = earlier.get(error.missing_key or "")
-            return None, (cause and cause.failure) or f"{expression} failed: {error}", b""
-        as_json = exact_json(value)
-        self._spend(size=weight_of(as_json))
-        return value, "", as_json
+        likeness = expression, text if len(text) < 100 else sha256(text).digest()
+        if (outcome := self._outcomes.get(likeness)) is None:
+            outcome = program.evaluate(inputs, text, self._context.checkpoint)
+            self._spend(_EVALUATION_STEPS + outcome.steps, size=weight_of(outcome.as_json))
+            if outcome.failure:
+                cause = earlier.get(outcome.missing_key or "")
+                own = f"{expression} failed: {outcome.failure}"
+                outcome = outcome._replace(failure=(cause and cause.failure) or own)
+            self._outcomes[likeness] = outcome
+        evaluation = scope.known[expression] = Evaluation(expression, inputs, outcome)
+        return evaluation
 
     def _spend(self, steps: int = 0, size: int = 0) -> None:
         self._context.checkpoint()

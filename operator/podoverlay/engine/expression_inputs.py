@@ -18,10 +18,10 @@ from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target
 from podoverlay.names import GROUP, LAST_APPLIED
 from podoverlay.schema.node import Node, PodSchema
-from podoverlay.schema.spelling import standard_spelling
+from podoverlay.schema.spelling import defaults_of, is_set, standard_spelling
 from podoverlay.sizes import exact_json
 from podoverlay.spec.content import OverlayVersion
-from podoverlay.tree import Json, annotations_of
+from podoverlay.tree import ABSENT, Json, annotations_of
 
 
 def with_todays_inputs(
@@ -54,37 +54,43 @@ def _metadata(name: str, labels: Mapping[str, str], annotations: Mapping[str, st
 
 
 class RoleInputs:
-    """`role`, `template` and `container` for one target. It respells each field once, and only if
-    it is read."""
+    """`role`, `template` and `container` for one target."""
 
     def __init__(self, target: Target, schema: PodSchema) -> None:
         self._target, self._schema = target, schema
         self.template = target.as_pod(target.value)
-        self._spelt: dict[tuple[int, str | None], Json] = {}
+        # By the id of a map or list. Respelling one is the costly part of a read.
+        self._spelt: dict[int, Any] = {}
 
-    def read(self, reads: ReadTree, container: Json) -> Json:
-        """At least what `reads` asks for."""
-        target, inputs = self._target, dict[str, Any]()
-        if ROLE in reads:
+    def read(self, name: str, reads: ReadTree | None, container: Json) -> Json:
+        """One input, with only what `reads` asks for."""
+        if name == CONTAINER:
+            return self._part(container, self._schema.container, reads) or {}
+        target = self._target
+        if name == ROLE:
             names = [target.task] if target.task else list(target.names)
-            inputs[ROLE] = {"name": target.task or target.name, "names": names}
-        if CONTAINER in reads:
-            inputs[CONTAINER] = self._fields(container, self._schema.container, reads[CONTAINER])
-        if TEMPLATE in reads:
-            template, node = self.template, self._schema.template.fields["spec"]
-            maps = {"labels": dict(target.pod_labels), "annotations": annotations_of(template)}
-            inputs[TEMPLATE] = {"metadata": maps, "spec": {}}
-            parts = reads[TEMPLATE] or {"spec": None}
-            if "spec" in parts and template.get("spec"):
-                inputs[TEMPLATE]["spec"] = self._fields(template["spec"], node, parts["spec"])
-        return inputs
+            whole: Json = {"name": target.task or target.name, "names": names}
+        else:
+            maps = {"labels": dict(target.pod_labels), "annotations": annotations_of(self.template)}
+            whole = {"metadata": maps}
+        found = only_what_is_read(whole, reads) if reads else whole
+        if name == TEMPLATE and (not reads or "spec" in reads):
+            spec, node = self.template.get("spec"), self._schema.template.fields["spec"]
+            found["spec"] = self._part(spec, node, reads and reads["spec"]) or {}
+        return found
 
-    def _fields(self, value: Json, node: Node, reads: ReadTree | None) -> Json:
-        fields: Json = {}
-        for key in reads or (None,):
-            if (spelt := self._spelt.get((id(value), key))) is None:
-                part = value if key is None else {key: value.get(key)}
-                spelt = self._spelt[id(value), key] = standard_spelling(part, node)
-            # Each part comes with the defaults of the others, which must not win.
-            fields |= {name: item for name, item in spelt.items() if key in (None, name)}
-        return fields
+    def _part(self, value: Any, node: Node, reads: ReadTree | None) -> Any:
+        """ABSENT if it is not set."""
+        if not reads or type(value) is not dict:
+            if type(value) not in (dict, list):
+                return standard_spelling(value, node)
+            if id(value) not in self._spelt:
+                self._spelt[id(value)] = standard_spelling(value, node)
+            return self._spelt[id(value)]
+        fields = {}
+        for key, inner in reads.items():
+            if (item := self._part(value.get(key), node.child(key), inner)) is not ABSENT:
+                fields[key] = item
+        if not fields and not is_set(value, node):
+            return ABSENT
+        return {key: it for key, it in defaults_of(node).items() if key in reads} | fields

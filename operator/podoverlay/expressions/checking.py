@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from functools import cache
 
 from podoverlay.errors import suggest
-from podoverlay.expressions.errors import BadExpression
 from podoverlay.expressions.functions import IMAGE_PARTS
 from podoverlay.expressions.library import TypeChecker
 from podoverlay.expressions.names import IMAGE, Access
+from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.expressions.program import Program
 from podoverlay.expressions.reads import CONTAINER, NAMESPACE, OBJECT, ROLE, TEMPLATE, VARIABLES
 from podoverlay.schema.node import Node, PodSchema

@@ -8,8 +8,8 @@ import math
 import re
 from collections.abc import Callable, Mapping
 
-from podoverlay.expressions.errors import EvaluationFailed
 from podoverlay.expressions.functions import IMAGE_PARTS
+from podoverlay.expressions.outcomes import EvaluationFailed
 from podoverlay.expressions.sizes import ENTRY, Size, item_of_either
 from podoverlay.expressions.syntax import Expr, call_of, children_of, kind_of, text_of
 from podoverlay.limits import EXPRESSION_STEPS

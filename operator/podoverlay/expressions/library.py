@@ -10,7 +10,7 @@ from cel_expr_python import cel
 from google.protobuf.message import DecodeError
 
 from podoverlay.expressions import functions
-from podoverlay.expressions.errors import BadExpression, EvaluationFailed
+from podoverlay.expressions.outcomes import BadExpression, EvaluationFailed
 from podoverlay.expressions.reads import INPUTS, VARIABLES
 from podoverlay.expressions.sizes import ENTRY
 from podoverlay.expressions.syntax import Packed
@@ -108,8 +108,10 @@ class TypeChecker:
 def run(runnable: Runnable, inputs: Json) -> Any:
     """The value as JSON. Raises EvaluationFailed."""
     try:
-        result = runnable.eval(data=inputs)
-        if result.type() != _Type.ERROR:
+        result = runnable.eval(None, inputs)
+        if (kind := result.type().name()) in ("BOOL", "INT"):
+            return result.value()
+        if kind != "ERROR":
             return _Conversion().of(result, NESTING // 2)
     except RuntimeError as error:
         raise _failure(str(error)) from None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from podoverlay.errors import nearest, suggest
 from podoverlay.expressions.cost import ARGUMENTS, TIME_GETTERS
-from podoverlay.expressions.errors import BadExpression
+from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.expressions.reads import INPUTS, VARIABLES, Read
 from podoverlay.expressions.syntax import (
     Expr,

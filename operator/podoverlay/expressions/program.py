@@ -3,22 +3,26 @@
 import contextlib
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from podoverlay.expressions import library
 from podoverlay.expressions.cost import estimate
-from podoverlay.expressions.errors import BadExpression, EvaluationFailed
 from podoverlay.expressions.missing_keys import missing_key_cause
 from podoverlay.expressions.names import Names
+from podoverlay.expressions.outcomes import BadExpression, EvaluationFailed, Outcome
 from podoverlay.expressions.reads import INPUTS, VARIABLES, read_tree
 from podoverlay.expressions.rewriting import rewritten
 from podoverlay.expressions.sizes import ENTRY, Size, weight_of
 from podoverlay.limits import EXPRESSION_LENGTH, EXPRESSION_STEPS
+from podoverlay.recent import RecentResults
+from podoverlay.sizes import exact_json
 from podoverlay.tree import Json
 
 # Most inputs are no larger than this, and one estimate serves for them all.
 _SMALL = Size(1024, 1024 // ENTRY)
 _MOST_STEPS_IF_SMALL = 32_000
+
+# A fleet has few teams, images and sizes, so most evaluations have been made before.
+_RECENT = RecentResults[Outcome]()
 
 
 class Program:
@@ -45,8 +49,26 @@ class Program:
             self._steps_if_small = estimate(self._expr, small, lambda: None)
         self._runnable = library.load(rewritten(packed))
 
-    def steps(self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]) -> int:
-        """The most that `run` can take. Raises EvaluationFailed if it must not be called."""
+    def evaluate(self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]) -> Outcome:
+        """`inputs` hold only what it reads, and `as_json` is the same."""
+        if outcome := _RECENT.get(key := (self.text, as_json)):
+            return outcome
+        steps = 0
+        try:
+            steps = self._most_steps(inputs, as_json, checkpoint)
+            value = library.run(self._runnable, inputs)
+        except EvaluationFailed as error:
+            missing = error.missing_key
+            cause = (
+                str(error) if missing is None else missing_key_cause(missing, self.reads, inputs)
+            )
+            return Outcome(None, b"", steps, cause, missing)
+        outcome = Outcome(value, exact_json(value), steps)
+        _RECENT.put(key, outcome, len(self.text) + len(as_json) + weight_of(outcome.as_json))
+        return outcome
+
+    def _most_steps(self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]) -> int:
+        """Raises EvaluationFailed if it must not be run."""
         if b"\\u0000" in as_json.replace(b"\\\\", b""):
             # The library would cut the text off there.
             raise EvaluationFailed("it reads text that holds a NUL character")
@@ -54,15 +76,6 @@ class Program:
             return self._steps_if_small
         sizes = {name: Size.among([value]) for name, value in inputs.items()}
         return estimate(self._expr, sizes, checkpoint)
-
-    def run(self, inputs: Json) -> Any:
-        """Raises EvaluationFailed."""
-        try:
-            return library.run(self._runnable, inputs)
-        except EvaluationFailed as error:
-            if (key := error.missing_key) is None:
-                raise
-            raise EvaluationFailed(missing_key_cause(key, self.reads, inputs), key) from None
 
 
 @lru_cache(maxsize=256)

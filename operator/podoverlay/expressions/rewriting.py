@@ -7,11 +7,10 @@ from podoverlay.expressions import library
 from podoverlay.expressions.syntax import Expr, call_of, kind_of, nodes_of
 
 # `FIRST` and `SECOND` stand for parts of the user's expression, which are evaluated once.
-_LIMIT = "it[0].?resources.?limits[?it[1]]"
 _FUNCTIONS = {
-    "limit": f"[[FIRST, SECOND]].map(it, amount({_LIMIT}.orValue('0')))[0]",
-    "request": "[[FIRST, SECOND]].map(it, "
-    f"amount(it[0].?resources.?requests[?it[1]].or({_LIMIT}).orValue('0')))[0]",
+    "limit": "amount(FIRST.?resources.?limits[?SECOND].orValue('0'))",
+    "request": "[[FIRST, SECOND]].map(it, amount(it[0].?resources.?requests[?it[1]]"
+    ".or(it[0].?resources.?limits[?it[1]]).orValue('0')))[0]",
 }
 # The library goes through a map in an order that differs from one process to the next, so two
 # replicas would disagree about a list that is made from one.

@@ -89,14 +89,14 @@ def _shown(inputs: Json, read: Read) -> str:
 
 def _entry(overlay: str, container: Any, evaluation: Evaluation) -> Json:
     """An input that is not set is null."""
-    expression, inputs, value, failure, _ = evaluation
+    expression, inputs, outcome = evaluation
     return {
         "overlay": overlay,
         "name": expression.title,
         **({} if container is None else {"container": container}),
         "expression": expression.program.text,
         "inputs": dict(_as_read(inputs, read) for read in expression.program.reads),
-        **({"failure": failure} if failure else {"value": value}),
+        **({"failure": outcome.failure} if outcome.failure else {"value": outcome.value}),
     }
 
 

@@ -2,61 +2,91 @@
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
-import orjson
-
 from podoverlay.errors import InvalidObject, Problem, type_of
+from podoverlay.expressions.outcomes import Outcome
+from podoverlay.expressions.sizes import weight_of
 from podoverlay.limits import COMPUTED_BYTES, KIB
+from podoverlay.recent import RecentResults
+from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import Node, PodSchema
-from podoverlay.sizes import go_size
+from podoverlay.sizes import exact_json, go_size
 from podoverlay.spec.fragments import FragmentReader
+from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.references import is_whole, references_in
-from podoverlay.tree import Json, Location, with_values
+from podoverlay.tree import Json, Location, dig, with_values
 
-_TOO_LARGE = f"the values for this part would pass the limit of {COMPUTED_BYTES // KIB} KiB"
+_TOO_LARGE = f"its values would pass the limit of {COMPUTED_BYTES // KIB} KiB"
 
 
 class Expanded(NamedTuple):
     """A fragment with no reference left in it."""
 
     fragment: Json
-    added_bytes: int
+    added_bytes: int = 0
     # By each text whose computed part holds `$`, the same with that part blanked out. So a merge
     # can tell a `$(NAME)` that was written from one that is data.
-    written_parts: Mapping[str, str]
+    written_parts: Mapping[str, str] = MappingProxyType({})
+    # A place where it gives access to the host.
+    host_grant: Location = ()
+
+
+# As for evaluations, the same values come again and again.
+_RECENT = RecentResults[Expanded]()
 
 
 class ComputedFragment:
     """A `template`, `allContainers` or `mainContainer` that holds references."""
 
     def __init__(self, fragment: Json, location: Location) -> None:
-        self.fragment, self.location = fragment, location
-        self.references = list(references_in(fragment))
+        self._fragment, self._location, self._json = fragment, location, exact_json(fragment)
+        self._references = list(references_in(fragment))
+        # Each use of a variable in turn, with the container in `template` that it stands in.
+        self.uses = [
+            (name, _container_around(fragment, place))
+            for place, pieces in self._references
+            for name in pieces[1::2]
+        ]
         # Expanding copies what holds a reference, so what keeps its id was checked as written.
         self._checked = frozenset(map(id, _collections(fragment)))
 
-    def expanded(self, values: list[list[Any]], schema: PodSchema) -> Expanded:
-        """`values` has those of the variables in each of `references`. Raises InvalidObject."""
-        is_pod = self.location[-1] == "template"
+    def expanded(self, outcomes: list[Outcome], schema: PodSchema) -> Expanded:
+        """There is an outcome for each of `uses`. Raises InvalidObject."""
+        texts = [outcome.as_json for outcome in outcomes]
+        if known := _RECENT.get(key := (schema, self._location, self._json, *texts)):
+            return known
+        if sum(map(len, texts)) > COMPUTED_BYTES:
+            raise InvalidObject([Problem(self._location, _TOO_LARGE)])
+        is_pod, values = self._location[-1] == "template", (it.value for it in outcomes)
         root = schema.template if is_pod else schema.container
-        changes, size, written_parts = [], 0, dict[str, str]()
-        for (location, pieces), some in zip(self.references, values, strict=True):
-            place = (*self.location, *location)
-            for value in some:
-                if (size := size + go_size(orjson.dumps(value))) > COMPUTED_BYTES:
-                    raise InvalidObject([Problem(place, _TOO_LARGE)])
+        changes, written_parts = [], dict[str, str]()
+        for location, pieces in self._references:
             if is_whole(pieces):
-                value = _fitted(some[0], _node_at(root, location), written_parts)
+                value = _fitted(next(values), _node_at(root, location), written_parts)
             else:
-                value = _joined(pieces, some, place, written_parts)
+                value = _joined(pieces, values, (*self._location, *location), written_parts)
             changes.append((location, value))
         reader = FragmentReader(schema, checked=self._checked)
         read = reader.template if is_pod else reader.container
-        fragment = read(with_values(self.fragment, changes), self.location)
+        fragment = read(with_values(self._fragment, changes), self._location)
         if problems := reader.problems or reader.faults:
             raise InvalidObject(problems)
-        return Expanded(fragment, size, written_parts)
+        # Text gives no access, and what is written was seen to when the overlay was.
+        may_grant = any(not isinstance(value, str) for _, value in changes)
+        grant = next(host_grants(fragment, self._location), ()) if may_grant else ()
+        added = b"".join(texts)
+        expanded = Expanded(fragment, go_size(added), written_parts, grant)
+        _RECENT.put(key, expanded, len(self._json) + weight_of(added))
+        return expanded
+
+
+def _container_around(fragment: Json, place: Location) -> tuple[str, Any] | None:
+    """Its list and its name."""
+    if len(place) > 3 and place[0] == "spec" and place[1] in CONTAINER_LISTS:
+        return str(place[1]), dig(fragment, *place[:3], "name")
+    return None
 
 
 def _collections(value: Any) -> Iterator[Any]:
@@ -84,11 +114,11 @@ def _fitted(value: Any, node: Node, written_parts: dict[str, str]) -> Any:
 
 
 def _joined(
-    pieces: list[str], values: list[Any], place: Location, written_parts: dict[str, str]
+    pieces: list[str], values: Iterator[Any], place: Location, written_parts: dict[str, str]
 ) -> str:
     text = written = pieces[0]
-    for name, value, after in zip(pieces[1::2], values, pieces[2::2], strict=True):
-        if not isinstance(value, str | int | float):
+    for name, after in zip(pieces[1::2], pieces[2::2], strict=True):
+        if not isinstance(value := next(values), str | int | float):
             cause = f"variables.{name} is {type_of(value)}, which can't be part of a text"
             raise InvalidObject([Problem(place, cause)])
         value = _as_text(value)

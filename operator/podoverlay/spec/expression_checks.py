@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from podoverlay.errors import Problem, suggest
-from podoverlay.expressions.errors import BadExpression
+from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.limits import EXPRESSIONS_LENGTH, VARIABLES
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.paths import FRAGMENTS

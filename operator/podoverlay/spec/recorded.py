@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any, get_args
 
 from podoverlay.errors import BadShape, expect
-from podoverlay.expressions.errors import BadExpression
+from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.limits import EXPRESSIONS_LENGTH, OVERLAY_ENTRIES, VARIABLES
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule

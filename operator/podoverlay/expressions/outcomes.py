@@ -1,4 +1,18 @@
-"""What can go wrong with an expression."""
+"""What can come of an expression."""
+
+from typing import Any, NamedTuple
+
+
+class Outcome(NamedTuple):
+    """The value for some inputs, or why there is none."""
+
+    value: Any
+    # Tells values apart, as Python takes 1, 1.0 and true for equal.
+    as_json: bytes
+    # The most that it can have taken.
+    steps: int
+    failure: str = ""
+    missing_key: str | None = None
 
 
 class BadExpression(Exception):
