@@ -234,3 +234,9 @@ def places(value):
         yield value, key
         if isinstance(value[key], dict | list):
             yield from places(value[key])
+
+
+def computed(text, name="patch", cluster=False, **variables):
+    """An overlay from flow YAML, with these variables."""
+    listed = [{"name": key, "expression": value} for key, value in variables.items()]
+    return overlay(name, cluster, **({"variables": listed} if listed else {}), **y(text))

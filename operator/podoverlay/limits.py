@@ -22,10 +22,11 @@ AFFINITY_TERMS = 256
 # What variables that name themselves more than once may add to one template.
 EXTENSION_BYTES = 128 * KIB
 
-# An overlay's variables, the characters of one expression, and those of all its expressions.
 VARIABLES = 64
+# In characters: one expression, all of an overlay's, and those of all overlays on a workload.
 EXPRESSION_LENGTH = 2048
-EXPRESSIONS_LENGTH = 16 * KIB
+OVERLAY_EXPRESSIONS = 8192
+WORKLOAD_EXPRESSIONS = 32_768
 # What `expressions/cost.py` counts: for one evaluation, and for one overlay on one workload.
 EXPRESSION_STEPS = 4_000_000
 OVERLAY_STEPS = 400_000_000

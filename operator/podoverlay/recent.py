@@ -5,19 +5,21 @@ from typing import Generic, TypeVar
 
 Result = TypeVar("Result")
 
-_MOST_ENTRIES, _LARGEST_ENTRY = 2048, 2048
-
 
 class RecentResults(Generic[Result]):
-    """Keeps only small results, and starts anew when it is full. Threads may share it."""
+    """Starts anew when it is full. Threads may share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: int) -> None:
         self._results: dict[Hashable, Result] = {}
+        self._room, self._used = room, 0
         self.get = self._results.get
 
     def put(self, key: Hashable, result: Result, size: int) -> None:
-        """`size` is about the bytes of both as JSON."""
-        if size <= _LARGEST_ENTRY:
-            if len(self._results) >= _MOST_ENTRIES:
-                self._results.clear()
-            self._results[key] = result
+        """`size` is in the unit of its room. A result that would crowd out the rest is not kept."""
+        if size > self._room // 16:
+            return
+        if self._used + size > self._room:
+            self._results.clear()
+            self._used = 0
+        self._results[key] = result
+        self._used += size

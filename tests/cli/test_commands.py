@@ -70,18 +70,19 @@ def test_render_takes_namespaces_and_owners_from_its_input():
     assert applied(rendered(stdin=inputs)[0]) == []
 
 
-def test_render_imports_no_cluster_code():
+def test_render_imports_no_cluster_code_and_without_expressions_no_cel():
+    narrowed = overlay("init", containerSelector={"types": ["Init"]}, allContainers={"tty": True})
     command = [sys.executable, "-X", "importtime", "-m", "podoverlay", "render"]
     done = subprocess.run(
         command,
-        input=yaml.safe_dump_all([pool(), ray_cluster()]),
+        input=yaml.safe_dump_all([pool(), narrowed, ray_cluster()]),
         capture_output=True,
         text=True,
         check=True,
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "yaml" in imported
-    assert not imported & {"kopf", "kubernetes", "aiohttp"}
+    assert not imported & {"kopf", "kubernetes", "aiohttp", "cel_expr_python", "google"}
 
 
 @pytest.mark.parametrize(

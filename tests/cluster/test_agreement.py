@@ -50,13 +50,34 @@ PATCHES = [
     # It breaks a pod that lacks the volume.
     "mainContainer: {volumeMounts: [{name: data, mountPath: /%s}]}",
 ]
+VARIABLES = {
+    "tier": "namespaceObject.metadata.labels[?'tier'].orValue('none')",
+    "team": "object.metadata.labels['team']",
+    "volume": "template.spec.volumes[0].name",
+    "image": "container.image",
+    "args": "container.?args.orValue([]) + [variables.tier]",
+}
+COMPUTED_PATCHES = [
+    "template: {spec: {nodeSelector: {pool: %s-$(variables.tier)}}}",
+    "template: {metadata: {labels: {owner: %s-$(variables.team)}}}, when: \"role.name != 'head'\"",
+    "allContainers: {image: %s/$(variables.image)}, containerSelector: {types: [Regular]}",
+    "mainContainer: {args: $(variables.args), workingDir: /%s}, when: variables.team == 'a'",
+    "mainContainer: {env: [{name: LEVEL, value: %s}]}, when: variables.tier == 't1'",
+    "template: {spec: {initContainers: [{name: first, image: %s}]}}, initContainersFirst: true",
+    # It fails on a pod that has no volume.
+    "mainContainer: {workingDir: /%s/$(variables.volume)}",
+]
 OWN = ["", "nodeSelector: {pool: own}", "volumes: [{name: data, emptyDir: {}}]", "tolerations: [{key: spot}]"]  # fmt: skip
 SELECTORS = ["", "", "", "matchLabels: {team: a}", "kinds: [RayCluster, VolcanoJob]", "names: [w0, w2]"]  # fmt: skip
 
 
 def random_overlay(draw, name, namespace):
+    computes = draw.random() < 0.5
+
     def patch():
-        return y(draw.choice(PATCHES) % f"{name}-{draw.randrange(3)}")
+        return y(
+            draw.choice(COMPUTED_PATCHES if computes else PATCHES) % f"{name}-{draw.randrange(3)}"
+        )
 
     spec = patch() | {
         "mode": draw.choice(["Override", "Override", "Default"]),
@@ -64,6 +85,7 @@ def random_overlay(draw, name, namespace):
         "rollout": draw.choice(["Safe", "Safe", "Always", "OnCreate"]),
         "pendingPods": draw.choice(["Keep", "Replace"]),
         "dryRun": draw.random() < 0.15,
+        "variables": [{"name": k, "expression": v} for k, v in VARIABLES.items()] * computes,
         "selector": y(draw.choice(SELECTORS)),
         "roles": [{"names": [draw.choice(["head", "small"])], **patch()}][: draw.randrange(2)],
     }
@@ -155,6 +177,7 @@ class Namespace:
         assert len(predicted["workloads"]) == len(self.files)
         self.seen["delete" if deletes else "edit" if name in self.overlays else "create"] += 1
         self.seen["as a team"] += as_team
+        self.seen["computed"] += "variables" in manifest["spec"]
 
         if deletes:
             api.delete(self.overlays.pop(name))
@@ -165,6 +188,17 @@ class Namespace:
         eventually(lambda: self.agrees(predicted["workloads"], before, as_team), 20)
         for obj in self.files.values():
             self.check_explain(obj, login)
+
+    def relabel(self):
+        """Computed values follow the namespace's label, and a file of it previews that."""
+        api, labels = self.api, {"tier": f"t{self.draw.randrange(3)}"}
+        file = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": api.namespace, "labels": labels}}  # fmt: skip
+        before = {key: fields(api.get(obj)) for key, obj in self.files.items()}
+        predicted, _ = run(api.kubeconfig, api.namespace, "diff", "-f", "-", stdin=[file])
+        api.label_namespace(labels)
+        self.rest()
+        eventually(lambda: self.agrees(predicted["workloads"], before, as_team=False), 20)
+        self.seen["relabel"] += 1
 
     def agrees(self, predicted, before, as_team):
         for each in predicted:
@@ -211,6 +245,8 @@ def test_diff_and_explain_agree_with_the_cluster(api, cluster, tmp_path, row, re
     try:
         for _ in range(IN_A_ROW):
             place.one_case()
+            if draw.random() < 0.3:
+                place.relabel()
     finally:
         record_property("seen", json.dumps(place.seen))
         if "cat" in place.overlays:

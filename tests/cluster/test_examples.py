@@ -9,7 +9,7 @@ from torchx import specs
 from torchx.schedulers.kubernetes_scheduler import app_to_resource
 
 from tests.api import Api
-from tests.builders import GPU_TOLERATION, ROOT, main_of, overlay, pod_of, pods, pool_of
+from tests.builders import GPU_TOLERATION, ROOT, applied, main_of, overlay, pod_of, pods, pool_of
 from tests.commands import rendered
 
 EXAMPLES = ROOT / "examples"
@@ -72,7 +72,47 @@ def tolerant_workers(cluster):
     assert [pod.get("tolerations") for pod in pods(cluster).values()] == [None, [GPU_TOLERATION]]
 
 
+def team_cache(job):
+    assert pod_of(job)["volumes"][0]["persistentVolumeClaim"] == {"claimName": "team-cache-models"}
+    assert job["spec"]["tasks"][0]["template"]["metadata"]["labels"] == {"cost-centre": "cc-4711"}
+
+
+def gpu_network(job):
+    assert main_of(job)["resources"]["limits"]["vpc.amazonaws.com/efa"] == 32
+    assert pod_of(job)["volumes"][0]["emptyDir"]["sizeLimit"] == "32768Mi"
+    assert "volumes" not in pods(job)["launcher"]
+
+
+def mirrored(job):
+    assert [it["image"] for it in (*pod_of(job)["initContainers"], *pod_of(job)["containers"])] == [
+        "mirror.example.com/library/busybox@sha256:" + "0123456789abcdef" * 4,
+        "mirror.example.com/pytorch/pytorch:2.9.0",
+        "registry.example.com/exporter:3",
+    ]
+
+
+def threads(job):
+    assert [it["env"][0]["value"] for it in pod_of(job)["containers"]] == ["8", "1"]
+
+
+def on_request(asks, plain):
+    assert main_of(asks)["readinessProbe"]["httpGet"]["port"] == 8000
+    assert [it["name"] for it in pod_of(asks)["initContainers"]] == ["logs"]
+    assert not applied(plain)
+    assert "initContainers" not in pod_of(plain)
+
+
+def secrets_first(job):
+    assert [it["name"] for it in pod_of(job)["initContainers"]] == ["fetch-secrets", "download"]
+
+
 CHECKS = {
+    "team-cache": team_cache,
+    "gpu-network": gpu_network,
+    "image-mirror": mirrored,
+    "omp-threads": threads,
+    "on-request": on_request,
+    "secrets-first": secrets_first,
     "stuck-job": tolerant_workers,
     "torchx-probes": probes,
     "torchx-node-selector": node_selector,

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.api import Refusal, eventually
-from tests.builders import RECORD, applied, env, main_of, pool, pool_of, ray_cluster, volcano_job
+from tests.builders import RECORD, applied, computed, env, main_of, pool, pool_of, ray_cluster, volcano_job
 from tests.clusters import metric, refuse_template_changes, volcano_immutability
 
 REFUSED = 'podoverlay_reconciles_total{result="refused"}'
@@ -43,6 +43,15 @@ def test_any_other_refusal_is_shown_and_tried_again_until_it_is_lifted(api, depl
         api.delete(obj)
     api.settled(pool(), applied=1)
     assert pool_of(api.get(job)) == "gpu"
+
+
+def test_a_refusal_that_quotes_a_computed_env_value_does_not_show_it(api, deployment):
+    deployment.start()
+    refuse_template_changes(api, message="token-of-train is not allowed")
+    api.create(volcano_job())
+    patch = computed("mainContainer: {env: [{name: A, value: $(variables.a)}]}", a="'token-of-' + object.metadata.name")  # fmt: skip
+    [entry] = api.settled(api.create(patch), held=1)["workloads"]
+    assert (entry["reason"], "... is not allowed" in entry["message"]) == ("Refused", True)
 
 
 def test_a_bug_of_ours_fails_the_request_and_costs_no_record(api, deployment, start_with):

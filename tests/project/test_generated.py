@@ -90,6 +90,10 @@ def test_the_editor_schema_knows_pod_fields():
         "roles: [{mainContainer: {livenesProbe: {}}}]",
         "template: {spec: {hostPID: 1}}",
         "namespaceSelector: {}",
+        "template: {spec: {hostPID: text}}",
+        "template: $(variables.all)",
+        "containerSelector: {types: [Main]}",
+        "variables: [{name: a}]",
     ):
         assert not validator.is_valid(overlay(**y(spec)))
 

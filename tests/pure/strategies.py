@@ -1,12 +1,15 @@
 """Workloads and overlays drawn from a few names, so that they often touch the same fields."""
 
 import itertools
+import math
 from functools import cache
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from tests.builders import fresh, overlay, ray_cluster, volcano_job, y
+from podoverlay.schema.quantity import parse_quantity
+from podoverlay.tree import annotations_of, dig
+from tests.builders import as_workload, fresh, overlay, pods, ray_cluster, volcano_job, y
 
 SEEDED = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -115,6 +118,32 @@ REMOVALS = [
 ]
 
 
+# None of them gives the same when it is fed its own result, so a second evaluation would show.
+VARIABLES = {
+    "team": "object.metadata.labels[?'team'].orValue('none')",
+    "tier": "namespaceObject.metadata.labels[?'tier'].orValue('none')",
+    "image": "'mirror/' + container.image",
+    "args": "container.?args.orValue([]) + ['--' + variables.team]",
+    "cpus": "container.limit('cpu') + 200",
+    "seen": "'%s %s %d %d'.format([role.name, container.image, container.request('cpu'), size(template.spec.containers)])",
+}
+COMPUTED_PATCHES = [
+    "allContainers: {image: $(variables.image)}, containerSelector: {when: \"container.image != 'b'\"}",
+    "mainContainer: {args: $(variables.args)}",
+    "mainContainer: {resources: {limits: {cpu: $(variables.cpus)}}}, when: \"container.limit('cpu') > 0\"",
+    "allContainers: {env: [{name: C, value: x$(variables.cpus)}]}, containerSelector: {names: [s*]}",
+    "template: {spec: {nodeSelector: {pool: x$(variables.tier)}}}, when: variables.team != 'd'",
+    "template: {spec: {initContainers: [{name: first, image: $(variables.image)}]}}, initContainersFirst: true",
+]
+
+
+def with_computed_parts(spec, name, patches):
+    """Each role also says what this overlay's expressions saw."""
+    seen = {"template": {"metadata": {"annotations": {f"seen-by-{name}": "$(variables.seen)"}}}}
+    variables = [{"name": key, "expression": text} for key, text in VARIABLES.items()]
+    return spec | {"variables": variables, "roles": [*spec["roles"], seen, *map(y, patches)]}
+
+
 @st.composite
 def overlays(draw, name, rollouts=("Safe",), removes=True):
     v, mode = draw(st.sampled_from("xz")), draw(st.sampled_from(["Override", "Default"]))
@@ -133,6 +162,9 @@ def overlays(draw, name, rollouts=("Safe",), removes=True):
         {"names": ["small"], "template": {"metadata": {"labels": {name: v}}}}
         | draw(maybe(mainContainer=containers(v)))
     ]
+    if draw(st.booleans()):
+        patches = draw(st.lists(st.sampled_from(COMPUTED_PATCHES), max_size=3, unique=True))
+        spec = with_computed_parts(spec, name, patches)
     return overlay(
         name,
         draw(st.booleans()),
@@ -150,3 +182,18 @@ workloads = st.one_of(
     ),
     st.builds(lambda pod: volcano_job(tasks={"small": pod}), templates()),
 )
+
+
+def check_what_expressions_saw(obj, authored):
+    """Whatever other overlays did, it was the author's template. Gives how many said so."""
+    count = 0
+    for key, target in as_workload(obj).targets.items():
+        for name, text in annotations_of(target.value).items():
+            if name.startswith("seen-by-"):
+                containers = pods(authored)[key]["containers"]
+                sides = containers[0].get("resources", {})
+                cpu = dig(sides, "requests", "cpu") or dig(sides, "limits", "cpu") or 0
+                cores = math.ceil(parse_quantity(cpu))
+                assert text == f"{key.rpartition('/')[2]} {containers[0]['image']} {cores} {len(containers)}"  # fmt: skip
+                count += 1
+    return count

@@ -1,5 +1,6 @@
-"""Overlay edits, author edits, re-applies and Kueue, in any order, on every kind."""
+"""Overlay edits, author edits, new labels, re-applies and Kueue, in any order, on every kind."""
 
+import json
 import os
 
 import pytest
@@ -36,7 +37,7 @@ from tests.builders import (
 )
 from tests.pure import queue
 from tests.pure.steps import assessed, compiled, create, record_of, settled, undone, update
-from tests.pure.strategies import SEEDED, overlays, templates
+from tests.pure.strategies import SEEDED, check_what_expressions_saw, overlays, templates
 
 EXAMPLES = int(os.environ.get("EXAMPLES", "25"))
 NAMES = st.sampled_from("pqr")
@@ -57,6 +58,21 @@ def role_list(obj):
     return dig(obj, *source.path), source.name_from
 
 
+def recorded_labels(version):
+    inputs = json.loads(version.inputs)
+    places = ("object", "team"), ("namespaceObject", "tier")
+    return tuple(labels_of(inputs[root]).get(key, "none") for root, key in places)
+
+
+def as_recorded(manifest, version):
+    """With the labels that a held workload keeps written into its first two variables."""
+    manifest = fresh(manifest)
+    if variables := manifest["spec"].get("variables"):
+        for variable, value in zip(variables, recorded_labels(version), strict=False):
+            variable["expression"] = repr(value)
+    return manifest
+
+
 class OverTime(RuleBasedStateMachine):
     """`git` is what the author means. Authors and overlays never use the same value, since undo
     can't see Git adopt one."""
@@ -64,7 +80,7 @@ class OverTime(RuleBasedStateMachine):
     def __init__(self, kind):
         super().__init__()
         self.kind, self.overlays, self.manifests = kind, {}, {}
-        self.is_admitted = False
+        self.is_admitted, self.labels = False, LABELS
 
     @initialize(first=templates(), second=templates(), queued=st.booleans())
     def start(self, first, second, queued):
@@ -86,9 +102,9 @@ class OverTime(RuleBasedStateMachine):
         self.stored = obj
 
     def send(self, obj):
-        first = update(obj, self.stored, *self.overlays.values(), labels=LABELS)
+        first = update(obj, self.stored, *self.overlays.values(), labels=self.labels)
         assert not [warning for warning in first.warnings if "recognised" in warning]
-        again = update(first.obj, self.stored, *self.overlays.values(), labels=LABELS)
+        again = update(first.obj, self.stored, *self.overlays.values(), labels=self.labels)
         assert meaning(again.obj) == meaning(first.obj), "a second call changes nothing"
         self.store(first.obj)
 
@@ -115,9 +131,9 @@ class OverTime(RuleBasedStateMachine):
     @rule()
     def reconcile(self):
         if self.kind != "BatchJob":
-            self.store(settled(self.stored, *self.overlays.values(), labels=LABELS))
+            self.store(settled(self.stored, *self.overlays.values(), labels=self.labels))
         elif not self.is_admitted:
-            self.stored = create(self.git, *self.overlays.values(), labels=LABELS).obj
+            self.stored = create(self.git, *self.overlays.values(), labels=self.labels).obj
             self.kueues_copy = self.stored
 
     def may_reset(self):
@@ -185,6 +201,10 @@ class OverTime(RuleBasedStateMachine):
     def relabel(self, value):
         self.edit_both(lambda obj: obj["metadata"].setdefault("labels", {}).update(team=value))
 
+    @rule(value=st.sampled_from("ef"))
+    def relabel_namespace(self, value):
+        self.labels = LABELS | {"tier": value}
+
     @precondition(lambda self: self.queued)
     @rule()
     def admit_or_evict(self):
@@ -215,21 +235,28 @@ class OverTime(RuleBasedStateMachine):
         assert applied(self.stored) or meaning(self.without_kueues()) == meaning(self.git)
 
     @invariant()
+    def expressions_saw_what_the_author_last_wrote(self):
+        check_what_expressions_saw(self.stored, self.git)
+
+    @invariant()
     def status_is_true_of_the_stored_object(self):
-        outcomes = assessed(self.stored, *self.overlays.values(), labels=LABELS).outcomes
+        outcomes = assessed(self.stored, *self.overlays.values(), labels=self.labels).outcomes
         carried = {version.id: version for version in record_of(self.stored).versions}
         assert carried.keys() <= outcomes.keys()
         live = {compiled(each).id: each for each in self.overlays.values()}
         for overlay in (key for key, outcome in outcomes.items() if outcome.state == "applied"):
             assert carried[overlay].content.json == compiled(live[overlay]).version.content.json
+            if carried[overlay].content.variables:
+                today = labels_of(self.git).get("team", "none"), self.labels.get("tier", "none")
+                assert recorded_labels(carried[overlay]) == today
             wanted = live[overlay]["spec"]["roles"][0]["template"]["metadata"]["labels"]
             for key, pod in queue.templates_of(self.stored).items():
                 if key.endswith(("small", "job")):
                     assert wanted.keys() <= labels_of(pod).keys()
         assert not {"Pruned", "Overwritten"} & {outcome.reason for outcome in outcomes.values()}
         if all(version.only_roles is None for version in carried.values()):
-            manifests = [self.manifests[key, it.content.json] for key, it in carried.items()]
-            anew = create(self.git, *manifests, labels=LABELS).obj
+            manifests = [as_recorded(self.manifests[k, it.content.json], it) for k, it in carried.items()]  # fmt: skip
+            anew = create(self.git, *manifests, labels=self.labels).obj
             assert meaning(self.without_kueues()) == meaning(anew)
 
 

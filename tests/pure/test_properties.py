@@ -4,7 +4,13 @@ from podoverlay.schema.resources import clashes
 from podoverlay.tree import dig
 from tests.builders import overlay, pods
 from tests.pure.steps import assessed, create, reconcile, undone, update
-from tests.pure.strategies import SEEDED, containers, overlay_sets, workloads
+from tests.pure.strategies import (
+    SEEDED,
+    check_what_expressions_saw,
+    containers,
+    overlay_sets,
+    workloads,
+)
 
 quick = settings(SEEDED, max_examples=150)
 
@@ -28,6 +34,15 @@ def test_undo_gives_back_the_original(workload, overlays):
 @given(workloads, overlay_sets)
 def test_the_order_of_the_overlays_does_not_matter(workload, overlays):
     assert create(workload, *overlays).obj == create(workload, *reversed(overlays)).obj
+
+
+@quick
+@given(workloads, overlay_sets)
+def test_expressions_see_the_authors_templates_whatever_other_overlays_do(workload, overlays):
+    result = create(workload, *overlays)
+    applied = [it for it in result.merged.versions.values() if it.content.variables]
+    assert check_what_expressions_saw(result.obj, workload) == len(applied) * len(pods(workload))
+    assert "ExpressionFailed" not in {outcome.reason for outcome in result.outcomes.values()}
 
 
 @quick

@@ -174,11 +174,11 @@ def running_under_kueue():
     return update(admitted(stored), stored, index=keep).obj
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_a_record_with_any_one_value_changed_is_refused_or_safe_to_use(number):
-    stored = fixture()[0] if number == 1 else running_under_kueue()
+    stored = running_under_kueue() if number == 2 else fixture(number)[0]
     chance, body, verdicts = random.Random(1), body_of(stored), Counter()
-    assert number == 1 or {"queueAdded", "queueStale"} <= body["targets"][0].keys()
+    assert number != 2 or {"queueAdded", "queueStale"} <= body["targets"][0].keys()
     for _ in range(ROUNDS):
         damaged = fresh(body)
         parent, key = chance.choice(list(places(damaged)))
@@ -213,7 +213,7 @@ def test_undoing_a_hand_written_record_can_be_stopped_at_each_step():
 
 def test_what_a_later_release_adds_to_an_overlays_entry_is_kept():
     stored = create(ray_cluster(), pool()).obj
-    body, later = body_of(stored), {"inputs": {"team": "rl"}, "replaces": "stable"}
+    body, later = body_of(stored), {"replaces": "stable"}
     body["overlays"][0] |= later
     stored["metadata"]["annotations"][RECORD] = packed(body, 2)
     assert later.items() <= body_of(settled(stored, pool(), env("z")))["overlays"][0].items()
@@ -237,8 +237,9 @@ def test_replicas_share_their_edits():
     assert undone(merged) == torchx_job(1024)
 
 
-def fixture():
-    return tuple(yaml.safe_load_all((ROOT / "tests/fixtures/record-format-1.yaml").read_text()))
+def fixture(number=1):
+    file = ROOT / f"tests/fixtures/record-format-{number}.yaml"
+    return tuple(yaml.safe_load_all(file.read_text()))
 
 
 def test_format_1_is_undone_whole():
@@ -255,9 +256,26 @@ def test_format_1_is_repeated_after_its_overlays_are_gone():
 
 
 def test_format_2_is_read_whole():
-    stored, original = yaml.safe_load_all(
-        (ROOT / "tests/fixtures/record-format-2.yaml").read_text()
-    )
+    stored, original = fixture(2)
     assert json.loads(record_of(stored).as_json()) == body_of(stored)
     stopped = update(evicted(stored, original), stored).obj
     assert meaning(undone(stopped)) == meaning(original)
+
+
+def test_format_3_is_read_whole_and_evaluated_after_its_overlay_is_gone():
+    stored, original = fixture(3)
+    assert json.loads(record_of(stored).as_json()) == body_of(stored)
+    assert undone(stored) == original
+    main_of(original)["image"] = "app:2"
+    changed = update(original, stored).obj
+    assert (main_of(changed)["image"], pool_of(changed)) == ("mirror/library/app:2", "rl-pool")
+
+
+def test_format_3_is_written_only_where_an_older_release_would_merge_wrongly():
+    def number(**spec):
+        return create(ray_cluster(), overlay(**spec)).obj["metadata"]["annotations"][RECORD][0]
+
+    parts = y("allContainers: {args: [$(variables.x)]}, template: {spec: {initContainers: [{name: a, image: a}]}}")  # fmt: skip
+    options = y("when: 'true', containerSelector: {types: [Init]}, initContainersFirst: true, variables: [{name: x, expression: '1'}]")  # fmt: skip
+    assert number(**parts) == "2"
+    assert {number(**parts, **{key: value}) for key, value in options.items()} == {"3"}

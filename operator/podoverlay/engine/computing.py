@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.expression_inputs import RoleInputs
+from podoverlay.engine.expression_inputs import HOST_ACCESS, RoleInputs
 from podoverlay.engine.matching import patches_for
 from podoverlay.errors import InvalidObject, format_location
 from podoverlay.expressions.outcomes import Outcome
@@ -18,7 +18,7 @@ from podoverlay.merge.target import POD_TEMPLATE, Target, main_container
 from podoverlay.names import HOST_ACCESS_LABEL
 from podoverlay.schema.containers import containers_in
 from podoverlay.sizes import exact_json
-from podoverlay.spec.content import HOST_ACCESS, OverlayVersion
+from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.expansion import ComputedFragment, Expanded
 from podoverlay.spec.expression import Expression
 from podoverlay.spec.patch import Patch
@@ -153,13 +153,12 @@ class Computation:
             except InvalidObject as error:
                 raise ComputationFailed(f"the computed {error.problems[0]}") from None
             self._spend(_EVALUATION_STEPS, size=expanded.added_bytes)
-        if expanded.host_grant and not self._may_reach_the_host():
+        if expanded.host_grant and not (
+            self._version.cluster_wide or HOST_ACCESS in self._metadata
+        ):
             place = format_location(expanded.host_grant)
             raise ComputationFailed(f"the computed {place} {_NO_HOST_ACCESS}")
         return expanded
-
-    def _may_reach_the_host(self) -> bool:
-        return self._version.cluster_wide or dig(self._metadata, *HOST_ACCESS) == "allowed"
 
     def _holds(self, condition: Expression | None, scope: _Scope) -> bool:
         if condition is None:

@@ -1,7 +1,7 @@
 """Estimates what overlays will cost on a workload before any of it is spent, and says which of them
 must be left out to stay within the limits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import orjson
@@ -18,6 +18,7 @@ from podoverlay.limits import (
     PATCH_MATCHES,
     RECORD_BYTES,
     RECORD_VALUES,
+    WORKLOAD_EXPRESSIONS,
 )
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.sizes import go_size, holds_more_values
@@ -33,6 +34,10 @@ TOO_MANY_MATCHES = (
 TOO_MANY_BYTES = (
     f"the patches for this workload's roles and containers would pass the limit of "
     f"{PATCH_BYTES // MIB} MiB"
+)
+TOO_MANY_EXPRESSIONS = (
+    f"the expressions of this workload's overlays would pass the limit of "
+    f"{WORKLOAD_EXPRESSIONS:,} characters"
 )
 # Edits are no smaller than what they add, so merging stops once they are larger than this.
 EDIT_BYTES = RECORD_BYTES // 2
@@ -61,6 +66,11 @@ def beyond(limit: int, costs: Mapping[OverlayVersion, int]) -> list[OverlayVersi
         else:
             left_out.append(version)
     return left_out
+
+
+def beyond_expression_limit(versions: Iterable[OverlayVersion]) -> list[OverlayVersion]:
+    lengths = {it: it.content.expressions_length for it in versions if it.content.expressions}
+    return beyond(WORKLOAD_EXPRESSIONS, lengths)
 
 
 def costliest(costs: Mapping[OverlayVersion, int], share: float) -> list[OverlayVersion]:

@@ -21,16 +21,20 @@ from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.spelling import defaults_of, is_set, standard_spelling
 from podoverlay.sizes import exact_json
 from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.overlay import allows_host_access
 from podoverlay.tree import ABSENT, Json, annotations_of
+
+# Beside the inputs, so that a held workload can repeat values that were allowed when it got them.
+HOST_ACCESS = "hostAccess"
 
 
 def with_todays_inputs(
     version: OverlayVersion, selected: SelectorInput, context: Context
 ) -> OverlayVersion:
     """A live overlay's version, with the metadata that its expressions read here and now."""
-    if not (reads := version.content.metadata_reads):
+    if not version.content.expressions:
         return version
-    metadata: Json = {}
+    reads, metadata = version.content.metadata_reads, dict[str, Any]()
     if OBJECT in reads:
         own = _metadata(selected.name, selected.labels, selected.annotations)
         metadata[OBJECT] = {
@@ -40,7 +44,11 @@ def with_todays_inputs(
     if NAMESPACE in reads:
         maps = context.namespace_labels, context.namespace_annotations
         metadata[NAMESPACE] = {"metadata": _metadata(context.namespace, *maps)}
-    return replace(version, inputs=exact_json(only_what_is_read(metadata, reads)))
+    inputs = only_what_is_read(metadata, reads)
+    is_guarded = version.content.variables and not version.cluster_wide
+    if is_guarded and allows_host_access(context.namespace_labels):
+        inputs[HOST_ACCESS] = True
+    return replace(version, inputs=exact_json(inputs)) if inputs else version
 
 
 def _metadata(name: str, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Json:

@@ -126,7 +126,9 @@ class WorkloadMerger:
         self, merged: MergedWorkload, known: Mapping[str, MergedTarget], unjudged: Collection[str]
     ) -> MergedWorkload:
         offered, self._searches = dict(merged.versions), 0
-        for version in offered.values():
+        for version in costs.beyond_expression_limit(offered.values()):
+            _leave_out(merged, version, costs.TOO_MANY_EXPRESSIONS)
+        for version in list(merged.versions.values()):
             if failure := self.failure(version):
                 _leave_out(merged, version, failure, EXPRESSION_FAILED)
         if len(unjudged) < len(self.base.targets):

@@ -14,7 +14,13 @@ from podoverlay.engine.queue_fields import read_queue_values
 from podoverlay.engine.record import FORMAT, Record, TargetResult
 from podoverlay.errors import BadShape, expect
 from podoverlay.kinds.workload import Workload
-from podoverlay.limits import ANNOTATION_BYTES, NESTING, RECORD_BYTES, RECORD_VALUES
+from podoverlay.limits import (
+    ANNOTATION_BYTES,
+    NESTING,
+    RECORD_BYTES,
+    RECORD_VALUES,
+    WORKLOAD_EXPRESSIONS,
+)
 from podoverlay.merge.edit_json import read_edit
 from podoverlay.merge.target import CONTAINER_OPTIONS
 from podoverlay.names import RECORD
@@ -119,7 +125,11 @@ def _read(body: Json, workload: Workload, context: Context, from_format_1: bool)
             targets[key] = by_node[node]
         first_rules.update(keys if entry.get("rules") == 1 else ())
     standing = frozenset(first_rules)
-    versions = [_version(entry, standing, context) for entry in expect(body.get("overlays"), list)]
+    versions, compiled = [], 0
+    for entry in expect(body.get("overlays"), list):
+        versions.append(_version(entry, standing, context))
+        if (compiled := compiled + versions[-1].content.expressions_length) > WORKLOAD_EXPRESSIONS:
+            raise UnreadableRecord("is too large")
     if len({version.id for version in versions}) < len(versions):
         raise BadShape
     immutable_for = expect(body.get("immutableFor", ""), str)

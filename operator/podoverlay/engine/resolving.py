@@ -40,11 +40,12 @@ def resolve_overlays(
         if not selector_miss(overlay, selected, namespace, labels) and not overlay.forbidden(labels)
     ]
     pairs = {it.version: len(it.version.content.patches) * len(base.targets) for it in matching}
-    too_many = set(costs.beyond(PATCH_MATCHES, pairs))
+    too_many = dict.fromkeys(costs.beyond(PATCH_MATCHES, pairs), costs.TOO_MANY_MATCHES)
+    too_many |= dict.fromkeys(costs.beyond_expression_limit(pairs), costs.TOO_MANY_EXPRESSIONS)
     for overlay in matching:
         version, skipped = overlay.version, is_skipped(overlay.version, selected)
         if version in too_many:
-            resolved.left_out[version.id] = costs.TOO_MANY_MATCHES
+            resolved.left_out[version.id] = too_many[version]
             continue
         if not skipped and not overlay.dry_run:
             resolved.warnings += _missing_tasks(version, base)

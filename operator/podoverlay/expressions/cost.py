@@ -201,7 +201,7 @@ def _matches(args: list[Size]) -> tuple[Size, int]:
         length = len(pattern.encode()) + 8000 * pattern.lower().count("\\p")
         return length * min(repeats, 1000)
 
-    return _NUMBER, 8000 + max(map(program, patterns), default=0) * (100 + args[0].weight // 4)
+    return _NUMBER, 8000 + max(map(program, patterns), default=0) * (100 + 3 * args[0].weight)
 
 
 def _image(args: list[Size]) -> tuple[Size, int]:

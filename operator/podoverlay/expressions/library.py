@@ -26,7 +26,7 @@ _EXTENSIONS = {"optional": 2, "strings": 4, "math": 2}
 _SCALARS = {"BOOL": _Type.BOOL, "INT": _Type.INT, "DOUBLE": _Type.DOUBLE, "STRING": _Type.STRING}
 _PLACED = re.compile(r"ERROR: <input>:(\d+):(\d+): (.*)")
 _OVERLOAD = re.compile(r"found no matching overload for '(.*)' applied to '(.*)'")
-_NO_OVERLOAD = re.compile(r"No matching overloads found : (.*?)(\(.*\))")
+_NO_OVERLOAD = re.compile(r"No matching overloads found : ([^(]*)(\(.*\))?")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"', re.DOTALL)
 _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 _LONGEST_CAUSE = 200
@@ -35,6 +35,7 @@ _OPTIONAL = "it gives an optional value; end that with .orValue(…)"
 _PLAIN_WORDS = {
     "Applying SELECT to non-message type": "it asks for a field of a value that is no map",
     "No matching overloads found : <ternary_condition>": "what stands before `?` is no boolean",
+    "No matching overloads found : <iter_range>": "it loops over a value that is no list or map",
     "Iteration budget exceeded": "its loops turn more than 10,000 times",
 }
 
@@ -167,13 +168,13 @@ def _bad_expression(error: RuntimeError) -> BadExpression:
 
 
 def _failure(message: str) -> EvaluationFailed:
-    cause = _NO_OVERLOAD.sub(_wrong_types, _STATUS.sub("", message))[:_LONGEST_CAUSE]
-    if missing := _MISSING_KEY.search(message):
-        return EvaluationFailed(cause, missing_key=missing[1])
-    return EvaluationFailed(_PLAIN_WORDS.get(cause, cause))
+    cause, missing = _STATUS.sub("", message)[:_LONGEST_CAUSE], _MISSING_KEY.search(message)
+    cause = _PLAIN_WORDS.get(cause) or _NO_OVERLOAD.sub(_wrong_types, cause)
+    return EvaluationFailed(cause, missing[1] if missing else None)
 
 
 def _wrong_types(found: re.Match[str]) -> str:
-    function, types = found[1].lstrip("@").replace("_", ""), found[2].replace("int64", "int")
+    function = found[1].lstrip("@").replace("_", "")
+    types = (found[2] or "a value of that type").replace("int64", "int")
     cure = "; convert with string() or int()" if "string" in types and "int" in types else ""
     return f"`{function}` does not take {types}{cure}"

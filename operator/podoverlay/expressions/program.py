@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from functools import lru_cache
 
 from podoverlay.expressions import library
 from podoverlay.expressions.cost import estimate
@@ -12,7 +11,7 @@ from podoverlay.expressions.outcomes import BadExpression, EvaluationFailed, Out
 from podoverlay.expressions.reads import INPUTS, VARIABLES, read_tree
 from podoverlay.expressions.rewriting import rewritten
 from podoverlay.expressions.sizes import ENTRY, Size, weight_of
-from podoverlay.limits import EXPRESSION_LENGTH, EXPRESSION_STEPS
+from podoverlay.limits import EXPRESSION_LENGTH, EXPRESSION_STEPS, KIB, MIB
 from podoverlay.recent import RecentResults
 from podoverlay.sizes import exact_json
 from podoverlay.tree import Json
@@ -22,7 +21,9 @@ _SMALL = Size(1024, 1024 // ENTRY)
 _MOST_STEPS_IF_SMALL = 32_000
 
 # A fleet has few teams, images and sizes, so most evaluations have been made before.
-_RECENT = RecentResults[Outcome]()
+_OUTCOMES = RecentResults[Outcome](room=MIB // 2)
+# By the length of their text, of which each character can take 600 bytes once compiled.
+_PROGRAMS = RecentResults["Program"](room=48 * KIB)
 
 
 class Program:
@@ -51,7 +52,7 @@ class Program:
 
     def evaluate(self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]) -> Outcome:
         """`inputs` hold only what it reads, and `as_json` is the same."""
-        if outcome := _RECENT.get(key := (self.text, as_json)):
+        if outcome := _OUTCOMES.get(key := (self.text, as_json)):
             return outcome
         steps = 0
         try:
@@ -64,7 +65,7 @@ class Program:
             )
             return Outcome(None, b"", steps, cause, missing)
         outcome = Outcome(value, exact_json(value), steps)
-        _RECENT.put(key, outcome, len(self.text) + len(as_json) + weight_of(outcome.as_json))
+        _OUTCOMES.put(key, outcome, len(self.text) + weight_of(as_json + outcome.as_json))
         return outcome
 
     def _most_steps(self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]) -> int:
@@ -78,7 +79,8 @@ class Program:
         return estimate(self._expr, sizes, checkpoint)
 
 
-@lru_cache(maxsize=256)
 def compiled(text: str) -> Program:
     """A live overlay keeps its programs. This serves the versions that only records hold."""
-    return Program(text)
+    if not (program := _PROGRAMS.get(text)):
+        _PROGRAMS.put(text, program := Program(text), len(text) + 32)
+    return program

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import orjson
@@ -14,38 +14,50 @@ from podoverlay.engine.matching import is_skipped, selector_miss
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.errors import abridge, format_location
 from podoverlay.expressions.reads import NAMESPACE, OBJECT, Read
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.target import Target
 from podoverlay.offline.folding import fold
 from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.overlay import Overlay
 from podoverlay.tree import Json, dig
 
 
 def evaluations_by_role(merged: MergedWorkload, context: Context) -> list[Json]:
     """For the overlays that it carries, as it carries them, and for all others that select it."""
     found: dict[str, list[Json]] = {key: [] for key in merged.base.targets}
-    for version in (_todays_versions(merged, context) | merged.versions).values():
-        computation = Computation(version, context)
-        for key, target in merged.base.targets.items() if version.content.expressions else ():
-            with contextlib.suppress(ComputationFailed):  # the overlay's outcome says why
-                computation.patches(target)
-            found[key] += (_entry(version.id, *each) for each in computation.evaluations())
+    for version in (
+        _todays_versions(merged.base, context.index, context) | merged.versions
+    ).values():
+        for target, container, evaluation in _evaluations(version, merged.base, context):
+            is_main = container in (None, target.main)
+            found[target.key].append(_entry(version.id, None if is_main else container, evaluation))
     return [{"roles": keys, "evaluations": some} for keys, some in fold(found.items()) if some]
 
 
-def false_conditions(overlay: str, groups: list[Json]) -> str:
-    """In words, from what `evaluations_by_role` gave. Empty if none was false."""
+def false_conditions(overlay: Overlay, workload: Workload, context: Context) -> Iterator[str]:
+    """In words, for an overlay that reaches none of its targets."""
     roles: dict[str, list[str]] = {}
-    for group in groups:
-        for each in group["evaluations"]:
-            is_condition = not each["name"].startswith("variables.")
-            if each["overlay"] == overlay and is_condition and each.get("value") is False:
-                roles.setdefault(each["name"], []).extend(group["roles"])
-    return "; ".join(f"{name} is false on {abridge(keys)}" for name, keys in roles.items())
+    for version in _todays_versions(workload, [overlay], context).values():
+        for target, _, (expression, _, outcome) in _evaluations(version, workload, context):
+            if outcome.value is False and expression not in version.content.variables.values():
+                roles.setdefault(expression.title, []).append(target.key)
+    return (f"{title} is false on {abridge(keys)}" for title, keys in roles.items())
+
+
+def _evaluations(
+    version: OverlayVersion, workload: Workload, context: Context
+) -> Iterator[tuple[Target, Any, Evaluation]]:
+    computation = Computation(version, context)
+    for target in workload.targets.values() if version.content.expressions else ():
+        with contextlib.suppress(ComputationFailed):  # the overlay's outcome says why
+            computation.patches(target)
+        yield from ((target, *each) for each in computation.evaluations())
 
 
 def changed_inputs(merged: MergedWorkload, context: Context) -> dict[str, str]:
     """By overlay, in words, the labels and annotations that differ today from its record."""
     found = {}
-    for overlay, today in _todays_versions(merged, context).items():
+    for overlay, today in _todays_versions(merged.base, context.index, context).items():
         carried = merged.versions.get(overlay)
         if (
             carried
@@ -61,12 +73,15 @@ def changed_inputs(merged: MergedWorkload, context: Context) -> dict[str, str]:
     return found
 
 
-def _todays_versions(merged: MergedWorkload, context: Context) -> dict[str, OverlayVersion]:
-    selected, labels = merged.base.selector_input(context.owner), context.namespace_labels
+def _todays_versions(
+    workload: Workload, overlays: Iterable[Overlay], context: Context
+) -> dict[str, OverlayVersion]:
+    selected, labels = workload.selector_input(context.owner), context.namespace_labels
     return {
         overlay.id: with_todays_inputs(overlay.version, selected, context)
-        for overlay in sorted(context.index, key=lambda overlay: overlay.id)
-        if not merged.base.parent
+        for overlay in sorted(overlays, key=lambda overlay: overlay.id)
+        if overlay.version.content.expressions
+        and not workload.parent
         and not selector_miss(overlay, selected, context.namespace, labels)
         and not is_skipped(overlay.version, selected)
     }

@@ -38,12 +38,11 @@ def explanation(workload: Workload, inputs: Inputs) -> Json:
         if it.merged
         for group in evaluations_by_role(it.merged, replace(context, owner=current))
     ]
-    overlays = _overlays(found, merged, of_tasks, evaluations, inputs)
     return {
         "kind": workload.kind.name,
         "namespace": inputs.namespace_of(workload),
         "name": workload.name,
-        "overlays": sorted(overlays, key=_overlay_order),
+        "overlays": sorted(_overlays(found, merged, of_tasks, inputs), key=_overlay_order),
         "roles": _fields_by_role(merged, context),
         "tasks": [
             {"task": task, "fields": group["fields"]}
@@ -118,11 +117,7 @@ def _field(change: FieldChange) -> Json:
 
 
 def _overlays(
-    found: Assessment,
-    merged: MergedWorkload,
-    of_tasks: dict[str, str],
-    evaluations: list[Json],
-    inputs: Inputs,
+    found: Assessment, merged: MergedWorkload, of_tasks: dict[str, str], inputs: Inputs
 ) -> Iterator[Json]:
     base = merged.base
     namespace, yielded = inputs.namespace_of(base), _yielded_fields(merged, inputs.context(base))
@@ -137,12 +132,7 @@ def _overlays(
             not nearby and overlay.key in inputs.proposed
         ):
             task = nearby and of_tasks.get(overlay.id)
-            unmet = false_conditions(overlay.id, evaluations) if nearby else ""
-            why = (
-                f"it is for its {task} task alone"
-                if task
-                else why_not(overlay, base, inputs, unmet)
-            )
+            why = f"it is for its {task} task alone" if task else why_not(overlay, base, inputs)
             yield {"overlay": overlay.id, "state": NOT_MATCHED, "reason": "", "message": why}
     for key in inputs.cluster_overlays:
         if (
@@ -154,8 +144,7 @@ def _overlays(
             yield {"overlay": key[1], "state": NOT_MATCHED, "reason": "Invalid", "message": why}
 
 
-def why_not(overlay: Overlay, base: Workload, inputs: Inputs, unmet: str = "") -> str:
-    """`unmet` words those of its conditions that were false."""
+def why_not(overlay: Overlay, base: Workload, inputs: Inputs) -> str:
     context = inputs.context(base)
     if not inputs.is_watched(base):
         return f"namespace {context.namespace} is never watched"
@@ -168,7 +157,10 @@ def why_not(overlay: Overlay, base: Workload, inputs: Inputs, unmet: str = "") -
         return str(forbidden[0])
     if base.metadata.get("deletionTimestamp"):
         return "the workload is being deleted"
-    return unmet or reach_miss(overlay.version, base.targets)
+    unmet = list(false_conditions(overlay, base, context))
+    for job in filter(None, map(inputs.kinds.workload, base.hooks.future_tasks(base))):
+        unmet += false_conditions(overlay, job, replace(context, owner=base))
+    return "; ".join(unmet) or reach_miss(overlay.version, base.targets)
 
 
 def _overlay_order(entry: Json) -> tuple[bool, str]:

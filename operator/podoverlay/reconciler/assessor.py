@@ -1,5 +1,6 @@
 """Runs the engine on the workloads in the index, and passes on what changed."""
 
+import contextlib
 import logging
 import sys
 from collections.abc import Callable, Mapping
@@ -24,6 +25,7 @@ from podoverlay.reconciler.queue import WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey, key_of
+from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +79,18 @@ class WorkloadAssessor:
         """Asks the API server what the webhook asked it, which another replica may have done."""
         await self._view.dry_runs.settle(partial(self._in_turn, entry))
         await self.assess(entry)
+
+    async def moved_object(self, entry: IndexedWorkload) -> Json:
+        """The workload as the webhook would move it. Empty if that takes too long to tell."""
+        snapshot = entry.snapshot
+
+        def job(checkpoint: Callable[[], None]) -> Json:
+            context = self._view.context(snapshot.key.namespace, checkpoint=checkpoint)
+            return assess(snapshot.unpack(), context).result.obj
+
+        with contextlib.suppress(OutOfTime):
+            return await self._cpu.run_in_turn(snapshot.key.namespace, 0, job)
+        return {}
 
     async def _in_turn(self, entry: IndexedWorkload, verdicts: Verdicts) -> Standing:
         try:

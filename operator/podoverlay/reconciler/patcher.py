@@ -109,8 +109,11 @@ class WorkloadPatcher:
     ) -> None:
         key, index = entry.snapshot.key, self._view.overlays.index
         overlays = (index.get(key_of(overlay, key.namespace)) for overlay in before.outcomes)
-        quotable = [each.version.content.body for each in overlays if each]
-        reason = reason_for(message, [entry.snapshot.unpack().obj, *quotable])
+        contents = [each.version.content for each in overlays if each]
+        quotable = [entry.snapshot.unpack().obj, *(each.body for each in contents)]
+        if any(each.variables for each in contents):
+            quotable.append(await self._assessor.moved_object(entry))
+        reason = reason_for(message, quotable)
         if reason == IMMUTABLE and only_the_record:
             reason = _KEEPS_NO_RECORD
         entry.refusal, entry.retry_is_due = Refusal(reason, before.goal), False

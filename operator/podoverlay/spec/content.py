@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 
-from podoverlay.expressions.reads import NAMESPACE, OBJECT, Read, read_tree
-from podoverlay.names import HOST_ACCESS_LABEL
+from podoverlay.expressions.reads import NAMESPACE, OBJECT, read_tree
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.inspector import Inspector, SoundParts
 from podoverlay.sizes import exact_json
@@ -22,7 +21,6 @@ AUTOSCALER_FIELDS = (
     *("volumeMounts", "securityContext", "command", "args"),
 )
 CLUSTER_PREFIX = "cluster/"
-HOST_ACCESS: Read = (NAMESPACE, "metadata", "labels", HOST_ACCESS_LABEL)
 
 
 class OverlayContent:
@@ -47,14 +45,13 @@ class OverlayContent:
         selectors = [patch.selector for patch in self.patches if patch.selector]
         conditions = [self.when, *(it.when for it in self.patches), *(it.when for it in selectors)]
         self.expressions = [*self.variables.values(), *filter(None, conditions)]
+        self.expressions_length = sum(len(each.program.text) for each in self.expressions)
         # Whether its patches must be worked out for each target.
         self.is_computed = bool(self.expressions or selectors)
         self.needs_record_format_3 = self.is_computed or any(
             patch.init_containers_first for patch in self.patches
         )
-        reads = [read for each in self.expressions for read in each.program.reads]
-        # A computed value may give access to the host, so the label for that counts as read.
-        reads += [HOST_ACCESS] if self.variables else []
+        reads = (read for each in self.expressions for read in each.program.reads)
         self.metadata_reads = read_tree(read for read in reads if read[0] in (OBJECT, NAMESPACE))
         self.json = exact_json(body)
         self.sound_parts: SoundParts = {}
@@ -95,7 +92,8 @@ class OverlayVersion:
     first_rules_on: frozenset[str] = frozenset()
     # What a later release recorded of it, which is written back as it was read.
     extras: Json = field(default_factory=dict)
-    # As JSON, what its expressions read of the workload's and the namespace's metadata.
+    # As JSON, what its expressions read of the workload's and the namespace's metadata, and whether
+    # its values may give access to the host.
     inputs: bytes = b""
 
     @property

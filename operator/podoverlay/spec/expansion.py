@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from podoverlay.errors import InvalidObject, Problem, type_of
 from podoverlay.expressions.outcomes import Outcome
 from podoverlay.expressions.sizes import weight_of
-from podoverlay.limits import COMPUTED_BYTES, KIB
+from podoverlay.limits import COMPUTED_BYTES, KIB, MIB
 from podoverlay.recent import RecentResults
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import Node, PodSchema
@@ -34,7 +34,7 @@ class Expanded(NamedTuple):
 
 
 # As for evaluations, the same values come again and again.
-_RECENT = RecentResults[Expanded]()
+_RECENT = RecentResults[Expanded](room=MIB // 2)
 
 
 class ComputedFragment:
@@ -78,7 +78,7 @@ class ComputedFragment:
         grant = next(host_grants(fragment, self._location), ()) if may_grant else ()
         added = b"".join(texts)
         expanded = Expanded(fragment, go_size(added), written_parts, grant)
-        _RECENT.put(key, expanded, len(self._json) + weight_of(added))
+        _RECENT.put(key, expanded, weight_of(self._json + added))
         return expanded
 
 

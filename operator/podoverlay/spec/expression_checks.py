@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from podoverlay.errors import Problem, suggest
 from podoverlay.expressions.outcomes import BadExpression
-from podoverlay.limits import EXPRESSIONS_LENGTH, VARIABLES
+from podoverlay.limits import OVERLAY_EXPRESSIONS, VARIABLES
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.paths import FRAGMENTS
 from podoverlay.spec.references import references_in
@@ -70,9 +70,9 @@ class ExpressionChecker:
         if not variables and not conditions:
             return
         length = sum(len(text) for _, text in (*variables.values(), *conditions))
-        if length > EXPRESSIONS_LENGTH:
+        if length > OVERLAY_EXPRESSIONS:
             cause = (
-                f"its expressions have {length} characters, and the limit is {EXPRESSIONS_LENGTH}"
+                f"its expressions have {length} characters, and the limit is {OVERLAY_EXPRESSIONS}"
             )
             self.problems.append(Problem(("spec",), cause))
             return

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from podoverlay.errors import BadShape, expect
 from podoverlay.expressions.outcomes import BadExpression
-from podoverlay.limits import EXPRESSIONS_LENGTH, OVERLAY_ENTRIES, VARIABLES
+from podoverlay.limits import OVERLAY_ENTRIES, OVERLAY_EXPRESSIONS, VARIABLES
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.spec.content import OverlayContent
@@ -66,7 +66,7 @@ def _check_expressions(
     texts = _texts([*(variable.get("expression") for variable in listed), *conditions])
     if len(set(names)) < len(names) or len(names) > VARIABLES:
         raise BadShape
-    if sum(map(len, texts)) > EXPRESSIONS_LENGTH or not all(map(VARIABLE_NAME.fullmatch, names)):
+    if sum(map(len, texts)) > OVERLAY_EXPRESSIONS or not all(map(VARIABLE_NAME.fullmatch, names)):
         raise BadShape
     for position, text in enumerate(texts):
         checkpoint()
