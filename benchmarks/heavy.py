@@ -19,12 +19,21 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.kube.resources import LEASES, OVERLAYS
-from podoverlay.limits import MIB, RECORD_VALUES, REQUEST_BYTES, REQUEST_VALUES, ROLES
+from podoverlay.limits import MIB, RECORD_VALUES, REQUEST_BYTES, REQUEST_VALUES, ROLES, VARIABLES
 from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE, RECORD
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
-from tests.builders import as_workload, edited, main_of, overlay, template, torchx_job, volcano_job
+from tests.builders import (
+    as_workload,
+    computed,
+    edited,
+    main_of,
+    overlay,
+    template,
+    torchx_job,
+    volcano_job,
+)
 from tests.clusters import metric
 
 REPEATS = 3
@@ -79,6 +88,27 @@ def _holding(value: object, record_values: int = 0) -> Json:
     return job
 
 
+def _annotated(job: Json) -> Json:
+    job["metadata"]["annotations"] = {"a": "a," * 450}
+    return job
+
+
+def _costly_expressions() -> list[Json]:
+    """Together they pass the overlay's limit on the second task."""
+    text = "size(variables.list.map(x, 1)) + size(role.name)"
+    uses = ", ".join(f"$(variables.v{n})" for n in range(VARIABLES - 1))
+    variables = {f"v{n}": f"{text} + {n}" for n in range(VARIABLES - 1)}
+    listed = "object.metadata.annotations.a.split(',')"
+    return [computed(f"mainContainer: {{args: [{uses}]}}", list=listed, **variables)]
+
+
+_GROWING = [
+    computed(
+        "mainContainer: {args: [$(variables.x)]}",
+        text="object.metadata.annotations.a",
+        x="variables.text.replace('', variables.text).replace('', variables.text)",
+    )
+]
 _MAIN = [work.overlay("main") | {"spec": {"mainContainer": {"tty": True}}}]
 _LARGE = [overlay("o", allContainers={"args": ["x" * 100_000]})]
 SCENES: dict[str, Callable[[], Scene]] = {
@@ -95,6 +125,12 @@ SCENES: dict[str, Callable[[], Scene]] = {
     ),
     "Most searching: 400 overlays that clash in pairs": lambda: Scene(
         _clashing_pairs(400), _create(volcano_job())
+    ),
+    "Too many steps: 63 expressions that are each near their limit": lambda: Scene(
+        _costly_expressions(), _create(_annotated(_tasks(300)))
+    ),
+    "An expression that would grow to 1 GB": lambda: Scene(
+        _GROWING, _create(_annotated(_tasks(1)))
     ),
     "20 KB that would grow to 60 MB": lambda: Scene(_LARGE, _create(_tasks(25, 24))),
     "Too many uses: 200 overlays on 5,000 tasks": lambda: Scene(

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.builders import (
+    computed,
     env,
     main_of,
     overlay,
@@ -101,3 +102,35 @@ def test_diff_as_json():
 )
 def test_a_wrong_reference_gets_the_right_hint(arguments, words):
     assert words in podoverlay("explain", *arguments, "-f", "-", stdin=[pool(), ray_cluster()], expect=2).stderr  # fmt: skip
+
+
+def test_explain_gives_each_expression_with_its_inputs_and_its_value():
+    patch = computed("when: role.name != 'head', allContainers: {args: [$(variables.x)]}", x="container.name + object.metadata.labels[?'a'].orValue('')")  # fmt: skip
+    failing = computed("mainContainer: {args: [$(variables.x)]}", "failing", x="container.args")
+    workload = ray_cluster(workers={"small": template(initContainers=[{"name": "init", "image": "a"}])})  # fmt: skip
+    done = podoverlay("explain", "raycluster/train", "-f", "-", "-o", "json", stdin=[patch, failing, workload])  # fmt: skip
+    head, worker = json.loads(done.stdout)["expressions"]
+    assert "failure" in head["evaluations"][0]
+    assert head["evaluations"][1] == {"overlay": "patch", "name": "spec.when", "expression": "role.name != 'head'", "inputs": {"role.name": "head"}, "value": False}  # fmt: skip
+    assert [(it.get("container"), it["value"], it["inputs"]) for it in worker["evaluations"][2:]] == [
+        (None, "main", {"container.name": "main", "object.metadata.labels.a": None}),
+        ("init", "init", {"container.name": "init", "object.metadata.labels.a": None}),
+    ]  # fmt: skip
+
+
+def test_a_false_condition_on_a_task_is_named():
+    patch = computed("auxiliary: [{tasks: [submitter], when: \"object.kind == 'x'\", mainContainer: {tty: true}}]")  # fmt: skip
+    for command in (["explain", "rayjob/train"], ["diff"]):
+        done = podoverlay(*command, "-f", "-", stdin=[patch, ray_job()])
+        assert "spec.auxiliary[0].when is false on submitter" in done.stdout + done.stderr
+
+
+def test_reading_a_namespace_that_is_not_in_the_files_warns():
+    def warnings(expression, *more):
+        patch = computed("mainContainer: {args: [$(variables.x)]}", x=expression)
+        return podoverlay("render", "-f", "-", stdin=[patch, ray_cluster(), *more]).stderr
+
+    label = "namespaceObject.metadata.labels[?'a'].orValue('')"
+    assert "the Namespace object must be in the input" in warnings(label)
+    assert warnings(label, y("apiVersion: v1, kind: Namespace, metadata: {name: default}")) == ""
+    assert warnings("namespaceObject.metadata.name") == ""

@@ -3,7 +3,17 @@
 import pytest
 
 from tests.api import Refusal, eventually
-from tests.builders import RECORD, applied, computed, env, main_of, pool, pool_of, ray_cluster, volcano_job
+from tests.builders import (
+    RECORD,
+    applied,
+    computed,
+    env,
+    main_of,
+    pool,
+    pool_of,
+    ray_cluster,
+    volcano_job,
+)
 from tests.clusters import metric, refuse_template_changes, volcano_immutability
 
 REFUSED = 'podoverlay_reconciles_total{result="refused"}'

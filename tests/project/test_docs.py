@@ -25,7 +25,7 @@ def yaml_in(page):
 def test_every_overlay_shown_is_valid():
     shown = [obj for page in PAGES for obj in yaml_in(page) if is_overlay(obj)]
     done = podoverlay("validate", "-f", "-", stdin=shown)
-    assert (done.stdout, done.stderr) == ("4 overlays checked: no problems\n", "")
+    assert (done.stdout, done.stderr) == ("10 overlays checked: no problems\n", "")
 
 
 def test_every_path_shown_can_be_removed():
@@ -50,6 +50,16 @@ def test_the_readmes_overlay_reaches_the_readmes_workload():
 def test_the_overlay_for_a_stuck_job_is_the_example():
     example = yaml.safe_load((ROOT / "examples/stuck-job/overlay.yaml").read_text())
     assert yaml_in(ROOT / "docs/stuck-jobs.md") == [example]
+
+
+def test_the_computed_examples_and_their_results_are_shown_as_they_are(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    page = ROOT / "docs/computed-values.md"
+    runs = re.findall(r"```console\n\$ podoverlay (.*?)\n(.*?)```", page.read_text(), re.DOTALL)
+    for command, shown in runs:
+        assert podoverlay(*command.split(), expect=None).stdout.strip() == shown.strip()
+    files = [ROOT / command.split()[-1] / "overlay.yaml" for command, _ in runs[:6]]
+    assert yaml_in(page) == [yaml.safe_load(file.read_text()) for file in files]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

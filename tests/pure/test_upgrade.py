@@ -1,10 +1,13 @@
 """An upgrade alone changes no template."""
 
 import pytest
+import yaml
 
 from tests.builders import (
     RECORD,
+    ROOT,
     applied,
+    computed,
     edited,
     first_release,
     first_release_cluster,
@@ -79,3 +82,20 @@ def test_a_value_that_was_lost_before_the_upgrade_is_reported_and_not_put_back()
     )
     found = assessed(stored, *before["overlays"], from_before=True)
     assert (found.intent, found.outcomes["team"][:2]) == (None, ("held", "Outdated"))
+
+
+def test_a_stored_reference_in_an_overlay_without_variables_stays_text():
+    file = ROOT / "tests/fixtures/literal-references.yaml"
+    overlay, authored, stored = yaml.safe_load_all(file.read_text())
+    assert create(authored, overlay).obj["spec"] == stored["spec"]
+    assert reconcile(stored, overlay).obj == update(authored, stored, overlay).obj == stored
+    # It is also text beside an overlay that has variables, and when only the record holds it.
+    main_of(authored)["image"] = "app:2"
+    other = computed(
+        "rollout: Always, mainContainer: {workingDir: /$(variables.x)}", "other", x="1"
+    )
+    main = main_of(update(authored, stored, overlay, other).obj)
+    assert (main["args"], main["workingDir"]) == (main_of(stored)["args"], "/1")
+    main_of(authored)["image"] = "app:1"
+    pod_of(authored)["hostname"] = "edited"
+    assert main_of(update(authored, stored).obj) == main_of(stored)

@@ -86,7 +86,9 @@ class _Estimator:
         if loop.accumulator.startswith("@"):
             end = Size(turns * once.weight, turns * once.entries, once.inner)
         # A list is copied for each entry that it gains, and so are a map's keys, to be sorted.
-        self.spend(end.weight + turns * (end.entries + turns) * ENTRY // 2 + over.weight)
+        is_list = over.values is not None and dict not in map(type, over.values)
+        copied = end.entries + (0 if is_list or kind_of(loop.range) == "loop" else turns)
+        self.spend(end.weight + turns * copied * ENTRY // 2 + over.weight)
         self.spend((turns + 4) * 4 * _OPERATION)
         return self.size(loop.result, {**names, loop.accumulator: end})
 
