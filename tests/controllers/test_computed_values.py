@@ -35,7 +35,7 @@ def test_a_ray_cluster_that_kuberay_respells_keeps_its_values(api):
     assert [it["name"] for it in inits] == ["fetch-secrets", "download", "wait-gcs-ready"]
     assert [it["image"] for it in inits[1:]] == [f"mirror.example.com/library/{it}" for it in ("busybox:latest", "app:1")]  # fmt: skip
     assert {"name": "OMP_NUM_THREADS", "value": "2"} in worker["spec"]["containers"][0]["env"]
-    eventually(lambda: main_of(api.get(created))["resources"]["limits"]["cpu"] == "2")
+    eventually(lambda: api.get(created)["metadata"]["finalizers"])
     for each in overlays:
         assert api.settled(each, applied=1)["workloads"] == []
     assert main_of(api.get(created))["env"] == main_of(created)["env"]

@@ -60,7 +60,7 @@ TOO_COSTLY = [
 # The library's own conversion of these crashes the process.
 HOLD_AN_OPTIONAL = ["{'a': dyn(optional.of(1))}", "[[dyn(optional.none())]]"]
 EVERYDAY = [
-    f"{MANY}.filter(a, a.startsWith('n1')).map(a, {{'name': a, 'value': a + '-' + variables.word}})",
+    f"{MANY}.map(a, a.startsWith('n1'), {{'name': a, 'value': a + '-' + variables.word}})",
     f"{BOOK}.replace('ab', 'c').size()",
     f"{BOOK}.matches('^[a-z,]+$')",
     f"{MANY}.join(',').split(',').size()",
