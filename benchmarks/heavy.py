@@ -19,7 +19,14 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.kube.resources import LEASES, OVERLAYS
-from podoverlay.limits import MIB, RECORD_VALUES, REQUEST_BYTES, REQUEST_VALUES, ROLES, VARIABLES
+from podoverlay.limits import (
+    MIB,
+    OVERLAY_VARIABLES,
+    RECORD_VALUES,
+    REQUEST_BYTES,
+    REQUEST_VALUES,
+    ROLES,
+)
 from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE, RECORD
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
@@ -96,8 +103,8 @@ def _annotated(job: Json) -> Json:
 def _costly_expressions() -> list[Json]:
     """Together they pass the overlay's limit on the second task."""
     text = "size(variables.list.map(x, 1)) + size(role.name)"
-    uses = ", ".join(f"$(variables.v{n})" for n in range(VARIABLES - 1))
-    variables = {f"v{n}": f"{text} + {n}" for n in range(VARIABLES - 1)}
+    uses = ", ".join(f"$(variables.v{n})" for n in range(OVERLAY_VARIABLES - 1))
+    variables = {f"v{n}": f"{text} + {n}" for n in range(OVERLAY_VARIABLES - 1)}
     listed = "object.metadata.annotations.a.split(',')"
     return [computed(f"mainContainer: {{args: [{uses}]}}", list=listed, **variables)]
 

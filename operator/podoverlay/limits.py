@@ -22,7 +22,7 @@ AFFINITY_TERMS = 256
 # What variables that name themselves more than once may add to one template.
 EXTENSION_BYTES = 128 * KIB
 
-VARIABLES = 64
+OVERLAY_VARIABLES = 64
 # In characters: one expression, all of an overlay's, and those of all overlays on a workload.
 EXPRESSION_LENGTH = 2048
 OVERLAY_EXPRESSIONS = 8192

@@ -113,8 +113,8 @@ def test_explain_gives_each_expression_with_its_inputs_and_its_value():
     assert "failure" in head["evaluations"][0]
     assert head["evaluations"][1] == {"overlay": "patch", "name": "spec.when", "expression": "role.name != 'head'", "inputs": {"role.name": "head"}, "value": False}  # fmt: skip
     assert [(it.get("container"), it["value"], it["inputs"]) for it in worker["evaluations"][2:]] == [
-        (None, "main", {"container.name": "main", "object.metadata.labels.a": None}),
-        ("init", "init", {"container.name": "init", "object.metadata.labels.a": None}),
+        (None, "main", {"container.name": "main", "object.metadata.labels['a']": None}),
+        ("init", "init", {"container.name": "init", "object.metadata.labels['a']": None}),
     ]  # fmt: skip
 
 
@@ -134,3 +134,11 @@ def test_reading_a_namespace_that_is_not_in_the_files_warns():
     assert "the Namespace object must be in the input" in warnings(label)
     assert warnings(label, y("apiVersion: v1, kind: Namespace, metadata: {name: default}")) == ""
     assert warnings("namespaceObject.metadata.name") == ""
+
+
+@pytest.mark.parametrize("written", ["! has(container.args)", "!has(container.args)", "true ? true : false", "'a' in role.names"])  # fmt: skip
+def test_an_expression_that_yaml_would_misread_is_refused(written):
+    text = f"apiVersion: podoverlay.dev/v1alpha1\nkind: PodTemplateOverlay\nmetadata: {{name: a}}\nspec:\n  when: {written}\n  {PATCH}\n"  # fmt: skip
+    done = podoverlay("validate", "-f", "-", stdin=text, expect=2)
+    assert ":5: " in done.stderr
+    assert "put the expression in double quotes" in done.stderr

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import secrets
 import ssl
 import threading
 from contextlib import contextmanager
@@ -20,6 +21,10 @@ def adds_a_sidecar(pod):
 
 def overwrites_the_pool(pod):
     return [{"op": "add", "path": f"{_POD}/nodeSelector", "value": {"pool": "theirs"}}]
+
+
+def stamps_each_write(pod):
+    return [{"op": "add", "path": "/metadata/annotations/stamp", "value": secrets.token_hex(4)}]
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -5,7 +5,19 @@ import json
 import pytest
 
 from tests.api import Refusal, eventually
-from tests.builders import applied, computed, main_of, pod_of, pool_of, ray_cluster, ray_service, y
+from tests.builders import (
+    applied,
+    computed,
+    main_of,
+    pod_of,
+    pool_of,
+    ray_cluster,
+    ray_service,
+    volcano_job,
+    y,
+)
+from tests.cluster.other_webhook import other_webhook, stamps_each_write
+from tests.clusters import metric
 from tests.commands import on_cluster
 
 POOL = "template: {spec: {nodeSelector: {pool: $(variables.x)}}}"
@@ -29,8 +41,8 @@ def test_workloads_follow_a_namespaces_label_and_a_held_one_keeps_its_value(api)
     api.kubectl("replace", objects=[ray_service()])
     assert pool_of(api.get(service)) == "gold"
     explained = on_cluster(api, "explain", "rayservice/serve").stdout
-    assert 'namespaceObject.metadata.labels.tier was "gold", and is now "silver"' in explained
-    assert 'with namespaceObject.metadata.labels.tier = "gold"' in explained
+    assert """labels['tier'] was "gold", and is now "silver\"""" in explained
+    assert """with namespaceObject.metadata.labels['tier'] = "gold\"""" in explained
     eventually(lambda: any("that it reads has changed" in it["message"] for it in api.events(cluster)))  # fmt: skip
 
     changed = ray_service()
@@ -74,6 +86,34 @@ def test_a_failure_warns_and_shows_in_status_until_the_label_comes(api):
     api.label_namespace({"tier": "gold"})
     api.settled(TIER, applied=1)
     assert pool_of(api.get(stored)) == "gold"
+
+
+def test_an_input_that_another_webhook_changes_at_each_write_is_chased_ever_more_slowly(
+    api, cluster, tmp_path
+):
+    def patches(result):
+        return metric(cluster.replica, f'podoverlay_reconciles_total{{result="{result}"}}') or 0
+
+    api.create(computed(POOL, x="object.metadata.annotations.stamp"))
+    job = volcano_job(annotations={"stamp": "first"})
+    with other_webhook(api, tmp_path, stamps_each_write, reinvocation="IfNeeded"):
+        eventually(lambda: api.try_out(job)["metadata"]["annotations"]["stamp"] != "first")
+        moved, backed_off = patches("moved"), patches("unmoved")
+        api.create(job)
+        eventually(lambda: patches("unmoved") >= backed_off + 3)
+        assert patches("moved") == moved
+    api.settled(TIER, applied=1)
+
+
+def test_apply_warns_of_an_expression_that_fails_on_a_workload_that_exists(api):
+    api.label_namespace({"tier": "gold"})
+    api.create(ray_cluster())
+    api.apply(TIER)
+    assert api.warnings == ""
+    api.apply(computed(POOL, x="namespaceObject.metadata.labels['teir']"), dryRun="All")
+    assert (
+        f"it is left out of RayCluster {api.namespace}/train: on head, variables.x" in api.warnings
+    )
 
 
 def test_apply_refuses_an_expression_that_does_not_compile(api):

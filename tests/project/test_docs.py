@@ -9,7 +9,7 @@ from podoverlay.cli.options import flag_of
 from podoverlay.metrics import Metrics
 from podoverlay.settings import Settings
 from podoverlay.spec.reading import is_overlay
-from tests.builders import HOST_ACCESS, ROOT, overlay, pool, pool_of
+from tests.builders import HOST_ACCESS, ROOT, computed, one_task, overlay, pool, pool_of, y
 from tests.commands import podoverlay, rendered
 from tools.programs import program
 
@@ -60,6 +60,27 @@ def test_the_computed_examples_and_their_results_are_shown_as_they_are(monkeypat
         assert podoverlay(*command.split(), expect=None).stdout.strip() == shown.strip()
     files = [ROOT / command.split()[-1] / "overlay.yaml" for command, _ in runs[:6]]
     assert yaml_in(page) == [yaml.safe_load(file.read_text()) for file in files]
+
+
+def test_the_expressions_shown_give_what_they_say():
+    page = (ROOT / "docs/computed-values.md").read_text()
+    table = page.partition("| To get | Write |")[2].partition("\n\n")[0]
+    fields = ["limits: {x.io/memory: %s}", "requests: {cpu: %s}"]
+    places = [
+        *(f"mainContainer: {{resources: {{{it}}}}}" for it in fields),
+        *("template: {metadata: {labels: %s}}", "mainContainer: {envFrom: %s}"),
+        *("template: {spec: {runtimeClassName: %s}}", "allContainers: {image: %s}"),
+    ]
+    shown = zip(places, re.findall(r"\| `([^`]*)` \|$", table, re.MULTILINE), strict=True)
+    overlays = [computed(at % "$(variables.x)", f"o{n}", x=text) for n, (at, text) in enumerate(shown)]  # fmt: skip
+    job = one_task(main="resources: {limits: {cpu: 500m, memory: 10, nvidia.com/gpu: 1}}")
+    job["metadata"] |= {"labels": {"team": "rl"}, "annotations": {"secrets": "a, b"}}
+    [task] = rendered("-f", "-", stdin=[*overlays, job])[0]["spec"]["tasks"]
+    assert task["template"] == y(
+        "metadata: {labels: {team: rl}}, spec: {runtimeClassName: nvidia, containers: [{name: main,"
+        " image: 'hub.acme.io/library/app:1', envFrom: [{secretRef: {name: a}}, {secretRef: {name: b}}],"
+        " resources: {requests: {cpu: 500m}, limits: {cpu: 500m, memory: 10, nvidia.com/gpu: 1, x.io/memory: 8}}}]}"
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

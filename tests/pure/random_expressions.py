@@ -18,7 +18,7 @@ from podoverlay.sizes import exact_json
 HEADROOM = 64 * 2**20
 INPUTS = {
     "variables": {
-        "word": "aé,b",
+        "word": "\u2003\x1caÉ,b,\u0085",
         "page": "a" * 1000,
         "book": "ab," * 20_000,
         "few": ["a", "", "é" * 50],
@@ -32,13 +32,22 @@ FORMS = {
         *("S + S", "S.replace(S, S)", "S.replace(S, S, N)", "L.join(S)", "L.join()", "S.trim()"),
         *("S.substring(N)", "S.substring(N, N)", "S.charAt(N)", "S.reverse()", "strings.quote(S)"),
         *("'%s%s'.format([A, A])", "'%.900f%x'.format([1e300, S])", "S.format(L)", "string(A)"),
-        *("S.upperAscii()", "image(S).path", "B ? S : S", "L[N]", "L[?N].orValue(S)"),
+        *(
+            "S.upperAscii()",
+            "S.lowerAscii()",
+            "L.join(',')",
+            "S.replace('', 'é')",
+            "image(S).path",
+            "B ? S : S",
+            "L[N]",
+            "L[?N].orValue(S)",
+        ),
         *("optional.of(S).optMap(V, S).value()", "string(bytes(S))", "L.first().orValue(S)"),
     ],
     "L": [
         *("L + L", "[A, A, A]", "L.map(V, A)", "L.map(V, S)", "L.map(V, L)", "L.filter(V, B)"),
         *("M.map(V, A)", "L.map(V, B, A)", "S.split(S)", "S.split(S, N)", "B ? L : L", "[?L[?N]]"),
-        "[dyn(optional.of(A))]",
+        *("[dyn(optional.of(A))]", "dyn(L).reverse()", "S.split(',')", "S.split('')"),
     ],
     "M": ["{S: A}", "{'a': A, 'b': A}", "image(S)", "M[S]", "{'a': dyn(optional.none())}"],
     "N": [
@@ -60,7 +69,8 @@ LEAVES = {
 
 
 def expression(draw, kind, depth, names=()):
-    if kind == "A":
+    # Now and then a function gets the wrong kind of value, as it may have an overload for that.
+    if kind == "A" or draw.random() < 0.03:
         kind = draw.choice("SSLLMNB")
     if not depth or draw.random() < 0.15:
         return draw.choice(names if names and draw.random() < 0.5 else LEAVES[kind])
@@ -83,8 +93,24 @@ def outcome_of(text):
         return {"failure": str(error)}
     inputs, started = only_what_is_read(INPUTS, program.read_tree), time.thread_time()
     outcome = program.evaluate(inputs, exact_json(inputs), lambda: None)
-    found = {"steps": outcome.steps, "bytes": len(outcome.as_json), "failure": outcome.failure}
-    return found | {"seconds": time.thread_time() - started}
+    found = {"steps": outcome.steps, "failure": outcome.failure, "seconds": time.thread_time() - started}  # fmt: skip
+    if not outcome.failure:
+        found["fits"] = fits(outcome.value, program.bounds(inputs, lambda: None)[0])
+    return found
+
+
+def fits(value, size):
+    if value is None:  # from an optional that holds nothing
+        return True
+    if size.values is not None:
+        return value in size.values
+    items = [*value, *value.values()] if type(value) is dict else value if type(value) is list else []  # fmt: skip
+    if type(value) is dict and size.is_no_map:
+        return False
+    if len(value if items else ()) > size.entries or len(exact_json(value)) > 6 * size.weight:
+        return False
+    inner = size.item()
+    return all(fits(item, inner) for item in items[:20])
 
 
 def main():

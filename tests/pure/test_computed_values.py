@@ -50,6 +50,13 @@ WRITTEN = [
     (f"env: [{{name: A}}, {X}]", "{'name': 'B'}", "env: [{name: A}, {name: B}]"),
     (f"env: [{{name: {X}, value: a}}]", "'N'", "env: [{name: 'N', value: a}]"),
     (f"env: {X}", "[]", ""),
+    (f"workingDir: {X}", "container.?name", "workingDir: main"),
+    (
+        f"resources: {{limits: {X}}}",
+        "{?'cpu': container.?args[?0], ?'memory': optional.of(1), 'a': null}",
+        "resources: {limits: {memory: 1}}",
+    ),
+    (f"args: {X}", "[?object.metadata.labels[?'a'], 'b']", "args: [b]"),
     (f"imagePullPolicy: {X}", "'Always'", "imagePullPolicy: Always"),
     (f"args: [${X}, $${X}, $(A)]", "1", f"args: [${X}, $$1, $(A)]"),
 ]
@@ -71,6 +78,27 @@ def test_a_computed_value_is_data(text):
     assert (main["env"], main["args"]) == ([{"name": "A", "value": text}], [f"-{text}"])
 
 
+OWN = (
+    "serviceAccountName: own, tolerations: [{key: a}]",
+    "args: [own], env: [{name: A, value: own}]",
+)
+# A patch with a value that is null, and the same without what that takes along.
+UNSET = {
+    f"template: {{spec: {{serviceAccountName: {X}, hostname: h}}}}": "template: {spec: {hostname: h}}",
+    f"template: {{spec: {{tolerations: [{{key: {X}, operator: Exists}}, {{key: b}}]}}}}": "template: {spec: {tolerations: [{key: b}]}}",
+    f"mainContainer: {{env: [{{name: A, value: {X}}}], args: [--a, {X}], tty: true}}": "mainContainer: {tty: true}",
+    f"template: {{spec: {{containers: [{X}, {{name: b, image: b, workingDir: {X}}}]}}}}": "template: {spec: {containers: [{name: b, image: b}]}}",
+    f"mainContainer: {{lifecycle: {{preStop: {{exec: {{command: {X}}}}}}}, tty: true}}": "mainContainer: {tty: true}",
+}
+
+
+@pytest.mark.parametrize("patch", UNSET)
+@pytest.mark.parametrize("expression", ["object.metadata.labels[?'a']", "null"])
+def test_a_value_that_is_not_there_sets_nothing(patch, expression):
+    expected = create(one_task(*OWN), computed(UNSET[patch])).obj
+    assert pod_of(merged(one_task(*OWN), computed(patch, x=expression))) == pod_of(expected)
+
+
 def test_only_a_written_reference_extends_a_variable():
     patch = computed(f"mainContainer: {{env: [{{name: A, value: '{X}:$(A)'}}]}}", x="'$(A)'")
     own = one_task(main="env: [{name: A, value: /own}]")
@@ -89,6 +117,8 @@ BAD_VALUES = [
     (f"template: {{metadata: {{labels: {{a: {X}}}}}}}", "'b c'", "labels.a: not a valid label value"),
     (f"mainContainer: {{resources: {{limits: {{a.io/gpu: {X}}}}}}}", "0.5", 'limits["a.io/gpu"]'),
     (f"mainContainer: {{securityContext: {{runAsUser: {X}}}}}", "'1'", "convert it with int()"),
+    (f"mainContainer: {{readinessProbe: {{tcpSocket: {{port: {X}}}}}}}", "'80'", "convert it with int()"),
+    (f"mainContainer: {{workingDir: /{X}}}", "container.?workingDir", "variables.x is null"),
     (f"mainContainer: {{imagePullPolicy: {X}}}", "'always'", 'did you mean "Always"'),
     (f"mainContainer: {{resources: {X}}}", "{'limts': {}}", 'did you mean "limits"'),
     (f"mainContainer: {{resources: {X}}}", "{'$patch': 'delete'}", "directives"),
@@ -272,3 +302,40 @@ def test_a_computed_value_that_loses_is_a_conflict():
     patches = computed(f"allContainers: {{workingDir: /{X}}}", x="container.name"), overlay("z", **y("mainContainer: {workingDir: /z}"))  # fmt: skip
     found = assessed(create(one_task(), *patches).obj, *patches)
     assert found.conflicts == {"patch": "loses mainContainer.workingDir to overlay z"}
+
+
+def test_fragments_that_differ_only_in_order_get_their_own_values():
+    for fields in (["image", "workingDir"], ["workingDir", "image"]):
+        text = ", ".join(f"{field}: $(variables.{field})" for field in fields)
+        patch = computed(f"mainContainer: {{{text}}}", **dict(zip(fields, ("'a'", "'b'"), strict=True)))  # fmt: skip
+        assert [main_of(merged(one_task(), patch))[field] for field in fields] == ["a", "b"]
+
+
+def test_one_overlays_computed_text_does_not_stop_anothers_extension():
+    note = computed(f"mainContainer: {{env: [{{name: NOTE, value: {X}}}]}}", "a", x="'/efa:$(LD)'")
+    own = one_task(main="env: [{name: LD, value: /app}]")
+    assert main_of(merged(own, note, env("b", "LD", "/efa:$(LD)")))["env"][0]["value"] == "/efa:/app"  # fmt: skip
+
+
+def test_new_inputs_that_change_no_template_cause_no_write():
+    patch = computed(f"when: \"object.metadata.annotations.exists(key, key == 'a')\", mainContainer: {{workingDir: /{X}}}", x="role.name")  # fmt: skip
+    stored = create(ray_cluster(annotations={"a": "1"}), patch, labels={}).obj
+    stored["metadata"]["annotations"]["stamp"] = "2"
+    found = assessed(stored, patch, labels=HOST_ACCESS)
+    assert (found.intent, found.outcomes["patch"].state) == (None, "applied")
+
+
+def test_a_held_role_gets_the_overlay_back_once_its_author_mends_it():
+    patch = computed(f"rollout: OnCreate, mainContainer: {{workingDir: /{X}}}", x="container.image.split(':')[1]")  # fmt: skip
+    stored = create(ray_cluster(), patch).obj
+    broken = update(edited(stored, lambda it: main_of(it).update(image="app")), stored, patch).obj
+    mended = update(edited(broken, lambda it: main_of(it).update(image="app:2")), broken, patch).obj
+    assert (main_of(mended)["workingDir"], standing(mended, patch)) == ("/2", {"patch": ("applied", "")})  # fmt: skip
+
+
+def test_a_condition_that_the_authors_new_image_makes_true_is_not_held_for_image_skew():
+    patch = computed(f"when: \"container.image == 'hub'\", mainContainer: {{image: {X}}}", x="'mirror/hub'")  # fmt: skip
+    stored = create(ray_cluster(), patch).obj
+    sent = edited(stored, lambda it: main_of(it).update(image="hub"))
+    assert main_of(update(sent, stored, patch).obj)["image"] == "mirror/hub"
+    assert standing(sent, patch) == {"patch": ("held", "ImageSkew")}

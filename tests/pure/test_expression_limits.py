@@ -9,6 +9,7 @@ import zlib
 import pytest
 
 from podoverlay.errors import InvalidObject
+from podoverlay.expressions.program import Program
 from tests.builders import (
     RECORD,
     ROOT,
@@ -56,6 +57,8 @@ TOO_COSTLY = [
     rf"{PAGE}.matches('\\pL{{100}}')",
     f"{MANY}.all(a, {BOOK}.matches('(ab|,){{1,1000}}c'))",
     f"{MANY}.all(a, {BOOK}.indexOf({PAGE}) < 0)",
+    f"dyn({BOOK}.split(',')).reverse().join({BOOK})",
+    rf"{PAGE}.matches('([])]\\pL){{100}}')",
 ]
 # The library's own conversion of these crashes the process.
 HOLD_AN_OPTIONAL = ["{'a': dyn(optional.of(1))}", "[[dyn(optional.none())]]"]
@@ -64,6 +67,11 @@ EVERYDAY = [
     f"{BOOK}.replace('ab', 'c').size()",
     f"{BOOK}.matches('^[a-z,]+$')",
     f"{MANY}.join(',').split(',').size()",
+    "variables.word.matches('^[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}$')",
+    "variables.few.all(a, a.matches('^.+@sha256:[a-f0-9]{64}$'))",
+    f"{MANY}.join(' ').trim().replace(' ', ',').split(',').exists(a, a.lowerAscii() == 'n1')",
+    # Going through the same values again and again must not hold up the estimate.
+    f"[{MANY}]" + ".all(a, [a, a, a, a, a, a, a, a]" * 2 + ".size() > 0))",
     "variables.map.map(key, variables.map[key].a.size())",
     "{'a': dyn(optional.of(1))}.limit('cpu')",
 ]
@@ -80,12 +88,20 @@ def test_what_would_grow_without_bound_is_not_started():
 def test_random_expressions_stay_within_their_estimate():
     evaluated = [it for it in under_a_cap("0", "2500") if not it["failure"]]
     assert len(evaluated) > 800
-    assert [it for it in evaluated if it["bytes"] > it["steps"]] == []
+    assert [it for it in evaluated if not it["fits"]] == []
 
 
 def test_a_type_that_doubles_at_each_step_is_not_checked():
     """The library's type check would take gigabytes for it."""
     assert compiled(computed(SHOWS, x=doubling("[]", "[{x: []}, {[]: x}][0]", 28))).version
+
+
+def test_an_estimate_can_be_stopped_while_it_goes_through_values():
+    choices = "[" + "true ? a : " * 7 + "a]"
+    program = Program(f"[role.names].all(a, {choices}.all(a, {choices}.all(a, a[0] == 'a')))")
+    checkpoints = []
+    program.bounds({"role": {"names": list(map(str, range(2000)))}}, lambda: checkpoints.append(1))
+    assert 2000 < len(checkpoints) < 20_000
 
 
 def message_for(workload, patch):

@@ -130,8 +130,16 @@ DOES_NOT_COMPILE = {
     "variables.x": 'variable "x" must be listed before',
     "variables['first']": "a variable is written as variables.NAME",
     "variables.first + 'Gi'": "column 17: `+` does not take (int, string); convert with string() or int()",
+    "['a'].contains('a')": "`contains` does not take (list(string), string); write VALUE in LIST",
     "1 +* 2": "line 1, column 4: syntax error",
-    "container.?args": "it gives an optional value; end that with .orValue(…)",
+    "[container.?args]": "a list or map holds an optional value; end that with .orValue(…)",
+    "first > 0": 'did you mean "variables.first"?',
+    "$(variables.first) > 0": "write variables.NAME with no $( ) around it",
+    "true and false": "write &&, || and !",
+    "object.metadata.labels.cost-centre": "as labels['a-b']",
+    "has(object.metadata.labels['a/b'])": "write 'KEY' in MAP",
+    "namespace.metadata.name": "the namespace is namespaceObject",
+    "max(1, 2)": "math.greatest",
     " ": "the expression is empty",
     "[" * 40 + "]" * 40: "nested too deep",
     "1+" * 1024 + "1": "2049 characters, and the limit is 2048",
@@ -161,6 +169,8 @@ REFUSED = {
     f"variables: [{{name: a-b, expression: '1'}}], {TTY}": "spec.variables[0].name: needs a name of",
     f"variables: [{{name: a, expression: '1'}}, {{name: a, expression: '2'}}], {TTY}": "an earlier variable has this name",
     f"{X}, mainContainer: {{args: [a, /$(variables.taem)]}}": 'spec.mainContainer.args[1]: there is no variable "taem"; did you mean "team"?',
+    f"{X}, mainContainer: {{args: [$(variables.team.a)]}}": "a reference takes only a name",
+    f"variables: {{a: role.name}}, {TTY}": "entries such as {name: team",
     f"{X}, mainContainer: {{tty: a$(variables.team)}}": "a reference must be all of it",
     f"{X}, template: {{spec: {{nodeSelector: {{$(variables.team): a}}}}}}": "a key can't hold a variable",
     f"{X}, remove: ['spec.volumes[name=$(variables.team)]']": "a path can't hold a variable",
@@ -177,6 +187,8 @@ def test_the_overlay_is_refused(spec):
 WARNED = {
     f"{X}, {TTY}": "spec.variables[0]: nothing uses this variable",
     "mainContainer: {args: [$(variables.x)]}": "this overlay has no `variables`",
+    "mainContainer: {args: [$(role.name)]}": "args[0]: this is written as it is; only $(variables.NAME)",
+    "mainContainer: {args: ['${variables.x}']}": "this is written as it is",
     f"containerSelector: {{types: [Init]}}, {TTY}": "spec.containerSelector: has no effect",
     f"initContainersFirst: true, {TTY}": "spec.initContainersFirst: has no effect",
 }
@@ -191,16 +203,18 @@ def test_a_part_that_does_nothing_warns(spec):
 FAILS = {
     "object.metadata.labels['cost-centre']": "on trainer, variables.x (`object.metadata.labels['cost-centre']`) failed: object.metadata.labels has no key \"cost-centre\"; for a default, write object.metadata.labels[?'cost-centre'].orValue('')",
     "container.args[0]": "for a default, write container.?args.orValue([])",
-    "container.resources.limits['a.io/b']": "write container.?resources.?limits[?'a.io/b'].orValue('')",
-    "template.spec.containers.map(c, c.workingDir)": "there is no key \"workingDir\"; for a default, write .?workingDir.orValue('')",
+    "container.resources.limits['a.io/b']": "write container.?resources.?limits[?'a.io/b'].orValue(''), or for a number container.limit('a.io/b')",
+    "template.spec.containers.map(c, c.workingDir)": 'there is no key "workingDir"; for a default, write .?workingDir.orValue(…)',
+    "template.spec.hostNetwork": "write template.spec.?hostNetwork.orValue(false)",
+    "role.names.contains('a')": "`contains` does not take (list, string); write VALUE in LIST",
+    "dyn(container.limit('cpu')) * 0.8": "convert with double() or int()",
     "container.name + 1": "`+` does not take (string, int)",
     "1 / container.limit('cpu')": "divide by zero",
     "1.0 / 0.0": "not finite",
     "duration('1h')": "it gives a duration",
     "{1: 2}": "keys are not strings",
     "image('').tag": "no name of an image",
-    "dyn(container.?args)": "it gives an optional value",
-    "null": "spec.mainContainer.args[0]: expected a string, got null",
+    "[dyn(container.?args)]": "holds an optional value",
 }
 
 
@@ -209,7 +223,7 @@ def test_it_fails_and_the_overlay_is_left_out(expression):
     assert FAILS[expression] in failure_of(expression)
 
 
-@pytest.mark.parametrize("expression", list(FAILS)[:3])
+@pytest.mark.parametrize("expression", list(FAILS)[:2])
 def test_the_default_that_a_failure_shows_works(expression):
     assert value_of(failure_of(expression).partition("for a default, write ")[2]) in ("", "[]")
 

@@ -246,16 +246,17 @@ class OverTime(RuleBasedStateMachine):
         live = {compiled(each).id: each for each in self.overlays.values()}
         for overlay in (key for key, outcome in outcomes.items() if outcome.state == "applied"):
             assert carried[overlay].content.json == compiled(live[overlay]).version.content.json
-            if carried[overlay].content.variables:
-                today = labels_of(self.git).get("team", "none"), self.labels.get("tier", "none")
-                assert recorded_labels(carried[overlay]) == today
             wanted = live[overlay]["spec"]["roles"][0]["template"]["metadata"]["labels"]
             for key, pod in queue.templates_of(self.stored).items():
                 if key.endswith(("small", "job")):
                     assert wanted.keys() <= labels_of(pod).keys()
         assert not {"Pruned", "Overwritten"} & {outcome.reason for outcome in outcomes.values()}
         if all(version.only_roles is None for version in carried.values()):
-            manifests = [as_recorded(self.manifests[k, it.content.json], it) for k, it in carried.items()]  # fmt: skip
+            # What is called applied must be what today's labels give.
+            manifests = [
+                live[key] if outcomes[key].state == "applied" else as_recorded(self.manifests[key, it.content.json], it)
+                for key, it in carried.items()
+            ]  # fmt: skip
             anew = create(self.git, *manifests, labels=self.labels).obj
             assert meaning(self.without_kueues()) == meaning(anew)
 

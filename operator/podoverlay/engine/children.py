@@ -65,7 +65,7 @@ def follow_parent(child: Workload, context: Context) -> Result:
     news = changes_made(changed, (before, after), set(moved), context)
     settings = {change.overlay: change.replaces_pods for change in in_parent}
     changes = updated_changes(read_changes(child.annotations.get(CHANGED)), news, settings)
-    goal = ",".join(version.digest for version in wanted) or "none"
+    goal = ",".join(version.digest.replace(".", "") for version in wanted) or "none"
     return Result(with_changes(obj, changes), outcomes, goal=goal)
 
 

@@ -117,16 +117,18 @@ class Computation:
             self._patches[likeness] = patch.for_target(once, each)
         return self._patches[likeness]
 
-    def _for_each_container(self, patch: Patch, main: _Scope) -> Iterator[tuple[Any, Expanded]]:
+    def _for_each_container(
+        self, patch: Patch, main: _Scope
+    ) -> Iterator[tuple[Any, Expanded | None]]:
+        """The selected ones, each with its own fragment if that is computed."""
         selector, computed = patch.selector, patch.computed.get(ALL_CONTAINERS)
-        written = self._fragments.setdefault((patch,), Expanded(patch.all_containers))
         for at, container in containers_in(main.target.value.get("spec") or {}):
             self._spend(steps=_LOOKUP_STEPS)
             if selector and not selector.admits(container, str(at[0])):
                 continue
             scope = self._scope(container, main)
             if not selector or self._holds(selector.when, scope):
-                part = self._expanded(computed, scope) if computed else written
+                part = self._expanded(computed, scope) if computed else None
                 yield container.get("name"), part
 
     def _scope(self, container: Json, main: _Scope) -> _Scope:

@@ -1,12 +1,10 @@
 """Finds the selectors and `roles` entries of an overlay that match no workload that exists."""
 
-import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.matching import resources_asked, role_miss, selector_miss
-from podoverlay.engine.record_reading import UnreadableRecord, read_record
-from podoverlay.engine.undoing import undo_own_record
+from podoverlay.engine.undoing import as_authored
 from podoverlay.errors import Problem, abridge, nearest
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import Target
@@ -79,7 +77,7 @@ class IdleParts:
         return False
 
     def look_at(self, workload: Workload, context: Context) -> None:
-        base, selector = _as_authored(workload, context), self._content.pod_selector
+        base, selector = as_authored(workload, context), self._content.pod_selector
         for target in base.targets.values():
             if len(self._pod_labels) < _MOST_KNOWN:
                 self._pod_labels.append(target.pod_labels)
@@ -153,13 +151,6 @@ def _conditional(content: OverlayContent) -> dict[int, Patch]:
 
 def _roles(workload: Workload) -> Iterator[Target]:
     return (target for target in workload.targets.values() if not target.task)
-
-
-def _as_authored(workload: Workload, context: Context) -> Workload:
-    with contextlib.suppress(UnreadableRecord):
-        if (record := read_record(workload, context)).versions:
-            return undo_own_record(workload, record, context, [])
-    return workload
 
 
 def _label_hint(selector: LabelMatcher, known: list[_Labels], noun: str) -> str:

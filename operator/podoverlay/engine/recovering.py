@@ -9,7 +9,7 @@ from podoverlay.engine.record import Record
 from podoverlay.engine.record_reading import UnreadableRecord, read_record
 from podoverlay.engine.undoing import known_targets, undo_as_stored, undo_own_record
 from podoverlay.kinds.workload import Workload
-from podoverlay.merge.target import Target
+from podoverlay.merge.target import Target, main_container
 from podoverlay.names import RECORD
 from podoverlay.schema.equality import same
 from podoverlay.tree import Json, dig
@@ -31,6 +31,15 @@ class Authored:
     # What changed is only what Kueue restored.
     evicted: bool = False
     warnings: list[str] = field(default_factory=list)
+
+    def with_new_images(self) -> frozenset[str]:
+        """The existing targets whose main image the author changed."""
+
+        def image(target: Target) -> Any:
+            return main_container(target.value, target.main).get("image")
+
+        now, before = self.base.targets, self.stored_base.targets
+        return frozenset(key for key in self.changed if image(now[key]) != image(before[key]))
 
     def unchanged(self) -> dict[str, Json]:
         """The stored values of all other targets."""

@@ -20,6 +20,7 @@ def replay(record: Record, authored: Authored, merger: WorkloadMerger) -> Merged
     if authored.evicted:
         standing = {key: target.value for key, target in authored.stored.targets.items()}
     versions = under_todays_rules_where_alike(record.versions, standing, merger)
+    versions = [_tried_afresh(version, authored, merger) for version in versions]
     if authored.added and not allows_host_access(merger.context.namespace_labels):
         # No new role gets host access from a record once its namespace has lost the label.
         existing = [key for key in authored.stored.targets if key not in authored.added]
@@ -32,6 +33,20 @@ def replay(record: Record, authored: Authored, merger: WorkloadMerger) -> Merged
         )
         replayed = merger.replay(_confined(versions, broken, list(standing)), standing)
     return replayed
+
+
+def _tried_afresh(
+    version: OverlayVersion, authored: Authored, merger: WorkloadMerger
+) -> OverlayVersion:
+    """An expression that failed on a role may not fail on its next edit, or on a new role."""
+    touched = authored.changed | authored.added
+    if version.only_roles is None or not version.content.expressions or not touched:
+        return version
+    allowed = touched.union(version.only_roles)
+    keys = tuple(key for key in merger.base.targets if key in allowed)
+    wider = replace(version, only_roles=keys if len(keys) < len(merger.base.targets) else None)
+    is_allowed = version.cluster_wide or allows_host_access(merger.context.namespace_labels)
+    return wider if is_allowed or not _grants_host_access(wider, merger) else version
 
 
 def _grants_host_access(version: OverlayVersion, merger: WorkloadMerger) -> bool:

@@ -76,15 +76,31 @@ class RolloutPlanner:
         self._wanted, carried = wanted, self.current.versions
         for each in lost:
             self._lost.setdefault(each.target, []).append(each)
-        self._move_what_may(
-            [
-                overlay
-                for overlay in sorted(carried.keys() | wanted.keys())
-                if not (overlay in carried and overlay in wanted)
-                or not carried[overlay].merges_like(wanted[overlay])
-            ]
-        )
+        waiting = [
+            overlay
+            for overlay in sorted(carried.keys() | wanted.keys())
+            if not (overlay in carried and overlay in wanted)
+            or not carried[overlay].merges_like(wanted[overlay])
+        ]
+        if waiting and not self._only_read_anew(waiting):
+            self._move_what_may(waiting)
         self._put_lost_values_back()
+
+    def _only_read_anew(self, waiting: list[str]) -> bool:
+        """New inputs that change no template are not worth a write of their own. An overlay may
+        read all annotations, and someone else may change one at each write."""
+        carried, wanted = self.current.versions, self._wanted
+        if (self._allowed.by_author and self._allowed.record) or not all(
+            it in carried
+            and it in wanted
+            and carried[it].merges_like(wanted[it], but_for_inputs=True)
+            for it in waiting
+        ):
+            return False
+        trial = self._merger.merge(
+            (carried | {it: wanted[it] for it in waiting}).values(), self.current
+        )
+        return not trial.left_out and not changes_between(self.current, trial)
 
     def still_lacks_values(self, key: str) -> bool:
         return key in self._lost and key not in self.rewritten
@@ -233,7 +249,11 @@ class RolloutPlanner:
         always = all(self._rollout(version) == "Always" for version in concerned)
         context = self._context
         replaces_pods = all(context.replaces_pods(it.id, it.replaces_pods) for it in concerned)
-        return Move(changes, always, replaces_pods, self._allowed.rolls_anyway, context.schema)
+        # A condition that the author's new image makes true must not wait for yet another one.
+        computes = all(version.content.expressions for version in concerned)
+        reimaged = self._authored.with_new_images() if computes else frozenset()
+        rolls_anyway = self._allowed.rolls_anyway
+        return Move(changes, always, replaces_pods, rolls_anyway, context.schema, reimaged)
 
     def _rollout(self, version: OverlayVersion) -> str:
         key = key_of(version.id, self._context.namespace)

@@ -1,6 +1,7 @@
 """Takes recorded edits out of a whole workload, in which roles may have been renamed, copied or
 swapped. A role is known by its key or by its content, and never by its position."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.record import Record
+from podoverlay.engine.record_reading import UnreadableRecord, read_record
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.choices import without_our_choices
@@ -77,6 +79,14 @@ def undo_own_record(
         gone = {key for key, each in known.items() if not each.target}
         values |= _Recogniser(others, gone, context, warnings, lenient=True).undo(strangers)
     return workload.with_targets(values)
+
+
+def as_authored(workload: Workload, context: Context) -> Workload:
+    """For a look at a stored workload. One whose record is of no use is taken as it is."""
+    with contextlib.suppress(UnreadableRecord):
+        if (record := read_record(workload, context)).versions:
+            return undo_own_record(workload, record, context, [])
+    return workload
 
 
 def undo_as_stored(

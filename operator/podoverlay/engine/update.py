@@ -156,9 +156,12 @@ def _exemption_cure(checks: UpdateChecks) -> str:
 
 
 def _goal(resolved: ResolvedOverlays, lost: list[LostValues], checks: UpdateChecks) -> str:
-    wanted = sorted((it.id, it.digest, it.rollout) for it in resolved.wanted.values())
+    """After a dot comes a digest of the labels and annotations that are read, if any are."""
+    wanted = sorted((it.id, it.content.digest, it.rollout) for it in resolved.wanted.values())
     missing = sorted((each.overlay, each.target) for each in lost)
-    return sha256((repr((wanted, missing)) + checks.digest).encode()).hexdigest()[:16]
+    goal = sha256((repr((wanted, missing)) + checks.digest).encode()).hexdigest()[:16]
+    inputs = b"".join(resolved.wanted[overlay].inputs for overlay, _, _ in wanted)
+    return f"{goal}.{sha256(inputs).hexdigest()[:16]}" if inputs else goal
 
 
 def _frozen(goal: str, record: Record, context: Context, intent: Intent) -> Reason | None:

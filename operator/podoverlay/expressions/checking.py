@@ -5,7 +5,7 @@ from functools import cache
 
 from podoverlay.errors import suggest
 from podoverlay.expressions.functions import IMAGE_PARTS
-from podoverlay.expressions.library import TypeChecker
+from podoverlay.expressions.library import DYNAMIC, TypeChecker
 from podoverlay.expressions.names import IMAGE, Access
 from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.expressions.program import Program
@@ -26,7 +26,6 @@ _OWN_INPUTS = {
 }
 # The library's type check takes time and memory for each part of a type, and has no limit.
 _MOST_TYPE_PARTS = 4000
-_DYNAMIC = "DYN"
 
 
 def check_fields(
@@ -64,7 +63,7 @@ class Types:
             try:
                 self._types[name] = _type_of(program, _plain_checker())
             except BadExpression:
-                self._types[name] = _DYNAMIC
+                self._types[name] = DYNAMIC
         self._checker: TypeChecker | None = None
 
     def check_variable(self, program: Program) -> str:
@@ -73,8 +72,8 @@ class Types:
         return _type_of(program, self._checker or _plain_checker())
 
     def check_condition(self, program: Program) -> None:
-        if (found := self.check_variable(program)) not in ("BOOL", _DYNAMIC):
-            kind = found.partition("<")[0].lower()
+        if (found := self.check_variable(program)) not in ("BOOL", DYNAMIC):
+            kind = found.partition("<")[0].lower().removesuffix("_type")
             raise BadExpression(f"a condition must give true or false, and this gives type {kind}")
 
 
@@ -85,4 +84,4 @@ def _plain_checker() -> TypeChecker:
 
 def _type_of(program: Program, checker: TypeChecker) -> str:
     """Where that would cost too much, a wrong type shows only when it is evaluated."""
-    return checker.type_of(program.text) if program.type_parts <= _MOST_TYPE_PARTS else _DYNAMIC
+    return checker.type_of(program.text) if program.type_parts <= _MOST_TYPE_PARTS else DYNAMIC

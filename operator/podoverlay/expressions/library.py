@@ -18,6 +18,7 @@ from podoverlay.limits import COMPUTED_BYTES, KIB, NESTING
 from podoverlay.tree import Json
 
 Runnable: TypeAlias = cel.Expression
+DYNAMIC = "DYN"
 
 _Type = cel.Type
 _MAP = _Type.Map(_Type.STRING, _Type.DYN)
@@ -25,13 +26,15 @@ _MAP = _Type.Map(_Type.STRING, _Type.DYN)
 _EXTENSIONS = {"optional": 2, "strings": 4, "math": 2}
 _SCALARS = {"BOOL": _Type.BOOL, "INT": _Type.INT, "DOUBLE": _Type.DOUBLE, "STRING": _Type.STRING}
 _PLACED = re.compile(r"ERROR: <input>:(\d+):(\d+): (.*)")
-_OVERLOAD = re.compile(r"found no matching overload for '(.*)' applied to '(.*)'")
-_NO_OVERLOAD = re.compile(r"No matching overloads found : ([^(]*)(\(.*\))?")
+_OVERLOAD = re.compile(r"found no matching overload for '(.*)' applied to '(?:(.*?)\.)?\((.*)\)'")
+_NO_OVERLOAD = re.compile(r"No matching overloads found : (?:\((.*?)\)\.)?([^(]*)(?:\((.*)\))?")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"', re.DOTALL)
 _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
+_ARITHMETIC = ("+", "-", "*", "/", "%", "<", "<=", ">", ">=", "==", "!=")
 _LONGEST_CAUSE = 200
 _TOO_DEEP = "it is nested too deep; move a part into a variable"
-_OPTIONAL = "it gives an optional value; end that with .orValue(…)"
+_DYNAMIC_ENTRY = "expected type 'optional_type(dyn)' but found 'dyn'"
+_OPTIONAL = "a list or map holds an optional value; end that with .orValue(…), or put ? before it"
 _PLAIN_WORDS = {
     "Applying SELECT to non-message type": "it asks for a field of a value that is no map",
     "No matching overloads found : <ternary_condition>": "what stands before `?` is no boolean",
@@ -100,8 +103,11 @@ class TypeChecker:
         try:
             name = self._environment.compile(text).return_type().name()
         except RuntimeError as error:
+            # The library refuses `{?k: m[?k]}` and `[?m[?k]]` where the type of `m` is dynamic.
+            if all(_DYNAMIC_ENTRY in found[3] for found in _PLACED.finditer(str(error))):
+                return DYNAMIC
             raise _bad_expression(error) from None
-        if "optional_type" in name:
+        if "<optional_type" in name or " optional_type" in name:
             raise BadExpression(_OPTIONAL)
         return name
 
@@ -163,18 +169,28 @@ def _bad_expression(error: RuntimeError) -> BadExpression:
     if not (placed := _PLACED.search(str(error))):
         is_deep = "recursion" in str(error)
         return BadExpression(_TOO_DEEP if is_deep else _STATUS.sub("", str(error))[:_LONGEST_CAUSE])
-    cause = _OVERLOAD.sub(_wrong_types, placed[3]).replace("Syntax error", "syntax error")
+    cause = _OVERLOAD.sub(lambda it: _wrong_types(it[1], it[2], it[3]), placed[3]).replace(
+        "Syntax error", "syntax error"
+    )
     return BadExpression(f"line {placed[1]}, column {placed[2]}: {cause[:_LONGEST_CAUSE]}")
 
 
 def _failure(message: str) -> EvaluationFailed:
     cause, missing = _STATUS.sub("", message)[:_LONGEST_CAUSE], _MISSING_KEY.search(message)
-    cause = _PLAIN_WORDS.get(cause) or _NO_OVERLOAD.sub(_wrong_types, cause)
+    cause = _PLAIN_WORDS.get(cause) or _NO_OVERLOAD.sub(
+        lambda it: _wrong_types(it[2], it[1], it[3]), cause
+    )
     return EvaluationFailed(cause, missing[1] if missing else None)
 
 
-def _wrong_types(found: re.Match[str]) -> str:
-    function = found[1].lstrip("@").replace("_", "")
-    types = (found[2] or "a value of that type").replace("int64", "int")
-    cure = "; convert with string() or int()" if "string" in types and "int" in types else ""
-    return f"`{function}` does not take {types}{cure}"
+def _wrong_types(function: str, receiver: str | None, arguments: str | None) -> str:
+    name = function.lstrip("@").replace("_", "")
+    types = ", ".join(filter(None, (receiver, arguments))).replace("int64", "int")
+    kinds, cure = set(re.findall(r"\w+", types)), ""
+    if name == "contains" and types.startswith(("list", "map")):
+        cure = "; write VALUE in LIST"
+    elif name in _ARITHMETIC and kinds == {"int", "double"}:
+        cure = "; convert with double() or int()"
+    elif name in _ARITHMETIC and kinds == {"int", "string"}:
+        cure = "; convert with string() or int(), or for a quantity use container.limit()"
+    return f"`{name}` does not take {f'({types})' if types else 'a value of that type'}{cure}"

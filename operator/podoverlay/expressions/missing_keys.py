@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterable
 
-from podoverlay.expressions.reads import Read
+from podoverlay.expressions.reads import CONTAINER, TEMPLATE, Read, as_written
+from podoverlay.schema.node import bundled_schema
 from podoverlay.tree import Json, dig
 
 _LONGEST_KEY = 100
-_LISTS = ("args", "command", "env", "envFrom", "ports", "volumeMounts", "volumes", "tolerations")
-_MAPS = ("resources", "limits", "requests", "nodeSelector", "securityContext")
+_EMPTY = {"list": "[]", "map": "{}", "object": "{}", "boolean": "false", "int32": "0", "int64": "0"}
 
 
 def missing_key_cause(key: str, reads: Iterable[Read], inputs: Json) -> str:
@@ -16,26 +16,19 @@ def missing_key_cause(key: str, reads: Iterable[Read], inputs: Json) -> str:
     for read in reads:
         for depth in (depth for depth, each in enumerate(read) if depth and each == key):
             if isinstance(parent := dig(inputs, *read[:depth]), dict) and key not in parent:
-                place = _written(read[:depth], depth)
-                form = f"{_written(read, depth)}.orValue({_empty(read[-1])})"
+                place = as_written(read[:depth])
+                form = f"{as_written(read, depth)}.orValue({_empty(read)})"
+                if read[:2] == (CONTAINER, "resources") and len(read) == 4:
+                    form += f", or for a number container.{read[2][:-1]}({read[3]!r})"
                 return f"{place} has no key {quoted}; for a default, write {form}"
-    step = _step(key[:_LONGEST_KEY], "?", in_map=False)
-    return f"there is no key {quoted}; for a default, write {step}.orValue({_empty(key)})"
+    step = as_written(("", key[:_LONGEST_KEY]), optional_from=1)
+    return f"there is no key {quoted}; for a default, write {step}.orValue(…)"
 
 
-def _written(read: Read, optional_from: int) -> str:
-    return read[0] + "".join(
-        _step(key, "?" if at >= optional_from else "", read[at - 1] in ("labels", "annotations"))
-        for at, key in enumerate(read[1:], start=1)
-    )
-
-
-def _step(key: str, mark: str, in_map: bool) -> str:
-    if key.isidentifier() and not in_map:
-        return f".{mark}{key}"
-    literal = f"'{key}'" if key.isprintable() and not {"'", "\\"} & set(key) else json.dumps(key)
-    return f"[{mark}{literal}]"
-
-
-def _empty(key: str) -> str:
-    return "[]" if key in (*_LISTS, "initContainers") else "{}" if key in _MAPS else "''"
+def _empty(read: Read) -> str:
+    schema = bundled_schema()
+    if not (node := {CONTAINER: schema.container, TEMPLATE: schema.template}.get(read[0])):
+        return "''"
+    for key in read[1:]:
+        node = node.child(key)
+    return _EMPTY.get(node.kind, "''")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from podoverlay.errors import nearest, suggest
-from podoverlay.expressions.cost import ARGUMENTS, TIME_GETTERS
+from podoverlay.expressions.offered import FUNCTIONS, TIME_GETTERS
 from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.expressions.reads import INPUTS, VARIABLES, Read
 from podoverlay.expressions.syntax import (
@@ -21,7 +21,7 @@ IMAGE = "image()"
 _TYPES = ("bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint")
 _MACROS = ("has", "all", "exists", "exists_one", "map", "filter", "optMap", "optFlatMap")
 _OFFERED = (
-    *(name for name in ARGUMENTS if name.replace(".", "").isalpha()),
+    *(name for name in FUNCTIONS if name.replace(".", "").isalpha()),
     *(*_MACROS, "math.greatest", "math.least"),
 )
 
@@ -130,13 +130,13 @@ class Names:
     def _check_call(self, function: str, args: list[Expr], offset: int) -> None:
         if function in _MACROS:
             raise self._bad(offset, f"{function} is written like this: {_usage(function)}")
-        if function not in ARGUMENTS:
-            meant = nearest(function, _OFFERED) or nearest(f"math.{function}", _OFFERED, 0.9)
+        if function not in FUNCTIONS:
+            meant = nearest(function, _OFFERED, 0.75) or nearest(f"math.{function}", _OFFERED, 0.9)
             hint = f'; did you mean "{meant}"?' if meant else ""
             raise self._bad(offset, f'unknown function "{function}"{hint}')
         if function in TIME_GETTERS and len(args) > 1:
             raise self._bad(offset, f"{function} is not offered with a time zone")
-        if len(args) not in ARGUMENTS[function]:
+        if len(args) not in FUNCTIONS[function].arguments:
             raise self._bad(offset, f"{function} has the wrong number of arguments")
 
     def _loop(self, loop: Expr, offset: int, bound: _Bound) -> None:

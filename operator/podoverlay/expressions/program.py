@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Callable
 
 from podoverlay.expressions import library
-from podoverlay.expressions.cost import estimate
+from podoverlay.expressions.cost import Estimator, OutOfPatience
 from podoverlay.expressions.missing_keys import missing_key_cause
 from podoverlay.expressions.names import Names
 from podoverlay.expressions.outcomes import BadExpression, EvaluationFailed, Outcome
-from podoverlay.expressions.reads import INPUTS, VARIABLES, read_tree
+from podoverlay.expressions.reads import VARIABLES, read_tree
 from podoverlay.expressions.rewriting import rewritten
 from podoverlay.expressions.sizes import ENTRY, Size, weight_of
 from podoverlay.limits import EXPRESSION_LENGTH, EXPRESSION_STEPS, KIB, MIB
@@ -19,6 +19,8 @@ from podoverlay.tree import Json
 # Most inputs are no larger than this, and one estimate serves for them all.
 _SMALL = Size(1024, 1024 // ENTRY)
 _MOST_STEPS_IF_SMALL = 32_000
+# The steps of our own that an estimate may take when compiling, for each character.
+_PATIENCE = 1000
 
 # A fleet has few teams, images and sizes, so most evaluations have been made before.
 _OUTCOMES = RecentResults[Outcome](room=MIB // 2)
@@ -32,7 +34,7 @@ class Program:
     def __init__(self, text: str) -> None:
         """Raises BadExpression. Types are left to `checking`, which a record does without."""
         if not text.strip():
-            raise BadExpression("the expression is empty")
+            raise BadExpression("the expression is empty; in YAML, quote one that starts with !")
         if len(text) > EXPRESSION_LENGTH:
             raise BadExpression(f"{len(text)} characters, and the limit is {EXPRESSION_LENGTH}")
         packed = library.parse(text)
@@ -40,23 +42,36 @@ class Program:
         self.accesses, self.type_parts, self.reads = names.accesses, names.type_parts, names.reads()
         self.read_tree = read_tree(self.reads)
         self.variables = list(self.read_tree.get(VARIABLES) or ())
+        self._steps_if_small = EXPRESSION_STEPS
+        # Compiling can't be stopped, so what is hard to estimate is left for each evaluation.
+        with contextlib.suppress(OutOfPatience):
+            self._estimate_without_inputs()
+        self._runnable = library.load(rewritten(packed))
+
+    def _estimate_without_inputs(self) -> None:
+        patience = _PATIENCE * len(self.text)
+        least, small = Estimator(patience=patience), Estimator(patience=patience)
         try:
-            estimate(self._expr, dict.fromkeys(INPUTS, Size.among([])), lambda: None)
+            least.estimate(self._expr, dict.fromkeys(self.read_tree, Size.among([], least.meter)))
         except EvaluationFailed as error:
             raise BadExpression(str(error)) from None
-        self._steps_if_small = EXPRESSION_STEPS
         with contextlib.suppress(EvaluationFailed):
-            small = dict.fromkeys(self.read_tree, _SMALL)
-            self._steps_if_small = estimate(self._expr, small, lambda: None)
-        self._runnable = library.load(rewritten(packed))
+            small.estimate(self._expr, dict.fromkeys(self.read_tree, _SMALL))
+            self._steps_if_small = small.steps
 
     def evaluate(self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]) -> Outcome:
         """`inputs` hold only what it reads, and `as_json` is the same."""
         if outcome := _OUTCOMES.get(key := (self.text, as_json)):
             return outcome
-        steps = 0
+        if b"\\u0000" in as_json.replace(b"\\\\", b""):
+            # The library would cut the text off there.
+            return Outcome(None, b"", 0, "it reads text that holds a NUL character")
+        steps = self._steps_if_small
         try:
-            steps = self._most_steps(inputs, as_json, checkpoint)
+            if steps > _MOST_STEPS_IF_SMALL or weight_of(as_json) > _SMALL.weight:
+                # An estimate that fails may have done that much work itself.
+                steps = EXPRESSION_STEPS
+                steps = self.bounds(inputs, checkpoint)[1]
             value = library.run(self._runnable, inputs)
         except EvaluationFailed as error:
             missing = error.missing_key
@@ -68,15 +83,11 @@ class Program:
         _OUTCOMES.put(key, outcome, len(self.text) + weight_of(as_json + outcome.as_json))
         return outcome
 
-    def _most_steps(self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]) -> int:
-        """Raises EvaluationFailed if it must not be run."""
-        if b"\\u0000" in as_json.replace(b"\\\\", b""):
-            # The library would cut the text off there.
-            raise EvaluationFailed("it reads text that holds a NUL character")
-        if self._steps_if_small <= _MOST_STEPS_IF_SMALL and weight_of(as_json) <= _SMALL.weight:
-            return self._steps_if_small
-        sizes = {name: Size.among([value]) for name, value in inputs.items()}
-        return estimate(self._expr, sizes, checkpoint)
+    def bounds(self, inputs: Json, checkpoint: Callable[[], None]) -> tuple[Size, int]:
+        """On its value and its steps. Raises EvaluationFailed if it must not be run."""
+        estimator = Estimator(checkpoint)
+        sizes = {name: Size.among([value], estimator.meter) for name, value in inputs.items()}
+        return estimator.estimate(self._expr, sizes), estimator.steps
 
 
 def compiled(text: str) -> Program:

@@ -1,5 +1,6 @@
 """The parts of its inputs that an expression reads. Only those are evaluated and recorded."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,3 +35,16 @@ def only_what_is_read(value: Json, tree: ReadTree) -> Json:
             item = value[key]
             kept[key] = only_what_is_read(item, branch) if branch and type(item) is dict else item
     return kept
+
+
+def as_written(read: Read, optional_from: int = 0) -> str:
+    """In CEL. From that position on, if any, each step has a `?`."""
+    text = read[0]
+    for at, key in enumerate(read[1:], start=1):
+        mark = "?" if 0 < optional_from <= at else ""
+        if key.isidentifier() and read[at - 1] not in ("labels", "annotations"):
+            text += f".{mark}{key}"
+        else:
+            is_plain = key.isprintable() and not {"'", "\\"} & set(key)
+            text += f"[{mark}{repr(key) if is_plain else json.dumps(key)}]"
+    return text

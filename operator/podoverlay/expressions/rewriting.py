@@ -15,16 +15,26 @@ _FUNCTIONS = {
 # The library goes through a map in an order that differs from one process to the next, so two
 # replicas would disagree about a list that is made from one.
 _IN_ORDER = "[FIRST].map(it, type(it) == type({}) ? it.map(key, key).sort() : it)[0]"
+# An optional value can't leave the library, so it gives what it holds, or null.
+_UNWRAPPED = "[FIRST].map(it, type(it) == type(optional.none()) ? it.orValue(null) : it)[0]"
+_GIVE_OPTIONALS = {
+    *("_?._", "_[?_]", "first", "last"),
+    *("optional.of", "optional.ofNonZeroValue", "optional.none"),
+}
 
 
 def rewritten(packed: Any) -> Any:
     copy = _copy(packed)
-    for expr in list(nodes_of(copy.parsed.expr)):
+    root = copy.parsed.expr
+    may_be_optional = any(call_of(it)[0] in _GIVE_OPTIONALS for it in nodes_of(root))
+    for expr in list(nodes_of(root)):
         kind = kind_of(expr)
         if kind == "loop" and kind_of(expr.loop.range) not in ("list", "loop"):
             _replace(expr.loop.range, _IN_ORDER, [expr.loop.range])
         elif kind == "call" and (call := call_of(expr))[0] in _FUNCTIONS:
             _replace(expr, _FUNCTIONS[call[0]], call[1])
+    if may_be_optional:
+        _replace(root, _UNWRAPPED, [root])
     return copy
 
 

@@ -44,6 +44,8 @@ class Move:
     # The author is changing a container in the same request.
     rolls_anyway: bool
     schema: PodSchema
+    # The targets whose main image the author changes in the same request, if that counts.
+    reimaged: frozenset[str] = frozenset()
 
 
 _PLAIN = PlatformRules()
@@ -101,7 +103,8 @@ class KindHooks:
         if cause := self.restart_cause(workload, move):
             cure = "it waits for a container change, or rollout Always"
             return None if move.rolls_anyway else Reason("WouldRestart", f"{cause}; {cure}")
-        return _IMAGE_SKEW if any(map(_changes_the_image, move.changes)) else None
+        others = (change for change in move.changes if change.target.key not in move.reimaged)
+        return _IMAGE_SKEW if any(map(_changes_the_image, others)) else None
 
     def restart_cause(self, workload: "Workload", move: Move) -> str | None:
         if workload.kind.changes is Changes.RESTART:

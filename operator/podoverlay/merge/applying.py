@@ -51,7 +51,7 @@ def merge_target(
     for position, (version, patches) in enumerate(matches, start=1):
         containers = ContainerPatcher(draft, version, position)
         for patch in patches if version.content.variables else ():
-            draft.written_parts |= patch.written_parts
+            draft.written_parts.setdefault(version.id, {}).update(patch.written_parts)
         if target.shape is POD_TEMPLATE:
             steps = _PodPatcher(draft, containers, patches, sidecar_mounts).steps(patches)
         else:

@@ -47,8 +47,8 @@ class Draft:
         # By container and variable, the overlays that found no value to extend.
         self.unextended: dict[tuple[Any, Any], str] = {}
         self.extension_bytes = 0
-        # By each text with a computed part, the same with only what was written.
-        self.written_parts: dict[str, str] = {}
+        # By overlay, and each text with a computed part: the same with only what was written.
+        self.written_parts: dict[str, dict[str, str]] = {}
         # Added init containers that go before the author's.
         self.first_init_containers: set[Any] = set()
         self.sets_host_network = self.sets_dns_policy = False

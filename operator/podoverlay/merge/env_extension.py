@@ -16,12 +16,13 @@ def extend_override(
     """The fragment, with the container's values in place of its references to them."""
     env = fragment["env"]
     for index, variable in enumerate(fragment["env"]):
-        if _own_references(draft, variable):
+        if _own_references(draft, overlay, variable):
             name = variable["name"]
             if (below := _plain_value(draft, container, name)) is None:
                 draft.unextended[owner, name] = overlay
             else:
-                env = [*env[:index], _extended(draft, variable, below), *env[index + 1 :]]
+                extended = _extended(draft, overlay, variable, below)
+                env = [*env[:index], extended, *env[index + 1 :]]
     return fragment if env is fragment["env"] else {**fragment, "env": env}
 
 
@@ -30,12 +31,18 @@ def extend_default(draft: Draft, overlay: str, owner: Any, container: Json, frag
     env = container.get("env") or []
     for variable in fragment["env"]:
         name = variable["name"]
-        if (owner, name) in draft.unextended:
+        if stronger := draft.unextended.get((owner, name)):
             if "valueFrom" not in variable:
                 below = variable.get("value", "")
-                env = [_extended(draft, e, below) if e.get("name") == name else e for e in env]
+                written = _written_part(draft, overlay, below)
+                env = [
+                    _extended(draft, stronger, e, below, written) if e.get("name") == name else e
+                    for e in env
+                ]
                 container = {**container, "env": env}
-        elif _own_references(draft, variable) and all(entry.get("name") != name for entry in env):
+        elif _own_references(draft, overlay, variable) and all(
+            entry.get("name") != name for entry in env
+        ):
             draft.unextended[owner, name] = overlay
     return container
 
@@ -43,16 +50,20 @@ def extend_default(draft: Draft, overlay: str, owner: Any, container: Json, frag
 def warn_of_unextended(draft: Draft, owner: Any, container: Json) -> None:
     for variable in container.get("env") or ():
         overlay = draft.unextended.get((owner, name := variable.get("name")))
-        if overlay and _own_references(draft, variable):
+        if overlay and _own_references(draft, overlay, variable):
             cause = f"the template has no plain value of {name} to extend"
             draft.warn(overlay, f"{cause}, so $({name}) is written as it is")
 
 
-def _own_references(draft: Draft, variable: Json) -> list[tuple[int, int]]:
+def _written_part(draft: Draft, overlay: str, text: str) -> str:
+    return draft.written_parts.get(overlay, {}).get(text, text)
+
+
+def _own_references(draft: Draft, overlay: str, variable: Json) -> list[tuple[int, int]]:
     """Where its value names it. What was computed is data, and names nothing."""
     if not isinstance(value := variable.get("value"), str) or "$(" not in value:
         return []
-    references = REFERENCE.finditer(draft.written_parts.get(value, value))
+    references = REFERENCE.finditer(_written_part(draft, overlay, value))
     return [found.span() for found in references if found[1] == variable["name"]]
 
 
@@ -62,13 +73,16 @@ def _plain_value(draft: Draft, container: Json, name: str) -> str | None:
     for entry in container.get("env") or ():
         if entry.get("name") == name:
             if value is not None:
-                entry = _extended(draft, entry, value)
+                entry = _extended(draft, "", entry, value)
             value = None if entry.get("valueFrom") else str(entry.get("value") or "")
     return value
 
 
-def _extended(draft: Draft, variable: Json, below: str) -> Json:
-    if not (spans := _own_references(draft, variable)):
+def _extended(
+    draft: Draft, overlay: str, variable: Json, below: str, written_below: str | None = None
+) -> Json:
+    """`written_below` is for a value that a weaker Default may go on to extend."""
+    if not (spans := _own_references(draft, overlay, variable)):
         return variable
     name, value = variable["name"], str(variable["value"])
     # One copy only moves the value. More could double it with each overlay.
@@ -76,9 +90,10 @@ def _extended(draft: Draft, variable: Json, below: str) -> Json:
     if draft.extension_bytes > EXTENSION_BYTES:
         limit = EXTENSION_BYTES // KIB
         raise OverLimit(f"{name} repeats its own value past {limit} KiB; name it fewer times")
-    extended, parts = _spliced(value, spans, below), draft.written_parts
-    if value in parts or below in parts:
-        parts[extended] = _spliced(parts.get(value, value), spans, parts.get(below, below))
+    extended = _spliced(value, spans, below)
+    if draft.written_parts and written_below is not None:
+        written = _spliced(_written_part(draft, overlay, value), spans, written_below)
+        draft.written_parts.setdefault(overlay, {})[extended] = written
     return {**variable, "value": extended}
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -12,8 +12,9 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.expression_inputs import with_todays_inputs
 from podoverlay.engine.matching import is_skipped, selector_miss
 from podoverlay.engine.merged import MergedWorkload
-from podoverlay.errors import abridge, format_location
-from podoverlay.expressions.reads import NAMESPACE, OBJECT, Read
+from podoverlay.engine.result import PENDING, Outcome, State
+from podoverlay.errors import abridge
+from podoverlay.expressions.reads import NAMESPACE, OBJECT, Read, as_written
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import Target
 from podoverlay.offline.folding import fold
@@ -22,12 +23,17 @@ from podoverlay.spec.overlay import Overlay
 from podoverlay.tree import Json, dig
 
 
-def evaluations_by_role(merged: MergedWorkload, context: Context) -> list[Json]:
-    """For the overlays that it carries, as it carries them, and for all others that select it."""
+def evaluations_by_role(
+    merged: MergedWorkload, outcomes: Mapping[str, Outcome], context: Context
+) -> list[Json]:
+    """For the overlays that select it. One that it is behind with is shown as it is recorded."""
+    behind = {
+        overlay: version
+        for overlay, version in merged.versions.items()
+        if outcomes.get(overlay, PENDING).state is not State.APPLIED
+    }
     found: dict[str, list[Json]] = {key: [] for key in merged.base.targets}
-    for version in (
-        _todays_versions(merged.base, context.index, context) | merged.versions
-    ).values():
+    for version in (_todays_versions(merged.base, context.index, context) | behind).values():
         for target, container, evaluation in _evaluations(version, merged.base, context):
             is_main = container in (None, target.main)
             found[target.key].append(_entry(version.id, None if is_main else container, evaluation))
@@ -66,7 +72,7 @@ def changed_inputs(merged: MergedWorkload, context: Context) -> dict[str, str]:
         ):
             then, now = (orjson.loads(it.inputs or b"{}") for it in (carried, today))
             found[overlay] = abridge(
-                f"{format_location(read)} was {_shown(then, read)}, and is now {_shown(now, read)}"
+                f"{as_written(read)} was {_shown(then, read)}, and is now {_shown(now, read)}"
                 for read in _metadata_paths(then, now)
                 if dig(then, *read) != dig(now, *read)
             )
@@ -119,5 +125,5 @@ def _as_read(inputs: Json, read: Read) -> tuple[str, Any]:
     """`'a' in LIST` looks like the read of a key, and reads the whole list."""
     for depth in range(1, len(read)):
         if not isinstance(value := dig(inputs, *read[:depth]), dict | None):
-            return format_location(read[:depth]), value
-    return format_location(read), dig(inputs, *read)
+            return as_written(read[:depth]), value
+    return as_written(read), dig(inputs, *read)

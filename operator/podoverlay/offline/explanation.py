@@ -32,11 +32,11 @@ def explanation(workload: Workload, inputs: Inputs) -> Json:
     of_tasks = {overlay: task for task, (_, it) in tasks.items() for overlay in it.outcomes}
     left_out = [f"overlay {it} is left out: {why.message}" for it, why in merged.left_out.items()]
     warnings = [result.unreadable] if result.unreadable else [*left_out, *merged.warnings()]
-    evaluations = evaluations_by_role(merged, context) + [
+    evaluations = evaluations_by_role(merged, found.outcomes, context) + [
         group
         for _, it in tasks.values()
         if it.merged
-        for group in evaluations_by_role(it.merged, replace(context, owner=current))
+        for group in evaluations_by_role(it.merged, it.outcomes, replace(context, owner=current))
     ]
     return {
         "kind": workload.kind.name,

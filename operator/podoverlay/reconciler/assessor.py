@@ -160,7 +160,7 @@ class WorkloadAssessor:
         for overlay in self._workloads.set_standing(entry, standing):
             self._status_is_due(overlay)
         self._events.workload_assessed(entry, before)
-        if standing.intent and (not before or before.goal != standing.goal):
+        if standing.intent and (not before or not standing.wants_the_overlays_of(before)):
             self.behind.hurry(key)
         elif standing.intent:
             self.behind.add(key)

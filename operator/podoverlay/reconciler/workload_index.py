@@ -41,8 +41,15 @@ class Standing:
     def has_caught_up_with(self, parent: Snapshot) -> bool:
         return not self.lags and self.parent_then == hash(parent.packed)
 
+    def wants_the_overlays_of(self, before: "Standing") -> bool:
+        """Whatever has become of the labels and annotations that they read."""
+        return self.goal.partition(".")[0] == before.goal.partition(".")[0]
+
     def is_no_further_than(self, before: "Standing") -> bool:
-        return (self.goal, self.record) == (before.goal, before.record)
+        """If only the inputs are new, another webhook may be changing one at each of our writes."""
+        if self.goal == before.goal:
+            return self.record == before.record
+        return self.wants_the_overlays_of(before)
 
 
 @dataclass(slots=True)

@@ -117,6 +117,6 @@ class OverlayVersion:
             return self.content.digest
         return f"{self.content.digest}.{sha256(self.inputs).hexdigest()[:16]}"
 
-    def merges_like(self, other: "OverlayVersion") -> bool:
-        same_content = (self.content.json, self.inputs) == (other.content.json, other.inputs)
-        return same_content and self.only_roles == other.only_roles
+    def merges_like(self, other: "OverlayVersion", but_for_inputs: bool = False) -> bool:
+        is_alike = (self.content.json, self.only_roles) == (other.content.json, other.only_roles)
+        return is_alike and (but_for_inputs or self.inputs == other.inputs)

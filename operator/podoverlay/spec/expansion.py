@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from types import MappingProxyType
 from typing import Any, NamedTuple
+
+import orjson
 
 from podoverlay.errors import InvalidObject, Problem, type_of
 from podoverlay.expressions.outcomes import Outcome
@@ -12,7 +13,8 @@ from podoverlay.limits import COMPUTED_BYTES, KIB, MIB
 from podoverlay.recent import RecentResults
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import Node, PodSchema
-from podoverlay.sizes import exact_json, go_size
+from podoverlay.schema.rules import ListRule
+from podoverlay.sizes import go_size
 from podoverlay.spec.fragments import FragmentReader
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.references import is_whole, references_in
@@ -25,12 +27,12 @@ class Expanded(NamedTuple):
     """A fragment with no reference left in it."""
 
     fragment: Json
-    added_bytes: int = 0
+    added_bytes: int
     # By each text whose computed part holds `$`, the same with that part blanked out. So a merge
     # can tell a `$(NAME)` that was written from one that is data.
-    written_parts: Mapping[str, str] = MappingProxyType({})
+    written_parts: Mapping[str, str]
     # A place where it gives access to the host.
-    host_grant: Location = ()
+    host_grant: Location
 
 
 # As for evaluations, the same values come again and again.
@@ -41,7 +43,7 @@ class ComputedFragment:
     """A `template`, `allContainers` or `mainContainer` that holds references."""
 
     def __init__(self, fragment: Json, location: Location) -> None:
-        self._fragment, self._location, self._json = fragment, location, exact_json(fragment)
+        self._fragment, self._location, self._json = fragment, location, _in_order(fragment)
         self._references = list(references_in(fragment))
         # Each use of a variable in turn, with the container in `template` that it stands in.
         self.uses = [
@@ -68,9 +70,12 @@ class ComputedFragment:
             else:
                 value = _joined(pieces, values, (*self._location, *location), written_parts)
             changes.append((location, value))
-        reader = FragmentReader(schema, checked=self._checked)
+        expanded_tree = with_values(self._fragment, changes)
+        if any(value is None for _, value in changes):
+            expanded_tree = _without_nulls(expanded_tree, root) or {}
+        reader = FragmentReader(schema, checked=self._checked, is_computed=True)
         read = reader.template if is_pod else reader.container
-        fragment = read(with_values(self._fragment, changes), self._location)
+        fragment = read(expanded_tree, self._location)
         if problems := reader.problems or reader.faults:
             raise InvalidObject(problems)
         # Text gives no access, and what is written was seen to when the overlay was.
@@ -78,8 +83,13 @@ class ComputedFragment:
         grant = next(host_grants(fragment, self._location), ()) if may_grant else ()
         added = b"".join(texts)
         expanded = Expanded(fragment, go_size(added), written_parts, grant)
-        _RECENT.put(key, expanded, weight_of(self._json + added))
+        _RECENT.put(key, expanded, weight_of(self._json.encode() + added))
         return expanded
+
+
+def _in_order(fragment: Json) -> str:
+    """Not sorted, since values go to the references in the order that those are written in."""
+    return orjson.dumps(fragment).decode()
 
 
 def _container_around(fragment: Json, place: Location) -> tuple[str, Any] | None:
@@ -105,12 +115,34 @@ def _node_at(node: Node, location: Location) -> Node:
 def _fitted(value: Any, node: Node, written_parts: dict[str, str]) -> Any:
     """With numbers and booleans as text wherever the field is a string."""
     if isinstance(value, dict):
-        return {key: _fitted(it, node.child(key), written_parts) for key, it in value.items()}
+        fields = ((key, item) for key, item in value.items() if item is not None)
+        return {key: _fitted(item, node.child(key), written_parts) for key, item in fields}
     if isinstance(value, list):
         return [_fitted(entry, node.item, written_parts) for entry in value]
     if isinstance(value, str) and "$" in value:
         written_parts[value] = " " * len(value)
     return _as_text(value) if node.kind == "string" and value is not None else value
+
+
+def _without_nulls(value: Any, node: Node) -> Any:
+    """A null sets nothing. The entry of a list that it is in goes along, since half a toleration
+    or an env variable with no value would mean something else. A container stays."""
+    if isinstance(value, dict):
+        fields = ((key, _without_nulls(item, node.child(key))) for key, item in value.items())
+        kept = {key: item for key, item in fields if item is not None}
+        # An empty selector or choice has a meaning of its own.
+        return kept if kept or not value else None
+    if not isinstance(value, list):
+        return value
+    if node.item.type_name == "Container":
+        return [_without_nulls(entry, node.item) for entry in value if entry is not None]
+    entries = [entry for entry in value if not _holds_a_null(entry)]
+    return None if entries != value and node.list_rule is ListRule.ONE_VALUE else entries
+
+
+def _holds_a_null(value: Any) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value is None or any(map(_holds_a_null, inner))
 
 
 def _joined(

@@ -5,18 +5,26 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from podoverlay.errors import Problem, suggest
+from podoverlay.expressions.hints import with_hint
 from podoverlay.expressions.outcomes import BadExpression
-from podoverlay.limits import OVERLAY_EXPRESSIONS, VARIABLES
+from podoverlay.limits import OVERLAY_EXPRESSIONS, OVERLAY_VARIABLES
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.paths import FRAGMENTS
-from podoverlay.spec.references import references_in
+from podoverlay.spec.references import references_in, texts_in
 from podoverlay.tree import Json, Location, dig
 
 if TYPE_CHECKING:
     from podoverlay.expressions.program import Program
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,62}")
+# Finding the nearest name is slow, and an overlay has room for thousands of references.
+_MOST_PROBLEMS = 64
 _BAD_NAME = "needs a name of up to 63 letters, digits and _, which starts with no digit"
+_LOOKS_LIKE_A_REFERENCE = re.compile(
+    r"(?<!\$)\$\((\s+variables|variable|object|namespaceObject|role|template|container)\."
+    r"|(\$\{|\{\{)\s{0,9}variables\."
+)
+_IS_NO_REFERENCE = "this is written as it is; only $(variables.NAME) stands for a computed value"
 _IS_TEXT = "this overlay has no `variables`, so $(variables.…) is written as it is"
 
 
@@ -31,7 +39,7 @@ class ExpressionChecker:
         self._variables: dict[str, tuple[Location, Any]] = {}
         self._used: set[str] = set()
         listed = spec["variables"] if isinstance(spec.get("variables"), list) else []
-        for index, variable in enumerate(listed[:VARIABLES]):
+        for index, variable in enumerate(listed[:OVERLAY_VARIABLES]):
             self._declare(variable, ("spec", "variables", index))
         for location, entry in entries:
             self._check_references(entry, location)
@@ -53,17 +61,26 @@ class ExpressionChecker:
 
     def _check_references(self, entry: Json, location: Location) -> None:
         found = [it for key in FRAGMENTS for it in references_in(entry.get(key), (*location, key))]
+        for key in FRAGMENTS:
+            for place, text in texts_in(entry.get(key), (*location, key)):
+                if _LOOKS_LIKE_A_REFERENCE.search(text):
+                    self.warnings.append(Problem(place, _IS_NO_REFERENCE))
         if not self._variables:
             self.warnings += (Problem(place, _IS_TEXT) for place, _ in found[:1])
             return
         for place, pieces in found:
             self._used.update(pieces[1::2])
             for name in dict.fromkeys(pieces[1::2]):
-                if name not in self._variables and len(self.problems) < VARIABLES:
-                    cause = f'there is no variable "{name}"; {suggest(name, self._variables)}'
+                if name not in self._variables and len(self.problems) < _MOST_PROBLEMS:
+                    cause = f'there is no variable "{name}"; {self._cure(name)}'
                     self.problems.append(Problem(place, cause))
         for place, _ in references_in(entry.get("remove"), (*location, "remove")):
             self.problems.append(Problem(place, "a path can't hold a variable; use `when` instead"))
+
+    def _cure(self, name: str) -> str:
+        if VARIABLE_NAME.fullmatch(name):
+            return suggest(name, self._variables)
+        return "a reference takes only a name, so compute the rest in a variable"
 
     def _compile(self, conditions: list[tuple[Location, str]], schema: PodSchema) -> None:
         variables = {name: it for name, it in self._variables.items() if isinstance(it[1], str)}
@@ -88,7 +105,7 @@ class ExpressionChecker:
                 programs[place] = program
                 self._used.update(program.variables)
             except BadExpression as error:
-                self.problems.append(Problem(place, str(error)))
+                self.problems.append(Problem(place, with_hint(str(error), text, names)))
         types = Types({n: programs[at] for n, (at, _) in variables.items() if at in programs})
         for place, program in programs.items():
             try:

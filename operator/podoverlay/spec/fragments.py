@@ -35,10 +35,15 @@ class FragmentReader:
     """Collects every problem. No message repeats a value, since it may be a secret."""
 
     def __init__(
-        self, schema: PodSchema, has_variables: bool = False, checked: Collection[int] = ()
+        self,
+        schema: PodSchema,
+        has_variables: bool = False,
+        checked: Collection[int] = (),
+        is_computed: bool = False,
     ) -> None:
         """`checked` has the ids of maps and lists that need no second look."""
         self._schema, self._has_variables, self._checked = schema, has_variables, checked
+        self._is_computed = is_computed
         self.problems: list[Problem] = []
         # What can be merged, and would make any pod invalid.
         self.faults: list[Problem] = []
@@ -179,14 +184,15 @@ class FragmentReader:
         if type(value) is int and kind in _BITS:
             fits = -(2 ** _BITS[kind]) <= value < 2 ** _BITS[kind]
             return value if fits else self._refuse(location, "the number is too large")
-        if type(value) is str and kind in ("string", "intOrString"):
+        is_number = self._is_computed and kind == "intOrString" and str(value).isdecimal()
+        if type(value) is str and kind in ("string", "intOrString") and not is_number:
             if node.enum and value not in (*node.enum, ""):
                 return self._refuse(location, f"unknown value; {suggest(value, node.enum)}")
             return value
         if type(value) is bool and kind == "boolean":
             return value
         quote = "; put it in quotes" if kind == "string" and isinstance(value, int | float) else ""
-        if self._checked and type(value) is str:
+        if self._is_computed and type(value) is str:
             quote = f"; convert it with {'bool' if kind == 'boolean' else 'int'}()"
         return self._refuse(location, f"expected {_EXPECTED[kind]}, got {type_of(value)}{quote}")
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from podoverlay.limits import OVERLAY_ENTRIES, VARIABLES
+from podoverlay.limits import OVERLAY_ENTRIES, OVERLAY_VARIABLES
 
 KindName = Literal["RayCluster", "RayJob", "RayService", "VolcanoJob", "BatchJob"]
 Task = Literal["gc", "submitter", "autoscaler"]
@@ -171,7 +171,9 @@ class OverlaySpec(PatchSpec):
         False, description="Change nothing, and report in status and warnings what would change."
     )
     variables: list[Variable] = Field(
-        [], max_length=VARIABLES, description="Computed values, for $(variables.NAME) in a patch."
+        [],
+        max_length=OVERLAY_VARIABLES,
+        description="Computed values, for $(variables.NAME) in a patch.",
     )
     roles: list[RolePatch] = Field(
         [], max_length=OVERLAY_ENTRIES, description="Patches for some roles. Later entries win."

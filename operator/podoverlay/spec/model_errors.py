@@ -44,6 +44,8 @@ def _message(details: ErrorDetails, model: type[BaseModel], schema: PodSchema) -
         return "the list is empty; give at least one entry"
     if kind == "too_long":
         return f"{len(value)} entries, and the limit is {details['ctx']['max_length']}"
+    if kind == "list_type" and location == ("variables",):
+        return "expected a list, with entries such as {name: team, expression: role.name}"
     if kind in _EXPECTED:
         quote = (
             "; put it in quotes" if kind == "string_type" and isinstance(value, int | float) else ""

@@ -81,16 +81,22 @@ class Patch:
         return self.all_containers if self.by_container is None else self.by_container.get(name)
 
     def for_target(
-        self, once: Mapping[str, Expanded], by_container: Mapping[object, Expanded] | None
+        self, once: Mapping[str, Expanded], by_container: Mapping[object, Expanded | None] | None
     ) -> "Patch":
         """`once` has those of `template` and `mainContainer` that are computed."""
-        patch, parts = copy.copy(self), [*once.values(), *(by_container or {}).values()]
+        patch, parts = (
+            copy.copy(self),
+            [*once.values(), *filter(None, (by_container or {}).values())],
+        )
         if "template" in once:
             patch.template = once["template"].fragment
         if MAIN_CONTAINER in once:
             patch.main_container = once[MAIN_CONTAINER].fragment
         if by_container is not None:
-            patch.by_container = {name: part.fragment for name, part in by_container.items()}
+            patch.by_container = {
+                name: part.fragment if part else self.all_containers
+                for name, part in by_container.items()
+            }
         patch.target_bytes += sum(part.added_bytes for part in parts)
         patch.written_parts = {k: v for part in parts for k, v in part.written_parts.items()}
         return patch

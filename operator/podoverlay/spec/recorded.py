@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from podoverlay.errors import BadShape, expect
 from podoverlay.expressions.outcomes import BadExpression
-from podoverlay.limits import OVERLAY_ENTRIES, OVERLAY_EXPRESSIONS, VARIABLES
+from podoverlay.limits import OVERLAY_ENTRIES, OVERLAY_EXPRESSIONS, OVERLAY_VARIABLES
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.spec.content import OverlayContent
@@ -64,7 +64,7 @@ def _check_expressions(
     names = _texts([variable.get("name") for variable in listed])
     conditions = [each["when"] for each in conditional if "when" in each]
     texts = _texts([*(variable.get("expression") for variable in listed), *conditions])
-    if len(set(names)) < len(names) or len(names) > VARIABLES:
+    if len(set(names)) < len(names) or len(names) > OVERLAY_VARIABLES:
         raise BadShape
     if sum(map(len, texts)) > OVERLAY_EXPRESSIONS or not all(map(VARIABLE_NAME.fullmatch, names)):
         raise BadShape

@@ -26,14 +26,18 @@ def is_whole(pieces: list[str]) -> bool:
     return len(pieces) == 3 and not pieces[0] and not pieces[2]
 
 
-def references_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, list[str]]]:
-    """Each value that holds any, with its pieces."""
+def texts_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:
     if isinstance(value, str):
-        if len(pieces := pieces_of(value)) > 1:
-            yield location, pieces
+        yield location, value
     elif isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from references_in(item, (*location, step))
+            yield from texts_in(item, (*location, step))
+
+
+def references_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, list[str]]]:
+    """Each value that holds any, with its pieces."""
+    found = ((place, pieces_of(text)) for place, text in texts_in(value, location))
+    return ((place, pieces) for place, pieces in found if len(pieces) > 1)
 
 
 def has_references(value: Any) -> bool:

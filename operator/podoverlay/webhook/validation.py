@@ -15,8 +15,8 @@ from podoverlay.spec.overlay import STILL_IN_FORCE, Overlay, overlay_key
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.sample_pods import SamplePod, sample_pods
 from podoverlay.tree import Json, annotations_of, dig
-from podoverlay.webhook.idle_check import IdleCheck
 from podoverlay.webhook.review import Answer, Review
+from podoverlay.webhook.workload_check import WorkloadCheck
 
 _MOST_PROBLEMS = 20
 
@@ -90,7 +90,7 @@ class Validator:
             warnings.append(f"only our own rules have checked this overlay: {safe_to_log(error)}")
         if overlay.version.replaces_pods and not view.rules.allow_replacing_pods:
             warnings.append(NEEDS_CHART_VALUE)
-        warnings += map(str, await IdleCheck(overlay, view, self._cpu).warnings(self._kinds))
+        warnings += map(str, await WorkloadCheck(overlay, view, self._cpu).warnings(self._kinds))
         return Answer("allowed", warnings=warnings)
 
     def _examine(

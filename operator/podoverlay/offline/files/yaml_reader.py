@@ -16,6 +16,9 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # As a copy from a web page leaves it. YAML would read the whole line as one string.
 _PASTED_SPACE = re.compile("^(apiVersion|kind|metadata|spec):\xa0", re.MULTILINE)
 _NO_BREAK_SPACE = "holds a no-break space where YAML needs a plain one"
+_EXPRESSION_KEYS = ("when", "expression")
+_EXPRESSION = re.compile(r"\b(when|expression): ")
+_QUOTE_IT = "put the expression in double quotes"
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -81,7 +84,8 @@ def _worded(error: yaml.MarkedYAMLError, text: str) -> SyntaxProblem:
         return SyntaxProblem(number + 1, _NO_BREAK_SPACE)
     start = error.context_mark.line if error.context_mark else number
     context = f" ({error.context} from line {start + 1})" if start != number else ""
-    return SyntaxProblem(number + 1, f"not valid YAML: {error.problem}{context}")
+    cure = f"; {_QUOTE_IT}" if _EXPRESSION.search(line) else ""
+    return SyntaxProblem(number + 1, f"not valid YAML: {error.problem}{context}{cure}")
 
 
 class _Document:
@@ -137,7 +141,9 @@ class _Document:
         mapping: dict[str, Any] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key, place = self.read(event, depth + 1)
-            value, inner = self.read(next(self._events), depth + 1)
+            value, inner = self.read(start := next(self._events), depth + 1)
+            if key in _EXPRESSION_KEYS and (getattr(start, "tag", None) or "").startswith("!"):
+                raise SyntaxProblem(place.line, f"YAML drops a leading ! as a tag; {_QUOTE_IT}")
             if key == "<<" and isinstance(event, yaml.ScalarEvent) and not event.style:
                 # As in kubectl, a merge overwrites the keys that stand above it.
                 for source in reversed(value) if isinstance(value, list) else [value]:

@@ -1,5 +1,5 @@
-"""Warns of an overlay's idle parts as it is applied. Only the leader has the workloads at hand, so
-this reads them from the API server, and only as many as it takes."""
+"""Warns of an overlay's idle parts and failing expressions as it is applied. Only the leader has
+the workloads at hand, so this reads them from the API server, and only as many as it takes."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
+from podoverlay.engine.failure_search import FailureSearch
 from podoverlay.engine.idleness import IdleParts
 from podoverlay.errors import Problem
 from podoverlay.kinds.kind import Kind
@@ -26,12 +27,17 @@ class _TooMany(Exception):
     """The workloads that were read do not settle it."""
 
 
-class IdleCheck:
+class WorkloadCheck:
     """One overlay's."""
 
     def __init__(self, overlay: Overlay, view: ClusterView, cpu: CpuSharing) -> None:
         self._overlay, self._view, self._cpu = overlay, view, cpu
         self._parts, self._read_whole = IdleParts(overlay), 0
+        self._failures = FailureSearch(overlay)
+
+    @property
+    def _settled(self) -> bool:
+        return self._parts.settled and self._failures.settled
 
     async def warnings(self, kinds: KindRegistry) -> list[Problem]:
         with contextlib.suppress(ApiError, TimeoutError, Busy, OutOfTime, _TooMany):
@@ -39,8 +45,8 @@ class IdleCheck:
                 for kind in kinds.reconciled:
                     with contextlib.suppress(NotFound):  # a kind that is not installed has none
                         await self._look_through(kind)
-                return await self._worded()
-        return []
+                return [*self._failures.warnings, *await self._worded()]
+        return self._failures.warnings
 
     async def _worded(self) -> list[Problem]:
         view, parts = self._view, self._parts
@@ -53,7 +59,7 @@ class IdleCheck:
 
     async def _look_through(self, kind: Kind) -> None:
         parts, view = self._parts, self._view
-        if parts.settled:
+        if self._settled:
             return
         async for page in view.client.pages(kind.resource, self._overlay.namespace, True):
             for listed in (workload_of(kind, item) for item in page["items"]):
@@ -61,7 +67,7 @@ class IdleCheck:
                 labels = view.context(namespace).namespace_labels
                 if not listed.parent and parts.selects(listed.selector_input(), namespace, labels):
                     await self._read(kind, namespace, listed.name)
-                if parts.settled:
+                if self._settled:
                     return
 
     async def _read(self, kind: Kind, namespace: str, name: str) -> None:
@@ -73,4 +79,5 @@ class IdleCheck:
 
     def _look_at(self, kind: Kind, obj: Json, checkpoint: Callable[[], None]) -> None:
         context = self._view.context(obj["metadata"]["namespace"], checkpoint=checkpoint)
-        self._parts.look_at(workload_of(kind, obj), context)
+        for search in (self._parts, self._failures):
+            search.look_at(workload_of(kind, obj), context)

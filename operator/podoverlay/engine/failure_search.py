@@ -1,0 +1,34 @@
+"""Tries an overlay's expressions on workloads that exist, since a misspelt label compiles."""
+
+from podoverlay.engine.context import Context
+from podoverlay.engine.expression_inputs import with_todays_inputs
+from podoverlay.engine.matching import is_skipped
+from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.engine.undoing import as_authored
+from podoverlay.errors import Problem
+from podoverlay.kinds.workload import Workload
+from podoverlay.spec.overlay import Overlay
+
+_MOST_TRIED = 10
+
+
+class FailureSearch:
+    """Is shown workloads that the overlay selects, until `settled`."""
+
+    def __init__(self, overlay: Overlay) -> None:
+        self._version = overlay.version
+        self._left = _MOST_TRIED if overlay.version.content.expressions else 0
+        self.warnings: list[Problem] = []
+
+    @property
+    def settled(self) -> bool:
+        return not self._left or bool(self.warnings)
+
+    def look_at(self, workload: Workload, context: Context) -> None:
+        if self.settled or is_skipped(self._version, selected := workload.selector_input()):
+            return
+        self._left -= 1
+        merger = WorkloadMerger(as_authored(workload, context), context)
+        if failure := merger.failure(with_todays_inputs(self._version, selected, context)):
+            title = f"{workload.kind.name} {context.namespace}/{workload.name}"
+            self.warnings.append(Problem((), f"it is left out of {title}: {failure}"))
