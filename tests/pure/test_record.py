@@ -262,12 +262,14 @@ def test_format_2_is_read_whole():
     assert meaning(undone(stopped)) == meaning(original)
 
 
-def test_format_3_is_read_whole_and_evaluated_after_its_overlay_is_gone():
+def test_format_3_is_read_whole_and_evaluated_from_the_record_alone():
     stored, original = fixture(3)
     assert json.loads(record_of(stored).as_json()) == body_of(stored)
     assert undone(stored) == original
     main_of(original)["image"] = "app:2"
-    changed = update(original, stored).obj
+    index = OverlayIndex()
+    index.put_invalid(key_of("patch", "default"))
+    changed = update(original, stored, index=index).obj
     assert (main_of(changed)["image"], pool_of(changed)) == ("mirror/library/app:2", "rl-pool")
 
 
