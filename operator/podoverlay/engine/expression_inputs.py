@@ -67,8 +67,8 @@ class RoleInputs:
     def __init__(self, target: Target, schema: PodSchema) -> None:
         self._target, self._schema = target, schema
         self.template = target.as_pod(target.value)
-        # By the id of a map or list. Respelling one is the costly part of a read.
-        self._spelt: dict[int, Any] = {}
+        # By the id of a map or list, and its field. Respelling is the costly part of a read.
+        self._spelt: dict[tuple[int, Node], Any] = {}
 
     def read(self, name: str, reads: ReadTree | None, container: Json) -> Json:
         """One input, with only what `reads` asks for."""
@@ -92,9 +92,9 @@ class RoleInputs:
         if not reads or type(value) is not dict:
             if type(value) not in (dict, list):
                 return standard_spelling(value, node)
-            if id(value) not in self._spelt:
-                self._spelt[id(value)] = standard_spelling(value, node)
-            return self._spelt[id(value)]
+            if (place := (id(value), node)) not in self._spelt:
+                self._spelt[place] = standard_spelling(value, node)
+            return self._spelt[place]
         fields = {}
         for key, inner in reads.items():
             if (item := self._part(value.get(key), node.child(key), inner)) is not ABSENT:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from podoverlay.engine import costs
 from podoverlay.engine.blame import FEW, find_culprits, weakest_until_sound
-from podoverlay.engine.computing import EXPRESSION_FAILED, Computation, ComputationFailed
+from podoverlay.engine.computing import EXPRESSION_FAILED, Computation
 from podoverlay.engine.context import Context
+from podoverlay.engine.evaluating import ComputationFailed
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
 from podoverlay.engine.record import UNTOUCHED, TargetResult

@@ -66,12 +66,14 @@ class Program:
         if b"\\u0000" in as_json.replace(b"\\\\", b""):
             # The library would cut the text off there.
             return Outcome(None, b"", 0, "it reads text that holds a NUL character")
-        steps = self._steps_if_small
+        is_small = (
+            self._steps_if_small <= _MOST_STEPS_IF_SMALL and weight_of(as_json) <= _SMALL.weight
+        )
+        # An estimate that fails may have taken all the steps itself.
+        steps = self._steps_if_small if is_small else EXPRESSION_STEPS
         try:
-            if steps > _MOST_STEPS_IF_SMALL or weight_of(as_json) > _SMALL.weight:
-                # An estimate that fails may have done that much work itself.
-                steps = EXPRESSION_STEPS
-                steps = self.bounds(inputs, checkpoint)[1]
+            if not is_small:
+                _, steps = self.bounds(inputs, checkpoint)
             value = library.run(self._runnable, inputs)
         except EvaluationFailed as error:
             missing = error.missing_key

@@ -7,8 +7,9 @@ from typing import Any
 
 import orjson
 
-from podoverlay.engine.computing import Computation, ComputationFailed, Evaluation
+from podoverlay.engine.computing import Computation
 from podoverlay.engine.context import Context
+from podoverlay.engine.evaluating import ComputationFailed, Evaluation, Scopes
 from podoverlay.engine.expression_inputs import with_todays_inputs
 from podoverlay.engine.matching import is_skipped, selector_miss
 from podoverlay.engine.merged import MergedWorkload
@@ -55,9 +56,10 @@ def _evaluations(
 ) -> Iterator[tuple[Target, Any, Evaluation]]:
     computation = Computation(version, context)
     for target in workload.targets.values() if version.content.expressions else ():
+        scopes = Scopes(target, context.schema)
         with contextlib.suppress(ComputationFailed):  # the overlay's outcome says why
-            computation.patches(target)
-        yield from ((target, *each) for each in computation.evaluations())
+            computation.patches(target, scopes)
+        yield from ((target, *each) for each in scopes.evaluations())
 
 
 def changed_inputs(merged: MergedWorkload, context: Context) -> dict[str, str]:

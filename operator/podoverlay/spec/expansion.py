@@ -43,7 +43,9 @@ class ComputedFragment:
     """A `template`, `allContainers` or `mainContainer` that holds references."""
 
     def __init__(self, fragment: Json, location: Location) -> None:
-        self._fragment, self._location, self._json = fragment, location, _in_order(fragment)
+        self._fragment, self._location = fragment, location
+        # Not sorted, since values go to the references in the order that those are written in.
+        self._json = orjson.dumps(fragment).decode()
         self._references = list(references_in(fragment))
         # Each use of a variable in turn, with the container in `template` that it stands in.
         self.uses = [
@@ -85,11 +87,6 @@ class ComputedFragment:
         expanded = Expanded(fragment, go_size(added), written_parts, grant)
         _RECENT.put(key, expanded, weight_of(self._json.encode() + added))
         return expanded
-
-
-def _in_order(fragment: Json) -> str:
-    """Not sorted, since values go to the references in the order that those are written in."""
-    return orjson.dumps(fragment).decode()
 
 
 def _container_around(fragment: Json, place: Location) -> tuple[str, Any] | None:
