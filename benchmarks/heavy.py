@@ -112,8 +112,8 @@ def _costly_expressions() -> list[Json]:
 _GROWING = [
     computed(
         "mainContainer: {args: [$(variables.x)]}",
-        text="object.metadata.annotations.a",
-        x="variables.text.replace('', variables.text).replace('', variables.text)",
+        a="object.metadata.annotations.a",
+        x="variables.a.replace('', variables.a).replace('', variables.a)",
     )
 ]
 _MAIN = [work.overlay("main") | {"spec": {"mainContainer": {"tty": True}}}]
