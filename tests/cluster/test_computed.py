@@ -29,6 +29,11 @@ def annotate_namespace(api, **annotations):
     api.patch(namespace, {"metadata": {"annotations": annotations}})
 
 
+def as_written(obj):
+    """The API server may renew the time in managedFields, and with it the version."""
+    return obj | {"metadata": obj["metadata"] | {"managedFields": None, "resourceVersion": None}}
+
+
 def test_workloads_follow_a_namespaces_label_and_a_held_one_keeps_its_value(api):
     api.label_namespace({"tier": "gold"})
     api.create(TIER)
@@ -36,8 +41,9 @@ def test_workloads_follow_a_namespaces_label_and_a_held_one_keeps_its_value(api)
     api.settled(TIER, applied=2)
     api.label_namespace({"tier": "silver"})
     [held] = api.settled(TIER, applied=1, held=1)["workloads"]
-    assert (pool_of(api.get(cluster)), held["reason"]) == ("silver", "WouldRestart")
-    assert api.apply(ray_service()) == service
+    assert held["reason"] == "WouldRestart"
+    eventually(lambda: pool_of(api.get(cluster)) == "silver")
+    assert as_written(api.apply(ray_service())) == as_written(service)
     api.kubectl("replace", objects=[ray_service()])
     assert pool_of(api.get(service)) == "gold"
     explained = on_cluster(api, "explain", "rayservice/serve").stdout
