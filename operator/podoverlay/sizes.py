@@ -21,15 +21,15 @@ def text_size(text: str) -> int:
 
 def holds_more_values(text: bytes, limit: int) -> bool:
     """Counts keys and values by the punctuation before them, without parsing."""
-    if len(text) <= limit or _punctuation(text) <= limit:
+    if len(text) <= limit or punctuation(text) <= limit:
         return False
     bare, strings = _STRING.subn(b"", text, count=limit + 1)
-    return strings > limit or _punctuation(bare) > limit
+    return strings > limit or punctuation(bare) > limit
 
 
 def parsed_size(text: bytes) -> int:
     """About the most memory that the text and its parsed values take."""
-    return 3 * len(text) + 100 * _punctuation(text)
+    return 3 * len(text) + 100 * punctuation(text)
 
 
 def exact_json(value: Any) -> bytes:
@@ -38,5 +38,6 @@ def exact_json(value: Any) -> bytes:
     return bytes(memoryview(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)))
 
 
-def _punctuation(text: bytes) -> int:
+def punctuation(text: bytes) -> int:
+    """No fewer than the keys and values inside the JSON."""
     return len(text) - len(text.translate(None, b"{[,:"))

@@ -13,6 +13,7 @@ from podoverlay.engine.undoing import undo_own_record
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import CHANGED
+from podoverlay.spec.digests import digest_of
 from podoverlay.tree import Json, dig, with_values
 
 
@@ -65,7 +66,8 @@ def follow_parent(child: Workload, context: Context) -> Result:
     news = changes_made(changed, (before, after), set(moved), context)
     settings = {change.overlay: change.replaces_pods for change in in_parent}
     changes = updated_changes(read_changes(child.annotations.get(CHANGED)), news, settings)
-    goal = ",".join(version.digest.replace(".", "") for version in wanted) or "none"
+    # A child's inputs are its parent's recorded ones, so new inputs are a new goal altogether.
+    goal = digest_of(",".join(version.digest for version in wanted).encode())
     return Result(with_changes(obj, changes), outcomes, goal=goal)
 
 

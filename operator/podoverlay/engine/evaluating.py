@@ -8,7 +8,7 @@ import orjson
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.expression_inputs import HOST_ACCESS, RoleInputs
-from podoverlay.expressions.outcomes import Outcome
+from podoverlay.expressions.outcomes import ExpressionOutcome
 from podoverlay.expressions.reads import CONTAINER, NAMESPACE, OBJECT, VARIABLES, only_what_is_read
 from podoverlay.expressions.sizes import weight_of
 from podoverlay.limits import MIB, OVERLAY_STEPS, PATCH_BYTES
@@ -35,7 +35,7 @@ class Evaluation(NamedTuple):
 
     expression: Expression
     inputs: Json
-    outcome: Outcome
+    outcome: ExpressionOutcome
 
 
 class Scope(NamedTuple):
@@ -83,7 +83,7 @@ class Evaluator:
         self.may_reach_the_host = version.cluster_wide or HOST_ACCESS in self._metadata
         self._steps = self._bytes = 0
         # By expression and a digest of its inputs.
-        self._outcomes: dict[tuple[Expression, bytes], Outcome] = {}
+        self._outcomes: dict[tuple[Expression, bytes], ExpressionOutcome] = {}
 
     def holds(self, condition: Expression | None, scope: Scope) -> bool:
         if condition is None:
@@ -92,7 +92,7 @@ class Evaluator:
             raise ComputationFailed(f"{condition} gives neither true nor false")
         return value
 
-    def variable(self, name: str, scope: Scope) -> Outcome:
+    def variable(self, name: str, scope: Scope) -> ExpressionOutcome:
         return self._outcome(self._variables[name], scope)
 
     def spend(self, steps: int, size: int = 0) -> None:
@@ -103,7 +103,7 @@ class Evaluator:
         if self._bytes > PATCH_BYTES:
             raise ComputationFailed(_TOO_MANY_BYTES)
 
-    def _outcome(self, expression: Expression, scope: Scope) -> Outcome:
+    def _outcome(self, expression: Expression, scope: Scope) -> ExpressionOutcome:
         if (outcome := self._evaluation(expression, scope).outcome).failure:
             raise ComputationFailed(outcome.failure)
         return outcome

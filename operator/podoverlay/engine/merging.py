@@ -11,7 +11,7 @@ from podoverlay.engine.evaluating import ComputationFailed
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
 from podoverlay.engine.record import UNTOUCHED, TargetResult
-from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
 from podoverlay.merge.applying import MatchedPatches, merge_target, merging_order
@@ -304,7 +304,7 @@ def _likeness(version: OverlayVersion) -> object:
 
 
 def _leave_out(
-    merged: MergedWorkload, version: OverlayVersion, why: str, reason: str = "WouldBreak"
+    merged: MergedWorkload, version: OverlayVersion, why: str, reason: str = WOULD_BREAK
 ) -> None:
     del merged.versions[version.id]
     merged.left_out[version.id] = Reason(reason, why)

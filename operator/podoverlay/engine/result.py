@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from podoverlay.engine.merged import MergedWorkload
-from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.tree import Json
 
 
@@ -40,7 +40,7 @@ def skipped(reason: Reason) -> Outcome:
 
 
 def left_out(why: str) -> Outcome:
-    return skipped(Reason("WouldBreak", why))
+    return skipped(Reason(WOULD_BREAK, why))
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from podoverlay.engine.record import Record
 from podoverlay.engine.recovering import Authored
 from podoverlay.engine.result import PENDING, Outcome, State, held, left_out, skipped
 from podoverlay.engine.verdicts import NoVerdict
-from podoverlay.kinds.hooks import Move, Reason, TargetChange
+from podoverlay.kinds.hooks import WOULD_BREAK, Move, Reason, TargetChange
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import key_of
@@ -119,7 +119,7 @@ class RolloutPlanner:
         while waiting:
             start = self.current
             self._halve(waiting)
-            needy = [it for it in waiting if self.outcomes.get(it, PENDING).reason == "WouldBreak"]
+            needy = [it for it in waiting if self.outcomes.get(it, PENDING).reason == WOULD_BREAK]
             if len(needy) > 1:
                 self._try(needy)
             waiting = [it for it in waiting if it in self.outcomes and self.current is not start]
@@ -150,7 +150,7 @@ class RolloutPlanner:
             if outcome := self._obstacle(trial, moving):
                 for overlay in moving:
                     is_left_out = self.outcomes.get(overlay, PENDING).state is State.SKIPPED
-                    if len(overlays) == 1 or (is_left_out and outcome.reason != "WouldBreak"):
+                    if len(overlays) == 1 or (is_left_out and outcome.reason != WOULD_BREAK):
                         self.outcomes[overlay] = outcome
                 return False
             self._accept(trial, moving)
@@ -295,7 +295,7 @@ class RolloutPlanner:
         rule that we lack. `stays` says that the workload would keep a version of the overlay."""
         before, after = self.values, {change.target.key: change.after for change in changes}
         for key, fault in self._merger.faults_of_change(before, after):
-            return held(Reason("WouldBreak", f"on {key}, {fault}"))
+            return held(Reason(WOULD_BREAK, f"on {key}, {fault}"))
         verdicts, both = self._context.verdicts, before | after
         for target in self._merger.pods_touched_by(after) if verdicts else ():
             assert verdicts
@@ -307,5 +307,5 @@ class RolloutPlanner:
                 return PENDING
             if cause:
                 why = f"on {target.key}, Kubernetes refuses {cause.field}: {cause.message}"
-                return held(Reason("WouldBreak", why)) if stays else left_out(why)
+                return held(Reason(WOULD_BREAK, why)) if stays else left_out(why)
         return None

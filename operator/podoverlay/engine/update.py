@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from enum import Enum, auto
-from hashlib import sha256
 
 from podoverlay.engine import first_release, kueue
 from podoverlay.engine.changes import (
@@ -34,6 +33,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
 from podoverlay.names import CHANGED, SKIP
 from podoverlay.schema.containers import same_containers
+from podoverlay.spec.digests import digest_of, with_inputs
 from podoverlay.tree import Json, labels_of
 
 IMMUTABLE = Reason("Immutable", "the cluster refuses changes to this workload's templates")
@@ -156,12 +156,11 @@ def _exemption_cure(checks: UpdateChecks) -> str:
 
 
 def _goal(resolved: ResolvedOverlays, lost: list[LostValues], checks: UpdateChecks) -> str:
-    """After a dot comes a digest of the labels and annotations that are read, if any are."""
     wanted = sorted((it.id, it.content.digest, it.rollout) for it in resolved.wanted.values())
     missing = sorted((each.overlay, each.target) for each in lost)
-    goal = sha256((repr((wanted, missing)) + checks.digest).encode()).hexdigest()[:16]
+    goal = digest_of((repr((wanted, missing)) + checks.digest).encode())
     inputs = b"".join(resolved.wanted[overlay].inputs for overlay, _, _ in wanted)
-    return f"{goal}.{sha256(inputs).hexdigest()[:16]}" if inputs else goal
+    return with_inputs(goal, inputs)
 
 
 def _frozen(goal: str, record: Record, context: Context, intent: Intent) -> Reason | None:

@@ -29,6 +29,4 @@ def _empty(read: Read) -> str:
     schema = bundled_schema()
     if not (node := {CONTAINER: schema.container, TEMPLATE: schema.template}.get(read[0])):
         return "''"
-    for key in read[1:]:
-        node = node.child(key)
-    return _EMPTY.get(node.kind, "''")
+    return _EMPTY.get(node.at(read[1:]).kind, "''")

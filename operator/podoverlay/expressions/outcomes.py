@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 
-class Outcome(NamedTuple):
+class ExpressionOutcome(NamedTuple):
     """The value for some inputs, or why there is none."""
 
     value: Any

@@ -7,7 +7,7 @@ from podoverlay.expressions import library
 from podoverlay.expressions.cost import Estimator, OutOfPatience
 from podoverlay.expressions.missing_keys import missing_key_cause
 from podoverlay.expressions.names import Names
-from podoverlay.expressions.outcomes import BadExpression, EvaluationFailed, Outcome
+from podoverlay.expressions.outcomes import BadExpression, EvaluationFailed, ExpressionOutcome
 from podoverlay.expressions.reads import VARIABLES, read_tree
 from podoverlay.expressions.rewriting import rewritten
 from podoverlay.expressions.sizes import ENTRY, Size, weight_of
@@ -23,7 +23,7 @@ _MOST_STEPS_IF_SMALL = 32_000
 _PATIENCE = 1000
 
 # A fleet has few teams, images and sizes, so most evaluations have been made before.
-_OUTCOMES = RecentResults[Outcome](room=MIB // 2)
+_OUTCOMES = RecentResults[ExpressionOutcome](room=MIB // 2)
 # By the length of their text, of which each character can take 600 bytes once compiled.
 _PROGRAMS = RecentResults["Program"](room=48 * KIB)
 
@@ -59,13 +59,15 @@ class Program:
             small.estimate(self._expr, dict.fromkeys(self.read_tree, _SMALL))
             self._steps_if_small = small.steps
 
-    def evaluate(self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]) -> Outcome:
+    def evaluate(
+        self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]
+    ) -> ExpressionOutcome:
         """`inputs` hold only what it reads, and `as_json` is the same."""
         if outcome := _OUTCOMES.get(key := (self.text, as_json)):
             return outcome
         if b"\\u0000" in as_json.replace(b"\\\\", b""):
             # The library would cut the text off there.
-            return Outcome(None, b"", 0, "it reads text that holds a NUL character")
+            return ExpressionOutcome(None, b"", 0, "it reads text that holds a NUL character")
         is_small = (
             self._steps_if_small <= _MOST_STEPS_IF_SMALL and weight_of(as_json) <= _SMALL.weight
         )
@@ -80,8 +82,8 @@ class Program:
             cause = (
                 str(error) if missing is None else missing_key_cause(missing, self.reads, inputs)
             )
-            return Outcome(None, b"", steps, cause, missing)
-        outcome = Outcome(value, exact_json(value), steps)
+            return ExpressionOutcome(None, b"", steps, cause, missing)
+        outcome = ExpressionOutcome(value, exact_json(value), steps)
         _OUTCOMES.put(key, outcome, len(self.text) + weight_of(as_json + outcome.as_json))
         return outcome
 

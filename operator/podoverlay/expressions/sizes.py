@@ -6,6 +6,8 @@ from typing import Any
 
 import orjson
 
+from podoverlay.sizes import punctuation
+
 # What a number, or an entry of a list or map, counts as beside its text.
 ENTRY = 32
 # The steps that it takes us to look at one known value.
@@ -17,7 +19,7 @@ Meter = Callable[[int], None]
 
 def weight_of(text: bytes) -> int:
     """The size of a value, from its JSON."""
-    return len(text) + ENTRY * (1 + len(text) - len(text.translate(None, b"{[,:")))
+    return len(text) + ENTRY * (1 + punctuation(text))
 
 
 @dataclass(frozen=True, slots=True)

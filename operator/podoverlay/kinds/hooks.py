@@ -18,6 +18,9 @@ DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 RulesOfRole = Callable[[RoleSource, Json], PlatformRules]
 
 
+WOULD_BREAK = "WouldBreak"
+
+
 class Reason(NamedTuple):
     """Why a workload needs a look: one word for programs, and a message for people."""
 

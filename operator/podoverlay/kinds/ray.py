@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from podoverlay.kinds.hooks import KindHooks, Move, Reason, RulesOfRole, choose_main, whole_number
+from podoverlay.kinds.hooks import (
+    WOULD_BREAK,
+    KindHooks,
+    Move,
+    Reason,
+    RulesOfRole,
+    choose_main,
+    whole_number,
+)
 from podoverlay.kinds.kind import Kind, RoleSource
 from podoverlay.kinds.ray_rules import (
     NAME_LABEL,
@@ -159,7 +167,7 @@ def _cluster(workload: Workload) -> Json:
 def _hold_for_the_head(workload: Workload, move: Move) -> Reason | None:
     for target, before, after in move.changes:
         if target.key == "head" and (stale := _made_only_once(workload, before, after)):
-            return Reason("WouldBreak", f"KubeRay never updates {stale}; recreate the cluster")
+            return Reason(WOULD_BREAK, f"KubeRay never updates {stale}; recreate the cluster")
     return None
 
 

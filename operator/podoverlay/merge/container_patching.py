@@ -9,6 +9,7 @@ from podoverlay.merge.indirect import Implied, set_on_container
 from podoverlay.merge.removal import remove
 from podoverlay.merge.resource_fit import LIMITS, REQUESTS, Setter
 from podoverlay.merge.target import POD_TEMPLATE, PROBES, Target
+from podoverlay.schema.containers import is_sidecar
 from podoverlay.schema.node import Node
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.paths import MAIN_CONTAINER, Path, Where
@@ -21,7 +22,7 @@ def fragment_for(fragment: Json, target: Target, container: Json, container_list
     """The part of a container fragment that this container can take."""
     if only := target.rules.only_fields:
         return {key: value for key, value in fragment.items() if key in only}
-    if container_list == "initContainers" and container.get("restartPolicy") != "Always":
+    if container_list == "initContainers" and not is_sidecar(container):
         return {key: value for key, value in fragment.items() if key not in _ONLY_WHILE_RUNNING}
     return fragment
 

@@ -120,8 +120,8 @@ def _overlays(
     found: Assessment, merged: MergedWorkload, of_tasks: dict[str, str], inputs: Inputs
 ) -> Iterator[Json]:
     base = merged.base
-    namespace, yielded = inputs.namespace_of(base), _yielded_fields(merged, inputs.context(base))
-    changed = changed_inputs(merged, inputs.context(base))
+    namespace, context = inputs.namespace_of(base), inputs.context(base)
+    yielded, changed = _yielded_fields(merged, context), changed_inputs(merged, context)
     for overlay_id, entry in overlay_entries(found).items():
         more = (yielded if entry["state"] == State.APPLIED else changed).get(overlay_id)
         entry["message"] = "; ".join(filter(None, (entry["message"], more)))

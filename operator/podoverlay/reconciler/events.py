@@ -27,6 +27,7 @@ from podoverlay.reconciler.queue import RateCap
 from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing
 from podoverlay.resource import Resource
+from podoverlay.spec.digests import alike_but_for_inputs
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.status import LISTED_WORKLOADS
 from podoverlay.timestamps import timestamp
@@ -118,7 +119,7 @@ class EventRecorder:
         for overlay, version in now.carried.items():
             if had.get(overlay) != version:
                 text = "its edit is applied" if overlay in had else "applied"
-                if had.get(overlay, "").partition(".")[0] == version.partition(".")[0]:
+                if alike_but_for_inputs(had.get(overlay, ""), version):
                     text = "applied anew, as a label or annotation that it reads has changed"
                 yield _News(overlay, "Applied", text, (version, generation))
         if now.goal and not now.unreadable:

@@ -9,6 +9,7 @@ from podoverlay.engine.result import Outcome, State
 from podoverlay.engine.update import Intent
 from podoverlay.kinds.kind import Kind
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
+from podoverlay.spec.digests import alike_but_for_inputs
 from podoverlay.spec.overlay import OverlayKey, key_of
 
 _WORST_FIRST = (State.PENDING, State.HELD, State.SKIPPED, State.APPLIED)
@@ -43,7 +44,7 @@ class Standing:
 
     def wants_the_overlays_of(self, before: "Standing") -> bool:
         """Whatever has become of the labels and annotations that they read."""
-        return self.goal.partition(".")[0] == before.goal.partition(".")[0]
+        return alike_but_for_inputs(self.goal, before.goal)
 
     def is_no_further_than(self, before: "Standing") -> bool:
         """If only the inputs are new, another webhook may be changing one at each of our writes."""

@@ -15,6 +15,10 @@ def containers_in(spec: Json) -> Iterator[tuple[Location, Json]]:
             yield (key, index), container
 
 
+def is_sidecar(init_container: Json) -> bool:
+    return init_container.get("restartPolicy") == "Always"
+
+
 def same_containers(left: Json, right: Json, schema: PodSchema) -> bool:
     """Both are pod templates."""
     fields = schema.template.fields["spec"].fields

@@ -10,7 +10,7 @@ import orjson
 from podoverlay.schema import rules
 from podoverlay.schema.openapi import ROOT_TYPE
 from podoverlay.schema.rules import ListRule
-from podoverlay.tree import Json
+from podoverlay.tree import Json, Location
 
 BUNDLED_SCHEMA = Path(__file__).with_name("pod.json")
 # What the bundled schema's version of Kubernetes refuses by default. See `validity.gates`.
@@ -54,6 +54,12 @@ class Node:
 
     def child(self, key: str) -> "Node":
         return self.fields.get(key) or self.element or UNKNOWN
+
+    def at(self, location: Location) -> "Node":
+        node = self
+        for step in location:
+            node = node.child(step) if isinstance(step, str) else node.item
+        return node
 
     def chosen(self, value: Json) -> str | None:
         """Which of the either-or fields a value uses."""

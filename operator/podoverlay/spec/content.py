@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from hashlib import sha256
 
 from podoverlay.expressions.reads import NAMESPACE, OBJECT, read_tree
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.inspector import Inspector, SoundParts
 from podoverlay.sizes import exact_json
+from podoverlay.spec.digests import digest_of, with_inputs
 from podoverlay.spec.expression import compile_expression
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.patch import Patch, condition
@@ -67,7 +67,7 @@ class OverlayContent:
 
     @cached_property
     def digest(self) -> str:
-        return sha256(self.json).hexdigest()[:16]
+        return digest_of(self.json)
 
     @cached_property
     def grants_host_access(self) -> bool:
@@ -112,10 +112,7 @@ class OverlayVersion:
 
     @property
     def digest(self) -> str:
-        """Of its content, and after a dot, of its inputs if it has any."""
-        if not self.inputs:
-            return self.content.digest
-        return f"{self.content.digest}.{sha256(self.inputs).hexdigest()[:16]}"
+        return with_inputs(self.content.digest, self.inputs)
 
     def merges_like(self, other: "OverlayVersion", but_for_inputs: bool = False) -> bool:
         is_alike = (self.content.json, self.only_roles) == (other.content.json, other.only_roles)

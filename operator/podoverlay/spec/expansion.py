@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from podoverlay.errors import InvalidObject, Problem, type_of
-from podoverlay.expressions.outcomes import Outcome
+from podoverlay.expressions.outcomes import ExpressionOutcome
 from podoverlay.expressions.sizes import weight_of
 from podoverlay.limits import COMPUTED_BYTES, KIB, MIB
 from podoverlay.recent import RecentResults
@@ -56,7 +56,7 @@ class ComputedFragment:
         # Expanding copies what holds a reference, so what keeps its id was checked as written.
         self._checked = frozenset(map(id, _collections(fragment)))
 
-    def expanded(self, outcomes: list[Outcome], schema: PodSchema) -> Expanded:
+    def expanded(self, outcomes: list[ExpressionOutcome], schema: PodSchema) -> Expanded:
         """There is an outcome for each of `uses`. Raises InvalidObject."""
         texts = [outcome.as_json for outcome in outcomes]
         if known := _RECENT.get(key := (schema, self._location, self._json, *texts)):
@@ -68,7 +68,7 @@ class ComputedFragment:
         changes, written_parts = [], dict[str, str]()
         for location, pieces in self._references:
             if is_whole(pieces):
-                value = _fitted(next(values), _node_at(root, location), written_parts)
+                value = _fitted(next(values), root.at(location), written_parts)
             else:
                 value = _joined(pieces, values, (*self._location, *location), written_parts)
             changes.append((location, value))
@@ -101,12 +101,6 @@ def _collections(value: Any) -> Iterator[Any]:
         yield value
         for item in value.values() if isinstance(value, dict) else value:
             yield from _collections(item)
-
-
-def _node_at(node: Node, location: Location) -> Node:
-    for step in location:
-        node = node.child(step) if isinstance(step, str) else node.item
-    return node
 
 
 def _fitted(value: Any, node: Node, written_parts: dict[str, str]) -> Any:

@@ -10,7 +10,7 @@ from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.limits import OVERLAY_EXPRESSIONS, OVERLAY_VARIABLES
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.paths import FRAGMENTS
-from podoverlay.spec.references import references_in, texts_in
+from podoverlay.spec.references import pieces_of, references_in, texts_in
 from podoverlay.tree import Json, Location, dig
 
 if TYPE_CHECKING:
@@ -60,11 +60,13 @@ class ExpressionChecker:
         self._variables.setdefault(name, ((*location, "expression"), variable.get("expression")))
 
     def _check_references(self, entry: Json, location: Location) -> None:
-        found = [it for key in FRAGMENTS for it in references_in(entry.get(key), (*location, key))]
+        found = []
         for key in FRAGMENTS:
             for place, text in texts_in(entry.get(key), (*location, key)):
                 if _LOOKS_LIKE_A_REFERENCE.search(text):
                     self.warnings.append(Problem(place, _IS_NO_REFERENCE))
+                if len(pieces := pieces_of(text)) > 1:
+                    found.append((place, pieces))
         if not self._variables:
             self.warnings += (Problem(place, _IS_TEXT) for place, _ in found[:1])
             return

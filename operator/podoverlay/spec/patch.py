@@ -7,6 +7,7 @@ import orjson
 
 from podoverlay.errors import format_location
 from podoverlay.limits import PATCH_USE_BYTES
+from podoverlay.schema.containers import is_sidecar
 from podoverlay.sizes import go_size
 from podoverlay.spec.expansion import ComputedFragment, Expanded
 from podoverlay.spec.expression import Expression, compile_expression
@@ -27,7 +28,7 @@ class ContainerMatcher:
         """By its name and type. `when` is for the caller to evaluate."""
         kind = "Regular"
         if container_list == "initContainers":
-            kind = "Sidecar" if container.get("restartPolicy") == "Always" else "Init"
+            kind = "Sidecar" if is_sidecar(container) else "Init"
         is_named = not self._names or self._names.match(str(container.get("name")))
         return bool(is_named) and kind in (self._types or (kind,))
 

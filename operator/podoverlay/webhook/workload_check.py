@@ -79,5 +79,7 @@ class WorkloadCheck:
 
     def _look_at(self, kind: Kind, obj: Json, checkpoint: Callable[[], None]) -> None:
         context = self._view.context(obj["metadata"]["namespace"], checkpoint=checkpoint)
-        for search in (self._parts, self._failures):
-            search.look_at(workload_of(kind, obj), context)
+        workload = workload_of(kind, obj)
+        if not self._parts.settled:
+            self._parts.look_at(workload, context)
+        self._failures.look_at(workload, context)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from podoverlay.schema.containers import containers_in
+from podoverlay.schema.containers import containers_in, is_sidecar
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.schema.validity.checks import Fault, FaultKind
 from podoverlay.schema.validity.container_rules import host_port_of
@@ -223,7 +223,7 @@ def _needed(pod: Pod, name: str) -> Decimal:
     sidecars = peak = Decimal()
     for container in (*(pod.spec.get("initContainers") or ()), *pod.added_init_containers):
         peak = max(peak, running := sidecars + _asked(container, name, "requests", "limits"))
-        if container.get("restartPolicy") == "Always":
+        if is_sidecar(container):
             sidecars = running
     return max(peak, sidecars + sum(_asked(c, name, "requests", "limits") for c in _running(pod)))
 
