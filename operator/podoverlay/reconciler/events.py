@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections import Counter, OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
-from hashlib import sha256
 from typing import NamedTuple
 
 from podoverlay.engine.assessing import UNKNOWN_OWNER
@@ -27,7 +26,7 @@ from podoverlay.reconciler.queue import RateCap
 from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing
 from podoverlay.resource import Resource
-from podoverlay.spec.digests import alike_but_for_inputs
+from podoverlay.spec.digests import alike_but_for_inputs, digest_of
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.status import LISTED_WORKLOADS
 from podoverlay.timestamps import timestamp
@@ -146,7 +145,7 @@ class EventRecorder:
             self._add(_Event(resource, key[0], name, stored.uid, reason, message), occasion)
 
     def _add(self, event: _Event, occasion: object) -> None:
-        digest = sha256(repr((event.uid, event.message, occasion)).encode()).hexdigest()[:16]
+        digest = digest_of(repr((event.uid, event.message, occasion)).encode())
         self._backlog[f"{event.name[:200].rstrip('.-')}.{digest}"] = event
         if len(self._backlog) > _BACKLOG:
             self._backlog.popitem(last=False)
