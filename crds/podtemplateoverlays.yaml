@@ -29,6 +29,22 @@ spec:
       type: integer
       jsonPath: .spec.priority
       priority: 1
+    - name: Required
+      type: boolean
+      jsonPath: .spec.required
+      priority: 1
+    - name: OptIn
+      type: boolean
+      jsonPath: .spec.optIn
+      priority: 1
+    - name: Replaces
+      type: string
+      jsonPath: .spec.replaces
+      priority: 1
+    - name: Percent
+      type: integer
+      jsonPath: .spec.percent
+      priority: 1
     - name: Rollout
       type: string
       jsonPath: .spec.rollout
@@ -128,6 +144,9 @@ spec:
               initContainersFirst:
                 type: boolean
                 description: Puts the init containers that this patch adds before the author's.
+              description:
+                type: string
+                description: What it is for. `podoverlay presets` shows this.
               selector:
                 type: object
                 description: 'Which workloads. If omitted: all.'
@@ -252,6 +271,20 @@ spec:
                 type: boolean
                 description: Change nothing, and report in status and warnings what would change.
                 default: false
+              required:
+                type: boolean
+                description: It can't be skipped, and a workload that it would be left out of is refused. Only with mode Override.
+              optIn:
+                type: boolean
+                description: 'A preset: it reaches only workloads whose annotation podoverlay.dev/use names it.'
+              replaces:
+                type: string
+                description: Another overlay of the same kind, namespace and mode. This one reaches only what that would, and applies there in its place.
+              percent:
+                type: integer
+                description: 'It reaches this share of the workloads that it matches. Raising it only adds workloads. If omitted: all.'
+                minimum: 0
+                maximum: 100
               variables:
                 type: array
                 description: Computed values, for $(variables.NAME) in a patch.
@@ -481,7 +514,12 @@ spec:
                 description: Workloads that can't follow now, or where a value won't stay.
               skipped:
                 type: integer
-                description: Workloads that opt out, or that it would break.
+                description: Workloads that opt out, that it would break, or where it is replaced.
+              split:
+                type: object
+                description: For an overlay and those that replace it, the workloads that have each.
+                additionalProperties:
+                  type: integer
               conflicts:
                 type: integer
                 description: Workloads where it loses to another overlay.

@@ -71,6 +71,22 @@ spec:
       name: Priority
       priority: 1
       type: integer
+    - jsonPath: .spec.required
+      name: Required
+      priority: 1
+      type: boolean
+    - jsonPath: .spec.optIn
+      name: OptIn
+      priority: 1
+      type: boolean
+    - jsonPath: .spec.replaces
+      name: Replaces
+      priority: 1
+      type: string
+    - jsonPath: .spec.percent
+      name: Percent
+      priority: 1
+      type: integer
     - jsonPath: .spec.rollout
       name: Rollout
       type: string
@@ -238,6 +254,9 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              description:
+                description: What it is for. `podoverlay presets` shows this.
+                type: string
               dryRun:
                 default: false
                 description: Change nothing, and report in status and warnings what
@@ -297,6 +316,10 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              optIn:
+                description: 'A preset: it reaches only workloads whose annotation
+                  podoverlay.dev/use names it.'
+                type: boolean
               pendingPods:
                 description: 'Replace: pods that were made before this overlay changed
                   their template, and have never started, are made anew. If omitted:
@@ -305,6 +328,12 @@ spec:
                 - Keep
                 - Replace
                 type: string
+              percent:
+                description: 'It reaches this share of the workloads that it matches.
+                  Raising it only adds workloads. If omitted: all.'
+                maximum: 100
+                minimum: 0
+                type: integer
               priority:
                 default: 0
                 description: Among overlays of one kind and mode, higher wins.
@@ -318,6 +347,15 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              replaces:
+                description: Another overlay of the same kind, namespace and mode.
+                  This one reaches only what that would, and applies there in its
+                  place.
+                type: string
+              required:
+                description: It can't be skipped, and a workload that it would be
+                  left out of is refused. Only with mode Override.
+                type: boolean
               roles:
                 description: Patches for some roles. Later entries win.
                 items:
@@ -608,8 +646,15 @@ spec:
                   been in force.
                 type: integer
               skipped:
-                description: Workloads that opt out, or that it would break.
+                description: Workloads that opt out, that it would break, or where
+                  it is replaced.
                 type: integer
+              split:
+                additionalProperties:
+                  type: integer
+                description: For an overlay and those that replace it, the workloads
+                  that have each.
+                type: object
               stuckPods:
                 description: Pods that were made before its last change, and have
                   never started.
@@ -687,6 +732,22 @@ spec:
       type: string
     - jsonPath: .spec.priority
       name: Priority
+      priority: 1
+      type: integer
+    - jsonPath: .spec.required
+      name: Required
+      priority: 1
+      type: boolean
+    - jsonPath: .spec.optIn
+      name: OptIn
+      priority: 1
+      type: boolean
+    - jsonPath: .spec.replaces
+      name: Replaces
+      priority: 1
+      type: string
+    - jsonPath: .spec.percent
+      name: Percent
       priority: 1
       type: integer
     - jsonPath: .spec.rollout
@@ -856,6 +917,9 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              description:
+                description: What it is for. `podoverlay presets` shows this.
+                type: string
               dryRun:
                 default: false
                 description: Change nothing, and report in status and warnings what
@@ -877,6 +941,10 @@ spec:
                 - Override
                 - Default
                 type: string
+              optIn:
+                description: 'A preset: it reaches only workloads whose annotation
+                  podoverlay.dev/use names it.'
+                type: boolean
               pendingPods:
                 description: 'Replace: pods that were made before this overlay changed
                   their template, and have never started, are made anew. If omitted:
@@ -885,6 +953,12 @@ spec:
                 - Keep
                 - Replace
                 type: string
+              percent:
+                description: 'It reaches this share of the workloads that it matches.
+                  Raising it only adds workloads. If omitted: all.'
+                maximum: 100
+                minimum: 0
+                type: integer
               priority:
                 default: 0
                 description: Among overlays of one kind and mode, higher wins.
@@ -898,6 +972,15 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              replaces:
+                description: Another overlay of the same kind, namespace and mode.
+                  This one reaches only what that would, and applies there in its
+                  place.
+                type: string
+              required:
+                description: It can't be skipped, and a workload that it would be
+                  left out of is refused. Only with mode Override.
+                type: boolean
               roles:
                 description: Patches for some roles. Later entries win.
                 items:
@@ -1188,8 +1271,15 @@ spec:
                   been in force.
                 type: integer
               skipped:
-                description: Workloads that opt out, or that it would break.
+                description: Workloads that opt out, that it would break, or where
+                  it is replaced.
                 type: integer
+              split:
+                additionalProperties:
+                  type: integer
+                description: For an overlay and those that replace it, the workloads
+                  that have each.
+                type: object
               stuckPods:
                 description: Pods that were made before its last change, and have
                   never started.
@@ -1603,6 +1693,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?headGroupSpec.?template != oldObject.?spec.?headGroupSpec.?template
         || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
         || object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template,
@@ -1613,6 +1704,8 @@ webhooks:
         != oldObject.?spec.?gcsFaultToleranceOptions || object.?spec.?tlsOptions !=
         oldObject.?spec.?tlsOptions || object.?spec.?authOptions != oldObject.?spec.?authOptions
         || object.?spec.?historyServerOptions != oldObject.?spec.?historyServerOptions
+        || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
+        && !oldObject.metadata.?annotations[?k].hasValue())
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -1684,6 +1777,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?rayClusterSpec.?headGroupSpec.?template != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template
         || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -1696,7 +1790,8 @@ webhooks:
         != oldObject.?spec.?rayClusterSpec.?tlsOptions || object.?spec.?rayClusterSpec.?authOptions
         != oldObject.?spec.?rayClusterSpec.?authOptions || object.?spec.?rayClusterSpec.?historyServerOptions
         != oldObject.?spec.?rayClusterSpec.?historyServerOptions || object.?spec.?submissionMode
-        != oldObject.?spec.?submissionMode
+        != oldObject.?spec.?submissionMode || object.metadata.?annotations.orValue({}).exists(k,
+        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -1764,6 +1859,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?rayClusterConfig.?headGroupSpec.?template != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template
         || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -1775,7 +1871,8 @@ webhooks:
         != oldObject.?spec.?rayClusterConfig.?gcsFaultToleranceOptions || object.?spec.?rayClusterConfig.?tlsOptions
         != oldObject.?spec.?rayClusterConfig.?tlsOptions || object.?spec.?rayClusterConfig.?authOptions
         != oldObject.?spec.?rayClusterConfig.?authOptions || object.?spec.?rayClusterConfig.?historyServerOptions
-        != oldObject.?spec.?rayClusterConfig.?historyServerOptions
+        != oldObject.?spec.?rayClusterConfig.?historyServerOptions || object.metadata.?annotations.orValue({}).exists(k,
+        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -1843,8 +1940,10 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
-        [e.?name, e.?template])
+        [e.?name, e.?template]) || object.metadata.?annotations.orValue({}).exists(k,
+        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2041,7 +2140,9 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
-        || object.?spec.?template != oldObject.?spec.?template
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
+        || object.?spec.?template != oldObject.?spec.?template || object.metadata.?annotations.orValue({}).exists(k,
+        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'

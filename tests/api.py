@@ -19,7 +19,11 @@ CLUSTER_WIDE = (
 class Refusal(Exception):
     def __init__(self, response):
         super().__init__(f"{response.status_code}: {response.text[:1500]}")
-        self.code = response.status_code
+        self.code, self._response = response.status_code, response
+
+    @property
+    def message(self):
+        return self._response.json()["message"]
 
 
 def eventually(check, seconds=40):

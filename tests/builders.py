@@ -16,8 +16,8 @@ UPSTREAM = ROOT.parent / "shared" / "upstream"
 KINDS = builtin_kinds()
 as_workload = KINDS.workload
 
-RECORD, APPLIED, CHANGED, SKIP = (
-    f"podoverlay.dev/{name}" for name in ("record", "applied", "changed", "skip")
+RECORD, APPLIED, CHANGED, SKIP, USE = (
+    f"podoverlay.dev/{name}" for name in ("record", "applied", "changed", "skip", "use")
 )
 HOST_ACCESS = {"podoverlay.dev/host-access": "allowed"}
 BATCH_JOBS = {"podoverlay.dev/batch-jobs": "enabled"}
@@ -107,6 +107,17 @@ def one_task(pod="", main="", **spec):
     main_of(job).update(y(main))
     job["spec"] |= spec
     return job
+
+
+def with_http_port(obj, number=80):
+    """`audit` would break it."""
+    main_of(obj)["ports"] = [{"name": "http", "containerPort": number}]
+    return obj
+
+
+def audit(name="audit", required=True, **spec):
+    port = {"ports": [{"name": "http", "containerPort": 8081}]}
+    return overlay(name, required=required, mainContainer=port, **spec)
 
 
 def pinned_to_cpus():

@@ -30,6 +30,11 @@ pendingPods:
   # ValidatingAdmissionPolicy confines it to pods of Ray and Volcano that have never started.
   enabled: false
 
+userRoles:
+  # Let the stock `edit` role write overlays in its namespace. If off, only `admin` may, and whoever
+  # is bound to the ClusterRole podoverlay-edit.
+  aggregateToEdit: true
+
 certManager:
   # Have cert-manager issue the webhook's certificate. By default the operator makes its own.
   enabled: false

@@ -1,3 +1,10 @@
-"""Patch the pod templates of Ray workloads and Volcano Jobs, and take the patches back."""
+"""Patch the pod templates of Ray workloads and Volcano Jobs, and take the patches back.
 
-__version__ = "0.1.0"
+`overlay`, `render`, `explain` and `OverlayError` are the whole public surface. Every module of the
+package is private, and may change in any release.
+"""
+
+from podoverlay.api import OverlayError, explain, overlay, render
+from podoverlay.version import __version__ as __version__
+
+__all__ = ["OverlayError", "explain", "overlay", "render"]

@@ -17,6 +17,10 @@ _PLAIN_KEY = re.compile(r"[A-Za-z_$][\w-]*")
 class UserError(Exception):
     """Bad input or a broken environment. The message names the place and the cause."""
 
+    @property
+    def messages(self) -> list[str]:
+        return [str(self)]
+
 
 @dataclass(frozen=True)
 class Problem:

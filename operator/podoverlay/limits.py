@@ -18,6 +18,7 @@ NESTING = 100
 
 OVERLAY_BYTES = 128 * KIB
 OVERLAY_ENTRIES = 256
+DESCRIPTION_LENGTH = 1000
 AFFINITY_TERMS = 256
 # What variables that name themselves more than once may add to one template.
 EXTENSION_BYTES = 128 * KIB

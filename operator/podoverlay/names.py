@@ -10,7 +10,8 @@ APPLIED = f"{GROUP}/applied"
 RECORD = f"{GROUP}/record"
 CHANGED = f"{GROUP}/changed"
 SKIP = f"{GROUP}/skip"
-# On the dry run of an overlay, it asks the webhook what it knows of the install.
+USE = f"{GROUP}/use"
+# On the dry run of an overlay or a workload, it asks the webhook what it knows.
 PROBE = f"{GROUP}/probe"
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

@@ -15,10 +15,11 @@ from podoverlay.cli.main import commands
 from podoverlay.merge.leaves import leaves_of
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.paths import format_path
-from tests.api import Api, eventually
+from tests.api import Api, Refusal, eventually
 from tests.builders import (
     QUEUE,
     SKIP,
+    USE,
     as_workload,
     overlay,
     ray_cluster,
@@ -71,7 +72,22 @@ OWN = ["", "nodeSelector: {pool: own}", "volumes: [{name: data, emptyDir: {}}]",
 SELECTORS = ["", "", "", "matchLabels: {team: a}", "kinds: [RayCluster, VolcanoJob]", "names: [w0, w2]"]  # fmt: skip
 
 
-def random_overlay(draw, name, namespace):
+def random_controls(draw, name, others):
+    """`others` are the overlays that exist. Only the two namespaced ones can replace each other."""
+    controls = {
+        "required": draw.random() < 0.3,
+        "optIn": draw.random() < 0.15,
+        "percent": draw.choice([None, None, 100, 60, 30]),
+    }
+    other = {"ant": "bee", "bee": "ant"}.get(name)
+    if other and draw.random() < (0.6 if other in others else 0.1):
+        controls["replaces"] = other
+        if other in others and draw.random() < 0.8:
+            controls |= {key: others[other]["spec"].get(key) for key in ("mode", "required")}
+    return {key: value for key, value in controls.items() if value}
+
+
+def random_overlay(draw, name, namespace, others):
     computes = draw.random() < 0.5
 
     def patch():
@@ -89,6 +105,9 @@ def random_overlay(draw, name, namespace):
         "selector": y(draw.choice(SELECTORS)),
         "roles": [{"names": [draw.choice(["head", "small"])], **patch()}][: draw.randrange(2)],
     }
+    spec |= random_controls(draw, name, others)
+    if spec["mode"] == "Default":
+        spec.pop("required", None)
     if spec["mode"] == "Override" and draw.random() < 0.2:
         spec["remove"] = ["spec.tolerations[key=spot]"]
     spec = {key: value for key, value in spec.items() if value not in ({}, [])}
@@ -108,6 +127,7 @@ def random_workload(draw, name):
     obj, status = draw.choice([
         (ray_cluster(name, labels, **ray), None),
         (ray_cluster(name, labels, {SKIP: "ant"}, **ray), None),
+        (ray_cluster(name, labels, {USE: "ant,bee"}, **ray), None),
         (ray_cluster(name, labels | QUEUE, suspend=draw.random() < 0.5, **ray), None),
         (ray_service(name, labels, **ray), None),
         (ray_job(name, labels, ray_spec(**ray), suspend=draw.random() < 0.3), {"jobDeploymentStatus": draw.choice(["Initializing", "Running", "Complete"])}),
@@ -117,11 +137,11 @@ def random_workload(draw, name):
     return obj, status
 
 
-def run(login, namespace, *arguments, stdin=()):
+def run(login, namespace, *arguments, stdin=(), codes=(0, 1)):
     """In this process, as starting the command would take longer than all else."""
     place = ["-n", namespace, "--kubeconfig", str(login), "-o", "json"]
     done = CliRunner().invoke(commands, [*arguments, *place], "\n".join(map(json.dumps, stdin)))
-    assert done.exit_code in (0, 1), done.stderr
+    assert done.exit_code in codes, done.stderr
     assert not done.exception or isinstance(done.exception, SystemExit), done.exception
     return json.loads(done.stdout), done.exit_code
 
@@ -147,13 +167,30 @@ class Namespace:
         self.api, self.draw, self.team = api, draw, team
         self.overlays, self.files, self.seen = {}, {}, Counter()
         for name in draw.sample(NAMES, draw.randrange(3)):
-            self.overlays[name] = api.apply(random_overlay(draw, name, api.namespace))
+            self.overlays[name] = api.apply(
+                random_overlay(draw, name, api.namespace, self.overlays)
+            )
         for name in ("w0", "w1", "w2"):
-            self.files[name], status = random_workload(draw, name)
-            api.apply(self.files[name])
-            if status:
-                api.set_status(self.files[name], **status)
+            workload, status = random_workload(draw, name)
+            if self.creates(workload):
+                self.files[name] = workload
+                if status:
+                    api.set_status(workload, **status)
         self.rest()
+
+    def creates(self, workload):
+        """Unless a required overlay refuses it, which `diff` says in the same words."""
+        api = self.api
+        predicted, code = run(api.kubeconfig, api.namespace, "diff", "-f", "-", stdin=[workload], codes=(0, 1, 2))  # fmt: skip
+        refusals = predicted["workloads"][0]["refusals"]
+        assert (code == 2) == bool(refusals)
+        if not refusals:
+            return api.apply(workload)
+        with pytest.raises(Refusal) as refusal:
+            api.apply(workload)
+        assert refusal.value.message.endswith("; and ".join(refusals))
+        self.seen["refused"] += 1
+        return False
 
     def rest(self):
         """Until the operator has nothing left to do, which the commands have no say in."""
@@ -165,7 +202,11 @@ class Namespace:
     def one_case(self):
         api, draw, name = self.api, self.draw, self.draw.choice(NAMES)
         deletes = name in self.overlays and draw.random() < 0.3
-        manifest = self.overlays[name] if deletes else random_overlay(draw, name, api.namespace)
+        manifest = (
+            self.overlays[name]
+            if deletes
+            else random_overlay(draw, name, api.namespace, self.overlays)
+        )
         as_team = name != "cat" and draw.random() < 0.3
         login = self.team if as_team else api.kubeconfig
         # As in a pull request, the workloads that are already applied may be among the files.
@@ -177,7 +218,7 @@ class Namespace:
         assert len(predicted["workloads"]) == len(self.files)
         self.seen["delete" if deletes else "edit" if name in self.overlays else "create"] += 1
         self.seen["as a team"] += as_team
-        self.seen["computed"] += "variables" in manifest["spec"]
+        self.seen.update(manifest["spec"].keys() & {"variables", "required", "optIn", "replaces", "percent"})  # fmt: skip
 
         if deletes:
             api.delete(self.overlays.pop(name))
@@ -221,7 +262,7 @@ class Namespace:
         states = ("applied", "pending", "held", "skipped")
         assert +Counter({it: status[it] for it in states}) == Counter(it["state"] for it in said.values()), (status, said)  # fmt: skip
         listed = {it["name"]: (it["state"], it["reason"], it["message"]) for it in status["workloads"] if it["reason"] != "Conflict"}  # fmt: skip
-        assert listed == {k: (it["state"], it["reason"], it["message"]) for k, it in said.items() if it["reason"]}  # fmt: skip
+        assert listed == {k: (it["state"], it["reason"], it["message"]) for k, it in said.items() if it["reason"] not in ("", "Replaced")}  # fmt: skip
 
     def check_explain(self, authored, login):
         reference = as_workload(authored).kind.name, authored["metadata"]["name"]

@@ -8,6 +8,7 @@ from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.record import annotated
 from podoverlay.engine.record_reading import read_record
+from podoverlay.engine.requiring import lacking_overlays
 from podoverlay.engine.undoing import undo_own_record
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.schema.node import bundled_schema
@@ -57,6 +58,12 @@ def assessed(stored, *overlays, **options):
 def standing(stored, *overlays, **options):
     """By overlay, the state and the reason that status would give."""
     return {k: it[:2] for k, it in assessed(stored, *overlays, **options).outcomes.items()}
+
+
+def lacking(stored, *overlays, **options):
+    """The required overlays that `status` would list it for."""
+    found = assessed(stored, *overlays, **options)
+    return lacking_overlays(found.outcomes, found.result, context(overlays, **options))
 
 
 def settled(stored, *overlays, after=lambda obj: obj, **options):

@@ -1,4 +1,4 @@
-"""Overlay edits, author edits, new labels, re-applies and Kueue, in any order, on every kind."""
+"""Overlay edits, canaries, author edits, labels, presets, re-applies and Kueue, in any order, on every kind."""
 
 import json
 import os
@@ -20,6 +20,7 @@ from tests.builders import (
     BATCH_JOBS,
     HOST_ACCESS,
     QUEUE,
+    USE,
     applied,
     as_workload,
     batch_job,
@@ -36,12 +37,31 @@ from tests.builders import (
     volcano_job,
 )
 from tests.pure import queue
-from tests.pure.steps import assessed, compiled, create, record_of, settled, undone, update
+from tests.pure.steps import (
+    assessed,
+    compiled,
+    context,
+    create,
+    lacking,
+    record_of,
+    settled,
+    undone,
+    update,
+)
 from tests.pure.strategies import SEEDED, check_what_expressions_saw, overlays, templates
 
 EXAMPLES = int(os.environ.get("EXAMPLES", "25"))
 NAMES = st.sampled_from("pqr")
 ROLES = st.sampled_from(["small", "big", "huge"])
+PATCHES = NAMES.flatmap(lambda name: overlays(name, ("Safe", "Always", "OnCreate")))
+CONTROLS = st.fixed_dictionaries(
+    {},
+    optional={
+        "required": st.just(True),
+        "optIn": st.sampled_from([False, True]),
+        "percent": st.sampled_from([100, 60, 30]),
+    },
+)
 LABELS = HOST_ACCESS | BATCH_JOBS
 BUILDERS = {
     "RayCluster": lambda a, b: ray_cluster(head=a, workers={"small": b}),
@@ -62,6 +82,18 @@ def recorded_labels(version):
     inputs = json.loads(version.inputs)
     places = ("object", "team"), ("namespaceObject", "tier")
     return tuple(labels_of(inputs[root]).get(key, "none") for root, key in places)
+
+
+def patches_of(version):
+    return version.id, json.dumps([version.content.body[key] for key in ("mode", "patches")])
+
+
+def in_its_place(manifest, version):
+    """A plain overlay that merges as this version does."""
+    dropped = ("required", "optIn", "percent", "replaces")
+    spec = {key: value for key, value in manifest["spec"].items() if key not in dropped}
+    spec["priority"] = version.content.priority
+    return manifest | {"metadata": {"name": version.replaces or version.name}, "spec": spec}
 
 
 def as_recorded(manifest, version):
@@ -92,6 +124,7 @@ class OverTime(RuleBasedStateMachine):
             self.git["metadata"]["labels"] = dict(QUEUE)
             queue.suspending(self.git, True)
         self.stored = self.kueues_copy = create(self.git).obj
+        self.accepted = fresh(self.git)
 
     def store(self, obj):
         def compared_by_kueue(it):
@@ -104,8 +137,21 @@ class OverTime(RuleBasedStateMachine):
     def send(self, obj):
         first = update(obj, self.stored, *self.overlays.values(), labels=self.labels)
         assert not [warning for warning in first.warnings if "recognised" in warning]
+        sides = self.git, self.accepted
+        is_edit = meaning(sides[0]) != meaning(sides[1]) or labels_of(sides[0]) != labels_of(
+            sides[1]
+        )
+        if first.refusals:
+            assert is_edit, first.refusals
+            self.git = fresh(self.accepted)
+            return
+        if labels_of(sides[0]) != labels_of(sides[1]):
+            missing = lacking(first.obj, *self.overlays.values(), labels=self.labels)
+            assert all(first.outcomes[overlay].state != "skipped" for overlay in missing)
+        self.accepted = fresh(self.git)
         again = update(first.obj, self.stored, *self.overlays.values(), labels=self.labels)
         assert meaning(again.obj) == meaning(first.obj), "a second call changes nothing"
+        assert not again.refusals
         self.store(first.obj)
 
     def edit_both(self, change):
@@ -116,13 +162,35 @@ class OverTime(RuleBasedStateMachine):
         """Kueue would evict it, and a batch Job's template can't change."""
         return self.kind != "BatchJob" and not self.is_admitted
 
-    @rule(patch=NAMES.flatmap(lambda name: overlays(name, ("Safe", "Always", "OnCreate"))))
-    def put_overlay(self, patch):
-        patch["spec"]["selector"] = {"kinds": [self.kind]}
+    @rule(patch=PATCHES, controls=st.just({}) | CONTROLS)
+    def put_overlay(self, patch, controls):
+        patch["spec"] |= {"selector": {"kinds": [self.kind]}, **controls}
+        if patch["spec"]["mode"] == "Default":
+            patch["spec"].pop("required", None)
         patch["spec"]["roles"][0]["names"].append("job")
         self.overlays[patch["metadata"]["name"]] = patch
-        version = compiled(patch).version
-        self.manifests[version.id, version.content.json] = patch
+        self.manifests[patches_of(compiled(patch).version)] = patch
+
+    @precondition(lambda self: self.overlays)
+    @rule(
+        patch=PATCHES, controls=CONTROLS, which=st.integers(0, 2), is_required_alike=st.booleans()
+    )
+    def put_canary(self, patch, controls, which, is_required_alike):
+        """Mostly of the kind and mode that it takes to replace the other."""
+        name, other = list(self.overlays.items())[which % len(self.overlays)]
+        if patch["metadata"]["name"] == name:
+            patch["metadata"]["name"] = "pqr"["pqr".index(name) - 1]
+        patch["kind"] = other["kind"]
+        if not patch["spec"].get("remove"):
+            patch["spec"]["mode"] = other["spec"]["mode"]
+        if is_required_alike:
+            controls["required"] = other["spec"].get("required", False)
+        self.put_overlay(patch, controls | {"replaces": name})
+
+    @rule(names=st.sets(NAMES))
+    def ask_for_presets(self, names):
+        wish = {USE: ",".join(sorted(names))}
+        self.edit_both(lambda obj: obj["metadata"].setdefault("annotations", {}).update(wish))
 
     @rule(name=NAMES)
     def delete_overlay(self, name):
@@ -130,11 +198,19 @@ class OverTime(RuleBasedStateMachine):
 
     @rule()
     def reconcile(self):
+        anew = create(self.git, *self.overlays.values(), labels=self.labels)
         if self.kind != "BatchJob":
+            before = record_of(self.stored).versions
             self.store(settled(self.stored, *self.overlays.values(), labels=self.labels))
-        elif not self.is_admitted:
-            self.stored = create(self.git, *self.overlays.values(), labels=self.labels).obj
-            self.kueues_copy = self.stored
+            had, has, should = (
+                {version.place for version in versions if version.id not in anew.merged.left_out}
+                for versions in (before, record_of(self.stored).versions, anew.merged.versions.values())
+            )  # fmt: skip
+            # One whose `replaces` was edited may be held in its former place.
+            moved = {it.version.place for it in context(self.overlays.values()).index if it.id in applied(self.stored)}  # fmt: skip
+            assert anew.merged.left_out or had & should <= has | moved, "none loses both of a pair"
+        elif not self.is_admitted and not anew.refusals:
+            self.stored = self.kueues_copy = anew.obj
 
     def may_reset(self):
         """On a workload that had no overlay when it was admitted, we keep nothing for Kueue."""
@@ -243,9 +319,11 @@ class OverTime(RuleBasedStateMachine):
         outcomes = assessed(self.stored, *self.overlays.values(), labels=self.labels).outcomes
         carried = {version.id: version for version in record_of(self.stored).versions}
         assert carried.keys() <= outcomes.keys()
+        assert len({version.place for version in carried.values()}) == len(carried)
         live = {compiled(each).id: each for each in self.overlays.values()}
+        today = context(self.overlays.values())
         for overlay in (key for key, outcome in outcomes.items() if outcome.state == "applied"):
-            assert carried[overlay].content.json == compiled(live[overlay]).version.content.json
+            assert carried[overlay].merges_like(today.live(overlay).version, but_for_inputs=True)
             wanted = live[overlay]["spec"]["roles"][0]["template"]["metadata"]["labels"]
             for key, pod in queue.templates_of(self.stored).items():
                 if key.endswith(("small", "job")):
@@ -254,7 +332,7 @@ class OverTime(RuleBasedStateMachine):
         if all(version.only_roles is None for version in carried.values()):
             # What is called applied must be what today's labels give.
             manifests = [
-                live[key] if outcomes[key].state == "applied" else as_recorded(self.manifests[key, it.content.json], it)
+                in_its_place(live[key] if outcomes[key].state == "applied" else as_recorded(self.manifests[patches_of(it)], it), it)
                 for key, it in carried.items()
             ]  # fmt: skip
             anew = create(self.git, *manifests, labels=self.labels).obj

@@ -213,7 +213,7 @@ def test_undoing_a_hand_written_record_can_be_stopped_at_each_step():
 
 def test_what_a_later_release_adds_to_an_overlays_entry_is_kept():
     stored = create(ray_cluster(), pool()).obj
-    body, later = body_of(stored), {"replaces": "stable"}
+    body, later = body_of(stored), {"wave": "second"}
     body["overlays"][0] |= later
     stored["metadata"]["annotations"][RECORD] = packed(body, 2)
     assert later.items() <= body_of(settled(stored, pool(), env("z")))["overlays"][0].items()

@@ -1,6 +1,10 @@
 {{- $prefix := "rbac.authorization.k8s.io/aggregate-to-" }}
 {{- $editors := dict (print $prefix "edit") "true" (print $prefix "admin") "true" }}
-{{- $viewers := merge (dict (print $prefix "view") "true") $editors -}}
+{{- $viewers := merge (dict (print $prefix "view") "true") $editors }}
+{{- /* An upgrade that reuses the values of an older release has no userRoles. */}}
+{{- if not (dig "aggregateToEdit" true (.Values.userRoles | default dict)) }}
+{{- $_ := unset $editors (print $prefix "edit") }}
+{{- end -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -32,6 +32,7 @@ def diff(sources: Sources, form: str) -> bool:
         if form == "text":
             _show_workload(found, title)
         warn(f"{title}: {warning}" for warning in found.warnings)
+        inputs.errors += (f"{title}: {refusal}" for refusal in found.predicted.refusals)
         diffs.append(found)
         totals.update({outcome.state.value for outcome in found.notes.values()})
         totals.update(changed=bool(found.changes), tasks=len(found.tasks))
@@ -47,6 +48,7 @@ def diff(sources: Sources, form: str) -> bool:
     )
     seen = counted(len(diffs), "workload")
     say(f"{seen}: {totals['changed']:d} would change, {totals['held']} held{skipped}{tasks}")
+    inputs.raise_errors()
     return bool(totals["changed"] or totals["tasks"])
 
 
@@ -56,6 +58,8 @@ def _idle(diffs: list[WorkloadDiff], inputs: Inputs, sources: Sources) -> Iterat
     reached = {key for found in diffs for key in found.reached_by}
     for overlay in inputs.index:
         is_in_view = not sources.files and (overlay.namespace or sources.all_namespaces)
+        # A preset waits to be asked for.
+        is_in_view = is_in_view and not overlay.opt_in
         if overlay.key in inputs.proposed or (is_in_view and not inputs.deleted):
             yield from idle_warnings(overlay, workloads, inputs, overlay.key in reached)
 
@@ -80,6 +84,7 @@ def _as_json(found: WorkloadDiff, inputs: Inputs) -> Json:
             for group in difference.fields(schema)
         ],
         "stuckPods": found.stuck._asdict(),
+        "refusals": found.predicted.refusals,
         "warnings": found.warnings,
     }
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from podoverlay import __version__
 from podoverlay.cli.options import (
     cluster_options,
     file_options,
     login_options,
+    manifest_output_option,
     namespace_option,
     output_option,
     setting_options,
@@ -19,6 +19,7 @@ from podoverlay.cli.options import (
 from podoverlay.cli.output import show
 from podoverlay.errors import UserError
 from podoverlay.names import DEFAULT_KUBERNETES
+from podoverlay.version import __version__
 
 CHANGES_FOUND, FAULT_FOUND, BAD_INPUT, INTERRUPTED = 1, 1, 2, 130
 
@@ -49,11 +50,17 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except UserError as error:
-            for message in getattr(error, "messages", [str(error)]):
+            for message in error.messages:
                 show(f"error: {message}", "red", err=True)
             sys.exit(BAD_INPUT)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
+
+
+def _files_or_standard_input(files: tuple[str, ...]) -> tuple[str, ...]:
+    if not files and sys.stdin.isatty():
+        raise click.UsageError("give files with -f, or manifests on standard input")
+    return files or ("-",)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -68,15 +75,14 @@ def commands() -> None:
     podoverlay explain raycluster/train    why is this field here?
     podoverlay status --pods               why is my job still stuck?
 
-    Exit status 0: fine. 1: diff found changes, or doctor a fault. 2: bad input.
+    Exit status 0: fine. 1: diff found changes, or doctor a fault. 2: bad input, or a workload
+    that a required overlay refuses.
     """
 
 
 @commands.command()
 @file_options
-@click.option(
-    "-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="json is one List."
-)
+@manifest_output_option
 @click.option(
     "--no-record",
     is_flag=True,
@@ -94,9 +100,7 @@ def render(output: str, no_record: bool, files: tuple[str, ...], **options: Any)
     from podoverlay.cli.render import render
     from podoverlay.offline.sources import Sources
 
-    if not files and sys.stdin.isatty():
-        raise click.UsageError("give files with -f, or manifests on standard input")
-    render(Sources(files or ["-"], **options), output, keep_record=not no_record)
+    render(Sources(_files_or_standard_input(files), **options), output, keep_record=not no_record)
 
 
 @commands.command()
@@ -167,6 +171,43 @@ def status(pods: bool, output: str, **options: Any) -> None:
     from podoverlay.offline.sources import Sources
 
     status(Sources(**options), pods, output)
+
+
+@commands.command()
+@file_options
+@login_options
+@output_option
+def presets(output: str, **options: Any) -> None:
+    """List the presets that a namespace offers, and what each is for.
+
+    A workload asks for them with the annotation podoverlay.dev/use.
+
+    \b
+    podoverlay presets -n ml
+    podoverlay presets -n ml -f overlays/    offline
+    """
+    from podoverlay.cli.presets import presets
+    from podoverlay.offline.sources import Sources
+
+    presets(Sources(**options), output)
+
+
+@commands.command("import")
+@file_options
+@manifest_output_option
+def import_(output: str, files: tuple[str, ...], **options: Any) -> None:
+    """Turn Kubeflow PodDefaults into overlays that do the same.
+
+    Works offline. Warns of each field that it can't carry over.
+
+    \b
+    podoverlay import -f poddefaults.yaml > overlays.yaml
+    kubectl get poddefaults -A -o yaml | podoverlay import -f -
+    """
+    from podoverlay.cli.importing import import_overlays
+    from podoverlay.offline.sources import Sources
+
+    import_overlays(Sources(_files_or_standard_input(files), **options), output)
 
 
 @commands.command()

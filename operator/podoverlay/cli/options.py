@@ -24,6 +24,9 @@ namespace_option = click.option("-n", "--namespace", help="The namespace to look
 output_option = click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The form."
 )
+manifest_output_option = click.option(
+    "-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="json is one List."
+)
 file_options = _all_of(
     click.option(
         "-f",

@@ -19,6 +19,7 @@ def render(sources: Sources, form: str, keep_record: bool) -> None:
     inputs.raise_errors()
     objects = rendered(inputs, keep_record)
     warn(inputs.take_warnings())
+    inputs.raise_errors()
     if request:
         answer = {"apiVersion": request.obj["apiVersion"], "kind": "ResourceList", "items": objects}
         write(to_json(answer) if form == "json" else to_yaml([answer]))

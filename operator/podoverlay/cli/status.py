@@ -52,6 +52,8 @@ def status(sources: Sources, with_pods: bool, form: str) -> None:
     stuck = sum(workload["stuckPods"] or 0 for workload in workloads)
     others = sum(dig(workload, "otherPendingPods", "count") or 0 for workload in workloads)
     also = f", {counted(others, 'other Pending pod')}" if others else ""
+    if lacking := sum(bool(workload["lacksRequired"]) for workload in workloads):
+        also += f"; a required overlay is missing from {lacking}"
     say(f"{counted(len(workloads), 'workload')}, {counted(stuck, 'stuck pod')}{also}")
 
 
@@ -72,6 +74,7 @@ async def pods_behind(
 def _show(workloads: list[Json], with_namespace: bool) -> None:
     tables = (
         (["WORKLOAD", "OVERLAY", "STATE", "REASON"], _overlay_rows),
+        (["WORKLOAD", "REQUIRED OVERLAY THAT IT LACKS", "REASON"], _lacking_rows),
         (["POD", "ROLE", "STATE", "TEMPLATE CHANGED BY"], _pod_rows),
         (["WORKLOAD", "PENDING PODS THAT ARE NOT BEHIND"], _pending_rows),
     )
@@ -91,6 +94,13 @@ def _show(workloads: list[Json], with_namespace: bool) -> None:
 def _overlay_rows(workload: Json) -> Iterator[Row]:
     for it in workload["overlays"] or [_NO_OVERLAY]:
         yield Row([_reference(workload), it["overlay"], it["state"], it["reason"]], it["message"])
+
+
+def _lacking_rows(workload: Json) -> Iterator[Row]:
+    # An overlay's entry for its stuck pods comes before its own.
+    reasons = {it["overlay"]: it["reason"] or it["state"] for it in workload["overlays"]}
+    for overlay in workload["lacksRequired"]:
+        yield Row([_reference(workload), overlay, reasons[overlay]])
 
 
 def _pod_rows(workload: Json) -> Iterator[Row]:

@@ -15,6 +15,10 @@ def validate(sources: Sources) -> None:
     for stored in inputs.index:
         if stored.faults:
             inputs.errors.append(f"overlay {stored.id} {STILL_IN_FORCE}")
+    if not inputs.errors and any(overlay.required for overlay in inputs.index):
+        for workload in inputs.workloads():
+            refusals = inputs.create(workload).refusals
+            inputs.errors += (f"{inputs.title(workload)}: {refusal}" for refusal in refusals)
     warn(inputs.take_warnings())
     inputs.raise_errors()
     warn(inputs.no_overlay_warning())

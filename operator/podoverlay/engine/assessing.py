@@ -4,12 +4,11 @@ from dataclasses import dataclass, field, replace
 
 from podoverlay.engine.children import follow_parent, is_child_of
 from podoverlay.engine.context import Context
+from podoverlay.engine.matching import can_be_skipped
 from podoverlay.engine.reporting import kept_from_all, lost_conflicts
 from podoverlay.engine.result import PENDING, Outcome, Result, State, held
 from podoverlay.engine.update import IMMUTABLE, Intent, admit_update
 from podoverlay.kinds.workload import Workload
-from podoverlay.spec.content import CLUSTER_PREFIX
-from podoverlay.spec.overlay import key_of
 
 UNKNOWN_OWNER = "UnknownOwner"
 
@@ -62,13 +61,14 @@ def _assess_child(child: Workload, context: Context) -> Assessment:
 
 
 def _under_unknown_owner(workload: Workload, context: Context) -> dict[str, Outcome]:
-    """Only cluster Overrides are reported, as the author could opt out of any other overlay."""
+    """Only cluster Overrides and required overlays are reported, as the author could opt out of
+    any other."""
     parent = workload.parent or {}
     why = f"its owner reference is to {parent['kind']}/{parent.get('name')}, which did not make it"
     outcomes = kept_from_all(workload, context, Outcome(State.SKIPPED, UNKNOWN_OWNER, why))
 
     def binds(overlay: str) -> bool:
-        live = context.index.get(key_of(overlay, context.namespace))
-        return bool(overlay.startswith(CLUSTER_PREFIX) and live and live.version.content.overrides)
+        live = context.live(overlay)
+        return bool(live and not can_be_skipped(live.version, live.required))
 
     return {overlay: outcome for overlay, outcome in outcomes.items() if binds(overlay)}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from podoverlay.engine.context import Context
 from podoverlay.errors import format_location
 from podoverlay.merge.faults import TemplateFault
 from podoverlay.merge.leaves import step_to
@@ -29,10 +30,11 @@ def find_culprits(
     suspects: Mapping[OverlayVersion, tuple[Patch, ...]],
     faults: set[TemplateFault],
     faults_with: _FaultsWith,
-    schema: PodSchema,
+    context: Context,
 ) -> list[tuple[OverlayVersion, str]]:
     """At least one overlay to leave out, each with the reason in words. If overlays break a pod
-    only together, it is the weakest of them. `faults_with` merges the target with just some."""
+    only together, it is the one that yields first. `faults_with` merges the target with some."""
+    schema = context.schema
 
     def blamed(
         culprit: OverlayVersion, others: Sequence[OverlayVersion], fault: TemplateFault
@@ -50,11 +52,12 @@ def find_culprits(
 
     fault = min(faults, key=str)
 
-    def blame_order(version: OverlayVersion) -> tuple[bool, object]:
+    def blame_order(version: OverlayVersion) -> tuple[object, ...]:
         """One that only adds the container which another breaks goes last."""
         added = (c for patch in suspects[version] for c in containers_of(patch.template))
         adds = any(container.get("image") for container in added)
-        return adds and fault.kind is not FaultKind.NAME_TAKEN, version.strength
+        binds_all, *rank = _yielding_order(version, context)
+        return binds_all, adds and fault.kind is not FaultKind.NAME_TAKEN, rank
 
     ordered = sorted(suspects, key=blame_order)
     for suspect in ordered if len(ordered) <= FEW else ():
@@ -70,14 +73,21 @@ def find_culprits(
 
 
 def weakest_until_sound(
-    target: Target, suspects: Sequence[OverlayVersion], faults_with: _FaultsWith
+    target: Target, suspects: Sequence[OverlayVersion], faults_with: _FaultsWith, context: Context
 ) -> list[tuple[OverlayVersion, str]]:
     """For when there are too many faults to find the cause of each."""
-    ordered = sorted(suspects, key=lambda version: version.strength)
+    ordered = sorted(suspects, key=lambda version: _yielding_order(version, context))
     positions = range(len(ordered) - 1)
     last = bisect_left(positions, True, key=lambda n: not faults_with(ordered[n + 1 :]))
     why = f"on {target.key}, too many overlays clash to sort out, so the weakest of them go"
     return [(version, why) for version in ordered[: last + 1]]
+
+
+def _yielding_order(version: OverlayVersion, context: Context) -> tuple[object, ...]:
+    """The weakest first. A required overlay outlasts the others of its level, but a tenant can't
+    push out a cluster Override with one."""
+    required, (level, *rest) = context.is_required(version.id), version.strength
+    return required and version.cluster_wide, level, required, rest
 
 
 def _shows(fault: TemplateFault, found: set[TemplateFault]) -> bool:

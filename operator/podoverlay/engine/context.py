@@ -10,7 +10,7 @@ from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import Workload
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.overlay import key_of
+from podoverlay.spec.overlay import Overlay, allows_host_access, key_of
 
 
 class Refusal(NamedTuple):
@@ -49,6 +49,18 @@ class Context:
     # Seconds since 1970 by the API server's clock. Without it, the time of a change is not noted.
     now: int | None = None
     namespace_annotations: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def allows_host_access(self) -> bool:
+        return allows_host_access(self.namespace_labels)
+
+    def live(self, overlay: str) -> Overlay | None:
+        return self.index.get(key_of(overlay, self.namespace))
+
+    def is_required(self, overlay: str) -> bool:
+        """Today, and not as a dry run."""
+        live = self.live(overlay)
+        return bool(live and live.required and not live.dry_run)
 
     def replaces_pods(self, overlay: str, recorded: bool) -> bool:
         return self.index.replaces_pods(key_of(overlay, self.namespace), recorded)

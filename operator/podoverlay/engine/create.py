@@ -5,10 +5,12 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.passing_over import passed_over
+from podoverlay.engine.presets import annotation_warnings
 from podoverlay.engine.record import annotated
 from podoverlay.engine.record_reading import UnreadableRecord, read_record
 from podoverlay.engine.reporting import report
-from podoverlay.engine.resolving import resolve_overlays
+from podoverlay.engine.requiring import refusals
+from podoverlay.engine.resolving import merge_wanted, resolve_overlays
 from podoverlay.engine.result import Result
 from podoverlay.engine.undoing import undo_own_record
 from podoverlay.kinds.workload import Workload
@@ -17,25 +19,29 @@ from podoverlay.names import RECORD
 
 def admit_create(workload: Workload, context: Context) -> Result:
     """Gives the workload with every overlay that selects it and breaks none of its pods, and with
-    the record of that. A record that it arrives with is undone first, and never kept."""
+    the record of that. A record that it arrives with is undone first, and never kept. It is to
+    be refused if a required overlay is left out."""
     if not workload.parent:
         # A new workload has no pod that could be behind.
         workload = workload.with_obj(with_changed(workload.obj, None))
-    if result := passed_over(workload, context):
+    if result := passed_over(workload, context, may_be_refused=True):
         return result
     warnings: list[str] = []
     merger = WorkloadMerger(_without_earlier_overlays(workload, context, warnings), context)
     resolved = resolve_overlays(merger)
-    merged = merger.merge(resolved.wanted.values())
+    merged = merge_wanted(merger, resolved)
     if merger.base is not workload and (
         base := _keeping_what_it_needs(workload, merged, merger, warnings)
     ):
         merger = WorkloadMerger(base, context)
-        merged = merger.merge(resolved.wanted.values())
+        merged = merge_wanted(merger, resolved)
     record = merged.record()
     obj = annotated(merger.base.with_targets(merged.values()).obj, record.annotations())
     result = Result(obj, moved=list(merged.versions), merged=merged)
-    result.warn(*warnings)
+    result.refusals = refusals(
+        workload, resolved.left_out | merged.left_out, record.versions, context
+    )
+    result.warn(*warnings, *annotation_warnings(workload, context))
     report(result, record, resolved, merger)
     return result
 

@@ -21,7 +21,6 @@ from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.spelling import defaults_of, is_set, standard_spelling
 from podoverlay.sizes import exact_json
 from podoverlay.spec.content import OverlayVersion
-from podoverlay.spec.overlay import allows_host_access
 from podoverlay.tree import ABSENT, Json, annotations_of
 
 # Beside the inputs, so that a held workload can repeat values that were allowed when it got them.
@@ -32,6 +31,7 @@ def with_todays_inputs(
     version: OverlayVersion, selected: SelectorInput, context: Context
 ) -> OverlayVersion:
     """A live overlay's version, with the metadata that its expressions read here and now."""
+    version = noting_host_access(version, context)
     if not version.content.expressions:
         return version
     reads, metadata = version.content.metadata_reads, dict[str, Any]()
@@ -46,9 +46,15 @@ def with_todays_inputs(
         metadata[NAMESPACE] = {"metadata": _metadata(context.namespace, *maps)}
     inputs = only_what_is_read(metadata, reads)
     is_guarded = version.content.variables and not version.cluster_wide
-    if is_guarded and allows_host_access(context.namespace_labels):
+    if is_guarded and context.allows_host_access:
         inputs[HOST_ACCESS] = True
     return replace(version, inputs=exact_json(inputs)) if inputs else version
+
+
+def noting_host_access(version: OverlayVersion, context: Context) -> OverlayVersion:
+    is_guarded = not version.cluster_wide and version.content.may_open_a_side_door
+    is_news = is_guarded and context.allows_host_access and not version.had_host_access
+    return replace(version, had_host_access=True) if is_news else version
 
 
 def _metadata(name: str, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Json:

@@ -2,7 +2,7 @@
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.expression_inputs import with_todays_inputs
-from podoverlay.engine.matching import is_skipped
+from podoverlay.engine.matching import is_skipped, overlay_miss
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.undoing import as_authored
 from podoverlay.errors import Problem
@@ -16,7 +16,7 @@ class FailureSearch:
     """Is shown workloads that the overlay selects, until `settled`."""
 
     def __init__(self, overlay: Overlay) -> None:
-        self._version = overlay.version
+        self._overlay, self._version = overlay, overlay.version
         self._left = _MOST_TRIED if overlay.version.content.expressions else 0
         self.warnings: list[Problem] = []
 
@@ -25,7 +25,9 @@ class FailureSearch:
         return not self._left or bool(self.warnings)
 
     def look_at(self, workload: Workload, context: Context) -> None:
-        if self.settled or is_skipped(self._version, selected := workload.selector_input()):
+        overlay, selected = self._overlay, workload.selector_input()
+        miss = overlay_miss(overlay, selected, context.namespace, context.namespace_labels)
+        if self.settled or miss or is_skipped(self._version, selected, overlay.required):
             return
         self._left -= 1
         merger = WorkloadMerger(as_authored(workload, context), context)

@@ -45,12 +45,13 @@ def outdated(current: MergedWorkload, merger: WorkloadMerger) -> Iterator[tuple[
             today = merger.merge(versions.values(), start=current)
             keys = abridge(change.target.key for change in changes_between(current, today))
             if why := today.left_out.get(version.id):
-                yield (
-                    version.id,
-                    Reason(OUTDATED, f"it would be left out today: {why.message}; {CURE}"),
-                )
+                yield version.id, left_out_today(why)
             elif keys:
                 yield version.id, Reason(OUTDATED, f"today's rules would change {keys}; {CURE}")
+
+
+def left_out_today(why: Reason) -> Reason:
+    return Reason(OUTDATED, f"it would be left out today: {why.message}; {CURE}")
 
 
 def was_left_out(version: OverlayVersion, current: MergedWorkload, merger: WorkloadMerger) -> bool:

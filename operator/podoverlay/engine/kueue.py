@@ -37,7 +37,7 @@ def record_of_admission(
     incoming: Workload, stored: Workload, record: Record, schema: PodSchema
 ) -> Record | None:
     """The record with Kueue's additions in it, or None if this update is not Kueue's admission."""
-    if incoming.suspended_for_queue or not _is_a_flip(incoming, stored, schema):
+    if incoming.suspended_for_queue or not is_a_flip(incoming, stored, schema):
         return None
     results = {key: record.result(key) for key in stored.targets}
     for key, target in _pods(incoming):
@@ -53,7 +53,7 @@ def record_of_admission(
 
 def is_eviction(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
     same_record = incoming.annotations.get(RECORD) == stored.annotations.get(RECORD)
-    return incoming.suspended_for_queue and same_record and _is_a_flip(incoming, stored, schema)
+    return incoming.suspended_for_queue and same_record and is_a_flip(incoming, stored, schema)
 
 
 def without_additions(workload: Workload, record: Record, schema: PodSchema) -> Workload:
@@ -168,7 +168,7 @@ def would_take_an_addition(result: TargetResult, change: TargetChange, schema: P
     return any(was.get(name) == value != will_be.get(name) for name, value in own.items())
 
 
-def _is_a_flip(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
+def is_a_flip(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
     """Whether a queued workload's suspend field flips, and only Kueue's fields change with it."""
     if not (stored.queued and incoming.queued):
         return False

@@ -1,16 +1,41 @@
 """Which overlays reach a workload, and which patches a role."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from podoverlay.engine.shares import bucket_of
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
-from podoverlay.names import BATCH_JOBS_LABEL, SKIP
+from podoverlay.names import BATCH_JOBS_LABEL, SKIP, USE
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.patch import Patch
 from podoverlay.tree import dig
+
+
+def overlay_miss(
+    overlay: Overlay, selected: SelectorInput, namespace: str, namespace_labels: Mapping[str, str]
+) -> str | None:
+    """Why it is not for this workload, in words: by its selectors, or by what narrows them."""
+    version = overlay.version
+    if miss := selector_miss(overlay, selected, namespace, namespace_labels):
+        return miss
+    if stall := overlay.stall(namespace_labels):
+        return str(stall[1][0])
+    if version.replaces and not overlay.replaced:
+        return f"it replaces {version.place}, and there is no valid overlay of that name"
+    if overlay.replaced and (
+        miss := overlay_miss(overlay.replaced, selected, namespace, namespace_labels)
+    ):
+        return f"it replaces {version.place}, which does not match: {miss}"
+    if overlay.opt_in and not _is_named(version, names_in(selected.annotations, USE)):
+        return f"it is a preset, and the annotation {USE} does not name it"
+    if overlay.percent is not None:
+        bucket = bucket_of(version.name, namespace, selected.name)
+        if bucket >= overlay.percent:
+            return f"its percent is {overlay.percent}, and this workload joins at {bucket + 1}"
+    return None
 
 
 def selector_miss(
@@ -94,8 +119,24 @@ def resources_asked(target: Target) -> set[str]:
     }
 
 
-def is_skipped(version: OverlayVersion, selected: SelectorInput) -> bool:
-    listed = selected.annotations.get(SKIP)
-    if not listed or (version.cluster_wide and version.content.overrides):
-        return False
-    return any(name.strip() in ("*", version.name, version.id) for name in str(listed).split(","))
+def can_be_skipped(version: OverlayVersion, required: bool) -> bool:
+    return not required and not (version.cluster_wide and version.content.overrides)
+
+
+def is_skipped(version: OverlayVersion, selected: SelectorInput, required: bool) -> bool:
+    """Who skips an overlay skips its canaries too."""
+    names = names_in(selected.annotations, SKIP) if can_be_skipped(version, required) else ()
+    return bool(names) and any(
+        name in names for name in ("*", version.name, version.id, version.replaces, version.place)
+    )
+
+
+def names_in(annotations: Mapping[str, str], key: str) -> Collection[str]:
+    """In the order of one of our annotations, which has commas between them."""
+    if not (listed := annotations.get(key)):
+        return ()
+    return dict.fromkeys(filter(None, map(str.strip, str(listed).split(","))))
+
+
+def _is_named(version: OverlayVersion, names: Collection[str]) -> bool:
+    return version.name in names or version.id in names

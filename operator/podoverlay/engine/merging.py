@@ -11,6 +11,7 @@ from podoverlay.engine.evaluating import ComputationFailed
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
 from podoverlay.engine.record import UNTOUCHED, TargetResult
+from podoverlay.engine.tenants import HOST_ACCESS, untrusted, whole_pod
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
@@ -18,6 +19,7 @@ from podoverlay.merge.applying import MatchedPatches, merge_target, merging_orde
 from podoverlay.merge.draft import Draft
 from podoverlay.merge.edits import EditFinder
 from podoverlay.merge.faults import FaultFinder, TemplateFault
+from podoverlay.merge.side_doors import has_added_host_access, side_doors
 from podoverlay.merge.target import Target
 from podoverlay.merge.walker import OverLimit
 from podoverlay.schema.validity.checks import FaultKind
@@ -179,8 +181,9 @@ class WorkloadMerger:
                 while faults or not draft:
                     if gives_up:
                         return False
-                    for version, why in self._culprits(target, matches, faults):
-                        _leave_out(merged, version, why)
+                    doors = {it for it in faults if it.kind is FaultKind.HOST_ACCESS}
+                    for version, why in self._culprits(target, matches, doors or faults):
+                        _leave_out(merged, version, why, HOST_ACCESS if doors else WOULD_BREAK)
                     matches = {each: matches_on(each) for each in keys}
                     draft, faults = self._judged(target, matches, key in unjudged)
                 if matches[key]:
@@ -239,7 +242,9 @@ class WorkloadMerger:
                 for key, some in matches.items()
             }
             stored = pod_state(self.base, target, self._stored_value)
-            faults -= self._merged(target, recorded)[1] & self._finder.all(target, stored)
+            there = self._finder.all(target, stored)
+            earlier = self._merged(target, recorded)[1]
+            faults -= {it for it in earlier if it in there or it.kind is FaultKind.HOST_ACCESS}
         return draft, faults
 
     def _stored_value(self, key: str) -> Json:
@@ -258,16 +263,43 @@ class WorkloadMerger:
             values = {target.key: draft.value}
             if host:
                 values[host.key] = self._draft(host, matches).value
+            doors = self._side_doors(matches, values)
         except OverLimit as error:
             return None, {TemplateFault("", str(error), FaultKind.OVER_LIMIT)}
         before = pod_state(self.base, target, lambda key: self.base.targets[key].value)
-        faults = self._finder.added(
+        faults = doors | self._finder.added(
             target, pod_state(self.base, target, values.__getitem__), before
         )
         grew = draft.value.get("metadata") is not target.value.get("metadata")
         if grew and costs.annotation_bytes(draft.value) > ANNOTATION_BYTES:
             faults.add(TemplateFault("", costs.ANNOTATIONS_TOO_LARGE))
         return draft, faults
+
+    def _side_doors(self, matches: _Matches, values: Mapping[str, Json]) -> set[TemplateFault]:
+        """`values` has a target as it is merged, and the pod that it joins."""
+        if not (tenants := untrusted(matches, self.context)):
+            return set()
+        targets = [self.base.targets[key] for key in values]
+        authored, merged = whole_pod(targets, None), whole_pod(targets, values)
+        removes = any(patch.remove for version in tenants for patch in version.content.patches)
+        if not removes and not has_added_host_access(authored, merged):
+            return set()
+        others = {
+            k: [it for it in some if it.version not in tenants] for k, some in matches.items()
+        }
+        platform = whole_pod(targets, {it.key: self._draft(it, others).value for it in targets})
+        return set(side_doors(authored, platform, merged))
+
+    def has_a_side_door(self, merged: MergedWorkload) -> bool:
+        """For a replayed workload, whose standing targets were not judged."""
+        for key, each in merged.targets.items():
+            keys = self._in_one_pod.get(key) or (key,)
+            matches = {it: merged.targets[it].matches for it in keys if it in merged.targets}
+            host = each.target.rules.joins if len(keys) > 1 else None
+            values = {it: merged.value(it) for it in filter(None, (key, host))}
+            if self._side_doors(matches, values):
+                return True
+        return False
 
     def _draft(self, target: Target, matches: _Matches) -> Draft:
         mounts = [
@@ -283,20 +315,26 @@ class WorkloadMerger:
     ) -> list[tuple[OverlayVersion, str]]:
         targets = [self.base.targets[key] for key in matches]
 
+        suspects = dict.fromkeys(each.version for some in matches.values() for each in some)
+        bystanders: list[OverlayVersion] = []
+        if any(fault.kind is FaultKind.HOST_ACCESS for fault in faults):
+            tenants = untrusted(matches, self.context)
+            bystanders = [version for version in suspects if version not in tenants]
+            suspects = {version: None for version in suspects if version in tenants}
+
         def faults_with(versions: Iterable[OverlayVersion]) -> set[TemplateFault]:
             some: _Matches = {key: [] for key in matches}
-            for version in merging_order(versions):
+            for version in merging_order([*versions, *bystanders]):
                 reach = self._reaches.get(_likeness(version)) or self._reach_among(version, targets)
                 for key in some.keys() & reach.patches.keys():
                     some[key].append(MatchedPatches(version, reach.patches[key]))
             return self._judged(target, some)[1]
 
-        suspects = dict.fromkeys(each.version for some in matches.values() for each in some)
         self._searches += len(suspects) > FEW
         if self._searches > _SEARCHES and len(suspects) > FEW:
-            return weakest_until_sound(target, list(suspects), faults_with)
+            return weakest_until_sound(target, list(suspects), faults_with, self.context)
         on_target = {it: self.reach(it).get(target.key, ()) for it in suspects}
-        return find_culprits(target, on_target, faults, faults_with, self.context.schema)
+        return find_culprits(target, on_target, faults, faults_with, self.context)
 
 
 def _likeness(version: OverlayVersion) -> object:

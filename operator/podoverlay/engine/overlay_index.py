@@ -3,9 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from podoverlay.engine.matching import names_in
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target
+from podoverlay.names import USE
+from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import Overlay, OverlayKey
+from podoverlay.spec.replacing import in_place_of
 from podoverlay.spec.selectors import Globs, LabelMatcher
 
 # A facet of a workload, and what it must hold.
@@ -26,6 +30,8 @@ class OverlayIndex:
         self._last_settings: dict[OverlayKey, tuple[str, bool]] = {}
         # Those whose present generation was in force under the first release.
         self.from_first_release: set[OverlayKey] = set()
+        # By the overlay that they name in `replaces`, whether or not it exists.
+        self._canaries: dict[OverlayKey, frozenset[OverlayKey]] = {}
         self._tokens: dict[OverlayKey, list[Token]] = {}
         # By namespace and facet, then by value.
         self._index: dict[tuple[str, str], dict[object, tuple[Overlay, ...]]] = {}
@@ -64,7 +70,32 @@ class OverlayIndex:
             return recorded if overlay.dry_run else overlay.version.replaces_pods
         return recorded and self._last_settings.get(key, ("", True))[1]
 
+    def canaries(self, key: OverlayKey) -> frozenset[OverlayKey]:
+        return self._canaries.get(key, frozenset())
+
+    def family(self, key: OverlayKey) -> list[OverlayKey]:
+        """An overlay and its canaries, starting with the one that is replaced."""
+        place = overlay.place_key if (overlay := self.get(key)) and overlay.replaced else key
+        canaries = filter(None, map(self.get, sorted(self.canaries(place))))
+        return [place, *(canary.key for canary in canaries if canary.replaced)]
+
+    def presets(self, namespace: str) -> list[Overlay]:
+        """Those of the namespace, and those of the cluster."""
+        buckets = (list(self._index.get((it, "use"), {}).values()) for it in (namespace, ""))
+        presets = (preset for some in buckets for bucket in some for preset in bucket)
+        return sorted(presets, key=lambda preset: (preset.version.name, preset.id))
+
+    def placed(self, overlay: Overlay) -> Overlay:
+        """As it would be in this index."""
+        if not overlay.version.replaces:
+            return overlay
+        return in_place_of(overlay, self._overlays.get(overlay.place_key))
+
     def put(self, overlay: Overlay) -> None:
+        self._put(self.placed(overlay))
+        self._place_canaries_anew(overlay.key)
+
+    def _put(self, overlay: Overlay) -> None:
         key = overlay.key
         # Index under the most selective condition, so that a lookup scans few overlays.
         tokens = min(
@@ -76,6 +107,9 @@ class OverlayIndex:
             others = tuple(o for o in self._bucket(key, (facet, value)) if o.key != key)
             self._index.setdefault((key[0], facet), {})[value] = (*others, overlay)
         self._unindex(key, keep=tokens)
+        self._forget_as_a_canary(key)
+        if overlay.version.replaces:
+            self._canaries[overlay.place_key] = self.canaries(overlay.place_key) | {key}
         self._overlays[key], self._tokens[key] = overlay, tokens
         self._invalid.discard(key)
         self._last_settings.pop(key, None)
@@ -83,16 +117,14 @@ class OverlayIndex:
     def put_invalid(self, key: OverlayKey) -> None:
         """Workloads keep the version that they have."""
         self._invalid.add(key)
-        self._unindex(key)
-        self._overlays.pop(key, None)
+        self._remove(key)
 
     def drop(self, key: OverlayKey) -> None:
         if overlay := self._overlays.get(key):
             self._last_settings[key] = self.rollout(key) or "", overlay.version.replaces_pods
             if len(self._last_settings) > _REMEMBERED_DELETIONS:
                 del self._last_settings[next(iter(self._last_settings))]
-        self._unindex(key)
-        self._overlays.pop(key, None)
+        self._remove(key)
         self._invalid.discard(key)
         self.from_first_release.discard(key)
 
@@ -106,13 +138,29 @@ class OverlayIndex:
         """Every overlay that matches, and a few that don't. `labels` are the namespace's."""
         found: dict[OverlayKey, Overlay] = {}
         for scope in ("", namespace):
-            for facet in ("any", "kind", "name", "label", "pod", "role", "namespace"):
+            for facet in ("any", "kind", "name", "label", "pod", "role", "namespace", "use"):
                 if buckets := self._index.get((scope, facet)):
                     values = _values(facet, selected, roles, labels, self._prefix_lengths)
                     for value in {value for value in values if value in buckets}:
                         for overlay in buckets.get(value, ()):
                             found[overlay.key] = overlay
         return [found[key] for key in sorted(found)]
+
+    def _remove(self, key: OverlayKey) -> None:
+        self._unindex(key)
+        self._forget_as_a_canary(key)
+        self._overlays.pop(key, None)
+        self._place_canaries_anew(key)
+
+    def _forget_as_a_canary(self, key: OverlayKey) -> None:
+        if (old := self._overlays.get(key)) and old.version.replaces:
+            self._canaries[old.place_key] -= {key}
+            if not self._canaries[old.place_key]:
+                del self._canaries[old.place_key]
+
+    def _place_canaries_anew(self, replaced: OverlayKey) -> None:
+        for key in self.canaries(replaced):
+            self._put(self.placed(self._overlays[key]))
 
     def _bucket(self, key: OverlayKey, token: Token) -> tuple[Overlay, ...]:
         return self._index.get((key[0], token[0]), {}).get(token[1], ())
@@ -127,6 +175,8 @@ class OverlayIndex:
 
 def _alternatives(overlay: Overlay) -> list[list[Token]]:
     """Lists of tokens. A workload that the overlay reaches has a token from each list."""
+    if overlay.opt_in:
+        return [[("use", overlay.version.name)]]
     content = overlay.version.content
     found = [
         *_label_tokens("label", overlay.labels),
@@ -166,6 +216,8 @@ def _values(
         return [""]
     if facet == "kind":
         return [selected.kind]
+    if facet == "use":
+        return (it.removeprefix(CLUSTER_PREFIX) for it in names_in(selected.annotations, USE))
     if facet in ("name", "role"):
         role_names = {name for target in roles for name in target.names}
         names = [selected.name] if facet == "name" else role_names

@@ -11,7 +11,6 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.merge.target import Target
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.overlay import key_of
 from podoverlay.spec.paths import format_path
 from podoverlay.timestamps import seconds_of
 from podoverlay.tree import Json, annotations_of, dig, labels_of
@@ -156,7 +155,7 @@ def _differing_fields(pod: Json, target: Target, schema: PodSchema) -> set[str]:
 
 def asks_for_replacement(pod: Pod, context: Context) -> bool:
     def asks(change: Change) -> bool:
-        live = context.index.get(key_of(change.overlay, context.namespace))
+        live = context.live(change.overlay)
         dry_run = live and live.dry_run
         return not dry_run and context.replaces_pods(change.overlay, change.replaces_pods)
 
@@ -190,7 +189,7 @@ def stuck_by_overlay(
             in_hand = all(pod.marked for pod in pods)
         elif not all(asks_for_replacement(pod, context) for pod in free):
             cure = f"set `pendingPods: Replace` in the overlay, or {refresh}"
-            cure = cure if context.index.get(key_of(overlay, context.namespace)) else refresh
+            cure = cure if context.live(overlay) else refresh
         elif hindrance:
             cure = f"{hindrance}; or {refresh}"
         else:

@@ -16,9 +16,9 @@ from podoverlay.sizes import exact_json
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.tree import ABSENT, Json, annotations_of, with_value
 
-# Format 3 is format 2 with overlays that an older release would merge wrongly. That release holds
-# such a workload as it is, so it is written only where one of them is in it.
-FORMAT = 3
+# Formats 3 and 4 are format 2 with overlays that an older release would merge wrongly. That release
+# holds such a workload as it is, so each is written only where one of those overlays is in it.
+FORMAT = 4
 
 # One key or entry in the pod fields that Kueue writes: the field, the key and the value.
 QueueValue = tuple[str, str, Any]
@@ -74,7 +74,10 @@ class Record:
     def entries(self) -> dict[str, object]:
         """By overlay, what is recorded of it."""
         return {
-            v.id: (v.content.json, v.inputs, v.rollout, v.replaces_pods, v.only_roles, v.note)
+            v.id: (
+                *(v.content.json, v.inputs, v.replaces),
+                *(v.rollout, v.replaces_pods, v.only_roles, v.note),
+            )
             for v in self.versions
         }
 
@@ -91,7 +94,7 @@ class Record:
     def annotations(self) -> dict[str, str]:
         if self.is_empty:
             return {}
-        number = 3 if any(it.content.needs_record_format_3 for it in self.versions) else 2
+        number = max(map(_format_for, self.versions), default=2)
         record = {RECORD: f"{number}:{base64.b64encode(_deflate(self.as_json())).decode()}"}
         names = ",".join(version.id for version in self.versions)
         return {APPLIED: names} | record if names else record
@@ -126,6 +129,10 @@ def annotated(obj: Json, ours: Mapping[str, str]) -> Json:
     return {**obj, "metadata": metadata}
 
 
+def _format_for(version: OverlayVersion) -> int:
+    return 4 if version.replaces else 3 if version.content.needs_record_format_3 else 2
+
+
 def _overlay_entry(version: OverlayVersion) -> Json:
     entry = {"id": version.id, "rollout": version.rollout, **version.extras}
     if version.replaces_pods:
@@ -134,6 +141,7 @@ def _overlay_entry(version: OverlayVersion) -> Json:
         entry["onlyRoles"] = version.only_roles
     if version.inputs:
         entry["inputs"] = orjson.Fragment(version.inputs)
+    entry |= _set(replaces=version.replaces, hadHostAccess=version.had_host_access)
     entry |= _set(note=version.note, rules=int(bool(version.first_rules_on)))
     return entry | {"content": orjson.Fragment(version.content.json)}
 

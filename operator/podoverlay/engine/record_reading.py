@@ -25,15 +25,17 @@ from podoverlay.merge.edit_json import read_edit
 from podoverlay.merge.target import CONTAINER_OPTIONS
 from podoverlay.names import RECORD
 from podoverlay.sizes import exact_json, holds_more_values
-from podoverlay.spec.content import OverlayContent, OverlayVersion
+from podoverlay.spec.content import CLUSTER_PREFIX, OverlayContent, OverlayVersion
 from podoverlay.spec.model import Rollout
-from podoverlay.spec.overlay import key_of
+from podoverlay.spec.overlay import OVERLAY_NAME
 from podoverlay.spec.recorded import read_content
 from podoverlay.tree import Json, dig, nests_deeper_than
 
 _FORM = re.compile(r"([1-9]\d{0,4}):(.*)", re.ASCII | re.DOTALL)
-_OVERLAY_ID = re.compile(r"(cluster/)?[a-z0-9][a-z0-9.-]{0,252}")
-_OVERLAY_KEYS = {"id", "rollout", "pendingPods", "content", "inputs", "onlyRoles", "note", "rules"}
+_OVERLAY_KEYS = {
+    *("id", "rollout", "pendingPods", "content", "inputs", "onlyRoles", "note", "rules"),
+    *("replaces", "hadHostAccess"),
+}
 # Format 1 kept a sidecar's options as the only container of a pod.
 _IN_A_POD = ("fields", "spec", "fields", "containers", "entries", 0, "edit")
 
@@ -139,7 +141,9 @@ def _read(body: Json, workload: Workload, context: Context, from_format_1: bool)
 def _version(entry: Any, first_rules_on: frozenset[str], context: Context) -> OverlayVersion:
     context.checkpoint()
     overlay, rollout = (expect(expect(entry, dict).get(key), str) for key in ("id", "rollout"))
-    if not _OVERLAY_ID.fullmatch(overlay) or rollout not in get_args(Rollout):
+    replaces = expect(entry.get("replaces", ""), str)
+    names = overlay.removeprefix(CLUSTER_PREFIX), *filter(None, [replaces])
+    if not all(map(OVERLAY_NAME.fullmatch, names)) or rollout not in get_args(Rollout):
         raise BadShape
     only_roles = None
     if "onlyRoles" in entry:
@@ -153,13 +157,15 @@ def _version(entry: Any, first_rules_on: frozenset[str], context: Context) -> Ov
         note=expect(entry.get("note", ""), str),
         first_rules_on=first_rules_on if entry.get("rules") == 1 else frozenset(),
         inputs=exact_json(expect(entry["inputs"], dict)) if "inputs" in entry else b"",
+        replaces=replaces,
+        had_host_access=expect(entry.get("hadHostAccess", False), bool),
         extras={key: value for key, value in entry.items() if key not in _OVERLAY_KEYS},
     )
 
 
 def _content(overlay: str, body: Any, context: Context) -> OverlayContent:
     """Most records hold the live version, which is checked and compiled already."""
-    live = context.index.get(key_of(overlay, context.namespace))
+    live = context.live(overlay)
     if live and live.version.content.json == exact_json(body):
         return live.version.content
     return read_content(body, context.schema, context.checkpoint)

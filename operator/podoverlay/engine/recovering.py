@@ -8,6 +8,7 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.record import Record
 from podoverlay.engine.record_reading import UnreadableRecord, read_record
 from podoverlay.engine.undoing import known_targets, undo_as_stored, undo_own_record
+from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import Target, main_container
 from podoverlay.names import RECORD
@@ -30,6 +31,8 @@ class Authored:
     added: set[str] = field(default_factory=set)
     # What changed is only what Kueue restored.
     evicted: bool = False
+    # The recorded overlays that the author's changes leave out of a target.
+    left_out: dict[str, Reason] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     def with_new_images(self) -> frozenset[str]:

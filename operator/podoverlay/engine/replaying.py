@@ -8,9 +8,8 @@ from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.record import Record
 from podoverlay.engine.recovering import Authored
+from podoverlay.engine.tenants import grants_host_access
 from podoverlay.spec.content import OverlayVersion
-from podoverlay.spec.host_access import host_grants
-from podoverlay.spec.overlay import allows_host_access
 
 
 def replay(record: Record, authored: Authored, merger: WorkloadMerger) -> MergedWorkload:
@@ -21,13 +20,14 @@ def replay(record: Record, authored: Authored, merger: WorkloadMerger) -> Merged
         standing = {key: target.value for key, target in authored.stored.targets.items()}
     versions = under_todays_rules_where_alike(record.versions, standing, merger)
     versions = [_tried_afresh(version, authored, merger) for version in versions]
-    if authored.added and not allows_host_access(merger.context.namespace_labels):
+    if authored.added and not merger.context.allows_host_access:
         # No new role gets host access from a record once its namespace has lost the label.
         existing = [key for key in authored.stored.targets if key not in authored.added]
         granting = [v.id for v in versions if not v.cluster_wide and _grants_host_access(v, merger)]
         versions = _confined(versions, granting, existing)
     replayed = merger.replay(versions, standing)
     if broken := replayed.left_out:
+        authored.left_out = broken
         authored.warnings += (
             f"overlay {it} is left out: {why.message}" for it, why in broken.items()
         )
@@ -45,15 +45,14 @@ def _tried_afresh(
     allowed = touched.union(version.only_roles)
     keys = tuple(key for key in merger.base.targets if key in allowed)
     wider = replace(version, only_roles=keys if len(keys) < len(merger.base.targets) else None)
-    is_allowed = version.cluster_wide or allows_host_access(merger.context.namespace_labels)
+    is_allowed = version.cluster_wide or merger.context.allows_host_access
     return wider if is_allowed or not _grants_host_access(wider, merger) else version
 
 
 def _grants_host_access(version: OverlayVersion, merger: WorkloadMerger) -> bool:
-    computed = merger.reach(version).values() if version.content.variables else ()
-    patches = {patch for some in computed for patch in some}
-    fragments = [[patch.template, *patch.container_fragments()] for patch in patches]
-    return version.content.grants_host_access or any(host_grants(fragments))
+    return grants_host_access(
+        version, {it for some in merger.reach(version).values() for it in some}
+    )
 
 
 def _confined(

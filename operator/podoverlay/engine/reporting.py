@@ -9,7 +9,7 @@ from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.previews import Previews, changes_between
 from podoverlay.engine.record import Record
 from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
-from podoverlay.engine.result import APPLIED, Outcome, Result, State, left_out, skipped
+from podoverlay.engine.result import APPLIED, REPLACED, Outcome, Result, State, skipped
 from podoverlay.errors import abridge
 from podoverlay.kinds.ray import NEXT_CLUSTER
 from podoverlay.kinds.workload import Workload
@@ -37,9 +37,7 @@ def report(
             outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, f"on {key}, {message}"))
     for version in record.versions:
         outcomes.setdefault(version.id, _NOTES.get(version.note, APPLIED))
-    for overlay, why in resolved.left_out.items():
-        outcomes.setdefault(overlay, left_out(why))
-    for overlay, cause in merged.left_out.items():
+    for overlay, cause in (merged.left_out | resolved.left_out).items():
         outcomes.setdefault(overlay, skipped(cause))
     for overlay, (state, reason, message) in outcomes.items():
         if state is State.HELD:
@@ -48,6 +46,10 @@ def report(
             result.warnings[f"overlay {overlay} is left out: {message}"] = overlay
     for overlay in resolved.opted_out:
         outcomes.setdefault(overlay, _OPTED_OUT)
+    for canary, line in resolved.next_in_line.items():
+        replaced = Outcome(State.SKIPPED, REPLACED, f"overlay {canary} takes its place")
+        for version in line:
+            outcomes.setdefault(version.id, replaced)
     result.warn(*resolved.warnings, *merged.warnings())
     crowded = resolved.dry_runs and len(merged.versions) > FEW
     previews = Previews(merger, merged.versions.values()) if crowded else None
@@ -98,10 +100,16 @@ def _dry_run(
     merger: WorkloadMerger,
     previews: Previews | None,
 ) -> str | None:
-    if (changes := previews.changes(version.id, version) if previews else None) is None:
-        trial = merger.merge((current.versions | {version.id: version}).values(), start=current)
-        if version.id in trial.left_out:
-            return f"would be left out: {trial.left_out[version.id].message}"
+    quick = None if version.replaces else previews
+    if (changes := quick.changes(version.id, version) if quick else None) is None:
+        others = (it for it in current.versions.values() if it.place != version.place)
+        versions = {it.id: it for it in (*others, version)}
+        trial = merger.merge(versions.values(), start=current)
+        if why := trial.left_out.get(version.id):
+            live = merger.context.live(version.id)
+            required = live and live.required and not (live.replaced and live.replaced.required)
+            fate = "have the workload refused" if required else "be left out"
+            return f"would {fate}: {why.message}"
         changes = changes_between(current, trial)
     if not changes:
         return None

@@ -1,17 +1,19 @@
 """Today's overlays for one workload, before any thought of rollout."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from podoverlay.engine import costs
 from podoverlay.engine.context import Context
 from podoverlay.engine.expression_inputs import with_todays_inputs
-from podoverlay.engine.matching import is_skipped, selector_miss
+from podoverlay.engine.matching import is_skipped, overlay_miss
+from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.limits import PATCH_MATCHES
 from podoverlay.spec.content import OverlayVersion
-from podoverlay.spec.overlay import key_of
+from podoverlay.spec.overlay import Overlay, key_of
 
 
 @dataclass(slots=True)
@@ -20,11 +22,39 @@ class ResolvedOverlays:
 
     # By id, those that it should have.
     wanted: dict[str, OverlayVersion] = field(default_factory=dict)
+    # By a wanted canary, who gets its place if it is left out: weaker canaries, then the original.
+    next_in_line: dict[str, list[OverlayVersion]] = field(default_factory=dict)
     dry_runs: list[OverlayVersion] = field(default_factory=list)
     opted_out: list[str] = field(default_factory=list)
-    # Why, for those that were not even matched against its targets.
-    left_out: dict[str, str] = field(default_factory=dict)
+    # Why, for those that were not even matched against its targets, and for canaries that gave way.
+    left_out: dict[str, Reason] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    def put_first(self, version: OverlayVersion) -> None:
+        """It gets its place, ahead of the one that has it so far."""
+        canaries = (it for it in self.next_in_line if self.wanted[it].place == version.place)
+        if (holder := next(canaries, version.place)) in self.wanted:
+            line = [self.wanted.pop(holder), *self.next_in_line.pop(holder, ())]
+            self.next_in_line[version.id] = line
+        self.wanted[version.id] = version
+
+    def give_way(self, left_out: Mapping[str, Reason]) -> bool:
+        """Each canary among these hands its place on. False if there is none."""
+        canaries = [overlay for overlay in self.next_in_line if overlay in left_out]
+        for canary in canaries:
+            del self.wanted[canary]
+            self.left_out[canary] = left_out[canary]
+            first, *rest = self.next_in_line.pop(canary)
+            self.wanted[first.id] = first
+            if rest:
+                self.next_in_line[first.id] = rest
+        return bool(canaries)
+
+    def in_line(self) -> Iterator[OverlayVersion]:
+        """The wanted ones, and those that may come to be."""
+        yield from self.wanted.values()
+        for line in self.next_in_line.values():
+            yield from line
 
 
 def resolve_overlays(
@@ -37,15 +67,20 @@ def resolve_overlays(
     matching = [
         overlay
         for overlay in index.candidates(selected, base.targets.values(), namespace, labels)
-        if not selector_miss(overlay, selected, namespace, labels) and not overlay.forbidden(labels)
+        if not overlay_miss(overlay, selected, namespace, labels)
     ]
     pairs = {it.version: len(it.version.content.patches) * len(base.targets) for it in matching}
     too_many = dict.fromkeys(costs.beyond(PATCH_MATCHES, pairs), costs.TOO_MANY_MATCHES)
     too_many |= dict.fromkeys(costs.beyond_expression_limit(pairs), costs.TOO_MANY_EXPRESSIONS)
-    for overlay in matching:
-        version, skipped = overlay.version, is_skipped(overlay.version, selected)
+    frozen = {it.id: it for it in carried if _is_frozen(it, selected, context)}
+    reaching = set()
+    for overlay in _canaries_last(matching):
+        version = overlay.version
+        skipped = is_skipped(version, selected, overlay.required)
+        if version.replaces and version.place not in reaching:
+            continue
         if version in too_many:
-            resolved.left_out[version.id] = too_many[version]
+            resolved.left_out[version.id] = Reason(WOULD_BREAK, too_many[version])
             continue
         if not skipped and not overlay.dry_run:
             resolved.warnings += _missing_tasks(version, base)
@@ -54,22 +89,49 @@ def resolve_overlays(
             continue
         if skipped:
             resolved.opted_out.append(version.id)
-        elif overlay.dry_run:
+            continue
+        reaching.add(version.id)
+        if overlay.dry_run:
             resolved.dry_runs.append(version)
+        elif version.replaces:
+            resolved.put_first(version)
         else:
             resolved.wanted[version.id] = version
-    for version in carried:
-        live = index.get(key := key_of(version.id, namespace))
-        frozen = index.is_invalid(key) or (live and live.dry_run and not live.forbidden(labels))
-        if frozen and not is_skipped(version, selected):
-            resolved.wanted[version.id] = version
+    for version in frozen.values():
+        resolved.put_first(version)
     return resolved
 
 
+def merge_wanted(merger: WorkloadMerger, resolved: ResolvedOverlays) -> MergedWorkload:
+    """Where a canary is left out, the next in line has its place."""
+    merged = merger.merge(resolved.wanted.values())
+    while resolved.give_way(merged.left_out):
+        merged = merger.merge(resolved.wanted.values(), start=merged)
+    return merged
+
+
 def selecting(selected: SelectorInput, context: Context) -> list[str]:
-    """The overlays whose selector matches, for a workload whose targets can't be looked at."""
+    """The overlays that match, for a workload whose targets can't be looked at."""
     namespace, labels = context.namespace, context.namespace_labels
-    return [it.id for it in context.index if not selector_miss(it, selected, namespace, labels)]
+    return [it.id for it in context.index if not overlay_miss(it, selected, namespace, labels)]
+
+
+def _canaries_last(overlays: list[Overlay]) -> list[Overlay]:
+    """Among those, the strongest comes last."""
+    canaries = sorted(
+        (it for it in overlays if it.replaced),
+        key=lambda it: (it.as_written.version.content.priority, it.id),
+    )
+    return [it for it in overlays if not it.replaced] + canaries if canaries else overlays
+
+
+def _is_frozen(version: OverlayVersion, selected: SelectorInput, context: Context) -> bool:
+    index, live = context.index, context.live(version.id)
+    if live and not live.stall(context.namespace_labels):
+        frozen = live.dry_run or index.is_invalid(live.place_key)
+    else:
+        frozen = index.is_invalid(key_of(version.id, context.namespace))
+    return frozen and not is_skipped(version, selected, required=bool(live and live.required))
 
 
 def _missing_tasks(version: OverlayVersion, base: Workload) -> list[str]:

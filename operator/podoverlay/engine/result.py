@@ -1,5 +1,6 @@
 """What the engine gives back."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -27,6 +28,8 @@ class Outcome(NamedTuple):
     message: str = ""
 
 
+# The reason of an overlay that is skipped because a canary has its place.
+REPLACED = "Replaced"
 APPLIED = Outcome(State.APPLIED)
 PENDING = Outcome(State.PENDING)
 
@@ -62,6 +65,10 @@ class Result:
     goal: str = ""
     # Why the stored record was of no use.
     unreadable: str = ""
+    # The overlays that the stored templates have lost a value of.
+    lost: Collection[str] = ()
+    # Why the request must be refused. `obj` is then what it would be otherwise.
+    refusals: list[str] = field(default_factory=list)
 
     def warn(self, *warnings: str) -> None:
         self.warnings |= dict.fromkeys(warnings, "")

@@ -12,6 +12,7 @@ from podoverlay.engine.previews import Previews, changes_between
 from podoverlay.engine.record import Record
 from podoverlay.engine.recovering import Authored
 from podoverlay.engine.result import PENDING, Outcome, State, held, left_out, skipped
+from podoverlay.engine.tenants import HOST_ACCESS
 from podoverlay.engine.verdicts import NoVerdict
 from podoverlay.kinds.hooks import WOULD_BREAK, Move, Reason, TargetChange
 from podoverlay.merge.target import POD_TEMPLATE
@@ -23,6 +24,9 @@ ON_CREATE = Reason("OnCreate", "rollout is OnCreate, so existing templates stay 
 _ADMITTED = Reason(
     "WouldRestart", "it could change what Kueue added; it waits until the workload is suspended"
 )
+
+# Overlays that make one move: usually one alone, or a canary and the overlay that it swaps with.
+_Together = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,15 +80,28 @@ class RolloutPlanner:
         self._wanted, carried = wanted, self.current.versions
         for each in lost:
             self._lost.setdefault(each.target, []).append(each)
-        waiting = [
-            overlay
-            for overlay in sorted(carried.keys() | wanted.keys())
-            if not (overlay in carried and overlay in wanted)
-            or not carried[overlay].merges_like(wanted[overlay])
-        ]
+        waiting = list(filter(self._is_behind, sorted(carried.keys() | wanted.keys())))
         if waiting and not self._only_read_anew(waiting):
-            self._move_what_may(waiting)
+            self._move_what_may(_by_place(waiting, [*carried.values(), *wanted.values()]))
         self._put_lost_values_back()
+
+    def misfits(self, overlays: Iterable[str]) -> dict[str, Reason]:
+        """Those of these wanted overlays that are left out, or would be if no hold kept an earlier
+        version of them in."""
+        if not (behind := list(filter(self._is_behind, overlays))):
+            return {}
+        causes = self._merger.merge(self._wanted.values(), start=self.current).left_out
+        causes |= self.current.left_out
+        for overlay, (state, *why) in self.outcomes.items():
+            if state is State.SKIPPED:
+                causes[overlay] = Reason(*why)
+        return {overlay: causes[overlay] for overlay in behind if overlay in causes}
+
+    def _is_behind(self, overlay: str) -> bool:
+        has, wants = self.current.versions.get(overlay), self._wanted.get(overlay)
+        if not has or not wants:
+            return has is not wants
+        return not has.merges_like(wants) or has.had_host_access > wants.had_host_access
 
     def _only_read_anew(self, waiting: list[str]) -> bool:
         """New inputs that change no template are not worth a write of their own. An overlay may
@@ -105,7 +122,7 @@ class RolloutPlanner:
     def still_lacks_values(self, key: str) -> bool:
         return key in self._lost and key not in self.rewritten
 
-    def _move_what_may(self, waiting: list[str]) -> None:
+    def _move_what_may(self, waiting: list[_Together]) -> None:
         """Overlays move together where the strictest of them allows that, since one may need
         another's volume. Otherwise they are halved until each is judged on its own."""
         if not waiting or self._try(waiting) or len(waiting) == 1:
@@ -113,19 +130,26 @@ class RolloutPlanner:
         if len(waiting) + len(self.current.versions) > FEW:
             previews = Previews(self._merger, self.current.versions.values())
             waiting = [
-                overlay for overlay in waiting if not self._is_surely_held(overlay, previews)
+                some
+                for some in waiting
+                if len(some) > 1 or not self._is_surely_held(some[0], previews)
             ]
         # One move can clear the way for another.
         while waiting:
             start = self.current
             self._halve(waiting)
-            needy = [it for it in waiting if self.outcomes.get(it, PENDING).reason == WOULD_BREAK]
+            needy = [some for some in waiting if WOULD_BREAK in self._reasons(some)]
             if len(needy) > 1:
                 self._try(needy)
-            waiting = [it for it in waiting if it in self.outcomes and self.current is not start]
+            waiting = [
+                some for some in waiting if self._reasons(some) and self.current is not start
+            ]
 
-    def _halve(self, overlays: list[str]) -> None:
-        for half in (overlays[: len(overlays) // 2], overlays[len(overlays) // 2 :]):
+    def _reasons(self, overlays: _Together) -> list[str]:
+        return [self.outcomes[overlay].reason for overlay in overlays if overlay in self.outcomes]
+
+    def _halve(self, moves: list[_Together]) -> None:
+        for half in (moves[: len(moves) // 2], moves[len(moves) // 2 :]):
             if half and not self._try(half) and len(half) > 1:
                 self._halve(half)
 
@@ -138,24 +162,26 @@ class RolloutPlanner:
             self.outcomes[overlay] = outcome
         return bool(outcome)
 
-    def _try(self, overlays: Sequence[str]) -> bool:
-        """Whether these are settled, by moving or by being left out. A hold is noted for an overlay
+    def _try(self, moves: Sequence[_Together]) -> bool:
+        """Whether these are settled, by moving or by being left out. A hold is noted for a move
         that was tried alone, or that breaks the workload only without the others."""
+        overlays = [overlay for some in moves for overlay in some if self._is_behind(overlay)]
         carried, wanted, leaving = self.current.versions, self._wanted, set(overlays)
         versions = [version for version in carried.values() if version.id not in leaving]
         versions += [wanted[overlay] for overlay in overlays if overlay in wanted]
         trial = self._merger.merge(versions, start=self.current)
         broken = {it: why for it, why in trial.left_out.items() if it not in carried}
-        if moving := [overlay for overlay in overlays if overlay not in broken]:
-            if outcome := self._obstacle(trial, moving):
-                for overlay in moving:
-                    is_left_out = self.outcomes.get(overlay, PENDING).state is State.SKIPPED
-                    if len(overlays) == 1 or (is_left_out and outcome.reason != WOULD_BREAK):
-                        self.outcomes[overlay] = outcome
-                return False
+        moving = [overlay for overlay in overlays if overlay not in broken]
+        if outcome := self._obstacle(trial, moving) if moving else None:
+            for overlay in moving:
+                is_left_out = self.outcomes.get(overlay, PENDING).state is State.SKIPPED
+                if len(moves) == 1 or (is_left_out and outcome.reason != WOULD_BREAK):
+                    self.outcomes[overlay] = outcome
+        elif moving:
             self._accept(trial, moving)
-        self.outcomes |= {overlay: skipped(why) for overlay, why in broken.items()}
-        return True
+        if not outcome or len(moves) == 1:
+            self.outcomes |= {overlay: skipped(why) for overlay, why in broken.items()}
+        return not outcome
 
     def _obstacle(self, trial: MergedWorkload, moving: list[str]) -> Outcome | None:
         carried, changes = self.current.versions, self._changes(trial)
@@ -163,12 +189,26 @@ class RolloutPlanner:
         existing = [change for change in changes if change.target.key not in self._authored.added]
         if outcome := self._rollout_says(self._move(existing, concerned), concerned):
             return outcome
+        leaving = {carried[overlay].place for overlay in moving if overlay in carried}
+        if why := self._loss_of_a_required(trial, leaving):
+            return held(Reason(why.name, f"{why.message}; it keeps what it has of the overlay"))
         newcomers = [self._wanted[overlay] for overlay in moving if overlay not in carried]
-        if any(map(self._was_left_out_before_the_upgrade, newcomers)):
+        unplaced = (version for version in newcomers if version.place not in leaving)
+        if any(map(self._was_left_out_before_the_upgrade, unplaced)):
             return held(first_release.LEFT_OUT)
         if not existing:
             return None
-        return self._breakage(changes, stays=len(newcomers) < len(moving))
+        # A canary that is refused hands its place back, so nothing need be held for it.
+        stays = bool(leaving) and not any(version.replaces for version in newcomers)
+        return self._breakage(changes, stays)
+
+    def _loss_of_a_required(self, trial: MergedWorkload, leaving: set[str]) -> Reason | None:
+        """A workload that today's version does not fit is better off with the one that it has."""
+        for overlay, why in trial.left_out.items():
+            wanted, is_required = self._wanted.get(overlay), self._context.is_required(overlay)
+            if wanted and is_required and wanted.place in leaving and why.name != HOST_ACCESS:
+                return why
+        return None
 
     def _accept(self, trial: MergedWorkload, moving: list[str]) -> None:
         changes = self._changes(trial)
@@ -246,7 +286,7 @@ class RolloutPlanner:
         return [each.overlay for key in self.put_back for each in self._lost[key]]
 
     def _move(self, changes: list[TargetChange], concerned: Collection[OverlayVersion]) -> Move:
-        always = all(self._rollout(version) == "Always" for version in concerned)
+        always = self._rollouts(concerned) <= {"Always"}
         context = self._context
         replaces_pods = all(context.replaces_pods(it.id, it.replaces_pods) for it in concerned)
         # A condition that the author's new image makes true must not wait for yet another one.
@@ -255,9 +295,13 @@ class RolloutPlanner:
         rolls_anyway = self._allowed.rolls_anyway
         return Move(changes, always, replaces_pods, rolls_anyway, context.schema, reimaged)
 
-    def _rollout(self, version: OverlayVersion) -> str:
-        key = key_of(version.id, self._context.namespace)
-        return self._context.index.rollout(key) or version.rollout
+    def _rollouts(self, concerned: Iterable[OverlayVersion]) -> set[str]:
+        """A canary is bound by the rollout of the overlay that it replaces, too."""
+        index, namespace, found = self._context.index, self._context.namespace, set()
+        for version in concerned:
+            own = index.rollout(key_of(version.id, namespace)) or version.rollout
+            found |= {own, index.rollout(key_of(version.place, namespace)) or own}
+        return found
 
     def _rollout_says(self, move: Move, concerned: Collection[OverlayVersion]) -> Outcome | None:
         """None if the move may be made now."""
@@ -266,7 +310,7 @@ class RolloutPlanner:
             return held(FINISHED)
         if not move.changes:
             return None if allowed.record else PENDING
-        if any(self._rollout(version) == "OnCreate" for version in concerned):
+        if "OnCreate" in self._rollouts(concerned):
             return held(ON_CREATE)
         if reason := base.hooks.hold(base, move) or self._hold_for_kueue(move) or allowed.frozen:
             return held(reason)
@@ -309,3 +353,18 @@ class RolloutPlanner:
                 why = f"on {target.key}, Kubernetes refuses {cause.field}: {cause.message}"
                 return held(Reason(WOULD_BREAK, why)) if stays else left_out(why)
         return None
+
+
+def _by_place(overlays: list[str], versions: Iterable[OverlayVersion]) -> list[_Together]:
+    """An overlay whose `replaces` was edited has two places, and moves with those of both."""
+    linked: dict[str, set[str]] = {}
+    for version in versions:
+        if version.replaces:
+            both = {version.id, version.place}
+            both = both.union(*(linked.get(it, ()) for it in both))
+            linked |= dict.fromkeys(both, both)
+    moves: dict[str, _Together] = {}
+    for overlay in overlays:
+        first = min(linked.get(overlay, [overlay]))
+        moves[first] = (*moves.get(first, ()), overlay)
+    return list(moves.values())

@@ -2,6 +2,7 @@
 author's, and the overlays that `applied` names stand in for the recorded ones."""
 
 from podoverlay.engine.context import Context
+from podoverlay.engine.matching import names_in
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.record import Record, annotated, our_annotations
 from podoverlay.engine.record_reading import NewerRecord
@@ -23,8 +24,9 @@ def stand_in_record(stored: Workload, authored: Authored, resolved: ResolvedOver
     if not authored.changed and not authored.added:
         return Record()
     authored.changed = authored.base.targets.keys() - authored.added
-    named = dict.fromkeys(str(stored.annotations.get(APPLIED)).split(","))
-    return Record(tuple(resolved.wanted[name] for name in named if name in resolved.wanted))
+    known = {version.id: version for version in resolved.in_line()}
+    named = (known[name] for name in names_in(stored.annotations, APPLIED) if name in known)
+    return Record(tuple({version.place: version for version in named}.values()))
 
 
 def hold_for_newer_release(

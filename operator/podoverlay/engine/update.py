@@ -3,7 +3,7 @@
 from dataclasses import replace
 from enum import Enum, auto
 
-from podoverlay.engine import first_release, kueue
+from podoverlay.engine import kueue
 from podoverlay.engine.changes import (
     changes_made,
     read_changes,
@@ -17,12 +17,15 @@ from podoverlay.engine.create import admit_create
 from podoverlay.engine.lost_values import LostValues, find_lost_values
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.engine.outdated import outdated
 from podoverlay.engine.passing_over import passed_over
+from podoverlay.engine.presets import annotation_warnings
 from podoverlay.engine.record import Record, annotated, our_annotations
 from podoverlay.engine.record_reading import NewerRecord, UnreadableRecord, read_record
 from podoverlay.engine.recovering import Authored, recover_authored
 from podoverlay.engine.replaying import replay
 from podoverlay.engine.reporting import ADJUSTED, report
+from podoverlay.engine.requiring import refusals
 from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
 from podoverlay.engine.result import Outcome, Result, State
 from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
@@ -31,7 +34,7 @@ from podoverlay.engine.writing import admitted_object, new_record
 from podoverlay.kinds.hooks import Reason, TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
-from podoverlay.names import CHANGED, SKIP
+from podoverlay.names import CHANGED, SKIP, USE
 from podoverlay.schema.containers import same_containers
 from podoverlay.spec.digests import digest_of, with_inputs
 from podoverlay.tree import Json, labels_of
@@ -63,7 +66,10 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     # Only we say when a template changed, and we did not guard what it said as a child.
     changed = None if stored.parent else stored.annotations.get(CHANGED)
     incoming = incoming.with_obj(with_changed(incoming.obj, changed))
-    if result := passed_over(incoming, context):
+    may_be_refused = _may_be_refused(incoming, intent)
+    relabels = labels_of(incoming.obj) != labels_of(stored.obj)
+    is_edited = relabels or incoming.role_count > stored.role_count
+    if result := passed_over(incoming, context, may_be_refused and is_edited):
         return result
     if stored.role_count > ROLES:
         return admit_create(incoming, context)
@@ -98,9 +104,12 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     if frozen == IMMUTABLE and incoming.kind.update_webhook:
         frozen = Reason(IMMUTABLE.name, f"{IMMUTABLE.message}; {_exemption_cure(checks)}")
     allowed = _allowed_changes(incoming, authored, replayed, context, intent, frozen)
-    plan = RolloutPlanner(merger, replayed, authored, record, allowed)
-    if not incoming.metadata.get("deletionTimestamp"):
-        plan.approach(resolved.wanted, lost)
+    while True:
+        plan = RolloutPlanner(merger, replayed, authored, record, allowed)
+        if not incoming.metadata.get("deletionTimestamp"):
+            plan.approach(resolved.wanted, lost)
+        if not resolved.give_way(plan.misfits(resolved.next_in_line)):
+            break
 
     # 5. Write the templates, the record and the time of the change.
     written = new_record(incoming, record, authored, plan, allowed, context)
@@ -114,14 +123,45 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
 
     # 6. Report.
     result = Result(obj, plan.outcomes, {}, moved, plan.current, replayed, goal, damage)
+    result.lost = {each.overlay for each in lost}
     result.warn(*authored.warnings)
-    for overlay, reason in first_release.outdated(plan.current, merger):
+    if intent is Intent.AUTHOR:
+        result.warn(*annotation_warnings(incoming, context))
+    is_edited = relabels or bool(authored.changed or authored.added)
+    if may_be_refused and is_edited and (causes := _left_out(authored, resolved, plan, context)):
+        is_kueues = not relabels and kueue.is_a_flip(incoming, stored, context.schema)
+        whole = (it for it in written.versions if it.only_roles is None)
+        result.refusals = [] if is_kueues else refusals(incoming, causes, whole, context)
+    for overlay, reason in outdated(plan.current, merger, intent is not Intent.AUTHOR):
         result.outcomes.setdefault(overlay, Outcome(State.APPLIED, *reason))
     for overlay, spared in kueue.spared_additions(plan.current, written, context.schema):
         result.outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, spared))
     report(result, written, resolved, merger)
     result.warn(*filter(None, [damage]))
     return result
+
+
+def _may_be_refused(incoming: Workload, intent: Intent) -> bool:
+    """For want of a required overlay. One that is finished or on its way out gets none anyway."""
+    is_over = incoming.finished or incoming.metadata.get("deletionTimestamp")
+    return intent is Intent.AUTHOR and not is_over
+
+
+def _left_out(
+    authored: Authored, resolved: ResolvedOverlays, plan: RolloutPlanner, context: Context
+) -> dict[str, Reason]:
+    """The required overlays that an author's update does not fit: in today's version, or in the
+    one that the workload is held at."""
+    carried = plan.current.versions
+    confined = {
+        overlay: why
+        for overlay, why in authored.left_out.items()
+        if overlay in carried and carried[overlay].only_roles is not None
+    }
+    causes = (
+        confined | resolved.left_out | plan.misfits(filter(context.is_required, resolved.wanted))
+    )
+    return {overlay: why for overlay, why in causes.items() if context.is_required(overlay)}
 
 
 def _with_time_of_change(
@@ -156,11 +196,11 @@ def _exemption_cure(checks: UpdateChecks) -> str:
 
 
 def _goal(resolved: ResolvedOverlays, lost: list[LostValues], checks: UpdateChecks) -> str:
-    wanted = sorted((it.id, it.content.digest, it.rollout) for it in resolved.wanted.values())
+    versions = sorted(resolved.in_line(), key=lambda version: version.id)
+    wanted = [(it.id, it.content.digest, it.rollout) for it in versions]
     missing = sorted((each.overlay, each.target) for each in lost)
     goal = digest_of((repr((wanted, missing)) + checks.digest).encode())
-    inputs = b"".join(resolved.wanted[overlay].inputs for overlay, _, _ in wanted)
-    return with_inputs(goal, inputs)
+    return with_inputs(goal, b"".join(version.inputs for version in versions))
 
 
 def _frozen(goal: str, record: Record, context: Context, intent: Intent) -> Reason | None:
@@ -204,7 +244,10 @@ def _allowed_changes(
         )
 
     rolls = any(map(changes_a_container, authored.changed))
-    selection = [(labels_of(it.obj), it.annotations.get(SKIP)) for it in (incoming, stored)]
+    selection = [
+        (labels_of(it.obj), it.annotations.get(SKIP), it.annotations.get(USE))
+        for it in (incoming, stored)
+    ]
     moves = (rolls or selection[0] != selection[1]) and incoming.kind.moves_with_author
     return AllowedChanges(
         templates=moves,

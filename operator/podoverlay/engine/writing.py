@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from podoverlay.engine import kueue
 from podoverlay.engine.context import Context
+from podoverlay.engine.expression_inputs import noting_host_access
 from podoverlay.engine.record import QueueValue, Record, TargetResult, annotated, our_annotations
 from podoverlay.engine.recovering import Authored
 from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
@@ -25,6 +26,7 @@ def new_record(
 ) -> Record:
     def refreshed(version: OverlayVersion) -> OverlayVersion:
         """A deleted overlay is judged by its recorded settings, so those are kept current."""
+        version = noting_host_access(version, context)
         if not allowed.record:
             return version
         rollout = context.index.rollout(key_of(version.id, context.namespace)) or version.rollout

@@ -16,6 +16,10 @@ _READY = '.status.conditions[?(@.type=="Ready")]'
 _COLUMNS = (
     ("Mode", "string", ".spec.mode", 0),
     ("Priority", "integer", ".spec.priority", 1),
+    ("Required", "boolean", ".spec.required", 1),
+    ("OptIn", "boolean", ".spec.optIn", 1),
+    ("Replaces", "string", ".spec.replaces", 1),
+    ("Percent", "integer", ".spec.percent", 1),
     ("Rollout", "string", ".spec.rollout", 0),
     ("Ready", "string", f"{_READY}.status", 0),
     ("Reason", "string", f"{_READY}.reason", 0),

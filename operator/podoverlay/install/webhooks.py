@@ -15,6 +15,7 @@ from podoverlay.names import (
     RECORD,
     RECORD_ONLY_MANAGER,
     SKIP,
+    USE,
 )
 from podoverlay.resource import Resource
 from podoverlay.tree import Json
@@ -94,13 +95,16 @@ def validating_webhooks() -> list[Json]:
 def _update_conditions(kind: Kind) -> dict[str, str]:
     watched = [
         "@.metadata.?labels",
-        *(f"@.metadata.?annotations[?'{key}']" for key in (RECORD, APPLIED, CHANGED, SKIP)),
+        *(f"@.metadata.?annotations[?'{key}']" for key in (RECORD, APPLIED, CHANGED, SKIP, USE)),
         *_watched_values(kind),
     ]
     managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}']"
     concerns_us = [
         f"{_MANAGER} in {managers}",
         *(f"{each.replace('@', 'object')} != {each.replace('@', 'oldObject')}" for each in watched),
+        # So that a misspelt one gets its warning.
+        f"object.metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{GROUP}/')"
+        " && !oldObject.metadata.?annotations[?k].hasValue())",
     ]
     # A controller that removes its finalizer also rewrites the templates through its structs.
     keeps_finalizers = "object.metadata.?finalizers == oldObject.metadata.?finalizers"

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import aiohttp
 
-from podoverlay import __version__
 from podoverlay.errors import UserError
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.errors import Unreachable
+from podoverlay.version import __version__
 
 _RETRIES = 10
 # How often the library is asked for the token. It decides when to renew it.

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.reporting import ADJUSTED, DRY_RUN
-from podoverlay.engine.result import Outcome
+from podoverlay.engine.result import REPLACED, Outcome
 from podoverlay.engine.update import IMMUTABLE
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.offline.folding import fold
 from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.pending_pods import StuckOutlook, stuck_outlook
-from podoverlay.offline.prediction import Prediction, predict, predict_tasks
+from podoverlay.offline.prediction import Prediction, predict, predict_tasks, task_warnings
 from podoverlay.offline.template_diff import template_diff
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, key_of
@@ -23,6 +23,7 @@ UNCHECKED_EXEMPTION = (
     "the operator could not be asked whether Volcano exempts it, as that takes the right to create "
     "overlays; Volcano Jobs are shown as held, as they are without the exemption"
 )
+_NO_NEWS = ("", ADJUSTED, REPLACED)
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
     if any(outcome.reason == DRY_RUN for outcome in notes.values()):
         live = index.copy()
         for overlay in index:
-            live.put(replace(overlay, dry_run=False))
+            live.put(replace(overlay.as_written, dry_run=False))
         later = predict(workload, replace(inputs, index=live)).after
     is_news = changes or predicted.moved
     warnings = [
@@ -121,7 +122,9 @@ def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
             _, was = today[task]
             if difference := Difference(job.with_obj(was.obj), job.with_obj(result.obj)):
                 tasks[task] = difference
-            warnings += (f"task {task}: {it}" for it in result.warnings if it not in was.warnings)
+            warnings += (
+                it for it in task_warnings(task, result) if it not in task_warnings(task, was)
+            )
     reached_by = {key_of(overlay, namespace) for overlay in reached}
     once_live = Difference(after, later)
     stuck = stuck_outlook(before, after, inputs) if predicted.exists else StuckOutlook([], [])
@@ -130,7 +133,7 @@ def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
 
 def _news(predicted: Prediction, inputs: Inputs) -> dict[str, Outcome]:
     """A preview of some overlays is not the place for old news about others."""
-    notes = {k: it for k, it in predicted.outcomes.items() if it.reason not in ("", ADJUSTED)}
+    notes = {k: it for k, it in predicted.outcomes.items() if it.reason not in _NO_NEWS}
     previewed, namespace = (
         {*inputs.proposed, *inputs.deleted},
         inputs.namespace_of(predicted.before),

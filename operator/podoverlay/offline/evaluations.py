@@ -11,7 +11,7 @@ from podoverlay.engine.computing import Computation
 from podoverlay.engine.context import Context
 from podoverlay.engine.evaluating import ComputationFailed, Evaluation, Scopes
 from podoverlay.engine.expression_inputs import with_todays_inputs
-from podoverlay.engine.matching import is_skipped, selector_miss
+from podoverlay.engine.matching import is_skipped, overlay_miss
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.result import PENDING, Outcome, State
 from podoverlay.errors import abridge
@@ -90,8 +90,8 @@ def _todays_versions(
         for overlay in sorted(overlays, key=lambda overlay: overlay.id)
         if overlay.version.content.expressions
         and not workload.parent
-        and not selector_miss(overlay, selected, context.namespace, labels)
-        and not is_skipped(overlay.version, selected)
+        and not overlay_miss(overlay, selected, context.namespace, labels)
+        and not is_skipped(overlay.version, selected, overlay.required)
     }
 
 

@@ -5,17 +5,21 @@ from dataclasses import replace
 
 from podoverlay.engine.assessing import Assessment
 from podoverlay.engine.context import Context
-from podoverlay.engine.matching import reach_miss, selector_miss
+from podoverlay.engine.expression_inputs import with_todays_inputs
+from podoverlay.engine.matching import is_skipped, overlay_miss, reach_miss
 from podoverlay.engine.merged import MergedWorkload
+from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.engine.presets import annotation_warnings
 from podoverlay.engine.reporting import provenance_of, unlike_targets
 from podoverlay.engine.result import State
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.provenance import FieldChange
+from podoverlay.names import SKIP
 from podoverlay.offline.evaluations import changed_inputs, evaluations_by_role, false_conditions
 from podoverlay.offline.folding import fold
 from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.prediction import predict, predict_tasks
+from podoverlay.offline.prediction import predict, predict_tasks, task_warnings
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.paths import format_path
 from podoverlay.tree import ABSENT, Json
@@ -50,8 +54,12 @@ def explanation(workload: Workload, inputs: Inputs) -> Json:
             for group in (_fields_by_role(it.merged, context) if it.merged else ())
         ],
         "expressions": evaluations,
-        "warnings": warnings
-        + [f"task {k}: {w}" for k, (_, it) in tasks.items() for w in it.warnings],
+        "warnings": [
+            *(f"it would be refused, as {why}" for why in result.refusals),
+            *warnings,
+            *annotation_warnings(current, context),
+            *(text for task, (_, it) in tasks.items() for text in task_warnings(task, it)),
+        ],
     }
 
 
@@ -151,16 +159,25 @@ def why_not(overlay: Overlay, base: Workload, inputs: Inputs) -> str:
     if parent := base.parent:
         return f"overlays reach this workload through {parent['kind']}/{parent.get('name')}"
     selected, labels = base.selector_input(context.owner), context.namespace_labels
-    if miss := selector_miss(overlay, selected, context.namespace, labels):
+    if miss := overlay_miss(overlay, selected, context.namespace, labels):
         return miss
-    if forbidden := overlay.forbidden(labels):
-        return str(forbidden[0])
     if base.metadata.get("deletionTimestamp"):
         return "the workload is being deleted"
+    if (replaced := overlay.replaced) and (why := _why_it_has_no_place(replaced, base, inputs)):
+        return f"it replaces {replaced.id}, which does not reach this workload: {why}"
     unmet = list(false_conditions(overlay, base, context))
     for job in filter(None, map(inputs.kinds.workload, base.hooks.future_tasks(base))):
         unmet += false_conditions(overlay, job, replace(context, owner=base))
     return "; ".join(unmet) or reach_miss(overlay.version, base.targets)
+
+
+def _why_it_has_no_place(replaced: Overlay, base: Workload, inputs: Inputs) -> str:
+    context = inputs.context(base)
+    selected = base.selector_input(context.owner)
+    if is_skipped(replaced.version, selected, replaced.required):
+        return f"it is named in {SKIP}"
+    version = with_todays_inputs(replaced.version, selected, context)
+    return "" if WorkloadMerger(base, context).reach(version) else why_not(replaced, base, inputs)
 
 
 def _overlay_order(entry: Json) -> tuple[bool, str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from podoverlay.engine.assessing import Assessment, assess
+from podoverlay.engine.canaries import replacing_warnings
 from podoverlay.engine.children import is_child_of
 from podoverlay.engine.context import Context, Refusal, UpdateChecks
 from podoverlay.engine.create import admit_create
@@ -21,7 +22,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.names import OPERATOR_NAMESPACE, SYSTEM_NAMESPACE
 from podoverlay.offline.files.manifests import BadInput, Manifest
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.overlay import Overlay, OverlayKey, overlay_key
+from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, Overlay, OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay, read_overlay
 from podoverlay.spec.status import is_from_first_release
 from podoverlay.tree import Json, dig
@@ -89,6 +90,16 @@ class Inputs:
                 self._propose(manifest)
         if not self.errors:
             self._warn_of_unknown_namespaces()
+            self._warn_of_canaries()
+
+    def _warn_of_canaries(self) -> None:
+        for overlay in self.index:
+            own, labels = self.proposed.get(overlay.key), self.labels_of(overlay.namespace)
+            if own or overlay.place_key in self.proposed:
+                manifest = own or Manifest(self.cluster_overlays[overlay.key])
+                self.warnings += map(
+                    manifest.describe, replacing_warnings(overlay, self.index, labels)
+                )
 
     def _warn_of_unknown_namespaces(self) -> None:
         """An expression with a default would hide that it was given nothing to read."""
@@ -190,6 +201,8 @@ class Inputs:
             live = self.index.get(overlay.key)
             if not live or not live.version.merges_like(overlay.version):
                 self.index.from_first_release.discard(overlay.key)
+            if live and overlay.dry_run and not live.as_written.dry_run:
+                self.warnings.append(manifest.describe(DRY_RUN_TURNED_ON))
             self.index.put(overlay)
 
     def raise_errors(self) -> None:
@@ -223,6 +236,9 @@ class Inputs:
         namespace = self.namespace_of(workload)
         reference = workload.selected_through or workload.parent or {}
         owner = self.owners.get((reference.get("kind", ""), namespace, str(reference.get("name"))))
+        return self.namespace_context(namespace, owner)
+
+    def namespace_context(self, namespace: str, owner: Workload | None = None) -> Context:
         known = self.update_checks.get(namespace, {})
 
         def checks(kind: Kind, _: object) -> UpdateChecks:

@@ -1,6 +1,7 @@
 """Every workload with its overlays and its pods, as data. `status` prints this."""
 
 from podoverlay.engine.pods import NEEDS_CHART_VALUE, STUCK_PODS, Pod, PodsBehind, stuck_by_overlay
+from podoverlay.engine.requiring import lacking_overlays
 from podoverlay.kinds.workload import Workload
 from podoverlay.offline.diffing import note_if_unchecked
 from podoverlay.offline.explanation import overlay_entries
@@ -37,6 +38,7 @@ def workload_overview(
         "namespace": context.namespace,
         "name": workload.name,
         "overlays": sorted([*more, *entries.values()], key=lambda entry: entry["overlay"]),
+        "lacksRequired": lacking_overlays(found.outcomes, found.result, context),
         "stuckPods": behind and sum(pod.stuck for pod in behind.pods),
     }
     if with_pods:

@@ -33,6 +33,8 @@ class Prediction:
     # As in `Result`.
     warnings: dict[str, str]
     moved: bool
+    # Why the webhook would refuse its file.
+    refusals: list[str]
 
 
 def predict(workload: Workload, inputs: Inputs) -> Prediction:
@@ -40,11 +42,13 @@ def predict(workload: Workload, inputs: Inputs) -> Prediction:
     if (live := inputs.live_of(workload)) is None:
         result = inputs.create(workload)
         after = workload.with_obj(result.obj)
-        return Prediction(workload, after, False, result.outcomes, result.warnings, True)
-    current, results = live, []
+        said = result.outcomes, result.warnings
+        return Prediction(workload, after, False, *said, moved=True, refusals=result.refusals)
+    current, results, refusals = live, [], list[str]()
     if workload is not live:
-        results.append(_update(_as_applied(workload, live, inputs.schema), live, inputs))
-        current = _stored(results[-1].obj, live)
+        update = _update(_as_applied(workload, live, inputs.schema), live, inputs)
+        if not (refusals := update.refusals):
+            current, results = _stored(update.obj, live), [update]
     for _ in range(_MOST_PATCHES):
         found = inputs.assess(current, exists=True)
         results.append(found.result)
@@ -54,7 +58,8 @@ def predict(workload: Workload, inputs: Inputs) -> Prediction:
     # Only the last run says how the overlays stand.
     warnings = {k: about for it in results for k, about in it.warnings.items() if not about}
     moved = any(result.moved for result in results)
-    return Prediction(live, current, True, found.outcomes, warnings | results[-1].warnings, moved)
+    last = results[-1].warnings
+    return Prediction(live, current, True, found.outcomes, warnings | last, moved, refusals)
 
 
 def predict_tasks(
@@ -67,6 +72,11 @@ def predict_tasks(
             context = replace(inputs.context(workload), index=index, owner=workload)
             found[str(job.hooks.task(job))] = job, admit_create(job, context)
     return found
+
+
+def task_warnings(task: str, result: Result) -> list[str]:
+    refused = [f"task {task}: its Job would be refused, as {why}" for why in result.refusals]
+    return refused or [f"task {task}: {warning}" for warning in result.warnings]
 
 
 def _update(sent: Workload, live: Workload, inputs: Inputs) -> Result:

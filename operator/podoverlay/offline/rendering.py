@@ -9,7 +9,7 @@ from podoverlay.tree import Json, dig
 
 
 def rendered(inputs: Inputs, keep_record: bool) -> list[Json]:
-    """Every object but the overlays, in order. Warnings go to `inputs`."""
+    """Every object but the overlays, in order. Warnings and refusals go to `inputs`."""
     if not inputs.objects:
         inputs.warnings.append("the input holds no workload, so there is nothing to print")
     objects = []
@@ -17,7 +17,9 @@ def rendered(inputs: Inputs, keep_record: bool) -> list[Json]:
         obj = manifest.obj
         if workload := inputs.kinds.workload(obj):
             result = inputs.create(workload)
-            inputs.warnings += (f"{inputs.title(workload)}: {it}" for it in result.warnings)
+            inputs.errors += (f"{inputs.title(workload)}: {it}" for it in result.refusals)
+            warnings = () if result.refusals else result.warnings
+            inputs.warnings += (f"{inputs.title(workload)}: {it}" for it in warnings)
             obj = result.obj if keep_record else annotated(result.obj, {})
         objects.append(obj)
     return objects

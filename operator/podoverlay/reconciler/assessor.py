@@ -24,7 +24,7 @@ from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.queue import WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
-from podoverlay.spec.overlay import OverlayKey, key_of
+from podoverlay.spec.overlay import OverlayKey
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
@@ -170,7 +170,7 @@ def _unmatched(found: Assessment, context: Context) -> dict[str, frozenset[int]]
     unmatched = {}
     for overlay in found.outcomes if (replayed := found.result.replayed) else ():
         context.checkpoint()
-        live = context.index.get(key_of(overlay, context.namespace))
+        live = context.live(overlay)
         if (
             live
             and replayed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from podoverlay.engine.assessing import UNKNOWN_OWNER
 from podoverlay.engine.pods import STUCK_PODS, Pod, StuckPods
-from podoverlay.engine.result import State
+from podoverlay.engine.result import REPLACED, State
 from podoverlay.errors import abridge
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import (
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 _BACKLOG = 5000
 _NORMAL = ("Applied", "Undone", "Held", "ReplacedPods")
 # A cluster can be seen a moment before its owner names it.
-_SILENT = ("DryRun", "Finished", UNKNOWN_OWNER)
+_SILENT = ("DryRun", "Finished", REPLACED, UNKNOWN_OWNER)
 
 
 class _News(NamedTuple):

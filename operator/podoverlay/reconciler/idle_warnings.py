@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 
 from podoverlay.cpu_sharing import CpuSharing, OutOfTime
+from podoverlay.engine.canaries import why_it_replaces_nothing
 from podoverlay.engine.idleness import IdleParts
 from podoverlay.engine.pods import NEEDS_CHART_VALUE
 from podoverlay.kube.cluster_view import ClusterView
@@ -32,6 +33,9 @@ async def warnings_of(
     with contextlib.suppress(OutOfTime):
         await cpu.run(overlay.namespace, sum(it.size for it in samples), look_at_samples)
         idle = parts.warnings(view.namespaces.labels.values())[:LISTED_WORKLOADS]
+    labels = view.namespaces.labels.get(overlay.namespace, {})
+    if nothing := why_it_replaces_nothing(overlay, view.overlays.index, labels):
+        idle = [nothing]
     lacks_rights = overlay.version.replaces_pods and not view.rules.allow_replacing_pods
     return [NEEDS_CHART_VALUE] * lacks_rights + [str(problem) for problem in idle]
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable
 from functools import partial
 
-from podoverlay.engine.matching import selector_miss
+from podoverlay.engine.matching import overlay_miss
 from podoverlay.engine.result import State
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.cluster_view import ClusterView
@@ -64,7 +64,7 @@ class Reconciler:
         events = self._events = EventRecorder(view, cap, self._behind.drained)
         status = self._status = StatusWriter(view, workloads, cap, events)
         self._assessor = WorkloadAssessor(
-            view, workloads, self._behind, events, status.queue.add, settings.namespace
+            view, workloads, self._behind, events, status.note_counts, settings.namespace
         )
         patcher = WorkloadPatcher(
             view, workloads, self._assessor, self._workload_changed, cap, metrics, seconds
@@ -174,14 +174,14 @@ class Reconciler:
 
     def _forget(self, entry: IndexedWorkload) -> None:
         for overlay in self._workloads.remove(entry):
-            self._status.queue.add(overlay)
+            self._status.note_counts(overlay)
         self._status.note_other_workloads(entry.snapshot.key.namespace)
         for key in filter(None, (entry.snapshot.key, entry.snapshot.parent)):
             self._pods.look_again(key)
 
     def _overlay_changed(self, key: OverlayKey) -> None:
         self._events.overlay_changed(key)
-        self._stale_overlays.add(key)
+        self._stale_overlays.update((key, *self._view.overlays.index.canaries(key)))
         self._pods.look_at_the_stuck_again(key[0])
         self._wake.set()
 
@@ -209,7 +209,7 @@ class Reconciler:
             labels = self._view.namespaces.labels
             for entry in self._workloads.entries(overlay.namespace):
                 selected, namespace = entry.snapshot.selector_input, entry.snapshot.key.namespace
-                if not selector_miss(overlay, selected, namespace, labels.get(namespace, {})):
+                if not overlay_miss(overlay, selected, namespace, labels.get(namespace, {})):
                     affected.add(entry.snapshot.key)
         return affected
 

@@ -10,7 +10,7 @@ import orjson
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import SelectorInput, Workload
-from podoverlay.names import CHANGED
+from podoverlay.names import CHANGED, USE
 from podoverlay.tree import Json, dig, with_values
 
 _METADATA = (
@@ -61,6 +61,8 @@ def take_snapshot(workload: Workload) -> Snapshot:
     paths = filter(None, (kind.phase_field, *kind.child_fields))
     text = orjson.dumps(with_values(kept, ((path, dig(workload.obj, *path)) for path in paths)))
     labels = {sys.intern(key): sys.intern(value) for key, value in selected.labels.items()}
+    presets = selected.annotations.get(USE)
+    annotations = {USE: sys.intern(presets)} if presets else _NO_ANNOTATIONS
     namespace, parent = sys.intern(metadata["namespace"]), workload.parent
     return Snapshot(
         key=WorkloadKey(kind.name, namespace, metadata["name"]),
@@ -69,7 +71,7 @@ def take_snapshot(workload: Workload) -> Snapshot:
         version=int(metadata["resourceVersion"]),
         generation=metadata.get("generation", 0),
         created=metadata["creationTimestamp"],
-        selector_input=SelectorInput(selected.kind, selected.name, labels, _NO_ANNOTATIONS),
+        selector_input=SelectorInput(selected.kind, selected.name, labels, annotations),
         parent=WorkloadKey(parent["kind"], namespace, parent["name"]) if parent else None,
         children=workload.children,
         changed=workload.annotations.get(CHANGED, ""),

@@ -4,8 +4,9 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 
+from podoverlay.engine.canaries import why_it_replaces_nothing
 from podoverlay.engine.pods import STUCK_PODS
-from podoverlay.engine.result import State
+from podoverlay.engine.result import REPLACED, State
 from podoverlay.errors import Problem, abridge
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.reconciler.stuck_index import StuckIndex
@@ -24,8 +25,7 @@ def stall(key: OverlayKey, view: ClusterView) -> tuple[str, Sequence[Problem]] |
     """Why an overlay is not in force."""
     if (overlay := view.overlays.index.get(key)) is None:
         return "Invalid", view.overlays.stored[key].problems
-    problems = overlay.forbidden(view.namespaces.labels.get(key[0], {}))
-    return ("Forbidden", problems) if problems else None
+    return overlay.stall(view.namespaces.labels.get(key[0], {}))
 
 
 def status_of(
@@ -54,7 +54,7 @@ def status_of(
         if lost := entry.standing.conflicts.get(overlay_id):
             conflicts += 1
             reason, message = reason or "Conflict", message or lost
-        if reason:
+        if reason and reason != REPLACED:
             rank = _LAST if reason in ("Finished", "OptedOut") else _MIDDLE
             listed.append((rank, workload, state.value, reason, message))
     # The overlay has been taken out of these.
@@ -65,6 +65,7 @@ def status_of(
         "conditions": _conditions(key, view),
         "matched": states.total(),
         **{state.value: states[state] for state in State},
+        **_split(key, view, workloads),
         "conflicts": conflicts,
         "stuckPods": sum(pods.number for pods in stuck_pods.values()),
         **({"warnings": [text[:_LONGEST_MESSAGE] for text in warnings]} if warnings else {}),
@@ -77,10 +78,22 @@ def status_of(
     }
 
 
+def _split(key: OverlayKey, view: ClusterView, workloads: WorkloadIndex) -> Json:
+    def carriers(overlay: OverlayKey) -> int:
+        entries = map(workloads.get, workloads.concerning(overlay))
+        return sum(overlay[1] in it.standing.carried for it in entries if it and it.standing)
+
+    family = view.overlays.index.family(key)
+    return {"split": {it[1]: carriers(it) for it in family}} if len(family) > 1 else {}
+
+
 def _conditions(key: OverlayKey, view: ClusterView) -> list[Json]:
     stored, overlay = view.overlays.stored[key], view.overlays.index.get(key)
+    labels = view.namespaces.labels.get(key[0], {})
     if stalled := stall(key, view):
         reason, message = stalled[0], abridge(map(str, stalled[1]))[:_LONGEST_MESSAGE]
+    elif overlay and (nothing := why_it_replaces_nothing(overlay, view.overlays.index, labels)):
+        reason, message = "NothingToReplace", str(nothing)
     elif overlay and overlay.dry_run:
         reason, message = "DryRun", "reports what it would change, and changes nothing"
     else:

@@ -37,15 +37,24 @@ class StatusWriter:
         self._outdated: set[OverlayKey] = set()
         # The uid and generation of each overlay that the workloads' assessments stand for.
         self._assessed: dict[OverlayKey, tuple[str, int]] = {}
+        # By overlay, those in the split that its status last had.
+        self._families: dict[OverlayKey, list[OverlayKey]] = {}
 
     def note_assessed(self, key: OverlayKey, version: tuple[str, int] | None) -> None:
         """`version` is None for an overlay that has gone."""
         if version:
             self._assessed[key] = version
-            self.queue.add(key)
         else:
             self._assessed.pop(key, None)
             self._warned.discard(key)
+        self.note_counts(key)
+        if not version:
+            self._families.pop(key, None)
+
+    def note_counts(self, key: OverlayKey) -> None:
+        """Those that show it in their split are due too, and those that did until now."""
+        for each in {key, *self._view.overlays.index.family(key), *self._families.get(key, ())}:
+            self.queue.add(each)
 
     def note_other_workloads(self, namespace: str) -> None:
         """A warning names workloads that its overlay has nothing to do with. They may come and go
@@ -88,6 +97,7 @@ class StatusWriter:
             return False
         (self._warned.add if warnings else self._warned.discard)(key)
         status = status_of(key, self._view, self._workloads, self.stuck, warnings)
+        self._families[key] = [(key[0], overlay) for overlay in status.get("split", ())]
         if status == stored.status:
             return False
         operations = [

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from podoverlay.engine.context import Refusal
-from podoverlay.engine.result import Outcome, State
+from podoverlay.engine.result import REPLACED, Outcome, State
 from podoverlay.engine.update import Intent
 from podoverlay.kinds.kind import Kind
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
@@ -129,5 +129,6 @@ def _overlays(standing: Standing | None, key: WorkloadKey) -> set[OverlayKey]:
 
 
 def _worst(standing: Standing | None) -> list[State]:
-    states = {outcome.state for outcome in standing.outcomes.values()} if standing else ()
+    outcomes = standing.outcomes.values() if standing else ()
+    states = {outcome.state for outcome in outcomes if outcome.reason != REPLACED}
     return [state for state in _WORST_FIRST if state in states][:1]

@@ -14,7 +14,6 @@ from functools import partial
 import aiohttp
 import uvloop
 
-from podoverlay import __version__
 from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.errors import UserError, suggest
 from podoverlay.kinds.registry import builtin_kinds
@@ -38,6 +37,7 @@ from podoverlay.runtime.health import HealthHandler
 from podoverlay.runtime.logs import LEVELS, configure_logs
 from podoverlay.schema.node import PodSchema, bundled_schema
 from podoverlay.settings import Settings
+from podoverlay.version import __version__
 from podoverlay.webhook.handler import AdmissionHandler, Webhook
 from podoverlay.webhook.mutation import Mutator
 from podoverlay.webhook.peers import Peers, parse_peers

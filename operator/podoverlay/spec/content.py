@@ -1,10 +1,12 @@
 """What an overlay does to the templates it reaches. Records hold this, to repeat it later."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from podoverlay.expressions.reads import NAMESPACE, OBJECT, read_tree
+from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.inspector import Inspector, SoundParts
 from podoverlay.sizes import exact_json
@@ -12,8 +14,8 @@ from podoverlay.spec.digests import digest_of, with_inputs
 from podoverlay.spec.expression import compile_expression
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.patch import Patch, condition
-from podoverlay.spec.selectors import LabelMatcher
-from podoverlay.tree import Json, Location
+from podoverlay.spec.selectors import LabelMatcher, both_selectors
+from podoverlay.tree import Json, Location, dig
 
 GC, SUBMITTER, AUTOSCALER = "gc", "submitter", "autoscaler"
 AUTOSCALER_FIELDS = (
@@ -65,9 +67,31 @@ class OverlayContent:
             inspector.faults(patch.main_container, schema.container)
         self.sound_parts = inspector.sound
 
+    def in_place_of(self, other: "OverlayContent") -> "OverlayContent":
+        """With the other's priority, and only for the roles that its podSelector admits too."""
+        body: Json = self.body | {"priority": other.priority}
+        if theirs := other.body.get("podSelector"):
+            body["podSelector"] = both_selectors(theirs, body.get("podSelector", {}))
+        placed = copy.copy(self)
+        placed.body, placed.json, placed.priority = body, exact_json(body), other.priority
+        placed.pod_selector = LabelMatcher(body.get("podSelector"))
+        placed.digest = digest_of(placed.json)
+        return placed
+
     @cached_property
     def digest(self) -> str:
         return digest_of(self.json)
+
+    @cached_property
+    def may_open_a_side_door(self) -> bool:
+        """To host access that others put into a pod; see `merge/side_doors.py`."""
+        return any(
+            patch.remove
+            or patch.computed
+            or any(dig(patch.template, "spec", key) for key in ("volumes", *CONTAINER_LISTS))
+            or any("volumeMounts" in part for part in patch.container_fragments())
+            for patch in self.patches
+        )
 
     @cached_property
     def grants_host_access(self) -> bool:
@@ -95,6 +119,10 @@ class OverlayVersion:
     # As JSON, what its expressions read of the workload's and the namespace's metadata, and whether
     # its values may give access to the host.
     inputs: bytes = b""
+    # The name of the overlay in whose place it is.
+    replaces: str = ""
+    # Its namespace allowed host access, so it is judged anew once that no longer does.
+    had_host_access: bool = False
 
     @property
     def name(self) -> str:
@@ -105,10 +133,16 @@ class OverlayVersion:
         return self.id.startswith(CLUSTER_PREFIX)
 
     @property
+    def place(self) -> str:
+        """The id of the overlay that it replaces, or else its own."""
+        return CLUSTER_PREFIX * self.cluster_wide + self.replaces if self.replaces else self.id
+
+    @property
     def strength(self) -> tuple[int, int, str]:
         """The workload itself is at level 0."""
         level = 2 if self.cluster_wide else 1
-        return level if self.content.overrides else -level, self.content.priority, self.name
+        name = self.replaces or self.name
+        return level if self.content.overrides else -level, self.content.priority, name
 
     @property
     def digest(self) -> str:
@@ -116,4 +150,5 @@ class OverlayVersion:
 
     def merges_like(self, other: "OverlayVersion", but_for_inputs: bool = False) -> bool:
         is_alike = (self.content.json, self.only_roles) == (other.content.json, other.only_roles)
+        is_alike = is_alike and self.replaces == other.replaces
         return is_alike and (but_for_inputs or self.inputs == other.inputs)

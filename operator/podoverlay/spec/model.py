@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from podoverlay.limits import OVERLAY_ENTRIES, OVERLAY_VARIABLES
+from podoverlay.limits import DESCRIPTION_LENGTH, OVERLAY_ENTRIES, OVERLAY_VARIABLES
 
 KindName = Literal["RayCluster", "RayJob", "RayService", "VolcanoJob", "BatchJob"]
 Task = Literal["gc", "submitter", "autoscaler"]
@@ -147,6 +147,11 @@ class OverlaySpec(PatchSpec):
     """The spec of a PodTemplateOverlay."""
 
     # A new field gets no default in the CRD, as an older replica would find each overlay invalid.
+    description: str | None = Field(
+        None,
+        max_length=DESCRIPTION_LENGTH,
+        description="What it is for. `podoverlay presets` shows this.",
+    )
     selector: Selector | None = Field(None, description="Which workloads. If omitted: all.")
     mode: Mode = Field(
         "Override", description="Override: the overlay wins. Default: it fills in what is not set."
@@ -169,6 +174,28 @@ class OverlaySpec(PatchSpec):
     )
     dry_run: bool = Field(
         False, description="Change nothing, and report in status and warnings what would change."
+    )
+    required: bool | None = Field(
+        None,
+        description="It can't be skipped, and a workload that it would be left out of is refused. "
+        "Only with mode Override.",
+    )
+    opt_in: bool | None = Field(
+        None,
+        description="A preset: it reaches only workloads whose annotation podoverlay.dev/use "
+        "names it.",
+    )
+    replaces: str | None = Field(
+        None,
+        description="Another overlay of the same kind, namespace and mode. This one reaches only "
+        "what that would, and applies there in its place.",
+    )
+    percent: int | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description="It reaches this share of the workloads that it matches. Raising it only adds "
+        "workloads. If omitted: all.",
     )
     variables: list[Variable] = Field(
         [],

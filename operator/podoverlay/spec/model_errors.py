@@ -44,6 +44,10 @@ def _message(details: ErrorDetails, model: type[BaseModel], schema: PodSchema) -
         return "the list is empty; give at least one entry"
     if kind == "too_long":
         return f"{len(value)} entries, and the limit is {details['ctx']['max_length']}"
+    if kind == "string_too_long":
+        return f"{len(value)} characters, and the limit is {details['ctx']['max_length']}"
+    if kind == "int_type" and location == ("percent",):
+        return "expected a whole number from 0 to 100, with no quotes and no %"
     if kind == "list_type" and location == ("variables",):
         return "expected a list, with entries such as {name: team, expression: role.name}"
     if kind in _EXPECTED:
@@ -57,7 +61,7 @@ def _message(details: ErrorDetails, model: type[BaseModel], schema: PodSchema) -
 def _advice(name: str, known: list[str], schema: PodSchema) -> str:
     if name == "namespaceSelector":
         return f"only a {CLUSTER_KIND} has it, directly under spec"
-    if name == "variables":
+    if name in ("variables", "required", "optIn", "replaces", "percent"):
         return "it belongs directly under spec"
     if "template" in known and not nearest(name, known, cutoff=0.85):
         if name in schema.template.fields:

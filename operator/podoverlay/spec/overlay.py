@@ -1,5 +1,6 @@
 """An overlay, checked and compiled."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,8 +12,14 @@ from podoverlay.tree import Json, Location, dig
 
 # The namespace, empty for a cluster overlay, and the id.
 OverlayKey = tuple[str, str]
+OVERLAY_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 STILL_IN_FORCE = "stays in force as stored, and is left out of each workload that it would break"
+DRY_RUN_TURNED_ON = Problem(
+    ("spec", "dryRun"),
+    "the overlay is in force, and as a dry run it gives new workloads no version of itself; to "
+    "preview an edit, write a second overlay with `replaces` and `dryRun`",
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,6 +37,15 @@ class Overlay:
     warnings: tuple[Problem, ...]
     # Why it would be refused if it were written today.
     faults: tuple[Problem, ...] = ()
+    description: str = ""
+    required: bool = False
+    opt_in: bool = False
+    percent: int | None = None
+    # For a canary, `spec/replacing.py` fills these in: the overlay whose place it has taken, or why
+    # it can't take it, and itself as it was before that.
+    replaced: "Overlay | None" = None
+    mismatch: Problem | None = None
+    written: "Overlay | None" = None
 
     @property
     def id(self) -> str:
@@ -38,6 +54,15 @@ class Overlay:
     @property
     def key(self) -> OverlayKey:
         return self.namespace, self.id
+
+    @property
+    def place_key(self) -> OverlayKey:
+        """That of the overlay which it replaces, or else its own."""
+        return self.namespace, self.version.place
+
+    @property
+    def as_written(self) -> "Overlay":
+        return self.written or self
 
     @property
     def needs_host_access(self) -> bool:
@@ -51,6 +76,12 @@ class Overlay:
             f"on namespace {self.namespace}, or a {CLUSTER_KIND}"
         )
         return [Problem(location, message) for location in self.host_grants]
+
+    def stall(self, namespace_labels: Mapping[str, str]) -> tuple[str, list[Problem]] | None:
+        """Why it counts as deleted: the reason in its status, and the causes."""
+        if problems := self.forbidden(namespace_labels):
+            return "Forbidden", problems
+        return ("CannotReplace", [self.mismatch]) if self.mismatch else None
 
 
 def allows_host_access(namespace_labels: Mapping[str, str]) -> bool:

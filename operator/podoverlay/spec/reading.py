@@ -1,6 +1,5 @@
 """From a manifest to an overlay, or to every problem that it has."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,15 +13,15 @@ from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import CLUSTER_PREFIX, OverlayContent, OverlayVersion
 from podoverlay.spec.model import ClusterOverlaySpec, OverlaySpec
 from podoverlay.spec.model_errors import problems_of
-from podoverlay.spec.overlay import Overlay, overlay_key
+from podoverlay.spec.overlay import OVERLAY_NAME, Overlay, overlay_key
 from podoverlay.spec.patches import PatchReader
+from podoverlay.spec.replacing import REPLACES
 from podoverlay.spec.selectors import Globs, LabelMatcher, selector_faults, selector_problems
 from podoverlay.tree import Json, Location, dig, nests_deeper_than
 
 KINDS = (NAMESPACED_KIND, CLUSTER_KIND)
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _SELECTORS = (("selector",), ("selector", "podSelector"), ("namespaceSelector",))
-_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _NOTHING = "the overlay changes nothing; give template, mainContainer, allContainers or remove"
 
 
@@ -46,6 +45,7 @@ def read_overlay(
     faults: list[Problem] = []
     try:
         checked = model.model_validate(spec)
+        problems += _control_problems(checked, overlay_id)
         for place in _SELECTORS:
             problems += selector_problems(dig(spec, *place) or {}, ("spec", *place))
             faults += selector_faults(dig(spec, *place) or {}, ("spec", *place))
@@ -70,7 +70,11 @@ def read_overlay(
     return Overlay(
         namespace=namespace,
         version=OverlayVersion(
-            overlay_id, content, checked.rollout, replaces_pods=checked.pending_pods == "Replace"
+            overlay_id,
+            content,
+            checked.rollout,
+            replaces_pods=checked.pending_pods == "Replace",
+            replaces=checked.replaces or "",
         ),
         dry_run=checked.dry_run,
         kinds=tuple(selector["kinds"]) if "kinds" in selector else None,
@@ -80,7 +84,21 @@ def read_overlay(
         host_grants=tuple(patches.host_grants),
         warnings=(*ignored, *patches.warnings),
         faults=tuple(faults),
+        description=checked.description or "",
+        required=bool(checked.required),
+        opt_in=bool(checked.opt_in),
+        percent=checked.percent,
     )
+
+
+def _control_problems(spec: OverlaySpec, overlay_id: str) -> Iterator[Problem]:
+    if spec.required and spec.mode != "Override":
+        yield Problem(("spec", "required"), "required needs mode Override; Default only fills in")
+    if spec.replaces == overlay_id.removeprefix(CLUSTER_PREFIX):
+        yield Problem(REPLACES, "an overlay can't replace itself; name another")
+    elif spec.replaces is not None and not OVERLAY_NAME.fullmatch(spec.replaces):
+        cure = "give only the name of an overlay of the same kind and namespace"
+        yield Problem(REPLACES, f"no overlay can have this name; {cure}")
 
 
 def _envelope_problems(obj: Json, name: str) -> Iterator[Problem]:
@@ -88,7 +106,7 @@ def _envelope_problems(obj: Json, name: str) -> Iterator[Problem]:
         yield Problem(("apiVersion",), f"expected {API_VERSION}")
     if obj.get("kind") not in KINDS:
         yield Problem(("kind",), f"unknown kind; {suggest(str(obj.get('kind')), KINDS)}")
-    if not _NAME.fullmatch(name):
+    if not OVERLAY_NAME.fullmatch(name):
         yield Problem(("metadata", "name"), "needs a name of lower-case letters, digits, - and .")
     for key in obj:
         if key not in _TOP_LEVEL:

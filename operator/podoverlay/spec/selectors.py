@@ -68,6 +68,15 @@ class LabelMatcher:
         return None
 
 
+def both_selectors(one: Json, other: Json) -> Json:
+    """The label selector that matches what both do."""
+    more = [
+        {"key": key, "operator": "In", "values": [value]}
+        for key, value in other.get("matchLabels", {}).items()
+    ] + other.get("matchExpressions", [])
+    return one | {"matchExpressions": one.get("matchExpressions", []) + more} if more else one
+
+
 def selector_problems(selector: Json, location: Location) -> Iterator[Problem]:
     for index, expression in enumerate(selector.get("matchExpressions", ())):
         place, operator = (*location, "matchExpressions", index), expression["operator"]

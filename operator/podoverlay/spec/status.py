@@ -44,7 +44,12 @@ class OverlayStatus(Model):
     held: int | None = Field(
         None, description="Workloads that can't follow now, or where a value won't stay."
     )
-    skipped: int | None = Field(None, description="Workloads that opt out, or that it would break.")
+    skipped: int | None = Field(
+        None, description="Workloads that opt out, that it would break, or where it is replaced."
+    )
+    split: dict[str, int] = Field(
+        {}, description="For an overlay and those that replace it, the workloads that have each."
+    )
     conflicts: int | None = Field(None, description="Workloads where it loses to another overlay.")
     stuck_pods: int | None = Field(
         None, description="Pods that were made before its last change, and have never started."

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from http import HTTPStatus
 
 from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.engine.changes import with_changed
@@ -12,11 +13,13 @@ from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.kube.probe import presets_answer
 from podoverlay.limits import NESTING
 from podoverlay.names import (
     BATCH_JOBS_LABEL,
     CHANGED,
     PODS_CURRENT_MANAGER,
+    PROBE,
     RECONCILE_MANAGER,
     RECORD_ONLY_MANAGER,
 )
@@ -27,6 +30,7 @@ from podoverlay.webhook.review import Answer, Review, encode_patch
 
 # A reconciler that moves thousands of workloads need not cause a read for each.
 _TRUSTED_SECONDS = 1.0
+_MOST_REFUSALS = 5
 _INTENTS = {RECONCILE_MANAGER: Intent.RECONCILE, RECORD_ONLY_MANAGER: Intent.RECORD_ONLY}
 
 
@@ -62,6 +66,8 @@ class Mutator:
             labels is None or (BATCH_JOBS_LABEL not in labels and workload.selector_input().opt_in)
         ):
             await view.refresh_namespace(namespace)
+        if review.dry_run and review.operation == "CREATE" and PROBE in workload.annotations:
+            return Answer("allowed", refusal=presets_answer(view, namespace))
         owner = await self._owner(workload, review)
 
         async def run(verdicts: Verdicts | None) -> tuple[Answer, list[str]]:
@@ -121,5 +127,9 @@ def _run_engine(review: Review, workload: Workload, context: Context) -> tuple[A
         )
         stored = with_changed(review.old, None) if forgets else review.old
         result = admit_update(workload, workload.with_obj(stored), context, intent)
+    if result.refusals:
+        refusal = "; and ".join(result.refusals[:_MOST_REFUSALS])
+        # With the overlays concerned, so that a lagging replica refuses nothing in vain.
+        return Answer("refused", refusal=refusal, code=HTTPStatus.FORBIDDEN), list(result.outcomes)
     patch = encode_patch(json_patch(review.obj, result.obj)) if result.obj is not review.obj else ""
     return Answer("patched" if patch else "unchanged", patch, list(result.warnings)), result.moved

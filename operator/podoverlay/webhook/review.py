@@ -1,6 +1,7 @@
 """The AdmissionReview protocol."""
 
 import base64
+import re
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ from podoverlay.sizes import holds_more_values, parsed_size
 from podoverlay.tree import Json
 
 _MOST_WARNINGS = 12
+# With `force`, Flux deletes and recreates an object whose refusal holds this word. It may be part
+# of a name that we quote.
+_FLUX_RECREATES = re.compile("(imm)u(table)", re.IGNORECASE)
 
 
 class BadReview(Exception):
@@ -90,7 +94,12 @@ def encode_patch(operations: list[Json]) -> str:
 def encode_answer(review: Review, answer: Answer) -> bytes:
     response: Json = {"uid": review.uid, "allowed": not answer.refusal}
     if answer.refusal:
-        response["status"] = {"code": answer.code.value, "message": answer.refusal}
+        # A probe's answer is data.
+        is_data = answer.result == "allowed"
+        message = answer.refusal if is_data else _FLUX_RECREATES.sub(r"\1*\2", answer.refusal)
+        response["status"] = {"code": answer.code.value, "message": message}
+        if answer.code is HTTPStatus.FORBIDDEN:
+            response["status"]["reason"] = "Forbidden"
         if answer.code is HTTPStatus.TOO_MANY_REQUESTS:
             response["status"] |= {"reason": "TooManyRequests", "details": {"retryAfterSeconds": 1}}
     if answer.patch:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from podoverlay.cpu_sharing import CpuSharing
+from podoverlay.engine.canaries import replacing_warnings
 from podoverlay.engine.pods import NEEDS_CHART_VALUE
 from podoverlay.errors import InvalidObject, Problem
 from podoverlay.kinds.registry import KindRegistry
@@ -11,7 +12,7 @@ from podoverlay.kube.cluster_view import ClusterView, NamespaceNotice, Notice, O
 from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.kube.probe import probe_answer
 from podoverlay.names import PROBE
-from podoverlay.spec.overlay import STILL_IN_FORCE, Overlay, overlay_key
+from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, STILL_IN_FORCE, Overlay, overlay_key
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.sample_pods import SamplePod, sample_pods
 from podoverlay.tree import Json, annotations_of, dig
@@ -90,6 +91,14 @@ class Validator:
             warnings.append(f"only our own rules have checked this overlay: {safe_to_log(error)}")
         if overlay.version.replaces_pods and not view.rules.allow_replacing_pods:
             warnings.append(NEEDS_CHART_VALUE)
+        if overlay.dry_run and review.old and not dig(review.old, "spec", "dryRun"):
+            warnings.append(str(DRY_RUN_TURNED_ON))
+        if overlay.version.replaces:
+            # The same `kubectl apply` may just have made the one that it replaces.
+            await view.settle_doubts(overlay.namespace)
+            index, labels = view.overlays.index, view.context(overlay.namespace).namespace_labels
+            overlay = index.placed(overlay)
+            warnings += map(str, replacing_warnings(overlay, index, labels))
         warnings += map(str, await WorkloadCheck(overlay, view, self._cpu).warnings(self._kinds))
         return Answer("allowed", warnings=warnings)
 

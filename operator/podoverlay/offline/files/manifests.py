@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from podoverlay.errors import Problem, UserError, type_of
+from podoverlay.errors import InvalidObject, Problem, UserError, type_of
 from podoverlay.offline.files.json_reader import lines_in, read_json
 from podoverlay.offline.files.yaml_reader import Lines, SyntaxProblem, read_yaml
 from podoverlay.tree import Json, Location, dig
@@ -42,8 +42,12 @@ class BadInput(UserError):
     """Every problem that a command found in its input."""
 
     def __init__(self, messages: Iterable[str]) -> None:
-        self.messages = list(messages)
-        super().__init__("\n".join(self.messages))
+        self._messages = list(messages)
+        super().__init__("\n".join(self._messages))
+
+    @property
+    def messages(self) -> list[str]:
+        return self._messages
 
 
 def read_manifests(
@@ -90,9 +94,13 @@ def parse_manifests(data: bytes, source: str, skip_others: bool = False) -> list
     try:
         for value, lines in _documents(_decode(data)):
             if value is not None and not (skip_others and _is_other(value)):
-                manifests += _objects(value, source, lines, ())
-    except SyntaxProblem as problem:
-        raise UserError(f"{source}:{problem.line}: {problem.message}") from problem
+                try:
+                    manifests += objects_in(value, source, lines)
+                except InvalidObject as error:
+                    problem = error.problems[0]
+                    raise SyntaxProblem(lines().of(problem.location), problem.message) from None
+    except SyntaxProblem as error:
+        raise UserError(f"{source}:{error.line}: {error.message}") from error
     return manifests
 
 
@@ -124,16 +132,15 @@ def _is_other(value: Any) -> bool:
     return "apiVersion" not in value or str(value["apiVersion"]).startswith("kustomize.config.")
 
 
-def _objects(
-    value: Any, source: str, lines: Callable[[], Lines], within: Location
+def objects_in(
+    value: Any, source: str = "", lines: Callable[[], Lines] | None = None, within: Location = ()
 ) -> list[Manifest]:
+    """One document's object, or those of its List. Raises InvalidObject."""
     if not isinstance(value, dict):
-        raise SyntaxProblem(lines().of(within), f"expected an object, got {type_of(value)}")
+        raise InvalidObject([Problem(within, f"expected an object, got {type_of(value)}")])
     for key in ("apiVersion", "kind"):
         if not value.get(key) or not isinstance(value[key], str):
-            raise SyntaxProblem(
-                lines().of(within), f"this is no Kubernetes object: it has no {key}"
-            )
+            raise InvalidObject([Problem(within, f"this is no Kubernetes object: it has no {key}")])
     is_list = value["kind"].endswith("List") and value["kind"] != "ResourceList"
     if not is_list or not isinstance(value.get("items", 0), list | None):
         return [Manifest(value, source, lines, within)]
@@ -142,7 +149,7 @@ def _objects(
     return [
         manifest
         for index, item in enumerate(value["items"] or ())
-        for manifest in _objects(
+        for manifest in objects_in(
             implied | item if isinstance(item, dict) and "kind" not in item else item,
             source,
             lines,

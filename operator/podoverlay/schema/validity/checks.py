@@ -15,6 +15,7 @@ class FaultKind(Enum):
     INVALID = auto()
     NAME_TAKEN = auto()
     OVER_LIMIT = auto()
+    HOST_ACCESS = auto()
 
 
 class Fault(NamedTuple):
@@ -158,7 +159,8 @@ def unique(key: str, identity: Callable[[Json], Hashable] | None = None) -> Chec
         for index, entry in enumerate(entries):
             if entry.get(key):
                 if (known := identity(entry) if identity else entry[key]) in seen:
-                    yield Fault((index, key), f"another entry has this {key}; choose another")
+                    cause = f"another entry has this {key}, {str(entry[key])[:100]}"
+                    yield Fault((index, key), f"{cause}; choose another")
                 seen.add(known)
 
     return check

@@ -1,0 +1,137 @@
+"""The functions that Python programs call. Each imports what it needs when it first runs."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, Never, Protocol
+
+
+class OverlayError(ValueError):
+    """Bad input, or a workload that a required overlay refuses.
+
+    `messages` has one entry for each problem, worded as the command line words it.
+    """
+
+    def __init__(self, *messages: str) -> None:
+        super().__init__(*messages)
+        self.messages = list(messages)
+
+    def __str__(self) -> str:
+        return "\n".join(self.messages)
+
+
+class _TypedObject(Protocol):
+    """A model of the `kubernetes` client, such as V1Container."""
+
+    def to_dict(self) -> Any: ...
+
+
+_Object = Mapping[str, Any] | _TypedObject
+_OnWarning = Callable[[str], object] | None
+
+
+def overlay(
+    name: str,
+    *,
+    namespace: str | None = None,
+    cluster: bool = False,
+    description: str | None = None,
+    selector: _Object | None = None,
+    namespace_selector: _Object | None = None,
+    mode: Literal["Override", "Default"] | None = None,
+    priority: int | None = None,
+    rollout: Literal["OnCreate", "Safe", "Always"] | None = None,
+    pending_pods: Literal["Keep", "Replace"] | None = None,
+    dry_run: bool | None = None,
+    required: bool | None = None,
+    opt_in: bool | None = None,
+    replaces: str | None = None,
+    percent: int | None = None,
+    variables: Sequence[Mapping[str, str]] | None = None,
+    when: str | None = None,
+    remove: Sequence[str] | None = None,
+    template: _Object | None = None,
+    all_containers: _Object | None = None,
+    main_container: _Object | None = None,
+    container_selector: Mapping[str, Any] | None = None,
+    init_containers_first: bool | None = None,
+    roles: Sequence[Mapping[str, Any]] | None = None,
+    auxiliary: Sequence[Mapping[str, Any]] | None = None,
+    on_warning: _OnWarning = None,
+    **unknown: Never,
+) -> dict[str, Any]:
+    """Builds and checks the manifest of an overlay. `cluster=True` makes it a cluster overlay.
+
+    The other keywords are the fields of its spec, in snake_case. So may the keys of `selector` and
+    of the entries of `roles` and `auxiliary` be. Parts of a pod are dicts as in a manifest, or the
+    `kubernetes` client's typed objects, in which an empty name or container list counts as absent.
+    `on_warning` is called with each warning. Raises OverlayError.
+    """
+    fields = dict(locals())
+    for key in ("name", "namespace", "cluster", "on_warning", "unknown"):
+        del fields[key]
+    from podoverlay.offline.python_objects import built_overlay
+
+    with _as_overlay_error():
+        manifest, warnings = built_overlay(name, namespace, cluster, fields | unknown)
+    _tell(on_warning, warnings)
+    return manifest
+
+
+def render(
+    objects: Iterable[_Object],
+    *,
+    namespace: str | None = None,
+    record: bool = True,
+    on_warning: _OnWarning = None,
+) -> list[dict[str, Any]]:
+    """Gives every object but the overlays, in order, as the webhook would admit it.
+
+    `namespace` is that of the objects that name none. `record=False` leaves our annotations out,
+    for overlays that the cluster does not have. Raises OverlayError.
+    """
+    from podoverlay.offline.python_objects import inputs_from, unshared
+    from podoverlay.offline.rendering import rendered
+
+    with _as_overlay_error():
+        inputs = inputs_from(objects, namespace)
+        admitted = rendered(inputs, keep_record=record)
+        _tell(on_warning, inputs.take_warnings())
+        inputs.raise_errors()
+    return unshared(admitted)
+
+
+def explain(
+    objects: Iterable[_Object],
+    target: str | None = None,
+    *,
+    namespace: str | None = None,
+    on_warning: _OnWarning = None,
+) -> dict[str, Any]:
+    """Gives what `podoverlay explain TARGET -o json` prints for these objects.
+
+    `target` is KIND/NAME, such as `raycluster/train` or `pto/gpu`. It may be left out where the
+    objects hold one workload. Raises OverlayError.
+    """
+    from podoverlay.offline.python_objects import explained, inputs_from, unshared
+
+    with _as_overlay_error():
+        inputs = inputs_from(objects, namespace)
+        answer = explained(inputs, target, namespace)
+    _tell(on_warning, [*inputs.take_warnings(), *answer["warnings"]])
+    return unshared(answer)
+
+
+@contextmanager
+def _as_overlay_error() -> Iterator[None]:
+    from podoverlay.errors import UserError
+
+    try:
+        yield
+    except UserError as error:
+        raise OverlayError(*error.messages) from None
+
+
+def _tell(on_warning: _OnWarning, warnings: Iterable[str]) -> None:
+    for warning in warnings if on_warning else ():
+        assert on_warning
+        on_warning(warning)

@@ -1,0 +1,55 @@
+"""`presets`: the overlays that a namespace's workloads can ask for."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from podoverlay.cli.loading import load
+from podoverlay.cli.output import counted, say, warn, write
+from podoverlay.cli.tables import Row, show_table
+from podoverlay.engine.presets import offered_presets, preset_entry
+from podoverlay.kinds.registry import builtin_kinds
+from podoverlay.names import USE
+from podoverlay.offline.files.writer import to_json
+from podoverlay.offline.inputs import Inputs
+from podoverlay.offline.sources import Sources
+from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.tree import Json
+
+if TYPE_CHECKING:
+    from podoverlay.kube.client import Client
+
+
+def presets(sources: Sources, form: str) -> None:
+    if sources.files:
+        namespace, entries = _among(load(sources, builtin_kinds()))
+    else:
+        from podoverlay.cli.cluster import with_client
+
+        namespace, entries = with_client(sources, partial(_in_the_cluster, sources))
+    if form == "json":
+        write(to_json({"namespace": namespace, "presets": entries}))
+    elif entries:
+        rows = [Row([it["overlay"], ", ".join(it["onlyFor"]), it["description"]]) for it in entries]
+        show_table(["PRESET", "ONLY FOR", "DESCRIPTION"], rows)
+    example = entries[0]["overlay"].removeprefix(CLUSTER_PREFIX) if entries else ""
+    how = f'; a workload asks with an annotation such as {USE}: "{example}"' if example else ""
+    say(f"namespace {namespace} offers {counted(len(entries), 'preset')}{how}")
+
+
+async def _in_the_cluster(sources: Sources, client: "Client") -> tuple[str, list[Json]]:
+    """Most who may create workloads may not list cluster overlays, so the operator is asked."""
+    from podoverlay.cli.cluster import Loader
+    from podoverlay.kube.probe import ask_for_presets
+
+    kinds, namespace = builtin_kinds(), sources.namespace or client.login.credentials.namespace
+    if (entries := await ask_for_presets(client, kinds, namespace)) is not None:
+        return namespace, entries
+    return _among(await Loader(client, sources, [], kinds).load(()))
+
+
+def _among(inputs: Inputs) -> tuple[str, list[Json]]:
+    inputs.raise_errors()
+    warn(inputs.take_warnings())
+    namespace = inputs.default_namespace
+    offered = offered_presets(inputs.namespace_context(namespace))
+    return namespace, list(map(preset_entry, offered))

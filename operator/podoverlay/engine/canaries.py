@@ -1,0 +1,35 @@
+"""What there is to say of an overlay's `replaces`."""
+
+from collections.abc import Iterator, Mapping
+
+from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.errors import Problem, nearest
+from podoverlay.spec.overlay import Overlay
+from podoverlay.spec.replacing import REPLACES
+
+
+def why_it_replaces_nothing(
+    canary: Overlay, index: OverlayIndex, namespace_labels: Mapping[str, str]
+) -> Problem | None:
+    """For one that is not stalled. What it replaces may be yet to come, or to be mended."""
+    name, replaced = canary.version.replaces, canary.replaced
+    if not name or canary.mismatch or (replaced and not replaced.stall(namespace_labels)):
+        return None
+    if replaced or index.is_invalid(canary.place_key):
+        return Problem(REPLACES, f"{name} is stalled, so this overlay reaches nothing")
+    peers = (it for it in index if it.namespace == canary.namespace and it.id != canary.id)
+    close = nearest(name, (it.version.name for it in peers))
+    hint = f'; did you mean "{close}"?' if close else ""
+    where = f"in namespace {canary.namespace}" if canary.namespace else "among cluster overlays"
+    return Problem(REPLACES, f"there is no {name} {where}, so this overlay reaches nothing{hint}")
+
+
+def replacing_warnings(
+    overlay: Overlay, index: OverlayIndex, namespace_labels: Mapping[str, str]
+) -> Iterator[Problem]:
+    """For an overlay that is about to be stored. Git may apply a pair in any order, so nothing
+    that depends on another overlay is refused."""
+    if overlay.mismatch:
+        yield Problem(REPLACES, f"this overlay is stalled: {overlay.mismatch.message}")
+    if nothing := why_it_replaces_nothing(overlay, index, namespace_labels):
+        yield nothing

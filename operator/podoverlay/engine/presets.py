@@ -1,0 +1,100 @@
+"""The presets that a namespace offers, and the mistakes that authors make in asking for them."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from podoverlay.engine.context import Context
+from podoverlay.engine.matching import names_in, overlay_miss
+from podoverlay.errors import nearest, suggest
+from podoverlay.kinds.workload import Workload
+from podoverlay.names import APPLIED, CHANGED, GROUP, RECORD, SKIP, USE
+from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.spec.overlay import Overlay, key_of
+from podoverlay.tree import Json, annotations_of, labels_of
+
+_FOR_AUTHORS = (SKIP, USE)
+_KNOWN = (*_FOR_AUTHORS, APPLIED, RECORD, CHANGED)
+_PREFIX = f"{GROUP}/"
+# Finding the nearest name is slow, and an annotation has room for thousands.
+_MOST_WARNINGS = 8
+_QUOTED = 100
+
+
+def offered_presets(context: Context) -> list[Overlay]:
+    labels = context.namespace_labels
+    return [
+        preset
+        for preset in context.index.presets(context.namespace)
+        if _is_offered(preset, labels) and not preset.dry_run
+    ]
+
+
+def preset_entry(preset: Overlay) -> Json:
+    """`presets -o json` prints these."""
+    conditions = [str(each) for each in preset.labels.requirements]
+    conditions += (f"pod {it}" for it in preset.version.content.pod_selector.requirements)
+    if preset.names:
+        conditions.insert(0, f"named {preset.names}")
+    if preset.kinds:
+        conditions.insert(0, " or ".join(preset.kinds))
+    if preset.percent is not None:
+        conditions.append(f"{preset.percent}% of workloads")
+    return {"overlay": preset.id, "description": preset.description, "onlyFor": conditions}
+
+
+def annotation_warnings(workload: Workload, context: Context) -> list[str]:
+    """A task's Job is selected by its owner's annotations, and the owner has had these."""
+    if workload.selected_through:
+        return []
+    found = (_misnamed(workload), _misplaced(workload), _unmet_wishes(workload, context))
+    return [warning for some in found for warning in islice(some, _MOST_WARNINGS)]
+
+
+def _is_offered(preset: Overlay, labels: Mapping[str, str]) -> bool:
+    if preset.namespaces.miss(labels) or preset.stall(labels):
+        return False
+    return not preset.version.replaces or bool(
+        preset.replaced and _is_offered(preset.replaced, labels)
+    )
+
+
+def _misnamed(workload: Workload) -> Iterator[str]:
+    for key in workload.annotations:
+        if key.startswith(_PREFIX) and key not in _KNOWN:
+            close = nearest(key.removeprefix(_PREFIX), (it.removeprefix(_PREFIX) for it in _KNOWN))
+            hint = f'did you mean "{_PREFIX}{close}"?' if close else f"expected {SKIP} or {USE}"
+            yield f"the annotation {key[:_QUOTED]} means nothing on a workload; {hint}"
+
+
+def _misplaced(workload: Workload) -> Iterator[str]:
+    places = {"as a label": labels_of(workload.obj)}
+    # A launcher that puts it on one template puts it on all of them.
+    for target in islice(workload.targets.values(), _MOST_WARNINGS):
+        places[f"in the template of {target.key}"] = annotations_of(target.value)
+    for key in _FOR_AUTHORS:
+        where = next((where for where, found in places.items() if key in found), None)
+        if where and key not in workload.annotations:
+            yield f"{key} does nothing {where}; it must be an annotation of the workload itself"
+
+
+def _unmet_wishes(workload: Workload, context: Context) -> Iterator[str]:
+    if not (names := names_in(workload.annotations, USE)):
+        return
+    namespace, labels, index = context.namespace, context.namespace_labels, context.index
+    selected, carried = workload.selector_input(), names_in(workload.annotations, APPLIED)
+    for name in names:
+        context.checkpoint()
+        ids = (name, CLUSTER_PREFIX + name)
+        overlays = list(filter(None, map(context.live, ids)))
+        misses = [overlay_miss(it, selected, namespace, labels) for it in overlays]
+        if overlays and all(misses):
+            yield f"{USE} names {name}, which does not reach this workload: {misses[0]}"
+        elif overlays or any(it in carried for it in ids):
+            continue
+        elif any(index.is_invalid(key_of(it, namespace)) for it in ids):
+            yield f"{USE} names {name}, which is invalid; its status says why"
+        else:
+            offered = dict.fromkeys(it.version.name for it in offered_presets(context))
+            bare = name.removeprefix(CLUSTER_PREFIX)
+            hint = suggest(bare, offered) if offered else f"namespace {namespace} offers no preset"
+            yield f'{USE} names "{name[:_QUOTED]}", and there is no such overlay; {hint}'

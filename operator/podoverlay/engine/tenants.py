@@ -1,0 +1,47 @@
+"""The overlays that may not reach the host: those of a namespace without the host-access label."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from podoverlay.engine.context import Context
+from podoverlay.merge.applying import MatchedPatches
+from podoverlay.merge.target import Target, containers_of
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.host_access import host_grants
+from podoverlay.spec.patch import Patch
+from podoverlay.tree import Json, dig
+
+# The reason of an overlay that is left out for a side door.
+HOST_ACCESS = "HostAccess"
+
+
+def grants_host_access(version: OverlayVersion, patches: Iterable[Patch]) -> bool:
+    """`patches` are its own, with their values in place."""
+    if version.content.grants_host_access or not version.content.variables:
+        return version.content.grants_host_access
+    return any(host_grants([[it.template, *it.container_fragments()] for it in patches]))
+
+
+def untrusted(
+    matches: Mapping[str, Sequence[MatchedPatches]], context: Context
+) -> set[OverlayVersion]:
+    """One that grants host access itself is from a record, and was allowed to when it came."""
+    if context.allows_host_access:
+        return set()
+    return {
+        version
+        for some in matches.values()
+        for version, patches in some
+        if not version.cluster_wide
+        and version.content.may_open_a_side_door
+        and not grants_host_access(version, patches)
+    }
+
+
+def whole_pod(targets: Sequence[Target], values: Mapping[str, Json] | None) -> Json:
+    """A role's template, or a sidecar beside the volumes of the pod that it joins, which comes
+    second. With no `values`, as the author wrote them."""
+    own, *host = (it.as_pod(values[it.key] if values else it.value) for it in targets)
+    if not host:
+        return own
+    volumes = dig(host[0], "spec", "volumes")
+    return {"spec": {"containers": list(containers_of(own)), "volumes": volumes}}

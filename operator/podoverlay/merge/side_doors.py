@@ -1,0 +1,89 @@
+"""Finds host access that a tenant's overlays get by way of what others put into the pod."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from podoverlay.merge.faults import TemplateFault
+from podoverlay.merge.target import containers_of
+from podoverlay.names import HOST_ACCESS_LABEL
+from podoverlay.schema.containers import containers_in
+from podoverlay.schema.validity.checks import FaultKind
+from podoverlay.spec.host_access import host_grants
+from podoverlay.spec.paths import Path, Where, format_path
+from podoverlay.tree import Json, dig
+
+_CURE = f"which needs the label {HOST_ACCESS_LABEL}=allowed on the namespace"
+
+
+def has_added_host_access(authored: Json, merged: Json) -> bool:
+    """Without it, only a removal can open a door."""
+    return bool(_added_host_paths(authored, merged)) or any(_added_with_access(authored, merged))
+
+
+def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[TemplateFault]:
+    """Each is a pod template: with no overlay, with all but the tenant's, and with all."""
+    host_paths = _added_host_paths(authored, merged)
+    guarded = {
+        it.get("name") for pod in (platform, merged) for it in _added_with_access(authored, pod)
+    }
+    containers = {container.get("name"): container for container in containers_of(platform)}
+    volumes = _volumes(platform), _volumes(merged)
+    for at, container in containers_in(merged.get("spec") or {}):
+        name = container.get("name")
+        before, place = containers.get(name, {}), ("spec", str(at[0]), _entry("name", name))
+        mounts = container.get("volumeMounts") or ()
+        if name in guarded and before and container != before:
+            yield _fault(place, "changes a container with host access that a cluster overlay added")
+        elif name in guarded and not before and any(host_grants(container)):
+            yield _fault(place, "adds a container to which a cluster overlay gives host access")
+        for mount in mounts:
+            volume = mount.get("name")
+            is_changed = volumes[0].get(volume) != volumes[1].get(volume)
+            if volume in host_paths and (is_changed or mount not in before.get("volumeMounts", ())):
+                at_path = (*place, "volumeMounts", _entry("mountPath", mount.get("mountPath")))
+                yield _fault(at_path, f"mounts the hostPath volume {volume} of a cluster overlay")
+            elif name in guarded and before and is_changed:
+                what = f"changes a volume of the container {name}, which has host access"
+                yield _fault(("spec", "volumes", _entry("name", volume)), what)
+        yield from _lifted_limits(before, container, (*place, "securityContext"))
+
+
+def _lifted_limits(before: Json, after: Json, place: Path) -> Iterator[TemplateFault]:
+    was, now = (it.get("securityContext") or {} for it in (before, after))
+    field = "allowPrivilegeEscalation"
+    if was.get(field) is False and now.get(field) is not False:
+        yield _fault((*place, field), "lets the container gain privileges")
+    dropped, still = (set(dig(it, "capabilities", "drop") or ()) for it in (was, now))
+    if dropped - still and "ALL" not in still:
+        yield _fault((*place, "capabilities", "drop"), "gives back capabilities that were dropped")
+
+
+def _added_host_paths(authored: Json, merged: Json) -> set[Any]:
+    own = _volumes(authored)
+    return {
+        name
+        for name, volume in _volumes(merged).items()
+        if "hostPath" in volume and dig(own, name, "hostPath") != volume["hostPath"]
+    }
+
+
+def _added_with_access(authored: Json, pod: Json) -> Iterator[Json]:
+    own = {container.get("name") for container in containers_of(authored)}
+    for container in containers_of(pod):
+        if container.get("name") not in own:
+            volumes, mounts = _volumes(pod), container.get("volumeMounts") or ()
+            mounts_the_host = any("hostPath" in volumes.get(it.get("name"), ()) for it in mounts)
+            if mounts_the_host or any(host_grants(container)):
+                yield container
+
+
+def _volumes(template: Json) -> dict[Any, Json]:
+    return {volume.get("name"): volume for volume in dig(template, "spec", "volumes") or ()}
+
+
+def _entry(key: str, value: object) -> Where:
+    return Where(((key, str(value)),))
+
+
+def _fault(place: Path, what: str) -> TemplateFault:
+    return TemplateFault(format_path(place), f"it {what}, {_CURE}", FaultKind.HOST_ACCESS)

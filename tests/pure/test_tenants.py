@@ -1,0 +1,130 @@
+"""Without the label, a namespaced overlay gets no host access by way of what others added."""
+
+import itertools
+
+import pytest
+
+from tests.builders import (
+    RECORD,
+    applied,
+    computed,
+    edited,
+    env,
+    main_of,
+    meaning,
+    one_task,
+    overlay,
+    ray_cluster,
+    template,
+    y,
+)
+from tests.pure.steps import create, settled, standing, update
+from tests.pure.test_record import body_of, packed
+
+AGENT = "template: {spec: {containers: [{name: agent, image: b, securityContext: {privileged: true}, volumeMounts: [{name: s, mountPath: /s}]}], volumes: [{name: s, configMap: {name: script}}]}}"  # fmt: skip
+MODELS = "template: {spec: {volumes: [{name: models, hostPath: {path: /m}}]}}"
+READER = "template: {spec: {volumes: [{name: models, hostPath: {path: /m}}], initContainers: [{name: agent, image: b, volumeMounts: [{name: models, mountPath: /m}]}]}}"  # fmt: skip
+READ_ONLY = f"{MODELS}, mainContainer: {{volumeMounts: [{{name: models, mountPath: /m, readOnly: true}}]}}"  # fmt: skip
+LOCKED = "securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}"
+MOUNT = "mainContainer: {volumeMounts: [{name: models, mountPath: /rw}]}"
+BOTH, DEFAULT = ("Override", "Default"), ("Default",)
+
+# The platform's overlay and the modes in which it leaves the door open, the author's main
+# container, the tenant's overlay, and the cause.
+DOORS = {
+    "a command for the agent": (AGENT, BOTH, "", "template: {spec: {containers: [{name: agent, command: [sh]}]}}", "changes a container with host access"),
+    "a variable as a Default": (AGENT, BOTH, "", "mode: Default, template: {spec: {containers: [{name: agent, env: [{name: LD_PRELOAD, value: x}]}]}}", "changes a container with host access"),
+    "an init container that mounts the host": (READER, BOTH, "", "template: {spec: {initContainers: [{name: agent, args: [x]}]}}", "changes a container with host access"),
+    "the agent's script": (AGENT, BOTH, "", "template: {spec: {volumes: [{name: s, configMap: {items: [{key: a, path: b}]}}]}}", "changes a volume of the container agent"),
+    "a name that is made privileged": ("template: {spec: {containers: [{name: agent, securityContext: {privileged: true}}]}}", BOTH, "", "template: {spec: {containers: [{name: agent, image: mine}]}}", "adds a container to which"),
+    "a mount": (MODELS, BOTH, "", MOUNT, "mounts the hostPath volume models"),
+    "a mount in its own sidecar": (MODELS, BOTH, "", "template: {spec: {containers: [{name: mine, image: m, volumeMounts: [{name: models, mountPath: /m}]}]}}", "mounts the hostPath volume models"),
+    "a volume that will be replaced": (MODELS, ("Override",), "", f"template: {{spec: {{volumes: [{{name: models, emptyDir: {{}}}}]}}}}, {MOUNT}", "mounts the hostPath volume models"),
+    "a mount made writable": (READ_ONLY, DEFAULT, "", "remove: ['mainContainer.volumeMounts[mountPath=/m].readOnly']", "mounts the hostPath volume models"),
+    "the author's ban on escalation": (MODELS, BOTH, LOCKED, "remove: [mainContainer.securityContext.allowPrivilegeEscalation]", "gain privileges"),
+    "the platform's": (f"allContainers: {{{LOCKED}}}", DEFAULT, "", "remove: [allContainers.securityContext]", "gain privileges"),
+    "dropped capabilities": (MODELS, BOTH, LOCKED, "remove: [mainContainer.securityContext.capabilities], mainContainer: {securityContext: {capabilities: {drop: [CHOWN]}}}", "capabilities that were dropped"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("case", "mode"), [(k, mode) for k, it in DOORS.items() for mode in it[1]])
+def test_a_side_door_is_open_only_while_the_namespace_has_the_label(case, mode):
+    platform, _, main, tenant, cause = DOORS[case]
+    job, others = one_task(main=main), [overlay("platform", True, mode=mode, **y(platform)), env("z")]  # fmt: skip
+    overlays = [*others, overlay("tenant", **y(tenant))]
+    closed, opened = create(job, *overlays, labels={}), create(job, *overlays)
+    assert closed.outcomes["tenant"][:2] == ("skipped", "HostAccess")
+    assert cause in closed.outcomes["tenant"].message
+    assert closed.obj == create(job, *others, labels={}).obj
+    assert "tenant" in applied(opened.obj)
+    assert meaning(settled(opened.obj, *overlays, labels={})) == meaning(closed.obj)
+    assert meaning(settled(closed.obj, *overlays)) == meaning(opened.obj)
+
+
+HARMLESS = {
+    "its own containers": (AGENT, "", "allContainers: {command: [sh]}, template: {spec: {containers: [{name: mine, image: m}]}}"),
+    "a sidecar with no host access": ("template: {spec: {containers: [{name: logs, image: b}]}}", "", "template: {spec: {containers: [{name: logs, args: [x]}]}}"),
+    "the same mount": (READ_ONLY, "", "mainContainer: {volumeMounts: [{name: models, mountPath: /m, readOnly: true}]}"),
+    "another volume": (READ_ONLY, "", "template: {spec: {volumes: [{name: v, emptyDir: {}}]}}, mainContainer: {volumeMounts: [{name: v, mountPath: /v}]}"),
+    "a removal that is put right": (MODELS, LOCKED, f"remove: [mainContainer.securityContext], mainContainer: {{{LOCKED}}}"),
+    "dropping more": (MODELS, "securityContext: {capabilities: {drop: [CHOWN]}}", "remove: [mainContainer.securityContext], mainContainer: {securityContext: {capabilities: {drop: [ALL]}}}"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("case", "mode"), [*itertools.product(HARMLESS, BOTH)])
+def test_all_else_is_allowed(case, mode):
+    platform, main, tenant = HARMLESS[case]
+    overlays = overlay("platform", True, mode=mode, **y(platform)), overlay(**y(tenant))
+    assert "patch" in applied(create(one_task(main=main), *overlays, labels={}).obj)
+
+
+def test_the_authors_own_host_path_may_be_mounted():
+    job = one_task("volumes: [{name: models, hostPath: {path: /m}}]")
+    assert applied(create(job, overlay(**y(MOUNT)), labels={}).obj) == ["patch"]
+
+
+def test_the_autoscaler_and_computed_values_are_no_way_round():
+    platform = overlay("platform", True, **y(MODELS))
+    for tenant in (
+        overlay(auxiliary=[y(f"tasks: [autoscaler], {MOUNT}")]),
+        computed("mainContainer: {volumeMounts: $(variables.x)}", x="[{'name': 'models', 'mountPath': '/rw'}]"),
+    ):  # fmt: skip
+        result = create(ray_cluster(enableInTreeAutoscaling=True), platform, tenant, labels={})
+        assert result.outcomes["patch"].reason == "HostAccess"
+
+
+def test_a_platform_overlay_that_comes_later_pushes_the_tenants_out():
+    tenant = overlay(**y("template: {spec: {containers: [{name: agent, image: b, command: [sh]}]}}"))  # fmt: skip
+    stored = create(ray_cluster(), tenant, labels={}).obj
+    stored = settled(stored, tenant, overlay("platform", True, **y(AGENT)), labels={})
+    assert applied(stored) == ["cluster/platform"]
+
+
+def test_required_keeps_no_door_open():
+    overlays = overlay("platform", True, **y(MODELS)), overlay(required=True, **y(MOUNT))
+    stored = create(ray_cluster(), *overlays).obj
+    assert applied(settled(stored, *overlays, labels={})) == ["cluster/platform"]
+
+
+def test_a_held_workload_keeps_it_but_a_new_role_does_not_get_it():
+    overlays = overlay("platform", True, **y(MODELS)), overlay(rollout="OnCreate", **y(MOUNT))
+    stored = create(ray_cluster(), *overlays).obj
+    assert standing(stored, *overlays, labels={})["patch"] == ("held", "OnCreate")
+    group = {"groupName": "more", "template": template("other")}
+    sent = edited(stored, lambda obj: obj["spec"]["workerGroupSpecs"].append(group))
+    grown = update(sent, stored, *overlays, labels={}).obj
+    assert "volumeMounts" not in main_of(grown)
+    assert grown["spec"]["headGroupSpec"] == stored["spec"]["headGroupSpec"]
+
+
+def test_what_an_earlier_release_let_through_stands_until_it_is_edited():
+    overlays = [overlay("platform", True, **y(MODELS)), overlay(**y(MOUNT))]
+    stored = create(ray_cluster(), *overlays).obj
+    body = body_of(stored)
+    del body["overlays"][0]["hadHostAccess"]
+    stored["metadata"]["annotations"][RECORD] = packed(body, 2)
+    assert settled(stored, *overlays) == settled(stored, *overlays, labels={}) == stored
+    assert standing(stored, *overlays, labels={})["patch"] == ("applied", "Outdated")
+    assert "volumeMounts" in main_of(settled(stored, *overlays, env("more"), labels={}))
+    overlays[1]["spec"]["priority"] = 1
+    assert "volumeMounts" not in main_of(settled(stored, *overlays, labels={}))
