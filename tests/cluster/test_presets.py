@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.api import eventually
 from tests.builders import (
     HOST_ACCESS,
     USE,
@@ -88,7 +87,8 @@ def test_a_side_door_follows_the_namespaces_label(api, of_the_platform):
     assert "mounts the hostPath volume models" in api.warnings
     assert api.settled(tenant, skipped=1)["workloads"][0]["reason"] == "HostAccess"
     api.label_namespace(HOST_ACCESS)
-    eventually(lambda: "patch" in applied(api.get(closed)))
+    api.settled(tenant, applied=1)
+    assert "patch" in applied(api.get(closed))
     api.label_namespace(dict.fromkeys(HOST_ACCESS))
     api.settled(tenant, skipped=1)
     assert api.get(closed)["spec"] == closed["spec"]

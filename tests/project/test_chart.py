@@ -84,3 +84,23 @@ def test_aks_is_told_to_leave_the_webhooks_alone(cert_manager):
     objects = chart_objects(f"--set=certManager.enabled={cert_manager}")
     notes = [obj["metadata"].get("annotations", {}) for obj in objects if "webhooks" in obj]
     assert [note.get("admissions.enforcer/disabled") for note in notes] == ["true", "true"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "roles"),
+    [
+        ((), {"edit", "admin"}),
+        (("--set=userRoles=null",), {"edit", "admin"}),
+        (("--set=userRoles.aggregateToEdit=false",), {"admin"}),
+    ],
+)
+def test_which_stock_roles_may_write_overlays(flags, roles):
+    found = {
+        obj["metadata"]["name"]: {key.rpartition("-")[2] for key in obj["metadata"]["labels"] if "aggregate-to" in key}
+        for obj in chart_objects(*flags)
+        if obj["kind"] == "ClusterRole"
+    }  # fmt: skip
+    assert (found["podoverlay-edit"], found["podoverlay-view"]) == (
+        roles,
+        {"view", "edit", "admin"},
+    )

@@ -85,7 +85,9 @@ def recorded_labels(version):
 
 
 def patches_of(version):
-    return version.id, json.dumps([version.content.body[key] for key in ("mode", "patches")])
+    return version.id, json.dumps(
+        [version.content.body[key] for key in ("mode", "patches")], sort_keys=True
+    )
 
 
 def in_its_place(manifest, version):

@@ -67,7 +67,7 @@ class Mutator:
         ):
             await view.refresh_namespace(namespace)
         if review.dry_run and review.operation == "CREATE" and PROBE in workload.annotations:
-            return Answer("allowed", refusal=presets_answer(view, namespace))
+            return Answer("unchanged", refusal=presets_answer(view, namespace))
         owner = await self._owner(workload, review)
 
         async def run(verdicts: Verdicts | None) -> tuple[Answer, list[str]]:

@@ -95,7 +95,7 @@ def encode_answer(review: Review, answer: Answer) -> bytes:
     response: Json = {"uid": review.uid, "allowed": not answer.refusal}
     if answer.refusal:
         # A probe's answer is data.
-        is_data = answer.result == "allowed"
+        is_data = answer.result not in ("refused", "failed")
         message = answer.refusal if is_data else _FLUX_RECREATES.sub(r"\1*\2", answer.refusal)
         response["status"] = {"code": answer.code.value, "message": message}
         if answer.code is HTTPStatus.FORBIDDEN:
