@@ -1,6 +1,6 @@
 """Writes an overlay for a CodeFlare cluster, and says what it will do. Needs `codeflare-sdk`.
 
-The SDK reads the current kubeconfig's cluster, and this changes nothing there. To use the overlay:
+The SDK looks for a queue in the cluster of ~/.kube/config. This changes nothing there by itself.
 
 python examples/with_codeflare.py | kubectl apply -f -
 """

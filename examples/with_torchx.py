@@ -1,4 +1,4 @@
-"""Gives a TorchX job a probe and a node selector, and prints it. Needs `torchx` and no cluster.
+"""Gives a TorchX job a probe and a node selector, and prints it. Needs `torchx`, and no cluster.
 
 python examples/with_torchx.py | kubectl create -f -
 """

@@ -15,11 +15,11 @@ from tests.faults.hindrances import overlays_throttled, rights_cut, writes_denie
 from tests.faults.proxy import Proxy, Tunnel
 
 
-def reach_server_at(installation, port):
+def reach_server_at(installation, port, more=()):
     """By an address that means this machine, but that is not exempt from proxies as loopback is."""
     config = json.loads(installation.kubeconfig.read_text())
     server = {"server": f"https://0.0.0.0:{port}", "tls-server-name": "localhost"}
-    config["clusters"][0]["cluster"] |= server
+    config["clusters"][0]["cluster"] |= server | dict(more)
     installation.kubeconfig.write_text(json.dumps(config))
 
 
@@ -35,6 +35,15 @@ def test_every_request_goes_through_the_proxy(api, deployment, follows, monkeypa
         reach_server_at(deployment.installation, dead_end.port)
         deployment.start()
         follows(api.create(ray_cluster()), "gpu")
+
+
+def test_a_kubeconfigs_own_proxy_is_used_whatever_no_proxy_says(api, deployment, monkeypatch):
+    kubeconfig = deployment.installation.kubeconfig
+    with Tunnel(backends=[deployment.server_port]) as proxy, Proxy() as dead_end:
+        set_proxy(monkeypatch, dead_end.port, bypass="0.0.0.0/8")
+        reach_server_at(deployment.installation, dead_end.port, {"proxy-url": f"http://127.0.0.1:{proxy.port}"})  # fmt: skip
+        done = podoverlay("status", "-n", api.namespace, KUBECONFIG=str(kubeconfig))
+    assert "0 workloads" in done.stderr
 
 
 def test_no_request_goes_through_it_where_no_proxy_says_so(api, deployment, follows, monkeypatch):

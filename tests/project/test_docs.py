@@ -9,7 +9,7 @@ from podoverlay.cli.options import flag_of
 from podoverlay.metrics import Metrics
 from podoverlay.settings import Settings
 from podoverlay.spec.reading import is_overlay
-from tests.builders import HOST_ACCESS, ROOT, computed, one_task, overlay, pool, pool_of, y
+from tests.builders import HOST_ACCESS, ROOT, computed, main_of, one_task, overlay, pool, pool_of, y
 from tests.commands import podoverlay, rendered
 from tools.programs import program
 
@@ -25,7 +25,7 @@ def yaml_in(page):
 def test_every_overlay_shown_is_valid():
     shown = [obj for page in PAGES for obj in yaml_in(page) if is_overlay(obj)]
     done = podoverlay("validate", "-f", "-", stdin=shown)
-    assert (done.stdout, done.stderr) == ("10 overlays checked: no problems\n", "")
+    assert (done.stdout, done.stderr) == ("16 overlays checked: no problems\n", "")
 
 
 def test_every_path_shown_can_be_removed():
@@ -81,6 +81,18 @@ def test_the_expressions_shown_give_what_they_say():
         " image: 'hub.acme.io/library/app:1', envFrom: [{secretRef: {name: a}}, {secretRef: {name: b}}],"
         " resources: {requests: {cpu: 500m}, limits: {cpu: 500m, memory: 10, nvidia.com/gpu: 1, x.io/memory: 8}}}]}"
     )
+
+
+def test_the_python_example_runs():
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    exec(code, names := {})
+    assert main_of(names["patched"])["env"] == [{"name": "NCCL_DEBUG", "value": "INFO"}]
+
+
+def test_the_presets_are_listed_as_shown():
+    page = ROOT / "docs/presets.md"
+    listed = podoverlay("presets", "-f", "-", stdin=list(filter(is_overlay, yaml_in(page)))).stdout
+    assert f"$ podoverlay presets -n default\n{listed}```" in page.read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

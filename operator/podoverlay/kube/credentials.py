@@ -56,7 +56,7 @@ class _Context:
     namespace: str
     impersonation: tuple[tuple[str, str], ...] = ()
     token_file: Path | None = None
-    names_a_proxy: bool = False
+    proxy: str | None = None
 
 
 def load_credentials(kubeconfig: str | None = None, context: str | None = None) -> Credentials:
@@ -84,7 +84,7 @@ def load_credentials(kubeconfig: str | None = None, context: str | None = None) 
             return (found.get_api_key_with_prefix("BearerToken") or "").strip() or None
 
     direct = should_bypass_proxies(found.host, f"{_LOOPBACK},{found.no_proxy or ''}")
-    proxy = found.proxy if chosen.names_a_proxy or not direct else None
+    proxy = chosen.proxy or (None if direct else found.proxy)
     if proxy and proxy.startswith("socks"):
         raise UserError("a SOCKS proxy is not supported; use an HTTP proxy, or `kubectl proxy`")
     return Credentials(
@@ -124,7 +124,7 @@ def _load_context(paths: str, name: str | None, found: Any) -> _Context:
         namespace=context.get("namespace") or "default",
         impersonation=tuple(_impersonation(user)),
         token_file=Path(entry.path).parent / token_file if entry and token_file else None,
-        names_a_proxy=bool(cluster.get("proxy-url")),
+        proxy=cluster.get("proxy-url"),
     )
 
 
