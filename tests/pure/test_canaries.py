@@ -6,6 +6,7 @@ import json
 import pytest
 import yaml
 
+from podoverlay.engine.canaries import replacing_warnings
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.shares import bucket_of
 from podoverlay.engine.verdicts import Cause, Verdicts
@@ -303,3 +304,89 @@ def test_format_4_is_written_only_for_a_canary_and_is_read_whole():
         index.put_invalid(("default", name))
     main_of(original)["image"] = main_of(expected := edited(stored, dict))["image"] = "app:2"
     assert meaning(update(original, stored, index=index).obj) == meaning(expected)
+
+
+@pytest.mark.parametrize("name", ["a", "z"])
+def test_a_third_overlay_that_pushes_one_out_waits_for_the_other(name):
+    third = overlay(name, priority=9, mainContainer=y("ports: [{name: http, containerPort: 9}]"))
+    image = {"mainContainer": {"image": "app:2"}}
+    for carried, other in (
+        (audit("next", False, replaces="stable"), overlay("stable", **image)),
+        (audit("stable", False), overlay("next", replaces="stable", **image)),
+    ):
+        has, gets = (it["metadata"]["name"] for it in (carried, other))
+        first = [carried, other] if has == "next" else [carried]
+        stored = create(ray_cluster(), *first).obj
+        assert applied(settled(stored, carried, other, third)) == [has]
+        assert standing(stored, carried, other, third)[name] == ("held", "ImageSkew")
+        stored["spec"]["suspend"] = True
+        assert applied(settled(stored, carried, other, third)) == [gets, name]
+
+
+@pytest.mark.parametrize("rollout", ["Safe", "OnCreate"])
+def test_the_others_rollout_outlasts_its_deletion(rollout):
+    pair = stable(rollout=rollout), canary(rollout="Always")
+    loose = create(ray_service(), stable(rollout="Always"), pair[1]).obj
+    assert applied(settled(loose, pair[1])) == []
+    relabelled = edited(loose, lambda it: it["metadata"].update(labels={"a": "b"}))
+    for stored in (create(ray_service(), *pair).obj, update(relabelled, loose, *pair).obj):
+        assert applied(settled(stored, pair[1])) == applied(settled(stored)) == ["next"]
+
+
+@pytest.mark.parametrize("rollout", ["Safe", "OnCreate"])
+def test_a_canary_that_is_frozen_does_not_switch_required_off(rollout):
+    first, second = audit("stable", rollout=rollout), audit("next", replaces="stable")
+    stored = create(ray_cluster(), first, second).obj
+    invalid = OverlayIndex(map(compiled, [first, second]))
+    invalid.put_invalid(("default", "next"))
+    dry = OverlayIndex(map(compiled, [first, audit("next", replaces="stable", dryRun=True)]))
+    for index in (invalid, dry):
+        assert lacking(stored, index=index) == ["stable"]
+        [refusal] = update(with_http_port(ray_cluster()), stored, index=index).refusals
+        assert refusal.startswith("overlay stable is required")
+
+
+def test_a_required_canary_refuses_no_update_that_the_other_fits():
+    pair = stable(required=True), audit("next", replaces="stable")
+    stored = with_http_port(ray_service())
+    relabelled = edited(stored, lambda it: it["metadata"].update(labels={"a": "b"}))
+    assert not update(relabelled, stored, *pair).refusals
+
+
+def test_an_author_cannot_push_out_a_required_canary_while_the_other_is_held():
+    pair = stable(required=True, rollout="OnCreate"), audit("next", replaces="stable")
+    assert update(with_http_port(ray_cluster()), create(ray_cluster(), *pair).obj, *pair).refusals
+
+
+GPUS = "selector: {podSelector: {matchLabels: {gpu: 'yes'}}}"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "warning"),
+    [
+        ("when: 'true'", "", "stable has a `when`"),
+        ("when: 'true'", "when: 'false'", None),
+        ("", GPUS, "other roles get neither"),
+        (GPUS, GPUS, None),
+        (GPUS, "", None),
+    ],
+)
+def test_a_canary_warns_if_it_is_for_other_roles(first, second, warning):
+    index = OverlayIndex(map(compiled, [stable(**y(first)), canary(**y(second))]))
+    warnings = replacing_warnings(index.get(("default", "next")), index, {})
+    assert [warning in it.message for it in warnings] == [True] * bool(warning)
+
+
+def test_a_canary_stays_frozen_until_it_has_its_place_again():
+    seen = []
+
+    class Watched(OverlayIndex):
+        def placed(self, overlay):
+            if overlay.id == "next":
+                seen.append(self.is_invalid(("default", "stable")))
+            return super().placed(overlay)
+
+    index = Watched(map(compiled, [stable(), canary()]))
+    index.put_invalid(("default", "stable"))
+    index.put(compiled(stable()))
+    assert (seen[-1], index.is_invalid(("default", "stable"))) == (True, False)

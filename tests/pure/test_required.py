@@ -10,6 +10,7 @@ from tests.builders import (
     checkpoint_gc,
     computed,
     edited,
+    env,
     main_of,
     overlay,
     owned_by,
@@ -93,6 +94,7 @@ UPDATES = {
     "a role less": (lambda obj: obj["spec"]["workerGroupSpecs"].pop(0), False),
     "an annotation": (lambda obj: obj["metadata"].update(annotations={SKIP: "x"}), False),
     "a finalizer": (lambda obj: obj["metadata"].update(finalizers=["a.io/b"]), False),
+    "autoscaling": (lambda obj: obj["spec"].update(enableInTreeAutoscaling=True), False),
     "Go's spelling": (lambda obj: main_of(obj).update(resources={}), False),
     "a label as it is deleted": (lambda obj: obj["metadata"].update(labels={"a": "b"}, deletionTimestamp="2026-01-01T00:00:00Z"), False),
 }  # fmt: skip
@@ -103,6 +105,16 @@ def test_an_update_of_one_that_lacks_it_is_refused_only_for_templates_and_labels
     change, refused = UPDATES[case]
     stored = with_http_port(ray_cluster(workers={"first": template(), "small": template()}))
     assert bool(update(edited(stored, change), stored, audit()).refusals) == refused
+
+
+def test_nor_for_other_fields_that_bear_on_its_pods():
+    cluster, job = with_http_port(ray_cluster(enableInTreeAutoscaling=True)), with_http_port(volcano_job())  # fmt: skip
+    for stored, fields in (
+        (cluster, "autoscalerOptions: {imagePullPolicy: Always}"),
+        (cluster, "enableInTreeAutoscaling: false"),
+        (job, "plugins: {ssh: []}"),
+    ):
+        assert not update(stored | {"spec": stored["spec"] | y(fields)}, stored, audit()).refusals
 
 
 def test_a_finished_workload_is_never_refused():
@@ -170,3 +182,13 @@ def test_a_required_cluster_overlay_outlasts_one_that_adds_a_container():
     sidecar = overlay(template=y("spec: {containers: [{name: s, image: s, ports: [{containerPort: 1, hostPort: 2}]}]}"))  # fmt: skip
     result = create(volcano_job(), network, sidecar)
     assert (pod_of(result.obj)["hostNetwork"], result.refusals) == (True, [])
+
+
+@pytest.mark.parametrize("bystanders", [0, 10])
+def test_a_required_overlay_outlasts_a_weaker_one_that_adds_a_container(bystanders):
+    sidecar = y("spec: {containers: [{name: s, image: s, ports: [{containerPort: 1, hostPort: 2}]}]}")  # fmt: skip
+    others = [overlay("net", required=True, template=y("spec: {hostNetwork: true}"))]
+    others += (env(f"o{n}", f"V{n}") for n in range(bystanders))
+    result = create(volcano_job(), overlay(template=sidecar, mode="Default"), *others)
+    assert (len(applied(result.obj)), result.refusals) == (1 + bystanders, [])
+    assert create(volcano_job(), overlay(cluster=True, template=sidecar), *others).refusals

@@ -128,3 +128,9 @@ def test_what_an_earlier_release_let_through_stands_until_it_is_edited():
     assert "volumeMounts" in main_of(settled(stored, *overlays, env("more"), labels={}))
     overlays[1]["spec"]["priority"] = 1
     assert "volumeMounts" not in main_of(settled(stored, *overlays, labels={}))
+
+
+def test_a_null_counts_as_absent():
+    job = one_task(main="volumeMounts: null, securityContext: {capabilities: null}")
+    overlays = overlay("platform", True, **y(MODELS)), overlay("tenant", **y(MOUNT))
+    assert create(job, *overlays, labels={}).outcomes["tenant"].reason == "HostAccess"

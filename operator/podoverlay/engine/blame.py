@@ -56,20 +56,30 @@ def find_culprits(
         """One that only adds the container which another breaks goes last."""
         added = (c for patch in suspects[version] for c in containers_of(patch.template))
         adds = any(container.get("image") for container in added)
-        binds_all, *rank = _yielding_order(version, context)
-        return binds_all, adds and fault.kind is not FaultKind.NAME_TAKEN, rank
+        return adds and fault.kind is not FaultKind.NAME_TAKEN, _yielding_order(version, context)
 
-    ordered = sorted(suspects, key=blame_order)
+    culprit, others = _first_to_go(sorted(suspects, key=blame_order), fault, faults_with)
+    if context.is_required(culprit.id):
+        # Rather than have the workload refused, a weaker one goes even if it only adds.
+        ordered = sorted(suspects, key=lambda version: _yielding_order(version, context))
+        culprit, others = _first_to_go(ordered, fault, faults_with)
+    return [blamed(culprit, others, fault)]
+
+
+def _first_to_go(
+    ordered: list[OverlayVersion], fault: TemplateFault, faults_with: _FaultsWith
+) -> tuple[OverlayVersion, list[OverlayVersion]]:
+    """With the others beside which it causes the fault."""
     for suspect in ordered if len(ordered) <= FEW else ():
         others = [other for other in ordered if other is not suspect]
         if not _shows(fault, faults_with(others)):
-            return [blamed(suspect, others, fault)]
+            return suspect, others
     # The first that takes the fault along, when they are left out one after the other.
     positions = range(len(ordered) - 1)
     at = bisect_left(
         positions, True, key=lambda n: not _shows(fault, faults_with(ordered[n + 1 :]))
     )
-    return [blamed(ordered[at], ordered[at + 1 :], fault)]
+    return ordered[at], ordered[at + 1 :]
 
 
 def weakest_until_sound(

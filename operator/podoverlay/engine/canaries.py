@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.errors import Problem, nearest
+from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.replacing import REPLACES
 
@@ -33,3 +34,21 @@ def replacing_warnings(
         yield Problem(REPLACES, f"this overlay is stalled: {overlay.mismatch.message}")
     if nothing := why_it_replaces_nothing(overlay, index, namespace_labels):
         yield nothing
+    if overlay.replaced:
+        yield from _other_roles(overlay.as_written.version, overlay.replaced.version)
+
+
+def _other_roles(canary: OverlayVersion, replaced: OverlayVersion) -> Iterator[Problem]:
+    """A swap is for a whole workload, so the canary's own patch says which roles get what."""
+    own, theirs, name = canary.content.body, replaced.content.body, replaced.name
+    if theirs.get("when") and not own.get("when"):
+        yield Problem(
+            ("spec", "when"),
+            f"{name} has a `when`, which is not handed on, so this overlay patches every role of "
+            "a workload that it reaches; copy the condition to keep to the same roles",
+        )
+    if own.get("podSelector") and own["podSelector"] != theirs.get("podSelector"):
+        yield Problem(
+            ("spec", "selector", "podSelector"),
+            f"it takes the place of {name} in a whole workload, so other roles get neither overlay",
+        )

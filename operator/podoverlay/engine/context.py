@@ -10,7 +10,9 @@ from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import Workload
 from podoverlay.schema.node import PodSchema
+from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import Overlay, allows_host_access, key_of
+from podoverlay.spec.replacing import strictest
 
 
 class Refusal(NamedTuple):
@@ -61,6 +63,11 @@ class Context:
         """Today, and not as a dry run."""
         live = self.live(overlay)
         return bool(live and live.required and not live.dry_run)
+
+    def rollout(self, version: OverlayVersion) -> str:
+        """Today's, or else the recorded one. A canary's is the stricter of the two overlays'."""
+        keys = (key_of(it, self.namespace) for it in {version.id, version.place})
+        return strictest(self.index.rollout(key) or version.rollout for key in keys)
 
     def replaces_pods(self, overlay: str, recorded: bool) -> bool:
         return self.index.replaces_pods(key_of(overlay, self.namespace), recorded)

@@ -39,7 +39,7 @@ def admit_create(workload: Workload, context: Context) -> Result:
     obj = annotated(merger.base.with_targets(merged.values()).obj, record.annotations())
     result = Result(obj, moved=list(merged.versions), merged=merged)
     result.refusals = refusals(
-        workload, resolved.left_out | merged.left_out, record.versions, context
+        workload, resolved.left_out | merged.left_out, merged.versions, context
     )
     result.warn(*warnings, *annotation_warnings(workload, context))
     report(result, record, resolved, merger)

@@ -11,7 +11,7 @@ from podoverlay.engine.evaluating import ComputationFailed
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
 from podoverlay.engine.record import UNTOUCHED, TargetResult
-from podoverlay.engine.tenants import HOST_ACCESS, untrusted, whole_pod
+from podoverlay.engine.tenants import SIDE_DOOR, untrusted, whole_pod
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
@@ -183,7 +183,7 @@ class WorkloadMerger:
                         return False
                     doors = {it for it in faults if it.kind is FaultKind.HOST_ACCESS}
                     for version, why in self._culprits(target, matches, doors or faults):
-                        _leave_out(merged, version, why, HOST_ACCESS if doors else WOULD_BREAK)
+                        _leave_out(merged, version, why, SIDE_DOOR if doors else WOULD_BREAK)
                     matches = {each: matches_on(each) for each in keys}
                     draft, faults = self._judged(target, matches, key in unjudged)
                 if matches[key]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from podoverlay.engine import first_release
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
-from podoverlay.engine.tenants import HOST_ACCESS
+from podoverlay.engine.tenants import SIDE_DOOR
 from podoverlay.kinds.hooks import Reason
 
 
@@ -17,5 +17,5 @@ def outdated(
     if with_side_doors and merger.has_a_side_door(current):
         today = WorkloadMerger(merger.base, merger.context).merge(current.versions.values())
         for overlay, why in today.left_out.items():
-            if why.name == HOST_ACCESS:
+            if why.name == SIDE_DOOR:
                 yield overlay, first_release.left_out_today(why)

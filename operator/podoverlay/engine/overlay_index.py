@@ -94,6 +94,9 @@ class OverlayIndex:
     def put(self, overlay: Overlay) -> None:
         self._put(self.placed(overlay))
         self._place_canaries_anew(overlay.key)
+        # Last, so that a reader never finds a canary with no place that is not frozen.
+        self._invalid.discard(overlay.key)
+        self._last_settings.pop(overlay.key, None)
 
     def _put(self, overlay: Overlay) -> None:
         key = overlay.key
@@ -111,8 +114,6 @@ class OverlayIndex:
         if overlay.version.replaces:
             self._canaries[overlay.place_key] = self.canaries(overlay.place_key) | {key}
         self._overlays[key], self._tokens[key] = overlay, tokens
-        self._invalid.discard(key)
-        self._last_settings.pop(key, None)
 
     def put_invalid(self, key: OverlayKey) -> None:
         """Workloads keep the version that they have."""

@@ -2,31 +2,67 @@
 
 from collections.abc import Iterable, Mapping
 
+from podoverlay.engine import kueue
 from podoverlay.engine.context import Context
+from podoverlay.engine.recovering import Authored
+from podoverlay.engine.resolving import ResolvedOverlays
 from podoverlay.engine.result import REPLACED, Outcome, Result, State
+from podoverlay.engine.rollout import RolloutPlanner
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
-from podoverlay.spec.content import OverlayVersion
+from podoverlay.merge.target import POD_TEMPLATE
+from podoverlay.schema.equality import same
+from podoverlay.schema.node import PodSchema
 
 _CURE = "change the workload so that the overlay fits, or ask the overlay's owner to change that"
 
 
 def refusals(
-    workload: Workload,
-    left_out: Mapping[str, Reason],
-    carried: Iterable[OverlayVersion],
-    context: Context,
+    workload: Workload, left_out: Mapping[str, Reason], fitting: Iterable[str], context: Context
 ) -> list[str]:
-    """`carried` are the overlays that it would have. A required canary and the required overlay
-    that it replaces each make up for the other."""
+    """A required canary and the required overlay that it replaces each make up for the other."""
     if not left_out or workload.hooks.fails_open(workload):
         return []
-    met = _places((it.id for it in carried if it.id not in left_out), context)
+    met = _places((it for it in fitting if it not in left_out), context)
     return [
         f"overlay {overlay} is required, and would be left out: {why.message}; {_CURE}"
         for overlay, why in left_out.items()
         if _places([overlay], context) - met
     ]
+
+
+def refusals_of_update(
+    authored: Authored, resolved: ResolvedOverlays, plan: RolloutPlanner, context: Context
+) -> list[str]:
+    """The update must fit today's version, and the one that the workload is held at."""
+    carried, pushed_out = plan.current.versions, {}
+    for overlay, why in authored.left_out.items():
+        if (version := carried.get(overlay)) and version.only_roles is not None:
+            # A canary that is frozen or deleted still stands for the overlay that it replaced.
+            pushed_out[overlay if context.is_required(overlay) else version.place] = why
+    required = [it for it in resolved.wanted.values() if context.is_required(it.id)]
+    causes = pushed_out | resolved.left_out | plan.misfits(it.id for it in required)
+    emptied = _places(pushed_out, context)
+    whole = (it for it in carried.values() if it.only_roles is None)
+    fitting = (it.id for it in (*whole, *required) if it.place not in emptied)
+    return refusals(authored.base, causes, fitting, context)
+
+
+def is_over(workload: Workload) -> bool:
+    """One that is finished or on its way out gets no overlay anyway."""
+    return workload.finished or bool(workload.metadata.get("deletionTimestamp"))
+
+
+def edits_a_template(
+    incoming: Workload, stored: Workload, authored: Authored, schema: PodSchema
+) -> bool:
+    """Other fields, such as the autoscaler's, change what is merged too, and so does Kueue."""
+    now, before = authored.base.targets, authored.stored_base.targets
+    return any(
+        key not in before or not same(now[key].value, before[key].value, schema.template)
+        for key in authored.changed | authored.added
+        if now[key].shape is POD_TEMPLATE
+    ) and not kueue.is_a_flip(incoming, stored, schema)
 
 
 def lacking_overlays(
@@ -41,10 +77,12 @@ def lacking_overlays(
         if is_todays and version.id not in result.lost:
             whole.append(version.id)
     met = _places(whole, context)
+    # A canary is listed for the overlay that it replaces, unless it is frozen.
+    answered = met | _places((it for it in outcomes if outcomes[it].reason != REPLACED), context)
     return sorted(
         overlay
         for overlay, outcome in outcomes.items()
-        if outcome.reason != REPLACED and _places([overlay], context) - met
+        if _places([overlay], context) - (answered if outcome.reason == REPLACED else met)
     )
 
 

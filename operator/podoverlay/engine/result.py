@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from podoverlay.engine.merged import MergedWorkload
-from podoverlay.kinds.hooks import WOULD_BREAK, Reason
+from podoverlay.kinds.hooks import Reason
 from podoverlay.tree import Json
 
 
@@ -40,10 +40,6 @@ def held(reason: Reason) -> Outcome:
 
 def skipped(reason: Reason) -> Outcome:
     return Outcome(State.SKIPPED, *reason)
-
-
-def left_out(why: str) -> Outcome:
-    return skipped(Reason(WOULD_BREAK, why))
 
 
 @dataclass(slots=True)

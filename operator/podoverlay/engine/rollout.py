@@ -11,8 +11,8 @@ from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.previews import Previews, changes_between
 from podoverlay.engine.record import Record
 from podoverlay.engine.recovering import Authored
-from podoverlay.engine.result import PENDING, Outcome, State, held, left_out, skipped
-from podoverlay.engine.tenants import HOST_ACCESS
+from podoverlay.engine.result import PENDING, Outcome, State, held, skipped
+from podoverlay.engine.tenants import SIDE_DOOR
 from podoverlay.engine.verdicts import NoVerdict
 from podoverlay.kinds.hooks import WOULD_BREAK, Move, Reason, TargetChange
 from podoverlay.merge.target import POD_TEMPLATE
@@ -66,6 +66,7 @@ class RolloutPlanner:
         self._base, self._context = merger.base, merger.context
         self._wanted: Mapping[str, OverlayVersion] = {}
         self._lost: dict[str, list[LostValues]] = {}
+        self._swaps: list[_Together] = []
         self.current = replayed
         self.values = {
             key: replayed.value(key) for key in self._base.targets
@@ -82,7 +83,9 @@ class RolloutPlanner:
             self._lost.setdefault(each.target, []).append(each)
         waiting = list(filter(self._is_behind, sorted(carried.keys() | wanted.keys())))
         if waiting and not self._only_read_anew(waiting):
-            self._move_what_may(_by_place(waiting, [*carried.values(), *wanted.values()]))
+            moves = _by_place(waiting, [*carried.values(), *wanted.values()])
+            self._swaps = [some for some in moves if len(some) > 1]
+            self._move_what_may(moves)
         self._put_lost_values_back()
 
     def misfits(self, overlays: Iterable[str]) -> dict[str, Reason]:
@@ -166,10 +169,10 @@ class RolloutPlanner:
         """Whether these are settled, by moving or by being left out. A hold is noted for a move
         that was tried alone, or that breaks the workload only without the others."""
         overlays = [overlay for some in moves for overlay in some if self._is_behind(overlay)]
-        carried, wanted, leaving = self.current.versions, self._wanted, set(overlays)
-        versions = [version for version in carried.values() if version.id not in leaving]
-        versions += [wanted[overlay] for overlay in overlays if overlay in wanted]
-        trial = self._merger.merge(versions, start=self.current)
+        carried, trial = self.current.versions, self._trial(overlays)
+        while swaps := self._swaps_forced_by(trial, overlays):
+            overlays += swaps
+            trial = self._trial(overlays)
         broken = {it: why for it, why in trial.left_out.items() if it not in carried}
         moving = [overlay for overlay in overlays if overlay not in broken]
         if outcome := self._obstacle(trial, moving) if moving else None:
@@ -182,6 +185,18 @@ class RolloutPlanner:
         if not outcome or len(moves) == 1:
             self.outcomes |= {overlay: skipped(why) for overlay, why in broken.items()}
         return not outcome
+
+    def _trial(self, moving: list[str]) -> MergedWorkload:
+        carried, wanted, leaving = self.current.versions, self._wanted, set(moving)
+        versions = [version for version in carried.values() if version.id not in leaving]
+        versions += [wanted[overlay] for overlay in moving if overlay in wanted]
+        return self._merger.merge(versions, start=self.current)
+
+    def _swaps_forced_by(self, trial: MergedWorkload, moving: list[str]) -> list[str]:
+        """An overlay that waits for a swap can't be pushed out before its successor comes."""
+        pushed_out = {it for it in trial.left_out if it in self.current.versions}
+        swaps = (some for some in self._swaps if pushed_out.intersection(some))
+        return [it for some in swaps for it in some if it not in moving and self._is_behind(it)]
 
     def _obstacle(self, trial: MergedWorkload, moving: list[str]) -> Outcome | None:
         carried, changes = self.current.versions, self._changes(trial)
@@ -206,7 +221,7 @@ class RolloutPlanner:
         """A workload that today's version does not fit is better off with the one that it has."""
         for overlay, why in trial.left_out.items():
             wanted, is_required = self._wanted.get(overlay), self._context.is_required(overlay)
-            if wanted and is_required and wanted.place in leaving and why.name != HOST_ACCESS:
+            if wanted and is_required and wanted.place in leaving and why.name != SIDE_DOOR:
                 return why
         return None
 
@@ -286,22 +301,14 @@ class RolloutPlanner:
         return [each.overlay for key in self.put_back for each in self._lost[key]]
 
     def _move(self, changes: list[TargetChange], concerned: Collection[OverlayVersion]) -> Move:
-        always = self._rollouts(concerned) <= {"Always"}
         context = self._context
+        always = all(context.rollout(version) == "Always" for version in concerned)
         replaces_pods = all(context.replaces_pods(it.id, it.replaces_pods) for it in concerned)
         # A condition that the author's new image makes true must not wait for yet another one.
         computes = all(version.content.expressions for version in concerned)
         reimaged = self._authored.with_new_images() if computes else frozenset()
         rolls_anyway = self._allowed.rolls_anyway
         return Move(changes, always, replaces_pods, rolls_anyway, context.schema, reimaged)
-
-    def _rollouts(self, concerned: Iterable[OverlayVersion]) -> set[str]:
-        """A canary is bound by the rollout of the overlay that it replaces, too."""
-        index, namespace, found = self._context.index, self._context.namespace, set()
-        for version in concerned:
-            own = index.rollout(key_of(version.id, namespace)) or version.rollout
-            found |= {own, index.rollout(key_of(version.place, namespace)) or own}
-        return found
 
     def _rollout_says(self, move: Move, concerned: Collection[OverlayVersion]) -> Outcome | None:
         """None if the move may be made now."""
@@ -310,7 +317,7 @@ class RolloutPlanner:
             return held(FINISHED)
         if not move.changes:
             return None if allowed.record else PENDING
-        if "OnCreate" in self._rollouts(concerned):
+        if "OnCreate" in map(self._context.rollout, concerned):
             return held(ON_CREATE)
         if reason := base.hooks.hold(base, move) or self._hold_for_kueue(move) or allowed.frozen:
             return held(reason)
@@ -351,7 +358,7 @@ class RolloutPlanner:
                 return PENDING
             if cause:
                 why = f"on {target.key}, Kubernetes refuses {cause.field}: {cause.message}"
-                return held(Reason(WOULD_BREAK, why)) if stays else left_out(why)
+                return (held if stays else skipped)(Reason(WOULD_BREAK, why))
         return None
 
 

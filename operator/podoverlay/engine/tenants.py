@@ -11,7 +11,7 @@ from podoverlay.spec.patch import Patch
 from podoverlay.tree import Json, dig
 
 # The reason of an overlay that is left out for a side door.
-HOST_ACCESS = "HostAccess"
+SIDE_DOOR = "HostAccess"
 
 
 def grants_host_access(version: OverlayVersion, patches: Iterable[Patch]) -> bool:

@@ -25,7 +25,7 @@ from podoverlay.engine.record_reading import NewerRecord, UnreadableRecord, read
 from podoverlay.engine.recovering import Authored, recover_authored
 from podoverlay.engine.replaying import replay
 from podoverlay.engine.reporting import ADJUSTED, report
-from podoverlay.engine.requiring import refusals
+from podoverlay.engine.requiring import edits_a_template, is_over, refusals_of_update
 from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
 from podoverlay.engine.result import Outcome, Result, State
 from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
@@ -66,10 +66,10 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     # Only we say when a template changed, and we did not guard what it said as a child.
     changed = None if stored.parent else stored.annotations.get(CHANGED)
     incoming = incoming.with_obj(with_changed(incoming.obj, changed))
-    may_be_refused = _may_be_refused(incoming, intent)
+    may_be_refused = intent is Intent.AUTHOR and not is_over(incoming)
     relabels = labels_of(incoming.obj) != labels_of(stored.obj)
-    is_edited = relabels or incoming.role_count > stored.role_count
-    if result := passed_over(incoming, context, may_be_refused and is_edited):
+    grows = incoming.role_count > stored.role_count
+    if result := passed_over(incoming, context, may_be_refused and (relabels or grows)):
         return result
     if stored.role_count > ROLES:
         return admit_create(incoming, context)
@@ -127,11 +127,10 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     result.warn(*authored.warnings)
     if intent is Intent.AUTHOR:
         result.warn(*annotation_warnings(incoming, context))
-    is_edited = relabels or bool(authored.changed or authored.added)
-    if may_be_refused and is_edited and (causes := _left_out(authored, resolved, plan, context)):
-        is_kueues = not relabels and kueue.is_a_flip(incoming, stored, context.schema)
-        whole = (it for it in written.versions if it.only_roles is None)
-        result.refusals = [] if is_kueues else refusals(incoming, causes, whole, context)
+    if may_be_refused and (relabels or authored.changed or authored.added):
+        refused = refusals_of_update(authored, resolved, plan, context)
+        if refused and (relabels or edits_a_template(incoming, stored, authored, context.schema)):
+            result.refusals = refused
     for overlay, reason in outdated(plan.current, merger, intent is not Intent.AUTHOR):
         result.outcomes.setdefault(overlay, Outcome(State.APPLIED, *reason))
     for overlay, spared in kueue.spared_additions(plan.current, written, context.schema):
@@ -139,29 +138,6 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     report(result, written, resolved, merger)
     result.warn(*filter(None, [damage]))
     return result
-
-
-def _may_be_refused(incoming: Workload, intent: Intent) -> bool:
-    """For want of a required overlay. One that is finished or on its way out gets none anyway."""
-    is_over = incoming.finished or incoming.metadata.get("deletionTimestamp")
-    return intent is Intent.AUTHOR and not is_over
-
-
-def _left_out(
-    authored: Authored, resolved: ResolvedOverlays, plan: RolloutPlanner, context: Context
-) -> dict[str, Reason]:
-    """The required overlays that an author's update does not fit: in today's version, or in the
-    one that the workload is held at."""
-    carried = plan.current.versions
-    confined = {
-        overlay: why
-        for overlay, why in authored.left_out.items()
-        if overlay in carried and carried[overlay].only_roles is not None
-    }
-    causes = (
-        confined | resolved.left_out | plan.misfits(filter(context.is_required, resolved.wanted))
-    )
-    return {overlay: why for overlay, why in causes.items() if context.is_required(overlay)}
 
 
 def _with_time_of_change(

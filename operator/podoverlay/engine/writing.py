@@ -12,7 +12,6 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.schema.equality import same
 from podoverlay.spec.content import OverlayVersion
-from podoverlay.spec.overlay import key_of
 from podoverlay.tree import Json
 
 
@@ -29,7 +28,7 @@ def new_record(
         version = noting_host_access(version, context)
         if not allowed.record:
             return version
-        rollout = context.index.rollout(key_of(version.id, context.namespace)) or version.rollout
+        rollout = context.rollout(version)
         note = plan.notes.get(version.id, "" if allowed.rolls_anyway else version.note)
         replaces_pods = context.replaces_pods(version.id, version.replaces_pods)
         return replace(version, rollout=rollout, replaces_pods=replaces_pods, note=note)

@@ -31,7 +31,7 @@ def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[Templat
     for at, container in containers_in(merged.get("spec") or {}):
         name = container.get("name")
         before, place = containers.get(name, {}), ("spec", str(at[0]), _entry("name", name))
-        mounts = container.get("volumeMounts") or ()
+        mounts, earlier = (it.get("volumeMounts") or () for it in (container, before))
         if name in guarded and before and container != before:
             yield _fault(place, "changes a container with host access that a cluster overlay added")
         elif name in guarded and not before and any(host_grants(container)):
@@ -39,7 +39,7 @@ def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[Templat
         for mount in mounts:
             volume = mount.get("name")
             is_changed = volumes[0].get(volume) != volumes[1].get(volume)
-            if volume in host_paths and (is_changed or mount not in before.get("volumeMounts", ())):
+            if volume in host_paths and (is_changed or mount not in earlier):
                 at_path = (*place, "volumeMounts", _entry("mountPath", mount.get("mountPath")))
                 yield _fault(at_path, f"mounts the hostPath volume {volume} of a cluster overlay")
             elif name in guarded and before and is_changed:
@@ -63,7 +63,7 @@ def _added_host_paths(authored: Json, merged: Json) -> set[Any]:
     return {
         name
         for name, volume in _volumes(merged).items()
-        if "hostPath" in volume and dig(own, name, "hostPath") != volume["hostPath"]
+        if volume.get("hostPath") and dig(own, name, "hostPath") != volume["hostPath"]
     }
 
 
@@ -72,7 +72,7 @@ def _added_with_access(authored: Json, pod: Json) -> Iterator[Json]:
     for container in containers_of(pod):
         if container.get("name") not in own:
             volumes, mounts = _volumes(pod), container.get("volumeMounts") or ()
-            mounts_the_host = any("hostPath" in volumes.get(it.get("name"), ()) for it in mounts)
+            mounts_the_host = any(dig(volumes, it.get("name"), "hostPath") for it in mounts)
             if mounts_the_host or any(host_grants(container)):
                 yield container
 

@@ -37,8 +37,8 @@ class StatusWriter:
         self._outdated: set[OverlayKey] = set()
         # The uid and generation of each overlay that the workloads' assessments stand for.
         self._assessed: dict[OverlayKey, tuple[str, int]] = {}
-        # By overlay, those in the split that its status last had.
-        self._families: dict[OverlayKey, list[OverlayKey]] = {}
+        # By overlay, those whose status has its count in a split, and is not due already.
+        self._shown_by: dict[OverlayKey, set[OverlayKey]] = {}
 
     def note_assessed(self, key: OverlayKey, version: tuple[str, int] | None) -> None:
         """`version` is None for an overlay that has gone."""
@@ -48,12 +48,11 @@ class StatusWriter:
             self._assessed.pop(key, None)
             self._warned.discard(key)
         self.note_counts(key)
-        if not version:
-            self._families.pop(key, None)
+        for each in self._view.overlays.index.family(key):
+            self.queue.add(each)
 
     def note_counts(self, key: OverlayKey) -> None:
-        """Those that show it in their split are due too, and those that did until now."""
-        for each in {key, *self._view.overlays.index.family(key), *self._families.get(key, ())}:
+        for each in (key, *self._shown_by.pop(key, ())):
             self.queue.add(each)
 
     def note_other_workloads(self, namespace: str) -> None:
@@ -97,7 +96,8 @@ class StatusWriter:
             return False
         (self._warned.add if warnings else self._warned.discard)(key)
         status = status_of(key, self._view, self._workloads, self.stuck, warnings)
-        self._families[key] = [(key[0], overlay) for overlay in status.get("split", ())]
+        for shown in status.get("split", ()):
+            self._shown_by.setdefault((key[0], shown), set()).add(key)
         if status == stored.status:
             return False
         operations = [

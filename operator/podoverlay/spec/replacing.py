@@ -1,5 +1,6 @@
 """Puts a canary in the place of the overlay that its `replaces` names."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from podoverlay.errors import Problem
@@ -17,14 +18,20 @@ def in_place_of(canary: Overlay, replaced: Overlay | None) -> Overlay:
     if why := _mismatch(canary, replaced):
         return replace(canary, written=canary, mismatch=Problem(REPLACES, why))
     content = canary.version.content.in_place_of(replaced.version.content)
+    # Its workloads' records hold this, so it outlasts the deletion of either overlay.
+    rollout = strictest((canary.version.rollout, replaced.version.rollout))
     return replace(
         canary,
         written=canary,
         replaced=replaced,
-        version=replace(canary.version, content=content),
+        version=replace(canary.version, content=content, rollout=rollout),
         dry_run=canary.dry_run or replaced.dry_run,
         kinds=canary.kinds or replaced.kinds,
     )
+
+
+def strictest(rollouts: Iterable[str]) -> str:
+    return min(rollouts, key=lambda rollout: (rollout != "OnCreate", rollout == "Always"))
 
 
 def _mismatch(canary: Overlay, replaced: Overlay) -> str:
