@@ -22,7 +22,8 @@ class OverlayError(ValueError):
 class _TypedObject(Protocol):
     """A model of the `kubernetes` client, such as V1Container."""
 
-    def to_dict(self) -> Any: ...
+    @property
+    def attribute_map(self) -> Mapping[str, str]: ...
 
 
 _Object = Mapping[str, Any] | _TypedObject
@@ -132,6 +133,6 @@ def _as_overlay_error() -> Iterator[None]:
 
 
 def _tell(on_warning: _OnWarning, warnings: Iterable[str]) -> None:
-    for warning in warnings if on_warning else ():
-        assert on_warning
-        on_warning(warning)
+    if on_warning:
+        for warning in warnings:
+            on_warning(warning)

@@ -127,6 +127,12 @@ def test_each_field_that_is_not_carried_over_is_named_with_its_line():
     assert len(list(yaml.safe_load_all(done.stdout))) == 1
 
 
+def test_a_long_description_is_cut_and_that_is_said():
+    done = podoverlay("import", stdin=[pod_default(f"args: [x], desc: {'d' * 1001}")])
+    assert "spec.desc: only its first 1,000 characters" in done.stderr
+    assert yaml.safe_load(done.stdout)["spec"]["description"] == "d" * 1000
+
+
 @pytest.mark.parametrize(
     ("objects", "message"),
     [
@@ -140,6 +146,8 @@ def test_each_field_that_is_not_carried_over_is_named_with_its_line():
         ([pod_default("sidecars: {name: s}")], "spec.sidecars: expected a list"),
         ([pod_default("command: run")], "spec.command: expected a list"),
         ([pod_default("selector: {matchLabel: {a: b}}, args: [x]")], "spec.selector.matchLabel: unknown field"),
+        ([pod_default("args: [x], serviceAccountName: a", "n" * 250)], "too long to have -override"),
+        ([pod_default("args: [x], desc: 5")], "spec.desc: expected a string"),
         ([pod_default("args: [x]"), pod_default("args: [z]")], "gives an overlay pd too"),
     ],
 )  # fmt: skip

@@ -76,7 +76,7 @@ def test_an_overlay_from_typed_objects_and_from_dicts_is_the_same():
         opt_in=True,
         namespace_selector=client.V1LabelSelector(match_labels={"my_tier": "a"}),
         selector={"pod_selector": {"match_labels": {"my_app": "b"}}, "kinds": ("RayJob",)},
-        template=client.V1PodTemplateSpec(metadata=client.V1ObjectMeta(labels={"a_b": "c"}), spec=pod),
+        template=client.V1PodTemplateSpec(metadata=client.V1ObjectMeta(name="", labels={"a_b": "c"}), spec=pod),
         roles=[{"with_resources": ["*/gpu"], "main_container": client.V1Container(name="", env=[variable], working_dir="/w")}],
         auxiliary=[{"tasks": ["gc"], "allContainers": {"env": [variable]}}],
     )  # fmt: skip
@@ -151,6 +151,13 @@ def doubling():
 )  # fmt: skip
 def test_what_is_no_manifest_is_named(objects, message):
     assert [message in it for it in messages_of(api.render, objects())] == [True]
+
+
+@pytest.mark.parametrize("namespace", [["a"], "My Team", "\ud800", ""])
+def test_other_arguments_are_checked(namespace):
+    for call, first in ((api.render, [pool()]), (api.explain, [ray_cluster()]), (api.overlay, "a")):
+        assert "namespace: expected" in messages_of(call, first, namespace=namespace)[0]
+    assert messages_of(api.explain, [ray_cluster()], 5) == ["target: expected a string, got int"]
 
 
 def test_an_overlays_name_and_place_are_checked():

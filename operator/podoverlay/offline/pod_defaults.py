@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from podoverlay.errors import InvalidObject, Problem, suggest, type_of
+from podoverlay.limits import DESCRIPTION_LENGTH
 from podoverlay.names import API_VERSION, HOST_ACCESS_LABEL, LAST_APPLIED, NAMESPACED_KIND
 from podoverlay.offline.files.manifests import Manifest
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.content import AUTOSCALER, GC, SUBMITTER
 from podoverlay.spec.model import KindName
-from podoverlay.spec.overlay import Overlay
+from podoverlay.spec.overlay import OVERLAY_NAME, Overlay
 from podoverlay.spec.paths import ALL_CONTAINERS, MAIN_CONTAINER
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json, Location, dig, with_values
@@ -73,26 +74,34 @@ def import_pod_defaults(manifests: list[Manifest], default_namespace: str | None
         if manifest.obj["kind"] != _KIND:
             passed_over = Problem((), f"this is no {_KIND}, so it is left out")
             imported.warnings.append(manifest.describe(passed_over))
-        elif problems := list(_problems(manifest.obj)):
-            imported.errors += map(manifest.describe, problems)
+            continue
+        try:
+            checked = _checked(manifest.obj)
+        except InvalidObject as error:
+            imported.errors += map(manifest.describe, map(_in_the_pod_default, error.problems))
         else:
+            imported.warnings += map(manifest.describe, _not_carried(manifest.obj, checked))
             namespace = manifest.obj["metadata"].get("namespace") or default_namespace
             by_namespace.setdefault(namespace, []).append(manifest)
     for namespace, some in by_namespace.items():
         names: set[str] = set()
         # Kubeflow applies them by name, and the first to set a command keeps it.
         for rank, manifest in enumerate(sorted(some, key=lambda it: it.obj["metadata"]["name"])):
-            imported.warnings += map(manifest.describe, _not_carried(manifest.obj))
             for overlay in _overlays(manifest.obj, namespace, priority=-rank):
-                if (name := overlay["metadata"]["name"]) in names:
-                    twin = Problem(("metadata", "name"), f"another one gives an overlay {name} too")
-                    imported.errors.append(manifest.describe(twin))
+                if why := _why_not_usable(name := overlay["metadata"]["name"], names):
+                    imported.errors.append(manifest.describe(Problem(("metadata", "name"), why)))
                 names.add(name)
                 imported.overlays.append(overlay)
     if not by_namespace and not imported.errors:
         imported.errors.append(f"the input holds no {_KIND}")
     imported.warnings += _DIFFERENCES if imported.overlays else ()
     return imported
+
+
+def _why_not_usable(name: str, taken: set[str]) -> str:
+    if not OVERLAY_NAME.fullmatch(name):
+        return "it is too long to have -override put after it; shorten it"
+    return f"another one gives an overlay {name} too" if name in taken else ""
 
 
 def _given(pod_default: Json) -> Json:
@@ -102,6 +111,8 @@ def _given(pod_default: Json) -> Json:
         if key in _PLACES and (value not in (None, "", [], {}) or key == "selector"):
             repeats = isinstance(value, list) and key not in ("command", "args")
             given[key] = list({repr(it): it for it in value}.values()) if repeats else value
+    if isinstance(given.get("desc"), str):
+        given["desc"] = given["desc"][:DESCRIPTION_LENGTH]
     return given
 
 
@@ -109,8 +120,7 @@ def _spec_of(fields: Json) -> Json:
     return with_values({}, ((_PLACES[key], value) for key, value in fields.items()))
 
 
-def _problems(pod_default: Json) -> Iterator[Problem]:
-    """An overlay's own checks find them, with all of the fields in one overlay."""
+def _envelope_problems(pod_default: Json) -> Iterator[Problem]:
     if pod_default["apiVersion"] != _API_VERSION:
         yield Problem(("apiVersion",), f"expected {_API_VERSION}")
     for location, expected in ((("metadata", "name"), str), (("spec", "selector"), dict)):
@@ -119,13 +129,12 @@ def _problems(pod_default: Json) -> Iterator[Problem]:
             return
     if not isinstance(dig(pod_default, "metadata", "namespace"), str | None):
         yield Problem(("metadata", "namespace"), "expected a string")
-    try:
-        _as_one_overlay(pod_default)
-    except InvalidObject as error:
-        yield from map(_in_the_pod_default, error.problems)
 
 
-def _as_one_overlay(pod_default: Json) -> Overlay:
+def _checked(pod_default: Json) -> Overlay:
+    """With all of its fields in one overlay, whose own checks raise InvalidObject."""
+    if problems := list(_envelope_problems(pod_default)):
+        raise InvalidObject(problems)
     # With an entry that keeps it from being empty.
     spec = _spec_of(_given(pod_default)) | {"auxiliary": [{"tasks": [GC], "strategy": "Reset"}]}
     manifest = _manifest({"name": pod_default["metadata"]["name"]}, spec)
@@ -139,8 +148,8 @@ def _in_the_pod_default(problem: Problem) -> Problem:
     return problem
 
 
-def _not_carried(pod_default: Json) -> Iterator[Problem]:
-    spec, overlay = pod_default["spec"], _as_one_overlay(pod_default)
+def _not_carried(pod_default: Json, overlay: Overlay) -> Iterator[Problem]:
+    spec = pod_default["spec"]
     for key in pod_default.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:
         yield Problem((key,), f"not carried over, as a {_KIND} has no such field")
     for key in pod_default["metadata"]:
@@ -150,6 +159,10 @@ def _not_carried(pod_default: Json) -> Iterator[Problem]:
         if key not in _PLACES:
             why = f"a {_KIND} has no such field; {suggest(key, _PLACES)}"
             yield Problem(("spec", key), f"not carried over, as {why}")
+    if len(spec.get("desc") or "") > DESCRIPTION_LENGTH:
+        yield Problem(
+            ("spec", "desc"), f"only its first {DESCRIPTION_LENGTH:,} characters are kept"
+        )
     if _given(pod_default).keys() <= {*_ABOUT_IT}:
         yield Problem(("spec",), "it sets nothing, so it gives no overlay")
     for wanted in overlay.version.content.pod_selector.requirements:

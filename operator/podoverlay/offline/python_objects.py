@@ -21,6 +21,7 @@ from podoverlay.offline.reach import reach_of
 from podoverlay.offline.sources import Sources, from_files
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import bundled_schema
+from podoverlay.schema.validity.formats import is_domain
 from podoverlay.spec.paths import FRAGMENTS
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json, Location, dig
@@ -29,6 +30,7 @@ Tree = TypeVar("Tree")
 
 # Maps in a spec whose keys are not our fields.
 _KEPT_AS_WRITTEN = (*FRAGMENTS, "matchLabels")
+_NO_NAMESPACE = "expected the name of a namespace"
 
 
 def built_overlay(
@@ -51,6 +53,8 @@ def built_overlay(
 def inputs_from(objects: Iterable[Any], namespace: str | None) -> Inputs:
     if isinstance(objects, Mapping | str | bytes) or not isinstance(objects, Iterable):
         raise UserError(f"objects: expected a list of objects, got {type(objects).__name__}")
+    if namespace is not None and not (isinstance(namespace, str) and is_domain(namespace)):
+        raise UserError(f"namespace: {_NO_NAMESPACE}, got {ascii(namespace)[:80]}")
     manifests, errors = [], list[str]()
     for index, obj in enumerate(objects):
         try:
@@ -63,6 +67,8 @@ def inputs_from(objects: Iterable[Any], namespace: str | None) -> Inputs:
 
 
 def explained(inputs: Inputs, target: str | None, namespace: str | None) -> Json:
+    if not isinstance(target, str | None):
+        raise UserError(f"target: expected a string, got {type(target).__name__}")
     sources = Sources(namespace=namespace)
     if target and (overlay := overlay_id(target)):
         return reach_of(find_overlay(overlay, inputs, sources), inputs)
@@ -130,6 +136,8 @@ def _metadata_problems(metadata: Json, cluster: bool) -> list[Problem]:
         for key, value in metadata.items()
         if not isinstance(value, str)
     ]
+    if not problems and not is_domain(metadata.get("namespace", "default")):
+        problems.append(Problem(("metadata", "namespace"), _NO_NAMESPACE))
     if cluster and "namespace" in metadata:
         cure = "choose its namespaces with namespace_selector"
         problems.append(Problem(("metadata", "namespace"), f"a {CLUSTER_KIND} has none; {cure}"))
@@ -157,8 +165,9 @@ def _as_spec(value: Any, location: Location = ("spec",)) -> Any:
 
 def _without_placeholders(fragment: Json) -> Json:
     """The client's models can't be made without a container's name, or a pod's containers."""
-    if fragment.get("name") == "":
-        del fragment["name"]
+    for named in (fragment, dig(fragment, "metadata")):
+        if dig(named, "name") == "":
+            del named["name"]
     for key in CONTAINER_LISTS:
         if dig(fragment, "spec", key) == []:
             del fragment["spec"][key]
