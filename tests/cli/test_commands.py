@@ -256,3 +256,8 @@ def test_version_help_and_completion():
         "COMP_CWORD": "1",
     }
     assert podoverlay(**words).stdout.strip() == "plain,explain"
+
+
+def test_a_canary_on_files_is_told_that_the_other_overlay_must_be_there_too():
+    done = podoverlay("validate", "-f", "-", stdin=[pool(replaces="stable")])
+    assert "reaches nothing; on files, it must be in the input" in done.stderr

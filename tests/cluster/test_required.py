@@ -137,6 +137,15 @@ def test_status_is_an_audit(api, misfit):
     assert "a required overlay is missing from 2" in done.stderr
 
 
+def test_diff_predicts_the_audit(api):
+    api.create(with_http_port(ray_cluster()))
+    api.create(ray_cluster("fits"))
+    done = on_cluster(api, "diff", "-o", "json", "-f", "-", stdin=[audit()], expect=1)
+    workloads = json.loads(done.stdout)["workloads"]
+    assert {it["name"]: it["lacksRequired"] for it in workloads} == {"fits": [], "train": ["audit"]}
+    assert "1 workload would lack a required overlay" in done.stderr
+
+
 def test_diff_predicts_a_refused_update(api, misfit):
     file = with_http_port(ray_cluster(labels={"team": "rl"}))
     done = on_cluster(

@@ -377,6 +377,20 @@ def test_a_canary_warns_if_it_is_for_other_roles(first, second, warning):
     assert [warning in it.message for it in warnings] == [True] * bool(warning)
 
 
+@pytest.mark.parametrize(
+    ("others", "hint"),
+    [
+        ([], "; the caller's hint"),
+        ([pool(name="stabel")], '; did you mean "stabel"?'),
+        ([stable(cluster=True)], "; only a cluster overlay can replace cluster/stable"),
+    ],
+)
+def test_a_canary_of_nothing_gets_the_likeliest_cause(others, hint):
+    index = OverlayIndex(map(compiled, [canary(), *others]))
+    [warning] = replacing_warnings(index.get(("default", "next")), index, {}, "; the caller's hint")
+    assert warning.message.endswith(f"reaches nothing{hint}")
+
+
 def test_a_canary_stays_frozen_until_it_has_its_place_again():
     seen = []
 

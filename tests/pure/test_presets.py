@@ -7,6 +7,7 @@ from tests.builders import (
     USE,
     applied,
     as_workload,
+    audit,
     edited,
     env,
     overlay,
@@ -15,6 +16,7 @@ from tests.builders import (
     ray_job,
     submitter,
     template,
+    with_http_port,
     y,
 )
 from tests.pure.steps import compiled, context, create, update
@@ -49,6 +51,7 @@ def test_a_preset_reaches_who_names_it(text, expected):
     [
         ("a100-rmda", 'there is no such overlay; did you mean "a100-rdma"?'),
         ("cluster/a100-rdma", 'did you mean "a100-rdma"?'),
+        ("spot debug", "put commas between the names"),
         ("*", "expected one of a100-rdma, debug, spot"),
         ("debug", "does not reach this workload: selector.kinds wants VolcanoJob"),
         ("elsewhere", "namespaceSelector wants tier=gold"),
@@ -117,3 +120,33 @@ def test_a_namespace_offers_those_that_are_in_force_there():
         {"overlay": "debug", "description": "", "onlyFor": ["VolcanoJob"]},
         {"overlay": "cluster/spot", "description": "", "onlyFor": []},
     ]
+
+
+def test_a_canary_that_is_a_preset_says_whose_users_it_is_for():
+    canary = pool(name="next", optIn=True, replaces="a100-rdma")
+    entries = map(preset_entry, offered_presets(context([PRESETS[0], canary])))
+    assert [it["onlyFor"] for it in entries] == [[], ["users of a100-rdma"]]
+
+
+@pytest.mark.parametrize(
+    ("skip", "spec", "warning"),
+    [
+        ("patch", "cluster: true", "cluster/patch, which can't be skipped, as it is a cluster overlay in Override mode"),
+        ("patch", "required: true", "patch, which can't be skipped, as it is required"),
+        ("patch", "cluster: true, mode: Default", None),
+        ("patch", "required: true, selector: {kinds: [RayJob]}", None),
+        ("*", "required: true", None),
+    ],
+)  # fmt: skip
+def test_a_skip_that_does_nothing_warns(skip, spec, warning):
+    result = create(ray_cluster(annotations={SKIP: skip}), pool(**y(spec)))
+    assert result.warnings == [f"{SKIP} names {warning}"] * bool(warning)
+
+
+def test_an_existing_workload_that_asks_for_a_required_misfit_is_told_and_not_refused():
+    stored = with_http_port(ray_cluster())
+    sent = with_http_port(ray_cluster(annotations={USE: "audit"}))
+    preset = audit(optIn=True)
+    result = update(sent, stored, preset)
+    assert (result.refusals, bool(create(sent, preset).refusals)) == ([], True)
+    assert result.warnings[0].startswith("required overlay audit is left out")

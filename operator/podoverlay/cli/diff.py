@@ -36,6 +36,7 @@ def diff(sources: Sources, form: str) -> bool:
         diffs.append(found)
         totals.update({outcome.state.value for outcome in found.notes.values()})
         totals.update(changed=bool(found.changes), tasks=len(found.tasks))
+        totals.update(lacking=bool(found.predicted.lacks_required))
     warnings = [*inputs.take_warnings(), *_idle(diffs, inputs, sources)]
     warn(warnings)
     if form == "json":
@@ -48,6 +49,11 @@ def diff(sources: Sources, form: str) -> bool:
     )
     seen = counted(len(diffs), "workload")
     say(f"{seen}: {totals['changed']:d} would change, {totals['held']} held{skipped}{tasks}")
+    if lacking := int(totals["lacking"]):
+        say(
+            f"{counted(lacking, 'workload')} would lack a required overlay; where it does not fit, "
+            "edits of templates and labels are refused"
+        )
     inputs.raise_errors()
     return bool(totals["changed"] or totals["tasks"])
 
@@ -85,6 +91,7 @@ def _as_json(found: WorkloadDiff, inputs: Inputs) -> Json:
         ],
         "stuckPods": found.stuck._asdict(),
         "refusals": found.predicted.refusals,
+        "lacksRequired": found.predicted.lacks_required,
         "warnings": found.warnings,
     }
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.errors import Problem, nearest
-from podoverlay.spec.content import OverlayVersion
-from podoverlay.spec.overlay import Overlay
+from podoverlay.spec.content import CLUSTER_PREFIX, OverlayVersion
+from podoverlay.spec.overlay import Overlay, key_of
 from podoverlay.spec.replacing import REPLACES
 
 
 def why_it_replaces_nothing(
-    canary: Overlay, index: OverlayIndex, namespace_labels: Mapping[str, str]
+    canary: Overlay, index: OverlayIndex, namespace_labels: Mapping[str, str], hint: str = ""
 ) -> Problem | None:
     """For one that is not stalled. What it replaces may be yet to come, or to be mended."""
     name, replaced = canary.version.replaces, canary.replaced
@@ -19,20 +19,22 @@ def why_it_replaces_nothing(
     if replaced or index.is_invalid(canary.place_key):
         return Problem(REPLACES, f"{name} is stalled, so this overlay reaches nothing")
     peers = (it for it in index if it.namespace == canary.namespace and it.id != canary.id)
-    close = nearest(name, (it.version.name for it in peers))
-    hint = f'; did you mean "{close}"?' if close else ""
+    if canary.namespace and index.get(key_of(CLUSTER_PREFIX + name, "")):
+        hint = f"; only a cluster overlay can replace {CLUSTER_PREFIX}{name}"
+    elif close := nearest(name, (it.version.name for it in peers)):
+        hint = f'; did you mean "{close}"?'
     where = f"in namespace {canary.namespace}" if canary.namespace else "among cluster overlays"
     return Problem(REPLACES, f"there is no {name} {where}, so this overlay reaches nothing{hint}")
 
 
 def replacing_warnings(
-    overlay: Overlay, index: OverlayIndex, namespace_labels: Mapping[str, str]
+    overlay: Overlay, index: OverlayIndex, namespace_labels: Mapping[str, str], hint: str = ""
 ) -> Iterator[Problem]:
     """For an overlay that is about to be stored. Git may apply a pair in any order, so nothing
-    that depends on another overlay is refused."""
+    that depends on another overlay is refused. `hint` is for a name that nothing is near to."""
     if overlay.mismatch:
         yield Problem(REPLACES, f"this overlay is stalled: {overlay.mismatch.message}")
-    if nothing := why_it_replaces_nothing(overlay, index, namespace_labels):
+    if nothing := why_it_replaces_nothing(overlay, index, namespace_labels, hint):
         yield nothing
     if overlay.replaced:
         yield from _other_roles(overlay.as_written.version, overlay.replaced.version)

@@ -1,10 +1,10 @@
-"""The presets that a namespace offers, and the mistakes that authors make in asking for them."""
+"""The presets that a namespace offers, and the mistakes that authors make in our annotations."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.matching import names_in, overlay_miss
+from podoverlay.engine.matching import can_be_skipped, names_in, overlay_miss
 from podoverlay.errors import nearest, suggest
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import APPLIED, CHANGED, GROUP, RECORD, SKIP, USE
@@ -37,6 +37,8 @@ def preset_entry(preset: Overlay) -> Json:
         conditions.insert(0, f"named {preset.names}")
     if preset.kinds:
         conditions.insert(0, " or ".join(preset.kinds))
+    if preset.replaced and preset.replaced.opt_in:
+        conditions.append(f"users of {preset.replaced.id}")
     if preset.percent is not None:
         conditions.append(f"{preset.percent}% of workloads")
     return {"overlay": preset.id, "description": preset.description, "onlyFor": conditions}
@@ -46,7 +48,12 @@ def annotation_warnings(workload: Workload, context: Context) -> list[str]:
     """A task's Job is selected by its owner's annotations, and the owner has had these."""
     if workload.selected_through:
         return []
-    found = (_misnamed(workload), _misplaced(workload), _unmet_wishes(workload, context))
+    found = (
+        _misnamed(workload),
+        _misplaced(workload),
+        _unmet_wishes(workload, context),
+        _vain_skips(workload, context),
+    )
     return [warning for some in found for warning in islice(some, _MOST_WARNINGS)]
 
 
@@ -85,7 +92,7 @@ def _unmet_wishes(workload: Workload, context: Context) -> Iterator[str]:
     for name in names:
         context.checkpoint()
         ids = (name, CLUSTER_PREFIX + name)
-        overlays = list(filter(None, map(context.live, ids)))
+        overlays = _called(name, context)
         misses = [overlay_miss(it, selected, namespace, labels) for it in overlays]
         if overlays and all(misses):
             yield f"{USE} names {name}, which does not reach this workload: {misses[0]}"
@@ -97,4 +104,22 @@ def _unmet_wishes(workload: Workload, context: Context) -> Iterator[str]:
             offered = dict.fromkeys(it.version.name for it in offered_presets(context))
             bare = name.removeprefix(CLUSTER_PREFIX)
             hint = suggest(bare, offered) if offered else f"namespace {namespace} offers no preset"
+            if len(name.split()) > 1:
+                hint = "put commas between the names"
             yield f'{USE} names "{name[:_QUOTED]}", and there is no such overlay; {hint}'
+
+
+def _vain_skips(workload: Workload, context: Context) -> Iterator[str]:
+    for name in names_in(workload.annotations, SKIP):
+        context.checkpoint()
+        for it in _called(name, context):
+            if not can_be_skipped(it.version, it.required) and not overlay_miss(
+                it, workload.selector_input(), context.namespace, context.namespace_labels
+            ):
+                what = "required" if it.required else "a cluster overlay in Override mode"
+                yield f"{SKIP} names {it.id}, which can't be skipped, as it is {what}"
+
+
+def _called(name: str, context: Context) -> list[Overlay]:
+    """A bare name means the namespace's overlay and the cluster's."""
+    return list(filter(None, map(context.live, (name, CLUSTER_PREFIX + name))))

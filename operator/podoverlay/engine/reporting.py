@@ -43,7 +43,8 @@ def report(
         if state is State.HELD:
             result.warnings[f"overlay {overlay} is held ({reason}): {message}"] = overlay
         elif state is State.SKIPPED:
-            result.warnings[f"overlay {overlay} is left out: {message}"] = overlay
+            required = "required " if merger.context.is_required(overlay) else ""
+            result.warnings[f"{required}overlay {overlay} is left out: {message}"] = overlay
     for overlay in resolved.opted_out:
         outcomes.setdefault(overlay, _OPTED_OUT)
     for canary, line in resolved.next_in_line.items():

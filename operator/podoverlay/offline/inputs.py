@@ -38,6 +38,7 @@ class Inputs:
     schema: PodSchema
     kinds: KindRegistry
     default_namespace: str
+    is_offline: bool = False
     index: OverlayIndex = field(default_factory=OverlayIndex)
     # The overlays that came from files.
     proposed: dict[OverlayKey, Manifest] = field(default_factory=dict)
@@ -93,12 +94,13 @@ class Inputs:
             self._warn_of_canaries()
 
     def _warn_of_canaries(self) -> None:
+        hint = "; on files, it must be in the input" if self.is_offline else ""
         for overlay in self.index:
             own, labels = self.proposed.get(overlay.key), self.labels_of(overlay.namespace)
             if own or overlay.place_key in self.proposed:
                 manifest = own or Manifest(self.cluster_overlays[overlay.key])
                 self.warnings += map(
-                    manifest.describe, replacing_warnings(overlay, self.index, labels)
+                    manifest.describe, replacing_warnings(overlay, self.index, labels, hint)
                 )
 
     def _warn_of_unknown_namespaces(self) -> None:

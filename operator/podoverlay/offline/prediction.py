@@ -1,13 +1,14 @@
 """What becomes of a workload once the files are applied, and the reconciler has come to rest."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import orjson
 
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.requiring import lacking_overlays
 from podoverlay.engine.result import Outcome, Result
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.kinds.workload import Workload
@@ -35,6 +36,8 @@ class Prediction:
     moved: bool
     # Why the webhook would refuse its file.
     refusals: list[str]
+    # The required overlays that an existing workload would go on without.
+    lacks_required: list[str] = field(default_factory=list)
 
 
 def predict(workload: Workload, inputs: Inputs) -> Prediction:
@@ -58,8 +61,9 @@ def predict(workload: Workload, inputs: Inputs) -> Prediction:
     # Only the last run says how the overlays stand.
     warnings = {k: about for it in results for k, about in it.warnings.items() if not about}
     moved = any(result.moved for result in results)
-    last = results[-1].warnings
-    return Prediction(live, current, True, found.outcomes, warnings | last, moved, refusals)
+    said = found.outcomes, warnings | results[-1].warnings
+    lacking = lacking_overlays(found.outcomes, found.result, inputs.context(live))
+    return Prediction(live, current, True, *said, moved, refusals, lacking)
 
 
 def predict_tasks(

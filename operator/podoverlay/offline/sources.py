@@ -34,6 +34,8 @@ def from_files(
     namespace: str | None,
     errors: Sequence[str] = (),
 ) -> Inputs:
-    inputs = Inputs(bundled_schema(), kinds, namespace or "default", errors=list(errors))
+    inputs = Inputs(
+        bundled_schema(), kinds, namespace or "default", is_offline=True, errors=list(errors)
+    )
     inputs.add_files(manifests)
     return inputs
