@@ -3,6 +3,7 @@ import pytest
 from tests.api import Refusal, eventually
 from tests.builders import (
     applied,
+    audit,
     env,
     main_of,
     meaning,
@@ -10,6 +11,7 @@ from tests.builders import (
     ray_cluster,
     ray_job,
     ray_service,
+    with_http_port,
     y,
 )
 from tests.controllers.pods import (
@@ -161,3 +163,13 @@ def test_a_cluster_that_kuberay_made_is_known_as_its_parents(api, build):
     running(api, WORKERS)
     api.settled(must, matched=1, applied=1)
     api.delete(must)
+
+
+def test_a_rayjob_that_lacks_a_required_overlay_still_gets_its_cluster(api):
+    job = api.create(with_http_port(ray_job(entrypoint="python train.py", suspend=True, shutdownAfterJobFinishes=True)))  # fmt: skip
+    api.settled(api.create(audit()), skipped=1)
+    api.patch(job, {"spec": {"suspend": False}})
+    running(api, WORKERS)
+    running(api, "job-name=train")
+    api.delete(job)
+    eventually(lambda: not api.list("ray.io/v1", "RayJob"))

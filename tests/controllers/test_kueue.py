@@ -3,6 +3,7 @@ import pytest
 from tests.api import eventually
 from tests.builders import (
     QUEUE,
+    audit,
     main_of,
     meaning,
     overlay,
@@ -14,6 +15,7 @@ from tests.builders import (
     ray_cluster,
     ray_service,
     stage_of,
+    with_http_port,
     y,
 )
 from tests.controllers.pods import WORKERS, level_in, running, uids
@@ -168,3 +170,10 @@ def test_kueue_suspends_a_service_through_its_clusters_own_field(api, queue):
     api.settled(overlay(), applied=1)
     stored = api.get(service)
     assert (pool_of(stored), main_of(stored)["env"][0]["value"]) == (None, "2")
+
+
+def test_a_required_overlay_that_does_not_fit_blocks_neither_eviction_nor_admission(api, queue):
+    api.create(with_http_port(queued()))
+    first = running(api, WORKERS)
+    api.settled(api.create(audit()), skipped=1)
+    assert evict_and_admit(api, queue, first)[0]["spec"]["nodeSelector"] == {"pool": "cpu"}

@@ -3,14 +3,18 @@ import pytest
 from tests.api import Refusal, eventually
 from tests.builders import (
     applied,
+    audit,
     env,
     one_task,
     overlay,
     pinned_to_cpus,
     template,
     volcano_job,
+    with_http_port,
     y,
 )
+from tests.clusters import team_login
+from tests.commands import podoverlay
 from tests.controllers.pods import (
     forced,
     gpu_access,
@@ -89,3 +93,22 @@ def test_on_the_hosts_network_a_plugin_leaves_room_only_for_a_sidecar(api, plugi
     api.create(overlay("sidecar", template={"spec": y(f"initContainers: [{{{SIDECAR}}}]")}))
     assert applied(api.create(workload)) == ["sidecar"]
     running(api, f"{PODS}=train", 2)
+
+
+def test_a_job_that_lacks_a_required_overlay_is_scaled_and_a_new_one_is_refused(api):
+    stored = api.create(with_http_port(one_task()))
+    running(api, PODS)
+    api.settled(api.create(audit()), skipped=1)
+    [task] = api.get(stored)["spec"]["tasks"]
+    api.patch(stored, {"spec": {"tasks": [task | {"replicas": 2}]}})
+    running(api, PODS, count=2)
+    with pytest.raises(Refusal, match="overlay audit is required"):
+        api.create(with_http_port(volcano_job("another")))
+
+
+@pytest.mark.parametrize("resource", ["jobs.batch.volcano.sh", "rayclusters.ray.io"])
+def test_presets_are_listed_beside_the_real_webhooks(api, cluster, tmp_path, resource):
+    api.create(env("debug", optIn=True, description="More logs"))
+    login = team_login(api, cluster, tmp_path, f"create:{resource}")
+    done = podoverlay("presets", "-n", api.namespace, KUBECONFIG=str(login))
+    assert ("More logs" in done.stdout, done.stderr) == (True, "")
