@@ -173,6 +173,7 @@ def test_kueue_suspends_a_service_through_its_clusters_own_field(api, queue):
 
 
 def test_a_required_overlay_that_does_not_fit_blocks_neither_eviction_nor_admission(api, queue):
+    api.apply(sized(1, 1))
     api.create(with_http_port(queued()))
     first = running(api, WORKERS)
     api.settled(api.create(audit()), skipped=1)

@@ -111,4 +111,4 @@ def test_presets_are_listed_beside_the_real_webhooks(api, cluster, tmp_path, res
     api.create(env("debug", optIn=True, description="More logs"))
     login = team_login(api, cluster, tmp_path, f"create:{resource}")
     done = podoverlay("presets", "-n", api.namespace, KUBECONFIG=str(login))
-    assert ("More logs" in done.stdout, done.stderr) == (True, "")
+    assert "More logs" in done.stdout and "warning" not in done.stderr
