@@ -14,7 +14,7 @@ demo: .venv/.sandbox
 
 # KUBERNETES=1.30 tests against another version.
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not image and not controllers"
+	$(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder -m "not image and not controllers"
 
 # With CONTROLLERS set, buildah also runs the image beside them. These settings work inside a container too.
 test-image: export BUILDAH_ISOLATION ?= chroot

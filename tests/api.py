@@ -30,6 +30,7 @@ def eventually(check, seconds=40):
     """Waits until `check` returns something true, and returns that."""
     deadline = time.monotonic() + seconds
     while True:
+        asked = time.monotonic()
         try:
             if found := check():
                 return found
@@ -37,7 +38,8 @@ def eventually(check, seconds=40):
         except (AssertionError, KeyError, Refusal, requests.ConnectionError) as error:
             last = repr(error)
         assert time.monotonic() < deadline, f"not within {seconds} s; last: {last}"
-        time.sleep(0.03)
+        # A costly check must leave the CPU to what it waits for.
+        time.sleep(min(max(0.03, time.monotonic() - asked), 1))
 
 
 class Api:

@@ -11,9 +11,23 @@ from tests.clusters import installed, upstream_crds
 EXTERNAL = os.environ.get("E2E_KUBECONFIG")
 
 
+# Kubernetes' programs use less CPU when they collect garbage less often.
+os.environ.setdefault("GOGC", "300")
+
+
+def control_plane_of(item):
+    if item.path.parent.name == "faults":
+        return "faults"
+    return "cluster" if "cluster" in item.fixturenames else None
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # The slow files go first, so that the workers finish together.
-    items.sort(key=lambda item: item.path.parent.name not in ("faults", "cluster"))
+    """One worker takes all tests of a control plane, so that each is started once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(control_plane_of(item) or item.path.stem))
+    # Those are the slow ones. They go first, so that the workers finish together.
+    items.sort(key=lambda item: not control_plane_of(item))
 
 
 @pytest.fixture(scope="session")

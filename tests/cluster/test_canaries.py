@@ -3,10 +3,13 @@
 import json
 from collections import Counter
 
+import pytest
+
 from podoverlay.engine.shares import bucket_of
 from tests.api import eventually
 from tests.builders import RECORD, applied, env, pool, pool_of, ray_cluster, volcano_job
 from tests.commands import on_cluster
+from tests.pods import changes_of
 
 FLEET = 200
 KINDS = [("ray.io/v1", "RayCluster"), ("batch.volcano.sh/v1alpha1", "Job")]
@@ -58,7 +61,7 @@ class Fleet:
             eventually(lambda each=each: api.settled(each).get("split") == (None if deletes else split))  # fmt: skip
         api.settled(pool(name="stable"), matched=FLEET, applied=split["stable"], skipped=split["next"])  # fmt: skip
         # The operator takes the time of the change off again, as no pod is behind.
-        eventually(lambda: not any("podoverlay.dev/changed" in it["metadata"]["annotations"] for it in self.now().values()))  # fmt: skip
+        eventually(lambda: not any(map(changes_of, self.now().values())))
 
         latest, records, specs, writes = dict(before), Counter(), Counter(), Counter()
         for obj in self.history(since):
@@ -79,8 +82,16 @@ class Fleet:
         return predicted
 
 
-def test_the_whole_road_on_200_workloads(api):
-    fleet, none = Fleet(api), set()
+@pytest.fixture
+def fleet(api):
+    yield Fleet(api)
+    # Later tests that look at every namespace would have to read them all.
+    for api_version, kind in KINDS:
+        api.send("DELETE", api.path({"apiVersion": api_version, "kind": kind}, named=False))
+
+
+def test_the_whole_road_on_200_workloads(api, fleet):
+    none = set()
     tenth, half, everyone = map(fleet.share, (10, 50, 100))
     assert none < tenth < half < everyone and len(everyone) == FLEET
 

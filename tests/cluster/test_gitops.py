@@ -19,6 +19,7 @@ from tests.builders import (
     y,
 )
 from tests.cluster.other_webhook import adds_a_sidecar, other_webhook
+from tests.pods import changes_of
 from tools.programs import program
 
 WAYS = {"client-side": ["apply"], "server-side": ["apply", "--server-side"], "replace": ["replace"]}
@@ -38,6 +39,8 @@ def test_an_unchanged_manifest_makes_no_conflict_and_no_generation(api, way, bui
     api.kubectl(*(["create"] if way == "replace" else WAYS[way]), objects=[manifest])
     for value in ("first", "second"):
         api.settled(api.apply(busy_overlay(value)), applied=1)
+        # The operator takes the time of the change off again, as no pod is behind.
+        eventually(lambda: not changes_of(api.get(manifest)))
         before = api.get(manifest)
         api.kubectl(*WAYS[way], objects=[manifest] * 10)
         after = api.get(manifest)
