@@ -61,7 +61,7 @@ e2e-kind:
 	@touch $@
 
 .venv/.dev: pyproject.toml requirements-dev.lock | $(BIN)/pip
-	$(BIN)/pip install -q -c requirements-dev.lock -e '.[sandbox,dev]'
+	$(BIN)/pip install -q --no-compile -c requirements-dev.lock -e '.[sandbox,dev]'
 	@touch $@ .venv/.sandbox
 
 $(BIN)/pip:

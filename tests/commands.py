@@ -9,7 +9,9 @@ import tempfile
 from pathlib import Path
 
 import yaml
+from click.testing import CliRunner
 
+from podoverlay.cli.main import commands
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from tests.builders import ROOT
 
@@ -32,8 +34,18 @@ def podoverlay(*arguments, stdin="", expect=0, program="podoverlay", **environme
     return done
 
 
-def on_cluster(api, *arguments, **options):
-    return podoverlay(*arguments, "-n", api.namespace, KUBECONFIG=api.kubeconfig, **options)
+def on_cluster(api, *arguments, stdin="", expect=0):
+    """In this process, as importing the cluster client anew would take longer than all else."""
+    done = CliRunner().invoke(
+        commands,
+        [*map(str, arguments), "-n", api.namespace],
+        stdin if isinstance(stdin, str) else yaml.safe_dump_all(stdin),
+        env={"KUBECONFIG": api.kubeconfig},
+        catch_exceptions=False,
+        prog_name="podoverlay",
+    )
+    assert expect in (None, done.exit_code), done.stderr or done.stdout
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
 
 def printed_command(report):

@@ -21,12 +21,13 @@ def control_plane_of(item):
     return "cluster" if "cluster" in item.fixturenames else None
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_itemcollected(item):
     """One worker takes all tests of a control plane, so that each is started once."""
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group(control_plane_of(item) or item.path.stem))
-    # Those are the slow ones. They go first, so that the workers finish together.
+    item.add_marker(pytest.mark.xdist_group(control_plane_of(item) or item.path.stem))
+
+
+def pytest_collection_modifyitems(items):
+    # The slow tests go first, so that the workers finish together.
     items.sort(key=lambda item: not control_plane_of(item))
 
 

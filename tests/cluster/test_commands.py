@@ -46,11 +46,9 @@ def test_explain_tells_the_recorded_version_and_why_others_missed(api):
     api.create(env("other", selector={"matchLabels": {"team": "cv"}}))
     api.create(ray_service())
     api.apply(pool("new"))
-    answer = json.loads(
-        on_cluster(
-            api, "explain", "rayservice/serve", "-o", "json", program="kubectl-overlay"
-        ).stdout
-    )
+    arguments = ("explain", "rayservice/serve", "-o", "json", "-n", api.namespace)
+    done = podoverlay(*arguments, program="kubectl-overlay", KUBECONFIG=api.kubeconfig)
+    answer = json.loads(done.stdout)
     own = [o for o in answer["overlays"] if not o["overlay"].startswith("cluster/")]
     assert [(o["overlay"], o["state"]) for o in own] == [("patch", "held"), ("other", "unmatched")]
     assert own[1]["message"] == "selector wants team=cv, found no such label"
@@ -234,3 +232,13 @@ def test_validate_and_diff_refuse_what_only_the_cluster_refuses(api):
             ).stderr
         )
     api.delete(binding)
+
+
+@pytest.mark.parametrize("command", ["diff", "explain raycluster/train", "status --pods", "validate -f -", "refresh raycluster/train --yes", "presets"])  # fmt: skip
+def test_a_command_says_the_same_in_a_process_of_its_own(api, command):
+    api.create(pool())
+    api.create(ray_cluster())
+    api.settled(pool(), applied=1)
+    here = on_cluster(api, *command.split(), stdin=[pool()])
+    apart = podoverlay(*command.split(), "-n", api.namespace, stdin=[pool()], KUBECONFIG=api.kubeconfig)  # fmt: skip
+    assert (apart.stdout, apart.stderr) == (here.stdout, here.stderr) != ("", "")

@@ -1,5 +1,8 @@
 """Runs the engine, and checks on each run what must always hold."""
 
+import json
+from functools import lru_cache
+
 import jsonpatch
 
 from podoverlay.engine.assessing import assess
@@ -21,9 +24,15 @@ def compiled(manifest, stored=False):
     return read_overlay(fresh(manifest), bundled_schema(), stored=stored)
 
 
+@lru_cache(maxsize=32)
+def _compiled_once(text, stored):
+    """The operator, too, keeps an overlay for many requests."""
+    return compiled(json.loads(text), stored)
+
+
 def context(overlays, labels=HOST_ACCESS, owner=None, index=None, from_before=False, **more):
     """`from_before` is for overlays that were in force under the first release."""
-    index = index or OverlayIndex(compiled(each, from_before) for each in overlays)
+    index = index or OverlayIndex(_compiled_once(json.dumps(it), from_before) for it in overlays)
     if from_before:
         index.from_first_release.update(each.key for each in index)
     return Context(index, bundled_schema(), "default", labels, owner and as_workload(owner), **more)

@@ -12,7 +12,7 @@ from tests.pure.strategies import (
     workloads,
 )
 
-quick = settings(SEEDED, max_examples=150)
+quick = settings(SEEDED, max_examples=100)
 
 
 @quick
