@@ -60,8 +60,10 @@ e2e-kind:
 	$(BIN)/pip install -q -c requirements-dev.lock -e '.[sandbox]'
 	@touch $@
 
+# uv installs these many packages several times quicker than pip.
 .venv/.dev: pyproject.toml requirements-dev.lock | $(BIN)/pip
-	$(BIN)/pip install -q --no-compile -c requirements-dev.lock -e '.[sandbox,dev]'
+	$(BIN)/pip install -q -c requirements-dev.lock uv
+	$(BIN)/uv pip install -q --system-certs --python .venv -c requirements-dev.lock -e '.[sandbox,dev]'
 	@touch $@ .venv/.sandbox
 
 $(BIN)/pip:
