@@ -34,18 +34,22 @@ def podoverlay(*arguments, stdin="", expect=0, program="podoverlay", **environme
     return done
 
 
-def on_cluster(api, *arguments, stdin="", expect=0):
-    """In this process, as importing the cluster client anew would take longer than all else."""
+def in_this_process(*arguments, stdin="", expect=0, **environment):
+    """For cluster commands, where importing the client anew would take longer than all else."""
     done = CliRunner().invoke(
         commands,
-        [*map(str, arguments), "-n", api.namespace],
+        list(map(str, arguments)),
         stdin if isinstance(stdin, str) else yaml.safe_dump_all(stdin),
-        env={"KUBECONFIG": api.kubeconfig},
+        env=environment,
         catch_exceptions=False,
         prog_name="podoverlay",
     )
     assert expect in (None, done.exit_code), done.stderr or done.stdout
     return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
+
+
+def on_cluster(api, *arguments, **options):
+    return in_this_process(*arguments, "-n", api.namespace, KUBECONFIG=api.kubeconfig, **options)
 
 
 def printed_command(report):

@@ -9,9 +9,7 @@ import random
 from collections import Counter
 
 import pytest
-from click.testing import CliRunner
 
-from podoverlay.cli.main import commands
 from podoverlay.merge.leaves import leaves_of
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.paths import format_path
@@ -31,6 +29,7 @@ from tests.builders import (
     y,
 )
 from tests.clusters import refuse_template_changes, team_login
+from tests.commands import in_this_process
 
 CASES, SEED = int(os.environ.get("CASES", 30)), int(os.environ.get("SEED", 0))
 # Cases in one namespace build on each other, so that later ones meet held and mixed workloads.
@@ -138,12 +137,10 @@ def random_workload(draw, name):
 
 
 def run(login, namespace, *arguments, stdin=(), codes=(0, 1)):
-    """In this process, as starting the command would take longer than all else."""
     place = ["-n", namespace, "--kubeconfig", str(login), "-o", "json"]
-    done = CliRunner().invoke(commands, [*arguments, *place], "\n".join(map(json.dumps, stdin)))
-    assert done.exit_code in codes, done.stderr
-    assert not done.exception or isinstance(done.exception, SystemExit), done.exception
-    return json.loads(done.stdout), done.exit_code
+    done = in_this_process(*arguments, *place, stdin="\n".join(map(json.dumps, stdin)), expect=None)
+    assert done.returncode in codes, done.stderr
+    return json.loads(done.stdout), done.returncode
 
 
 def fields(obj):
