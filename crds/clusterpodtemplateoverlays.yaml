@@ -81,7 +81,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Patches the pod templates of Ray workloads, Volcano Jobs and their auxiliary tasks in any namespace.
+        description: Patches the pod templates of workloads and of their auxiliary tasks in any namespace.
         required:
         - spec
         properties:
@@ -185,16 +185,10 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                   kinds:
                     type: array
-                    description: 'Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob or BatchJob. If omitted: all but BatchJob, and every auxiliary task.'
+                    description: 'Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob, BatchJob, or one that a WorkloadKind declares. If omitted: the first four, and every auxiliary task.'
                     minItems: 1
                     items:
                       type: string
-                      enum:
-                      - RayCluster
-                      - RayJob
-                      - RayService
-                      - VolcanoJob
-                      - BatchJob
                   names:
                     type: array
                     description: Globs on the workload's name, or on its generateName if it has one.
@@ -303,6 +297,10 @@ spec:
                       type: string
                       description: CEL on object, namespaceObject, role, template, container and earlier variables.
                   x-kubernetes-preserve-unknown-fields: true
+              workload:
+                type: object
+                description: The workload's own metadata.labels, metadata.annotations and spec, such as a queue or a time to live. spec needs selector.kinds.
+                x-kubernetes-preserve-unknown-fields: true
               roles:
                 type: array
                 description: Patches for some roles. Later entries win.
@@ -362,11 +360,15 @@ spec:
                       description: Puts the init containers that this patch adds before the author's.
                     names:
                       type: array
-                      description: 'Globs on the role: head, worker, a worker group, a Volcano task, a TorchX role, or job.'
+                      description: 'Globs on the role: head, worker, a worker group, a Volcano task, a TorchX role, job, or a role that a WorkloadKind declares.'
                       minItems: 1
                       maxItems: 256
                       items:
                         type: string
+                    roleSpec:
+                      type: object
+                      description: Fields of the role's own entry, such as rayStartParams or maxRetry.
+                      x-kubernetes-preserve-unknown-fields: true
                     withResources:
                       type: array
                       description: Only roles that ask for a resource that one of these globs matches.
@@ -458,6 +460,10 @@ spec:
                       - Merge
                       - Reset
                       default: Merge
+                    workload:
+                      type: object
+                      description: metadata.labels, metadata.annotations and spec of the task's Job, such as spec.ttlSecondsAfterFinished.
+                      x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-preserve-unknown-fields: true
               namespaceSelector:
                 type: object

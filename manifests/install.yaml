@@ -123,8 +123,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Patches the pod templates of Ray workloads, Volcano Jobs and
-          their auxiliary tasks in any namespace.
+        description: Patches the pod templates of workloads and of their auxiliary
+          tasks in any namespace.
         properties:
           apiVersion:
             type: string
@@ -221,6 +221,11 @@ spec:
                       description: CEL that must be true for a role or task. On the
                         spec, it holds for every patch of the overlay.
                       type: string
+                    workload:
+                      description: metadata.labels, metadata.annotations and spec
+                        of the task's Job, such as spec.ttlSecondsAfterFinished.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - tasks
                   type: object
@@ -404,7 +409,8 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     names:
                       description: 'Globs on the role: head, worker, a worker group,
-                        a Volcano task, a TorchX role, or job.'
+                        a Volcano task, a TorchX role, job, or a role that a WorkloadKind
+                        declares.'
                       items:
                         type: string
                       maxItems: 256
@@ -417,6 +423,11 @@ spec:
                         type: string
                       maxItems: 256
                       type: array
+                    roleSpec:
+                      description: Fields of the role's own entry, such as rayStartParams
+                        or maxRetry.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     template:
                       description: 'Any part of a pod template: metadata.labels, metadata.annotations,
                         spec.'
@@ -461,15 +472,9 @@ spec:
                 properties:
                   kinds:
                     description: 'Kinds of the top-level workload: RayCluster, RayJob,
-                      RayService, VolcanoJob or BatchJob. If omitted: all but BatchJob,
-                      and every auxiliary task.'
+                      RayService, VolcanoJob, BatchJob, or one that a WorkloadKind
+                      declares. If omitted: the first four, and every auxiliary task.'
                     items:
-                      enum:
-                      - RayCluster
-                      - RayJob
-                      - RayService
-                      - VolcanoJob
-                      - BatchJob
                       type: string
                     minItems: 1
                     type: array
@@ -581,6 +586,11 @@ spec:
                 description: CEL that must be true for a role or task. On the spec,
                   it holds for every patch of the overlay.
                 type: string
+              workload:
+                description: The workload's own metadata.labels, metadata.annotations
+                  and spec, such as a queue or a time to live. spec needs selector.kinds.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -786,8 +796,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Patches the pod templates of Ray workloads, Volcano Jobs and
-          their auxiliary tasks in its own namespace.
+        description: Patches the pod templates of workloads and of their auxiliary
+          tasks in its own namespace.
         properties:
           apiVersion:
             type: string
@@ -884,6 +894,11 @@ spec:
                       description: CEL that must be true for a role or task. On the
                         spec, it holds for every patch of the overlay.
                       type: string
+                    workload:
+                      description: metadata.labels, metadata.annotations and spec
+                        of the task's Job, such as spec.ttlSecondsAfterFinished.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - tasks
                   type: object
@@ -1029,7 +1044,8 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     names:
                       description: 'Globs on the role: head, worker, a worker group,
-                        a Volcano task, a TorchX role, or job.'
+                        a Volcano task, a TorchX role, job, or a role that a WorkloadKind
+                        declares.'
                       items:
                         type: string
                       maxItems: 256
@@ -1042,6 +1058,11 @@ spec:
                         type: string
                       maxItems: 256
                       type: array
+                    roleSpec:
+                      description: Fields of the role's own entry, such as rayStartParams
+                        or maxRetry.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     template:
                       description: 'Any part of a pod template: metadata.labels, metadata.annotations,
                         spec.'
@@ -1086,15 +1107,9 @@ spec:
                 properties:
                   kinds:
                     description: 'Kinds of the top-level workload: RayCluster, RayJob,
-                      RayService, VolcanoJob or BatchJob. If omitted: all but BatchJob,
-                      and every auxiliary task.'
+                      RayService, VolcanoJob, BatchJob, or one that a WorkloadKind
+                      declares. If omitted: the first four, and every auxiliary task.'
                     items:
-                      enum:
-                      - RayCluster
-                      - RayJob
-                      - RayService
-                      - VolcanoJob
-                      - BatchJob
                       type: string
                     minItems: 1
                     type: array
@@ -1206,6 +1221,11 @@ spec:
                 description: CEL that must be true for a role or task. On the spec,
                   it holds for every patch of the overlay.
                 type: string
+              workload:
+                description: The workload's own metadata.labels, metadata.annotations
+                  and spec, such as a queue or a time to live. spec needs selector.kinds.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -1330,7 +1350,290 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+# Source: podoverlay/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: workloadkinds.podoverlay.dev
+spec:
+  group: podoverlay.dev
+  names:
+    kind: WorkloadKind
+    listKind: WorkloadKindList
+    plural: workloadkinds
+    shortNames:
+    - wk
+    singular: workloadkind
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.resource.group
+      name: Group
+      type: string
+    - jsonPath: .spec.resource.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.changes
+      name: Changes
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Declares a kind of workload that overlays can name.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Where the kind keeps its pod templates, and how it behaves.
+            properties:
+              changes:
+                default: Never
+                description: What a new template does to a workload that exists.
+                enum:
+                - Never
+                - NewPods
+                - Restart
+                - WhileSuspended
+                type: string
+              childLabel:
+                description: A label with its name, on the workloads that it makes
+                  and does not control.
+                type: string
+              claimedVolumes:
+                description: The paths of the names of the volumes that its controller
+                  adds to pods.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+              defaults:
+                description: By path, the defaults that its CRD does not show. They
+                  count as unset.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              finished:
+                description: CEL on object that is true once it has finished.
+                type: string
+              fixed:
+                description: The paths of the fields that can't change once stored.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+              fixedUnderKueue:
+                description: Kueue refuses changes to its templates, though it never
+                  suspends it.
+                type: boolean
+              mainContainer:
+                description: Names to try after the default-container annotation.
+                  Else it is the first.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+              name:
+                description: 'As selector.kinds spells it. If omitted: resource.kind.'
+                type: string
+              reserved:
+                description: The paths of more fields that no overlay may set.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+              resource:
+                description: How the Kubernetes API names the kind.
+                properties:
+                  group:
+                    description: The API group, such as jobset.x-k8s.io.
+                    type: string
+                  kind:
+                    description: The kind, such as JobSet.
+                    type: string
+                  plural:
+                    description: The name in URLs and in RBAC rules, such as jobsets.
+                    type: string
+                  version:
+                    description: The version that the paths are written for.
+                    type: string
+                required:
+                - group
+                - version
+                - kind
+                - plural
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              restartPolicies:
+                description: The only restart policies that its templates may have.
+                items:
+                  enum:
+                  - Always
+                  - OnFailure
+                  - Never
+                  type: string
+                type: array
+              roles:
+                description: Where its pod templates are.
+                items:
+                  description: Where the kind keeps one role, or a list or map of
+                    roles.
+                  properties:
+                    each:
+                      description: The path of a list or map of roles.
+                      type: string
+                    entry:
+                      description: For a single role, the path of the map that roleSpec
+                        patches.
+                      type: string
+                    name:
+                      description: The name that each of these roles answers to.
+                      type: string
+                    nameFrom:
+                      description: The field of an entry that holds its name. In a
+                        map, the key is that.
+                      type: string
+                    template:
+                      description: 'The path of the pod template: from the entry,
+                        or else from the object.'
+                      type: string
+                  required:
+                  - template
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 32
+                minItems: 1
+                type: array
+              rules:
+                description: An overlay that would break one is left out.
+                items:
+                  description: A rule that the kind's webhook or controller has, and
+                    its CRD lacks.
+                  properties:
+                    message:
+                      description: What is wrong if it is false.
+                      type: string
+                    rule:
+                      description: CEL that must be true, in which self is the spec.
+                      type: string
+                  required:
+                  - rule
+                  - message
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 32
+                type: array
+              selector:
+                description: The path of the label selector that its templates must
+                  go on matching.
+                type: string
+              shortNames:
+                description: Other names that podoverlay's commands take.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+              suspended:
+                description: CEL on object that is true while it is suspended.
+                type: string
+            required:
+            - resource
+            - roles
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            default:
+              observedGeneration: -1
+            description: Whether the kind is served, or what is missing.
+            properties:
+              conditions:
+                description: Ready and Stalled, as kstatus reads them.
+                items:
+                  description: One condition of the overlay.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation that this is about.
+                      type: integer
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: 'Ready: in force for new workloads. Stalled: needs
+                        mending.'
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+              observedGeneration:
+                default: -1
+                description: The generation that this status is about.
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
 
+---
+# Source: podoverlay/templates/kinds.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podoverlay-kinds
+  labels:
+    app.kubernetes.io/name: podoverlay
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {podoverlay.dev/aggregate-to-operator: "true"}
+---
+# Source: podoverlay/templates/kinds.yaml
+# The commands need to know which kinds are on, also for a user with rights in one namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podoverlay-read-kinds
+  labels:
+    app.kubernetes.io/name: podoverlay
+rules:
+  - apiGroups: [podoverlay.dev]
+    resources: [workloadkinds]
+    verbs: [get, list, watch]
 ---
 # Source: podoverlay/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1377,10 +1680,10 @@ rules:
     - watch
     - patch
   - apiGroups: [podoverlay.dev]
-    resources: [podtemplateoverlays, clusterpodtemplateoverlays]
+    resources: [podtemplateoverlays, clusterpodtemplateoverlays, workloadkinds]
     verbs: [get, list, watch]
   - apiGroups: [podoverlay.dev]
-    resources: [podtemplateoverlays/status, clusterpodtemplateoverlays/status]
+    resources: [podtemplateoverlays/status, clusterpodtemplateoverlays/status, workloadkinds/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [namespaces]
@@ -1401,6 +1704,11 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
+  # The rules for declared kinds go into the second, and call us as those of the first do.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [podoverlay-kinds]
+    verbs: [list, watch, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [podoverlay]
@@ -1435,6 +1743,29 @@ rules:
   - apiGroups: [podoverlay.dev]
     resources: [podtemplateoverlays]
     verbs: [create, update, patch, delete, deletecollection]
+
+---
+# Source: podoverlay/templates/kinds.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podoverlay-kinds
+  labels:
+    app.kubernetes.io/name: podoverlay
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podoverlay-kinds}
+subjects:
+  - {kind: ServiceAccount, name: podoverlay, namespace: podoverlay-system}
+---
+# Source: podoverlay/templates/kinds.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podoverlay-read-kinds
+  labels:
+    app.kubernetes.io/name: podoverlay
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podoverlay-read-kinds}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 
 ---
 # Source: podoverlay/templates/rbac.yaml
@@ -1599,6 +1930,17 @@ spec:
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
 ---
+# Source: podoverlay/templates/kinds.yaml
+# The operator fills it with the rules for the kinds that WorkloadKinds declare.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: podoverlay-kinds
+  labels:
+    app.kubernetes.io/name: podoverlay
+  annotations:
+    admissions.enforcer/disabled: "true"
+---
 # Source: podoverlay/templates/webhooks.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -1705,7 +2047,16 @@ webhooks:
         oldObject.?spec.?tlsOptions || object.?spec.?authOptions != oldObject.?spec.?authOptions
         || object.?spec.?historyServerOptions != oldObject.?spec.?historyServerOptions
         || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
-        && !oldObject.metadata.?annotations[?k].hasValue())
+        && !oldObject.metadata.?annotations[?k].hasValue()) || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
+        && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
+        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
+        != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?headGroupSpec[?k]
+        != oldObject.?spec.?headGroupSpec[?k] || !(k in ['groupName', 'template']) &&
+        object.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]))
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -1792,6 +2143,18 @@ webhooks:
         != oldObject.?spec.?rayClusterSpec.?historyServerOptions || object.?spec.?submissionMode
         != oldObject.?spec.?submissionMode || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
+        || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        !(k in ['rayClusterSpec', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
+        || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k]
+        != oldObject.?spec.?rayClusterSpec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
+        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
+        != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?rayClusterSpec.?headGroupSpec[?k]
+        != oldObject.?spec.?rayClusterSpec.?headGroupSpec[?k] || !(k in ['groupName',
+        'template']) && object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]))
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -1873,6 +2236,19 @@ webhooks:
         != oldObject.?spec.?rayClusterConfig.?authOptions || object.?spec.?rayClusterConfig.?historyServerOptions
         != oldObject.?spec.?rayClusterConfig.?historyServerOptions || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
+        || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        !(k in ['rayClusterConfig', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
+        || !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
+        && object.?spec.?rayClusterConfig[?k] != oldObject.?spec.?rayClusterConfig[?k]
+        || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied',
+        'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/skip', 'podoverlay.dev/use'])
+        && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]
+        || !(k in ['template']) && object.?spec.?rayClusterConfig.?headGroupSpec[?k]
+        != oldObject.?spec.?rayClusterConfig.?headGroupSpec[?k] || !(k in ['groupName',
+        'template']) && object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]))
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -1944,6 +2320,13 @@ webhooks:
         || object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
         [e.?name, e.?template]) || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
+        || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
+        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
+        != oldObject.?metadata.?annotations[?k] || !(k in ['name', 'template']) && object.?spec.?tasks.orValue([]).map(e,
+        [e[?k]]) != oldObject.?spec.?tasks.orValue([]).map(e, [e[?k]]))
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2143,6 +2526,13 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?template != oldObject.?spec.?template || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
+        || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        !(k in ['completionMode', 'managedBy', 'manualSelector', 'selector', 'suspend',
+        'template']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
+        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
+        != oldObject.?metadata.?annotations[?k])
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2218,6 +2608,30 @@ webhooks:
       resources:
       - podtemplateoverlays
       - clusterpodtemplateoverlays
+    sideEffects: None
+    timeoutSeconds: 10
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: podoverlay
+        namespace: podoverlay-system
+        path: /validate
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: oldObject == null || object.spec != oldObject.spec
+      name: changes-the-spec
+    name: workload-kinds.podoverlay.dev
+    rules:
+    - apiGroups:
+      - podoverlay.dev
+      apiVersions:
+      - v1alpha1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - workloadkinds
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:

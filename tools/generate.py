@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from podoverlay.install.crds import overlay_crds
+from podoverlay.install.crds import own_crds
 from podoverlay.install.editor_schema import editor_schema
 from podoverlay.install.volcano_exemption import exemption_patch
 from podoverlay.install.webhooks import mutating_webhooks, validating_webhooks, workload_rules
@@ -31,7 +31,7 @@ _EXEMPTION = "# A patch for Volcano's own manifests. docs/workloads.md says how 
 
 def generated_files() -> Iterator[tuple[Path, str]]:
     """Later files are made from earlier ones, as those stand on disk."""
-    for crd in overlay_crds():
+    for crd in own_crds():
         name = f"{crd['spec']['names']['plural']}.yaml"
         for folder in (ROOT / "crds", CHART / "generated" / "crds"):
             yield folder / name, _HEADER + to_yaml([crd])

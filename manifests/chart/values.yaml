@@ -21,6 +21,9 @@ podAnnotations: {}
 # Flags of `podoverlay run`, such as `request-rate: 50`. docs/operations.md lists them.
 settings: {}
 
+# The kinds of the catalogue to turn on, such as [JobSet, PyTorchJob]. docs/kinds.md lists them.
+kinds: []
+
 crds:
   # They are kept on uninstall, since deleting them would delete every overlay.
   install: true

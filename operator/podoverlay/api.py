@@ -55,6 +55,7 @@ def overlay(
     main_container: _Object | None = None,
     container_selector: Mapping[str, Any] | None = None,
     init_containers_first: bool | None = None,
+    workload: Mapping[str, Any] | None = None,
     roles: Sequence[Mapping[str, Any]] | None = None,
     auxiliary: Sequence[Mapping[str, Any]] | None = None,
     on_warning: _OnWarning = None,

@@ -23,6 +23,9 @@ AFFINITY_TERMS = 256
 # What variables that name themselves more than once may add to one template.
 EXTENSION_BYTES = 128 * KIB
 
+# Roles, paths or rules in one list of a WorkloadKind.
+KIND_ENTRIES = 32
+
 OVERLAY_VARIABLES = 64
 # In characters: one expression, all of an overlay's, and those of all overlays on a workload.
 EXPRESSION_LENGTH = 2048

@@ -5,6 +5,12 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 NAMESPACED_KIND = "PodTemplateOverlay"
 CLUSTER_KIND = "ClusterPodTemplateOverlay"
+WORKLOAD_KIND = "WorkloadKind"
+
+# What an overlay with no `selector.kinds` reaches, and with BatchJob, the kinds that are always on.
+DEFAULT_KINDS = ("RayCluster", "RayJob", "RayService", "VolcanoJob")
+BATCH_JOB = "BatchJob"
+BUILT_IN_KINDS = (*DEFAULT_KINDS, BATCH_JOB)
 
 APPLIED = f"{GROUP}/applied"
 RECORD = f"{GROUP}/record"
@@ -18,6 +24,14 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 HOST_ACCESS_LABEL = f"{GROUP}/host-access"
 BATCH_JOBS_LABEL = f"{GROUP}/batch-jobs"
+# On a ClusterRole whose rights the operator is to have.
+AGGREGATE_LABEL = f"{GROUP}/aggregate-to-operator"
+
+# The labels, with their values, by which Jobs are known as auxiliary tasks.
+REDIS_CLEANUP = ("ray.io/node-type", "redis-cleanup")
+CHECKPOINT_GC = ("determined.ai/task_type", "CHECKPOINT_GC")
+RAY_SUBMITTER = ("ray.io/originated-from-crd", "RayJob")
+TASK_LABELS = (REDIS_CLEANUP[0], CHECKPOINT_GC[0], RAY_SUBMITTER[0])
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 # On the copy of a workload that MultiKueue makes in a worker cluster.
@@ -35,6 +49,8 @@ PODS_CURRENT_MANAGER = "podoverlay-pods-current"
 # Of the webhook configurations and the Lease.
 INSTALL_NAME = "podoverlay"
 TLS_SECRET = "podoverlay-tls"
+# Of the webhook configuration and the ClusterRole for the kinds that WorkloadKinds declare.
+KINDS_NAME = "podoverlay-kinds"
 # Of the rights to replace pods, and of the policy that confines them.
 PENDING_PODS_NAME = "podoverlay-pending-pods"
 

@@ -19,6 +19,25 @@
   matchConditions:
   - name: changes-the-spec
     expression: oldObject == null || object.spec != oldObject.spec
+- name: workload-kinds.podoverlay.dev
+  admissionReviewVersions:
+  - v1
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 10
+  rules:
+  - apiGroups:
+    - podoverlay.dev
+    apiVersions:
+    - v1alpha1
+    resources:
+    - workloadkinds
+    operations:
+    - CREATE
+    - UPDATE
+  matchConditions:
+  - name: changes-the-spec
+    expression: oldObject == null || object.spec != oldObject.spec
 - name: overlay-deletions.podoverlay.dev
   admissionReviewVersions:
   - v1

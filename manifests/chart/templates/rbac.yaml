@@ -10,10 +10,10 @@ metadata:
 rules:
   {{- .Files.Get "generated/workload-rules.yaml" | fromYamlArray | toYaml | nindent 2 }}
   - apiGroups: [podoverlay.dev]
-    resources: [podtemplateoverlays, clusterpodtemplateoverlays]
+    resources: [podtemplateoverlays, clusterpodtemplateoverlays, workloadkinds]
     verbs: [get, list, watch]
   - apiGroups: [podoverlay.dev]
-    resources: [podtemplateoverlays/status, clusterpodtemplateoverlays/status]
+    resources: [podtemplateoverlays/status, clusterpodtemplateoverlays/status, workloadkinds/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [namespaces]
@@ -34,7 +34,17 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
-  {{- if not .Values.certManager.enabled }}
+  # The rules for declared kinds go into the second, and call us as those of the first do.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [podoverlay-kinds]
+    verbs: [list, watch, patch]
+  {{- if .Values.certManager.enabled }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [podoverlay]
+    verbs: [list, watch]
+  {{- else }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [podoverlay]

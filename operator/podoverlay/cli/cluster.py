@@ -7,9 +7,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from podoverlay.cli.cluster_kinds import add_schemas, cluster_kinds
+from podoverlay.cli.needs import Needed
+from podoverlay.engine.record_text import has_recorded_fields
 from podoverlay.errors import Problem, UserError
+from podoverlay.kinds.declaring import is_workload_kind, name_of
 from podoverlay.kinds.kind import Kind
-from podoverlay.kinds.registry import KindRegistry, workload_of
+from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import JSON_PATCH, Client
 from podoverlay.kube.cluster_schema import fetch_schema
@@ -27,10 +31,12 @@ from podoverlay.kube.resources import (
 from podoverlay.names import APPLIED, CHANGED
 from podoverlay.offline.files.manifests import Manifest
 from podoverlay.offline.inputs import Inputs
+from podoverlay.offline.kinds import add_kinds_from
 from podoverlay.offline.lookup import key_to_delete
-from podoverlay.offline.sources import Sources, from_files
+from podoverlay.offline.sources import Sources
 from podoverlay.resource import Resource
 from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.spec.fields import sets_fields
 from podoverlay.spec.overlay import OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay
 from podoverlay.tree import Json, dig
@@ -49,18 +55,17 @@ def with_client(sources: Sources, work: Callable[[Client], Awaitable[Answer]]) -
 def load_with_cluster(
     sources: Sources,
     manifests: list[Manifest],
-    kinds: KindRegistry,
-    needed: Sequence[Kind],
-    name: str,
+    local: Inputs,
+    needed: Needed | None,
     with_pods: bool,
 ) -> Inputs:
+    """`local` is what the files give by themselves."""
     try:
         return with_client(
-            sources, lambda it: Loader(it, sources, manifests, kinds).load(needed, name, with_pods)
+            sources, lambda it: Loader(it, sources, manifests).load(needed, with_pods)
         )
     except UserError:
         # What is wrong with the files is the more useful thing to hear.
-        local = from_files(manifests, kinds, sources.namespace)
         if local.errors and not sources.names_a_cluster and not local.proposed:
             return local
         raise
@@ -70,16 +75,21 @@ class Loader:
     """Reads only the namespaces and kinds that one command needs. What the caller may not read is
     left out with a warning, as long as an answer is still possible."""
 
-    def __init__(
-        self, client: Client, sources: Sources, manifests: list[Manifest], kinds: KindRegistry
-    ) -> None:
-        self._kinds = kinds
+    def __init__(self, client: Client, sources: Sources, manifests: list[Manifest]) -> None:
         self._client, self._sources, self._manifests = client, sources, manifests
         self._default = sources.namespace or client.login.credentials.namespace
         self._deleted = [key_to_delete(each, self._default) for each in sources.deleted]
 
-    async def load(self, needed: Sequence[Kind], name: str = "", with_pods: bool = False) -> Inputs:
-        inputs = Inputs(await fetch_schema(self._client), self._kinds, self._default)
+    async def _start(self) -> Inputs:
+        """A WorkloadKind among the files is taken as applied."""
+        schema, kinds = await fetch_schema(self._client), await cluster_kinds(self._client)
+        errors = add_kinds_from(self._manifests, kinds, [kind.name for kind in kinds.declared])
+        self._kinds = kinds
+        return Inputs(schema, kinds, self._default, errors=errors)
+
+    async def load(self, wanted: Needed | None, with_pods: bool = False) -> Inputs:
+        inputs = await self._start()
+        needed, name = wanted(self._kinds) if wanted else ((), "")
         for scope in self._scopes(by_name=bool(name)):
             await self._add_workloads(inputs, needed, scope, name)
             if with_pods:
@@ -90,6 +100,11 @@ class Loader:
             await self._add_namespaces(inputs, scope)
         if needed or not self._manifests:
             await self._add_cluster_overlays(inputs)
+        overlays = (it.obj for it in self._manifests if is_overlay(it.obj))
+        if any(map(sets_fields, (*overlays, *inputs.cluster_overlays.values()))) or any(
+            map(has_recorded_fields, inputs.existing.values())
+        ):
+            inputs.warnings += await add_schemas(self._client, self._kinds, list(self._kinds))
         inputs.add_files(self._manifests)
         for key in self._deleted:
             inputs.delete(key)
@@ -102,9 +117,10 @@ class Loader:
             await self._try_out_overlays(inputs)
         return inputs
 
-    async def load_workloads(self, needed: Sequence[Kind], name: str) -> Inputs:
+    async def load_workloads(self, wanted: Needed) -> Inputs:
         """For a command that needs no overlay, and so no right to read one."""
-        inputs = Inputs(await fetch_schema(self._client), self._kinds, self._default)
+        inputs = await self._start()
+        needed, name = wanted(self._kinds)
         await self._add_workloads(inputs, needed, self._default, name)
         for workload in list(inputs.existing.values()):
             await self._add_child(inputs, workload)
@@ -228,10 +244,13 @@ class Loader:
         in_files = {
             dig(m.obj, "metadata", "name") for m in inputs.objects if m.obj["kind"] == "Namespace"
         }
+        declared = {name_of(m.obj) for m in inputs.objects if is_workload_kind(m.obj)}
         for key, manifest in inputs.proposed.items():
-            # Its verdict may hang on labels that the namespace is yet to get.
+            # Its verdict may hang on labels that the namespace is yet to get, or on a new kind.
             overlay = inputs.index.get(key)
             if overlay and overlay.needs_host_access and key[0] in in_files:
+                continue
+            if overlay and declared.intersection(overlay.kinds or ()):
                 continue
             try:
                 await self._dry_run(key, manifest.obj)

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from podoverlay.cli.loading import load
+from podoverlay.cli.needs import all_workloads
 from podoverlay.cli.output import counted, say, show, warn, write
 from podoverlay.errors import abridge
-from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.offline.diffing import Difference, WorkloadDiff, workload_diffs
 from podoverlay.offline.files.writer import to_json
 from podoverlay.offline.folding import roles_title
@@ -21,8 +21,7 @@ _FATES = ("would be replaced", "would keep the old template")
 
 def diff(sources: Sources, form: str) -> bool:
     """Whether anything would change."""
-    kinds = builtin_kinds()
-    inputs = load(sources, kinds, kinds.reconciled, with_pods=True)
+    inputs = load(sources, all_workloads, with_pods=True)
     inputs.raise_errors()
     warn(inputs.no_overlay_warning())
     totals: Counter[str] = Counter()

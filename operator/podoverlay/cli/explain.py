@@ -4,14 +4,14 @@ import json
 from dataclasses import replace
 
 from podoverlay.cli.loading import load
+from podoverlay.cli.needs import all_workloads, workload_named
 from podoverlay.cli.output import counted, show, warn, write
 from podoverlay.cli.tables import Row, show_table
 from podoverlay.errors import abridge
-from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.offline.explanation import NOT_MATCHED, explanation
 from podoverlay.offline.files.writer import to_json
 from podoverlay.offline.folding import roles_title
-from podoverlay.offline.lookup import find_overlay, find_workload, overlay_id, parse_reference
+from podoverlay.offline.lookup import find_overlay, find_workload, overlay_id
 from podoverlay.offline.reach import reach_of
 from podoverlay.offline.sources import Sources
 from podoverlay.spec.content import CLUSTER_PREFIX
@@ -21,11 +21,10 @@ _LONGEST_VALUE = 100
 
 
 def explain(reference: str, sources: Sources, form: str) -> None:
-    kinds, overlay = builtin_kinds(), overlay_id(reference)
+    overlay = overlay_id(reference)
     if overlay and overlay.startswith(CLUSTER_PREFIX) and not (sources.namespace or sources.files):
         sources = replace(sources, all_namespaces=True)
-    needed, name = (kinds.reconciled, "") if overlay else parse_reference(reference, kinds)
-    inputs = load(sources, kinds, needed, name)
+    inputs = load(sources, all_workloads if overlay else workload_named(reference))
     inputs.raise_errors()
     if overlay:
         explained = reach_of(find_overlay(overlay, inputs, sources), inputs)

@@ -7,7 +7,6 @@ from podoverlay.cli.loading import load
 from podoverlay.cli.output import counted, say, warn, write
 from podoverlay.cli.tables import Row, show_table
 from podoverlay.engine.presets import offered_presets, preset_entry
-from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.names import USE
 from podoverlay.offline.files.writer import to_json
 from podoverlay.offline.inputs import Inputs
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 def presets(sources: Sources, form: str) -> None:
     if sources.files:
-        namespace, entries = _among(load(sources, builtin_kinds()))
+        namespace, entries = _among(load(sources))
     else:
         from podoverlay.cli.cluster import with_client
 
@@ -39,12 +38,14 @@ def presets(sources: Sources, form: str) -> None:
 async def _in_the_cluster(sources: Sources, client: "Client") -> tuple[str, list[Json]]:
     """Most who may create workloads may not list cluster overlays, so the operator is asked."""
     from podoverlay.cli.cluster import Loader
+    from podoverlay.cli.cluster_kinds import cluster_kinds
     from podoverlay.kube.probe import ask_for_presets
 
-    kinds, namespace = builtin_kinds(), sources.namespace or client.login.credentials.namespace
+    kinds = await cluster_kinds(client)
+    namespace = sources.namespace or client.login.credentials.namespace
     if (entries := await ask_for_presets(client, kinds, namespace)) is not None:
         return namespace, entries
-    return _among(await Loader(client, sources, [], kinds).load(()))
+    return _among(await Loader(client, sources, []).load(None))
 
 
 def _among(inputs: Inputs) -> tuple[str, list[Json]]:

@@ -4,19 +4,19 @@ import sys
 from functools import partial
 
 from podoverlay.cli.cluster import Loader, with_client
+from podoverlay.cli.needs import workload_named
 from podoverlay.cli.output import counted, say, warn, write
 from podoverlay.cli.status import pods_behind
 from podoverlay.cli.tables import Row, show_table
 from podoverlay.engine.pods import Pod, PodsBehind
 from podoverlay.errors import UserError
-from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import Conflict, NotFound
 from podoverlay.kube.pods import find_pods_behind, replace_pod
 from podoverlay.offline.files.writer import to_json
 from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.lookup import find_workload, parse_reference
+from podoverlay.offline.lookup import find_workload
 from podoverlay.offline.overview import pod_entry
 from podoverlay.offline.sources import Sources
 
@@ -53,16 +53,13 @@ def refresh(reference: str, sources: Sources, running: bool, yes: bool, form: st
 async def _find(
     reference: str, sources: Sources, client: Client
 ) -> tuple[Inputs, Workload, PodsBehind]:
-    kinds = builtin_kinds()
-    inputs = await Loader(client, sources, [], kinds).load_workloads(
-        *parse_reference(reference, kinds)
-    )
+    inputs = await Loader(client, sources, []).load_workloads(workload_named(reference))
     workload = find_workload(reference, inputs, sources)
     if parent := workload.parent:
         top = f"{parent['kind'].lower()}/{parent['name']}"
         raise UserError(f"{reference} belongs to {top}; name that instead")
     if not (workload.kind.pods or workload.kind.pods_through_child):
-        served = ", ".join(it.name for it in kinds if it.pods or it.pods_through_child)
+        served = ", ".join(it.name for it in inputs.kinds if it.pods or it.pods_through_child)
         raise UserError(f"refresh is for the pods of {served}, and not of a {workload.kind.name}")
     return inputs, *await pods_behind(client, workload, inputs)
 

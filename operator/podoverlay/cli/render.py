@@ -1,7 +1,6 @@
 """`render`: prints the inputs as the webhook would admit them."""
 
 from podoverlay.cli.output import warn, write
-from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.offline.files.manifests import read_manifests
 from podoverlay.offline.files.writer import as_list, to_json, to_yaml
 from podoverlay.offline.rendering import asks_for_no_record, rendered, unwrap_resource_list
@@ -14,7 +13,7 @@ def render(sources: Sources, form: str, keep_record: bool) -> None:
     if request:
         manifests = [m for m in manifests if m is not request] + unwrap_resource_list(request)
         keep_record &= not asks_for_no_record(request)
-    inputs = from_files(manifests, builtin_kinds(), sources.namespace, errors)
+    inputs = from_files(manifests, sources.namespace, errors)
     warn(inputs.take_warnings())
     inputs.raise_errors()
     objects = rendered(inputs, keep_record)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from podoverlay.cli.cluster import Loader, with_client
+from podoverlay.cli.needs import all_workloads
 from podoverlay.cli.output import counted, say, show, warn, write
 from podoverlay.cli.tables import Row, show_table
 from podoverlay.engine.changes import read_changes
 from podoverlay.engine.pods import PodsBehind, judge_pods
-from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import NotAllowed
@@ -24,10 +24,7 @@ _NO_OVERLAY = {"overlay": "", "state": "", "reason": "", "message": ""}
 
 def status(sources: Sources, with_pods: bool, form: str) -> None:
     async def read(client: Client) -> tuple[list[Json], list[str]]:
-        kinds, overviews = builtin_kinds(), []
-        inputs = await Loader(client, sources, [], kinds).load(
-            kinds.reconciled, with_pods=with_pods
-        )
+        inputs, overviews = await Loader(client, sources, []).load(all_workloads, with_pods), []
         for workload in inputs.existing.values():
             behind = None
             try:

@@ -2,14 +2,13 @@
 
 from podoverlay.cli.loading import load
 from podoverlay.cli.output import counted, show, warn
-from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.offline.files.manifests import Manifest
 from podoverlay.offline.sources import Sources
 from podoverlay.spec.overlay import STILL_IN_FORCE
 
 
 def validate(sources: Sources) -> None:
-    inputs = load(sources, builtin_kinds())
+    inputs = load(sources)
     for (namespace, _), overlay in inputs.cluster_overlays.items():
         inputs.checked(Manifest(overlay, source=namespace and f"namespace {namespace}"))
     for stored in inputs.index:

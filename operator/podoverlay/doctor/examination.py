@@ -22,6 +22,7 @@ _CHECKS: dict[str, Callable[[Install], AsyncIterator[Finding]]] = {
     "leader": operator_checks.leader,
     "rights": operator_checks.rights,
     "crds": feature_checks.crds,
+    "kinds": feature_checks.kinds,
     "pendingPods": feature_checks.pending_pods,
     "volcano": feature_checks.volcano_exemption,
     "overlays": feature_checks.overlays,

@@ -11,13 +11,15 @@ from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
 from podoverlay.install.volcano_exemption import exemption_command
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.errors import NotAllowed
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, MUTATING, OVERLAYS, WORKLOAD_KINDS
+from podoverlay.names import KINDS_NAME
 from podoverlay.spec.overlay import STILL_IN_FORCE, overlay_key
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.status import OverlayStatus, stall_of
 from podoverlay.tree import Json, dig
 
 _STATUS_FIELDS = ("spec", "versions", 0, "schema", "openAPIV3Schema", "properties", "status")
+_WAITING = ("NotInstalled", "Starting")
 _TURN_ON = (
     "Set the chart value pendingPods.enabled to true, or add pending-pods.yaml to the resources in "
     "manifests/kustomization.yaml."
@@ -41,6 +43,30 @@ async def crds(install: Install) -> AsyncIterator[Finding]:
         yield Finding("", Verdict.WARNING, f"none of {', '.join(absent)} is installed", cure)
     else:
         yield ok(f"installed: {', '.join(served)}" + f"; not {', '.join(absent)}" * bool(absent))
+
+
+async def kinds(install: Install) -> AsyncIterator[Finding]:
+    client, ready = install.client, []
+    if not await client.serves(WORKLOAD_KINDS):
+        yield fault(f"{WORKLOAD_KINDS.crd_name} is not installed", REINSTALL)
+        return
+    stored = [obj async for page in client.pages(WORKLOAD_KINDS) for obj in page["items"]]
+    for obj in stored:
+        name, condition = obj["metadata"]["name"], dig(obj, "status", "conditions", 0)
+        if not condition or obj["status"]["observedGeneration"] != obj["metadata"]["generation"]:
+            yield fault(f"WorkloadKind {name} has no current status", "Look at the leader's log.")
+        elif condition["status"] == "True":
+            ready.append(name)
+        else:
+            result = Verdict.WARNING if condition["reason"] in _WAITING else Verdict.FAULT
+            message = f"WorkloadKind {name} is {condition['reason']}: {condition['message']}"
+            yield Finding("", result, message, "docs/kinds.md has the cure for each reason.")
+    with contextlib.suppress(NotAllowed):
+        if not await client.find(MUTATING.path(name=KINDS_NAME)):
+            yield fault(f"the {MUTATING.kind} {KINDS_NAME} is missing", REINSTALL)
+            return
+    if ready or not stored:
+        yield ok(f"served: {abridge(ready, 12)}" if ready else "no WorkloadKind is declared")
 
 
 async def pending_pods(install: Install) -> AsyncIterator[Finding]:

@@ -135,7 +135,7 @@ def shipped_rights(manifests: list[Json], namespace: str) -> Iterator[Json]:
         if any(
             (it["kind"], it["name"]) == (role["kind"], role["metadata"]["name"]) for it in bound
         ):
-            for rule in role["rules"]:
+            for rule in role.get("rules", ()):
                 lists = [rule[key] for key in ("verbs", "apiGroups", "resources")]
                 for verb, group, path, name in product(*lists, rule.get("resourceNames", [""])):
                     resource, _, subresource = path.partition("/")

@@ -6,11 +6,13 @@ from podoverlay.engine.children import follow_parent, is_child_of
 from podoverlay.engine.context import Context
 from podoverlay.engine.matching import can_be_skipped
 from podoverlay.engine.reporting import kept_from_all, lost_conflicts
-from podoverlay.engine.result import PENDING, Outcome, Result, State, held
+from podoverlay.engine.result import PENDING, Outcome, Result, State, held, skipped
 from podoverlay.engine.update import IMMUTABLE, Intent, admit_update
+from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
+from podoverlay.names import DEFAULT_KINDS
 
-UNKNOWN_OWNER = "UnknownOwner"
+UNKNOWN_OWNER, CHILD = "UnknownOwner", "Child"
 
 
 @dataclass(slots=True)
@@ -33,7 +35,7 @@ def assess(workload: Workload, context: Context) -> Assessment:
     if is_child_of(workload, context.owner):
         return _assess_child(workload, context)
     if workload.parent:
-        return Assessment(Result(workload.obj), _under_unknown_owner(workload, context))
+        return Assessment(Result(workload.obj), _kept_from_a_child(workload, context))
     intent, refusal = Intent.RECONCILE, context.refusal
     result = admit_update(workload, workload, context, intent)
     refusal = refusal if refusal and refusal.goal in (None, result.goal) else None
@@ -60,15 +62,21 @@ def _assess_child(child: Workload, context: Context) -> Assessment:
     return Assessment(result, {}, intent=intent, lags=result.outcomes)
 
 
-def _under_unknown_owner(workload: Workload, context: Context) -> dict[str, Outcome]:
+def _kept_from_a_child(workload: Workload, context: Context) -> dict[str, Outcome]:
     """Only cluster Overrides and required overlays are reported, as the author could opt out of
-    any other."""
+    any other. One that names the parent's kind has its say there."""
     parent = workload.parent or {}
-    why = f"its owner reference is to {parent['kind']}/{parent.get('name')}, which did not make it"
-    outcomes = kept_from_all(workload, context, Outcome(State.SKIPPED, UNKNOWN_OWNER, why))
+    title = f"{parent['kind']}/{parent.get('name')}"
+    should_be_named = parent["kind"] in workload.kind.parent_kinds
+    why = Reason(CHILD, f"it belongs to {title}, whose kind selector.kinds does not name")
+    if should_be_named:
+        why = Reason(UNKNOWN_OWNER, f"its owner reference is to {title}, which did not make it")
 
-    def binds(overlay: str) -> bool:
+    def is_missed(overlay: str) -> bool:
         live = context.live(overlay)
-        return bool(live and not can_be_skipped(live.version, live.required))
+        if not live or can_be_skipped(live.version, live.required):
+            return False
+        return should_be_named or parent["kind"] not in (live.kinds or DEFAULT_KINDS)
 
-    return {overlay: outcome for overlay, outcome in outcomes.items() if binds(overlay)}
+    outcomes = kept_from_all(workload, context, skipped(why))
+    return {overlay: outcome for overlay, outcome in outcomes.items() if is_missed(overlay)}

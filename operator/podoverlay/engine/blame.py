@@ -10,11 +10,11 @@ from podoverlay.errors import format_location
 from podoverlay.merge.faults import TemplateFault
 from podoverlay.merge.leaves import step_to
 from podoverlay.merge.target import Target, containers_of
-from podoverlay.schema.node import Node, PodSchema
+from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.schema.validity.checks import FaultKind
 from podoverlay.spec.content import OverlayContent, OverlayVersion
 from podoverlay.spec.patch import Patch
-from podoverlay.spec.paths import Exactly, Path, format_path
+from podoverlay.spec.paths import FIELD_PARTS, Exactly, Path, format_path
 from podoverlay.tree import Location, dig
 
 # Each trial merges one target again.
@@ -113,6 +113,7 @@ def _place_in_overlay(
     patches = content.body["patches"]
     parts = {"template": schema.template, "allContainers": container, "mainContainer": container}
     patch = Node("object", fields={**parts, "remove": Node("list")})
+    patch.fields |= dict.fromkeys(FIELD_PARTS, FREE)
     trials = iter(range(_TRIALS))
 
     def is_the_cause(location: Location) -> bool:

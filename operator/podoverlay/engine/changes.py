@@ -115,7 +115,7 @@ def changes_made(
     doubt = DOUBTFUL_SECONDS + _pod_count(merges[1].base) // _PODS_A_SECOND
     settles = context.now + min(doubt, _MOST_DOUBTFUL_SECONDS)
     known: dict[object, dict[str, tuple[str, ...]]] = {}
-    for change in changed:
+    for change in (it for it in changed if not it.target.fields):
         context.checkpoint()
         target = change.target
         sides = [it.targets.get(target.key) for it in merges]
@@ -131,7 +131,7 @@ def changes_made(
 
 
 def _pod_count(workload: Workload) -> int:
-    roles = (it for it in workload.targets.values() if not it.task)
+    roles = (it for it in workload.targets.values() if not it.task and not it.fields)
     return sum(workload.hooks.pod_count(dig(workload.obj, *it.location[:-1])) for it in roles)
 
 

@@ -1,17 +1,20 @@
 """Gives a RayJob's cluster the overlays that the RayJob took after the cluster was made."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from podoverlay.engine.changes import changes_made, read_changes, updated_changes, with_changes
 from podoverlay.engine.context import Context
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.previews import changes_between
 from podoverlay.engine.record import annotated
-from podoverlay.engine.record_reading import UnreadableRecord, read_record
+from podoverlay.engine.record_reading import read_record
+from podoverlay.engine.record_text import UnreadableRecord
 from podoverlay.engine.result import PENDING, Result, held
 from podoverlay.engine.undoing import undo_own_record
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
+from podoverlay.merge.target import is_fields_key
 from podoverlay.names import CHANGED
 from podoverlay.spec.digests import digest_of
 from podoverlay.tree import Json, dig, with_values
@@ -30,7 +33,7 @@ def follow_parent(child: Workload, context: Context) -> Result:
     The child has a copy of the record from when it was made. That is undone, and the parent's
     recorded overlays are merged, so what the author has since changed in the parent stays out.
     """
-    parent, unchanged = context.owner, Result(child.obj)
+    parent, unchanged = context.owner and context.owner.with_fields(None), Result(child.obj)
     if not (parent and parent.kind.pods_through_child and is_child_of(child, parent)):
         return unchanged
     if parent.suspended or not (in_parent := read_changes(parent.annotations.get(CHANGED))):
@@ -62,7 +65,10 @@ def follow_parent(child: Workload, context: Context) -> Result:
         target.key: _with_container(value, child.targets[target.key].value, added.get(target.key))
         for target, _, value in changed
     }
-    obj = annotated(child.with_targets(values).obj, after.record().annotations())
+    # The child keeps the fields that it was made with, so their edits stand.
+    fields = {key: result for key, result in record.targets.items() if is_fields_key(key)}
+    written = replace(written := after.record(), targets={**written.targets, **fields})
+    obj = annotated(child.with_targets(values).obj, written.annotations())
     news = changes_made(changed, (before, after), set(moved), context)
     settings = {change.overlay: change.replaces_pods for change in in_parent}
     changes = updated_changes(read_changes(child.annotations.get(CHANGED)), news, settings)

@@ -12,7 +12,7 @@ from podoverlay.engine.evaluating import (
     Scope,
     Scopes,
 )
-from podoverlay.engine.matching import patches_for
+from podoverlay.engine.matching import patches_for, patches_for_fields
 from podoverlay.errors import InvalidObject, format_location
 from podoverlay.merge.target import POD_TEMPLATE, Target
 from podoverlay.names import HOST_ACCESS_LABEL
@@ -20,7 +20,7 @@ from podoverlay.schema.containers import containers_in
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.expansion import ComputedFragment, Expanded
 from podoverlay.spec.patch import Patch
-from podoverlay.spec.paths import ALL_CONTAINERS
+from podoverlay.spec.paths import ALL_CONTAINERS, FIELD_PARTS
 from podoverlay.tree import dig
 
 EXPRESSION_FAILED = "ExpressionFailed"
@@ -40,18 +40,36 @@ class Computation:
         self._fragments: dict[tuple[object, ...], Expanded] = {}
         self._patches: dict[tuple[object, ...], Patch] = {}
 
-    def patches(self, target: Target, scopes: Scopes | None = None) -> tuple[Patch, ...]:
-        """Those that reach it, with their values in place. `scopes` is for a caller that wants to
-        see what was evaluated. Raises ComputationFailed."""
-        if not (patches := patches_for(self._version, target)):
-            return ()
-        scopes, holds = scopes or Scopes(target, self._schema), self._evaluator.holds
-        try:
-            if not holds(self._version.content.when, scopes.main):
-                return ()
-            return tuple(self._patch(it, scopes) for it in patches if holds(it.when, scopes.main))
-        except ComputationFailed as error:
-            raise ComputationFailed(f"on {target.key}, {error}") from None
+    def patches(self, target: Target, seen: list[Scopes] | None = None) -> tuple[Patch, ...]:
+        """Those that reach it, with their values in place. `seen` is for a caller that wants to see
+        what was evaluated. Raises ComputationFailed.
+
+        Fields get their values from the first of their templates on which the conditions hold.
+        """
+        version, holds = self._version, self._evaluator.holds
+        ways = (
+            patches_for_fields(version, target)
+            if target.fields
+            else [(target, patches_for(version, target))]
+        )
+        make = self._for_fields if target.fields else self._patch
+        for pod, patches in ways:
+            scopes = Scopes(pod, self._schema) if patches else None
+            if scopes and seen is not None:
+                seen[:] = [scopes]
+            try:
+                if scopes and holds(version.content.when, scopes.main):
+                    made = tuple(make(it, scopes) for it in patches if holds(it.when, scopes.main))
+                    if made:
+                        return made
+            except ComputationFailed as error:
+                raise ComputationFailed(f"on {pod.key}, {error}") from None
+        return ()
+
+    def _for_fields(self, patch: Patch, scopes: Scopes) -> Patch:
+        parts = ((key, patch.computed[key]) for key in FIELD_PARTS if key in patch.computed)
+        once = {key: self._expanded(part, scopes.main, scopes) for key, part in parts}
+        return patch.for_target(once, None) if once else patch
 
     def _patch(self, patch: Patch, scopes: Scopes) -> Patch:
         if not patch.computed and not patch.selector:
@@ -60,7 +78,7 @@ class Computation:
         once = {
             key: self._expanded(part, scopes.main, scopes)
             for key, part in patch.computed.items()
-            if key != ALL_CONTAINERS and (is_pod or key != "template")
+            if key not in (ALL_CONTAINERS, *FIELD_PARTS) and (is_pod or key != "template")
         }
         each = None
         if is_pod and (patch.selector or ALL_CONTAINERS in patch.computed):

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.record_text import with_authors_metadata
 from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
-from podoverlay.kinds.workload import Workload
+from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import Overlay, allows_host_access, key_of
 from podoverlay.spec.replacing import strictest
+from podoverlay.tree import Json
 
 
 class Refusal(NamedTuple):
@@ -51,6 +53,16 @@ class Context:
     # Seconds since 1970 by the API server's clock. Without it, the time of a change is not noted.
     now: int | None = None
     namespace_annotations: Mapping[str, str] = field(default_factory=dict)
+    # By the name of a kind, where its CRD is known.
+    field_schemas: Mapping[str, Json] = field(default_factory=dict)
+
+    def field_schema(self, kind: Kind) -> Json:
+        return self.field_schemas.get(kind.name) or kind.with_own_facts({})
+
+    def selected(self, workload: Workload) -> SelectorInput:
+        """Selectors see only the author's labels, on a task's owner too."""
+        owner = self.owner and with_authors_metadata(self.owner)
+        return with_authors_metadata(workload).selector_input(owner)
 
     @property
     def allows_host_access(self) -> bool:

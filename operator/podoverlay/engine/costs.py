@@ -156,10 +156,13 @@ def _bounds(merged: MergedWorkload) -> tuple[int, int]:
             sizes[text] = go_size(text)
             record += len(text) + _ENTRY_BYTES
         growth += sizes[text]
+        # An annotation that it adds shares the room with the record.
+        record += len(text) if each.target.fields else 0
     for version in merged.versions.values():
         record += (
             len(version.content.json) + len(version.inputs) + 2 * len(version.id) + _ENTRY_BYTES
         )
+        record += sum(len(name) + 1 for name in version.content.field_names)
     return growth, record
 
 

@@ -2,19 +2,21 @@
 
 from podoverlay.engine.changes import with_changed
 from podoverlay.engine.context import Context
+from podoverlay.engine.fields import queued, with_field_targets
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.passing_over import passed_over
 from podoverlay.engine.presets import annotation_warnings
 from podoverlay.engine.record import annotated
-from podoverlay.engine.record_reading import UnreadableRecord, read_record
+from podoverlay.engine.record_reading import read_record
+from podoverlay.engine.record_text import UnreadableRecord, has_a_copied_record
 from podoverlay.engine.reporting import report
 from podoverlay.engine.requiring import refusals
 from podoverlay.engine.resolving import merge_wanted, resolve_overlays
 from podoverlay.engine.result import Result
 from podoverlay.engine.undoing import undo_own_record
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import RECORD
+from podoverlay.names import BATCH_JOB, RECORD
 
 
 def admit_create(workload: Workload, context: Context) -> Result:
@@ -26,7 +28,7 @@ def admit_create(workload: Workload, context: Context) -> Result:
         workload = workload.with_obj(with_changed(workload.obj, None))
     if result := passed_over(workload, context, may_be_refused=True):
         return result
-    warnings: list[str] = []
+    workload, warnings = with_field_targets(workload, context), list[str]()
     merger = WorkloadMerger(_without_earlier_overlays(workload, context, warnings), context)
     resolved = resolve_overlays(merger)
     merged = merge_wanted(merger, resolved)
@@ -36,12 +38,15 @@ def admit_create(workload: Workload, context: Context) -> Result:
         merger = WorkloadMerger(base, context)
         merged = merge_wanted(merger, resolved)
     record = merged.record()
-    obj = annotated(merger.base.with_targets(merged.values()).obj, record.annotations())
-    result = Result(obj, moved=list(merged.versions), merged=merged)
+    obj = merger.base.with_targets(merged.values()).obj
+    obj, about_the_queue = queued(obj, workload, merger.base, context)
+    result = Result(
+        annotated(obj, record.annotations()), moved=list(merged.versions), merged=merged
+    )
     result.refusals = refusals(
         workload, resolved.left_out | merged.left_out, merged.versions, context
     )
-    result.warn(*warnings, *annotation_warnings(workload, context))
+    result.warn(*warnings, *about_the_queue, *annotation_warnings(workload, context))
     report(result, record, resolved, merger)
     return result
 
@@ -50,6 +55,8 @@ def _without_earlier_overlays(
     workload: Workload, context: Context, warnings: list[str]
 ) -> Workload:
     if RECORD not in workload.annotations:
+        return workload
+    if workload.kind.name == BATCH_JOB and has_a_copied_record(workload):
         return workload
     try:
         return undo_own_record(workload, read_record(workload, context), context, warnings)

@@ -2,6 +2,7 @@
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.expression_inputs import with_todays_inputs
+from podoverlay.engine.fields import with_field_targets
 from podoverlay.engine.matching import is_skipped, overlay_miss
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.undoing import as_authored
@@ -25,12 +26,14 @@ class FailureSearch:
         return not self._left or bool(self.warnings)
 
     def look_at(self, workload: Workload, context: Context) -> None:
-        overlay, selected = self._overlay, workload.selector_input()
+        overlay, selected = self._overlay, context.selected(workload)
         miss = overlay_miss(overlay, selected, context.namespace, context.namespace_labels)
         if self.settled or miss or is_skipped(self._version, selected, overlay.required):
             return
         self._left -= 1
-        merger = WorkloadMerger(as_authored(workload, context), context)
+        merger = WorkloadMerger(
+            as_authored(with_field_targets(workload, context), context), context
+        )
         if failure := merger.failure(with_todays_inputs(self._version, selected, context)):
             title = f"{workload.kind.name} {context.namespace}/{workload.name}"
             self.warnings.append(Problem((), f"it is left out of {title}: {failure}"))

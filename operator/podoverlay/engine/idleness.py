@@ -8,6 +8,7 @@ from podoverlay.engine.undoing import as_authored
 from podoverlay.errors import Problem, abridge, nearest
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import Target
+from podoverlay.names import BATCH_JOB, BUILT_IN_KINDS
 from podoverlay.spec.content import GC, OverlayContent
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.patch import Patch
@@ -42,7 +43,7 @@ class IdleParts:
         self._resources: dict[str, None] = {}
         # Batch Jobs come and go unseen, so nothing can be said of a part that may be for them.
         only_gc = not overlay.kinds and all(GC in it.tasks for it in self._content.patches)
-        if only_gc or "BatchJob" in (overlay.kinds or ()) or not self._has_conditions():
+        if only_gc or BATCH_JOB in (overlay.kinds or ()) or not self._has_conditions():
             self.note_reached(())
 
     def _has_conditions(self) -> bool:
@@ -68,6 +69,8 @@ class IdleParts:
         """If so, `look_at` is to be called with the workload."""
         overlay = self._overlay
         if overlay.namespace not in ("", namespace) or overlay.namespaces.miss(namespace_labels):
+            return False
+        if selected.kind not in (*BUILT_IN_KINDS, *(overlay.kinds or ())):
             return False
         if not selector_miss(overlay, selected, namespace, namespace_labels):
             self._selects_one = True
@@ -150,7 +153,7 @@ def _conditional(content: OverlayContent) -> dict[int, Patch]:
 
 
 def _roles(workload: Workload) -> Iterator[Target]:
-    return (target for target in workload.targets.values() if not target.task)
+    return (target for target in workload.targets.values() if not target.task and not target.fields)
 
 
 def _label_hint(selector: LabelMatcher, known: list[_Labels], noun: str) -> str:

@@ -183,6 +183,7 @@ def is_a_flip(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
         and all(
             same(rest(target), rest(stored.targets[key]), target.node(schema))
             for key, target in incoming.targets.items()
+            if not target.fields
         )
     )
 

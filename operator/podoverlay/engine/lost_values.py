@@ -10,7 +10,7 @@ from podoverlay.errors import abridge
 from podoverlay.kinds.hooks import Reason
 from podoverlay.merge.leaves import Leaves, differing, leaves_of
 from podoverlay.merge.provenance import Provenance
-from podoverlay.schema.equality import same
+from podoverlay.schema.equality import same, same_to_go
 from podoverlay.spec.paths import Path, format_path
 
 
@@ -38,6 +38,8 @@ def find_lost_values(
         provenance = Provenance(target, each.matches, each.value, schema, context.checkpoint)
         lost: dict[str, LostValues] = {}
         for path in differing(asked, kept):
+            if target.fields and same_to_go(*(it.get(path, [None])[0] for it in (asked, kept))):
+                continue
             # A gap that a Default never filled is where Go has dropped the author's `false`.
             version = provenance.setter(path)
             if version and (version.content.overrides or key in authored.disturbed):

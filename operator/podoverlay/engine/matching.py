@@ -1,12 +1,12 @@
 """Which overlays reach a workload, and which patches a role."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from podoverlay.engine.shares import bucket_of
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
-from podoverlay.names import BATCH_JOBS_LABEL, SKIP, USE
+from podoverlay.names import BATCH_JOBS_LABEL, BUILT_IN_KINDS, SKIP, USE
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import Overlay
@@ -48,7 +48,11 @@ def selector_miss(
         return f"namespaceSelector {miss}"
     if overlay.kinds and selected.kind not in overlay.kinds:
         return f"selector.kinds wants {' or '.join(overlay.kinds)}, found {selected.kind}"
+    if not overlay.kinds and selected.kind not in BUILT_IN_KINDS:
+        return f"a {selected.kind} is reached only if selector.kinds names it"
     if selected.opt_in:
+        if overlay.kinds and selected.controller_kind in overlay.kinds:
+            return f"it reaches this Job through its {selected.controller_kind}"
         if not overlay.kinds:
             return "a plain batch Job is reached only if selector.kinds names BatchJob"
         if namespace_labels.get(BATCH_JOBS_LABEL) != "enabled":
@@ -61,9 +65,30 @@ def selector_miss(
 
 
 def patches_for(version: OverlayVersion, target: Target) -> tuple[Patch, ...]:
-    content = version.content
+    if target.fields:
+        return next((patches for _, patches in patches_for_fields(version, target)), ())
     if version.only_roles is not None and target.key not in version.only_roles:
         return ()
+    patches = _selecting(version, target)
+    return tuple(it for it in patches if it.is_for_pods) if version.content.field_names else patches
+
+
+def patches_for_fields(
+    version: OverlayVersion, target: Target
+) -> Iterator[tuple[Target, tuple[Patch, ...]]]:
+    """Each template through which the overlay may reach these fields, with its patches for them."""
+    rules, content = target.fields, version.content
+    is_confined = version.only_roles is not None and target.key not in version.only_roles
+    if not rules or not content.field_names or is_confined:
+        return
+    if meant := [patch for patch in content.patches if rules.parts_of(patch)]:
+        for pod in rules.pods:
+            if patches := tuple(it for it in _selecting(version, pod) if it in meant):
+                yield pod, patches
+
+
+def _selecting(version: OverlayVersion, target: Target) -> tuple[Patch, ...]:
+    content = version.content
     if content.pod_selector.requirements:
         # The first release saw no labels on a sidecar, in place of those of the pod that it is in.
         blind = target.shape is not POD_TEMPLATE and target.key in version.first_rules_on
@@ -76,7 +101,7 @@ def patches_for(version: OverlayVersion, target: Target) -> tuple[Patch, ...]:
 
 def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
     """Why no patch reaches any role, for an overlay whose selector matches."""
-    pods = [target for target in roles.values() if target.runs]
+    pods = [target for target in roles.values() if target.runs and not target.fields]
     misses = [version.content.pod_selector.miss(target.pod_labels) for target in pods]
     if not pods:
         return "the workload has no pod template"
@@ -90,6 +115,8 @@ def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
         return f"it has no auxiliary entry for the task {pods[0].task}"
     if not patches:
         return "it patches only auxiliary tasks, and this workload holds none of them"
+    if any(not role_miss(p, target) for p in patches for target in ordinary):
+        return "it has a roleSpec only for roles that have no entry of their own"
     names = abridge(dict.fromkeys(name for target in ordinary for name in target.names), 8)
     wants = abridge(
         dict.fromkeys(str(role_miss(p, target)) for p in patches for target in ordinary), 4

@@ -56,7 +56,8 @@ class MergedWorkload:
         for key, each in self.targets.items():
             for overlay, message in each.notes.warnings:
                 keys.setdefault((f"overlay {overlay} on", message), []).append(key)
-            for message in self.base.hooks.cautions(self.base, each.target, each.value):
+            target, base = each.target, self.base
+            for message in () if target.fields else base.hooks.cautions(base, target, each.value):
                 keys.setdefault(("overlays on", message), []).append(key)
         for (about, message), some in keys.items():
             yield f"{about} {abridge(dict.fromkeys(some))}: {message}"

@@ -263,7 +263,7 @@ class WorkloadMerger:
             values = {target.key: draft.value}
             if host:
                 values[host.key] = self._draft(host, matches).value
-            doors = self._side_doors(matches, values)
+            doors = set() if target.fields else self._side_doors(matches, values)
         except OverLimit as error:
             return None, {TemplateFault("", str(error), FaultKind.OVER_LIMIT)}
         before = pod_state(self.base, target, lambda key: self.base.targets[key].value)
@@ -297,7 +297,7 @@ class WorkloadMerger:
             matches = {it: merged.targets[it].matches for it in keys if it in merged.targets}
             host = each.target.rules.joins if len(keys) > 1 else None
             values = {it: merged.value(it) for it in filter(None, (key, host))}
-            if self._side_doors(matches, values):
+            if not each.target.fields and self._side_doors(matches, values):
                 return True
         return False
 

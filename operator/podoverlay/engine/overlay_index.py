@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from podoverlay.engine.matching import names_in
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target
-from podoverlay.names import USE
+from podoverlay.names import BATCH_JOB, DEFAULT_KINDS, USE
 from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import Overlay, OverlayKey
 from podoverlay.spec.replacing import in_place_of
@@ -32,6 +32,8 @@ class OverlayIndex:
         self.from_first_release: set[OverlayKey] = set()
         # By the overlay that they name in `replaces`, whether or not it exists.
         self._canaries: dict[OverlayKey, frozenset[OverlayKey]] = {}
+        # By namespace, those that have a `workload` or a `roleSpec`.
+        self._setting_fields: dict[str, dict[OverlayKey, Overlay]] = {}
         self._tokens: dict[OverlayKey, list[Token]] = {}
         # By namespace and facet, then by value.
         self._index: dict[tuple[str, str], dict[object, tuple[Overlay, ...]]] = {}
@@ -70,6 +72,14 @@ class OverlayIndex:
             return recorded if overlay.dry_run else overlay.version.replaces_pods
         return recorded and self._last_settings.get(key, ("", True))[1]
 
+    def may_set_fields(self, namespace: str, kind: str) -> bool:
+        """A task's Job is selected as its owner is, so any overlay may be for a batch Job."""
+        for scope in ("", namespace) if self._setting_fields else ():
+            for overlay in list(self._setting_fields.get(scope, {}).values()):
+                if kind == BATCH_JOB or kind in (overlay.kinds or DEFAULT_KINDS):
+                    return True
+        return False
+
     def canaries(self, key: OverlayKey) -> frozenset[OverlayKey]:
         return self._canaries.get(key, frozenset())
 
@@ -99,7 +109,9 @@ class OverlayIndex:
         self._last_settings.pop(overlay.key, None)
 
     def _put(self, overlay: Overlay) -> None:
-        key = overlay.key
+        key, sets_fields = overlay.key, overlay.version.content.field_names
+        if sets_fields:
+            self._setting_fields.setdefault(key[0], {})[key] = overlay
         # Index under the most selective condition, so that a lookup scans few overlays.
         tokens = min(
             _alternatives(overlay), key=lambda some: sum(len(self._bucket(key, t)) for t in some)
@@ -114,6 +126,8 @@ class OverlayIndex:
         if overlay.version.replaces:
             self._canaries[overlay.place_key] = self.canaries(overlay.place_key) | {key}
         self._overlays[key], self._tokens[key] = overlay, tokens
+        if not sets_fields:
+            self._setting_fields.get(key[0], {}).pop(key, None)
 
     def put_invalid(self, key: OverlayKey) -> None:
         """Workloads keep the version that they have."""
@@ -151,6 +165,7 @@ class OverlayIndex:
         self._unindex(key)
         self._forget_as_a_canary(key)
         self._overlays.pop(key, None)
+        self._setting_fields.get(key[0], {}).pop(key, None)
         self._place_canaries_anew(key)
 
     def _forget_as_a_canary(self, key: OverlayKey) -> None:

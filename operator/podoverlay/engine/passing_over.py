@@ -1,6 +1,7 @@
 """Workloads that are admitted as they come: most get their overlays somewhere else."""
 
 from podoverlay.engine.context import Context
+from podoverlay.engine.record_text import has_a_copied_record
 from podoverlay.engine.reporting import kept_from_all
 from podoverlay.engine.requiring import refusals
 from podoverlay.engine.resolving import selecting
@@ -21,10 +22,11 @@ _TOO_MANY_ROLES = Reason(WOULD_BREAK, f"the workload has more than {ROLES:,} rol
 
 def passed_over(workload: Workload, context: Context, may_be_refused: bool) -> Result | None:
     """None for a workload that is ours to patch."""
-    if workload.parent:
+    # The kind of its controller may have been turned off since.
+    if workload.parent or (workload.kind.is_declared and has_a_copied_record(workload)):
         return Result(workload.obj)
     if workload.role_count > ROLES:
-        overlays = selecting(workload.selector_input(context.owner), context)
+        overlays = selecting(context.selected(workload), context)
         outcomes = dict.fromkeys(overlays, skipped(_TOO_MANY_ROLES))
         warnings = {f"overlay {it} is left out: {_TOO_MANY_ROLES.message}": it for it in outcomes}
         causes = dict.fromkeys(overlays if may_be_refused else (), _TOO_MANY_ROLES)

@@ -88,11 +88,10 @@ def _unmet_wishes(workload: Workload, context: Context) -> Iterator[str]:
     if not (names := names_in(workload.annotations, USE)):
         return
     namespace, labels, index = context.namespace, context.namespace_labels, context.index
-    selected, carried = workload.selector_input(), names_in(workload.annotations, APPLIED)
+    selected, carried = context.selected(workload), names_in(workload.annotations, APPLIED)
     for name in names:
         context.checkpoint()
-        ids = (name, CLUSTER_PREFIX + name)
-        overlays = _called(name, context)
+        ids, overlays = _ids(name), _called(name, context)
         misses = [overlay_miss(it, selected, namespace, labels) for it in overlays]
         if overlays and all(misses):
             yield f"{USE} names {name}, which does not reach this workload: {misses[0]}"
@@ -110,16 +109,23 @@ def _unmet_wishes(workload: Workload, context: Context) -> Iterator[str]:
 
 
 def _vain_skips(workload: Workload, context: Context) -> Iterator[str]:
-    for name in names_in(workload.annotations, SKIP):
+    if not (names := names_in(workload.annotations, SKIP)):
+        return
+    selected = context.selected(workload)
+    for name in names:
         context.checkpoint()
         for it in _called(name, context):
             if not can_be_skipped(it.version, it.required) and not overlay_miss(
-                it, workload.selector_input(), context.namespace, context.namespace_labels
+                it, selected, context.namespace, context.namespace_labels
             ):
                 what = "required" if it.required else "a cluster overlay in Override mode"
                 yield f"{SKIP} names {it.id}, which can't be skipped, as it is {what}"
 
 
-def _called(name: str, context: Context) -> list[Overlay]:
+def _ids(name: str) -> tuple[str, str]:
     """A bare name means the namespace's overlay and the cluster's."""
-    return list(filter(None, map(context.live, (name, CLUSTER_PREFIX + name))))
+    return name, CLUSTER_PREFIX + name
+
+
+def _called(name: str, context: Context) -> list[Overlay]:
+    return list(filter(None, map(context.live, _ids(name))))

@@ -9,6 +9,7 @@ from podoverlay.kinds.hooks import TargetChange
 from podoverlay.merge.target import containers_of
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.spec.content import OverlayContent, OverlayVersion
+from podoverlay.spec.paths import FIELD_PARTS
 from podoverlay.tree import Json
 
 # Lists whose entries are set one by one, with the field that tells them apart.
@@ -59,6 +60,8 @@ def _fields(content: OverlayContent) -> Iterator[_Field]:
     for patch in content.patches:
         if patch.remove or patch.resets or patch.computed:
             yield _ANYTHING
+        if patch.sets_fields:
+            yield FIELD_PARTS
         parts = (patch.main_container, patch.all_containers, *containers_of(patch.template))
         for part in (*patch.template.values(), *parts):
             yield from _fields_in(part)

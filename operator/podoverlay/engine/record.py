@@ -11,14 +11,17 @@ import orjson
 
 from podoverlay.merge.edit_json import edit_to_json
 from podoverlay.merge.edits import Edit
+from podoverlay.merge.target import is_fields_key
 from podoverlay.names import APPLIED, RECORD
 from podoverlay.sizes import exact_json
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.tree import ABSENT, Json, annotations_of, with_value
 
-# Formats 3 and 4 are format 2 with overlays that an older release would merge wrongly. That release
+# Formats 3 to 5 are format 2 with overlays that an older release would merge wrongly. That release
 # holds such a workload as it is, so each is written only where one of those overlays is in it.
-FORMAT = 4
+FORMAT = 5
+# It lists the names of its overlays' fields in the clear, for the webhook's match conditions.
+FIELDS_FORMAT = 5
 
 # One key or entry in the pod fields that Kueue writes: the field, the key and the value.
 QueueValue = tuple[str, str, Any]
@@ -66,6 +69,10 @@ class Record:
     def result(self, key: str) -> TargetResult:
         return self.targets.get(key, UNTOUCHED)
 
+    def listed(self) -> Mapping[str, TargetResult]:
+        """Fields are listed only where they are edited, as not every run has targets for them."""
+        return {k: it for k, it in self.targets.items() if it.edit or not is_fields_key(k)}
+
     @property
     def is_empty(self) -> bool:
         stale = (result.queue_stale for result in self.targets.values())
@@ -88,21 +95,26 @@ class Record:
         return (
             (self.entries(), self.immutable_for) == (other.entries(), other.immutable_for)
             and all(self.result(key) == other.result(key) for key in keys)
-            and (not other.lists_every_target or self.targets.keys() == other.targets.keys())
+            and (not other.lists_every_target or self.listed().keys() == other.listed().keys())
         )
 
     def annotations(self) -> dict[str, str]:
         if self.is_empty:
             return {}
         number = max(map(_format_for, self.versions), default=2)
-        record = {RECORD: f"{number}:{base64.b64encode(_deflate(self.as_json())).decode()}"}
+        head = f"{number}:{self._field_names()}" if number >= FIELDS_FORMAT else number
+        record = {RECORD: f"{head}:{base64.b64encode(_deflate(self.as_json())).decode()}"}
         names = ",".join(version.id for version in self.versions)
         return {APPLIED: names} | record if names else record
+
+    def _field_names(self) -> str:
+        names = frozenset[str]().union(*(version.content.field_names for version in self.versions))
+        return ",".join(sorted(name for name in names if ":" not in name and "," not in name))
 
     def as_json(self) -> bytes:
         first_rules = frozenset[str]().union(*(v.first_rules_on for v in self.versions))
         alike: dict[tuple[object, ...], Json] = {}
-        for key, result in self.targets.items():
+        for key, result in self.listed().items():
             queue = result.is_about_the_queue and repr(result)
             likeness = result.edit_json, key in first_rules, result.put_back, queue
             if likeness not in alike:
@@ -130,6 +142,8 @@ def annotated(obj: Json, ours: Mapping[str, str]) -> Json:
 
 
 def _format_for(version: OverlayVersion) -> int:
+    if version.content.field_names:
+        return FIELDS_FORMAT
     return 4 if version.replaces else 3 if version.content.needs_record_format_3 else 2
 
 

@@ -1,37 +1,32 @@
 """Reads a record of any format. It is input from the workload's author, so all of it is checked
 here, and nothing after this takes a failure for a damaged record."""
 
-import base64
-import binascii
-import re
-import zlib
 from typing import Any, get_args
 
 import orjson
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.queue_fields import read_queue_values
-from podoverlay.engine.record import FORMAT, Record, TargetResult
+from podoverlay.engine.record import Record, TargetResult
+from podoverlay.engine.record_text import UnreadableRecord, unpack
 from podoverlay.errors import BadShape, expect
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import (
-    ANNOTATION_BYTES,
-    NESTING,
     RECORD_BYTES,
-    RECORD_VALUES,
     WORKLOAD_EXPRESSIONS,
 )
 from podoverlay.merge.edit_json import read_edit
-from podoverlay.merge.target import CONTAINER_OPTIONS
+from podoverlay.merge.edits import MapEdit
+from podoverlay.merge.target import CONTAINER_OPTIONS, is_fields_key
 from podoverlay.names import RECORD
-from podoverlay.sizes import exact_json, holds_more_values
+from podoverlay.schema.node import FREE
+from podoverlay.sizes import exact_json
 from podoverlay.spec.content import CLUSTER_PREFIX, OverlayContent, OverlayVersion
 from podoverlay.spec.model import Rollout
 from podoverlay.spec.overlay import OVERLAY_NAME
 from podoverlay.spec.recorded import read_content
-from podoverlay.tree import Json, dig, nests_deeper_than
+from podoverlay.tree import Json, dig
 
-_FORM = re.compile(r"([1-9]\d{0,4}):(.*)", re.ASCII | re.DOTALL)
 _OVERLAY_KEYS = {
     *("id", "rollout", "pendingPods", "content", "inputs", "onlyRoles", "note", "rules"),
     *("replaces", "hadHostAccess"),
@@ -40,49 +35,17 @@ _OVERLAY_KEYS = {
 _IN_A_POD = ("fields", "spec", "fields", "containers", "entries", 0, "edit")
 
 
-class UnreadableRecord(Exception):
-    """The record failed a check."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"the annotation {RECORD} {cause}, so what it lists can't be undone")
-
-
-class NewerRecord(UnreadableRecord):
-    """The record says that a later release wrote it."""
-
-
 def read_record(workload: Workload, context: Context) -> Record:
     """An empty record if the workload has none. Raises UnreadableRecord."""
     if (text := workload.annotations.get(RECORD)) is None:
         return Record()
-    if not (form := _FORM.fullmatch(str(text))):
-        raise UnreadableRecord("is damaged")
-    if int(form[1]) > FORMAT:
-        raise NewerRecord(f"has format {form[1]}, from a newer release")
     try:
-        body = _unpack(form[2])
-        if form[1] == "1":
+        number, body = unpack(text)
+        if number == 1:
             return _read(_from_format_1(body, workload), workload, context, from_format_1=True)
         return _read(body, workload, context, from_format_1=False)
     except BadShape as error:
         raise UnreadableRecord("is damaged") from error
-
-
-def _unpack(packed: str) -> Json:
-    if len(packed) > ANNOTATION_BYTES:
-        raise UnreadableRecord("is too large")
-    inflater = zlib.decompressobj()
-    try:
-        text = inflater.decompress(base64.b64decode(packed.encode(), validate=True), RECORD_BYTES)
-        if len(text) >= RECORD_BYTES or holds_more_values(text, RECORD_VALUES):
-            raise UnreadableRecord("is too large")
-        body = expect(orjson.loads(text), dict)
-    except (binascii.Error, zlib.error, orjson.JSONDecodeError) as error:
-        raise BadShape from error
-    # Each level of a template takes up to three here, and orjson writes no more than 254.
-    if not inflater.eof or nests_deeper_than(body, 2 * NESTING):
-        raise BadShape
-    return body
 
 
 def _from_format_1(body: Json, workload: Workload) -> Json:
@@ -111,9 +74,12 @@ def _read(body: Json, workload: Workload, context: Context, from_format_1: bool)
         by_node = {}
         for key in keys:
             target = workload.targets.get(key)
-            node = target.node(context.schema) if target else context.schema.template
+            gone = FREE if is_fields_key(key) else context.schema.template
+            node = target.node(context.schema) if target else gone
             if node not in by_node:
                 edit = read_edit(entry["edit"], node) if "edit" in entry else None
+                if node is FREE and not isinstance(edit, MapEdit | None):
+                    raise BadShape
                 by_node[node] = TargetResult(
                     edit=edit,
                     edit_json=exact_json(entry["edit"]) if edit else b"",

@@ -6,7 +6,8 @@ from typing import Any
 from podoverlay.engine import kueue
 from podoverlay.engine.context import Context
 from podoverlay.engine.record import Record
-from podoverlay.engine.record_reading import UnreadableRecord, read_record
+from podoverlay.engine.record_reading import read_record
+from podoverlay.engine.record_text import UnreadableRecord
 from podoverlay.engine.undoing import known_targets, undo_as_stored, undo_own_record
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from podoverlay.engine.blame import FEW
 from podoverlay.engine.context import Context
+from podoverlay.engine.fields import quota_warnings, with_field_targets
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.previews import Previews, changes_between
@@ -51,7 +52,7 @@ def report(
         replaced = Outcome(State.SKIPPED, REPLACED, f"overlay {canary} takes its place")
         for version in line:
             outcomes.setdefault(version.id, replaced)
-    result.warn(*resolved.warnings, *merged.warnings())
+    result.warn(*resolved.warnings, *merged.warnings(), *quota_warnings(merged, merger.context))
     crowded = resolved.dry_runs and len(merged.versions) > FEW
     previews = Previews(merger, merged.versions.values()) if crowded else None
     for version in resolved.dry_runs:
@@ -64,7 +65,7 @@ def report(
 
 def kept_from_all(workload: Workload, context: Context, outcome: Outcome) -> dict[str, Outcome]:
     """For a workload that is passed over, the same outcome for each overlay that it should have."""
-    resolved = resolve_overlays(WorkloadMerger(workload, context))
+    resolved = resolve_overlays(WorkloadMerger(with_field_targets(workload, context), context))
     return dict.fromkeys([*resolved.wanted, *resolved.left_out], outcome)
 
 

@@ -63,7 +63,7 @@ def resolve_overlays(
     """A carried overlay that is now invalid or a dry run stays wanted, in the version carried."""
     base, context, resolved = merger.base, merger.context, ResolvedOverlays()
     index, namespace, labels = context.index, context.namespace, context.namespace_labels
-    selected = base.selector_input(context.owner)
+    selected = context.selected(base)
     matching = [
         overlay
         for overlay in index.candidates(selected, base.targets.values(), namespace, labels)

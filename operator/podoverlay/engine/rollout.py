@@ -1,7 +1,7 @@
 """Takes an existing workload toward today's overlays, as far as each one's rollout allows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from podoverlay.engine import first_release, kueue
 from podoverlay.engine.blame import FEW
@@ -14,13 +14,17 @@ from podoverlay.engine.recovering import Authored
 from podoverlay.engine.result import PENDING, Outcome, State, held, skipped
 from podoverlay.engine.tenants import SIDE_DOOR
 from podoverlay.engine.verdicts import NoVerdict
-from podoverlay.kinds.hooks import WOULD_BREAK, Move, Reason, TargetChange
-from podoverlay.merge.target import POD_TEMPLATE
+from podoverlay.errors import format_location
+from podoverlay.kinds.hooks import WOULD_BREAK, Move, Reason, TargetChange, never_changes
+from podoverlay.kinds.kind import Changes
+from podoverlay.merge.target import POD_TEMPLATE, WORKLOAD_KEY
+from podoverlay.schema.crd import fixed_place
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import key_of
 
 FINISHED = Reason("Finished", "the workload has finished")
 ON_CREATE = Reason("OnCreate", "rollout is OnCreate, so existing templates stay as they are")
+FIXED_FIELD = "FixedField"
 _ADMITTED = Reason(
     "WouldRestart", "it could change what Kueue added; it waits until the workload is suspended"
 )
@@ -315,13 +319,22 @@ class RolloutPlanner:
         base, allowed = self._base, self._allowed
         if base.finished:
             return held(FINISHED)
+        never = base.kind.changes is Changes.NEVER and held(never_changes(base.kind))
         if not move.changes:
-            return None if allowed.record else PENDING
+            return None if allowed.record else never or PENDING
         if "OnCreate" in map(self._context.rollout, concerned):
             return held(ON_CREATE)
-        if reason := base.hooks.hold(base, move) or self._hold_for_kueue(move) or allowed.frozen:
-            return held(reason)
-        return None if allowed.templates else PENDING
+        if never:
+            return never
+        # The workload's own labels and annotations disturb no pod.
+        move = replace(move, changes=list(filter(_reaches_the_spec, move.changes)))
+        reason = move.changes and (
+            _fixed_field(move, base.kind.name)
+            or base.hooks.hold(base, move)
+            or self._hold_for_kueue(move)
+            or allowed.frozen
+        )
+        return held(reason) if reason else None if allowed.templates else PENDING
 
     def _hold_for_kueue(self, move: Move) -> Reason | None:
         if not self._base.queued or self._base.suspended or move.rolls_anyway:
@@ -350,6 +363,8 @@ class RolloutPlanner:
         verdicts, both = self._context.verdicts, before | after
         for target in self._merger.pods_touched_by(after) if verdicts else ():
             assert verdicts
+            if target.fields:
+                continue
             self._context.checkpoint()
             old, new = (pod_state(self._base, target, it.__getitem__) for it in (before, both))
             try:
@@ -360,6 +375,19 @@ class RolloutPlanner:
                 why = f"on {target.key}, Kubernetes refuses {cause.field}: {cause.message}"
                 return (held if stays else skipped)(Reason(WOULD_BREAK, why))
         return None
+
+
+def _reaches_the_spec(change: TargetChange) -> bool:
+    target, before, after = change
+    return target.key != WORKLOAD_KEY or before.get("spec") != after.get("spec")
+
+
+def _fixed_field(move: Move, kind: str) -> Reason | None:
+    for target, before, after in move.changes:
+        if target.fields and (place := fixed_place(before, after, target.fields.schema)):
+            field = format_location((*map(str, target.root), *place))
+            return Reason(FIXED_FIELD, f"{field} can't change on a {kind} that exists")
+    return None
 
 
 def _by_place(overlays: list[str], versions: Iterable[OverlayVersion]) -> list[_Together]:

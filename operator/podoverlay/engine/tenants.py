@@ -18,7 +18,8 @@ def grants_host_access(version: OverlayVersion, patches: Iterable[Patch]) -> boo
     """`patches` are its own, with their values in place."""
     if version.content.grants_host_access or not version.content.variables:
         return version.content.grants_host_access
-    return any(host_grants([[it.template, *it.container_fragments()] for it in patches]))
+    parts = [[it.template, it.workload, it.role_spec, *it.container_fragments()] for it in patches]
+    return any(host_grants(parts))
 
 
 def untrusted(

@@ -9,13 +9,20 @@ from typing import NamedTuple
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.record import Record
-from podoverlay.engine.record_reading import UnreadableRecord, read_record
+from podoverlay.engine.record_reading import read_record
+from podoverlay.engine.record_text import UnreadableRecord
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.choices import without_our_choices
 from podoverlay.merge.edits import Edit, EditFinder
 from podoverlay.merge.leaves import differ_at, differing, leaves_of
-from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
+from podoverlay.merge.target import (
+    POD_TEMPLATE,
+    ROLE_SPEC_SUFFIX,
+    Target,
+    containers_of,
+    is_fields_key,
+)
 from podoverlay.merge.undo import Undo
 from podoverlay.schema.equality import canonical, same
 from podoverlay.sizes import exact_json
@@ -70,14 +77,17 @@ def undo_own_record(
     for each in known.values():
         if each.target and each.edit and not each.intact:
             warnings += _unrecognised_containers(_attempt(each.target, each, context, True))
-    if strangers := [it for key, it in workload.targets.items() if key not in record.targets]:
+    roles = (it for it in workload.targets.values() if not it.fields)
+    if strangers := [it for it in roles if it.key not in record.targets]:
         # In format 1 a key that is missing may just be a role that no overlay changed.
         copies = record.lists_every_target
         others = [
             it for key, it in known.items() if key in record.targets and (copies or not it.target)
         ]
         gone = {key for key, each in known.items() if not each.target}
-        values |= _Recogniser(others, gone, context, warnings, lenient=True).undo(strangers)
+        recogniser = _Recogniser(others, gone, context, warnings, lenient=True)
+        values |= recogniser.undo(strangers)
+        values |= _role_specs(workload, strangers, recogniser.origins, known, context)
     return workload.with_targets(values)
 
 
@@ -99,6 +109,10 @@ def undo_as_stored(
         own, node = known.get(key), target.node(schema)
         if own and own.target and same(target.value, own.target.value, node):
             values[key] = own.base
+        elif target.fields:
+            values[key] = (
+                _attempt(target, own, context, lenient=False).base if own else target.value
+            )
         elif own and own.target and same(target.value, own.base, node):
             reset_lists.add(_list_of(target))
         else:
@@ -106,7 +120,9 @@ def undo_as_stored(
     if not edited:
         return incoming.with_targets(values)
 
-    stored = [_as_kept(each, context) for each in known.values() if each.target]
+    stored = [
+        _as_kept(each, context) for each in known.values() if each.target and not each.target.fields
+    ]
     displaced = {each.key for each in stored if each.key not in incoming.targets}
     recogniser = _Recogniser(stored, displaced, context, warnings, lenient=False)
     in_place = {each.key: each for each in stored}
@@ -125,8 +141,35 @@ def undo_as_stored(
                 reset_lists.add(_list_of(target))
     # Beside a role that was reset to Git, a new one is from Git too, and holds nothing of ours.
     live = (it for it in strangers if _list_of(it) not in reset_lists or recogniser.is_renamed(it))
-    values |= recogniser.undo(live)
+    values |= recogniser.undo(renamed := list(live))
+    values |= _role_specs(incoming, renamed, recogniser.origins, known, context)
     return incoming.with_targets(values)
+
+
+def _role_specs(
+    workload: Workload,
+    strangers: list[Target],
+    origins: Mapping[str, str],
+    known: Mapping[str, KnownTarget],
+    context: Context,
+) -> dict[str, Json]:
+    """A role's entry is undone as that of the role which its template was recognised as. One whose
+    template tells nothing may still hold the values of just one entry that has gone."""
+    values = {}
+    gone = [it for key, it in known.items() if is_fields_key(key) and key not in workload.targets]
+    for key in dict.fromkeys([*origins, *(it.key for it in strangers)]):
+        if not (target := workload.targets.get(key + ROLE_SPEC_SUFFIX)):
+            continue
+        context.checkpoint()
+        if key in origins:
+            own = known.get(origins[key] + ROLE_SPEC_SUFFIX)
+            values[target.key] = _attempt(target, own, context, False).base if own else target.value
+            continue
+        attempts = (_attempt(target, it, context, False) for it in gone[:_CANDIDATES])
+        bases = [it.base for it in attempts if it.undo.found and it.undo.intact]
+        if bases and all(base == bases[0] for base in bases):
+            values[target.key] = bases[0]
+    return values
 
 
 class _Recogniser:
@@ -142,11 +185,13 @@ class _Recogniser:
     ) -> None:
         # Those whose key is gone come first, as a role is renamed more often than it is copied.
         self._known = sorted(
-            (each for each in known if not each.target or each.target.shape is POD_TEMPLATE),
+            filter(_is_a_template, known),
             key=lambda each: each.key not in gone,
         )
         self._gone, self._context, self._warnings, self._lenient = gone, context, warnings, lenient
         self._by_content: dict[bytes, list[KnownTarget]] | None = None
+        # By the key of each target that was recognised, that of the role which it was.
+        self.origins: dict[str, str] = {}
 
     def as_swapped(self, target: Target, own: KnownTarget, unsettled: set[str]) -> Json | None:
         """The target undone as another role whose own key no longer holds it, if it is more like
@@ -154,6 +199,7 @@ class _Recogniser:
         if len(unsettled) < 2 or target.shape is not POD_TEMPLATE:
             return None
         if twin := _only(each for each in self._twins(target) if each.key in unsettled):
+            self.origins[target.key] = twin.key
             return twin.base
         base, best = None, self._likeness(target, own, renamed=False)
         others = (it for it in self._known if it.key in unsettled and it.edit != own.edit)
@@ -161,7 +207,7 @@ class _Recogniser:
             if (likeness := self._likeness(target, other, renamed=False)) > best:
                 attempt = _attempt(target, other, self._context, self._lenient)
                 if attempt.undo.intact and attempt.undo.found:
-                    base, best = attempt.base, likeness
+                    base, best, self.origins[target.key] = attempt.base, likeness, other.key
         return base
 
     def is_renamed(self, target: Target) -> bool:
@@ -183,7 +229,9 @@ class _Recogniser:
         if renamed or (twins and all(each.target for each in self._known)):
             if not (twin := _only(renamed or twins)):
                 self._warn(target, twins)
-            return twin.base if twin else None
+                return None
+            self.origins[target.key] = twin.key
+            return twin.base
         distinct = {id(each.edit): each for each in reversed(self._known) if each.edit}
         order = sorted(distinct.values(), key=lambda each: each.key not in self._gone)
         attempts = [
@@ -202,6 +250,7 @@ class _Recogniser:
             if not any(each.known.target for each in likeliest):
                 guess = f"{target.key} is taken for {likeliest[0].known.key} under a new name"
                 self._warnings.append(f"{guess}, and gets back what overlays replaced in that")
+            self.origins[target.key] = likeliest[0].known.key
             return likeliest[0].base
         self._warn(target, [it.known for it in marked if likeliest or it.known.key in self._gone])
         return None
@@ -240,9 +289,13 @@ class _Recogniser:
             )
 
 
+def _is_a_template(known: KnownTarget) -> bool:
+    return known.target.shape is POD_TEMPLATE if known.target else not is_fields_key(known.key)
+
+
 def _attempt(target: Target, known: KnownTarget, context: Context, lenient: bool) -> _Attempt:
     value, node, former = target.value, target.node(context.schema), None
-    if known.target and known.target is not target:
+    if known.target and known.target is not target and not target.fields:
         value = without_our_choices(value, known.target.value, known.base, node)
         former = {each.get("name"): each for each in containers_of(known.target.value)}
     undo = Undo(known.key, lenient, context.checkpoint, former)

@@ -5,7 +5,7 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.matching import names_in
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.record import Record, annotated, our_annotations
-from podoverlay.engine.record_reading import NewerRecord
+from podoverlay.engine.record_text import NewerRecord
 from podoverlay.engine.recovering import Authored, recover_authored
 from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
 from podoverlay.engine.result import Result, held

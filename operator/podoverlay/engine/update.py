@@ -14,6 +14,7 @@ from podoverlay.engine.changes import (
 from podoverlay.engine.children import follow_parent
 from podoverlay.engine.context import Context, UpdateChecks
 from podoverlay.engine.create import admit_create
+from podoverlay.engine.fields import keeping_its_queue, sides_of_an_update
 from podoverlay.engine.lost_values import LostValues, find_lost_values
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
@@ -21,7 +22,8 @@ from podoverlay.engine.outdated import outdated
 from podoverlay.engine.passing_over import passed_over
 from podoverlay.engine.presets import annotation_warnings
 from podoverlay.engine.record import Record, annotated, our_annotations
-from podoverlay.engine.record_reading import NewerRecord, UnreadableRecord, read_record
+from podoverlay.engine.record_reading import read_record
+from podoverlay.engine.record_text import NewerRecord, UnreadableRecord
 from podoverlay.engine.recovering import Authored, recover_authored
 from podoverlay.engine.replaying import replay
 from podoverlay.engine.reporting import ADJUSTED, report
@@ -32,6 +34,7 @@ from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
 from podoverlay.engine.unreadable import hold_for_newer_release, is_removed, stand_in_record
 from podoverlay.engine.writing import admitted_object, new_record
 from podoverlay.kinds.hooks import Reason, TargetChange
+from podoverlay.kinds.kind import Changes
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
 from podoverlay.names import CHANGED, SKIP, USE
@@ -67,12 +70,13 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     changed = None if stored.parent else stored.annotations.get(CHANGED)
     incoming = incoming.with_obj(with_changed(incoming.obj, changed))
     may_be_refused = intent is Intent.AUTHOR and not is_over(incoming)
+    incoming, stored = sides_of_an_update(incoming, stored, context)
     relabels = labels_of(incoming.obj) != labels_of(stored.obj)
     grows = incoming.role_count > stored.role_count
     if result := passed_over(incoming, context, may_be_refused and (relabels or grows)):
         return result
     if stored.role_count > ROLES:
-        return admit_create(incoming, context)
+        return admit_create(incoming.with_fields(None), context)
 
     # 1. Read the record.
     damage = ""
@@ -90,6 +94,7 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     # 2. Recover the author's object.
     authored = recover_authored(incoming, stored, record, context)
     merger = WorkloadMerger(authored.base, context)
+    relabels = labels_of(authored.base.obj) != labels_of(authored.stored_base.obj)
 
     # 3. Resolve today's overlays, and repeat the recorded ones.
     resolved = resolve_overlays(merger, record.versions)
@@ -115,6 +120,7 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     written = new_record(incoming, record, authored, plan, allowed, context)
     written = replace(written, immutable_for=_immutable_for(goal, record, plan, intent))
     obj = admitted_object(incoming, stored, (record, written), plan, context)
+    obj = keeping_its_queue(obj, incoming)
     before, after = record.entries(), written.entries()
     moved = [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
     moved = list(dict.fromkeys(moved + plan.restored_overlays()))
@@ -127,10 +133,10 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     result.warn(*authored.warnings)
     if intent is Intent.AUTHOR:
         result.warn(*annotation_warnings(incoming, context))
-    if may_be_refused and (relabels or authored.changed or authored.added):
-        refused = refusals_of_update(authored, resolved, plan, context)
-        if refused and (relabels or edits_a_template(incoming, stored, authored, context.schema)):
-            result.refusals = refused
+    if may_be_refused and (
+        relabels or edits_a_template(incoming, stored, authored, context.schema)
+    ):
+        result.refusals = refusals_of_update(authored, resolved, plan, context)
     for overlay, reason in outdated(plan.current, merger, intent is not Intent.AUTHOR):
         result.outcomes.setdefault(overlay, Outcome(State.APPLIED, *reason))
     for overlay, spared in kueue.spared_additions(plan.current, written, context.schema):
@@ -206,7 +212,9 @@ def _allowed_changes(
     """An author's update brings in newer overlays only with a change that invites them: one to a
     container, which rolls the pods anyway, or one to what selectors see."""
     if intent is not Intent.AUTHOR:
-        return AllowedChanges(templates=True, record=True, frozen=frozen)
+        # Some controllers run a finished workload again on any update.
+        may_write = incoming.kind.changes is not Changes.NEVER or not incoming.kind.reconciled
+        return AllowedChanges(templates=may_write, record=may_write, frozen=frozen)
     stored, schema = authored.stored, context.schema
 
     def changes_a_container(key: str) -> bool:
@@ -222,7 +230,7 @@ def _allowed_changes(
     rolls = any(map(changes_a_container, authored.changed))
     selection = [
         (labels_of(it.obj), it.annotations.get(SKIP), it.annotations.get(USE))
-        for it in (incoming, stored)
+        for it in (authored.base, authored.stored_base)
     ]
     moves = (rolls or selection[0] != selection[1]) and incoming.kind.moves_with_author
     return AllowedChanges(

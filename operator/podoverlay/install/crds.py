@@ -1,15 +1,16 @@
-"""The two CRDs, from the pydantic models."""
+"""Our CRDs, from the pydantic models."""
 
 from pydantic import BaseModel
 
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, OVERLAYS
+from podoverlay.kinds.model import WorkloadKindSpec, WorkloadKindStatus
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, OVERLAYS, WORKLOAD_KINDS
 from podoverlay.names import GROUP, VERSION
 from podoverlay.resource import Resource
 from podoverlay.spec.model import ClusterOverlaySpec, OverlaySpec
 from podoverlay.spec.status import OverlayStatus
 from podoverlay.tree import Json
 
-_PURPOSE = "Patches the pod templates of Ray workloads, Volcano Jobs and their auxiliary tasks"
+_PURPOSE = "Patches the pod templates of workloads and of their auxiliary tasks"
 _KEPT = ("type", "description", "enum", "required", "minimum", "maximum", "minItems", "maxItems")
 _READY = '.status.conditions[?(@.type=="Ready")]'
 # Name, type, path, and 1 for those that only `-o wide` shows.
@@ -28,19 +29,39 @@ _COLUMNS = (
     ("StuckPods", "integer", ".status.stuckPods", 0),
     ("Age", "date", ".metadata.creationTimestamp", 0),
 )
+_KIND_COLUMNS = (
+    ("Group", "string", ".spec.resource.group", 0),
+    ("Kind", "string", ".spec.resource.kind", 0),
+    ("Changes", "string", ".spec.changes", 0),
+    *(column for column in _COLUMNS if column[0] in ("Ready", "Reason", "Age")),
+    ("Message", "string", f"{_READY}.message", 1),
+)
 
 
-def overlay_crds() -> list[Json]:
+def own_crds() -> list[Json]:
+    status = _part(OverlayStatus, "How the workloads stand with this overlay.")
+    here, anywhere = (
+        _part(spec, "What to patch, and where.") for spec in (OverlaySpec, ClusterOverlaySpec)
+    )
+    kind = (
+        _part(WorkloadKindSpec, "Where the kind keeps its pod templates, and how it behaves."),
+        _part(WorkloadKindStatus, "Whether the kind is served, or what is missing."),
+    )
     return [
-        _crd(OVERLAYS, OverlaySpec, "Namespaced", "pto", f"{_PURPOSE} in its own namespace."),
-        _crd(
-            CLUSTER_OVERLAYS, ClusterOverlaySpec, "Cluster", "cpto", f"{_PURPOSE} in any namespace."
-        ),
+        _crd(OVERLAYS, (here, status), "pto", f"{_PURPOSE} in its own namespace."),
+        _crd(CLUSTER_OVERLAYS, (anywhere, status), "cpto", f"{_PURPOSE} in any namespace."),
+        _crd(WORKLOAD_KINDS, kind, "wk", "Declares a kind of workload that overlays can name."),
     ]
 
 
-def _crd(resource: Resource, spec: type[BaseModel], scope: str, short: str, purpose: str) -> Json:
-    status = _schema(OverlayStatus, keeps_typos=False) | {"default": {"observedGeneration": -1}}
+def _part(model: type[BaseModel], description: str) -> Json:
+    is_status = model in (OverlayStatus, WorkloadKindStatus)
+    default = {"default": {"observedGeneration": -1}} if is_status else {}
+    return _schema(model, keeps_typos=not is_status) | default | {"description": description}
+
+
+def _crd(resource: Resource, parts: tuple[Json, Json], short: str, purpose: str) -> Json:
+    is_overlay = resource is not WORKLOAD_KINDS
     schema = {
         "type": "object",
         "description": purpose,
@@ -49,13 +70,13 @@ def _crd(resource: Resource, spec: type[BaseModel], scope: str, short: str, purp
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
-            "spec": _schema(spec, keeps_typos=True) | {"description": "What to patch, and where."},
-            "status": status | {"description": "How the workloads stand with this overlay."},
+            "spec": parts[0],
+            "status": parts[1],
         },
     }
     columns = [
         {"name": name, "type": kind, "jsonPath": path} | ({"priority": wide} if wide else {})
-        for name, kind, path, wide in _COLUMNS
+        for name, kind, path, wide in (_COLUMNS if is_overlay else _KIND_COLUMNS)
     ]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -63,14 +84,14 @@ def _crd(resource: Resource, spec: type[BaseModel], scope: str, short: str, purp
         "metadata": {"name": resource.crd_name},
         "spec": {
             "group": GROUP,
-            "scope": scope,
+            "scope": "Namespaced" if resource is OVERLAYS else "Cluster",
             "names": {
                 "kind": resource.kind,
                 "listKind": f"{resource.kind}List",
                 "plural": resource.plural,
                 "singular": resource.kind.lower(),
                 "shortNames": [short],
-                "categories": ["overlays"],
+                **({"categories": ["overlays"]} if is_overlay else {}),
             },
             "versions": [
                 {

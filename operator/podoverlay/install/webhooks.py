@@ -2,26 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 
-from podoverlay.kinds import batch
-from podoverlay.kinds.kind import FieldPath, Kind
+from podoverlay.install.match_conditions import MANAGER, update_conditions
+from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS
+from podoverlay.kube.resources import (
+    CLUSTER_OVERLAYS,
+    NAMESPACES,
+    OVERLAYS,
+    WORKLOAD_KINDS,
+    WORKLOAD_VERBS,
+)
 from podoverlay.names import (
-    APPLIED,
     BATCH_JOBS_LABEL,
-    CHANGED,
+    CHECKPOINT_GC,
     GROUP,
+    RAY_SUBMITTER,
     RECONCILE_MANAGER,
     RECORD,
-    RECORD_ONLY_MANAGER,
-    SKIP,
-    USE,
+    REDIS_CLEANUP,
 )
 from podoverlay.resource import Resource
 from podoverlay.tree import Json
 
-_MANAGER = "request.options.?fieldManager.orValue('')"
-_GC_MARKS = {"redis-cleanup": batch.REDIS_CLEANUP, "checkpoint-gc": batch.CHECKPOINT_GC}
+_GC_MARKS = {"redis-cleanup": REDIS_CLEANUP, "checkpoint-gc": CHECKPOINT_GC}
 
 
 def mutating_webhooks(kinds: KindRegistry) -> list[Json]:
@@ -30,11 +33,20 @@ def mutating_webhooks(kinds: KindRegistry) -> list[Json]:
     return [hook | {"reinvocationPolicy": "IfNeeded"} for hook in hooks]
 
 
+def declared_webhooks(kind: Kind) -> list[Json]:
+    """For the second configuration. The API server converts a request for any other version."""
+    more = {"reinvocationPolicy": "IfNeeded"}
+    return [
+        hook | more | {"rules": [rule | {"scope": "Namespaced"} for rule in hook["rules"]]}
+        for hook in _workload_hooks(kind)
+    ]
+
+
 def _workload_hooks(kind: Kind) -> Iterator[Json]:
     """Creates have entries of their own, since any CEL at all costs the API server time."""
     name, resources = kind.name.lower(), [kind.resource]
     creates = _webhook(f"create.{name}", resources, ["CREATE"], {})
-    on_update = _update_conditions(kind)
+    on_update = update_conditions(kind)
     if kind.parent_kinds:
         has_a_parent = (
             "object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)"
@@ -43,10 +55,10 @@ def _workload_hooks(kind: Kind) -> Iterator[Json]:
         )
         top_level = {"is-top-level": f"!({has_a_parent})"}
         # The reconciler has a child follow its parent.
-        on_update["is-top-level"] = f"!({has_a_parent}) || {_MANAGER} == '{RECONCILE_MANAGER}'"
+        on_update["is-top-level"] = f"!({has_a_parent}) || {MANAGER} == '{RECONCILE_MANAGER}'"
         labelled = _webhook(f"create-labelled.{name}", resources, ["CREATE"], top_level)
         for hook, operator in ((creates, "DoesNotExist"), (labelled, "Exists")):
-            selector = {"matchExpressions": [{"key": kind.child_label, "operator": operator}]}
+            selector = {"matchExpressions": [{"key": kind.parents_label, "operator": operator}]}
             yield hook | {"objectSelector": selector}
     else:
         yield creates
@@ -60,16 +72,16 @@ def _job_hooks(kind: Kind) -> Iterator[Json]:
         fails_open = {"failurePolicy": "Ignore", "timeoutSeconds": 5}
         yield _webhook(name, jobs, ["CREATE"], {}) | selects | fails_open
     gc_marks = list(_GC_MARKS.values())
-    submitters = {"objectSelector": _selector([batch.RAY_SUBMITTER], gc_marks)}
+    submitters = {"objectSelector": _selector([RAY_SUBMITTER], gc_marks)}
     yield _webhook("submitter", jobs, ["CREATE"], {}) | submitters
 
     opted_in = {
-        "objectSelector": _selector([], [*gc_marks, batch.RAY_SUBMITTER]),
+        "objectSelector": _selector([], [*gc_marks, RAY_SUBMITTER]),
         "namespaceSelector": {"matchLabels": {BATCH_JOBS_LABEL: "enabled"}},
     }
     has_record = f".metadata.?annotations[?'{RECORD}'].hasValue()"
     conditions = {"is-patched": f"object{has_record} || oldObject{has_record}"}
-    conditions |= _update_conditions(kind)
+    conditions |= update_conditions(kind)
     yield _webhook("create.batchjob", jobs, ["CREATE"], {}) | opted_in
     yield _webhook("update.batchjob", jobs, ["UPDATE"], conditions) | opted_in
 
@@ -83,53 +95,16 @@ def validating_webhooks() -> list[Json]:
     relabels = {"changes-the-metadata": " || ".join(maps)}
     # During an upgrade, an older replica would refuse a namespace at /validate as a bad overlay.
     apart = {"clientConfig": {"service": {"path": "/notice"}}}
+    # The chart makes WorkloadKinds before a replica runs, and status says what we would have.
+    lenient = {"failurePolicy": "Ignore"}
     # The last two refuse nothing. We ask only to hear of a change before the next workload does.
     fails_open = {"failurePolicy": "Ignore", "timeoutSeconds": 2}
     return [
         _webhook("overlays", overlays, ["CREATE", "UPDATE"], changes),
+        _webhook("workload-kinds", [WORKLOAD_KINDS], ["CREATE", "UPDATE"], changes) | lenient,
         _webhook("overlay-deletions", overlays, ["DELETE"], {}) | fails_open,
         _webhook("namespace-labels", [NAMESPACES], ["UPDATE"], relabels) | fails_open | apart,
     ]
-
-
-def _update_conditions(kind: Kind) -> dict[str, str]:
-    watched = [
-        "@.metadata.?labels",
-        *(f"@.metadata.?annotations[?'{key}']" for key in (RECORD, APPLIED, CHANGED, SKIP, USE)),
-        *_watched_values(kind),
-    ]
-    managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}']"
-    concerns_us = [
-        f"{_MANAGER} in {managers}",
-        *(f"{each.replace('@', 'object')} != {each.replace('@', 'oldObject')}" for each in watched),
-        # So that a misspelt one gets its warning.
-        f"object.metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{GROUP}/')"
-        " && !oldObject.metadata.?annotations[?k].hasValue())",
-    ]
-    # A controller that removes its finalizer also rewrites the templates through its structs.
-    keeps_finalizers = "object.metadata.?finalizers == oldObject.metadata.?finalizers"
-    return {
-        "concerns-us": " || ".join(concerns_us),
-        "is-no-clean-up": f"!has(object.metadata.deletionTimestamp) || {keeps_finalizers}",
-    }
-
-
-def _watched_values(kind: Kind) -> Iterator[str]:
-    """CEL on an object `@`, for its targets and for what decides about them. Replicas are not."""
-    for role in kind.roles:
-        inner = [*([(role.name_from,)] if role.name_from else []), role.template, *role.watches]
-        if role.is_list:
-            values = ", ".join(_optional("e", path) for path in inner)
-            yield f"{_optional('@', role.path)}.orValue([]).map(e, [{values}])"
-        else:
-            yield from (_optional("@", role.path + path) for path in inner)
-    for sidecar in kind.sidecars:
-        yield from (_optional("@", path) for path in (sidecar.options, sidecar.enabled_by))
-    yield from (_optional("@", path) for path in kind.watches)
-
-
-def _optional(start: str, path: FieldPath) -> str:
-    return start + "".join(f".?{key}" if key.isidentifier() else f"[?'{key}']" for key in path)
 
 
 def _selector(marks: Sequence[tuple[str, str]], not_marks: Sequence[tuple[str, str]]) -> Json:
@@ -165,7 +140,7 @@ def _webhook(
 
 def workload_rules(kinds: KindRegistry) -> list[Json]:
     """The RBAC rules for the kinds that the reconciler follows."""
-    verbs = ["get", "list", "watch", "patch"]
+    verbs = list(WORKLOAD_VERBS)
     return [
         {"apiGroups": [kind.resource.group], "resources": [kind.resource.plural], "verbs": verbs}
         for kind in kinds.reconciled

@@ -7,15 +7,11 @@ from podoverlay.kinds.hooks import KindHooks, RulesOfRole
 from podoverlay.kinds.ray_rules import RESERVED_LABELS
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import PlatformRules, Target, containers_of
+from podoverlay.names import BUILT_IN_KINDS, CHECKPOINT_GC, RAY_SUBMITTER, REDIS_CLEANUP
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.scheduling_rules import selector_keys
 from podoverlay.spec.content import GC, SUBMITTER
 from podoverlay.tree import Json, dig, labels_of
-
-# The labels by which Jobs are known as auxiliary tasks.
-REDIS_CLEANUP = ("ray.io/node-type", "redis-cleanup")
-CHECKPOINT_GC = ("determined.ai/task_type", "CHECKPOINT_GC")
-RAY_SUBMITTER = ("ray.io/originated-from-crd", "RayJob")
 
 _JOB_LABELS = ("job-name", "controller-uid")
 _PLAIN = PlatformRules(
@@ -52,13 +48,25 @@ class BatchJobHooks(KindHooks):
     def selector_input(
         self, workload: Workload, own: SelectorInput, owner: Workload | None
     ) -> SelectorInput:
-        if (mark := _mark(workload)) not in _OWNER_KINDS:
-            return own._replace(opt_in=mark is None)
+        if (mark := _mark(workload)) is None:
+            above = workload.kind.lineage.kind_of(workload.controller or {})
+            return own._replace(
+                opt_in=True, controller_kind="" if above in BUILT_IN_KINDS else above
+            )
+        if mark not in _OWNER_KINDS:
+            return own
         if owner is None:
             name = dig(workload.selected_through, "name") or own.name
             return own._replace(kind=_OWNER_KINDS[mark], name=name)
         owners, parent = owner.selector_input(), owner.parent
-        return owners._replace(kind=parent["kind"], name=parent["name"]) if parent else owners
+        if parent and parent["kind"] in owner.kind.parent_kinds:
+            return owners._replace(kind=parent["kind"], name=parent["name"])
+        return owners
+
+    def field_faults(self, workload: Workload) -> Iterator[Fault]:
+        for key in ("backoffLimit", "ttlSecondsAfterFinished", "activeDeadlineSeconds"):
+            if isinstance(number := dig(workload.obj, "spec", key), int) and number < 0:
+                yield Fault(("spec", key), "must not be negative")
 
     def fails_open(self, workload: Workload) -> bool:
         """A clean-up task with no overlay is better than none at all."""

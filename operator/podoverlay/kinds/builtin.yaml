@@ -8,11 +8,15 @@
       entry: headGroupSpec
       template: template
       watches: [rayStartParams.plasma-directory]
+      textMaps: [rayStartParams]
+      lacks: [maxRetry, policies]
     - name: worker
       each: workerGroupSpecs
       nameFrom: groupName
       template: template
       watches: [rayStartParams.plasma-directory]
+      textMaps: [rayStartParams]
+      lacks: [maxRetry, policies]
   sidecars:
     - {task: autoscaler, options: autoscalerOptions, enabledBy: enableInTreeAutoscaling}
   watches: [gcsFaultToleranceOptions, tlsOptions, authOptions, historyServerOptions]
@@ -20,7 +24,7 @@
     headGroupSpec.headService.spec.ports: list
     headGroupSpec.headService.spec.ports.*: map
   changes: NewPods
-  suspendField: spec.suspend
+  suspended: object.spec.?suspend.orValue(false)
   parents: {kinds: [RayJob, RayService], label: ray.io/originated-from-crd}
   pods: {ownerLabel: ray.io/cluster, fateLabel: ray.io/worker-group-replica-name}
   hooks: ray-cluster
@@ -36,6 +40,7 @@
   childFields: [status.rayClusterName]
   pods: null
   podsThroughChild: true
+  defaults: {spec.ttlSecondsAfterFinished: 0, spec.backoffLimit: 0, spec.submissionMode: K8sJobMode}
   hooks: ray-job
 
 - <<: *ray
@@ -43,7 +48,7 @@
   resource: {group: ray.io, version: v1, kind: RayService, plural: rayservices}
   root: spec.rayClusterConfig
   changes: Restart
-  suspendField: spec.rayClusterConfig.suspend
+  suspended: object.spec.?rayClusterConfig.?suspend.orValue(false)
   alsoSuspendedBy: [spec.suspend]
   parents: null
   pods: null
@@ -57,7 +62,7 @@
   shortNames: [vcjob, vj]
   root: spec
   roles:
-    - {each: tasks, nameFrom: name, template: template}
+    - {each: tasks, nameFrom: name, template: template, lacks: [rayStartParams]}
   reads:
     plugins: map
     plugins.ssh: list
@@ -68,6 +73,8 @@
   # Volcano's own webhook would refuse the author's whole update for our change.
   movesWithAuthor: false
   updateWebhook: validatejob.volcano.sh
+  fixed: [spec]
+  defaults: {spec.queue: default, spec.maxRetry: 3}
   # Deleting one of its pods would fire the Job's PodEvicted policy.
   pods: {ownerLabel: volcano.sh/job-name, replaceAnnotation: volcano.sh/controller-out-of-sync}
   phase:
@@ -90,5 +97,7 @@
   changes: Never
   movesWithAuthor: false
   reconciled: false
-  suspendField: spec.suspend
+  suspended: object.spec.?suspend.orValue(false)
+  reserved: [spec.selector, spec.manualSelector, spec.completionMode, spec.managedBy]
+  defaults: {spec.backoffLimit: 6, spec.podReplacementPolicy: TerminatingOrFailed}
   hooks: batch-job

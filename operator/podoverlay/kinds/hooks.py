@@ -1,4 +1,4 @@
-"""What a kind's description cannot say. A kind that names no hooks gets the plain ones here."""
+"""What a kind's description cannot say. These are the plain hooks, which each kind's build on."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from podoverlay.kinds.kind import Changes, Kind, RoleSource
 from podoverlay.merge.target import PlatformRules, Target, main_container
 from podoverlay.schema.node import PodSchema
+from podoverlay.schema.validity.checks import Fault
 from podoverlay.tree import Json, annotations_of
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class KindHooks:
         """Why an existing workload must not make this move."""
         kind = workload.kind
         if kind.changes is Changes.NEVER:
-            return Reason("Immutable", f"the templates of a {kind.name} can't change")
+            return never_changes(kind)
         if workload.suspended:
             return None
         if kind.changes is Changes.WHILE_SUSPENDED:
@@ -120,6 +121,14 @@ class KindHooks:
 
     def cautions(self, workload: "Workload", target: Target, merged: Json) -> Iterator[str]:
         """Changes that are valid, and probably not what was meant."""
+        return iter(())
+
+    def field_faults(self, workload: "Workload") -> Iterator[Fault]:
+        """What its controller, or Kueue, refuses in the fields beside its templates."""
+        return iter(())
+
+    def role_faults(self, workload: "Workload", entry: Json) -> Iterator[Fault]:
+        """The same for one role's entry."""
         return iter(())
 
     def missing_task(self, workload: "Workload", task: str) -> str | None:
@@ -149,6 +158,10 @@ class KindHooks:
     def added_to_child(self, workload: "Workload") -> Mapping[str, str]:
         """By target, the container that its controller adds when it makes the child."""
         return {}
+
+
+def never_changes(kind: Kind) -> Reason:
+    return Reason("Immutable", f"the templates of a {kind.name} can't change")
 
 
 def _changes_the_image(change: TargetChange) -> bool:

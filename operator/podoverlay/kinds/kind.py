@@ -2,18 +2,21 @@
 where the targets are, which updates reach the webhook, and what shape an object must have."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from podoverlay.kinds.conditions import field_of
+from podoverlay.kinds.lineage import Lineage
 from podoverlay.resource import Resource
+from podoverlay.schema.crd import EACH, FIXED, RULES, with_facts
 from podoverlay.tree import Json
 
-# Keys from the top of an object. In the paths of shapes, EACH stands for every entry of a list.
+# Keys from the top of an object. EACH stands for every entry of a list or map.
 FieldPath = tuple[str, ...]
-EACH = "*"
 
 _TYPES: dict[str, type] = {"map": dict, "list": list, "string": str}
+_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 
 
 class Changes(StrEnum):
@@ -26,13 +29,15 @@ class Changes(StrEnum):
 
 
 class RoleSource(NamedTuple):
-    """Where a kind keeps one role, or a list of roles."""
+    """Where a kind keeps one role, or a list or map of roles."""
 
     path: FieldPath
     is_list: bool
+    # False where its template stands among the workload's own fields.
+    has_entry: bool
     # The name that all of them answer to, and the field of an entry that holds its own.
     name: str
-    name_from: str
+    name_from: FieldPath
     # From the entry.
     template: FieldPath
     watches: tuple[FieldPath, ...]
@@ -67,6 +72,8 @@ class Kind:
 
     # As `selector.kinds` spells it.
     name: str
+    # What it was read from.
+    description: Json
     resource: Resource
     short_names: tuple[str, ...]
     root: FieldPath
@@ -84,9 +91,14 @@ class Kind:
     also_suspended_by: tuple[FieldPath, ...]
     phase_field: FieldPath
     finished_phases: tuple[str, ...]
+    # The same as CEL, where no field says it. Empty for false.
+    suspended: str
+    finished: str
     # Kinds of the same group that carry the overlays for a workload which they control, and a label
     # that they give it.
     parent_kinds: tuple[str, ...]
+    parents_label: str
+    # The label with its name, on the workloads that it makes and does not control.
     child_label: str
     # The fields of its status that name the workloads which it controls.
     child_fields: tuple[FieldPath, ...]
@@ -96,18 +108,40 @@ class Kind:
     # Its controller's webhook that refuses new templates.
     update_webhook: str
     hooks: str
+    # `kinds/model.py` describes these.
+    selector: FieldPath
+    claimed_volumes: tuple[FieldPath, ...]
+    restart_policies: tuple[str, ...]
+    reserved: tuple[FieldPath, ...]
+    fixed_under_kueue: bool
+    # What is known of its fields without a CRD, each as `with_facts` takes it.
+    facts: tuple[tuple[FieldPath, Json | None], ...]
+    # The registry that it is in gives it this.
+    lineage: Lineage = field(default_factory=Lineage)
 
-    def shape(self) -> Iterator[tuple[FieldPath, type]]:
+    @property
+    def is_declared(self) -> bool:
+        """By a WorkloadKind, which can name no hooks."""
+        return not self.hooks
+
+    def with_own_facts(self, schema: Json) -> Json:
+        for path, facts in self.facts:
+            schema = with_facts(schema, path, facts)
+        return schema
+
+    def shape(self) -> Iterator[tuple[FieldPath, tuple[type, ...]]]:
         """The maps, lists and names on the way to its targets, outermost first."""
-        yield self.root, dict
+        yield self.root, (dict,)
         for source in self.roles:
             if source.is_list:
-                yield source.path, list
+                yield source.path, (list, dict) if self.is_declared else (list,)
             if source.entry_path != self.root:
-                yield source.entry_path, dict
+                yield source.entry_path, (dict,)
             if source.name_from:
-                yield (*source.entry_path, source.name_from), str
-        yield from self.reads.items()
+                yield source.entry_path + source.name_from, (str,)
+            for depth in range(1, len(source.template)):
+                yield source.entry_path + source.template[:depth], (dict,)
+        yield from ((path, (expected,)) for path, expected in self.reads.items())
 
 
 def read_kind(description: Json) -> Kind:
@@ -121,12 +155,13 @@ def read_kind(description: Json) -> Kind:
     def paths(key: str) -> tuple[FieldPath, ...]:
         return tuple(map(_path, description.get(key, ())))
 
-    roles = (
+    roles = tuple(
         RoleSource(
             path=under_root(role.get("each") or role.get("entry", "")),
             is_list="each" in role,
+            has_entry="each" in role or "entry" in role,
             name=role.get("name", ""),
-            name_from=role.get("nameFrom", ""),
+            name_from=_path(role.get("nameFrom", "")),
             template=_path(role["template"]),
             watches=tuple(map(_path, role.get("watches", ()))),
         )
@@ -140,12 +175,15 @@ def read_kind(description: Json) -> Kind:
     if given := description.get("pods"):
         keys = ("ownerLabel", "replaceAnnotation", "fateLabel")
         pods = PodSource(*(given.get(key, "") for key in keys))
+    suspended, finished = (description.get(key, "").strip() for key in ("suspended", "finished"))
+    flag = field_of(suspended)
     return Kind(
+        description=description,
         name=description.get("name") or description["resource"]["kind"],
         resource=Resource(**description["resource"]),
         short_names=tuple(description.get("shortNames", ())),
         root=root,
-        roles=tuple(roles),
+        roles=roles,
         sidecars=tuple(sidecars),
         main_container=tuple(description.get("mainContainer", ())),
         watches=(*map(under_root, description.get("watches", ())), *paths("alsoWatches")),
@@ -153,18 +191,39 @@ def read_kind(description: Json) -> Kind:
         changes=Changes(description.get("changes", Changes.NEVER)),
         moves_with_author=description.get("movesWithAuthor", True),
         reconciled=description.get("reconciled", True),
-        suspend_field=_path(description.get("suspendField", "")),
+        suspend_field=flag if flag[-1:] == ("suspend",) else (),
         also_suspended_by=paths("alsoSuspendedBy"),
+        suspended="" if suspended == "false" or flag[-1:] == ("suspend",) else suspended,
+        finished="" if finished == "false" else finished,
         phase_field=_path(phase.get("field", "")),
         finished_phases=tuple(phase.get("finished", ())),
         parent_kinds=tuple(parents.get("kinds", ())),
-        child_label=parents.get("label", ""),
+        parents_label=parents.get("label", ""),
+        child_label=description.get("childLabel", ""),
         child_fields=paths("childFields"),
         pods=pods,
         pods_through_child=description.get("podsThroughChild", False),
         update_webhook=description.get("updateWebhook", ""),
         hooks=description.get("hooks", ""),
+        selector=_path(description.get("selector", "")),
+        claimed_volumes=paths("claimedVolumes"),
+        restart_policies=tuple(description.get("restartPolicies", ())),
+        reserved=paths("reserved"),
+        fixed_under_kueue=bool(description.get("fixedUnderKueue")),
+        facts=tuple(_facts(description, roles)),
     )
+
+
+def _facts(
+    description: Json, roles: tuple[RoleSource, ...]
+) -> Iterator[tuple[FieldPath, Json | None]]:
+    yield from ((_path(k), {"default": it}) for k, it in description.get("defaults", {}).items())
+    yield from ((_path(text), {FIXED: True}) for text in description.get("fixed", ()))
+    if rules := description.get("rules"):
+        yield ("spec",), {RULES: [[it["rule"], it["message"]] for it in rules]}
+    for role, source in zip(description["roles"], roles, strict=True):
+        yield from (((*source.entry_path, key), _TEXTS) for key in role.get("textMaps", ()))
+        yield from (((*source.entry_path, key), None) for key in role.get("lacks", ()))
 
 
 def _path(text: str) -> FieldPath:

@@ -13,6 +13,7 @@ from podoverlay.kinds.hooks import (
     whole_number,
 )
 from podoverlay.kinds.kind import Kind, RoleSource
+from podoverlay.kinds.ray_fields import cluster_faults, group_faults, job_faults
 from podoverlay.kinds.ray_rules import (
     NAME_LABEL,
     SUBMITTER_CONTAINER,
@@ -30,6 +31,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import PlatformRules, Target, TemplateCheck, main_container
 from podoverlay.schema.equality import same
 from podoverlay.schema.quantity import parse_quantity
+from podoverlay.schema.validity.checks import Fault
 from podoverlay.spec.content import SUBMITTER
 from podoverlay.tree import Json, dig
 
@@ -72,6 +74,12 @@ class _RayHooks(KindHooks):
         if job := redis_cleanup_job(workload):
             yield job
 
+    def field_faults(self, workload: Workload) -> Iterator[Fault]:
+        return cluster_faults(workload)
+
+    def role_faults(self, workload: Workload, entry: Json) -> Iterator[Fault]:
+        return group_faults(entry, _cluster(workload))
+
     def _submits_from_head(self, workload: Workload) -> bool:
         return False
 
@@ -109,11 +117,17 @@ class RayJobHooks(_RayHooks):
     """In SidecarMode the submitter runs in the head's pod."""
 
     def hold(self, workload: Workload, move: Move) -> Reason | None:
-        if workload.phase != "Initializing" or workload.suspended or workload.queued:
+        # Its cluster can follow only in its templates.
+        is_fixed = workload.queued or any(change.target.fields for change in move.changes)
+        if workload.phase != "Initializing" or workload.suspended or is_fixed:
             return super().hold(workload, move)
         if not move.replaces_pods:
             return _INITIALIZING
         return _hold_for_the_head(workload, move) or self.hold_beside_running_pods(workload, move)
+
+    def field_faults(self, workload: Workload) -> Iterator[Fault]:
+        yield from super().field_faults(workload)
+        yield from job_faults(workload)
 
     def awaits_child(self, workload: Workload) -> bool:
         return workload.phase == "Initializing"

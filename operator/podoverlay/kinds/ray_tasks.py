@@ -1,9 +1,9 @@
 """The Jobs that KubeRay will make for a workload, without the commands and variables that it
 writes into them. Only previews use these."""
 
-from podoverlay.kinds.batch import RAY_SUBMITTER, REDIS_CLEANUP
 from podoverlay.kinds.ray_rules import SUBMITTER_CONTAINER, asks_for_fault_tolerance
 from podoverlay.kinds.workload import Workload
+from podoverlay.names import RAY_SUBMITTER, REDIS_CLEANUP
 from podoverlay.tree import Json, dig, labels_of
 
 _CLEANUP_SIZE = {"cpu": "200m", "memory": "256Mi"}

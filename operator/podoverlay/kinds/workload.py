@@ -4,19 +4,33 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from podoverlay.errors import Problem, type_of
+from podoverlay.kinds.conditions import verdict
+from podoverlay.kinds.fields import FieldScope, field_targets
 from podoverlay.kinds.hooks import KindHooks
-from podoverlay.kinds.kind import EACH, FieldPath, Kind, RoleSource, SidecarSource
+from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, SidecarSource
+from podoverlay.kinds.lineage import controller_of
+from podoverlay.merge.fields import put_back
 from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
-from podoverlay.names import KUEUE_QUEUE
+from podoverlay.names import BATCH_JOB, KUEUE_QUEUE
+from podoverlay.schema.crd import EACH
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.shape import shape_problems
-from podoverlay.tree import ABSENT, Json, Location, annotations_of, dig, labels_of, with_values
+from podoverlay.tree import (
+    ABSENT,
+    Json,
+    Location,
+    annotations_of,
+    dig,
+    labels_of,
+    with_value,
+    with_values,
+)
 
-_METADATA_SHAPE: dict[FieldPath, type] = {
-    ("metadata", "name"): str,
-    ("metadata", "ownerReferences"): list,
-    ("metadata", "ownerReferences", EACH): dict,
-    ("spec",): dict,
+_METADATA_SHAPE: dict[FieldPath, tuple[type, ...]] = {
+    ("metadata", "name"): (str,),
+    ("metadata", "ownerReferences"): (list,),
+    ("metadata", "ownerReferences", EACH): (dict,),
+    ("spec",): (dict,),
 }
 
 
@@ -29,27 +43,44 @@ class SelectorInput(NamedTuple):
     annotations: Mapping[str, str]
     # True for a plain batch Job, which only overlays that name its kind can reach.
     opt_in: bool = False
+    # For such a Job, the kind of its controller, if that is declared and on.
+    controller_kind: str = ""
 
 
 class Workload:
     """It never changes its object; `with_targets` gives another workload."""
 
-    __slots__ = ("_targets", "hooks", "kind", "metadata", "obj")
+    __slots__ = ("_targets", "hooks", "kind", "metadata", "obj", "scope")
 
-    def __init__(self, kind: Kind, hooks: KindHooks, obj: Json) -> None:
-        self.kind, self.hooks, self.obj = kind, hooks, obj
+    def __init__(
+        self, kind: Kind, hooks: KindHooks, obj: Json, scope: FieldScope | None = None
+    ) -> None:
+        self.kind, self.hooks, self.obj, self.scope = kind, hooks, obj, scope
         self.metadata: Json = obj.get("metadata") or {}
         self._targets: dict[str, Target] | None = None
 
     def with_obj(self, obj: Json) -> "Workload":
-        return self if obj is self.obj else Workload(self.kind, self.hooks, obj)
+        return self if obj is self.obj else Workload(self.kind, self.hooks, obj, self.scope)
+
+    def with_fields(self, scope: FieldScope | None) -> "Workload":
+        """Only a workload whose fields an overlay may set pays for those targets."""
+        return self if scope is self.scope else Workload(self.kind, self.hooks, self.obj, scope)
 
     def with_targets(self, values: Mapping[str, Json]) -> "Workload":
-        changes = [
-            (target.location, value or (value if target.shape is POD_TEMPLATE else ABSENT))
-            for key, value in values.items()
-            if value is not (target := self.targets[key]).value
-        ]
+        changes: list[tuple[Location, Any]] = []
+        for key, value in values.items():
+            if value is (target := self.targets[key]).value:
+                continue
+            place = target.location
+            if target.fields:
+                holder, guard = dig(self.obj, *place), target.fields.guard
+                changes += put_back(holder, target.value, value, guard, place)
+            elif target.shape is POD_TEMPLATE:
+                changes.append(
+                    (place, _in_step(value, target) if target.rules.filled_in else value)
+                )
+            else:
+                changes.append((place, value or ABSENT))
         return self.with_obj(with_values(self.obj, changes))
 
     @property
@@ -80,7 +111,9 @@ class Workload:
 
     @property
     def queued(self) -> bool:
-        return bool(self.kind.suspend_field) and KUEUE_QUEUE in labels_of(self.obj)
+        """Also once the label that an overlay gave it is taken out, for selectors to see."""
+        has_a_queue = KUEUE_QUEUE in labels_of(self.obj) or (self.scope and self.scope.queue)
+        return bool(self.kind.suspend_field and has_a_queue)
 
     @property
     def suspended_for_queue(self) -> bool:
@@ -89,6 +122,8 @@ class Workload:
 
     @property
     def suspended(self) -> bool:
+        if self.kind.suspended:
+            return bool(verdict(self.kind.suspended, self.obj))
         others = self.kind.also_suspended_by
         return self.suspended_for_queue or any(dig(self.obj, *path) for path in others)
 
@@ -98,17 +133,20 @@ class Workload:
 
     @property
     def finished(self) -> bool:
+        if self.kind.finished:
+            return bool(verdict(self.kind.finished, self.obj))
         return self.phase in self.kind.finished_phases
 
     @property
     def parent(self) -> Json | None:
         """A reference to the workload that carries the overlays in this one's place, which is also
         where Kueue counts quota."""
-        for owner in self.metadata.get("ownerReferences") or () if self.kind.parent_kinds else ():
-            if owner.get("controller"):
-                in_group = str(owner.get("apiVersion")).startswith(f"{self.kind.resource.group}/")
-                return owner if in_group and owner.get("kind") in self.kind.parent_kinds else None
-        return None
+        controller = self.controller
+        return controller and parent_of(self.kind, controller, labels_of(self.obj))
+
+    @property
+    def controller(self) -> Json | None:
+        return controller_of(self.metadata) if "ownerReferences" in self.metadata else None
 
     @property
     def children(self) -> tuple[str, ...]:
@@ -127,9 +165,9 @@ class Workload:
     def shape_problems(self, schema: PodSchema) -> list[Problem]:
         """Maps where lists belong and the like, in all that podoverlay reads of the object."""
         problems = [
-            Problem(location, f"expected {type_of(expected())}, got {type_of(value)}")
+            Problem(location, f"expected {type_of(expected[0]())}, got {type_of(value)}")
             for path, expected in (*_METADATA_SHAPE.items(), *self.kind.shape())
-            for location, value in _values_at(self.obj, path)
+            for location, value in values_at(self.obj, path)
             if not isinstance(value, expected)
         ]
         nodes = {
@@ -138,27 +176,29 @@ class Workload:
             **{sidecar.options: schema.container for sidecar in self.kind.sidecars},
         }
         for path, node in nodes.items():
-            for location, value in _values_at(self.obj, path):
+            for location, value in values_at(self.obj, path):
                 problems += shape_problems(value, node, location)
         return list(dict.fromkeys(problems))
 
     def _find_targets(self) -> Iterator[Target]:
         kind, hooks = self.kind, self.hooks
         rules_of, task = hooks.platform_rules(self), hooks.task(self)
-        pods = {}
+        pods, roles = {}, []
         for source in kind.roles:
             for index, place, entry in self._entries(source):
-                own_name = source.name_from and entry.get(source.name_from)
+                own_name = dig(entry, *source.name_from) if source.name_from else None
                 if (template := dig(entry, *source.template)) is None:
                     continue
                 names: tuple[str, ...] = (source.name,) if source.name else ()
                 key = name = source.name
-                if source.name_from:
+                if source.name_from or (source.is_list and isinstance(place[-1], str)):
                     own = hooks.own_names(own_name or "", index, template)
+                    if not source.name_from:
+                        own = tuple(dict.fromkeys((str(place[-1]), str(place[-1]).lower())))
                     names, name = names + own, own[0]
                     key = f"{key}/{name}" if key else name
                 pods[key] = template
-                yield Target(
+                target = Target(
                     key=task or key,
                     location=place + source.template,
                     shape=POD_TEMPLATE,
@@ -170,17 +210,25 @@ class Workload:
                     task=task,
                     name=name,
                 )
+                roles.append((source, target))
+                yield target
         # Also while one is turned off, so that what an overlay did to it can still be undone.
         for sidecar in kind.sidecars if dig(self.obj, *kind.root) else ():
             yield self._sidecar(sidecar, pods)
+        if self.scope:
+            yield from field_targets(self, self.scope, roles)
 
     def _entries(self, source: RoleSource) -> Iterator[tuple[int, Location, Json]]:
         found = dig(self.obj, *source.path)
         if not source.is_list:
             yield 0, source.path, found
             return
+        is_a_map = self.kind.is_declared and isinstance(found, dict)
         for index, entry in enumerate(found or ()):
-            yield index, (*source.path, index), entry
+            if is_a_map:
+                yield index, (*source.path, entry), found[entry]
+            else:
+                yield index, (*source.path, index), entry
 
     def _sidecar(self, source: SidecarSource, pods: Mapping[str, Json]) -> Target:
         rules = self.hooks.sidecar_rules(self)
@@ -198,13 +246,29 @@ class Workload:
         )
 
 
-def _values_at(
+def parent_of(kind: Kind, controller: Json, labels: Mapping[str, str]) -> Json | None:
+    """A batch Job is never a child, so that overlays for all Jobs go on reaching it."""
+    if kind.name == BATCH_JOB:
+        return None
+    return kind.lineage.parent(kind.name, kind.parent_kinds, controller, labels)
+
+
+def _in_step(template: Json, target: Target) -> Json:
+    """In its own kinds the API server keeps an older name of the field, and restores from that."""
+    spec, before = template.get("spec") or {}, target.value.get("spec") or {}
+    if before.get("serviceAccount", ABSENT) != before.get("serviceAccountName"):
+        return template
+    account = spec.get("serviceAccountName") or ABSENT
+    return with_value(template, "spec", with_value(spec, "serviceAccount", account))
+
+
+def values_at(
     value: Any, path: FieldPath, location: Location = ()
 ) -> Iterator[tuple[Location, Any]]:
     if not path:
         yield location, value
-    elif path[0] == EACH and isinstance(value, list):
-        for index, entry in enumerate(value):
-            yield from _values_at(entry, path[1:], (*location, index))
+    elif path[0] == EACH and isinstance(value, list | dict):
+        for index, entry in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from values_at(entry, path[1:], (*location, index))
     elif isinstance(value, dict) and value.get(path[0]) is not None:
-        yield from _values_at(value[path[0]], path[1:], (*location, path[0]))
+        yield from values_at(value[path[0]], path[1:], (*location, path[0]))

@@ -11,6 +11,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.kube.admission_rules import AdmissionRules
 from podoverlay.kube.client import Client
 from podoverlay.kube.dry_runs import PodDryRunner
+from podoverlay.kube.kind_store import KindStore
 from podoverlay.kube.namespace_store import NamespaceStore
 from podoverlay.kube.overlay_store import OverlayStore
 from podoverlay.kube.resources import NAMESPACES, overlay_path
@@ -46,10 +47,15 @@ class ClusterView:
     """The caches, and the notices of writes that they may not show yet."""
 
     def __init__(
-        self, client: Client, overlays: OverlayStore, dry_runs: PodDryRunner, rules: AdmissionRules
+        self,
+        client: Client,
+        overlays: OverlayStore,
+        dry_runs: PodDryRunner,
+        rules: AdmissionRules,
+        kinds: KindStore,
     ) -> None:
         self.client, self.overlays, self.dry_runs = client, overlays, dry_runs
-        self.namespaces, self.rules = NamespaceStore(), rules
+        self.namespaces, self.rules, self.kind_store = NamespaceStore(), rules, kinds
         self._deadlines: dict[Notice, float] = {}
 
     def context(
@@ -73,6 +79,7 @@ class ClusterView:
             checkpoint=checkpoint,
             update_checks=self.rules.update_checks,
             now=now,
+            field_schemas=self.kind_store.kinds.schemas,
         )
 
     def expect(self, notice: Notice) -> None:

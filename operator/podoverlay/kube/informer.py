@@ -98,6 +98,7 @@ class Informer:
                     self._store.replace(self.resource, [])
                     self._last_excuse = time.monotonic()
                     self.filled.set()
+                    self.answered.set()
                 if complaint != (complaint := cause):
                     logger.warning("cannot watch %s: %s", self.resource.plural, complaint)
             if time.monotonic() - self._client.last_answer > self._seconds:

@@ -1,6 +1,6 @@
 """The API resources that we use."""
 
-from podoverlay.names import CLUSTER_KIND, GROUP, NAMESPACED_KIND, VERSION
+from podoverlay.names import CLUSTER_KIND, GROUP, NAMESPACED_KIND, VERSION, WORKLOAD_KIND
 from podoverlay.resource import Resource
 from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import OverlayKey
@@ -9,6 +9,7 @@ _ADMISSION = "admissionregistration.k8s.io"
 
 OVERLAYS = Resource(GROUP, VERSION, "podtemplateoverlays", NAMESPACED_KIND)
 CLUSTER_OVERLAYS = Resource(GROUP, VERSION, "clusterpodtemplateoverlays", CLUSTER_KIND)
+WORKLOAD_KINDS = Resource(GROUP, VERSION, "workloadkinds", WORKLOAD_KIND)
 NAMESPACES = Resource("", "v1", "namespaces", "Namespace")
 SECRETS = Resource("", "v1", "secrets", "Secret")
 POD_TEMPLATES = Resource("", "v1", "podtemplates", "PodTemplate")
@@ -21,6 +22,9 @@ DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment")
 ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "subjectaccessreviews", "SubjectAccessReview"
 )
+OWN_ACCESS_REVIEWS = Resource(
+    "authorization.k8s.io", "v1", "selfsubjectaccessreviews", "SelfSubjectAccessReview"
+)
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
 MUTATING = Resource(
     _ADMISSION, "v1", "mutatingwebhookconfigurations", "MutatingWebhookConfiguration"
@@ -32,6 +36,9 @@ POLICIES = Resource(_ADMISSION, "v1", "validatingadmissionpolicies", "Validating
 POLICY_BINDINGS = Resource(
     _ADMISSION, "v1", "validatingadmissionpolicybindings", "ValidatingAdmissionPolicyBinding"
 )
+
+# What the reconciler needs for the workloads of a kind.
+WORKLOAD_VERBS = ("get", "list", "watch", "patch")
 
 
 def overlay_resource(key: OverlayKey) -> tuple[Resource, str]:

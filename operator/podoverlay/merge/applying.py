@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from podoverlay.merge.container_patching import ContainerPatcher
 from podoverlay.merge.draft import POD, Draft, map_containers
+from podoverlay.merge.fields import FieldMerger
 from podoverlay.merge.finishing import finish
 from podoverlay.merge.indirect import set_on_pod
 from podoverlay.merge.removal import remove
@@ -45,6 +46,13 @@ def merge_target(
     `matches` must be in merging order. `sidecar_mounts` names the volumes that the controller's own
     sidecars in this pod mount. `checkpoint` is called before each part of a patch, and may raise.
     """
+    if target.fields:
+        draft = Draft(target, schema, {})
+        draft.value, merger = target.value, FieldMerger(draft, target.fields)
+        for version, patches in matches:
+            checkpoint()
+            merger.apply(version, patches)
+        return draft
     resets = target.task and any(patch.resets for _, patches in matches for patch in patches)
     draft = Draft(target, schema, reset(target) if resets else target.value)
     repeated = 0
@@ -162,6 +170,7 @@ class _PodPatcher:
                 draft.sets_host_network = True
             draft.sets_dns_policy |= self._override and "dnsPolicy" in spec
             if not self._override:
+                self._clear_filled_in(spec)
                 implied = set_on_pod(spec, draft.own.get("spec") or {}, draft.target)
                 node = draft.schema.template.fields["spec"]
                 if (left := containers.yielding(spec, implied, ("spec",), node)) is not spec:
@@ -176,6 +185,13 @@ class _PodPatcher:
         draft.value = draft.walker.merge(
             draft.value, fragment, draft.schema.template, self._override
         )
+
+    def _clear_filled_in(self, spec: Json) -> None:
+        draft = self._draft
+        for key in spec.keys() & draft.target.rules.filled_in.keys() - draft.cleared:
+            draft.cleared.add(key)
+            if draft.spec.get(key) == draft.target.rules.filled_in[key]:
+                draft.set_in_spec(key, ABSENT)
 
     def _with_named_containers_prepared(self, fragment: Json) -> Json:
         draft, prepared = self._draft, {}

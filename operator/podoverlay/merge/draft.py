@@ -51,6 +51,8 @@ class Draft:
         self.written_parts: dict[str, dict[str, str]] = {}
         # Added init containers that go before the author's.
         self.first_init_containers: set[Any] = set()
+        # Of the pod fields that the API server fills in, those that a Default has come to.
+        self.cleared: set[str] = set()
         self.sets_host_network = self.sets_dns_policy = False
 
     def set_own(self, own: Json) -> None:

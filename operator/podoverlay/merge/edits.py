@@ -93,7 +93,7 @@ class EditFinder:
 
     def diff(self, old: Any, new: Any, node: Node, target_key: str) -> Edit | None:
         kind = node.kind
-        if kind == "object" or kind == "map":
+        if kind == "object" or kind == "map" or (node.is_free and _are_maps(old, new)):
             if not node.one_value and (not node.indivisible or (old and new)):
                 fields = self._fields(old or {}, new or {}, node, target_key)
                 if fields:
@@ -174,6 +174,10 @@ def slots_of(entries: list[Any], node: Node) -> dict[Slot, int]:
         nth = seen[key] = seen.get(key, -1) + 1
         slots[key, nth] = position
     return slots
+
+
+def _are_maps(*values: Any) -> bool:
+    return all(value is ABSENT or isinstance(value, dict) for value in values)
 
 
 def _whole(old: Any, new: Any) -> Whole:

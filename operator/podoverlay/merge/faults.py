@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from podoverlay.errors import format_location
 from podoverlay.merge.leaves import step_to
-from podoverlay.merge.target import Target, main_container, main_location, mount_paths
+from podoverlay.merge.target import FieldRules, Target, main_container, main_location, mount_paths
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.checks import Fault, FaultKind
@@ -52,6 +53,8 @@ class FaultFinder:
     def all(
         self, target: Target, pod_state: PodState, sound: Json | None = None
     ) -> set[TemplateFault]:
+        if target.fields:
+            return self._of_fields(target, target.fields, pod_state.template)
         template, rules = pod_state.template, target.rules
         pod = Pod(
             template,
@@ -79,6 +82,22 @@ class FaultFinder:
                 faults.add(
                     TemplateFault(self._place(template, fault.location), message, fault.kind)
                 )
+        return faults
+
+    def _of_fields(self, target: Target, rules: FieldRules, value: Json) -> set[TemplateFault]:
+        """A field may also change what the controller adds to pods, or asks of them."""
+        found, pods = rules.judge(value)
+        faults = {
+            TemplateFault(format_location((*map(str, target.root), *it.location)), it.message)
+            for it in found
+        }
+        for old, new in zip(rules.pods, pods, strict=False):
+            if (old.rules, len(old.rules.checks)) != (new.rules, len(new.rules.checks)):
+                state = PodState(old.value)
+                faults |= {
+                    fault._replace(place=f"{old.key} would break at {fault.place}")
+                    for fault in self.all(new, state) - self.all(old, state)
+                }
         return faults
 
     def _place(self, template: Json, location: Location) -> str:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from podoverlay.merge.target import POD_TEMPLATE, Target
+from podoverlay.merge.target import Target
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import UNKNOWN, Node, PodSchema
 from podoverlay.schema.rules import ListRule
@@ -16,8 +16,7 @@ Leaves = dict[Path, tuple[Any, Node]]
 def leaves_of(value: Json, target: Target, schema: PodSchema, choices: bool = False) -> Leaves:
     """With `choices`, which either-or field is used counts as a value too."""
     flattener = _Flattener(target, choices)
-    root = () if target.shape is POD_TEMPLATE else (MAIN_CONTAINER,)
-    flattener.walk(value, target.node(schema), root)
+    flattener.walk(value, target.node(schema), target.root)
     return flattener.leaves
 
 
@@ -34,7 +33,8 @@ class _Flattener:
             path = (MAIN_CONTAINER,)
         if value is None:
             return
-        if isinstance(value, dict) and node.kind != "any" and not node.one_value:
+        is_map = isinstance(value, dict) and not node.one_value
+        if is_map and (node.kind != "any" or (node.is_free and value)):
             fields = {key: item for key, item in value.items() if key not in keys}
             if self._choices and (chosen := node.chosen(value)):
                 self.leaves[path] = chosen, node
@@ -48,7 +48,7 @@ class _Flattener:
         elif isinstance(value, list) and node.list_rule is ListRule.UNIQUE:
             for entry in value:
                 self.leaves[*path, step_to(entry, node)] = entry, node.item
-        elif value != []:
+        elif (value != [] or node.is_free) and (len(path) > 1 or value != {}):
             self.leaves[path] = value, node
 
 

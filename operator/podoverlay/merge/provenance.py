@@ -146,6 +146,9 @@ class Provenance:
     def _as_values(self, patch: Patch) -> Iterator[Json]:
         """Each part of a patch, where it would stand in the target."""
         target = self._target
+        if target.fields:
+            yield from target.fields.parts_of(patch)
+            return
         if target.shape is not POD_TEMPLATE:
             yield fragment_for(patch.main_container, target, target.value, "containers")
             return

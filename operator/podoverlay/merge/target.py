@@ -1,14 +1,16 @@
 """The parts of a workload that overlays patch, and what their platform expects of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
 from podoverlay.schema.containers import CONTAINER_LISTS
-from podoverlay.schema.node import Node, PodSchema
+from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.schema.validity.checks import Fault
-from podoverlay.tree import Json, Location, dig
+from podoverlay.spec.patch import Patch
+from podoverlay.spec.paths import MAIN_CONTAINER, ROLE_SPEC, WORKLOAD, Path
+from podoverlay.tree import ABSENT, Json, Location, dig
 
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 
@@ -27,6 +29,8 @@ class PlatformRules:
     default_resources: Json = field(default_factory=dict)
     # The API server fills this in before we see the template.
     implied_dns_policy: str | None = None
+    # Other pod fields that it fills in, with those values. To a Default they count as unset.
+    filled_in: Json = field(default_factory=dict)
     # Name and path of the volumes that it adds, unless the main container mounts that path.
     added_volumes: tuple[tuple[str, str | None], ...] = ()
     # Those of them that it adds all the same, for a container of its own that lacks the mount.
@@ -64,15 +68,47 @@ class Shape(Enum):
 
     POD_TEMPLATE = auto()
     CONTAINER_OPTIONS = auto()
+    FIELDS = auto()
 
 
-POD_TEMPLATE, CONTAINER_OPTIONS = Shape.POD_TEMPLATE, Shape.CONTAINER_OPTIONS
+POD_TEMPLATE, CONTAINER_OPTIONS, FIELDS = Shape
+
+# The key of the target for a workload's own fields, and the end of that for a role's.
+WORKLOAD_KEY, ROLE_SPEC_SUFFIX = f"({WORKLOAD})", f" ({ROLE_SPEC})"
+# By key: why an overlay can't set that field, or the same for the map that it holds.
+Guard = Mapping[str, "Guard | str"]
+
+
+def is_fields_key(key: str) -> bool:
+    return key == WORKLOAD_KEY or key.endswith(ROLE_SPEC_SUFFIX)
+
+
+@dataclass(slots=True, eq=False)
+class FieldRules:
+    """What holds for the fields of a workload, or for those of one role's entry."""
+
+    guard: Guard
+    # As `schema/crd.py` has it.
+    schema: Json
+    # The templates that they are about. An overlay reaches the fields if it reaches one of those.
+    pods: Sequence["Target"]
+    # For a value: its faults by the kind's own rules, and the templates as they then stand.
+    judge: Callable[[Json], tuple[Iterable[Fault], Sequence["Target"]]]
+    # Where a role's entry is. `workload` reaches it too, unless it is in a list.
+    entry: Location = ()
+    # For an existing workload, the Kueue queue that it keeps, or None if it has none.
+    queue: Any = ABSENT
+
+    def parts_of(self, patch: Patch) -> list[Json]:
+        """Weakest first."""
+        parts = [dig(patch.workload, *self.entry), patch.role_spec if self.entry else None]
+        return [part for part in parts if part and isinstance(part, dict)]
 
 
 @dataclass(slots=True, eq=False)
 class Target:
     """One place in a workload that is merged, recorded and undone by itself: a role's pod
-    template, or the options from which a controller builds a sidecar."""
+    template, the options from which a controller builds a sidecar, or the fields beside those."""
 
     # Tells it from the workload's other targets, in records and messages.
     key: str
@@ -92,13 +128,24 @@ class Target:
     runs: bool = True
     # The one of `names` that is its own: a worker group's, and not `worker`.
     name: str = ""
+    # Set for the shape FIELDS.
+    fields: FieldRules | None = None
 
     def node(self, schema: PodSchema) -> Node:
-        return schema.template if self.shape is POD_TEMPLATE else schema.container_options
+        if self.shape is POD_TEMPLATE:
+            return schema.template
+        return FREE if self.fields else schema.container_options
+
+    @property
+    def root(self) -> Path:
+        """What the paths that we print start with."""
+        if self.fields:
+            return (ROLE_SPEC if self.fields.entry else WORKLOAD,)
+        return () if self.shape is POD_TEMPLATE else (MAIN_CONTAINER,)
 
     def as_pod(self, value: Json) -> Json:
         """What Kubernetes will be asked to run, for the rules that judge pods."""
-        if self.shape is POD_TEMPLATE:
+        if self.shape is not CONTAINER_OPTIONS:
             return value
         built = {key: item for key, item in value.items() if key in self.rules.only_fields}
         return {"spec": {"containers": [{"name": self.main, **built}]}}

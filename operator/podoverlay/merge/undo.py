@@ -16,7 +16,7 @@ from podoverlay.merge.edits import (
     TermsEdit,
     slots_of,
 )
-from podoverlay.schema.equality import canonical, identity, same
+from podoverlay.schema.equality import canonical, identity, same, same_to_go
 from podoverlay.schema.node import Node
 from podoverlay.tree import ABSENT, Json, with_value
 
@@ -87,6 +87,8 @@ class Undo:
     def _is_ours(self, value: Any, ours: Any, node: Node) -> bool:
         if same(None if value is ABSENT else value, None if ours is ABSENT else ours, node):
             return True
+        if node.is_free:
+            return same_to_go(value, ours)
         # No server prunes a variable's value, so one that is gone was taken out on purpose.
         prunable = isinstance(ours, dict) and "value" not in ours
         if self._lenient and prunable and isinstance(value, dict):

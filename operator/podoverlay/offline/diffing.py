@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.record_text import recorded_field_names
 from podoverlay.engine.reporting import ADJUSTED, DRY_RUN
 from podoverlay.engine.result import REPLACED, Outcome
 from podoverlay.engine.update import IMMUTABLE
+from podoverlay.kinds.fields import FieldScope
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differing, leaves_of
+from podoverlay.merge.target import Target
 from podoverlay.offline.folding import fold
 from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.pending_pods import StuckOutlook, stuck_outlook
@@ -33,17 +37,31 @@ class Difference:
     before: Workload
     after: Workload
 
+    @cached_property
+    def _targets(self) -> tuple[dict[str, Target], dict[str, Target]]:
+        """Of the fields beside the templates, only those that an overlay names are compared."""
+        sides = self.before, self.after
+        names = {name for it in sides for name in recorded_field_names(it)}
+        before, after = (
+            {
+                key: replace(it, value=_only_named(it.value, names)) if it.fields else it
+                for key, it in side.with_fields(FieldScope({}) if names else None).targets.items()
+            }
+            for side in sides
+        )
+        return before, after
+
     def __bool__(self) -> bool:
         return any(self._pairs())
 
     def lines(self) -> list[tuple[list[str], list[str]]]:
         """Roles that change alike, and the lines of that change."""
-        targets = self.before.targets | self.after.targets
+        targets = self._targets[0] | self._targets[1]
         return fold((key, template_diff(old, new, targets[key])) for key, old, new in self._pairs())
 
     def fields(self, schema: PodSchema) -> list[Json]:
         def of_role(key: str, *values: Json) -> list[Json]:
-            target = self.after.targets.get(key) or self.before.targets[key]
+            target = self._targets[1].get(key) or self._targets[0][key]
             old, new = (leaves_of(value, target, schema) for value in values)
             sides = {"before": old, "after": new}
             paths = [*differing(old, new), *(old.keys() ^ new.keys())]
@@ -56,11 +74,21 @@ class Difference:
         return [{"roles": keys, "fields": fields} for keys, fields in folded]
 
     def _pairs(self) -> Iterator[tuple[str, Json, Json]]:
-        before, after = self.before.targets, self.after.targets
+        before, after = self._targets
         for key in before | after:
             old, new = (side[key].value if key in side else {} for side in (before, after))
             if old != new:
                 yield key, old, new
+
+
+def _only_named(fields: Json, names: set[str]) -> Json:
+    kept = {}
+    for key in (key for key in fields if key in names):
+        value = fields[key]
+        inner = _only_named(value, names) if isinstance(value, dict) else value
+        if inner != {} or value == {}:
+            kept[key] = inner
+    return kept
 
 
 @dataclass(frozen=True)

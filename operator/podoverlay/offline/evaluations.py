@@ -56,10 +56,10 @@ def _evaluations(
 ) -> Iterator[tuple[Target, Any, Evaluation]]:
     computation = Computation(version, context)
     for target in workload.targets.values() if version.content.expressions else ():
-        scopes = Scopes(target, context.schema)
+        seen: list[Scopes] = []
         with contextlib.suppress(ComputationFailed):  # the overlay's outcome says why
-            computation.patches(target, scopes)
-        yield from ((target, *each) for each in scopes.evaluations())
+            computation.patches(target, seen)
+        yield from ((target, *each) for scopes in seen for each in scopes.evaluations())
 
 
 def changed_inputs(merged: MergedWorkload, context: Context) -> dict[str, str]:
@@ -84,7 +84,7 @@ def changed_inputs(merged: MergedWorkload, context: Context) -> dict[str, str]:
 def _todays_versions(
     workload: Workload, overlays: Iterable[Overlay], context: Context
 ) -> dict[str, OverlayVersion]:
-    selected, labels = workload.selector_input(context.owner), context.namespace_labels
+    selected, labels = context.selected(workload), context.namespace_labels
     return {
         overlay.id: with_todays_inputs(overlay.version, selected, context)
         for overlay in sorted(overlays, key=lambda overlay: overlay.id)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from podoverlay.engine.assessing import Assessment
 from podoverlay.engine.context import Context
 from podoverlay.engine.expression_inputs import with_todays_inputs
+from podoverlay.engine.fields import quota_warnings, with_field_targets
 from podoverlay.engine.matching import is_skipped, overlay_miss, reach_miss
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
@@ -35,7 +36,8 @@ def explanation(workload: Workload, inputs: Inputs) -> Json:
     tasks = {} if workload.parent else predict_tasks(current, inputs, inputs.index)
     of_tasks = {overlay: task for task, (_, it) in tasks.items() for overlay in it.outcomes}
     left_out = [f"overlay {it} is left out: {why.message}" for it, why in merged.left_out.items()]
-    warnings = [result.unreadable] if result.unreadable else [*left_out, *merged.warnings()]
+    cautions = [*left_out, *merged.warnings(), *quota_warnings(merged, context)]
+    warnings = [result.unreadable] if result.unreadable else cautions
     evaluations = evaluations_by_role(merged, found.outcomes, context) + [
         group
         for _, it in tasks.values()
@@ -158,7 +160,8 @@ def why_not(overlay: Overlay, base: Workload, inputs: Inputs) -> str:
         return f"namespace {context.namespace} is never watched"
     if parent := base.parent:
         return f"overlays reach this workload through {parent['kind']}/{parent.get('name')}"
-    selected, labels = base.selector_input(context.owner), context.namespace_labels
+    base = with_field_targets(base, context)
+    selected, labels = context.selected(base), context.namespace_labels
     if miss := overlay_miss(overlay, selected, context.namespace, labels):
         return miss
     if base.metadata.get("deletionTimestamp"):
@@ -173,7 +176,7 @@ def why_not(overlay: Overlay, base: Workload, inputs: Inputs) -> str:
 
 def _why_it_has_no_place(replaced: Overlay, base: Workload, inputs: Inputs) -> str:
     context = inputs.context(base)
-    selected = base.selector_input(context.owner)
+    selected = context.selected(base)
     if is_skipped(replaced.version, selected, replaced.required):
         return f"it is named in {SKIP}"
     version = with_todays_inputs(replaced.version, selected, context)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from podoverlay.errors import abridge
+from podoverlay.merge.target import WORKLOAD_KEY
 
 Shown = TypeVar("Shown")
 
@@ -16,4 +17,6 @@ def fold(roles: Iterable[tuple[str, Shown]]) -> list[tuple[list[str], Shown]]:
 
 
 def roles_title(keys: list[str]) -> str:
+    if keys == [WORKLOAD_KEY]:
+        return "the workload's own fields"
     return f"role {keys[0]}" if len(keys) == 1 else f"roles {abridge(keys)}"

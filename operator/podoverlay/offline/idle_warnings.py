@@ -18,7 +18,7 @@ def idle_warnings(
         if parts.settled:
             break
         context = inputs.context(workload)
-        selected = workload.selector_input(context.owner)
+        selected = context.selected(workload)
         if parts.selects(selected, context.namespace, context.namespace_labels):
             parts.look_at(workload, context)
     namespaces = {*inputs.namespaces, *map(inputs.namespace_of, ordinary)}

@@ -17,10 +17,12 @@ from podoverlay.errors import InvalidObject, Problem, UserError, abridge, sugges
 from podoverlay.expressions.reads import NAMESPACE
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.overlay_checks import check_against_kinds
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import OPERATOR_NAMESPACE, SYSTEM_NAMESPACE
 from podoverlay.offline.files.manifests import BadInput, Manifest
+from podoverlay.offline.kinds import why_it_is_no_workload
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, Overlay, OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay, read_overlay
@@ -81,8 +83,7 @@ class Inputs:
                     self.errors += map(manifest.describe, problems)
                 else:
                     self.add_owner(workload)
-            elif meant := self.kinds.misspelt(manifest.obj):
-                problem = Problem(("kind",), f'no overlay is applied; did you mean "{meant}"?')
+            elif problem := why_it_is_no_workload(manifest.obj, self.kinds):
                 self.warnings.append(manifest.describe(problem))
             elif (manifest.obj["apiVersion"], manifest.obj["kind"]) == ("v1", "Namespace"):
                 self.add_namespace(manifest.obj)
@@ -191,7 +192,10 @@ class Inputs:
         hint = "" if overlay.namespace in self.namespaces else _OFFLINE_HINT
         forbidden = overlay.forbidden(self.labels_of(overlay.namespace))
         self.errors += (manifest.describe(problem) + hint for problem in forbidden)
-        self.warnings += map(manifest.describe, overlay.warnings)
+        named_before = dig(self.cluster_overlays.get(overlay.key), "spec", "selector", "kinds")
+        problems, warnings = check_against_kinds(overlay, self.kinds, named_before or ())
+        self.errors += map(manifest.describe, problems)
+        self.warnings += map(manifest.describe, (*overlay.warnings, *warnings))
         return overlay
 
     def _propose(self, manifest: Manifest) -> None:
@@ -255,6 +259,7 @@ class Inputs:
             owner=owner,
             update_checks=checks,
             now=self.now,
+            field_schemas=self.kinds.schemas,
         )
 
     def create(self, workload: Workload) -> Result:

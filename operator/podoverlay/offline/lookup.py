@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from podoverlay.errors import UserError, abridge, suggest
 from podoverlay.kinds.kind import Kind
-from podoverlay.kinds.registry import KindRegistry
+from podoverlay.kinds.registry import KindRegistry, catalogue
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import CLUSTER_KIND, GROUP, NAMESPACED_KIND
 from podoverlay.offline.inputs import Inputs
@@ -46,14 +46,21 @@ def key_to_delete(reference: str, namespace: str) -> OverlayKey:
     return key_of(overlay, namespace)
 
 
-def parse_reference(reference: str, kinds: KindRegistry) -> tuple[list[Kind], str]:
-    """The kinds that it may mean, and the name."""
+def split_reference(reference: str) -> tuple[str, str]:
     word, _, name = reference.partition("/")
     if not name:
         raise UserError(f"expected KIND/NAME, such as raycluster/{word or 'train'}")
     if overlay_id(reference):
         raise UserError(f"{reference} is an overlay; name a workload, such as raycluster/train")
+    return word, name
+
+
+def parse_reference(reference: str, kinds: KindRegistry) -> tuple[list[Kind], str]:
+    """The kinds that it may mean, and the name."""
+    word, name = split_reference(reference)
     if not (meant := [kind for kind in kinds if word.lower() in _spellings(kind)]):
+        for kind in (it for it in catalogue().values() if word.lower() in _spellings(it)):
+            raise UserError(f"{kind.name} is off in this cluster; see `kubectl get workloadkinds`")
         names = [*(kind.name for kind in kinds), *_OVERLAY_KINDS.values()]
         raise UserError(f"unknown kind {word}; {suggest(word, names)}")
     return meant, name

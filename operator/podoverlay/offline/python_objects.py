@@ -10,7 +10,8 @@ import orjson
 from pydantic.alias_generators import to_camel
 
 from podoverlay.errors import InvalidObject, Problem, UserError, abridge
-from podoverlay.kinds.registry import builtin_kinds
+from podoverlay.kinds.overlay_checks import check_against_kinds, is_misspelt
+from podoverlay.kinds.registry import offline_kinds
 from podoverlay.limits import ALIASED_VALUES, NESTING
 from podoverlay.names import API_VERSION, CLUSTER_KIND, NAMESPACED_KIND
 from podoverlay.offline.explanation import explanation
@@ -22,14 +23,14 @@ from podoverlay.offline.sources import Sources, from_files
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import bundled_schema
 from podoverlay.schema.validity.formats import is_domain
-from podoverlay.spec.paths import FRAGMENTS
+from podoverlay.spec.paths import FIELD_PARTS, FRAGMENTS
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json, Location, dig
 
 Tree = TypeVar("Tree")
 
 # Maps in a spec whose keys are not our fields.
-_KEPT_AS_WRITTEN = (*FRAGMENTS, "matchLabels")
+_KEPT_AS_WRITTEN = (*FRAGMENTS, *FIELD_PARTS, "matchLabels")
 _NO_NAMESPACE = "expected the name of a namespace"
 
 
@@ -44,10 +45,14 @@ def built_overlay(
         if problems := _metadata_problems(metadata, cluster):
             raise InvalidObject(problems)
         manifest.obj["spec"] = _as_spec(_Converter().plain(fields, ("spec",)))
-        warnings = read_overlay(manifest.obj, bundled_schema()).warnings
+        overlay, kinds = read_overlay(manifest.obj, bundled_schema()), offline_kinds()
+        # The cluster may have kinds of its own.
+        own = [name for name in overlay.kinds or () if not is_misspelt(name, kinds)]
+        if problems := check_against_kinds(overlay, kinds, own).problems:
+            raise InvalidObject(problems)
     except InvalidObject as error:
         raise BadInput(map(manifest.describe, error.problems)) from None
-    return manifest.obj, list(map(manifest.describe, warnings))
+    return manifest.obj, list(map(manifest.describe, overlay.warnings))
 
 
 def inputs_from(objects: Iterable[Any], namespace: str | None) -> Inputs:
@@ -61,7 +66,7 @@ def inputs_from(objects: Iterable[Any], namespace: str | None) -> Inputs:
             manifests += objects_in(_Converter().plain(obj, ()))
         except InvalidObject as error:
             errors += (f"objects[{index}]: {problem}" for problem in error.problems)
-    inputs = from_files(manifests, builtin_kinds(), namespace, errors)
+    inputs = from_files(manifests, namespace, errors)
     inputs.raise_errors()
     return inputs
 

@@ -58,7 +58,5 @@ def _entry(overlay: Overlay, workload: Workload, inputs: Inputs) -> Json | None:
 def _roles(overlay: Overlay, found: Assessment, context: Context) -> list[str]:
     if not (merged := found.result.merged):
         return []
-    version = with_todays_inputs(
-        overlay.version, merged.base.selector_input(context.owner), context
-    )
+    version = with_todays_inputs(overlay.version, context.selected(merged.base), context)
     return list(WorkloadMerger(merged.base, context).reach(version))

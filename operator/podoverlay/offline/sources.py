@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from podoverlay.kinds.registry import KindRegistry
+from podoverlay.kinds.registry import catalogue, offline_kinds
 from podoverlay.offline.files.manifests import Manifest
 from podoverlay.offline.inputs import Inputs
+from podoverlay.offline.kinds import add_kinds_from
 from podoverlay.schema.node import bundled_schema
 
 
@@ -30,12 +31,11 @@ class Sources:
 
 def from_files(
     manifests: list[Manifest],
-    kinds: KindRegistry,
     namespace: str | None,
     errors: Sequence[str] = (),
 ) -> Inputs:
-    inputs = Inputs(
-        bundled_schema(), kinds, namespace or "default", is_offline=True, errors=list(errors)
-    )
+    kinds = offline_kinds()
+    errors = [*errors, *add_kinds_from(manifests, kinds, replaceable=catalogue())]
+    inputs = Inputs(bundled_schema(), kinds, namespace or "default", is_offline=True, errors=errors)
     inputs.add_files(manifests)
     return inputs

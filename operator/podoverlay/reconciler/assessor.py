@@ -21,8 +21,8 @@ from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.limits import CPU_SECONDS
 from podoverlay.names import SYSTEM_NAMESPACE
 from podoverlay.reconciler.events import EventRecorder
-from podoverlay.reconciler.queue import WorkQueue
-from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
+from podoverlay.reconciler.patch_queues import PatchQueues
+from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
 from podoverlay.tree import Json
@@ -45,12 +45,12 @@ class WorkloadAssessor:
         self,
         view: ClusterView,
         workloads: WorkloadIndex,
-        behind: WorkQueue[WorkloadKey],
+        behind: PatchQueues,
         events: EventRecorder,
         status_is_due: Callable[[OverlayKey], None],
         own_namespace: str,
     ) -> None:
-        self._view, self._workloads, self.behind = view, workloads, behind
+        self._view, self._workloads, self._behind = view, workloads, behind
         self._events, self._status_is_due = events, status_is_due
         self._unwatched = (SYSTEM_NAMESPACE, own_namespace)
         self._cpu = CpuSharing(threads=4)
@@ -161,9 +161,9 @@ class WorkloadAssessor:
             self._status_is_due(overlay)
         self._events.workload_assessed(entry, before)
         if standing.intent and (not before or not standing.wants_the_overlays_of(before)):
-            self.behind.hurry(key)
+            self._behind.of(key).hurry(key)
         elif standing.intent:
-            self.behind.add(key)
+            self._behind.of(key).add(key)
 
 
 def _unmatched(found: Assessment, context: Context) -> dict[str, frozenset[int]]:

@@ -7,6 +7,7 @@ from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.engine.canaries import why_it_replaces_nothing
 from podoverlay.engine.idleness import IdleParts
 from podoverlay.engine.pods import NEEDS_CHART_VALUE
+from podoverlay.kinds.overlay_checks import check_against_kinds
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.limits import KIB
 from podoverlay.reconciler.snapshot import Snapshot
@@ -36,6 +37,8 @@ async def warnings_of(
     labels = view.namespaces.labels.get(overlay.namespace, {})
     if nothing := why_it_replaces_nothing(overlay, view.overlays.index, labels):
         idle = [nothing]
+    misfits, doubts = check_against_kinds(overlay, view.kind_store.kinds, overlay.kinds or ())
+    idle = [*misfits, *doubts, *idle][:LISTED_WORKLOADS]
     lacks_rights = overlay.version.replaces_pods and not view.rules.allow_replacing_pods
     return [NEEDS_CHART_VALUE] * lacks_rights + [str(problem) for problem in idle]
 

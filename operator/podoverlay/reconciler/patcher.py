@@ -19,7 +19,7 @@ from podoverlay.kube.errors import (
 from podoverlay.metrics import Metrics
 from podoverlay.names import RECONCILE_MANAGER, RECORD_ONLY_MANAGER
 from podoverlay.reconciler.assessor import WorkloadAssessor
-from podoverlay.reconciler.queue import RateCap
+from podoverlay.reconciler.queue import RateCap, WorkQueue
 from podoverlay.reconciler.refusals import reason_for
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey, take_snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
@@ -40,6 +40,7 @@ class WorkloadPatcher:
         view: ClusterView,
         workloads: WorkloadIndex,
         assessor: WorkloadAssessor,
+        queue: WorkQueue[WorkloadKey],
         workload_changed: Callable[[Snapshot], None],
         cap: RateCap,
         metrics: Metrics,
@@ -47,7 +48,7 @@ class WorkloadPatcher:
     ) -> None:
         self._view, self._workloads, self._assessor = view, workloads, assessor
         self._cap, self._metrics, self._seconds = cap, metrics, watch_seconds
-        self._queue, self._workload_changed = assessor.behind, workload_changed
+        self._queue, self._workload_changed = queue, workload_changed
 
     async def run(self) -> None:
         while True:

@@ -4,27 +4,31 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from podoverlay.engine.matching import overlay_miss
 from podoverlay.engine.result import State
-from podoverlay.kinds.registry import KindRegistry
+from podoverlay.kinds.kind import Kind
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS, PODS
 from podoverlay.metrics import Metrics
+from podoverlay.names import DEFAULT_KINDS
 from podoverlay.reconciler.assessor import WorkloadAssessor
 from podoverlay.reconciler.backlog import AssessmentBacklog
 from podoverlay.reconciler.crd_tracker import CrdTracker
 from podoverlay.reconciler.events import EventRecorder
-from podoverlay.reconciler.handlers import kind_handlers, overlay_handlers, workload_handlers
+from podoverlay.reconciler.handlers import kind_handlers, overlay_handlers
+from podoverlay.reconciler.kind_follower import Job, KindFollower
+from podoverlay.reconciler.kind_status import KindPublisher
+from podoverlay.reconciler.kind_watch import KindWatch
 from podoverlay.reconciler.kopf_runner import KopfRunner
+from podoverlay.reconciler.patch_queues import PatchQueues
 from podoverlay.reconciler.patcher import WorkloadPatcher
 from podoverlay.reconciler.pod_replacer import PodReplacer
 from podoverlay.reconciler.pod_reviewer import PodReviewer
 from podoverlay.reconciler.queue import RateCap, WorkQueue
-from podoverlay.reconciler.resync import WorkloadResync
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.status_writer import StatusWriter
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
@@ -36,6 +40,7 @@ from podoverlay.tree import Json
 logger = logging.getLogger(__name__)
 
 _RECENT_SECONDS = 600
+_OVERLAY_RESOURCES = (OVERLAYS, CLUSTER_OVERLAYS)
 # Each overlay's uid and generation, or None if it has gone.
 _Versions = dict[OverlayKey, tuple[str, int] | None]
 
@@ -46,74 +51,90 @@ class Reconciler:
     def __init__(
         self,
         view: ClusterView,
-        kinds: KindRegistry,
+        kinds_listed: asyncio.Event,
         login: Callable[[], Credentials],
         settings: Settings,
         metrics: Metrics,
     ) -> None:
-        self._view, self._kinds, self._metrics = view, kinds, metrics
+        self._view, self._login, self._settings, self._metrics = view, login, settings, metrics
+        kinds = view.kind_store.kinds
         self._workloads = workloads = WorkloadIndex(kinds)
         self._stale_overlays = set(view.overlays.stored)
         self._stale_workloads: dict[WorkloadKey, None] = {}
         self._tasks = asyncio.TaskGroup()
         self._backlog = AssessmentBacklog(self._assess_slowly, self._tasks)
         self._wake = asyncio.Event()
-        self._behind: WorkQueue[WorkloadKey] = WorkQueue()
+        self._behind = PatchQueues()
+        patches_sent = self._behind.built_in.drained
+
+        self._follower = KindFollower(kinds, self._behind, self)
+        self._watches = self._follower.watches
 
         cap, seconds = RateCap(settings.request_rate), settings.watch_seconds
-        events = self._events = EventRecorder(view, cap, self._behind.drained)
-        status = self._status = StatusWriter(view, workloads, cap, events)
+        events = self._events = EventRecorder(view, cap, patches_sent)
+        status = self._status = StatusWriter(
+            view, workloads, cap, events, self._follower.is_listing
+        )
         self._assessor = WorkloadAssessor(
             view, workloads, self._behind, events, status.note_counts, settings.namespace
         )
-        patcher = WorkloadPatcher(
-            view, workloads, self._assessor, self._workload_changed, cap, metrics, seconds
-        )
-        self._jobs: list[Callable[[], Coroutine[None, None, None]]] = [status.run, events.run]
-        self._jobs += [patcher.run] * settings.workers
+        self._cap = cap
+        self._jobs: list[Job] = [status.run, events.run]
+        self._jobs += self.workers_for(self._behind.built_in)
         replacer = PodReplacer(view, cap, metrics)
         self._pods = PodReviewer(view, workloads, status.stuck, replacer, events, cap)
-        self._pod_jobs = self._pods.jobs(kinds, settings, self._behind.drained)
+        self._pod_jobs = self._pods.jobs(kinds, settings, patches_sent)
 
-        self._crds: dict[str, CrdTracker] = {}
-        self._resyncs: dict[str, WorkloadResync] = {}
-        watched = {it: partial(overlay_handlers, it, self) for it in (OVERLAYS, CLUSTER_OVERLAYS)}
-        watched |= {it.resource: partial(workload_handlers, it, self) for it in kinds.reconciled}
-        runners = {}
-        for resource, handlers in watched.items():
-            crd = self._crds[resource.crd_name] = CrdTracker(view.client, resource, seconds)
-            runner = runners[resource] = KopfRunner(resource, handlers, login, seconds)
-            crd.listeners.append(runner.restart)
-            self._jobs.append(partial(runner.run, crd.until_served))
-        for kind in kinds.reconciled:
-            restart = runners[kind.resource].restart
-            resync = WorkloadResync(kind, view.client, workloads, self._forget, restart, seconds)
-            self._crds[kind.resource.crd_name].listeners.append(resync.hurry)
-            self._resyncs[kind.name] = resync
-            self._jobs.append(resync.run)
+        self._crds = {
+            it.crd_name: CrdTracker(view.client, it, seconds) for it in _OVERLAY_RESOURCES
+        }
+        for resource in _OVERLAY_RESOURCES:
+            runner = KopfRunner(resource, partial(overlay_handlers, resource, self), login, seconds)
+            self._crds[resource.crd_name].listeners.append(runner.restart)
+            self._jobs.append(partial(runner.run, self._crds[resource.crd_name].until_served))
+        self._jobs += (watch.run for watch in self._follower.built_in)
+        self._publisher = KindPublisher(view.client, view.kind_store, self._watches, seconds)
+        self._jobs.append(partial(self._publisher.run, kinds_listed))
         handlers = partial(kind_handlers, self)
         self._jobs.append(KopfRunner(CRDS, handlers, login, seconds, metadata_only=True).run)
+
+    def watch_for(self, kind: Kind) -> KindWatch:
+        client, seconds = self._view.client, self._settings.watch_seconds
+        return KindWatch(kind, client, self._login, self, self._workloads, self._forget, seconds)
+
+    def workers_for(self, queue: WorkQueue[WorkloadKey]) -> list[Job]:
+        patcher = WorkloadPatcher(
+            *(self._view, self._workloads, self._assessor, queue, self._workload_changed),
+            *(self._cap, self._metrics, self._settings.watch_seconds),
+        )
+        return [patcher.run] * self._settings.workers
 
     async def run(self) -> None:
         overlays, namespaces = self._view.overlays, self._view.namespaces
         overlays.listeners.append(self._overlay_changed)
         namespaces.listeners.append(self._namespace_changed)
         self._view.rules.listeners.append(self._rules_changed)
+        self._view.kind_store.listeners.append(self._follower.catch_up)
         self._report(active=True)
         try:
             async with self._tasks:
                 for job in self._jobs:
                     self._tasks.create_task(job())
+                self._follower.catch_up()
                 await self._assess_forever()
         finally:
+            self._follower.stop()
             overlays.listeners.remove(self._overlay_changed)
             namespaces.listeners.remove(self._namespace_changed)
             self._view.rules.listeners.remove(self._rules_changed)
+            self._view.kind_store.listeners.remove(self._follower.catch_up)
             self._report(active=False)
 
     def workload_seen(self, snapshot: Snapshot, event: str | None) -> None:
         key = snapshot.key
-        self._resyncs[key.kind].saw(key, snapshot.version, from_list=event is None)
+        if not (watch := self._watches.get(key.kind)) or watch.kind is not snapshot.kind:
+            return  # its kind has been turned off or edited since
+        watch.resync.saw(key, snapshot.version, from_list=event is None)
         entry = self._workloads.get(key)
         if entry and entry.snapshot.version > snapshot.version:
             return
@@ -151,8 +172,26 @@ class Reconciler:
             self._status.queue.add(key)
 
     def crd_seen(self, name: str, uid: str, event: str | None) -> None:
-        if name in self._crds:
-            self._crds[name].seen(uid, event)
+        watched = (it.crd for it in self._watches.values() if it.kind.resource.crd_name == name)
+        for tracker in filter(None, (self._crds.get(name), *watched)):
+            tracker.seen(uid, event)
+
+    def kind_dropped(self, name: str) -> None:
+        for entry in [it for it in self._workloads.entries() if it.snapshot.key.kind == name]:
+            self._forget(entry)
+
+    def kinds_changed(self, names: set[str]) -> None:
+        """Each has come or gone, has been listed, or has another schema."""
+        self._publisher.wake.set()
+        if not names:
+            return
+        # A workload with a controller may have become a child, or ceased to be one.
+        snapshots = (entry.snapshot for entry in self._workloads.entries())
+        self._mark(it.key for it in snapshots if it.controller or it.key.kind in names)
+        for overlay in self._view.overlays.index:
+            if names.intersection(overlay.kinds or DEFAULT_KINDS):
+                self._stale_overlays.add(overlay.key)
+        self._report_kinds(active=True)
 
     def _report(self, active: bool) -> None:
         self._metrics.queue_depth.set_function(self._depth if active else int)
@@ -162,9 +201,12 @@ class Reconciler:
             self._metrics.workloads.labels(state.value).set_function(count)
         self._metrics.stuck_pods.set_function(self._status.stuck.total if active else int)
         self._metrics.reconciling.set(0)
+        self._report_kinds(active)
+
+    def _report_kinds(self, active: bool) -> None:
         self._metrics.kind_unreadable.clear()
-        for kind, resync in self._resyncs.items() if active else ():
-            unreadable = partial(getattr, resync, "unreadable")
+        for kind, watch in self._watches.items() if active else ():
+            unreadable = partial(getattr, watch.resync, "unreadable")
             self._metrics.kind_unreadable.labels(kind).set_function(unreadable)
         if active:
             self._metrics.kind_unreadable.labels(PODS.kind).set_function(self._pods.is_forbidden)
@@ -215,8 +257,8 @@ class Reconciler:
 
     async def _assess_forever(self) -> None:
         # Counts from half a list would be wrong, and would have to be written twice.
-        for resync in self._resyncs.values():
-            await resync.complete.wait()
+        for watch in self._follower.built_in:
+            await watch.resync.complete.wait()
         logger.info("reconciling")
         self._metrics.reconciling.set(1)
         for job in self._pod_jobs:

@@ -61,14 +61,14 @@ class WorkloadResync:
             try:
                 await self._catch_up()
             except ApiError as error:
-                logger.warning("cannot list %s: %s", self._kind.name, safe_to_log(error))
+                if not self.unreadable:
+                    logger.warning("cannot list %s: %s", self._kind.name, safe_to_log(error))
                 self.unreadable = True
                 self._due.set()
-                # Missing rights to one kind must not hold up the others.
-                if isinstance(error, NotAllowed):
+                # Missing rights to one kind, or a broken declared one, must not hold up the others.
+                if isinstance(error, NotAllowed) or self._kind.is_declared:
                     self.complete.set()
             else:
-                self.unreadable = False
                 self.complete.set()
             await asyncio.sleep(_PAUSE_SECONDS)
             with contextlib.suppress(TimeoutError):
@@ -80,6 +80,7 @@ class WorkloadResync:
         since = time.monotonic()
         while True:
             await self._count()
+            self.unreadable = False
             if await self._all_arrive():
                 return
             overdue &= self._awaited.keys()

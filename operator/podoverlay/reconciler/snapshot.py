@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import orjson
 
+from podoverlay.engine.record_text import with_authors_metadata
+from podoverlay.kinds.conditions import paths_read
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
-from podoverlay.kinds.workload import SelectorInput, Workload
+from podoverlay.kinds.workload import SelectorInput, Workload, parent_of
 from podoverlay.names import CHANGED, USE
 from podoverlay.tree import Json, dig, with_values
 
@@ -40,7 +42,7 @@ class Snapshot:
     created: str
     # Enough to tell whether a selector matches, and whom a change concerns, without unpacking.
     selector_input: SelectorInput
-    parent: WorkloadKey | None
+    controller: Json | None
     children: tuple[str, ...]
     # The annotation that says when overlays changed its templates, or empty.
     changed: str
@@ -48,22 +50,34 @@ class Snapshot:
     packed: bytes
     size: int
 
+    @property
+    def parent(self) -> WorkloadKey | None:
+        """By the kinds that are on now."""
+        labels = self.selector_input.labels
+        parent = self.controller and parent_of(self.kind, self.controller, labels)
+        return WorkloadKey(parent["kind"], self.key.namespace, parent["name"]) if parent else None
+
     def unpack(self) -> Workload:
         return workload_of(self.kind, orjson.loads(zlib.decompress(self.packed)))
 
 
 def take_snapshot(workload: Workload) -> Snapshot:
-    kind, metadata, selected = workload.kind, workload.metadata, workload.selector_input()
+    kind, metadata = workload.kind, workload.metadata
+    selected = with_authors_metadata(workload).selector_input()
     kept: Json = {
         "metadata": {key: metadata[key] for key in _METADATA if key in metadata},
         "spec": workload.obj.get("spec"),
     }
-    paths = filter(None, (kind.phase_field, *kind.child_fields))
-    text = orjson.dumps(with_values(kept, ((path, dig(workload.obj, *path)) for path in paths)))
+    reads = (
+        it[:2] or ("status",) for cel in (kind.suspended, kind.finished) for it in paths_read(cel)
+    )
+    paths = filter(None, (kind.phase_field, *kind.child_fields, *reads))
+    found = ((path, dig(workload.obj, *path)) for path in paths)
+    text = orjson.dumps(with_values(kept, (it for it in found if it[1] is not None)))
     labels = {sys.intern(key): sys.intern(value) for key, value in selected.labels.items()}
     presets = selected.annotations.get(USE)
     annotations = {USE: sys.intern(presets)} if presets else _NO_ANNOTATIONS
-    namespace, parent = sys.intern(metadata["namespace"]), workload.parent
+    namespace, controller = sys.intern(metadata["namespace"]), workload.controller
     return Snapshot(
         key=WorkloadKey(kind.name, namespace, metadata["name"]),
         kind=kind,
@@ -72,7 +86,7 @@ def take_snapshot(workload: Workload) -> Snapshot:
         generation=metadata.get("generation", 0),
         created=metadata["creationTimestamp"],
         selector_input=SelectorInput(selected.kind, selected.name, labels, annotations),
-        parent=WorkloadKey(parent["kind"], namespace, parent["name"]) if parent else None,
+        controller=controller and {key: controller[key] for key in ("apiVersion", "kind", "name")},
         children=workload.children,
         changed=workload.annotations.get(CHANGED, ""),
         packed=b"" if "deletionTimestamp" in metadata else zlib.compress(text, 3),

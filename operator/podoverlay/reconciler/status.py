@@ -91,25 +91,33 @@ def _conditions(key: OverlayKey, view: ClusterView) -> list[Json]:
     stored, overlay = view.overlays.stored[key], view.overlays.index.get(key)
     labels = view.namespaces.labels.get(key[0], {})
     if stalled := stall(key, view):
-        reason, message = stalled[0], abridge(map(str, stalled[1]))[:_LONGEST_MESSAGE]
+        reason, message = stalled[0], abridge(map(str, stalled[1]))
     elif overlay and (nothing := why_it_replaces_nothing(overlay, view.overlays.index, labels)):
         reason, message = "NothingToReplace", str(nothing)
     elif overlay and overlay.dry_run:
         reason, message = "DryRun", "reports what it would change, and changes nothing"
     else:
         reason, message = "InForce", "in force for new workloads"
+    holds = {"Ready": not stalled, "Stalled": bool(stalled)}
+    return conditions(holds, reason, message, stored.generation, stored.status)
+
+
+def conditions(
+    holds: dict[str, bool], reason: str, message: str, generation: int, earlier: Json
+) -> list[Json]:
+    """As kstatus reads them. `earlier` is the stored status."""
     since = {
         (old.get("type"), old.get("status")): old.get("lastTransitionTime")
-        for old in stored.status.get("conditions") or ()
+        for old in earlier.get("conditions") or ()
     }
     return [
         {
             "type": kind,
-            "status": str(holds),
+            "status": str(value),
             "reason": reason,
-            "message": message,
-            "observedGeneration": stored.generation,
-            "lastTransitionTime": since.get((kind, str(holds))) or timestamp(),
+            "message": message[:_LONGEST_MESSAGE],
+            "observedGeneration": generation,
+            "lastTransitionTime": since.get((kind, str(value))) or timestamp(),
         }
-        for kind, holds in (("Ready", not stalled), ("Stalled", bool(stalled)))
+        for kind, value in holds.items()
     ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.kube.client import JSON_PATCH
@@ -26,9 +27,16 @@ class StatusWriter:
     """Waits until the workloads have been assessed for an overlay's generation."""
 
     def __init__(
-        self, view: ClusterView, workloads: WorkloadIndex, cap: RateCap, events: EventRecorder
+        self,
+        view: ClusterView,
+        workloads: WorkloadIndex,
+        cap: RateCap,
+        events: EventRecorder,
+        is_listing: Callable[[str], bool],
     ) -> None:
         self._view, self._workloads, self._cap, self._events = view, workloads, cap, events
+        # Whether the workloads of a declared kind are still being listed.
+        self._is_listing = is_listing
         self.queue: WorkQueue[OverlayKey] = WorkQueue()
         self._cpu = CpuSharing(threads=1)
         self.stuck = StuckIndex(self.queue.add)
@@ -89,6 +97,8 @@ class StatusWriter:
         if not stored or self._assessed.get(key) != (stored.uid, stored.generation):
             return False
         overlay = self._view.overlays.index.get(key)
+        if overlay and any(map(self._is_listing, overlay.kinds or ())):
+            return False
         warnings = (
             await warnings_of(overlay, self._view, self._workloads, self._cpu) if overlay else []
         )

@@ -25,9 +25,10 @@ from podoverlay.kube.credentials import Credentials, load_credentials
 from podoverlay.kube.dry_runs import PodDryRunner
 from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.kube.informer import Informer
+from podoverlay.kube.kind_store import KindStore
 from podoverlay.kube.lease import Lease
 from podoverlay.kube.overlay_store import OverlayStore
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, NAMESPACES, OVERLAYS
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, NAMESPACES, OVERLAYS, WORKLOAD_KINDS
 from podoverlay.metrics import Metrics
 from podoverlay.names import INSTALL_NAME, operator_account
 from podoverlay.reconciler.reconciler import Reconciler
@@ -79,7 +80,8 @@ class _Operator:
         dry_runs = PodDryRunner(client, settings.namespace)
         self._kinds, cpu = builtin_kinds(), CpuSharing(threads=8)
         rules = AdmissionRules(self._kinds, operator_account(settings.namespace))
-        self._view = view = ClusterView(client, OverlayStore(bundled_schema()), dry_runs, rules)
+        overlays, kind_store = OverlayStore(bundled_schema()), KindStore(client, self._kinds)
+        self._view = view = ClusterView(client, overlays, dry_runs, rules, kind_store)
         self._certificates = CertificateKeeper(client, settings, metrics)
         self._informers = [
             Informer(client, OVERLAYS, view.overlays, settings.watch_seconds, custom=True),
@@ -90,9 +92,12 @@ class _Operator:
             *self._certificates.informers,
         ]
         # Admission goes on without these, as under a copy of an earlier release's RBAC rules.
-        self._rule_informers = [
-            Informer(client, resource, rules, settings.watch_seconds, keep=rules.summary)
-            for resource in RULE_RESOURCES
+        seconds, crds = settings.watch_seconds, kind_store.crds
+        self._kind_informer = Informer(client, WORKLOAD_KINDS, kind_store, seconds, custom=True)
+        self._lesser_informers = [
+            *(Informer(client, it, rules, seconds, keep=rules.summary) for it in RULE_RESOURCES),
+            Informer(client, CRDS, crds, seconds, metadata_only=True, keep=crds.summary),
+            self._kind_informer,
         ]
         self._health = HealthHandler(view, self._informers, metrics, settings.watch_seconds)
         validator = Validator(view, self._kinds, peers.tell, cpu)
@@ -120,7 +125,8 @@ class _Operator:
         probes = self._health.listening(self._settings.host or None, self._settings.http_port)
         async with _opened(probes), asyncio.TaskGroup() as group:
             parts = [self._certificates.run(), self._follow_schema(), self._serve()]
-            parts += (it.run() for it in (*self._informers, *self._rule_informers))
+            parts += (it.run() for it in (*self._informers, *self._lesser_informers))
+            parts.append(self._view.kind_store.run())
             tasks = [group.create_task(part) for part in parts]
             leading = group.create_task(self._lead())
             await stopping.wait()
@@ -140,9 +146,10 @@ class _Operator:
             self._schema_tried,
             self._certificates.loaded,
             *(i.filled for i in self._informers),
-            *(i.answered for i in self._rule_informers),
+            *(i.answered for i in self._lesser_informers),
         ):
             await ready.wait()
+        await self._view.kind_store.look_at_new_kinds()
         # What exists by now lives for good, so the collector need not look at it again.
         gc.collect()
         gc.freeze()
@@ -163,7 +170,7 @@ class _Operator:
             logger.info("leading")
             self._metrics.leader.set(1)
             reconciler = Reconciler(
-                self._view, self._kinds, self._login, self._settings, self._metrics
+                self._view, self._kind_informer.filled, self._login, self._settings, self._metrics
             )
             try:
                 async with asyncio.TaskGroup() as group:

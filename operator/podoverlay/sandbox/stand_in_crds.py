@@ -3,8 +3,9 @@ ones, and the lists of roles are atomic; fields that we never read are taken on 
 
 from itertools import pairwise
 
-from podoverlay.kinds.kind import EACH, FieldPath, Kind
+from podoverlay.kinds.kind import FieldPath, Kind
 from podoverlay.kinds.registry import KindRegistry
+from podoverlay.schema.crd import EACH
 from podoverlay.schema.export import as_crd_schema
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import AUTOSCALER_FIELDS
@@ -14,15 +15,17 @@ _STRING, _BOOLEAN = {"type": "string"}, {"type": "boolean"}
 
 
 def stand_in_crds(kinds: KindRegistry, schema: PodSchema) -> list[Json]:
-    return [_crd(kind, schema) for kind in kinds.reconciled]
+    return [_crd(kind, schema) for kind in kinds.reconciled if "." in kind.resource.group]
 
 
 def _crd(kind: Kind, schema: PodSchema) -> Json:
     root = {"type": "object", "properties": {"status": _object()}}
     for role in kind.roles:
+        if role.is_list and not role.name_from:
+            _place(root, role.path, {"type": "object", "additionalProperties": _object()})
         _place(root, role.entry_path + role.template, as_crd_schema(schema.template))
         if role.name_from:
-            _place(root, (*role.entry_path, role.name_from), _STRING)
+            _place(root, role.entry_path + role.name_from, _STRING)
     for sidecar in kind.sidecars:
         _place(root, sidecar.enabled_by, _BOOLEAN)
         for key in AUTOSCALER_FIELDS:
@@ -54,7 +57,7 @@ def _place(parent: Json, path: FieldPath, schema: Json) -> None:
     """Adds a field's schema, and the maps and lists on the way to it."""
     for key, following in pairwise(path):
         if key == EACH:
-            parent = parent["items"]
+            parent = parent.get("items") or parent["additionalProperties"]
         else:
             parent = parent["properties"].setdefault(
                 key, _list() if following == EACH else _object()

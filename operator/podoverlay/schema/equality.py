@@ -20,7 +20,8 @@ def canonical(value: Any, node: Node) -> Any:
         return fields if fields or node.meaningful_when_empty or node.kind == "any" else ABSENT
     if isinstance(value, list):
         entries = (canonical(entry, node.item) for entry in value)
-        return [None if entry is ABSENT else entry for entry in entries] or ABSENT
+        plain = [None if entry is ABSENT else entry for entry in entries]
+        return plain if plain or node.is_free else ABSENT
     if value is None or value in node.unset:
         return ABSENT
     if node.kind == "quantity" and (number := parse_quantity(value)) is not None:
@@ -38,6 +39,19 @@ def same(left: Any, right: Any, node: Node) -> bool:
         pairs = zip(left, right, strict=True)
         return len(left) == len(right) and all(same(*pair, node.item) for pair in pairs)
     return canonical(left, node) == canonical(right, node)
+
+
+def same_to_go(left: Any, right: Any) -> bool:
+    """For fields that we have no schema of. A Go controller may drop any zero value there."""
+    return _without_zeroes(left) == _without_zeroes(right)
+
+
+def _without_zeroes(value: Any) -> Any:
+    if isinstance(value, dict):
+        value = {key: kept for key, item in value.items() if (kept := _without_zeroes(item))}
+    elif isinstance(value, list):
+        value = list(map(_without_zeroes, value))
+    return value or None
 
 
 def spelt_like(value: Any, model: Any, node: Node) -> Any:

@@ -46,6 +46,8 @@ class Node:
     default: Any = None
     # Values that mean the same as leaving the field out.
     unset: tuple[Any, ...] = ()
+    # Nothing is known of it: a map merges key by key, and all else is one value, even if empty.
+    is_free: bool = False
 
     @property
     def item(self) -> "Node":
@@ -73,6 +75,9 @@ class Node:
 
 # A field that the schema lacks is one opaque value.
 UNKNOWN = Node("any")
+# The fields beside a template. A record of them must be readable without the kind's CRD.
+FREE = Node("any", is_free=True)
+FREE.element = FREE
 
 
 class PodSchema:

@@ -12,6 +12,7 @@ from podoverlay.schema.validity.inspector import Inspector, SoundParts
 from podoverlay.sizes import exact_json
 from podoverlay.spec.digests import digest_of, with_inputs
 from podoverlay.spec.expression import compile_expression
+from podoverlay.spec.fields import keys_in
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.patch import Patch, condition
 from podoverlay.spec.selectors import LabelMatcher, both_selectors
@@ -52,6 +53,13 @@ class OverlayContent:
         self.is_computed = bool(self.expressions or selectors)
         self.needs_record_format_3 = self.is_computed or any(
             patch.init_containers_first for patch in self.patches
+        )
+        # Every key in its `workload` and `roleSpec` parts. Empty if it has none.
+        self.field_names = frozenset(
+            key
+            for it in self.patches
+            for part in (it.workload, it.role_spec)
+            for key in keys_in(part)
         )
         reads = (read for each in self.expressions for read in each.program.reads)
         self.metadata_reads = read_tree(read for read in reads if read[0] in (OBJECT, NAMESPACE))

@@ -12,11 +12,12 @@ from podoverlay.expressions.sizes import weight_of
 from podoverlay.limits import COMPUTED_BYTES, KIB, MIB
 from podoverlay.recent import RecentResults
 from podoverlay.schema.containers import CONTAINER_LISTS
-from podoverlay.schema.node import Node, PodSchema
+from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.sizes import go_size
 from podoverlay.spec.fragments import FragmentReader
 from podoverlay.spec.host_access import host_grants
+from podoverlay.spec.paths import FIELD_PARTS
 from podoverlay.spec.references import is_whole, references_in
 from podoverlay.tree import Json, Location, dig, with_values
 
@@ -40,7 +41,7 @@ _RECENT = RecentResults[Expanded](room=MIB // 2)
 
 
 class ComputedFragment:
-    """A `template`, `allContainers` or `mainContainer` that holds references."""
+    """A part of a patch that holds references."""
 
     def __init__(self, fragment: Json, location: Location) -> None:
         self._fragment, self._location = fragment, location
@@ -63,8 +64,9 @@ class ComputedFragment:
             return known
         if sum(map(len, texts)) > COMPUTED_BYTES:
             raise InvalidObject([Problem(self._location, _TOO_LARGE)])
-        is_pod, values = self._location[-1] == "template", (it.value for it in outcomes)
-        root = schema.template if is_pod else schema.container
+        part, values = self._location[-1], (it.value for it in outcomes)
+        is_pod = part == "template"
+        root = FREE if part in FIELD_PARTS else schema.template if is_pod else schema.container
         changes, written_parts = [], dict[str, str]()
         for location, pieces in self._references:
             if is_whole(pieces):
@@ -77,7 +79,8 @@ class ComputedFragment:
             expanded_tree = _without_nulls(expanded_tree, root) or {}
         reader = FragmentReader(schema, checked=self._checked, is_computed=True)
         read = reader.template if is_pod else reader.container
-        fragment = read(expanded_tree, self._location)
+        # Other fields are checked once they are merged, as only then is their kind known.
+        fragment = expanded_tree if root is FREE else read(expanded_tree, self._location)
         if problems := reader.problems or reader.faults:
             raise InvalidObject(problems)
         # Text gives no access, and what is written was seen to when the overlay was.
@@ -112,7 +115,7 @@ def _fitted(value: Any, node: Node, written_parts: dict[str, str]) -> Any:
         return [_fitted(entry, node.item, written_parts) for entry in value]
     if isinstance(value, str) and "$" in value:
         written_parts[value] = " " * len(value)
-    return _as_text(value) if node.kind == "string" and value is not None else value
+    return as_text(value) if node.kind == "string" and value is not None else value
 
 
 def _without_nulls(value: Any, node: Node) -> Any:
@@ -144,14 +147,14 @@ def _joined(
         if not isinstance(value := next(values), str | int | float):
             cause = f"variables.{name} is {type_of(value)}, which can't be part of a text"
             raise InvalidObject([Problem(place, cause)])
-        value = _as_text(value)
+        value = as_text(value)
         text, written = text + value + after, written + " " * len(value) + after
     if "$" in text:
         written_parts[text] = written
     return text
 
 
-def _as_text(value: str | int | float) -> str:
+def as_text(value: str | int | float) -> str:
     if isinstance(value, float):
         return format(Decimal(str(value)).normalize(), "f")
     return str(value).lower() if isinstance(value, bool) else str(value)

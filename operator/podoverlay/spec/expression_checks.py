@@ -9,7 +9,7 @@ from podoverlay.expressions.hints import with_hint
 from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.limits import OVERLAY_EXPRESSIONS, OVERLAY_VARIABLES
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.paths import FRAGMENTS
+from podoverlay.spec.paths import FIELD_PARTS, FRAGMENTS
 from podoverlay.spec.references import pieces_of, references_in, texts_in
 from podoverlay.tree import Json, Location, dig
 
@@ -61,7 +61,7 @@ class ExpressionChecker:
 
     def _check_references(self, entry: Json, location: Location) -> None:
         found = []
-        for key in FRAGMENTS:
+        for key in (*FRAGMENTS, *FIELD_PARTS):
             for place, text in texts_in(entry.get(key), (*location, key)):
                 if _LOOKS_LIKE_A_REFERENCE.search(text):
                     self.warnings.append(Problem(place, _IS_NO_REFERENCE))

@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel
 
 from podoverlay.limits import DESCRIPTION_LENGTH, OVERLAY_ENTRIES, OVERLAY_VARIABLES
 
-KindName = Literal["RayCluster", "RayJob", "RayService", "VolcanoJob", "BatchJob"]
+KindName = Annotated[str, Field(min_length=1, max_length=63)]
 Task = Literal["gc", "submitter", "autoscaler"]
 Mode = Literal["Override", "Default"]
 ContainerType = Literal["Regular", "Init", "Sidecar"]
@@ -50,8 +50,9 @@ class Selector(LabelSelector):
 
     kinds: Annotated[list[KindName], Field(min_length=1)] | None = Field(
         None,
-        description="Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob "
-        "or BatchJob. If omitted: all but BatchJob, and every auxiliary task.",
+        description="Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob, "
+        "BatchJob, or one that a WorkloadKind declares. If omitted: the first four, and every "
+        "auxiliary task.",
     )
     names: Globs | None = Field(
         None, description="Globs on the workload's name, or on its generateName if it has one."
@@ -122,7 +123,10 @@ class RolePatch(PatchSpec):
     names: Globs | None = Field(
         None,
         description="Globs on the role: head, worker, a worker group, a Volcano task, "
-        "a TorchX role, or job.",
+        "a TorchX role, job, or a role that a WorkloadKind declares.",
+    )
+    role_spec: Fragment | None = Field(
+        None, description="Fields of the role's own entry, such as rayStartParams or maxRetry."
     )
     with_resources: Globs | None = Field(
         None, description="Only roles that ask for a resource that one of these globs matches."
@@ -140,6 +144,11 @@ class AuxiliaryPatch(PatchSpec):
         "Merge",
         description="Reset, for gc only, first drops the placement, sidecars and probes that the "
         "task inherited from a training pod.",
+    )
+    workload: Fragment | None = Field(
+        None,
+        description="metadata.labels, metadata.annotations and spec of the task's Job, such as "
+        "spec.ttlSecondsAfterFinished.",
     )
 
 
@@ -201,6 +210,11 @@ class OverlaySpec(PatchSpec):
         [],
         max_length=OVERLAY_VARIABLES,
         description="Computed values, for $(variables.NAME) in a patch.",
+    )
+    workload: Fragment | None = Field(
+        None,
+        description="The workload's own metadata.labels, metadata.annotations and spec, such as a "
+        "queue or a time to live. spec needs selector.kinds.",
     )
     roles: list[RolePatch] = Field(
         [], max_length=OVERLAY_ENTRIES, description="Patches for some roles. Later entries win."

@@ -34,8 +34,6 @@ def _message(details: ErrorDetails, model: type[BaseModel], schema: PodSchema) -
         known = _fields_at(model, location[:-1])
         return f"unknown field; {_advice(str(location[-1]), known, schema)}"
     if kind == "literal_error":
-        if value == "Job" and "kinds" in location:
-            return '"Job" is ambiguous; write VolcanoJob or BatchJob'
         allowed = re.findall(r"'(\w+)'", details["ctx"]["expected"])
         return f"unknown value; {suggest(str(value), allowed)}"
     if kind == "missing":
@@ -63,6 +61,10 @@ def _advice(name: str, known: list[str], schema: PodSchema) -> str:
         return f"only a {CLUSTER_KIND} has it, directly under spec"
     if name in ("variables", "required", "optIn", "replaces", "percent"):
         return "it belongs directly under spec"
+    if name == "roleSpec":
+        return "it belongs in an entry of roles"
+    if name == "workload":
+        return "it belongs directly under spec, or in an entry of auxiliary"
     if "template" in known and not nearest(name, known, cutoff=0.85):
         if name in schema.template.fields:
             return "it belongs under template"

@@ -11,7 +11,15 @@ from podoverlay.schema.containers import is_sidecar
 from podoverlay.sizes import go_size
 from podoverlay.spec.expansion import ComputedFragment, Expanded
 from podoverlay.spec.expression import Expression, compile_expression
-from podoverlay.spec.paths import ALL_CONTAINERS, FRAGMENTS, MAIN_CONTAINER, parse_path
+from podoverlay.spec.paths import (
+    ALL_CONTAINERS,
+    FIELD_PARTS,
+    FRAGMENTS,
+    MAIN_CONTAINER,
+    ROLE_SPEC,
+    WORKLOAD,
+    parse_path,
+)
 from podoverlay.spec.references import has_references, without_references
 from podoverlay.spec.selectors import Globs
 from podoverlay.tree import Json, Location
@@ -52,7 +60,7 @@ class Patch:
         self.selector: ContainerMatcher | None = None
         if selector := body.get("containerSelector"):
             self.selector = ContainerMatcher(selector, (*location, "containerSelector"))
-        parts: dict[str, Json] = {key: body.get(key, {}) for key in FRAGMENTS}
+        parts: dict[str, Json] = {key: body.get(key, {}) for key in (*FRAGMENTS, *FIELD_PARTS)}
         self.computed = {
             key: ComputedFragment(part, (*location, key))
             for key, part in parts.items()
@@ -61,6 +69,13 @@ class Patch:
         self.template, self.all_containers, self.main_container = (
             without_references(part) if key in self.computed else part
             for key, part in parts.items()
+            if key in FRAGMENTS
+        )
+        # These two keep their references, which show what they reach.
+        self.workload, self.role_spec = parts[WORKLOAD], parts[ROLE_SPEC]
+        self.sets_fields = bool(self.workload or self.role_spec)
+        self.is_for_pods = not self.sets_fields or bool(
+            self.remove or self.resets or any(map(parts.get, FRAGMENTS))
         )
         # By name, the containers that `allContainers` is narrowed to, each with its own fragment.
         self.by_container: Mapping[object, Json] | None = None
@@ -68,6 +83,8 @@ class Patch:
         self.written_parts: Mapping[str, str] = {}
         # For the estimate of its cost: its size once for a target, and once for each container.
         once, each = orjson.dumps([parts["template"], parts[MAIN_CONTAINER]]), b""
+        if self.sets_fields:
+            once += orjson.dumps([self.workload, self.role_spec])
         if parts[ALL_CONTAINERS]:
             each = orjson.dumps(parts[ALL_CONTAINERS])
         self.target_bytes = max(go_size(once), PATCH_USE_BYTES)
@@ -84,7 +101,7 @@ class Patch:
     def for_target(
         self, once: Mapping[str, Expanded], by_container: Mapping[object, Expanded | None] | None
     ) -> "Patch":
-        """`once` has those of `template` and `mainContainer` that are computed."""
+        """`once` has the computed parts but for `allContainers`."""
         patch, parts = (
             copy.copy(self),
             [*once.values(), *filter(None, (by_container or {}).values())],
@@ -93,6 +110,10 @@ class Patch:
             patch.template = once["template"].fragment
         if MAIN_CONTAINER in once:
             patch.main_container = once[MAIN_CONTAINER].fragment
+        if WORKLOAD in once:
+            patch.workload = once[WORKLOAD].fragment
+        if ROLE_SPEC in once:
+            patch.role_spec = once[ROLE_SPEC].fragment
         if by_container is not None:
             patch.by_container = {
                 name: part.fragment if part else self.all_containers

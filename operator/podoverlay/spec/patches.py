@@ -4,12 +4,15 @@ from podoverlay.errors import Problem
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import AUTOSCALER, AUTOSCALER_FIELDS, GC
 from podoverlay.spec.expression_checks import ExpressionChecker
+from podoverlay.spec.fields import spec_problems, workload_problems
 from podoverlay.spec.fragments import FragmentReader
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.paths import (
     ALL_CONTAINERS,
     FRAGMENTS,
     MAIN_CONTAINER,
+    ROLE_SPEC,
+    WORKLOAD,
     BadPath,
     check_removable,
     parse_path,
@@ -17,6 +20,7 @@ from podoverlay.spec.paths import (
 from podoverlay.tree import Json, Location, dig
 
 _CONDITIONS = ("names", "withResources", "withoutResources", "tasks", "when")
+_NEEDS_KINDS = "each kind has a spec of its own, so this needs selector.kinds"
 
 
 class PatchReader:
@@ -24,7 +28,8 @@ class PatchReader:
 
     def __init__(self, spec: Json, schema: PodSchema) -> None:
         self._schema = schema
-        self._fragments = FragmentReader(schema, has_variables=bool(spec.get("variables")))
+        self._has_variables = bool(spec.get("variables"))
+        self._fragments = FragmentReader(schema, self._has_variables)
         self._fills_in = spec.get("mode") == "Default"
         self.problems = self._fragments.problems
         self.faults = self._fragments.faults
@@ -36,6 +41,8 @@ class PatchReader:
         if top := self._parts(spec, ("spec",)):
             self.patches.append(top)
             self.locations.append(("spec",))
+        if dig(top, WORKLOAD, "spec") and not dig(spec, "selector", "kinds"):
+            self._refuse(("spec", WORKLOAD, "spec"), _NEEDS_KINDS)
         entries = [
             (("spec", section, index), entry)
             for section in ("roles", "auxiliary")
@@ -77,6 +84,7 @@ class PatchReader:
                 if fragment := read(value, (*location, part)):
                     patch[part] = fragment
                     self.host_grants += host_grants(fragment, (*location, part))
+        patch |= self._fields(entry, location)
         removes = any(
             str(path).lstrip().startswith(ALL_CONTAINERS) for path in patch.get("remove", ())
         )
@@ -94,6 +102,20 @@ class PatchReader:
                 self.warnings.append(Problem((*location, option), message))
         return patch
 
+    def _fields(self, entry: Json, location: Location) -> Json:
+        key = ROLE_SPEC if "roles" in location else WORKLOAD
+        if not isinstance(part := entry.get(key), dict):
+            return {}
+        check = workload_problems if key == WORKLOAD else spec_problems
+        if problems := list(check(part, (*location, key), self._has_variables)):
+            self.problems += problems
+            return {key: part}
+        self.host_grants += host_grants(part, (*location, key))
+        if key == WORKLOAD:
+            metadata = {name: it for name, it in part.get("metadata", {}).items() if it}
+            part = {name: it for name, it in (part | {"metadata": metadata}).items() if it}
+        return {key: part} if part else {}
+
     def _check_paths(self, paths: list[object], location: Location) -> None:
         if self._fills_in:
             self._refuse(location, "remove needs mode Override; Default only fills in")
@@ -109,7 +131,7 @@ class PatchReader:
 
 
 def _beyond_autoscaler(patch: Json, location: Location) -> list[Problem]:
-    places: list[Location] = [(part,) for part in ("template", ALL_CONTAINERS) if part in patch]
+    places: list[Location] = [(it,) for it in ("template", ALL_CONTAINERS, WORKLOAD) if it in patch]
     places += [
         (MAIN_CONTAINER, key)
         for key in patch.get(MAIN_CONTAINER, ())

@@ -8,7 +8,10 @@ from podoverlay.errors import format_key, suggest
 from podoverlay.schema.node import Node, PodSchema
 
 MAIN_CONTAINER, ALL_CONTAINERS = "mainContainer", "allContainers"
+WORKLOAD, ROLE_SPEC = "workload", "roleSpec"
+# The parts of a patch: for a pod, and for the fields beside its template.
 FRAGMENTS = ("template", ALL_CONTAINERS, MAIN_CONTAINER)
+FIELD_PARTS = (WORKLOAD, ROLE_SPEC)
 
 _FIELD = re.compile(r"\.([\w$-]+)")
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
@@ -97,6 +100,8 @@ def removes_a_container_whole(path: Path) -> bool:
 def check_removable(path: Path, schema: PodSchema) -> None:
     if removes_a_container_whole(path):
         raise BadPath("the main container can't be removed")
+    if path[0] in FIELD_PARTS:
+        raise BadPath("only a part of a pod can be removed")
     roots = {**schema.template.fields, MAIN_CONTAINER: schema.container}
     parent = node = Node("object", fields={**roots, ALL_CONTAINERS: schema.container})
     for depth, step in enumerate(path):

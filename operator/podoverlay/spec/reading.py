@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from podoverlay.errors import InvalidObject, Problem, suggest, type_of
 from podoverlay.limits import KIB, NESTING, OVERLAY_BYTES
-from podoverlay.names import API_VERSION, CLUSTER_KIND, GROUP, NAMESPACED_KIND
+from podoverlay.names import API_VERSION, CLUSTER_KIND, GROUP, NAMESPACED_KIND, WORKLOAD_KIND
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import CLUSTER_PREFIX, OverlayContent, OverlayVersion
 from podoverlay.spec.model import ClusterOverlaySpec, OverlaySpec
@@ -22,12 +22,15 @@ from podoverlay.tree import Json, Location, dig, nests_deeper_than
 KINDS = (NAMESPACED_KIND, CLUSTER_KIND)
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _SELECTORS = (("selector",), ("selector", "podSelector"), ("namespaceSelector",))
-_NOTHING = "the overlay changes nothing; give template, mainContainer, allContainers or remove"
+_NOTHING = (
+    "the overlay changes nothing; give template, mainContainer, allContainers, remove or workload"
+)
 
 
 def is_overlay(obj: Json) -> bool:
     """Also for one with a misspelt kind or version, which must not pass in silence."""
-    return obj.get("kind") in KINDS or str(obj.get("apiVersion")).startswith(f"{GROUP}/")
+    is_ours = str(obj.get("apiVersion")).startswith(f"{GROUP}/")
+    return obj.get("kind") in KINDS or (is_ours and obj.get("kind") != WORKLOAD_KIND)
 
 
 def read_overlay(
@@ -40,7 +43,7 @@ def read_overlay(
         raise InvalidObject([*problems, Problem(("spec",), unreadable)])
 
     nulls: list[Location] = []
-    spec = _without_nulls(obj["spec"], ("spec",), nulls)
+    spec = without_nulls(obj["spec"], ("spec",), nulls)
     model = OverlaySpec if namespace else ClusterOverlaySpec
     faults: list[Problem] = []
     try:
@@ -105,7 +108,8 @@ def _envelope_problems(obj: Json, name: str) -> Iterator[Problem]:
     if obj.get("apiVersion") != API_VERSION:
         yield Problem(("apiVersion",), f"expected {API_VERSION}")
     if obj.get("kind") not in KINDS:
-        yield Problem(("kind",), f"unknown kind; {suggest(str(obj.get('kind')), KINDS)}")
+        hint = suggest(str(obj.get("kind")), (*KINDS, WORKLOAD_KIND))
+        yield Problem(("kind",), f"unknown kind; {hint}")
     if not OVERLAY_NAME.fullmatch(name):
         yield Problem(("metadata", "name"), "needs a name of lower-case letters, digits, - and .")
     for key in obj:
@@ -125,15 +129,15 @@ def _unreadable(spec: Any) -> str | None:
     return None
 
 
-def _without_nulls(value: Any, location: Location, nulls: list[Location]) -> Any:
+def without_nulls(value: Any, location: Location, nulls: list[Location]) -> Any:
     """`kubectl apply` drops them, so files must mean the same without them."""
     if isinstance(value, list):
-        return [_without_nulls(item, (*location, at), nulls) for at, item in enumerate(value)]
+        return [without_nulls(item, (*location, at), nulls) for at, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     nulls += [(*location, key) for key, item in value.items() if item is None]
     return {
-        key: _without_nulls(item, (*location, key), nulls)
+        key: without_nulls(item, (*location, key), nulls)
         for key, item in value.items()
         if item is not None
     }

@@ -16,7 +16,13 @@ from podoverlay.spec.content import OverlayContent
 from podoverlay.spec.expression import compile_expression
 from podoverlay.spec.expression_checks import VARIABLE_NAME
 from podoverlay.spec.model import Mode
-from podoverlay.spec.paths import FRAGMENTS, BadPath, parse_path, removes_a_container_whole
+from podoverlay.spec.paths import (
+    FIELD_PARTS,
+    FRAGMENTS,
+    BadPath,
+    parse_path,
+    removes_a_container_whole,
+)
 from podoverlay.spec.references import has_references, references_in
 from podoverlay.tree import Json
 
@@ -46,13 +52,14 @@ def read_content(body: Any, schema: PodSchema, checkpoint: Callable[[], None]) -
                 raise BadShape
         for path in patch.get("remove", ()):
             _check_path(path)
-        for key in FRAGMENTS:
+        for key in (*FRAGMENTS, *FIELD_PARTS):
             fragment = expect(patch.get(key, {}), dict)
             for _, pieces in references_in(fragment) if variables else ():
                 if not set(pieces[1::2]).issubset(variables):
                     raise BadShape
-            node = schema.template if key == "template" else schema.container
-            _check_fragment(fragment, node, bool(variables))
+            if key in FRAGMENTS:
+                node = schema.template if key == "template" else schema.container
+                _check_fragment(fragment, node, bool(variables))
     return OverlayContent(body)
 
 

@@ -42,9 +42,13 @@ class Mutator:
         self._confirmed: dict[OverlayKey, float] = {}
 
     async def __call__(self, review: Review) -> Answer:
-        workload = self._kinds.workload(review.obj)
-        if workload is None or review.operation not in ("CREATE", "UPDATE"):
+        if review.operation not in ("CREATE", "UPDATE"):
             return Answer("unchanged")
+        if not (workload := self._kinds.workload(review.obj)):
+            # The leader may have learnt of its kind before us.
+            await self._view.kind_store.refresh()
+            if not (workload := self._kinds.workload(review.obj)):
+                return Answer("unchanged")
         try:
             return await self._mutate(review, workload)
         except Exception:
@@ -89,7 +93,8 @@ class Mutator:
         follows = review.field_manager == RECONCILE_MANAGER and workload.parent
         if not (reference := workload.selected_through or follows):
             return None
-        kind = self._kinds[reference["kind"]]
+        if not (kind := self._kinds.get(reference["kind"])):
+            return None
         obj = await self._view.client.find(
             kind.resource.path(review.namespace, str(reference.get("name")))
         )

@@ -1,5 +1,6 @@
 """The validating webhook: refuses bad overlays, and announces changes before they are stored."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -7,6 +8,8 @@ from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.engine.canaries import replacing_warnings
 from podoverlay.engine.pods import NEEDS_CHART_VALUE
 from podoverlay.errors import InvalidObject, Problem
+from podoverlay.kinds.declaring import is_workload_kind
+from podoverlay.kinds.overlay_checks import KindFindings, check_against_kinds, kinds_meant
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.cluster_view import ClusterView, NamespaceNotice, Notice, OverlayNotice
 from podoverlay.kube.errors import ApiError, safe_to_log
@@ -16,6 +19,7 @@ from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, STILL_IN_FORCE, Overlay, 
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.sample_pods import SamplePod, sample_pods
 from podoverlay.tree import Json, annotations_of, dig
+from podoverlay.webhook.kind_validation import judge_kind
 from podoverlay.webhook.review import Answer, Review
 from podoverlay.webhook.workload_check import WorkloadCheck
 
@@ -23,7 +27,7 @@ _MOST_PROBLEMS = 20
 
 
 class Validator:
-    """Admits overlays, and hears of changes to namespaces."""
+    """Admits overlays and WorkloadKinds, and hears of changes to namespaces."""
 
     def __init__(
         self,
@@ -35,6 +39,11 @@ class Validator:
         self._view, self._kinds, self._tell_peers, self._cpu = view, kinds, tell_peers, cpu
 
     async def __call__(self, review: Review) -> Answer:
+        if is_workload_kind(review.obj):
+            try:
+                return Answer("allowed", warnings=await judge_kind(review.obj, self._view))
+            except InvalidObject as error:
+                return _refusal(error.problems)
         if review.dry_run and PROBE in annotations_of(review.obj):
             if review.namespace:
                 await self._view.refresh_namespace(review.namespace)
@@ -78,7 +87,11 @@ class Validator:
             await view.refresh_namespace(overlay.namespace)
             if problems := overlay.forbidden(view.context(overlay.namespace).namespace_labels):
                 return _refusal(problems)
-        warnings = [str(problem) for problem in (*overlay.faults, *overlay.warnings)]
+        misfits, doubts = await self._against_kinds(overlay, review)
+        old_kinds = dig(review.old, "spec", "selector", "kinds")
+        if misfits and not (standing and old_kinds == dig(review.obj, "spec", "selector", "kinds")):
+            return _refusal(misfits)
+        warnings = list(map(str, (*overlay.faults, *overlay.warnings, *misfits, *doubts)))
         if overlay.faults:
             warnings.insert(0, f"the overlay {STILL_IN_FORCE}")
         try:
@@ -101,6 +114,17 @@ class Validator:
             warnings += map(str, replacing_warnings(overlay, index, labels))
         warnings += map(str, await WorkloadCheck(overlay, view, self._cpu).warnings(self._kinds))
         return Answer("allowed", warnings=warnings)
+
+    async def _against_kinds(self, overlay: Overlay, review: Review) -> KindFindings:
+        """The same `kubectl apply` may just have made a WorkloadKind, or a CRD."""
+        store, kinds = self._view.kind_store, self._kinds
+        if not all(map(kinds.get, overlay.kinds or ())):
+            await store.refresh()
+        if overlay.version.content.field_names:
+            meant = {it.resource for it in kinds_meant(overlay, kinds)}
+            await asyncio.gather(*map(store.look_at, meant))
+        named_before = dig(review.old, "spec", "selector", "kinds") or ()
+        return check_against_kinds(overlay, kinds, named_before)
 
     def _examine(
         self, review: Review, checkpoint: Callable[[], None]

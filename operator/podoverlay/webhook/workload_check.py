@@ -42,7 +42,10 @@ class WorkloadCheck:
     async def warnings(self, kinds: KindRegistry) -> list[Problem]:
         with contextlib.suppress(ApiError, TimeoutError, Busy, OutOfTime, _TooMany):
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                for kind in kinds.reconciled:
+                named = self._overlay.kinds or ()
+                for kind in (
+                    it for it in kinds.reconciled if it.name in named or not it.is_declared
+                ):
                     with contextlib.suppress(NotFound):  # a kind that is not installed has none
                         await self._look_through(kind)
                 return [*self._failures.warnings, *await self._worded()]
@@ -64,8 +67,8 @@ class WorkloadCheck:
         async for page in view.client.pages(kind.resource, self._overlay.namespace, True):
             for listed in (workload_of(kind, item) for item in page["items"]):
                 namespace = listed.metadata["namespace"]
-                labels = view.context(namespace).namespace_labels
-                if not listed.parent and parts.selects(listed.selector_input(), namespace, labels):
+                labels = (context := view.context(namespace)).namespace_labels
+                if not listed.parent and parts.selects(context.selected(listed), namespace, labels):
                     await self._read(kind, namespace, listed.name)
                 if self._settled:
                     return

@@ -1,0 +1,94 @@
+"""Decides whether a run has targets for the fields beside the templates, and sees to the one field
+that no move changes: the label that names a workload's Kueue queue."""
+
+from collections.abc import Iterator
+
+from podoverlay.engine.context import Context
+from podoverlay.engine.merged import MergedWorkload
+from podoverlay.engine.record_text import has_recorded_fields, with_authors_metadata
+from podoverlay.kinds.fields import FieldScope
+from podoverlay.kinds.lineage import api_kind_of
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.fields import with_queue
+from podoverlay.merge.target import POD_TEMPLATE, containers_of
+from podoverlay.names import KUEUE_QUEUE
+from podoverlay.spec.content import SUBMITTER
+from podoverlay.tree import ABSENT, Json, dig, labels_of, with_values
+
+# Kueue counts the quota of their children from these, before the children exist.
+_WRAPPERS = {("workload.codeflare.dev", "AppWrapper"), ("trainer.kubeflow.org", "TrainJob")}
+
+
+def with_field_targets(workload: Workload, context: Context) -> Workload:
+    """Only if an overlay that sets fields may reach it, or has."""
+    if workload.scope or not _may_have_fields(workload, context):
+        return workload
+    return workload.with_fields(FieldScope(context.field_schema(workload.kind)))
+
+
+def sides_of_an_update(
+    incoming: Workload, stored: Workload, context: Context
+) -> tuple[Workload, Workload]:
+    """Each with the queue that it keeps. A reset to Git takes none away that an overlay gave."""
+    if not (_may_have_fields(incoming, context) or has_recorded_fields(stored)):
+        return incoming.with_fields(None), stored.with_fields(None)
+    sent, kept, authors = map(_queue_of, (incoming, stored, with_authors_metadata(stored)))
+    queue = kept if kept != authors and sent in (authors, None) else sent
+    schema = context.field_schema(incoming.kind)
+    incoming = incoming.with_obj(with_queue(incoming.obj, queue))
+    return incoming.with_fields(FieldScope(schema, queue)), stored.with_fields(
+        FieldScope(schema, kept)
+    )
+
+
+def _may_have_fields(workload: Workload, context: Context) -> bool:
+    may_be_set = context.index.may_set_fields(context.namespace, workload.kind.name)
+    return may_be_set or has_recorded_fields(workload)
+
+
+def _queue_of(workload: Workload) -> str | None:
+    return labels_of(workload.obj).get(KUEUE_QUEUE)
+
+
+def keeping_its_queue(obj: Json, incoming: Workload) -> Json:
+    """For an update, also once the overlay that gave it has gone."""
+    queue = incoming.scope.queue if incoming.scope else ABSENT
+    return obj if queue is ABSENT else with_queue(obj, queue)
+
+
+def queued(obj: Json, sent: Workload, base: Workload, context: Context) -> tuple[Json, list[str]]:
+    """A new workload with the overlays, and warnings. Kueue's own webhook has run by now, so one
+    that gets its queue from us is suspended by us. A copy keeps the queue of its original."""
+    if not base.scope:
+        return obj, []
+    queue, kind = labels_of(obj).get(KUEUE_QUEUE), sent.kind
+    if queue == _queue_of(base):
+        return with_queue(obj, _queue_of(sent)), []
+    if queue == _queue_of(sent) or _counted_by(sent, context):
+        return obj, []
+    if not kind.suspend_field:
+        cause = f"Kueue's webhook has run already, and a {kind.name} has no field to suspend it by"
+        return obj, [f"the label {KUEUE_QUEUE} holds none of its pods back: {cause}"]
+    return with_values(obj, [(kind.suspend_field, True)]), []
+
+
+def quota_warnings(merged: MergedWorkload, context: Context) -> Iterator[str]:
+    if not (above := _counted_by(merged.base, context)):
+        return
+    for key, each in merged.targets.items():
+        if each.target.shape is POD_TEMPLATE and _asked(each.value) != _asked(each.target.value):
+            yield f"overlays change the resources of {key}, whose quota Kueue counts from {above}"
+
+
+def _counted_by(workload: Workload, context: Context) -> str:
+    """What Kueue admits in this workload's place, if anything."""
+    controller, owner = workload.controller, context.owner
+    if controller and api_kind_of(controller) in _WRAPPERS:
+        return f"its {controller['kind']}"
+    is_submitter = owner and workload.hooks.task(workload) == SUBMITTER
+    return f"its {owner.kind.name}" if owner and is_submitter and owner.queued else ""
+
+
+def _asked(template: Json) -> list[object]:
+    holders = (template.get("spec"), *containers_of(template))
+    return [resources for it in holders if (resources := dig(it, "resources"))]

@@ -1,0 +1,52 @@
+"""The hooks of every kind that a WorkloadKind declares. All that they do follows from its data."""
+
+from collections.abc import Iterator
+
+from podoverlay.kinds.hooks import KindHooks, Move, Reason, RulesOfRole
+from podoverlay.kinds.workload import Workload, values_at
+from podoverlay.merge.target import PlatformRules, Target
+from podoverlay.names import KUEUE_QUEUE
+from podoverlay.schema.validity.checks import Fault
+from podoverlay.schema.validity.scheduling_rules import selector_keys
+from podoverlay.tree import Json, dig, labels_of
+
+# The API server gives these to the templates of its own kinds before it calls us.
+_FILLED_IN: Json = {
+    "dnsPolicy": "ClusterFirst",
+    "schedulerName": "default-scheduler",
+    "terminationGracePeriodSeconds": 30,
+}
+_KUEUE_REFUSES = Reason(
+    "WouldRestart", "Kueue may refuse this change, so it never joins an update by the author"
+)
+
+
+class DeclaredHooks(KindHooks):
+    """Its selector, its claims and its restart policies bind every role alike."""
+
+    def platform_rules(self, workload: Workload) -> RulesOfRole:
+        kind, obj = workload.kind, workload.obj
+        selector = dig(obj, *kind.selector) if kind.selector else None
+        claims = (name for path in kind.claimed_volumes for _, name in values_at(obj, path))
+        is_native = "." not in kind.resource.group
+        rules = PlatformRules(
+            platform=f"a {kind.name}",
+            implied_dns_policy=_FILLED_IN["dnsPolicy"] if is_native else None,
+            filled_in=_FILLED_IN if is_native else {},
+            added_volumes=tuple((str(name), None) for name in claims),
+            reserved_labels=tuple(map(str, selector_keys(selector or {}))),
+            restart_policies=("", *kind.restart_policies) if kind.restart_policies else (),
+            checks=(_runs_for_good,) if kind.restart_policies == ("Always",) else (),
+        )
+        return lambda source, entry: rules
+
+    def hold_beside_running_pods(self, workload: Workload, move: Move) -> Reason | None:
+        is_guarded = workload.kind.fixed_under_kueue and KUEUE_QUEUE in labels_of(workload.obj)
+        if is_guarded and move.rolls_anyway:
+            return _KUEUE_REFUSES
+        return super().hold_beside_running_pods(workload, move)
+
+
+def _runs_for_good(_: Target, template: Json) -> Iterator[Fault]:
+    if dig(template, "spec", "activeDeadlineSeconds") is not None:
+        yield Fault(("spec", "activeDeadlineSeconds"), "pods that always restart can have none")

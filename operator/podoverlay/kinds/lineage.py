@@ -1,0 +1,47 @@
+"""Which kinds are on, as far as a workload needs that to know whether it is another's child."""
+
+from collections.abc import Mapping
+
+from podoverlay.names import BUILT_IN_KINDS
+from podoverlay.tree import Json
+
+
+class Lineage:
+    """The kinds of one registry share one. Its maps are replaced whole, as threads read them."""
+
+    def __init__(self) -> None:
+        # The names of the kinds: by API group and kind, and by the label that their children have.
+        self.by_api: Mapping[tuple[str, str], str] = {}
+        self.by_child_label: Mapping[str, str] = {}
+
+    def kind_of(self, reference: Json) -> str:
+        """Empty unless the reference is to a kind that is on."""
+        return self.by_api.get(api_kind_of(reference), "")
+
+    def parent(
+        self,
+        kind: str,
+        built_in_parents: tuple[str, ...],
+        controller: Json,
+        labels: Mapping[str, str],
+    ) -> Json | None:
+        """A reference that names its kind as selectors do."""
+        name = self.kind_of(controller)
+        if kind in BUILT_IN_KINDS and name in BUILT_IN_KINDS:
+            return controller if name in built_in_parents else None
+        if name:
+            return controller | {"kind": name}
+        for label, owner in self.by_child_label.items():
+            if label in labels and owner != kind:
+                return {"kind": owner, "name": labels[label]}
+        return None
+
+
+def api_kind_of(obj: Json) -> tuple[str, str]:
+    """The group and kind of an object, or of a reference to one."""
+    return str(obj.get("apiVersion")).rpartition("/")[0], str(obj.get("kind"))
+
+
+def controller_of(metadata: Json) -> Json | None:
+    references = metadata.get("ownerReferences") or ()
+    return next((owner for owner in references if owner.get("controller")), None)
