@@ -12,7 +12,7 @@ from podoverlay.sandbox.binaries import kubernetes_binaries
 
 CLUSTER_WIDE = (
     *("Cluster", "Namespace", "Mutating", "Validating", "Custom"),
-    *("FlowSchema", "PriorityLevel", "ResourceFlavor"),
+    *("FlowSchema", "PriorityLevel", "ResourceFlavor", "WorkloadKind"),
 )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from podoverlay.kinds.registry import builtin_kinds
+from podoverlay.kinds.registry import builtin_kinds, offline_kinds
 from podoverlay.schema.equality import canonical
 from podoverlay.schema.node import bundled_schema
 
@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 UPSTREAM = ROOT.parent / "shared" / "upstream"
 
 KINDS = builtin_kinds()
-as_workload = KINDS.workload
+as_workload = offline_kinds().workload
 
 RECORD, APPLIED, CHANGED, SKIP, USE = (
     f"podoverlay.dev/{name}" for name in ("record", "applied", "changed", "skip", "use")

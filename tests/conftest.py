@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from podoverlay.sandbox.installation import install_crds
 from tests.api import Api
 from tests.clusters import installed, upstream_crds
+from tests.kinds import catalogue_crds, catalogue_files, turned_on
 
 # A cluster that has podoverlay installed already, as `make e2e-kind` provides.
 EXTERNAL = os.environ.get("E2E_KUBECONFIG")
@@ -44,6 +46,17 @@ def cluster(tmp_path_factory):
             kubeconfig=installation.plane.kubeconfig, plane=installation.plane, replica=replica
         )
         assert '"level": "ERROR"' not in replica.log.read_text()
+
+
+@pytest.fixture(scope="session")
+def catalogue_installed(cluster):
+    install_crds(cluster.plane, catalogue_crds())
+
+
+@pytest.fixture(scope="module")
+def catalogue_on(cluster, catalogue_installed):
+    with turned_on(Api(cluster.kubeconfig), catalogue_files()):
+        yield
 
 
 @pytest.fixture

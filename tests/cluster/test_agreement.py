@@ -10,6 +10,8 @@ from collections import Counter
 
 import pytest
 
+from podoverlay.kinds.fields import FieldScope
+from podoverlay.kinds.registry import catalogue
 from podoverlay.merge.leaves import leaves_of
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.paths import format_path
@@ -30,6 +32,7 @@ from tests.builders import (
 )
 from tests.clusters import refuse_template_changes, team_login
 from tests.commands import in_this_process
+from tests.kinds import CATALOGUE, catalogued
 
 CASES, SEED = int(os.environ.get("CASES", 30)), int(os.environ.get("SEED", 0))
 # Cases in one namespace build on each other, so that later ones meet held and mixed workloads.
@@ -50,6 +53,7 @@ PATCHES = [
     # It breaks a pod that lacks the volume.
     "mainContainer: {volumeMounts: [{name: data, mountPath: /%s}]}",
 ]
+FIELDS = ["", "", "workload: {metadata: {labels: {owner: %s}}}", "workload: {metadata: {annotations: {owner: %s}}}"]  # fmt: skip
 VARIABLES = {
     "tier": "namespaceObject.metadata.labels[?'tier'].orValue('none')",
     "team": "object.metadata.labels['team']",
@@ -86,7 +90,8 @@ def random_controls(draw, name, others):
     return {key: value for key, value in controls.items() if value}
 
 
-def random_overlay(draw, name, namespace, others):
+def random_overlay(draw, name, namespace, others, kinds):
+    """`kinds` are those of the catalogue that its namespace has."""
     computes = draw.random() < 0.5
 
     def patch():
@@ -105,6 +110,13 @@ def random_overlay(draw, name, namespace, others):
         "roles": [{"names": [draw.choice(["head", "small"])], **patch()}][: draw.randrange(2)],
     }
     spec |= random_controls(draw, name, others)
+    spec |= y(draw.choice(FIELDS).replace("%s", f"{name}-{draw.randrange(3)}"))
+    if kinds:
+        spec["selector"]["kinds"] = draw.sample(kinds, len(kinds) - draw.randrange(2))
+    elif draw.random() < 0.3:
+        spec["roles"].append(
+            y(f"roleSpec: {{rayStartParams: {{owner: {name}-{draw.randrange(3)}}}}}")
+        )
     if spec["mode"] == "Default":
         spec.pop("required", None)
     if spec["mode"] == "Override" and draw.random() < 0.2:
@@ -116,13 +128,15 @@ def random_overlay(draw, name, namespace, others):
     return overlay(f"{name}-{namespace}", True, namespaceSelector=here, **spec)
 
 
-def random_workload(draw, name):
+def random_workload(draw, name, kind=None):
     """With the status that its controller would give it."""
 
     def pod():
         return template(**y(draw.choice(OWN)))
 
     labels, ray = {"team": draw.choice("ab")}, {"head": pod(), "workers": {"small": pod()}}
+    if kind:
+        return catalogued(kind, pod(), pod(), name, labels), None
     obj, status = draw.choice([
         (ray_cluster(name, labels, **ray), None),
         (ray_cluster(name, labels, {SKIP: "ant"}, **ray), None),
@@ -144,10 +158,12 @@ def run(login, namespace, *arguments, stdin=(), codes=(0, 1)):
 
 
 def fields(obj):
+    """Of those beside the templates, only the ones that these overlays set."""
     return {
         (role, format_path(path)): value
-        for role, target in as_workload(obj).targets.items()
+        for role, target in as_workload(obj).with_fields(FieldScope({})).targets.items()
         for path, (value, _) in leaves_of(target.value, target, bundled_schema()).items()
+        if not target.fields or path[-1] == "owner"
     }
 
 
@@ -160,15 +176,16 @@ def overlay_id(manifest):
 
 
 class Namespace:
-    def __init__(self, api, draw, team):
-        self.api, self.draw, self.team = api, draw, team
+    def __init__(self, api, draw, team, kinds):
+        self.api, self.draw, self.team, self.kinds = api, draw, team, kinds
         self.overlays, self.files, self.seen = {}, {}, Counter()
         for name in draw.sample(NAMES, draw.randrange(3)):
             self.overlays[name] = api.apply(
-                random_overlay(draw, name, api.namespace, self.overlays)
+                random_overlay(draw, name, api.namespace, self.overlays, kinds)
             )
-        for name in ("w0", "w1", "w2"):
-            workload, status = random_workload(draw, name)
+        for number, kind in enumerate(kinds or [None] * 3):
+            name = f"w{number}"
+            workload, status = random_workload(draw, name, kind)
             if self.creates(workload):
                 self.files[name] = workload
                 if status:
@@ -202,7 +219,7 @@ class Namespace:
         manifest = (
             self.overlays[name]
             if deletes
-            else random_overlay(draw, name, api.namespace, self.overlays)
+            else random_overlay(draw, name, api.namespace, self.overlays, self.kinds)
         )
         as_team = name != "cat" and draw.random() < 0.3
         login = self.team if as_team else api.kubeconfig
@@ -264,7 +281,9 @@ class Namespace:
     def check_explain(self, authored, login):
         reference = as_workload(authored).kind.name, authored["metadata"]["name"]
         explained = by_field(run(login, self.api.namespace, "explain", *reference)[0]["roles"])
-        own, stored = fields(authored), fields(self.api.get(authored))
+        # As the API server defaults it, with no overlay.
+        bare = authored | {"metadata": {"name": "bare", "namespace": "kube-system"}}
+        own, stored = fields(self.api.try_out(bare)), fields(self.api.get(authored))
         real = {key: stored.get(key) for key in own | stored if own.get(key) != stored.get(key)}
         assert {key: it.get("value") for key, it in explained.items()} == real
         for (_, path), field in explained.items():
@@ -274,12 +293,9 @@ class Namespace:
                 self.seen["explained"] += 1
 
 
-@pytest.mark.parametrize("row", range(SEED * 1000, SEED * 1000 + CASES // IN_A_ROW))
-def test_diff_and_explain_agree_with_the_cluster(api, cluster, tmp_path, row, record_property):
+def run_row(api, login, row, record_property, kinds=()):
     draw = random.Random(row)
-    if row % 2:
-        refuse_template_changes(api)
-    place = Namespace(Api(api.kubeconfig, api.namespace), draw, team_login(api, cluster.plane, tmp_path, *TEAMS))  # fmt: skip
+    place = Namespace(Api(api.kubeconfig, api.namespace), draw, login, kinds)
     try:
         for _ in range(IN_A_ROW):
             place.one_case()
@@ -289,3 +305,20 @@ def test_diff_and_explain_agree_with_the_cluster(api, cluster, tmp_path, row, re
         record_property("seen", json.dumps(place.seen))
         if "cat" in place.overlays:
             api.delete(place.overlays["cat"])
+
+
+@pytest.mark.parametrize("row", range(SEED * 1000, SEED * 1000 + CASES // IN_A_ROW))
+def test_diff_and_explain_agree_with_the_cluster(api, cluster, tmp_path, row, record_property):
+    if row % 2:
+        refuse_template_changes(api)
+    run_row(api, team_login(api, cluster.plane, tmp_path, *TEAMS), row, record_property)
+
+
+@pytest.mark.usefixtures("catalogue_on")
+@pytest.mark.parametrize("row", range(SEED * 1000, SEED * 1000 + CASES // IN_A_ROW // 2))
+def test_they_agree_over_the_catalogue(api, cluster, tmp_path, row, record_property):
+    """Any three rows in turn have every kind."""
+    kinds = CATALOGUE[row % 3 :: 3]
+    names = ",".join(catalogue()[kind].resource.crd_name for kind in kinds)
+    login = team_login(api, cluster.plane, tmp_path, f"get,list:{names}", *TEAMS)
+    run_row(api, login, row, record_property, kinds)

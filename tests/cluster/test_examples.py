@@ -106,7 +106,30 @@ def secrets_first(job):
     assert [it["name"] for it in pod_of(job)["initContainers"]] == ["fetch-secrets", "download"]
 
 
+def queued(cluster):
+    assert cluster["metadata"]["labels"] == {"kueue.x-k8s.io/queue-name": "research"}
+    assert cluster["spec"]["suspend"]
+
+
+def volcano_queues(plain, own):
+    assert (plain["spec"]["queue"], own["spec"]["queue"]) == ("volcano-queue", "urgent")
+
+
+def time_to_live(job, gc):
+    assert (job["spec"]["ttlSecondsAfterFinished"], job["spec"]["shutdownAfterJobFinishes"]) == (3600, True)  # fmt: skip
+    assert gc["spec"]["ttlSecondsAfterFinished"] == 600
+
+
+def start_params(cluster):
+    params = [it.get("rayStartParams") for it in cluster["spec"]["workerGroupSpecs"]]
+    assert params == [None, {"block": "true", "object-store-memory": "20000000000"}]
+
+
 CHECKS = {
+    "kueue-queue": queued,
+    "volcano-queue": volcano_queues,
+    "time-to-live": time_to_live,
+    "ray-start-params": start_params,
     "team-cache": team_cache,
     "gpu-network": gpu_network,
     "image-mirror": mirrored,

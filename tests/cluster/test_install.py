@@ -43,7 +43,7 @@ def test_the_manifests_and_the_chart_pass_in_a_restricted_namespace(api):
 def test_plain_kubectl_apply_takes_the_crds(api):
     assert (
         api.kubectl("apply", "--dry-run=server", "-f", ROOT / "crds").stdout.count("podoverlay.dev")
-        == 2
+        == 3
     )
 
 

@@ -17,7 +17,7 @@ def templates_of(obj):
 def suspending(obj, suspended):
     *parents, field = as_workload(obj).kind.suspend_field
     for key in parents:
-        obj = obj[key]
+        obj = obj.setdefault(key, {})
     obj[field] = suspended
 
 

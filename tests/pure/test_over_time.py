@@ -2,9 +2,10 @@
 
 import json
 import os
+from functools import partial
 
 import pytest
-from hypothesis import Phase, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -15,7 +16,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from podoverlay.tree import dig, labels_of
+from podoverlay.kinds.fields import FieldScope
+from podoverlay.tree import dig, labels_of, with_values
 from tests.builders import (
     BATCH_JOBS,
     HOST_ACCESS,
@@ -27,7 +29,6 @@ from tests.builders import (
     edited,
     fresh,
     main_of,
-    meaning,
     pod_of,
     pods,
     ray_cluster,
@@ -36,6 +37,8 @@ from tests.builders import (
     ray_spec,
     volcano_job,
 )
+from tests.builders import meaning as templates_meaning
+from tests.kinds import CATALOGUE, catalogued
 from tests.pure import queue
 from tests.pure.steps import (
     assessed,
@@ -48,7 +51,7 @@ from tests.pure.steps import (
     undone,
     update,
 )
-from tests.pure.strategies import SEEDED, check_what_expressions_saw, overlays, templates
+from tests.pure.strategies import SEEDED, check_what_expressions_saw, one_of, overlays, templates
 
 EXAMPLES = int(os.environ.get("EXAMPLES", "15"))
 NAMES = st.sampled_from("pqr")
@@ -69,13 +72,32 @@ BUILDERS = {
     "RayService": lambda a, b: ray_service(head=a, workers={"small": b}),
     "VolcanoJob": lambda a, b: volcano_job(tasks={"big": a, "small": b}),
     "BatchJob": lambda _, b: batch_job(pod=b),
+    **{kind: partial(catalogued, kind) for kind in CATALOGUE},
 }
+# The fields beside the templates that overlays and authors may set.
+FIELDS = st.fixed_dictionaries(
+    {},
+    optional={
+        "workload": one_of(
+            "metadata: {labels: {team: x, cost: x}}",
+            "metadata: {annotations: {note: z}}, spec: {extra: {level: 0, steps: []}}",
+            "spec: {extra: {level: 7, steps: [z]}}",
+        ),
+        "roleSpec": one_of("extra: {level: 7}", "extra: {steps: [x]}, more: false"),
+    },
+)
 
 
 def role_list(obj):
     """The list of roles, and the field that names each."""
     source = as_workload(obj).kind.roles[-1]
-    return dig(obj, *source.path), source.name_from
+    return dig(obj, *source.path), source.name_from[0]
+
+
+def meaning(obj):
+    """Of its templates, and of the fields beside them."""
+    targets = as_workload(obj).with_fields(FieldScope({})).targets
+    return templates_meaning(obj) | {key: it.value for key, it in targets.items() if it.fields}
 
 
 def recorded_labels(version):
@@ -121,7 +143,8 @@ class OverTime(RuleBasedStateMachine):
         # Two roles that are stored alike can't be told apart by their content.
         first["spec"]["hostname"], second["spec"]["hostname"] = "first", "second"
         self.git = BUILDERS[self.kind](first, second)
-        self.queued = queued and self.kind != "VolcanoJob"
+        self.described = as_workload(self.git).kind
+        self.queued = queued and bool(self.described.suspend_field)
         if self.queued:
             self.git["metadata"]["labels"] = dict(QUEUE)
             queue.suspending(self.git, True)
@@ -164,12 +187,21 @@ class OverTime(RuleBasedStateMachine):
         """Kueue would evict it, and a batch Job's template can't change."""
         return self.kind != "BatchJob" and not self.is_admitted
 
-    @rule(patch=PATCHES, controls=st.just({}) | CONTROLS)
-    def put_overlay(self, patch, controls):
+    def may_edit_a_list(self):
+        return self.may_edit() and self.described.roles[-1].name_from
+
+    @rule(patch=PATCHES, controls=st.just({}) | CONTROLS, fields=st.just({}) | FIELDS)
+    def put_overlay(self, patch, controls, fields=()):
         patch["spec"] |= {"selector": {"kinds": [self.kind]}, **controls}
         if patch["spec"]["mode"] == "Default":
             patch["spec"].pop("required", None)
-        patch["spec"]["roles"][0]["names"].append("job")
+        patch["spec"]["roles"][0]["names"] += ["job", "pod", "worker"] * (
+            not self.kind.startswith("Ray")
+        )
+        if "workload" in fields:
+            patch["spec"]["workload"] = fields["workload"]
+        if "roleSpec" in fields:
+            patch["spec"]["roles"].append({"roleSpec": fields["roleSpec"]})
         self.overlays[patch["metadata"]["name"]] = patch
         self.manifests[patches_of(compiled(patch).version)] = patch
 
@@ -236,7 +268,7 @@ class OverTime(RuleBasedStateMachine):
         self.send(edited(before, reset))
         assert self.stored == before
 
-    @precondition(may_edit)
+    @precondition(may_edit_a_list)
     @rule(name=ROLES, pod=templates())
     def commit_to_git(self, name, pod):
         """It replaces a role, or adds one. Undo can't see Git drop what an overlay had removed."""
@@ -244,7 +276,7 @@ class OverTime(RuleBasedStateMachine):
             entries, field = role_list(self.git)
             pod["spec"]["hostname"] = name
             entries[:] = [entry for entry in entries if entry[field] != name]
-            entries.append({field: name, "template": pod})
+            entries.append(with_values({field: name}, [(self.described.roles[-1].template, pod)]))
             self.send(self.stored | {"spec": fresh(self.git["spec"])})
 
     @precondition(may_edit)
@@ -257,6 +289,11 @@ class OverTime(RuleBasedStateMachine):
         self.edit_both(change)
 
     @precondition(may_edit)
+    @rule(level=st.sampled_from([1, 2]))
+    def edit_fields(self, level):
+        self.edit_both(lambda obj: obj["spec"].setdefault("extra", {}).update(level=level))
+
+    @precondition(may_edit_a_list)
     @rule(name=ROLES, how=st.sampled_from(["rename", "copy", "remove", "reorder", "swap"]))
     def rearrange_roles(self, name, how):
         def change(obj):
@@ -328,7 +365,7 @@ class OverTime(RuleBasedStateMachine):
             assert carried[overlay].merges_like(today.live(overlay).version, but_for_inputs=True)
             wanted = live[overlay]["spec"]["roles"][0]["template"]["metadata"]["labels"]
             for key, pod in queue.templates_of(self.stored).items():
-                if key.endswith(("small", "job")):
+                if key.endswith(("small", "job", "pod", "orker")):
                     assert wanted.keys() <= labels_of(pod).keys()
         assert not {"Pruned", "Overwritten"} & {outcome.reason for outcome in outcomes.values()}
         if all(version.only_roles is None for version in carried.values()):
@@ -344,5 +381,7 @@ class OverTime(RuleBasedStateMachine):
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_over_time(kind):
     # Shrinking a failure of this size takes many minutes.
-    steps = settings(SEEDED, max_examples=EXAMPLES, stateful_step_count=30, phases=[Phase.generate])
-    run_state_machine_as_test(lambda: OverTime(kind), settings=steps)
+    # The catalogue's kinds share all their code, so each gets a share of the examples.
+    count = EXAMPLES // 4 if kind in CATALOGUE else EXAMPLES
+    steps = settings(SEEDED, max_examples=count, stateful_step_count=30, phases=[Phase.generate])
+    run_state_machine_as_test(seed(kind)(lambda: OverTime(kind)), settings=steps)

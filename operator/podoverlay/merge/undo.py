@@ -58,7 +58,9 @@ class Undo:
             return value
         if isinstance(edit, TermsEdit):
             return self._terms(value, edit.terms, node)
-        if (value is ABSENT or value is None) and not edit.whole.gone and not edit.whole.made:
+        # A free map may have gone with a zero of ours that Go dropped.
+        is_missing = (value is ABSENT or value is None) and not node.is_free
+        if is_missing and not edit.whole.gone and not edit.whole.made:
             self._note_reverted()
             return value
         left: Any

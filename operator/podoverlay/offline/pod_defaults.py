@@ -6,15 +6,20 @@ adds, which is mode Default, but for the three fields in `_OVERRIDING`.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 from podoverlay.errors import InvalidObject, Problem, suggest, type_of
 from podoverlay.limits import DESCRIPTION_LENGTH
-from podoverlay.names import API_VERSION, HOST_ACCESS_LABEL, LAST_APPLIED, NAMESPACED_KIND
+from podoverlay.names import (
+    API_VERSION,
+    BUILT_IN_KINDS,
+    HOST_ACCESS_LABEL,
+    LAST_APPLIED,
+    NAMESPACED_KIND,
+)
 from podoverlay.offline.files.manifests import Manifest
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.content import AUTOSCALER, GC, SUBMITTER
-from podoverlay.spec.model import KindName
 from podoverlay.spec.overlay import OVERLAY_NAME, Overlay
 from podoverlay.spec.paths import ALL_CONTAINERS, MAIN_CONTAINER
 from podoverlay.spec.reading import read_overlay
@@ -178,7 +183,7 @@ def _not_carried(pod_default: Json, overlay: Overlay) -> Iterator[Problem]:
 def _overlays(pod_default: Json, namespace: str | None, priority: int) -> Iterator[Json]:
     given, own = _given(pod_default), pod_default["metadata"]
     about = _spec_of({key: given.pop(key) for key in _ABOUT_IT if key in given})
-    selector = {"kinds": list(get_args(KindName)), **about["selector"]}
+    selector = {"kinds": list(BUILT_IN_KINDS), **about["selector"]}
     about["selector"] = {key: value for key, value in selector.items() if value}
     annotations = own.get("annotations")
     if isinstance(annotations, dict):

@@ -1,0 +1,165 @@
+"""The catalogue's kinds on a real API server, with upstream's CRDs where they are given."""
+
+import json
+
+import pytest
+
+from podoverlay.offline.files.manifests import read_manifests
+from tests.api import eventually
+from tests.builders import (
+    APPLIED,
+    BATCH_JOBS,
+    GPU_TOLERATION,
+    RECORD,
+    UPSTREAM,
+    applied,
+    as_workload,
+    edited,
+    env,
+    main_of,
+    meaning,
+    overlay,
+    pod_of,
+    pods,
+    pool,
+    pool_of,
+    y,
+)
+from tests.clusters import team_login
+from tests.commands import in_this_process, on_cluster
+from tests.kinds import CATALOGUE, catalogued
+
+pytestmark = pytest.mark.usefixtures("catalogue_on")
+
+EVERYTHING = overlay(
+    selector={"kinds": CATALOGUE},
+    workload=y("metadata: {labels: {checked: 'yes'}}"),
+    template={"spec": {"tolerations": [GPU_TOLERATION], "serviceAccountName": "trainer"}},
+    mainContainer=y("env: [{name: CHECKED, value: 'yes'}]"),
+)
+
+
+def samples():
+    """Upstream's where they are given, and one of each kind in any case."""
+    found = read_manifests([str(UPSTREAM / "kinds/samples")], recursive=True)[0]
+    return [*(it.obj for it in found if as_workload(it.obj)), *map(catalogued, CATALOGUE)]
+
+
+def test_every_sample_takes_an_overlay_and_is_restored_by_undo(api):
+    def as_new(obj, name):
+        kept = {key: obj["metadata"][key] for key in ("labels", "annotations") if key in obj["metadata"]}  # fmt: skip
+        return {key: obj[key] for key in ("apiVersion", "kind", "spec")} | {"metadata": kept | {"name": name}}  # fmt: skip
+
+    authored = [as_new(obj, f"sample-{number}") for number, obj in enumerate(samples())]
+    plain = list(map(api.try_out, authored))
+    api.create(EVERYTHING)
+    patched = list(map(api.try_out, authored))
+    for obj in patched:
+        assert (applied(obj), obj["metadata"]["labels"]["checked"]) == (["patch"], "yes")
+        assert all(GPU_TOLERATION in pod["tolerations"] for pod in pods(obj).values())
+    api.delete(EVERYTHING)
+    for before, obj in zip(plain, patched, strict=True):
+        copy = api.try_out(as_new(obj, "copy"))
+        assert copy["spec"] == before["spec"], obj["kind"]
+        assert as_new(copy, "") == as_new(before, "")
+
+
+def test_each_kind_follows_as_its_changes_say(api):
+    stored = {kind: api.create(catalogued(kind)) for kind in CATALOGUE}
+    api.settled(api.create(pool(name="unnamed")), matched=0)
+    status = api.settled(api.apply(EVERYTHING), matched=len(CATALOGUE), held=5)
+    assert {it["kind"]: it["reason"] for it in status["workloads"]} == {
+        **dict.fromkeys(("Deployment", "StatefulSet", "LeaderWorkerSet"), "WouldRestart"),
+        **dict.fromkeys(("JobSet", "MPIJob"), "Immutable"),
+    }
+    api.settled(api.apply(edited(EVERYTHING, lambda it: it["spec"].update(rollout="Always"))), held=2)  # fmt: skip
+    shown = json.loads(on_cluster(api, "status", "-o", "json").stdout)["workloads"]
+    assert sorted(it["kind"] for it in shown if it["overlays"][0]["state"] == "applied") == sorted(set(CATALOGUE) - {"JobSet", "MPIJob"})  # fmt: skip
+
+    api.delete(EVERYTHING)
+    for kind, obj in stored.items():
+        eventually(lambda obj=obj: not applied(api.get(obj)))
+        assert api.get(obj)["spec"] == obj["spec"], kind
+    for kind in ("JobSet", "MPIJob"):
+        assert api.get(stored[kind])["metadata"]["resourceVersion"] == stored[kind]["metadata"]["resourceVersion"]  # fmt: skip
+
+
+def test_a_finished_job_gets_nothing_new(api):
+    job = api.create(catalogued("PyTorchJob"))
+    api.set_status(job, conditions=[{"type": "Succeeded", "status": "True"}])
+    [entry] = api.settled(api.create(pool(selector={"kinds": ["PyTorchJob"]})), held=1)["workloads"]
+    assert entry["reason"] == "Finished"
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "PyTorchJob", "JobSet"])
+def test_a_reapply_changes_nothing_and_an_edit_of_a_field_is_mended(api, kind):
+    field = {
+        "Deployment": "revisionHistoryLimit: %d",
+        "PyTorchJob": "runPolicy: {backoffLimit: %d}",
+        "JobSet": "ttlSecondsAfterFinished: %d",
+    }[kind]
+    api.create(edited(EVERYTHING, lambda it: it["spec"].update(selector={"kinds": [kind]}, workload={"spec": y(field % 2)})))  # fmt: skip
+    stored = api.apply(catalogued(kind))
+    for again in (api.apply(catalogued(kind)), api.patch(stored, {"spec": y(field % 5)})):
+        assert (again["spec"], again["metadata"]["generation"] > 2) == (stored["spec"], False)
+        assert again["metadata"]["annotations"][RECORD] == stored["metadata"]["annotations"][RECORD]
+
+
+def test_a_deployments_pods_have_the_overlay_and_roll_only_when_they_may(api):
+    def pools():
+        sets = api.list("apps/v1", "ReplicaSet")
+        return sorted(it["spec"]["template"]["spec"]["nodeSelector"]["pool"] for it in sets)
+
+    def only_deployments(value):
+        return pool(value, selector={"kinds": ["Deployment"]})
+
+    api.create(only_deployments("cpu"))
+    deployment = api.create(catalogued("Deployment"))
+    [pod] = eventually(lambda: api.list("v1", "Pod"))
+    assert pod["spec"]["nodeSelector"] == {"pool": "cpu"}
+    assert APPLIED not in pod["metadata"].get("annotations", {})
+    api.settled(api.apply(only_deployments("gpu"), force="true"), held=1)
+    assert pools() == ["cpu"]
+    api.kubectl("set", "image", "deployment/train", "main=app:2")
+    eventually(lambda: pools() == ["cpu", "gpu"])
+    api.settled(pool(), applied=1)
+
+    # A rollback brings the earlier record along with the earlier template.
+    api.kubectl("rollout", "undo", "deployment/train")
+    assert (main_of(back := api.get(deployment))["image"], pool_of(back)) == ("app:1", "gpu")
+    api.delete(pool())
+    api.kubectl("set", "image", "deployment/train", "main=app:3")
+    assert "nodeSelector" not in pod_of(api.get(deployment))
+
+
+def test_a_cronjobs_job_is_patched_once(api):
+    api.label_namespace(BATCH_JOBS)
+    extend = env("both", "ARGS", "$(ARGS) --fast", selector={"kinds": ["CronJob", "BatchJob"]})
+    api.create(extend)
+    api.create(pool(name="jobs", selector={"kinds": ["BatchJob"]}))
+    cron = api.create(edited(catalogued("CronJob"), lambda it: main_of(it).update(env=[{"name": "ARGS", "value": "-v"}])))  # fmt: skip
+    api.kubectl("create", "job", "now", "--from=cronjob/train")
+    [job] = api.list("batch/v1", "Job")
+    assert (applied(cron), applied(job), pool_of(job)) == (["both"], ["jobs"], "gpu")
+    assert main_of(job)["env"] == main_of(cron)["env"] == [{"name": "ARGS", "value": "-v --fast"}]
+
+
+def test_a_team_that_may_read_no_crd_has_its_fields_checked(api, cluster, tmp_path):
+    login = team_login(api, cluster.plane, tmp_path, "get,list:deployments,namespaces,pto")
+    api.create(edited(catalogued("Deployment"), lambda it: it["spec"].update(replicas=0)))
+
+    def diff(text, expect):
+        patch = overlay(selector={"kinds": ["Deployment"]}, rollout="Always", workload={"spec": y(text)})  # fmt: skip
+        return in_this_process("diff", "-f", "-", "-n", api.namespace, "--kubeconfig", login, stdin=[patch], expect=expect)  # fmt: skip
+
+    assert 'did you mean "minReadySeconds"' in diff("minReadySecs: 5", 2).stderr
+    assert "the workload's own fields\n     spec:\n+      minReadySeconds: 5\n" in diff("minReadySeconds: 5", 1).stdout  # fmt: skip
+
+
+def test_what_render_gives_is_what_the_cluster_stores(api):
+    api.create(EVERYTHING)
+    for kind in ("JobSet", "LeaderWorkerSet", "TFJob"):
+        done = in_this_process("render", "-f", "-", "-o", "json", stdin=[EVERYTHING, catalogued(kind)])  # fmt: skip
+        assert meaning(api.try_out(catalogued(kind))) == meaning(
+            json.loads(done.stdout)["items"][0]
+        )
