@@ -1,4 +1,4 @@
-"""Patch the pod templates of Ray workloads and Volcano Jobs, and take the patches back.
+"""Patch the pod templates of Ray, Volcano and other workloads, and take the patches back.
 
 `overlay`, `render`, `explain` and `OverlayError` are the whole public surface. Every module of the
 package is private, and may change in any release.

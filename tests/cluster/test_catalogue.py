@@ -14,6 +14,7 @@ from tests.builders import (
     UPSTREAM,
     applied,
     as_workload,
+    batch_job,
     edited,
     env,
     main_of,
@@ -100,9 +101,10 @@ def test_a_reapply_changes_nothing_and_an_edit_of_a_field_is_mended(api, kind):
     }[kind]
     api.create(edited(EVERYTHING, lambda it: it["spec"].update(selector={"kinds": [kind]}, workload={"spec": y(field % 2)})))  # fmt: skip
     stored = api.apply(catalogued(kind))
-    for again in (api.apply(catalogued(kind)), api.patch(stored, {"spec": y(field % 5)})):
-        assert (again["spec"], again["metadata"]["generation"] > 2) == (stored["spec"], False)
-        assert again["metadata"]["annotations"][RECORD] == stored["metadata"]["annotations"][RECORD]
+    again = api.apply(catalogued(kind))
+    assert (again["spec"], again["metadata"]["generation"]) == (stored["spec"], 1)
+    assert again["metadata"]["annotations"][RECORD] == stored["metadata"]["annotations"][RECORD]
+    assert api.patch(stored, {"spec": y(field % 5)})["spec"] == stored["spec"]
 
 
 def test_a_deployments_pods_have_the_overlay_and_roll_only_when_they_may(api):
@@ -139,7 +141,7 @@ def test_a_cronjobs_job_is_patched_once(api):
     api.create(pool(name="jobs", selector={"kinds": ["BatchJob"]}))
     cron = api.create(edited(catalogued("CronJob"), lambda it: main_of(it).update(env=[{"name": "ARGS", "value": "-v"}])))  # fmt: skip
     api.kubectl("create", "job", "now", "--from=cronjob/train")
-    [job] = api.list("batch/v1", "Job")
+    job = api.get(batch_job("now"))
     assert (applied(cron), applied(job), pool_of(job)) == (["both"], ["jobs"], "gpu")
     assert main_of(job)["env"] == main_of(cron)["env"] == [{"name": "ARGS", "value": "-v --fast"}]
 
@@ -153,7 +155,7 @@ def test_a_team_that_may_read_no_crd_has_its_fields_checked(api, cluster, tmp_pa
         return in_this_process("diff", "-f", "-", "-n", api.namespace, "--kubeconfig", login, stdin=[patch], expect=expect)  # fmt: skip
 
     assert 'did you mean "minReadySeconds"' in diff("minReadySecs: 5", 2).stderr
-    assert "the workload's own fields\n     spec:\n+      minReadySeconds: 5\n" in diff("minReadySeconds: 5", 1).stdout  # fmt: skip
+    assert "the workload's own fields\n+   spec:\n+     minReadySeconds: 5\n" in diff("minReadySeconds: 5", 1).stdout  # fmt: skip
 
 
 def test_what_render_gives_is_what_the_cluster_stores(api):

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from podoverlay.cli.options import flag_of
+from podoverlay.kinds.declaring import is_workload_kind
 from podoverlay.metrics import Metrics
 from podoverlay.settings import Settings
 from podoverlay.spec.reading import is_overlay
@@ -23,9 +24,9 @@ def yaml_in(page):
 
 
 def test_every_overlay_shown_is_valid():
-    shown = [obj for page in PAGES for obj in yaml_in(page) if is_overlay(obj)]
+    shown = [obj for page in PAGES for obj in yaml_in(page) if is_overlay(obj) or is_workload_kind(obj)]  # fmt: skip
     done = podoverlay("validate", "-f", "-", stdin=shown)
-    assert (done.stdout, done.stderr) == ("16 overlays checked: no problems\n", "")
+    assert (done.stdout, done.stderr) == ("19 overlays checked: no problems\n", "")
 
 
 def test_every_path_shown_can_be_removed():

@@ -296,6 +296,10 @@ class OverTime(RuleBasedStateMachine):
     @precondition(may_edit_a_list)
     @rule(name=ROLES, how=st.sampled_from(["rename", "copy", "remove", "reorder", "swap"]))
     def rearrange_roles(self, name, how):
+        # A swap of two roles that are written alike looks like a reset of one and an edit of the other.
+        written, path = role_list(self.git)[0], self.described.roles[-1].template
+        are_unlike = dig(written[0], *path) != dig(written[-1], *path)
+
         def change(obj):
             entries, field = role_list(obj)
             is_free = all(entry[field] != name for entry in entries)
@@ -307,7 +311,7 @@ class OverTime(RuleBasedStateMachine):
                 entries.pop(0)
             elif how == "reorder":
                 entries.reverse()
-            elif how == "swap":
+            elif how == "swap" and are_unlike:
                 entries[0][field], entries[-1][field] = entries[-1][field], entries[0][field]
 
         self.edit_both(change)

@@ -66,7 +66,7 @@ def _files_or_standard_input(files: tuple[str, ...]) -> tuple[str, ...]:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="podoverlay")
 def commands() -> None:
-    """Patch the pod templates of Ray workloads and Volcano Jobs, per role, and take it back.
+    """Patch the pod templates of Ray, Volcano and other workloads, per role, and take it back.
 
     \b
     podoverlay demo                        see it work, with no cluster

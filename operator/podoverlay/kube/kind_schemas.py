@@ -31,13 +31,16 @@ def version_of(crd: Json) -> CrdVersion:
     return crd["metadata"]["uid"], crd["metadata"]["generation"]
 
 
-async def look_up(client: Client, resource: Resource) -> Installed:
+async def look_up(client: Client, resource: Resource, had_a_crd: bool = False) -> Installed:
     """Built-in kinds have no CRD, and few users may read one. Anyone may read the OpenAPI document,
     which is larger, and slower to follow a change."""
+    absent = Installed(None, f"the CRD {resource.crd_name} is not installed")
     with contextlib.suppress(NotAllowed):
         listed = await client.get(CRDS.path(), fieldSelector=f"metadata.name={resource.crd_name}")
         for crd in listed["items"]:
             return _from_crd(crd, resource)._replace(crd=version_of(crd))
+        if had_a_crd:
+            return absent
     served = dig(await client.find(f"/apis/{resource.api_version}"), "resources") or ()
     if not (entry := next((it for it in served if it["name"] == resource.plural), None)):
         alike = (
@@ -45,7 +48,7 @@ async def look_up(client: Client, resource: Resource) -> Installed:
         )
         if plural := next(alike, None):
             return Installed(None, mismatch=Problem((*_RESOURCE, "plural"), f'it is "{plural}"'))
-        return Installed(None, f"the CRD {resource.crd_name} is not installed")
+        return absent
     if mismatch := _mismatch(resource, entry["kind"], entry["namespaced"]):
         return Installed(None, mismatch=mismatch)
     path = f"/openapi/v3/apis/{resource.api_version}"

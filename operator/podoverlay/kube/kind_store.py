@@ -137,9 +137,10 @@ class KindStore:
         async with self._locks[resource]:
             if (known := self._findings.get(resource)) and if_new:
                 return
+            had_a_crd = bool(known and known.installed and known.installed.crd)
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS):
-                    installed = await look_up(self._client, resource)
+                    installed = await look_up(self._client, resource, had_a_crd)
                 self._findings[resource] = _Finding(installed, time.monotonic() + _STALE_SECONDS)
             except (ApiError, TimeoutError) as error:
                 cause, due = safe_to_log(error), time.monotonic() + _RETRY_SECONDS

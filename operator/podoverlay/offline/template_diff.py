@@ -28,7 +28,8 @@ def template_diff(before: Json, after: Json, target: Target) -> list[str]:
 def _lines(template: Json, target: Target) -> list[tuple[str, ...]]:
     """Each line of YAML with its ancestors, so that like lines in unlike places never pair up."""
     lines: list[tuple[str, ...]] = []
-    _add(template, (), "", "", lines, target)
+    if template:
+        _add(template, (), "", "", lines, target)
     return lines
 
 
