@@ -135,7 +135,9 @@ def test_broken_and_forbidden_kinds_harm_no_other(api, cluster, kind):
         assert not is_called_for(api, broken)
         eventually(lambda: metric(cluster.replica, f'podoverlay_kind_unreadable{{kind="{forbidden}"}}'))  # fmt: skip
         report = json.loads(on_cluster(api, "doctor", "-o", "json", expect=None).stdout)
-        assert [it["result"] for it in report["findings"] if it["check"] == "kinds"] == ["fault"] * 2
+        assert [it["result"] for it in report["findings"] if it["check"] == "kinds"] == [
+            "fault"
+        ] * 2
 
         with turned_on(api, [sweep_kind(kind), sweep_rights(kind)]):
             stored = [api.create(it) for it in (ray_cluster(), sweep(kind=kind), sweep(kind=forbidden))]  # fmt: skip

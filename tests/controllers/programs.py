@@ -1,4 +1,4 @@
-"""Starts the real KubeRay, Volcano and Kueue as plain processes. CONTRIBUTING.md has the folder's layout."""
+"""Starts the real controllers as plain processes. CONTRIBUTING.md has the folder's layout."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ _KUEUE_GROUPS = {"kueue.x-k8s.io", "ray.io", "batch"}
 class Controllers:
     def __init__(self, folder):
         self._folder = folder
-        self._objects = [m.obj for m in read_manifests([str(folder / "manifests")])[0]]
+        self._objects = _read(folder / "manifests")
 
     def crds(self):
         return self._of_kind("CustomResourceDefinition")
@@ -37,6 +37,8 @@ class Controllers:
         self._start_kuberay(dashboard)
         self._start_volcano()
         self._start_kueue()
+        if (self._folder / "jobset").exists():
+            self._start_jobset()
 
     def _start_kuberay(self, dashboard):
         quiet = ("--metrics-addr=0", "--health-probe-bind-address=0")
@@ -102,18 +104,33 @@ class Controllers:
         )
         kueue.wait_until(lambda: _listens(port))
 
-    def _register_webhooks(self, chosen):
+    def _start_jobset(self):
+        configurations = _read(self._folder / "jobset-webhooks.yaml")
+        port, _ = self._register_webhooks(lambda hook: "jobset" in hook["name"], configurations, "jobset")  # fmt: skip
+        settings = {
+            "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
+            "kind": "Configuration",
+            "health": {"healthProbeBindAddress": "0"},
+            "metrics": {"bindAddress": "0", "certDir": str(self._certificates)},
+            "webhook": {"port": port, "certDir": str(self._certificates)},
+            "leaderElection": {"leaderElect": False},
+            "internalCertManagement": {"enable": False},
+        }
+        (file := self._plane.folder / "jobset.json").write_text(json.dumps(settings))
+        self._spawn("jobset", f"--config={file}").wait_until(lambda: _listens(port))
+
+    def _register_webhooks(self, chosen, among=None, release="kueue"):
         port, paths, configurations = free_port(), [], []
         authority = base64.b64encode(self._plane.ca_file.read_bytes()).decode()
-        for obj in self._of_kind("WebhookConfiguration"):
+        for obj in among or self._of_kind("WebhookConfiguration"):
             hooks = []
             for hook in filter(chosen, obj["webhooks"]):
                 paths.append(hook["clientConfig"]["service"]["path"])
                 url = f"https://127.0.0.1:{port}{paths[-1]}"
                 hooks.append(hook | {"clientConfig": {"url": url, "caBundle": authority}})
-            # Webhooks are called in the order of these names, so Kueue's get its release's prefix.
+            # Webhooks are called in the order of these names, so each gets its release's prefix.
             name = obj["metadata"]["name"]
-            name = name if name.startswith(("volcano", "kueue")) else f"kueue-{name}"
+            name = name if name.startswith(("volcano", "kueue")) else f"{release}-{name}"
             if hooks:
                 configurations.append(obj | {"metadata": {"name": name}, "webhooks": hooks})
         self._plane.create(configurations)
@@ -126,6 +143,10 @@ class Controllers:
         command = [*under, self._folder / program, self._login, *flags]
         self._plane.processes[program] = Process(command, self._plane.folder / f"{program}.log")
         return self._plane.processes[program]
+
+
+def _read(path):
+    return [manifest.obj for manifest in read_manifests([str(path)])[0]]
 
 
 def _listens(port):

@@ -3,6 +3,7 @@ import pytest
 from tests.api import eventually
 from tests.builders import (
     QUEUE,
+    applied,
     audit,
     main_of,
     meaning,
@@ -66,6 +67,29 @@ def test_quota_counts_the_overlay(api, queue):
     api.settled(api.apply(sized(3, 1)), applied=1)
     assert running(api, WORKERS)[0]["spec"]["nodeSelector"] == {"pool": "cpu"}
     eventually(lambda: cpus_used(api, queue) == "6")
+
+
+def test_a_cluster_that_an_overlay_puts_in_a_queue_waits_for_quota(api, queue):
+    api.apply(sized(5, 1))
+    default_queue = api.apply(overlay("queue", workload={"metadata": {"labels": QUEUE}}))
+    cluster = queued()
+    del cluster["metadata"]["labels"]
+    assert api.create(cluster)["metadata"]["labels"] == QUEUE
+    eventually(lambda: "insufficient quota for cpu" in str(api.list(KUEUE, "Workload")))
+    assert api.get(cluster)["spec"]["suspend"]
+    assert api.list("v1", "Pod") == []
+
+    quota = "/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota"
+    api.patch(queue, [{"op": "replace", "path": quota, "value": 10}])
+    workers = running(api, WORKERS)
+    eventually(lambda: cpus_used(api, queue) == "10")
+
+    # Without the label it would run on, outside any quota.
+    api.settled(default_queue, applied=1)
+    api.delete(default_queue)
+    eventually(lambda: applied(api.get(cluster)) == ["patch"])
+    assert api.get(cluster)["metadata"]["labels"] == QUEUE
+    assert uids(running(api, WORKERS)) == uids(workers)
 
 
 def test_an_admitted_cluster_is_held_and_follows_once_it_is_evicted(api, queue):

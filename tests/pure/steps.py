@@ -8,11 +8,12 @@ import jsonpatch
 from podoverlay.engine.assessing import assess
 from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
+from podoverlay.engine.fields import with_field_targets
 from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.record import annotated
 from podoverlay.engine.record_reading import read_record
 from podoverlay.engine.requiring import lacking_overlays
-from podoverlay.engine.undoing import undo_own_record
+from podoverlay.engine.undoing import as_authored
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
@@ -93,5 +94,5 @@ def undone(obj):
     copy = create(obj)
     if not any("keeps what earlier overlays added" in warning for warning in copy.warnings):
         return copy.obj
-    base = undo_own_record(as_workload(fresh(obj)), record_of(obj), context(()), [])
-    return annotated(base.obj, {})
+    workload = with_field_targets(as_workload(fresh(obj)), context(()))
+    return annotated(as_authored(workload, context(())).obj, {})
