@@ -10,6 +10,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks import (
+    catalogue,
     computed,
     contenders,
     heavy,
@@ -31,8 +32,9 @@ from podoverlay.sandbox.installation import Installation
 from tests.clusters import KUBERNETES, installed, upstream_crds
 
 BENCHMARKS = {
-    "idle": memory.run_idle,
+    "idle": catalogue.run_idle,
     "start-up": start_up.run,
+    "catalogue": catalogue.run,
     "latency": latency.run,
     "computed": computed.run,
     "profile": profile.run,
@@ -47,6 +49,7 @@ BENCHMARKS = {
 
 async def measure(installation: Installation, names: list[str]) -> None:
     plane = installation.plane
+    catalogue.install(installation)
     # Neither has a part in admission, and they would only take CPU time from those that do.
     for name in ("kube-scheduler", "kube-controller-manager"):
         plane.processes.pop(name).kill()
@@ -56,6 +59,7 @@ async def measure(installation: Installation, names: list[str]) -> None:
         for namespace in (contenders.OURS, contenders.CROWDED, contenders.FLEET):
             await rig.create(namespace, work.overlay("main"))
             await rig.settled(namespace, "main", applied=0)
+        catalogue.wait_until_served(rig)
         for name in names:
             await BENCHMARKS[name](rig)
         print_table(("Measure", "Result", "Target", ""), *rig.verdicts)

@@ -1,4 +1,4 @@
-"""Resident memory of the leader: idle, with a full cluster, and over many admissions."""
+"""Resident memory of the leader: with a full cluster, and over many admissions."""
 
 from functools import partial
 
@@ -13,10 +13,6 @@ from podoverlay.kube.resources import OVERLAYS
 from tests.builders import KINDS
 
 WORKLOADS, ADMISSIONS, STEP = 10_000, 50_000, 10_000
-
-
-async def run_idle(rig: Rig) -> None:
-    rig.judge("Peak memory, idle", mebibytes(rig, "VmHWM"), 120, "MiB")
 
 
 async def run(rig: Rig) -> None:
