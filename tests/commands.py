@@ -14,28 +14,53 @@ from click.testing import CliRunner
 from podoverlay.cli.main import commands
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from tests.builders import ROOT
+from tests.forks import Fork
 
 SCRIPTS = Path(sys.executable).parent
+NO_CLUSTER = {"KUBECONFIG": "/nonexistent"}
 
 
-def podoverlay(*arguments, stdin="", expect=0, program="podoverlay", **environment):
-    if not isinstance(stdin, str | bytes):
-        stdin = yaml.safe_dump_all(stdin)
+def podoverlay(*arguments, stdin="", expect=0, **environment):
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+        streams[0].write_bytes(_as_bytes(stdin))
+        # A fork runs no exit handlers, so its temporary files must go with this folder.
+        environment = os.environ | NO_CLUSTER | {"TMPDIR": folder} | environment
+        fork = Fork(arguments, environment, *streams)
+        try:
+            code = fork.wait(120)
+        finally:
+            fork.kill()
+        return _checked(arguments, code, *(path.read_bytes() for path in streams[1:]), expect)
+
+
+def from_scratch(*arguments, stdin="", expect=0, program="podoverlay", **environment):
+    """The installed program, for tests in which the way Python starts or ends matters."""
     done = subprocess.run(
         [SCRIPTS / program, *map(str, arguments)],
-        input=stdin.encode() if isinstance(stdin, str) else stdin,
+        input=_as_bytes(stdin),
         capture_output=True,
-        env=os.environ | {"KUBECONFIG": "/nonexistent"} | environment,
+        env=os.environ | NO_CLUSTER | environment,
         timeout=120,
     )
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    return _checked(arguments, done.returncode, done.stdout, done.stderr, expect)
+
+
+def _as_bytes(stdin):
+    if not isinstance(stdin, str | bytes):
+        stdin = yaml.safe_dump_all(stdin)
+    return stdin.encode() if isinstance(stdin, str) else stdin
+
+
+def _checked(arguments, code, stdout, stderr, expect):
+    done = subprocess.CompletedProcess(arguments, code, stdout.decode(), stderr.decode())
     assert "Traceback" not in done.stderr, done.stderr
     assert expect in (None, done.returncode), done.stderr or done.stdout
     return done
 
 
 def in_this_process(*arguments, stdin="", expect=0, **environment):
-    """For cluster commands, where importing the client anew would take longer than all else."""
+    """The quickest way. It captures what click prints, but no log line."""
     done = CliRunner().invoke(
         commands,
         list(map(str, arguments)),

@@ -25,7 +25,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.commands import SCRIPTS, podoverlay, rendered
+from tests.commands import SCRIPTS, from_scratch, podoverlay, rendered
 
 OTHER = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"on": "0644"}}
 TYPOS = """\
@@ -247,8 +247,8 @@ def test_settings_come_from_the_environment_too():
 
 
 def test_version_help_and_completion():
-    assert __version__ in podoverlay("--version").stdout
-    assert "kubectl overlay diff" in podoverlay("diff", "-h", program="kubectl-overlay").stdout
+    assert __version__ in from_scratch("--version").stdout
+    assert "kubectl overlay diff" in from_scratch("diff", "-h", program="kubectl-overlay").stdout
     assert "_PODOVERLAY_COMPLETE" in podoverlay("completion", "bash").stdout
     words = {
         "_PODOVERLAY_COMPLETE": "bash_complete",

@@ -22,7 +22,7 @@ from tests.builders import (
     y,
 )
 from tests.clusters import refuse_template_changes, team_login
-from tests.commands import on_cluster, podoverlay
+from tests.commands import from_scratch, on_cluster, podoverlay
 
 
 @pytest.mark.anywhere
@@ -47,7 +47,7 @@ def test_explain_tells_the_recorded_version_and_why_others_missed(api):
     api.create(ray_service())
     api.apply(pool("new"))
     arguments = ("explain", "rayservice/serve", "-o", "json", "-n", api.namespace)
-    done = podoverlay(*arguments, program="kubectl-overlay", KUBECONFIG=api.kubeconfig)
+    done = from_scratch(*arguments, program="kubectl-overlay", KUBECONFIG=api.kubeconfig)
     answer = json.loads(done.stdout)
     own = [o for o in answer["overlays"] if not o["overlay"].startswith("cluster/")]
     assert [(o["overlay"], o["state"]) for o in own] == [("patch", "held"), ("other", "unmatched")]
@@ -95,7 +95,7 @@ def test_no_cluster_or_no_rights_is_one_line(api, cluster, tmp_path, command):
     ]
     for token, url, words in cases:
         cluster.plane.write_kubeconfig(tmp_path / "config", {"token": token}, url)
-        [line] = podoverlay(
+        [line] = from_scratch(
             *command, "--kubeconfig", tmp_path / "config", expect=2
         ).stderr.splitlines()
         assert words in line
@@ -240,5 +240,5 @@ def test_a_command_says_the_same_in_a_process_of_its_own(api, command):
     api.create(ray_cluster())
     api.settled(pool(), applied=1)
     here = on_cluster(api, *command.split(), stdin=[pool()])
-    apart = podoverlay(*command.split(), "-n", api.namespace, stdin=[pool()], KUBECONFIG=api.kubeconfig)  # fmt: skip
+    apart = from_scratch(*command.split(), "-n", api.namespace, stdin=[pool()], KUBECONFIG=api.kubeconfig)  # fmt: skip
     assert (apart.stdout, apart.stderr) == (here.stdout, here.stderr) != ("", "")

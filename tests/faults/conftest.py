@@ -5,12 +5,26 @@ import signal
 
 import pytest
 
-from podoverlay.sandbox.process import free_port
+from podoverlay.sandbox.installation import Replica
+from podoverlay.sandbox.process import Process, free_port
 from tests.api import Api, eventually
 from tests.builders import pool, pool_of
 from tests.clusters import installed, metric
 from tests.faults.audit import Audit
 from tests.faults.proxy import Proxy
+from tests.forks import Fork
+
+
+class _ForkedProcess(Process):
+    def __init__(self, command, log, environment):
+        self.log = log
+        log.touch()
+        arguments = command[command.index("podoverlay") + 1 :]
+        self.child = Fork(arguments, environment, os.devnull, log, log)
+
+
+class ForkedReplica(Replica, _ForkedProcess):
+    """Most of the time that a replica takes to start goes to imports."""
 
 
 class Deployment:
@@ -22,11 +36,9 @@ class Deployment:
         self._http_ports = [free_port() for _ in range(5)]
         self._peers = ",".join(f"127.0.0.1:{port}" for port in self._http_ports)
 
-    def start(self, *flags):
+    def start(self, *flags, kind=ForkedReplica):
         flags = (f"--peers={self._peers}", "--drain-seconds=1", *flags)
-        replica = self.installation.start_replica(
-            *flags, port=free_port(), http_port=self._http_ports.pop()
-        )
+        replica = kind(self.installation, flags, free_port(), self._http_ports.pop())
         self.replicas.append(replica)
         replica.wait_ready()
         self.service.backends = [*self.service.backends, replica.port]
@@ -94,6 +106,6 @@ def start_with(deployment, tmp_path, monkeypatch):
         (tmp_path / "sitecustomize.py").write_text(code)
         with monkeypatch.context() as patched:
             patched.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-            return deployment.start()
+            return deployment.start(kind=Replica)
 
     return start
