@@ -3,9 +3,13 @@
 import base64
 import json
 import secrets
+import ssl
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+from http.client import HTTPSConnection
 from pathlib import Path
 from typing import Self
 
@@ -77,7 +81,7 @@ class ControlPlane:
 
         def ready() -> bool:
             self.processes["etcd"].check_alive()
-            return self.run_kubectl("get", "--raw=/readyz").returncode == 0
+            return self._is_ready()
 
         server.wait_until(ready)
 
@@ -136,6 +140,16 @@ class ControlPlane:
         partial.touch(mode=0o600)
         partial.write_text(json.dumps(config, indent=2))
         partial.replace(path)
+
+    def _is_ready(self) -> bool:
+        """Asked without kubectl, whose starts would take a core from the server."""
+        tls = ssl.create_default_context(cafile=self.ca_file)
+        with closing(HTTPSConnection("127.0.0.1", self._port, timeout=10, context=tls)) as server:
+            try:
+                server.request("GET", "/readyz", headers={"Authorization": f"Bearer {self.token}"})
+                return server.getresponse().status == HTTPStatus.OK
+            except OSError:
+                return False
 
     def _write_credentials(self) -> None:
         now, lifetime = datetime.now(UTC), timedelta(days=365)
