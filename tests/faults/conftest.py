@@ -64,7 +64,9 @@ def audit(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def installation(tmp_path_factory, audit):
-    with installed(tmp_path_factory.mktemp("faults"), server_flags=audit.server_flags()) as ready:
+    # So that `test_dry_runs.py` has a pod that the server alone refuses.
+    flags = [*audit.server_flags(), "--allow-privileged=false"]
+    with installed(tmp_path_factory.mktemp("faults"), server_flags=flags) as ready:
         yield ready
 
 

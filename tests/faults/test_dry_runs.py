@@ -4,23 +4,9 @@ import pytest
 
 from tests.api import Refusal, eventually
 from tests.builders import HOST_ACCESS, main_of, overlay, pool, pool_of, ray_cluster, template
-from tests.clusters import installed
-from tests.faults.audit import Audit
 from tests.faults.hindrances import rights_cut
 
 PRIVILEGED = {"securityContext": {"privileged": True}}
-
-
-@pytest.fixture(scope="module")
-def audit(tmp_path_factory):
-    return Audit(tmp_path_factory.mktemp("audit"))
-
-
-@pytest.fixture(scope="module")
-def installation(tmp_path_factory, audit):
-    flags = [*audit.server_flags(), "--allow-privileged=false"]
-    with installed(tmp_path_factory.mktemp("dry-runs"), server_flags=flags) as ready:
-        yield ready
 
 
 @pytest.fixture
