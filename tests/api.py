@@ -28,7 +28,7 @@ class Refusal(Exception):
 
 def eventually(check, seconds=40):
     """Waits until `check` returns something true, and returns that."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while True:
         asked = time.monotonic()
         try:
@@ -37,9 +37,10 @@ def eventually(check, seconds=40):
             last = f"got {found!r}"
         except (AssertionError, KeyError, Refusal, requests.ConnectionError) as error:
             last = repr(error)
-        assert time.monotonic() < deadline, f"not within {seconds} s; last: {last}"
-        # A costly check must leave the CPU to what it waits for.
-        time.sleep(min(max(0.03, time.monotonic() - asked), 1))
+        assert time.monotonic() < began + seconds, f"not within {seconds} s; last: {last}"
+        # A costly check or a long wait must leave the CPU to what it waits for.
+        cost, waited = time.monotonic() - asked, asked - began
+        time.sleep(max(0.03, min(cost, 1), min(waited / 8, 0.25)))
 
 
 class Api:
@@ -127,6 +128,10 @@ class Api:
 
     def delete(self, obj):
         return self.send("DELETE", self.path(obj))
+
+    def delete_all(self, *resources):
+        for resource in resources:
+            self.send("DELETE", resource.path(self.namespace))
 
     def label_namespace(self, labels):
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}

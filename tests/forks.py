@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import runpy
 import signal
 import sys
 import threading
@@ -9,7 +10,7 @@ import threading
 from podoverlay.cli.main import main
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["tests.preloaded"])
+_FORKS.set_forkserver_preload([__name__, "tests.preloaded"])
 
 
 class Fork:
@@ -49,6 +50,8 @@ def _run(command, environment, streams):
     for stream, path, mode in zip((sys.stdin, sys.stdout, sys.stderr), streams, "raa", strict=True):
         with open(path, mode) as file:
             os.dup2(file.fileno(), stream.fileno())
+    if script := environment.get("RUN_FIRST"):
+        runpy.run_path(script)
     main()
 
 

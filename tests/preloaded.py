@@ -1,13 +1,15 @@
 """What every fork starts with."""
 
 import gc
+import pkgutil
 from importlib import import_module
 
+import podoverlay
 from podoverlay.schema.node import bundled_schema
 
-for name in ("runtime.replica", "cli.diff", "cli.explain", "cli.render", "expressions.library"):
-    import_module(f"podoverlay.{name}")
-import_module("tests.forks")
+for module in pkgutil.walk_packages(podoverlay.__path__, "podoverlay."):
+    if module.name != "podoverlay.__main__":
+        import_module(module.name)
 bundled_schema()
 # Or each fork would copy all of this as it collects garbage.
 gc.freeze()

@@ -5,10 +5,11 @@ import signal
 
 import pytest
 
+from podoverlay.kube.resources import LEASES, OVERLAYS, PODS
 from podoverlay.sandbox.installation import Replica
 from podoverlay.sandbox.process import Process, free_port
-from tests.api import Api, eventually
-from tests.builders import pool, pool_of
+from tests.api import Api, Refusal, eventually
+from tests.builders import KINDS, overlay, pool, pool_of
 from tests.clusters import installed, metric
 from tests.faults.audit import Audit
 from tests.faults.proxy import Proxy
@@ -32,6 +33,7 @@ class Deployment:
 
     def __init__(self, installation, service):
         self.installation, self.plane, self.service = installation, installation.plane, service
+        self.admin = Api(self.plane.kubeconfig, "podoverlay-system")
         self.replicas, self.server_port = [], int(self.plane.url.rpartition(":")[2])
         self._http_ports = [free_port() for _ in range(5)]
         self._peers = ",".join(f"127.0.0.1:{port}" for port in self._http_ports)
@@ -42,8 +44,16 @@ class Deployment:
         self.replicas.append(replica)
         replica.wait_ready()
         self.service.backends = [*self.service.backends, replica.port]
-        self.installation.wait_until_called()
+        eventually(self._is_called, 120)
         return replica
+
+    def _is_called(self):
+        """The API server trusts the certificate once we get to refuse an empty overlay."""
+        try:
+            self.admin.try_out(overlay("probe", cluster=True))
+        except Refusal as refusal:
+            return "denied the request" in refusal.message
+        return False
 
     def stop(self, replica, number=signal.SIGTERM):
         replica.child.send_signal(number)
@@ -76,12 +86,18 @@ def cluster(installation):
 
 
 @pytest.fixture
+def api(api):
+    yield api
+    # Every later replica would take up what is left here.
+    api.delete_all(PODS, OVERLAYS, *(kind.resource for kind in KINDS.reconciled))
+
+
+@pytest.fixture
 def deployment(installation):
-    admin = Api(installation.plane.kubeconfig, "podoverlay-system")
-    admin.kubectl("delete", "lease/podoverlay", "--ignore-not-found")
     installation.issue_token()
     with Proxy(installation.port) as service:
         started = Deployment(installation, service)
+        started.admin.delete_all(LEASES)
         yield started
         for replica in started.replicas:
             replica.kill()
@@ -102,12 +118,12 @@ def follows(api):
 
 @pytest.fixture
 def start_with(deployment, tmp_path, monkeypatch):
-    """Starts a replica whose Python runs this code first."""
+    """Starts a replica that runs this code after its imports."""
 
     def start(code):
-        (tmp_path / "sitecustomize.py").write_text(code)
+        (tmp_path / "first.py").write_text(code)
         with monkeypatch.context() as patched:
-            patched.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-            return deployment.start(kind=Replica)
+            patched.setenv("RUN_FIRST", str(tmp_path / "first.py"))
+            return deployment.start()
 
     return start

@@ -12,9 +12,7 @@ PRIVILEGED = {"securityContext": {"privileged": True}}
 @pytest.fixture
 def replica(api, deployment):
     api.label_namespace(HOST_ACCESS)
-    yield deployment.start()
-    # The next replica would ask about them again.
-    api.kubectl("delete", "rayclusters", "--all", "--wait=false")
+    return deployment.start()
 
 
 def test_an_overlay_is_refused_with_its_own_path(api, replica):

@@ -1,7 +1,9 @@
 """The leader's reconciler, and its Lease."""
 
+import os
 import time
 
+from podoverlay.sandbox.installation import Replica
 from tests.api import Api, eventually
 from tests.builders import pool, pool_of, ray_cluster
 from tests.clusters import metric
@@ -29,8 +31,11 @@ def lease(api):
     return Api(api.kubeconfig, "podoverlay-system").get(LEASE)["spec"]
 
 
-def test_the_reconciler_runs_as_a_user_with_no_name(api, start_with, follows):
-    replica = start_with(NAMELESS)
+def test_the_reconciler_runs_as_a_user_with_no_name(api, deployment, follows, tmp_path, monkeypatch):  # fmt: skip
+    # No fork, since an import may ask for the name too.
+    (tmp_path / "sitecustomize.py").write_text(NAMELESS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    replica = deployment.start(kind=Replica)
     follows(api.create(ray_cluster()), "gpu")
     assert metric(replica, "podoverlay_reconciling") == 1
 

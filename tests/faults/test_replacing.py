@@ -15,13 +15,13 @@ from tests.pods import MARK, RUNNING, WORKER, changes_of, is_gone, make_pod, nam
 REPLACING = pool(pendingPods="Replace")
 AROUND_EACH_REPLACEMENT = """
 import asyncio, os, pathlib
-import podoverlay.kube.pods as pods
-real, calls, folder = pods.replace_pod, [], pathlib.Path(__file__).parent
+import podoverlay.reconciler.pod_replacer as replacer
+real, calls, folder = replacer.replace_pod, [], pathlib.Path(__file__).parent
 async def replace_pod(*arguments):
     calls.append(arguments)
 {}
     await real(*arguments)
-pods.replace_pod = replace_pod
+replacer.replace_pod = replace_pod
 """
 WAITS = """
     (folder / "looked").touch()
@@ -29,13 +29,6 @@ WAITS = """
         await asyncio.sleep(0.02)
 """
 DIES_AT_THE_THIRD = "    len(calls) < 3 or os._exit(9)"
-
-
-@pytest.fixture
-def api(api):
-    yield api
-    # A later test's operator would take up what is left here.
-    api.kubectl("delete", "pods,rayclusters,rayjobs,vcjob", "--all")
 
 
 def writes(audit):
