@@ -13,8 +13,9 @@ demo: .venv/.sandbox
 	$(BIN)/podoverlay demo
 
 # KUBERNETES=1.30 tests against another version.
+# The fault tests mostly wait, so it takes three workers to keep two cores busy.
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder -m "not image and not controllers"
+	$(BIN)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder -m "not image and not controllers"
 
 # With CONTROLLERS set, buildah also runs the image beside them. These settings work inside a container too.
 test-image: export BUILDAH_ISOLATION ?= chroot
