@@ -14,12 +14,17 @@ _FORKS.set_forkserver_preload([__name__, "tests.preloaded"])
 
 
 class Fork:
-    """As much of `subprocess.Popen` as the tests use. Each stream is the path of a file."""
+    """As much of `subprocess.Popen` as the tests use. Each stream is the path of a file.
+
+    If the environment has RUN_FIRST, the fork runs that script before the command.
+    """
 
     def __init__(self, arguments, environment, stdin, stdout, stderr):
         streams = [str(path) for path in (stdin, stdout, stderr)]
         command = ["podoverlay", *map(str, arguments)]
-        self._process = _FORKS.Process(target=_run, args=(command, environment, streams))
+        self._process = _FORKS.Process(
+            target=_run, args=(command, environment, streams), daemon=True
+        )
         self._process.start()
 
     @property
