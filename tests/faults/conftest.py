@@ -44,8 +44,11 @@ class Deployment:
         self.replicas.append(replica)
         replica.wait_ready()
         self.service.backends = [*self.service.backends, replica.port]
-        eventually(self._is_called, 120)
+        self.wait_until_called()
         return replica
+
+    def wait_until_called(self):
+        eventually(self._is_called, 120)
 
     def _is_called(self):
         """The API server trusts the certificate once we get to refuse an empty overlay."""

@@ -10,8 +10,11 @@ from podoverlay.sandbox.installation import install_crds
 from tests.api import Api
 from tests.builders import y
 from tests.clusters import KUBERNETES
+from tests.kinds import catalogue_files
 from tools.generate import CHART, chart_objects
 from tools.programs import program
+
+AGGREGATED = "podoverlay.dev/aggregate-to-operator"
 
 
 def cert_manager_crd(kind):
@@ -36,12 +39,11 @@ def admin(tmp_path):
         yield Api(plane.kubeconfig, "podoverlay-system")
 
 
-def upgrade(admin, cert_manager):
+def upgrade(admin, cert_manager, *flags):
     command = [program("helm"), "upgrade", "--install", "podoverlay", CHART, "--create-namespace"]
     command += [f"--kubeconfig={admin.kubeconfig}", f"--namespace={admin.namespace}"]
-    done = subprocess.run(
-        [*command, f"--set=certManager.enabled={cert_manager}"], capture_output=True, text=True
-    )
+    command += [f"--set=certManager.enabled={cert_manager}", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -79,11 +81,40 @@ def test_cert_manager_can_be_turned_on_and_off_again(admin):
     assert "podoverlay-tls" in secrets()
 
 
+def test_the_chart_turns_kinds_on_from_its_first_install_and_off_again(admin):
+    def turned_on():
+        kinds = admin.kubectl("get", "workloadkinds", "--output=name").stdout.split()
+        roles = admin.kubectl("get", "clusterroles", f"-l={AGGREGATED}", "--output=name")
+        assert len(roles.stdout.split()) == len(kinds)
+        return [name.rpartition("/")[2] for name in kinds]
+
+    upgrade(admin, "false", "--set=kinds={JobSet,Deployment}")
+    assert turned_on() == ["deployment", "jobset"]
+    upgrade(admin, "false", "--set=kinds={JobSet,Deployment,CronJob}")
+    assert turned_on() == ["cronjob", "deployment", "jobset"]
+    upgrade(admin, "false", "--set=kinds={CronJob}")
+    assert turned_on() == ["cronjob"]
+
+
+def test_no_kind_is_on_unless_the_values_name_it():
+    def declared(*flags):
+        return [obj for obj in chart_objects(*flags) if obj["kind"] == "WorkloadKind"]
+
+    assert declared() == declared("--set=kinds=null") == []
+    [job_set] = declared("--set=kinds={JobSet}")
+    assert job_set["spec"] == catalogue_files("JobSet")[0]["spec"]
+    assert "annotations" not in job_set["metadata"], "a GitOps tool must not take it for a hook"
+    command = [program("helm"), "template", CHART, "--set=kinds={JobSets}"]
+    assert (
+        "is not in the catalogue" in subprocess.run(command, capture_output=True, text=True).stderr
+    )
+
+
 @pytest.mark.parametrize("cert_manager", ["true", "false"])
 def test_aks_is_told_to_leave_the_webhooks_alone(cert_manager):
     objects = chart_objects(f"--set=certManager.enabled={cert_manager}")
-    notes = [obj["metadata"].get("annotations", {}) for obj in objects if "webhooks" in obj]
-    assert [note.get("admissions.enforcer/disabled") for note in notes] == ["true", "true"]
+    notes = [obj["metadata"].get("annotations", {}) for obj in objects if "Webhook" in obj["kind"]]
+    assert [note.get("admissions.enforcer/disabled") for note in notes] == ["true"] * 3
 
 
 @pytest.mark.parametrize(
