@@ -83,7 +83,11 @@ FIELDS = st.fixed_dictionaries(
             "metadata: {annotations: {note: z}}, spec: {extra: {level: 0, steps: []}}",
             "spec: {extra: {level: 7, steps: [z]}}",
         ),
-        "roleSpec": one_of("extra: {level: 7}", "extra: {steps: [x]}, more: false"),
+        "role": one_of(
+            "roleSpec: {extra: {level: 7}}",
+            "roleSpec: {extra: {steps: [x]}, more: false}",
+            """roleSpec: {extra: {level: 8}}, when: "container.image != 'c'" """,
+        ),
     },
 )
 
@@ -200,8 +204,8 @@ class OverTime(RuleBasedStateMachine):
         )
         if "workload" in fields:
             patch["spec"]["workload"] = fields["workload"]
-        if "roleSpec" in fields:
-            patch["spec"]["roles"].append({"roleSpec": fields["roleSpec"]})
+        if "role" in fields:
+            patch["spec"]["roles"].append(fields["role"])
         self.overlays[patch["metadata"]["name"]] = patch
         self.manifests[patches_of(compiled(patch).version)] = patch
 

@@ -24,6 +24,10 @@ spec:
         !has(self.jobTemplate.spec.podFailurePolicy) ||
         self.jobTemplate.spec.template.spec.restartPolicy == 'Never'
       message: a podFailurePolicy needs restartPolicy Never
+    - rule: >-
+        !has(self.jobTemplate.spec.backoffLimitPerIndex) ||
+        self.jobTemplate.spec.?completionMode.orValue('') == 'Indexed'
+      message: backoffLimitPerIndex needs completionMode Indexed
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -23,6 +23,12 @@ spec:
       message: the strategy Recreate can have no rollingUpdate
     - rule: self.?progressDeadlineSeconds.orValue(600) > self.?minReadySeconds.orValue(0)
       message: progressDeadlineSeconds must be more than minReadySeconds
+    - rule: >-
+        ['maxSurge', 'maxUnavailable'].exists(key,
+        !(string(self.?strategy.?rollingUpdate[?key].orValue(1)) in ['0', '0%']))
+      message: maxSurge and maxUnavailable can't both be 0
+    - rule: self.?revisionHistoryLimit.orValue(0) >= 0 && self.?minReadySeconds.orValue(0) >= 0
+      message: revisionHistoryLimit and minReadySeconds can't be negative
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

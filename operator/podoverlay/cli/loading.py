@@ -1,6 +1,6 @@
 """Decides between files and the cluster, and loads a command's inputs."""
 
-from podoverlay.cli.needs import Needed
+from podoverlay.cli.needs import Needed, all_workloads
 from podoverlay.cli.output import warn
 from podoverlay.offline.files.manifests import read_manifests
 from podoverlay.offline.inputs import Inputs
@@ -11,7 +11,7 @@ def load(sources: Sources, needed: Needed | None = None, with_pods: bool = False
     """A command that needs workloads takes them from the cluster if the files have none."""
     manifests, errors = read_manifests(sources.files, sources.recursive)
     inputs = from_files(manifests, sources.namespace, errors)
-    self_sufficient = not needed or any(inputs.workloads())
+    self_sufficient = not needed or _has_workloads(inputs, needed)
     if not errors and (sources.names_a_cluster or not self_sufficient):
         # The HTTP client takes a while to import, and most runs need none.
         from podoverlay.cli.cluster import load_with_cluster
@@ -19,3 +19,10 @@ def load(sources: Sources, needed: Needed | None = None, with_pods: bool = False
         inputs = load_with_cluster(sources, manifests, inputs, needed, with_pods)
     warn(inputs.take_warnings())
     return inputs
+
+
+def _has_workloads(inputs: Inputs, needed: Needed) -> bool:
+    """A bystander counts only for a command that names a workload."""
+    return any(
+        needed is not all_workloads or not inputs.is_a_bystander(it) for it in inputs.workloads()
+    )

@@ -4,8 +4,14 @@ that no move changes: the label that names a workload's Kueue queue."""
 from collections.abc import Iterator
 
 from podoverlay.engine.context import Context
+from podoverlay.engine.matching import overlay_miss
 from podoverlay.engine.merged import MergedWorkload
-from podoverlay.engine.record_text import has_recorded_fields, with_authors_metadata
+from podoverlay.engine.record_text import (
+    has_an_edit,
+    has_recorded_fields,
+    recorded_field_names,
+    with_authors_metadata,
+)
 from podoverlay.kinds.fields import FieldScope
 from podoverlay.kinds.lineage import api_kind_of
 from podoverlay.kinds.workload import Workload
@@ -17,28 +23,58 @@ from podoverlay.tree import ABSENT, Json, dig, labels_of, with_values
 
 # Kueue counts the quota of their children from these, before the children exist.
 _WRAPPERS = {("workload.codeflare.dev", "AppWrapper"), ("trainer.kubeflow.org", "TrainJob")}
+_MAKERS_OF_JOBS = {("jobset.x-k8s.io", "JobSet"), ("kubeflow.org", "MPIJob")}
 
 
 def with_field_targets(workload: Workload, context: Context) -> Workload:
     """Only if an overlay that sets fields may reach it, or has."""
     if workload.scope or not _may_have_fields(workload, context):
         return workload
-    return workload.with_fields(FieldScope(context.field_schema(workload.kind)))
+    tasks = _tasks_turned_on(workload, context)
+    return workload.with_fields(FieldScope(context.field_schema(workload.kind), tasks=tasks))
 
 
 def sides_of_an_update(
     incoming: Workload, stored: Workload, context: Context
 ) -> tuple[Workload, Workload]:
     """Each with the queue that it keeps. A reset to Git takes none away that an overlay gave."""
-    if not (_may_have_fields(incoming, context) or has_recorded_fields(stored)):
+    tasks = _tasks_still_patched(stored)
+    if not (tasks or _may_have_fields(incoming, context) or has_recorded_fields(stored)):
         return incoming.with_fields(None), stored.with_fields(None)
     sent, kept, authors = map(_queue_of, (incoming, stored, with_authors_metadata(stored)))
     queue = kept if kept != authors and sent in (authors, None) else sent
-    schema = context.field_schema(incoming.kind)
+    schema, tasks = context.field_schema(incoming.kind), tasks | _tasks_turned_on(incoming, context)
     incoming = incoming.with_obj(with_queue(incoming.obj, queue))
-    return incoming.with_fields(FieldScope(schema, queue)), stored.with_fields(
-        FieldScope(schema, kept)
+    scopes = FieldScope(schema, queue, tasks), FieldScope(schema, kept, tasks)
+    return incoming.with_fields(scopes[0]), stored.with_fields(scopes[1])
+
+
+def _tasks_turned_on(workload: Workload, context: Context) -> frozenset[str]:
+    """A sidecar that an overlay turns on gets its patches, as if the author had done that."""
+    if not (sidecars := workload.kind.sidecars):
+        return frozenset()
+    selected, labels = context.selected(workload), context.namespace_labels
+    roles = workload.targets.values()
+    return frozenset(
+        sidecar.task
+        for overlay in context.index.candidates(selected, roles, context.namespace, labels)
+        for sidecar in sidecars
+        if not overlay.dry_run
+        and any(dig(it.workload, *sidecar.enabled_by) for it in overlay.version.content.patches)
+        and not overlay_miss(overlay, selected, context.namespace, labels)
     )
+
+
+def _tasks_still_patched(stored: Workload) -> frozenset[str]:
+    """Also once the overlay that turned one on has gone, so that those patches can be undone."""
+    tasks = set()
+    for sidecar in stored.kind.sidecars:
+        if dig(stored.obj, *sidecar.enabled_by):
+            is_ours = sidecar.enabled_by[-1] in recorded_field_names(stored)
+        else:
+            is_ours = bool(dig(stored.obj, *sidecar.options)) and has_an_edit(stored, sidecar.task)
+        tasks.update([sidecar.task] * is_ours)
+    return frozenset(tasks)
 
 
 def _may_have_fields(workload: Workload, context: Context) -> bool:
@@ -64,12 +100,19 @@ def queued(obj: Json, sent: Workload, base: Workload, context: Context) -> tuple
     queue, kind = labels_of(obj).get(KUEUE_QUEUE), sent.kind
     if queue == _queue_of(base):
         return with_queue(obj, _queue_of(sent)), []
-    if queue == _queue_of(sent) or _counted_by(sent, context):
+    if queue == _queue_of(sent) or _is_admitted_with_its_parent(sent, context):
         return obj, []
     if not kind.suspend_field:
         cause = f"Kueue's webhook has run already, and a {kind.name} has no field to suspend it by"
         return obj, [f"the label {KUEUE_QUEUE} holds none of its pods back: {cause}"]
     return with_values(obj, [(kind.suspend_field, True)]), []
+
+
+def _is_admitted_with_its_parent(workload: Workload, context: Context) -> bool:
+    """Kueue never resumes such a one. If it is not, Kueue suspends it a moment later."""
+    controller, owner = workload.controller, context.owner
+    has_one = controller and api_kind_of(controller) in _WRAPPERS | _MAKERS_OF_JOBS
+    return bool(has_one or (controller and owner and owner.queued))
 
 
 def quota_warnings(merged: MergedWorkload, context: Context) -> Iterator[str]:

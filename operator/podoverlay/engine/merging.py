@@ -8,6 +8,7 @@ from podoverlay.engine.blame import FEW, find_culprits, weakest_until_sound
 from podoverlay.engine.computing import EXPRESSION_FAILED, Computation
 from podoverlay.engine.context import Context
 from podoverlay.engine.evaluating import ComputationFailed
+from podoverlay.engine.field_clashes import FieldClashes
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
 from podoverlay.engine.record import UNTOUCHED, TargetResult
@@ -49,6 +50,7 @@ class WorkloadMerger:
     def __init__(self, base: Workload, context: Context) -> None:
         self.base, self.context = base, context
         self._finder, self._edits = FaultFinder(context.schema), EditFinder()
+        self._clashes = FieldClashes(self._finder, context)
         self._reaches: dict[object, _Reach] = {}
         self._searches = 0
         self._room: costs.Room | None = None
@@ -200,6 +202,9 @@ class WorkloadMerger:
                 self._shrink(merged, costs.Excess(costs.OBJECT_TOO_LARGE, share))
                 return False
         if len(merged.versions) < count:
+            return False
+        if self.base.scope and (clash := self._clashes.culprit(merged, unjudged)):
+            _leave_out(merged, clash[0], clash[1].message, clash[1].name)
             return False
         if merged.versions and len(unjudged) < len(self.base.targets):
             self._room = self._room or costs.Room(self.base)

@@ -106,6 +106,12 @@ def has_a_copied_record(workload: Workload) -> bool:
     return False
 
 
+def has_an_edit(workload: Workload, key: str) -> bool:
+    with contextlib.suppress(UnreadableRecord, BadShape, KeyError):
+        return any(key in keys and "edit" in entry for keys, entry in _targets(workload))
+    return False
+
+
 def _targets(workload: Workload) -> list[tuple[list[Any], Json]]:
     entries = expect(unpack(workload.annotations[RECORD])[1].get("targets"), list)
     return [(expect(expect(entry, dict).get("keys"), list), entry) for entry in entries]

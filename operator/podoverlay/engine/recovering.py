@@ -8,7 +8,12 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.record import Record
 from podoverlay.engine.record_reading import read_record
 from podoverlay.engine.record_text import UnreadableRecord
-from podoverlay.engine.undoing import known_targets, undo_as_stored, undo_own_record
+from podoverlay.engine.undoing import (
+    known_targets,
+    undo_as_stored,
+    undo_fields_as_stored,
+    undo_own_record,
+)
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import Target, main_container
@@ -68,6 +73,8 @@ def recover_authored(
     if (own := _own_record(incoming, stored, context, authored.warnings)) is not None:
         sent = kueue.without_additions(incoming, own, schema)
         now = undo_own_record(sent, own, context, authored.warnings)
+        # `kubectl rollout undo` brings an earlier template and its record back, and no other field.
+        now = undo_fields_as_stored(now, known, context)
     else:
         sent = kueue.without_additions(incoming, record, schema)
         if authored.evicted:
@@ -84,7 +91,20 @@ def recover_authored(
         else:
             unchanged[key] = old.value
     authored.base = now.with_targets(unchanged)
+    authored.changed.update(_fields_of_changed_roles(authored))
     return authored
+
+
+def _fields_of_changed_roles(authored: Authored) -> list[str]:
+    """Which overlays reach fields, and with which values, depends on the templates beside them."""
+    touched, before = authored.changed | authored.added, authored.stored_base.targets
+    return [
+        key
+        for key, target in authored.base.targets.items()
+        if target.fields and key not in touched and (old := before[key].fields)
+        if (keys := [it.key for it in target.fields.pods]) != [it.key for it in old.pods]
+        or not touched.isdisjoint(keys)
+    ]
 
 
 def _own_record(

@@ -12,9 +12,11 @@ from podoverlay.engine.tenants import grants_host_access
 from podoverlay.spec.content import OverlayVersion
 
 
-def replay(record: Record, authored: Authored, merger: WorkloadMerger) -> MergedWorkload:
+def replay(
+    record: Record, authored: Authored, merger: WorkloadMerger, spared: Collection[str] = ()
+) -> MergedWorkload:
     """An overlay that the author's change would break stays on the targets that did not change.
-    Whether it leaves those too is then for its rollout to say."""
+    Whether it leaves those too is then for its rollout to say. None reaches a `spared` target."""
     standing = authored.unchanged()
     if authored.evicted:
         standing = {key: target.value for key, target in authored.stored.targets.items()}
@@ -25,6 +27,11 @@ def replay(record: Record, authored: Authored, merger: WorkloadMerger) -> Merged
         existing = [key for key in authored.stored.targets if key not in authored.added]
         granting = [v.id for v in versions if not v.cluster_wide and _grants_host_access(v, merger)]
         versions = _confined(versions, granting, existing)
+    if spared:
+        reaching = [it.id for it in versions if not merger.reach(it).keys().isdisjoint(spared)]
+        versions = _confined(
+            versions, reaching, [k for k in merger.base.targets if k not in spared]
+        )
     replayed = merger.replay(versions, standing)
     if broken := replayed.left_out:
         authored.left_out = broken

@@ -18,7 +18,7 @@ from podoverlay.errors import format_location
 from podoverlay.kinds.hooks import WOULD_BREAK, Move, Reason, TargetChange, never_changes
 from podoverlay.kinds.kind import Changes
 from podoverlay.merge.target import POD_TEMPLATE, WORKLOAD_KEY
-from podoverlay.schema.crd import fixed_place
+from podoverlay.schema.crd import fixed_places
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import key_of
 
@@ -384,7 +384,7 @@ def _reaches_the_spec(change: TargetChange) -> bool:
 
 def _fixed_field(move: Move, kind: str) -> Reason | None:
     for target, before, after in move.changes:
-        if target.fields and (place := fixed_place(before, after, target.fields.schema)):
+        for place in fixed_places(before, after, target.fields.schema) if target.fields else ():
             field = format_location((*map(str, target.root), *place))
             return Reason(FIXED_FIELD, f"{field} can't change on a {kind} that exists")
     return None

@@ -146,6 +146,15 @@ def undo_as_stored(
     return incoming.with_targets(values)
 
 
+def undo_fields_as_stored(
+    workload: Workload, known: Mapping[str, KnownTarget], context: Context
+) -> Workload:
+    fields = (it for it in workload.targets.values() if it.fields and it.key in known)
+    return workload.with_targets(
+        {it.key: _attempt(it, known[it.key], context, lenient=False).base for it in fields}
+    )
+
+
 def _role_specs(
     workload: Workload,
     strangers: list[Target],

@@ -15,6 +15,7 @@ from podoverlay.engine.children import follow_parent
 from podoverlay.engine.context import Context, UpdateChecks
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.fields import keeping_its_queue, sides_of_an_update
+from podoverlay.engine.fixed_fields import replay_around_fixed_fields
 from podoverlay.engine.lost_values import LostValues, find_lost_values
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
@@ -25,7 +26,6 @@ from podoverlay.engine.record import Record, annotated, our_annotations
 from podoverlay.engine.record_reading import read_record
 from podoverlay.engine.record_text import NewerRecord, UnreadableRecord
 from podoverlay.engine.recovering import Authored, recover_authored
-from podoverlay.engine.replaying import replay
 from podoverlay.engine.reporting import ADJUSTED, report
 from podoverlay.engine.requiring import edits_a_template, is_over, refusals_of_update
 from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
@@ -99,7 +99,7 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     # 3. Resolve today's overlays, and repeat the recorded ones.
     resolved = resolve_overlays(merger, record.versions)
     carried = stand_in_record(stored, authored, resolved) if damage else record
-    replayed = replay(carried, authored, merger)
+    replayed, merger = replay_around_fixed_fields(carried, authored, merger)
     lost = list(find_lost_values(replayed, authored, context))
 
     # 4. Decide which of them move.

@@ -21,6 +21,7 @@
     - {task: autoscaler, options: autoscalerOptions, enabledBy: enableInTreeAutoscaling}
   watches: [gcsFaultToleranceOptions, tlsOptions, authOptions, historyServerOptions]
   reads:
+    gcsFaultToleranceOptions: map
     headGroupSpec.headService.spec.ports: list
     headGroupSpec.headService.spec.ports.*: map
   changes: NewPods

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from podoverlay.kinds.hooks import KindHooks, Move, Reason, RulesOfRole
-from podoverlay.kinds.workload import Workload, values_at
+from podoverlay.kinds.paths import values_at
+from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import PlatformRules, Target
 from podoverlay.names import KUEUE_QUEUE
 from podoverlay.schema.validity.checks import Fault

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from podoverlay.errors import Problem
 from podoverlay.kinds.conditions import rule_faults
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource
+from podoverlay.kinds.paths import misshapen
 from podoverlay.merge.fields import cut_out, put_back
 from podoverlay.merge.target import (
     FIELDS,
@@ -29,7 +31,12 @@ from podoverlay.names import (
 )
 from podoverlay.schema.crd import schema_at, value_problems
 from podoverlay.schema.validity.checks import Fault
-from podoverlay.spec.fields import METADATA_SCHEMA, RESERVED, metadata_problems
+from podoverlay.spec.fields import (
+    METADATA_SCHEMA,
+    RESERVED,
+    SAYS_WHAT_IT_IS,
+    nested_metadata_problems,
+)
 from podoverlay.tree import ABSENT, Json, dig, with_values
 
 if TYPE_CHECKING:
@@ -41,7 +48,7 @@ OWN_TARGET = ""
 
 _PLAIN = PlatformRules()
 _METADATA_GUARD: Guard = {
-    "labels": dict.fromkeys((*TASK_LABELS, MULTIKUEUE_ORIGIN), "it says what the workload is"),
+    "labels": dict.fromkeys((*TASK_LABELS, MULTIKUEUE_ORIGIN), SAYS_WHAT_IT_IS),
     "annotations": dict.fromkeys(
         (APPLIED, RECORD, CHANGED, SKIP, USE, LAST_APPLIED), "podoverlay or kubectl keeps it"
     ),
@@ -55,6 +62,8 @@ class FieldScope(NamedTuple):
     schema: Json
     # As in `FieldRules`.
     queue: Any = ABSENT
+    # The sidecars that run because an overlay turns them on.
+    tasks: frozenset[str] = frozenset()
 
 
 @lru_cache(maxsize=64)
@@ -124,9 +133,12 @@ def _judge_workload(workload: "Workload", own: Json, schema: Json, value: Json) 
     obj = with_values(workload.obj, put_back(workload.obj, own, value, guard, ()))
     if faults := _schema_faults(obj, workload.obj, schema):
         return faults, ()
-    odd = metadata_problems(value.get("metadata") or {}, ("metadata",))
     changed = workload.with_fields(None).with_obj(obj)
-    faults = [*(Fault(it.location, it.message) for it in odd), *changed.hooks.field_faults(changed)]
+    if problems := misshapen(obj, workload.kind.shape()):
+        return _as_faults(problems), ()
+    faults = [*_as_faults(nested_metadata_problems(value)), *changed.hooks.field_faults(changed)]
+    if changed.parent:
+        faults.append(Fault(("metadata", "labels"), "they would mark it as another's child"))
     return faults, [it for it in changed.targets.values() if it.shape is POD_TEMPLATE]
 
 
@@ -137,11 +149,23 @@ def _judge_role(
     entry = with_values(written, put_back(written, own, value, role_guard(source), ()))
     if faults := _schema_faults(entry, written, schema):
         return faults, ()
+    depth = len(source.entry_path)
+    shape = (
+        (it[depth:], types)
+        for it, types in workload.kind.shape()
+        if it[:depth] == source.entry_path
+    )
+    if faults := _as_faults(misshapen(entry, shape) or nested_metadata_problems(value)):
+        return faults, ()
     rules = workload.hooks.platform_rules(workload)(source, entry)
     changed = Target(pod.key, (), pod.shape, pod.value, pod.names, pod.main, rules, pod.pod_labels)
     return workload.hooks.role_faults(workload, entry), [changed]
 
 
 def _schema_faults(value: Json, written: Json, schema: Json) -> list[Fault]:
-    problems = [Fault(it.location, it.message) for it in value_problems(value, schema, (), written)]
+    problems = _as_faults(value_problems(value, schema, (), written))
     return problems or list(rule_faults(value, written, schema))
+
+
+def _as_faults(problems: Iterable[Problem]) -> list[Fault]:
+    return [Fault(it.location, it.message) for it in problems]

@@ -16,6 +16,12 @@ from podoverlay.tree import Json
 FieldPath = tuple[str, ...]
 
 _TYPES: dict[str, type] = {"map": dict, "list": list, "string": str}
+_SELECTOR_SHAPE: dict[FieldPath, type] = {
+    (): dict,
+    ("matchLabels",): dict,
+    ("matchExpressions",): list,
+    ("matchExpressions", EACH): dict,
+}
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 
 
@@ -141,6 +147,8 @@ class Kind:
                 yield source.entry_path + source.name_from, (str,)
             for depth in range(1, len(source.template)):
                 yield source.entry_path + source.template[:depth], (dict,)
+        for inner, expected in _SELECTOR_SHAPE.items() if self.selector else ():
+            yield self.selector + inner, (expected,)
         yield from ((path, (expected,)) for path, expected in self.reads.items())
 
 

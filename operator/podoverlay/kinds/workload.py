@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from podoverlay.errors import Problem, type_of
+from podoverlay.errors import Problem
 from podoverlay.kinds.conditions import verdict
 from podoverlay.kinds.fields import FieldScope, field_targets
 from podoverlay.kinds.hooks import KindHooks
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, SidecarSource
 from podoverlay.kinds.lineage import controller_of
+from podoverlay.kinds.paths import misshapen, values_at
 from podoverlay.merge.fields import put_back
 from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
 from podoverlay.names import BATCH_JOB, KUEUE_QUEUE
@@ -164,12 +165,7 @@ class Workload:
 
     def shape_problems(self, schema: PodSchema) -> list[Problem]:
         """Maps where lists belong and the like, in all that podoverlay reads of the object."""
-        problems = [
-            Problem(location, f"expected {type_of(expected[0]())}, got {type_of(value)}")
-            for path, expected in (*_METADATA_SHAPE.items(), *self.kind.shape())
-            for location, value in values_at(self.obj, path)
-            if not isinstance(value, expected)
-        ]
+        problems = misshapen(self.obj, (*_METADATA_SHAPE.items(), *self.kind.shape()))
         nodes = {
             ("metadata",): schema.template.fields["metadata"],
             **{(*role.entry_path, *role.template): schema.template for role in self.kind.roles},
@@ -242,7 +238,10 @@ class Workload:
             rules=rules,
             pod_labels=labels_of(pods.get(rules.joins or "")),
             task=source.task,
-            runs=bool(dig(self.obj, *source.enabled_by)),
+            runs=bool(
+                dig(self.obj, *source.enabled_by)
+                or (self.scope and source.task in self.scope.tasks)
+            ),
         )
 
 
@@ -260,15 +259,3 @@ def _in_step(template: Json, target: Target) -> Json:
         return template
     account = spec.get("serviceAccountName") or ABSENT
     return with_value(template, "spec", with_value(spec, "serviceAccount", account))
-
-
-def values_at(
-    value: Any, path: FieldPath, location: Location = ()
-) -> Iterator[tuple[Location, Any]]:
-    if not path:
-        yield location, value
-    elif path[0] == EACH and isinstance(value, list | dict):
-        for index, entry in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from values_at(entry, path[1:], (*location, index))
-    elif isinstance(value, dict) and value.get(path[0]) is not None:
-        yield from values_at(value[path[0]], path[1:], (*location, path[0]))

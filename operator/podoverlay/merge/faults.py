@@ -91,13 +91,12 @@ class FaultFinder:
             TemplateFault(format_location((*map(str, target.root), *it.location)), it.message)
             for it in found
         }
-        for old, new in zip(rules.pods, pods, strict=False):
-            if (old.rules, len(old.rules.checks)) != (new.rules, len(new.rules.checks)):
-                state = PodState(old.value)
-                faults |= {
-                    fault._replace(place=f"{old.key} would break at {fault.place}")
-                    for fault in self.all(new, state) - self.all(old, state)
-                }
+        for old, new in rules.pods_under_new_rules(pods):
+            state = PodState(old.value)
+            faults |= {
+                fault._replace(place=f"{old.key} would break at {fault.place}")
+                for fault in self.all(new, state) - self.all(old, state)
+            }
         return faults
 
     def _place(self, template: Json, location: Location) -> str:

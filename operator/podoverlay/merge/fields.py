@@ -13,7 +13,7 @@ from podoverlay.names import KUEUE_QUEUE
 from podoverlay.schema.crd import child_schema, defaults_in, with_defaults
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.expansion import as_text
-from podoverlay.spec.fields import FREE_FORM, RESERVED
+from podoverlay.spec.fields import why_reserved
 from podoverlay.spec.patch import Patch
 from podoverlay.tree import ABSENT, Json, Location, labels_of, with_value
 
@@ -28,7 +28,7 @@ def cut_out(holder: Json, guard: Guard, name: str = "") -> Json:
         if isinstance(inner, dict):
             if isinstance(value, dict) and (value := cut_out(value, inner, key)):
                 kept[key] = value
-        elif inner is None and value is not None and not _reserved(key, name):
+        elif inner is None and value is not None and not why_reserved(key, name):
             kept[key] = value
     return kept
 
@@ -80,7 +80,7 @@ class FieldMerger:
     def _map(self, own: Json, part: Json, schema: Json, guard: Guard, location: Location) -> Json:
         for key, value in part.items():
             place, inner, child = (*location, key), guard.get(key), child_schema(schema, key)
-            reserved = _reserved(key, location[-1] if location else "")
+            reserved = why_reserved(key, location[-1] if location else "")
             if isinstance(why := reserved or inner, str):
                 # An empty reason is that of a role's entry, which is a target of its own.
                 self._skip(place, why)
@@ -113,7 +113,3 @@ class FieldMerger:
     def _skip(self, place: Location, why: str) -> None:
         if why:
             self._draft.warn(self._version.id, f"{format_location(place)} is not set; {why}")
-
-
-def _reserved(key: str, holder: object) -> str | None:
-    return None if holder in FREE_FORM else RESERVED.get(key)

@@ -13,19 +13,20 @@ from podoverlay.spec.paths import Path, Where, format_path
 from podoverlay.tree import Json, dig
 
 _CURE = f"which needs the label {HOST_ACCESS_LABEL}=allowed on the namespace"
+MOUNTS_INTO_A_GUARDED_CONTAINER = (
+    f"it has a volume mounted in a container with host access that a cluster overlay added, {_CURE}"
+)
 
 
 def has_added_host_access(authored: Json, merged: Json) -> bool:
     """Without it, only a removal can open a door."""
-    return bool(_added_host_paths(authored, merged)) or any(_added_with_access(authored, merged))
+    return bool(_added_host_paths(authored, merged)) or bool(guarded_containers(authored, merged))
 
 
 def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[TemplateFault]:
     """Each is a pod template: with no overlay, with all but the tenant's, and with all."""
     host_paths = _added_host_paths(authored, merged)
-    guarded = {
-        it.get("name") for pod in (platform, merged) for it in _added_with_access(authored, pod)
-    }
+    guarded = guarded_containers(authored, platform) | guarded_containers(authored, merged)
     containers = {container.get("name"): container for container in containers_of(platform)}
     volumes = _volumes(platform), _volumes(merged)
     for at, container in containers_in(merged.get("spec") or {}):
@@ -65,6 +66,11 @@ def _added_host_paths(authored: Json, merged: Json) -> set[Any]:
         for name, volume in _volumes(merged).items()
         if volume.get("hostPath") and dig(own, name, "hostPath") != volume["hostPath"]
     }
+
+
+def guarded_containers(authored: Json, pod: Json) -> set[Any]:
+    """The names of those with host access that overlays added."""
+    return {container.get("name") for container in _added_with_access(authored, pod)}
 
 
 def _added_with_access(authored: Json, pod: Json) -> Iterator[Json]:

@@ -99,6 +99,14 @@ class FieldRules:
     # For an existing workload, the Kueue queue that it keeps, or None if it has none.
     queue: Any = ABSENT
 
+    def pods_under_new_rules(
+        self, judged: Sequence["Target"]
+    ) -> Iterator[tuple["Target", "Target"]]:
+        """Each before and after, of the templates as `judge` gave them."""
+        for old, new in zip(self.pods, judged, strict=False):
+            if (old.rules, len(old.rules.checks)) != (new.rules, len(new.rules.checks)):
+                yield old, new
+
     def parts_of(self, patch: Patch) -> list[Json]:
         """Weakest first."""
         parts = [dig(patch.workload, *self.entry), patch.role_spec if self.entry else None]

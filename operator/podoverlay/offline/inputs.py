@@ -20,9 +20,9 @@ from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.overlay_checks import check_against_kinds
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import OPERATOR_NAMESPACE, SYSTEM_NAMESPACE
+from podoverlay.names import OPERATOR_NAMESPACE, RECORD, SYSTEM_NAMESPACE
 from podoverlay.offline.files.manifests import BadInput, Manifest
-from podoverlay.offline.kinds import why_it_is_no_workload
+from podoverlay.offline.kinds import kinds_named_by, why_it_is_no_workload
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, Overlay, OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay, read_overlay
@@ -71,18 +71,25 @@ class Inputs:
     may_replace_pods: bool = True
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    _named_kinds: set[str] = field(default_factory=set)
+    # The ids of the bystanders that are misshapen, as a Deployment with a placeholder may be.
+    _unread: set[int] = field(default_factory=set)
 
     def add_files(self, manifests: list[Manifest]) -> None:
         self.live_index = self.index.copy()
+        named = {it for m in manifests if is_overlay(m.obj) for it in kinds_named_by(m.obj)}
+        self._named_kinds = named.union(*(overlay.kinds or () for overlay in self.index))
         for manifest in manifests:
             if is_overlay(manifest.obj):
                 continue
             self.objects.append(manifest)
             if workload := self.kinds.workload(manifest.obj):
-                if problems := workload.shape_problems(self.schema):
-                    self.errors += map(manifest.describe, problems)
-                else:
+                if not (problems := workload.shape_problems(self.schema)):
                     self.add_owner(workload)
+                elif self.is_a_bystander(workload):
+                    self._unread.add(id(manifest.obj))
+                else:
+                    self.errors += map(manifest.describe, problems)
             elif problem := why_it_is_no_workload(manifest.obj, self.kinds):
                 self.warnings.append(manifest.describe(problem))
             elif (manifest.obj["apiVersion"], manifest.obj["kind"]) == ("v1", "Namespace"):
@@ -227,7 +234,17 @@ class Inputs:
 
     def workloads(self) -> Iterable[Workload]:
         """Those from files."""
-        return filter(None, (self.kinds.workload(manifest.obj) for manifest in self.objects))
+        return filter(None, (self.workload_in(manifest) for manifest in self.objects))
+
+    def workload_in(self, manifest: Manifest) -> Workload | None:
+        return None if id(manifest.obj) in self._unread else self.kinds.workload(manifest.obj)
+
+    def is_a_bystander(self, workload: Workload) -> bool:
+        """Files hold many Deployments and the like that have nothing to do with any overlay."""
+        kind, annotations = workload.kind, dig(workload.obj, "metadata", "annotations")
+        return (
+            kind.is_declared and kind.name not in self._named_kinds and not dig(annotations, RECORD)
+        )
 
     def namespace_of(self, workload: Workload) -> str:
         return str(workload.metadata.get("namespace") or self.default_namespace)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from podoverlay.errors import InvalidObject, Problem
+from podoverlay.errors import BadShape, InvalidObject, Problem
 from podoverlay.kinds.declaring import clash, is_workload_kind, path_problems, read_workload_kind
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.lineage import api_kind_of
@@ -33,7 +33,7 @@ def add_kinds_from(
         for kind in (it for it in kinds if it.resource.crd_name == name):
             try:
                 schema = crd_schema(manifest.obj, kind.resource.version)
-            except (AttributeError, LookupError, TypeError):
+            except (AttributeError, BadShape, LookupError, TypeError):
                 errors.append(manifest.describe(Problem(("spec", "versions"), "no valid schema")))
                 continue
             if schema is not None:
@@ -64,3 +64,9 @@ def why_it_is_no_workload(obj: Json, kinds: KindRegistry) -> Problem | None:
             return Problem(("kind",), f"no overlay is applied; {kind.name} is off in this cluster")
     meant = kinds.misspelt(obj)
     return Problem(("kind",), f'no overlay is applied; did you mean "{meant}"?') if meant else None
+
+
+def kinds_named_by(overlay: Json) -> list[str]:
+    """For a manifest that has not been checked."""
+    names = dig(overlay, "spec", "selector", "kinds")
+    return list(map(str, names)) if isinstance(names, list) else []

@@ -79,7 +79,11 @@ def explained(inputs: Inputs, target: str | None, namespace: str | None) -> Json
         return reach_of(find_overlay(overlay, inputs, sources), inputs)
     if target:
         return explanation(find_workload(target, inputs, sources), inputs)
-    if len(workloads := list(inputs.workloads())) == 1:
+    workloads = list(inputs.workloads())
+    if (
+        len(workloads := [it for it in workloads if not inputs.is_a_bystander(it)] or workloads)
+        == 1
+    ):
         return explanation(workloads[0], inputs)
     if not workloads:
         raise UserError("the input holds no workload, so there is nothing to explain")

@@ -15,7 +15,7 @@ def rendered(inputs: Inputs, keep_record: bool) -> list[Json]:
     objects = []
     for manifest in inputs.objects:
         obj = manifest.obj
-        if workload := inputs.kinds.workload(obj):
+        if workload := inputs.workload_in(manifest):
             result = inputs.create(workload)
             inputs.errors += (f"{inputs.title(workload)}: {it}" for it in result.refusals)
             warnings = () if result.refusals else result.warnings

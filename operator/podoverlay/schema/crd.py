@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from podoverlay.errors import Problem, abridge, suggest, type_of
+from podoverlay.errors import Problem, abridge, expect, suggest, type_of
 from podoverlay.resource import Resource
 from podoverlay.tree import ABSENT, Json, Location, dig
 
@@ -30,6 +30,7 @@ _BOUNDS: dict[str, tuple[Callable[[Any, Any], bool], str]] = {
     "maxItems": (lambda items, bound: len(items) <= bound, "may have at most {} entries"),
 }
 _KEPT = ("type", "enum", "required", "pattern", _OPEN, *_BOUNDS)
+_SHAPES: dict[str, type] = {"type": str, "enum": list, "required": list, "pattern": str}
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "object": ((dict,), "a map"),
     "array": ((list,), "a list"),
@@ -66,6 +67,8 @@ def _distilled(schema: Json, definitions: Json, levels: int) -> Json:
     if "containers" in pod.get("properties", ()):
         return {"type": "object", POD_TEMPLATE_KEY: True}
     kept = {key: schema[key] for key in _KEPT if key in schema}
+    for key in kept.keys() & _SHAPES.keys():
+        expect(kept[key], _SHAPES[key])
     if schema.get("x-kubernetes-int-or-string") or schema.get("format") == "int-or-string":
         kept["type"] = "intOrString"
     # The document gives every field of a built-in kind that is no pointer Go's zero as its default.
@@ -205,15 +208,16 @@ def _own_problem(value: Any, schema: Json) -> str:
     return ""
 
 
-def fixed_place(before: Any, after: Any, schema: Json, location: Location = ()) -> Location | None:
-    """A field in which the two differ, and that can't change once it is stored."""
+def fixed_places(
+    before: Any, after: Any, schema: Json, location: Location = ()
+) -> Iterator[Location]:
+    """The fields in which the two differ, and that can't change once they are stored."""
     if before == after:
-        return None
-    if not all(isinstance(it, dict | None) for it in (before, after)):
-        return location if FIXED in schema else None
-    old, new = before or {}, after or {}
-    places = (
-        fixed_place(old.get(key), new.get(key), child_schema(schema, key) or {}, (*location, key))
-        for key in old | new
-    )
-    return next(filter(None, places), None if old or new or FIXED not in schema else location)
+        return
+    if all(isinstance(it, dict | None) for it in (before, after)) and (before or after):
+        old, new = before or {}, after or {}
+        for key in old | new:
+            child = child_schema(schema, key) or {}
+            yield from fixed_places(old.get(key), new.get(key), child, (*location, key))
+    elif FIXED in schema:
+        yield location

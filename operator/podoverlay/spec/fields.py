@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from podoverlay.errors import Problem, suggest, type_of
-from podoverlay.names import GROUP
+from podoverlay.names import GROUP, SKIP, TASK_LABELS, USE
 from podoverlay.schema.crd import value_problems
 from podoverlay.schema.validity.formats import ANNOTATION_KEY, KEY, LABEL_VALUE
 from podoverlay.spec.paths import FIELD_PARTS
@@ -23,15 +23,25 @@ RESERVED = {
     "submitterPodTemplate": "patch it in `auxiliary`, as the task submitter",
     "autoscalerOptions": "patch them in `auxiliary`, as the task autoscaler",
 }
+SAYS_WHAT_IT_IS = "it says what the workload is"
 # Maps whose keys are the user's words, not fields.
-FREE_FORM = ("labels", "annotations", "matchLabels", "nodeSelector", "rayStartParams")
+_FREE_FORM = ("labels", "annotations", "matchLabels", "nodeSelector", "rayStartParams")
 
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
-METADATA_SCHEMA = {"type": "object", "properties": {"labels": _TEXTS, "annotations": _TEXTS}}
+METADATA_SCHEMA: Json = {"type": "object", "properties": {"labels": _TEXTS, "annotations": _TEXTS}}
 _WORKLOAD_SCHEMA = {
     "type": "object",
     "properties": {"metadata": METADATA_SCHEMA, "spec": {"type": "object"}},
 }
+
+
+def why_reserved(key: str, holder: object) -> str | None:
+    """For a key at any depth, in a map of this name. A kind may hand a map on to its Jobs."""
+    if holder == "labels" and key in TASK_LABELS:
+        return SAYS_WHAT_IT_IS
+    if holder == "annotations" and key in (SKIP, USE):
+        return "it is the author's word to podoverlay"
+    return None if holder in _FREE_FORM else RESERVED.get(key)
 
 
 def is_a_reference(value: Any) -> bool:
@@ -73,6 +83,18 @@ def metadata_problems(
                 yield Problem(place, "an overlay can't set podoverlay's own annotations")
 
 
+def nested_metadata_problems(fields: Json, location: Location = ()) -> Iterator[Problem]:
+    """No CRD checks the labels that a controller will give to what it makes."""
+    for key, value in fields.items():
+        if isinstance(value, dict) and key == "metadata":
+            place = (*location, key)
+            texts = {it: value[it] for it in METADATA_SCHEMA["properties"] if it in value}
+            problems = list(value_problems(texts, METADATA_SCHEMA, place))
+            yield from problems or metadata_problems(texts, place)
+        elif isinstance(value, dict):
+            yield from nested_metadata_problems(value, (*location, key))
+
+
 def spec_problems(part: Json, location: Location, has_variables: bool) -> Iterator[Problem]:
     for key, value in part.items():
         place = (*location, key)
@@ -80,8 +102,8 @@ def spec_problems(part: Json, location: Location, has_variables: bool) -> Iterat
             yield Problem(place, "a key can't hold a variable; compute the whole map instead")
         elif key.startswith("$"):
             yield Problem(place, "patch directives are not supported")
-        elif key in RESERVED and location[-1] not in FREE_FORM:
-            yield Problem(place, f"an overlay can't set this; {RESERVED[key]}")
+        elif why := why_reserved(key, location[-1]):
+            yield Problem(place, f"an overlay can't set this; {why}")
         elif isinstance(value, dict):
             yield from spec_problems(value, place, has_variables)
 

@@ -1,0 +1,67 @@
+"""WorkloadKinds, CRDs and the catalogue's kinds among the files."""
+
+import pytest
+
+import podoverlay as api
+from tests.builders import edited, main_of, overlay, pool, pool_of, ray_cluster, y
+from tests.commands import podoverlay, rendered
+from tests.kinds import catalogued, sweep, sweep_crd, sweep_kind
+
+FOR_SWEEPS = {"kinds": ["Sweep"]}
+WITH_A_PLACEHOLDER = edited(catalogued("Deployment"), lambda it: main_of(it).update(env="${ENV}"))
+
+
+def errors_of(*objects):
+    return podoverlay("validate", "-f", "-", stdin=list(objects), expect=2).stderr
+
+
+def test_a_kind_in_the_input_is_served_and_printed():
+    patch = overlay(selector=FOR_SWEEPS, roles=[y("names: [large], roleSpec: {retries: 1}")])
+    workload, kind = rendered("-f", "-", stdin=[sweep(), patch, sweep_kind()])
+    assert [trial.get("retries") for trial in workload["spec"]["trials"]] == [None, 1]
+    assert kind == sweep_kind()
+    assert "declare it with a WorkloadKind" in errors_of(sweep(), patch)
+
+
+def test_paths_and_fields_are_checked_against_a_crd_in_the_input():
+    misspelt = sweep_kind(**y("roles: [{name: a, template: spec.planer}]"))
+    assert 'did you mean "planner"?' in errors_of(misspelt, sweep_crd())
+    patch = overlay(selector=FOR_SWEEPS, workload=y("spec: {gaol: max}"))
+    assert 'did you mean "goal"?' in errors_of(sweep_kind(), sweep_crd(), patch)
+
+
+@pytest.mark.parametrize("schema", ["enum: true", "required: 1", "properties: [a]", "pattern: []"])
+def test_a_crd_that_is_no_schema_is_named(schema):
+    crd = sweep_crd()
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] |= y(schema)
+    assert "spec.versions: no valid schema" in errors_of(sweep_kind(), crd, sweep())
+
+
+def test_a_misshapen_selector_is_named():
+    patch = pool(selector={"kinds": ["Deployment"]})
+    deployment = edited(catalogued("Deployment"), lambda it: it["spec"].update(selector="app=w"))
+    assert "spec.selector: expected a map, got a string" in errors_of(patch, deployment)
+
+
+def test_a_deployment_that_no_overlay_names_is_like_any_other_object():
+    bystander, cluster = rendered("-f", "-", stdin=[pool(), WITH_A_PLACEHOLDER, ray_cluster()])
+    assert (bystander, pool_of(cluster)) == (WITH_A_PLACEHOLDER, "gpu")
+    assert "env: expected a list" in errors_of(pool(selector={"kinds": ["Deployment"]}), WITH_A_PLACEHOLDER)  # fmt: skip
+
+    files = [pool(), catalogued("Deployment")]
+    assert api.explain([*files, ray_cluster()])["kind"] == "RayCluster"
+    assert "kubeconfig" in podoverlay("diff", "-f", "-", stdin=files, expect=2).stderr
+    report = podoverlay("explain", "deploy/train", "-f", "-", stdin=files).stdout
+    assert "only if selector.kinds names it" in report
+
+
+def test_python_builds_fields_in_snake_case():
+    patch = api.overlay(
+        "fields",
+        selector={"kinds": ["JobSet"]},
+        workload=y("spec: {ttlSecondsAfterFinished: 60}"),
+        roles=[{"names": ["small"], "role_spec": y("template: {spec: {backoffLimit: 2}}")}],
+    )
+    [job_set] = api.render([patch, catalogued("JobSet")])
+    assert job_set["spec"]["ttlSecondsAfterFinished"] == 60
+    assert job_set["spec"]["replicatedJobs"][1]["template"]["spec"]["backoffLimit"] == 2
