@@ -65,3 +65,18 @@ def test_python_builds_fields_in_snake_case():
     [job_set] = api.render([patch, catalogued("JobSet")])
     assert job_set["spec"]["ttlSecondsAfterFinished"] == 60
     assert job_set["spec"]["replicatedJobs"][1]["template"]["spec"]["backoffLimit"] == 2
+
+
+def test_a_field_is_judged_by_the_kinds_and_roles_that_may_have_it():
+    other = overlay(
+        selector={"kinds": ["Sweep", "Deployment"]}, workload=y("spec: {goalKeeper: 1}")
+    )
+    done = podoverlay("validate", "-f", "-", stdin=[sweep_kind(), sweep_crd(), other])
+    assert "warning: " in done.stderr
+    crd = sweep_crd()
+    spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    spec["properties"]["last"] = y("type: object, properties: {at: {type: string}}")
+    kind = edited(sweep_kind(), lambda it: it["spec"]["roles"].append(y("name: last, entry: spec.last, template: pod")))  # fmt: skip
+    spec["properties"]["last"]["properties"]["pod"] = spec["properties"]["planner"]
+    patch = overlay(selector=FOR_SWEEPS, roles=[y("roleSpec: {retries: many}")])
+    assert "retries: expected a whole number" in errors_of(kind, crd, patch)

@@ -123,6 +123,8 @@ def test_a_wrong_or_repeated_declaration_is_refused(api, cluster, kind):
         assert f"it is served already, as {kind}" in refusal_of(api, twin)
         typo = overlay(selector={"kinds": [kind]}, workload=y("spec: {gaol: max}"))
         assert 'did you mean "goal"?' in refusal_of(api, typo)
+        api.apply(sweep_kind(kind, **y("roles: [{name: planner, template: spec.planner}]")), dryRun="All")  # fmt: skip
+        assert "spec.trials.*.pod can no longer be undone" in api.warnings
 
 
 def test_broken_and_forbidden_kinds_harm_no_other(api, cluster, kind):
@@ -143,7 +145,7 @@ def test_broken_and_forbidden_kinds_harm_no_other(api, cluster, kind):
             stored = [api.create(it) for it in (ray_cluster(), sweep(kind=kind), sweep(kind=forbidden))]  # fmt: skip
             api.create(pool(selector={"kinds": ["RayCluster", kind, broken, forbidden]}))
             assert f"{broken} is not served" in api.warnings
-            api.settled(pool(), applied=2)
+            assert f"no {forbidden} that exists is followed" in str(api.settled(pool(), applied=2))
             assert (pool_of(api.get(stored[0])), planners_pool(api.get(stored[1]))) == (
                 "gpu",
                 "gpu",

@@ -112,7 +112,8 @@ class KindHooks:
 
     def restart_cause(self, workload: "Workload", move: Move) -> str | None:
         if workload.kind.changes is Changes.RESTART:
-            return "its controller would replace its pods"
+            is_certain = any(not change.target.fields for change in move.changes)
+            return f"its controller {'would' if is_certain else 'might'} replace its pods"
         return "Kueue would evict it" if workload.queued else None
 
     def note(self, workload: "Workload", move: Move) -> Reason | None:

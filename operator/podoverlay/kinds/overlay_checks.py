@@ -20,6 +20,7 @@ from podoverlay.schema.crd import (
     POD_TEMPLATE_KEY,
     UNKNOWN_FIELD,
     child_schema,
+    field_names,
     schema_at,
     value_problems,
 )
@@ -146,7 +147,10 @@ def _check_part(
     ]
     with_crds = [problems for place, problems in checked if place.has_a_crd]
     # The best hint for each place comes last.
-    problems = sorted((it for _, some in checked for it in some), key=lambda it: "?" in it.message)
+    problems = sorted(
+        (it for _, some in checked for it in some),
+        key=lambda it: (not it.message.startswith(UNKNOWN_FIELD), "?" in it.message),
+    )
     for problem in {it.location: it for it in problems}.values():
         if not problem.message.startswith(UNKNOWN_FIELD) or all(
             _lacks(some, problem.location) for _, some in checked
@@ -154,7 +158,13 @@ def _check_part(
             found.problems.append(problem)
         elif with_crds and all(_lacks(some, problem.location) for some in with_crds):
             # A kind whose CRD is not at hand may have it.
-            (found.problems if "?" in problem.message else found.warnings).append(problem)
+            is_a_slip = any(_is_a_slip(problem.location[len(at) :], it.schema) for it in places)
+            (found.problems if is_a_slip else found.warnings).append(problem)
+
+
+def _is_a_slip(location: Location, schema: Json) -> bool:
+    *holder, key = map(str, location)
+    return bool(nearest(key, field_names(schema_at(schema, tuple(holder)) or {}), 0.8))
 
 
 def _lacks(problems: list[Problem], location: Location) -> bool:

@@ -6,6 +6,7 @@ from podoverlay.engine.expression_inputs import with_todays_inputs
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.errors import UserError
 from podoverlay.kinds.workload import Workload
+from podoverlay.merge.target import ROLE_SPEC_SUFFIX
 from podoverlay.names import CLUSTER_KIND, NAMESPACED_KIND
 from podoverlay.offline.explanation import assessed, overlay_entries
 from podoverlay.offline.idle_warnings import idle_warnings
@@ -59,4 +60,5 @@ def _roles(overlay: Overlay, found: Assessment, context: Context) -> list[str]:
     if not (merged := found.result.merged):
         return []
     version = with_todays_inputs(overlay.version, context.selected(merged.base), context)
-    return list(WorkloadMerger(merged.base, context).reach(version))
+    keys = WorkloadMerger(merged.base, context).reach(version)
+    return list(dict.fromkeys(key.removesuffix(ROLE_SPEC_SUFFIX) for key in keys))

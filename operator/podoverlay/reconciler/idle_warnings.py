@@ -7,9 +7,11 @@ from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.engine.canaries import why_it_replaces_nothing
 from podoverlay.engine.idleness import IdleParts
 from podoverlay.engine.pods import NEEDS_CHART_VALUE
+from podoverlay.errors import Problem, abridge
 from podoverlay.kinds.overlay_checks import check_against_kinds
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.limits import KIB
+from podoverlay.names import WORKLOAD_KIND
 from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import Overlay
@@ -20,8 +22,13 @@ _SAMPLE_BYTES = 64 * KIB
 
 
 async def warnings_of(
-    overlay: Overlay, view: ClusterView, workloads: WorkloadIndex, cpu: CpuSharing
+    overlay: Overlay,
+    view: ClusterView,
+    workloads: WorkloadIndex,
+    cpu: CpuSharing,
+    unseen: list[str],
 ) -> list[str]:
+    """`unseen` are the kinds that it names, and whose workloads can't be listed."""
     parts = IdleParts(overlay)
     samples = _narrow_down(parts, overlay, view, workloads)
 
@@ -34,6 +41,9 @@ async def warnings_of(
     with contextlib.suppress(OutOfTime):
         await cpu.run(overlay.namespace, sum(it.size for it in samples), look_at_samples)
         idle = parts.warnings(view.namespaces.labels.values())[:LISTED_WORKLOADS]
+    if unseen:
+        cause = f"no {abridge(unseen)} that exists is followed; its {WORKLOAD_KIND} says why"
+        idle = [Problem(("spec", "selector", "kinds"), cause)]
     labels = view.namespaces.labels.get(overlay.namespace, {})
     if nothing := why_it_replaces_nothing(overlay, view.overlays.index, labels):
         idle = [nothing]

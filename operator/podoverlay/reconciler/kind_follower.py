@@ -44,6 +44,9 @@ class KindFollower:
     def is_listing(self, name: str) -> bool:
         return name in self._tasks and not self.watches[name].resync.complete.is_set()
 
+    def is_unreadable(self, name: str) -> bool:
+        return name in self._tasks and self.watches[name].resync.unreadable
+
     def catch_up(self) -> None:
         """With the registry. A kind that is off leaves its workloads as they are."""
         kinds = self._kinds

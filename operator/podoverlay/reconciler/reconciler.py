@@ -72,9 +72,7 @@ class Reconciler:
 
         cap, seconds = RateCap(settings.request_rate), settings.watch_seconds
         events = self._events = EventRecorder(view, cap, patches_sent)
-        status = self._status = StatusWriter(
-            view, workloads, cap, events, self._follower.is_listing
-        )
+        status = self._status = StatusWriter(view, workloads, cap, events, self._follower)
         self._assessor = WorkloadAssessor(
             view, workloads, self._behind, events, status.note_counts, settings.namespace
         )

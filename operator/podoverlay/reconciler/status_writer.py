@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 
 from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.kube.client import JSON_PATCH
@@ -11,6 +10,7 @@ from podoverlay.kube.errors import ApiError, Denied, NotFound, Refused, safe_to_
 from podoverlay.kube.resources import overlay_path
 from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.idle_warnings import warnings_of
+from podoverlay.reconciler.kind_follower import KindFollower
 from podoverlay.reconciler.queue import RateCap, WorkQueue
 from podoverlay.reconciler.status import status_of
 from podoverlay.reconciler.stuck_index import StuckIndex
@@ -32,11 +32,10 @@ class StatusWriter:
         workloads: WorkloadIndex,
         cap: RateCap,
         events: EventRecorder,
-        is_listing: Callable[[str], bool],
+        kinds: KindFollower,
     ) -> None:
         self._view, self._workloads, self._cap, self._events = view, workloads, cap, events
-        # Whether the workloads of a declared kind are still being listed.
-        self._is_listing = is_listing
+        self._kinds = kinds
         self.queue: WorkQueue[OverlayKey] = WorkQueue()
         self._cpu = CpuSharing(threads=1)
         self.stuck = StuckIndex(self.queue.add)
@@ -97,11 +96,12 @@ class StatusWriter:
         if not stored or self._assessed.get(key) != (stored.uid, stored.generation):
             return False
         overlay = self._view.overlays.index.get(key)
-        if overlay and any(map(self._is_listing, overlay.kinds or ())):
+        if overlay and any(map(self._kinds.is_listing, overlay.kinds or ())):
             return False
-        warnings = (
-            await warnings_of(overlay, self._view, self._workloads, self._cpu) if overlay else []
-        )
+        warnings = []
+        if overlay:
+            unseen = list(filter(self._kinds.is_unreadable, overlay.kinds or ()))
+            warnings = await warnings_of(overlay, self._view, self._workloads, self._cpu, unseen)
         if self._view.overlays.stored.get(key) is not stored:
             return False
         (self._warned.add if warnings else self._warned.discard)(key)

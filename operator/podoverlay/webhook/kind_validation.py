@@ -2,8 +2,9 @@
 
 import contextlib
 
-from podoverlay.errors import InvalidObject
+from podoverlay.errors import InvalidObject, abridge
 from podoverlay.kinds.declaring import clash, read_workload_kind
+from podoverlay.kinds.kind import Kind
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError
 from podoverlay.kube.kind_schemas import look_up
@@ -19,10 +20,19 @@ async def judge_kind(obj: Json, view: ClusterView) -> list[str]:
     former = own.name if own and not own.stall else None
     if problem := clash(kind, (it for it in store.kinds if it.name != former)):
         raise InvalidObject([problem])
+    warnings = []
+    if own and own.kind and not own.stall and (paths := _templates_dropped(own.kind, kind)):
+        cause = f"what overlays have given {abridge(paths)} can no longer be undone"
+        warnings.append(f"{cause}; to keep that, put the role back before any overlay changes")
     with contextlib.suppress(ApiError):  # its status will say what was not checked
         installed = await look_up(view.client, kind.resource)
         if problems := problems_in_cluster(kind, installed):
             raise InvalidObject(problems)
         if installed.missing:
-            return [f"{installed.missing}, so its paths are not checked yet"]
-    return []
+            warnings.append(f"{installed.missing}, so its paths are not checked yet")
+    return warnings
+
+
+def _templates_dropped(old: Kind, new: Kind) -> list[str]:
+    before, after = ([it.entry_path + it.template for it in each.roles] for each in (old, new))
+    return [".".join(path) for path in before if path not in after]
