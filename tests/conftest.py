@@ -11,7 +11,7 @@ from tests.kinds import catalogue_crds, catalogue_files, turned_on
 
 # A cluster that has podoverlay installed already, as `make e2e-kind` provides.
 EXTERNAL = os.environ.get("E2E_KUBECONFIG")
-
+WITH_MORE_KINDS = ("test_agreement", "test_catalogue", "test_kinds")
 
 # Kubernetes' programs use less CPU when they collect garbage less often.
 os.environ.setdefault("GOGC", "300")
@@ -20,7 +20,10 @@ os.environ.setdefault("GOGC", "300")
 def control_plane_of(item):
     if item.path.parent.name == "faults":
         return "faults"
-    return "cluster" if "cluster" in item.fixturenames else None
+    if "cluster" not in item.fixturenames:
+        return None
+    # Their many CRDs would slow every other test, and one worker can't get through all in time.
+    return "kinds" if item.path.stem in WITH_MORE_KINDS else "cluster"
 
 
 def pytest_itemcollected(item):

@@ -109,14 +109,14 @@ def test_odd_workloads_and_a_large_one(api, cluster):
         json.loads(post(cluster, review(obj, api.namespace, **more))[1])["response"]
         for obj, more in (
             (deep, {}),
-            (ray_cluster() | {"spec": {"workerGroupSpecs": [5]}}, {}),
+            (ray_cluster() | {"spec": {"workerGroupSpecs": [{"template": 5}]}}, {}),
             (ray_cluster() | {"metadata": []}, {}),
             (large, {"operation": "UPDATE", "oldObject": large}),
         )
     ]
     assert [answer["allowed"] for answer in answers] == [False, True, True, True]
     assert "nested more than 100" in answers[0]["status"]["message"]
-    assert "spec.workerGroupSpecs[0]: expected a map" in answers[1]["warnings"][0]
+    assert "spec.workerGroupSpecs[0].template: expected a map" in answers[1]["warnings"][0]
     assert pool_of(api.try_out(volcano_job())) == "gpu"
 
 

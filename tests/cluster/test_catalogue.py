@@ -24,6 +24,7 @@ from tests.builders import (
     pods,
     pool,
     pool_of,
+    template,
     y,
 )
 from tests.clusters import team_login
@@ -165,3 +166,15 @@ def test_what_render_gives_is_what_the_cluster_stores(api):
         assert meaning(api.try_out(catalogued(kind))) == meaning(
             json.loads(done.stdout)["items"][0]
         )
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "CronJob"])
+def test_diff_takes_the_servers_defaults_for_no_change(api, kind):
+    images = ("app", "app:latest", "app:1", "host:5000/app", f"app@sha256:{'0' * 64}")
+    pod = template(serviceAccountName="runner", volumes=[y("name: v, configMap: {name: c}")])
+    pod["spec"]["initContainers"] = [{"name": f"c{n}", "image": it} for n, it in enumerate(images)]
+    pod["spec"]["containers"][0] |= y("readinessProbe: {httpGet: {port: 80}}, ports: [{containerPort: 80}]")  # fmt: skip
+    file = catalogued(kind, second=pod)
+    api.create(env(selector={"kinds": [kind]}, workload=y("metadata: {labels: {a: b}}")))
+    api.kubectl("apply", objects=[file])
+    assert "0 would change" in on_cluster(api, "diff", "-f", "-", stdin=[file]).stderr

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from podoverlay.kinds.hooks import KindHooks, Move, Reason, RulesOfRole
 from podoverlay.kinds.paths import values_at
+from podoverlay.kinds.server_defaults import FILLED_IN
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import PlatformRules, Target
 from podoverlay.names import KUEUE_QUEUE
@@ -11,12 +12,6 @@ from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.scheduling_rules import selector_keys
 from podoverlay.tree import Json, dig, labels_of
 
-# The API server gives these to the templates of its own kinds before it calls us.
-_FILLED_IN: Json = {
-    "dnsPolicy": "ClusterFirst",
-    "schedulerName": "default-scheduler",
-    "terminationGracePeriodSeconds": 30,
-}
 _KUEUE_REFUSES = Reason(
     "WouldRestart", "Kueue may refuse this change, so it never joins an update by the author"
 )
@@ -32,8 +27,8 @@ class DeclaredHooks(KindHooks):
         is_native = "." not in kind.resource.group
         rules = PlatformRules(
             platform=f"a {kind.name}",
-            implied_dns_policy=_FILLED_IN["dnsPolicy"] if is_native else None,
-            filled_in=_FILLED_IN if is_native else {},
+            implied_dns_policy=FILLED_IN["dnsPolicy"] if is_native else None,
+            filled_in=FILLED_IN if is_native else {},
             added_volumes=tuple((str(name), None) for name in claims),
             reserved_labels=tuple(map(str, selector_keys(selector or {}))),
             restart_policies=("", *kind.restart_policies) if kind.restart_policies else (),

@@ -11,6 +11,7 @@ from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.requiring import lacking_overlays
 from podoverlay.engine.result import Outcome, Result
 from podoverlay.engine.update import Intent, admit_update
+from podoverlay.kinds.server_defaults import as_the_server_has_it
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import LAST_APPLIED
 from podoverlay.offline.inputs import Inputs
@@ -118,7 +119,11 @@ def _as_applied(file: Workload, live: Workload, schema: PodSchema) -> Workload:
         for place in (("metadata", "labels"), ("metadata", "annotations"), ("spec",))
     ]
     sent = live.with_obj(with_values(live.obj, changes))
-    own = {key: it.value for key, it in file.targets.items() if key in sent.targets}
+    own = {
+        key: as_the_server_has_it(it.value) if it.rules.filled_in else it.value
+        for key, it in file.targets.items()
+        if key in sent.targets
+    }
     # The server fills in defaults, and controllers respell what they rewrite.
     for key in own.keys() & live.targets.keys():
         target = live.targets[key]
