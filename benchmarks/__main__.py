@@ -45,6 +45,7 @@ BENCHMARKS = {
     "memory": memory.run,
     "pods": pods.run,
 }
+WITH_THE_CATALOGUE = ("idle", "start-up", "catalogue", "latency")
 
 
 async def measure(installation: Installation, names: list[str]) -> None:
@@ -61,6 +62,8 @@ async def measure(installation: Installation, names: list[str]) -> None:
             await rig.settled(namespace, "main", applied=0)
         catalogue.wait_until_served(rig)
         for name in names:
+            if name not in WITH_THE_CATALOGUE:
+                await catalogue.turn_off(rig)
             await BENCHMARKS[name](rig)
         print_table(("Measure", "Result", "Target", ""), *rig.verdicts)
 

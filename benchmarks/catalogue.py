@@ -1,4 +1,4 @@
-"""What the catalogue costs those who only run Ray. It is on in every other benchmark."""
+"""What the catalogue costs those who only run Ray."""
 
 from statistics import median
 
@@ -55,6 +55,13 @@ async def run(rig: Rig) -> None:
     )
     ratio = median(times[True]) / median(times[False])
     rig.judge("Median with the catalogue on, over off", ratio, 1.02)
+
+
+async def turn_off(rig: Rig) -> None:
+    """With a new replica, whose peak of memory has no part of it."""
+    if (await rig.client.get(WORKLOAD_KINDS.path()))["items"]:
+        await _turn(rig, False)
+        rig.restart()
 
 
 async def _turn(rig: Rig, is_on: bool) -> None:

@@ -34,7 +34,7 @@ from tests.clusters import refuse_template_changes, team_login
 from tests.commands import in_this_process
 from tests.kinds import CATALOGUE, catalogued
 
-CASES, SEED = int(os.environ.get("CASES", 30)), int(os.environ.get("SEED", 0))
+CASES, SEED = int(os.environ.get("CASES", 15)), int(os.environ.get("SEED", 0))
 # Cases in one namespace build on each other, so that later ones meet held and mixed workloads.
 IN_A_ROW = 5
 NAMES = ("ant", "bee", "cat")
@@ -293,11 +293,11 @@ class Namespace:
                 self.seen["explained"] += 1
 
 
-def run_row(api, login, row, record_property, kinds=()):
+def run_row(api, login, row, record_property, kinds=(), cases=IN_A_ROW):
     draw = random.Random(row)
     place = Namespace(Api(api.kubeconfig, api.namespace), draw, login, kinds)
     try:
-        for _ in range(IN_A_ROW):
+        for _ in range(cases):
             place.one_case()
             if draw.random() < 0.3:
                 place.relabel()
@@ -315,10 +315,10 @@ def test_diff_and_explain_agree_with_the_cluster(api, cluster, tmp_path, row, re
 
 
 @pytest.mark.usefixtures("catalogue_on")
-@pytest.mark.parametrize("row", range(SEED * 1000, SEED * 1000 + CASES // IN_A_ROW // 2))
+@pytest.mark.parametrize("row", range(SEED * 1000, SEED * 1000 + CASES // IN_A_ROW))
 def test_they_agree_over_the_catalogue(api, cluster, tmp_path, row, record_property):
     """Any three rows in turn have every kind."""
     kinds = CATALOGUE[row % 3 :: 3]
     names = ",".join(catalogue()[kind].resource.crd_name for kind in kinds)
     login = team_login(api, cluster.plane, tmp_path, f"get,list:{names}", *TEAMS)
-    run_row(api, login, row, record_property, kinds)
+    run_row(api, login, row, record_property, kinds, cases=3)

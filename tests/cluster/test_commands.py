@@ -93,11 +93,11 @@ def test_no_cluster_or_no_rights_is_one_line(api, cluster, tmp_path, command):
         ("wrong", None, "credentials"),
         (token, f"https://127.0.0.1:{free_port()}", "cannot reach"),
     ]
+    # They share their client, so one of them shows any noise at the interpreter's exit.
+    run = from_scratch if command == ["status"] else podoverlay
     for token, url, words in cases:
         cluster.plane.write_kubeconfig(tmp_path / "config", {"token": token}, url)
-        [line] = from_scratch(
-            *command, "--kubeconfig", tmp_path / "config", expect=2
-        ).stderr.splitlines()
+        [line] = run(*command, "--kubeconfig", tmp_path / "config", expect=2).stderr.splitlines()
         assert words in line
 
 

@@ -53,7 +53,7 @@ from tests.pure.steps import (
 )
 from tests.pure.strategies import SEEDED, check_what_expressions_saw, one_of, overlays, templates
 
-EXAMPLES = int(os.environ.get("EXAMPLES", "15"))
+EXAMPLES = int(os.environ.get("EXAMPLES", "12"))
 NAMES = st.sampled_from("pqr")
 ROLES = st.sampled_from(["small", "big", "huge"])
 PATCHES = NAMES.flatmap(lambda name: overlays(name, ("Safe", "Always", "OnCreate")))

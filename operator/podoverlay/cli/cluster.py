@@ -7,9 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from podoverlay.cli.cluster_kinds import add_schemas, cluster_kinds
+from podoverlay.cli.cluster_kinds import add_schemas, cluster_kinds, kinds_whose_fields_matter
 from podoverlay.cli.needs import Needed
-from podoverlay.engine.record_text import has_recorded_fields
 from podoverlay.errors import Problem, UserError
 from podoverlay.kinds.declaring import is_workload_kind, name_of
 from podoverlay.kinds.kind import Kind
@@ -36,7 +35,6 @@ from podoverlay.offline.lookup import key_to_delete
 from podoverlay.offline.sources import Sources
 from podoverlay.resource import Resource
 from podoverlay.spec.content import CLUSTER_PREFIX
-from podoverlay.spec.fields import sets_fields
 from podoverlay.spec.overlay import OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay
 from podoverlay.tree import Json, dig
@@ -100,11 +98,8 @@ class Loader:
             await self._add_namespaces(inputs, scope)
         if needed or not self._manifests:
             await self._add_cluster_overlays(inputs)
-        overlays = (it.obj for it in self._manifests if is_overlay(it.obj))
-        if any(map(sets_fields, (*overlays, *inputs.cluster_overlays.values()))) or any(
-            map(has_recorded_fields, inputs.existing.values())
-        ):
-            inputs.warnings += await add_schemas(self._client, self._kinds, list(self._kinds))
+        wanted_schemas = kinds_whose_fields_matter(inputs, self._manifests, not needed)
+        inputs.warnings += await add_schemas(self._client, self._kinds, wanted_schemas)
         inputs.add_files(self._manifests)
         for key in self._deleted:
             inputs.delete(key)
