@@ -91,13 +91,24 @@ def test_a_forbidden_kind_leaves_the_other_watches_alone(api, deployment, follow
         replica = deployment.start()
         follows(api.create(ray_cluster()), "gpu")
         audit.forget()
-        # Kopf gives up after seven tries, and is started again.
-        eventually(lambda: "restarting" in replica.log.read_text())
-        so_far = len(audit.calls("rayservices"))
-        eventually(lambda: len(audit.calls("rayservices")) > so_far + 3)
+        eventually(lambda: audit.calls("rayservices").count(Call("list", "rayservices", 403)) > 3)
         assert "watch" not in {call.verb for call in audit.calls("rayclusters")}
         assert metric(replica, unreadable) == 1
     eventually(lambda: metric(replica, unreadable) == 0)
+
+
+def test_a_watch_that_kopf_gives_up_leaves_the_others_alone(api, deployment, follows, audit):
+    """The kind can be listed, or its Kopf might never be started."""
+    refused = Call("watch", "rayservices", 403)
+    with rights_cut(deployment.plane, "rayservices", ["list"]):
+        replica = deployment.start()
+        follows(api.create(ray_cluster()), "gpu")
+        audit.forget()
+        # Kopf gives up after seven tries, and is started again.
+        eventually(lambda: "the watch on rayservices ended" in replica.log.read_text())
+        so_far = audit.calls("rayservices").count(refused)
+        eventually(lambda: audit.calls("rayservices").count(refused) > so_far)
+        assert "watch" not in {call.verb for call in audit.calls("rayclusters")}
 
 
 def test_a_denied_write_of_the_certificate_is_logged(api, deployment):
