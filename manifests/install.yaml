@@ -1982,6 +1982,7 @@ webhooks:
       - CREATE
       resources:
       - rayclusters
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2018,6 +2019,7 @@ webhooks:
       - CREATE
       resources:
       - rayclusters
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2083,6 +2085,7 @@ webhooks:
       - UPDATE
       resources:
       - rayclusters
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2111,6 +2114,7 @@ webhooks:
       - CREATE
       resources:
       - rayjobs
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2177,6 +2181,7 @@ webhooks:
       - UPDATE
       resources:
       - rayjobs
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2205,6 +2210,7 @@ webhooks:
       - CREATE
       resources:
       - rayservices
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2271,6 +2277,7 @@ webhooks:
       - UPDATE
       resources:
       - rayservices
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2299,6 +2306,7 @@ webhooks:
       - CREATE
       resources:
       - jobs
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2349,6 +2357,7 @@ webhooks:
       - UPDATE
       resources:
       - jobs
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2383,6 +2392,7 @@ webhooks:
       - CREATE
       resources:
       - jobs
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 5
   - admissionReviewVersions:
@@ -2417,6 +2427,7 @@ webhooks:
       - CREATE
       resources:
       - jobs
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 5
   - admissionReviewVersions:
@@ -2459,6 +2470,7 @@ webhooks:
       - CREATE
       resources:
       - jobs
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2503,6 +2515,7 @@ webhooks:
       - CREATE
       resources:
       - jobs
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2571,6 +2584,7 @@ webhooks:
       - UPDATE
       resources:
       - jobs
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
 ---
@@ -2608,6 +2622,7 @@ webhooks:
       resources:
       - podtemplateoverlays
       - clusterpodtemplateoverlays
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2632,6 +2647,7 @@ webhooks:
       - UPDATE
       resources:
       - workloadkinds
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 10
   - admissionReviewVersions:
@@ -2653,6 +2669,7 @@ webhooks:
       resources:
       - podtemplateoverlays
       - clusterpodtemplateoverlays
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 2
   - admissionReviewVersions:
@@ -2684,5 +2701,6 @@ webhooks:
       - UPDATE
       resources:
       - namespaces
+      scope: '*'
     sideEffects: None
     timeoutSeconds: 2
