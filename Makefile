@@ -1,13 +1,16 @@
 PYTHON ?= python3
-IMAGE ?= podoverlay:0.1.0
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"$$/\1/p' operator/podoverlay/version.py)
+IMAGE_REPOSITORY ?= podoverlay
+IMAGE ?= $(IMAGE_REPOSITORY):$(VERSION)
 BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo buildah)
 BIN := .venv/bin
 OFFLINE = unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) sh -c 'ip link set lo up && exec "$$@"' --
+FETCH_KUBERNETES = $(BIN)/python -c 'from tests.clusters import *; kubernetes_binaries(KUBERNETES)'
 
 # Commands start several times slower if Python may not keep its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-image test-controllers lint bench generate lock image e2e-kind
+.PHONY: demo test test-image test-controllers test-dist lint bench generate lock image dist check-tag e2e-kind
 
 demo: .venv/.sandbox
 	$(BIN)/podoverlay demo
@@ -15,7 +18,7 @@ demo: .venv/.sandbox
 # KUBERNETES=1.30 tests against another version.
 # The fault tests mostly wait, so it takes three workers to keep two cores busy.
 test: .venv/.dev
-	$(BIN)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder -m "not image and not controllers"
+	$(BIN)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder -m "not image and not controllers and not dist"
 
 # With CONTROLLERS set, buildah also runs the image beside them. These settings work inside a container too.
 test-image: export BUILDAH_ISOLATION ?= chroot
@@ -28,8 +31,11 @@ test-image: .venv/.dev image
 
 # KubeRay dials its dashboards by name, so the tests get a network with loopback alone.
 test-controllers: .venv/.dev
-	@$(BIN)/python -c 'from tests.clusters import *; kubernetes_binaries(KUBERNETES)'
+	@$(FETCH_KUBERNETES)
 	$(if $(CONTROLLERS),$(OFFLINE)) $(BIN)/pytest -q tests/controllers
+
+test-dist: dist
+	$(BIN)/pytest -q -m dist tests/project/test_dist_installs.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -37,9 +43,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# ONLY="latency rollout" picks some.
+# ONLY="latency rollout" picks some. With CONTROLLERS set, Gatekeeper and Kyverno join, on loopback alone.
 bench: .venv/.dev
-	$(BIN)/python -m benchmarks $(ONLY)
+	@$(FETCH_KUBERNETES)
+	$(if $(CONTROLLERS),$(OFFLINE)) $(BIN)/python -m benchmarks $(ONLY)
 
 generate: .venv/.dev
 	$(BIN)/python -m tools.generate
@@ -53,6 +60,14 @@ lock: .venv/.dev
 image:
 	@command -v $(BUILDER) >/dev/null || { echo "make image needs Docker or buildah." >&2; exit 2; }
 	$(BUILDER) build -t $(IMAGE) .
+
+# IMAGE_REPOSITORY is where install.yaml and the chart will look for the image.
+dist: .venv/.dev
+	$(BIN)/python -m tools.dist --image-repository='$(IMAGE_REPOSITORY)'
+
+check-tag:
+	@[ "$$RELEASE_TAG" = "v$(VERSION)" ] || { \
+		echo "RELEASE_TAG is '$$RELEASE_TAG', but operator/podoverlay/version.py asks for 'v$(VERSION)'." >&2; exit 2; }
 
 e2e-kind:
 	@bash tools/e2e-kind.sh

@@ -1,3 +1,3 @@
-"""The release. The wheel takes its version from here."""
+"""The release. The wheel, the image, the chart and the manifests take their version from here."""
 
 __version__ = "0.1.0"
