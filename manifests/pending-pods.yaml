@@ -33,9 +33,13 @@ metadata:
     app.kubernetes.io/name: podoverlay
 spec:
   failurePolicy: Fail
+  # It is atomic, so a default left to the API server makes a server-side apply conflict.
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE, UPDATE], scope: "*"}
   matchConditions:
     - name: is-podoverlay
       expression: request.userInfo.username == 'system:serviceaccount:podoverlay-system:podoverlay'

@@ -7,9 +7,13 @@ metadata:
   {{- include "podoverlay.metadata" $metadata | nindent 2 }}
 spec:
   failurePolicy: Fail
+  # It is atomic, so a default left to the API server makes a server-side apply conflict.
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE, UPDATE], scope: "*"}
   matchConditions:
     - name: is-podoverlay
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:podoverlay'
