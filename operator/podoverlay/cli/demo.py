@@ -29,7 +29,9 @@ def demo(version: str) -> None:
     with running_sandbox(version, None, say, with_pods=True) as plane:
         say("The API server and the scheduler are real. Stand-ins make the pods, and run nothing.")
         _get_a_job_running(plane, examples / _STORY)
-        folders = sorted(it for it in examples.iterdir() if it.is_dir() and it.name != _STORY)
+        # Not every folder is an example: pip adds a __pycache__.
+        overlays = sorted(examples.glob("*/overlay.yaml"))
+        folders = [it.parent for it in overlays if it.parent.name != _STORY]
         plane.kubectl("apply", *(f"--filename={folder}" for folder in folders))
         say(f"\nApplied {len(folders)} more examples with kubectl. Here are {len(_SHOWN)} of them.")
         for example, target in _SHOWN:
