@@ -1,16 +1,21 @@
 """The sandbox and the demo, as processes that a user starts."""
 
+import compileall
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
+from podoverlay.sandbox.binaries import kubernetes_binaries
 from tests.api import Api, eventually
 from tests.builders import ROOT, pool, pool_of, ray_cluster
-from tests.commands import SCRIPTS, podoverlay
+from tests.commands import SCRIPTS, in_a_shell, podoverlay
 
 
 def processes_using(folder):
@@ -23,14 +28,29 @@ def processes_using(folder):
     return found
 
 
-def test_the_sandbox_serves_until_sigterm_and_leaves_nothing(tmp_path):
+@pytest.fixture
+def dead_proxy():
+    """The environment of a user whose proxy can't reach the sandbox."""
+    kubernetes_binaries()
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{refusing.getsockname()[1]}"
+        yield os.environ | {"HTTPS_PROXY": address, "NO_PROXY": "", "no_proxy": ""}
+
+
+def test_the_sandbox_takes_the_manifests_serves_until_sigterm_and_leaves_nothing(
+    tmp_path, dead_proxy
+):
     kubeconfig = tmp_path / "out" / "config"
     kubeconfig.parent.mkdir()
     command = [SCRIPTS / "podoverlay", "sandbox", "--kubeconfig", kubeconfig]
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}) as sandbox:
+    with subprocess.Popen(command, env=dead_proxy | {"TMPDIR": str(tmp_path)}) as sandbox:
         try:
             eventually(lambda: kubeconfig.exists() or sandbox.poll() is not None, 240)
             api = Api(kubeconfig)
+            assert "outside the cluster" in podoverlay("doctor", KUBECONFIG=str(kubeconfig)).stdout
+            files = "-f manifests/install.yaml -f manifests/pending-pods.yaml"
+            in_a_shell(api, f"kubectl apply --server-side {files}")
             api.create(pool())
             assert pool_of(api.create(ray_cluster())) == "gpu"
             assert sys.platform != "linux" or len(processes_using(tmp_path)) == 5
@@ -49,6 +69,8 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     )
     [wheel] = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    # As pip does.
+    compileall.compile_dir(tmp_path / "site/podoverlay/bundled", quiet=1)
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "TMPDIR": str(tmp_path)}
     where = subprocess.run(
         [sys.executable, "-c", "import podoverlay; print(podoverlay.__file__)"],

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import secrets
 import ssl
 import subprocess
@@ -163,6 +164,10 @@ class ControlPlane:
         self.write_kubeconfig(self.kubeconfig, {"token": self.token})
 
     def _spawn(self, program: str, *flags: str) -> Process:
-        process = Process([self.binaries / program, *flags], self.folder / f"{program}.log")
+        # Go would send a call to a Service through HTTPS_PROXY, even if it ends on loopback.
+        direct = os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")
+        environment = os.environ | {"NO_PROXY": f"{direct},.svc"}
+        log = self.folder / f"{program}.log"
+        process = Process([self.binaries / program, *flags], log, environment)
         self.processes[program] = process
         return process

@@ -21,14 +21,16 @@ from podoverlay.tree import Json
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def prepare_cluster(plane: ControlPlane, crds: Sequence[Json] | None = None) -> Installation:
+def prepare_cluster(
+    plane: ControlPlane, crds: Sequence[Json] | None = None, through_service: bool = False
+) -> Installation:
     """Everything but the operator's process."""
     plane.start()
     plane.create(sandbox_nodes())
     install_crds(plane, stand_in_crds(builtin_kinds(), bundled_schema()) if crds is None else crds)
     # The garbage collector would learn of later kinds only after half a minute.
     plane.start_controllers()
-    return Installation(plane)
+    return Installation(plane, through_service)
 
 
 @contextmanager
@@ -50,7 +52,7 @@ def running_sandbox(
         ControlPlane(binaries, Path(folder)) as plane,
     ):
         say(f"Starting Kubernetes {version} and the operator on loopback ...")
-        installation = prepare_cluster(plane, crds)
+        installation = prepare_cluster(plane, crds, through_service=True)
         kinds = builtin_kinds()
         if crds is None:
             plane.create(
