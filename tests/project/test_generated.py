@@ -17,6 +17,13 @@ from tools.generate import CHART, chart_objects, generated_files, pod_schema, re
 from tools.programs import program
 
 
+def make(*arguments):
+    """With none of the variables of a make that runs the tests."""
+    environment = {"PATH": os.environ["PATH"]}
+    command = ["make", *arguments]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+
+
 def test_no_generated_file_is_stale():
     assert [path.name for path, text in generated_files() if path.read_text() != text] == [], (
         "run make generate"
@@ -36,7 +43,19 @@ def test_the_chart_renders_the_same_twice_with_no_ca_bundle():
 def test_every_file_names_one_version():
     metadata = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert metadata["version"] == metadata["appVersion"] == __version__
-    assert f"podoverlay:{__version__}" in (ROOT / "Makefile").read_text()
+    assert f'image: "podoverlay:{__version__}"' in (ROOT / "manifests/install.yaml").read_text()
+    assert "newTag:" not in (ROOT / "manifests/kustomization.yaml").read_text()
+    assert f" -t podoverlay:{__version__} " in make("--dry-run", "image", "BUILDER=buildah").stdout
+
+
+@pytest.mark.parametrize("tag", [f"v{__version__}", __version__, f"v{__version__}1", "v'\"", ""])
+def test_a_release_is_tagged_with_the_version(tag):
+    done = make("check-tag", f"RELEASE_TAG={tag}")
+    if tag == f"v{__version__}":
+        assert (done.returncode, done.stderr) == (0, "")
+    else:
+        assert done.returncode == 2
+        assert f"asks for 'v{__version__}'" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -98,10 +117,9 @@ def test_the_editor_schema_knows_pod_fields():
         assert not validator.is_valid(overlay(**y(spec)))
 
 
-def test_the_workflow_passes_actionlint():
-    done = subprocess.run(
-        [program("actionlint"), ROOT / ".github/workflows/ci.yaml"], capture_output=True, text=True
-    )
+def test_the_workflows_pass_actionlint():
+    command = [program("actionlint"), *(ROOT / ".github/workflows").iterdir()]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 
 
