@@ -1,32 +1,20 @@
+"""The manual's links, tables and code. tests/manual runs its examples."""
+
 import re
 import subprocess
 from dataclasses import fields
 
 import pytest
-import yaml
 
 from podoverlay.cli.options import flag_of
-from podoverlay.kinds.declaring import is_workload_kind
 from podoverlay.metrics import Metrics
 from podoverlay.settings import Settings
-from podoverlay.spec.reading import is_overlay
-from tests.builders import HOST_ACCESS, ROOT, computed, main_of, one_task, overlay, pool, pool_of, y
+from tests.builders import HOST_ACCESS, ROOT, computed, main_of, one_task, overlay, pool, y
 from tests.commands import podoverlay, rendered
+from tests.manual.pages import PAGES, anchors_of, documents_of, name_of
 from tools.programs import program
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
 OPERATIONS = (ROOT / "docs/operations.md").read_text()
-
-
-def yaml_in(page):
-    blocks = re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
-    return [obj for block in blocks for obj in yaml.safe_load_all(block)]
-
-
-def test_every_overlay_shown_is_valid():
-    shown = [obj for page in PAGES for obj in yaml_in(page) if is_overlay(obj) or is_workload_kind(obj)]  # fmt: skip
-    done = podoverlay("validate", "-f", "-", stdin=shown)
-    assert (done.stdout, done.stderr) == ("19 overlays checked: no problems\n", "")
 
 
 def test_every_path_shown_can_be_removed():
@@ -41,30 +29,8 @@ def test_every_path_shown_can_be_removed():
     podoverlay("validate", "-f", "-", stdin=[overlay(remove=paths)])
 
 
-def test_the_readmes_overlay_reaches_the_readmes_workload():
-    [cluster] = rendered(
-        "-f", "-", "-f", ROOT / "examples/workload.yaml", stdin=yaml_in(ROOT / "README.md")
-    )
-    assert pool_of(cluster) == "gpu"
-
-
-def test_the_overlay_for_a_stuck_job_is_the_example():
-    example = yaml.safe_load((ROOT / "examples/stuck-job/overlay.yaml").read_text())
-    assert yaml_in(ROOT / "docs/stuck-jobs.md") == [example]
-
-
-def test_the_computed_examples_and_their_results_are_shown_as_they_are(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    page = ROOT / "docs/computed-values.md"
-    runs = re.findall(r"```console\n\$ podoverlay (.*?)\n(.*?)```", page.read_text(), re.DOTALL)
-    for command, shown in runs:
-        assert podoverlay(*command.split(), expect=None).stdout.strip() == shown.strip()
-    files = [ROOT / command.split()[-1] / "overlay.yaml" for command, _ in runs[:6]]
-    assert yaml_in(page) == [yaml.safe_load(file.read_text()) for file in files]
-
-
 def test_the_expressions_shown_give_what_they_say():
-    page = (ROOT / "docs/computed-values.md").read_text()
+    page = (ROOT / "docs/expressions.md").read_text()
     table = page.partition("| To get | Write |")[2].partition("\n\n")[0]
     fields = ["limits: {x.io/memory: %s}", "requests: {cpu: %s}"]
     places = [
@@ -90,20 +56,17 @@ def test_the_python_example_runs():
     assert main_of(names["patched"])["env"] == [{"name": "NCCL_DEBUG", "value": "INFO"}]
 
 
-def test_the_presets_are_listed_as_shown():
-    page = ROOT / "docs/presets.md"
-    listed = podoverlay("presets", "-f", "-", stdin=list(filter(is_overlay, yaml_in(page)))).stdout
-    assert f"$ podoverlay presets -n default\n{listed}```" in page.read_text()
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
         file = page.parent / target if target else page
         assert file.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in anchors_of(file.resolve()), f"{target}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text().partition("## Docs")[2]
+    assert [it.name for it in ROOT.glob("docs/*.md") if f"(docs/{it.name})" not in table] == []
 
 
 def test_every_setting_and_metric_is_documented():
@@ -125,7 +88,7 @@ def as_lua(value):
 
 
 def test_the_argo_health_check_reads_real_statuses(api):
-    [script] = set(yaml_in(ROOT / "docs/gitops.md")[-1]["data"].values())
+    [script] = set(documents_of(ROOT / "docs/gitops.md")[-1]["data"].values())
 
     def health(obj):
         code = f"obj = {as_lua(obj)}\nprint((function() {script} end)().status)"
