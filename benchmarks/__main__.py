@@ -17,8 +17,10 @@ from benchmarks import (
     large_jobs,
     latency,
     memory,
+    peers,
     pods,
     profile,
+    reapply,
     rollout,
     scaling,
     start_up,
@@ -35,6 +37,8 @@ BENCHMARKS = {
     "idle": catalogue.run_idle,
     "start-up": start_up.run,
     "catalogue": catalogue.run,
+    "peers": peers.run,
+    "reapply": reapply.run,
     "latency": latency.run,
     "computed": computed.run,
     "profile": profile.run,
@@ -45,7 +49,7 @@ BENCHMARKS = {
     "memory": memory.run,
     "pods": pods.run,
 }
-WITH_THE_CATALOGUE = ("idle", "start-up", "catalogue", "latency")
+WITH_THE_CATALOGUE = ("idle", "start-up", "catalogue")
 
 
 async def measure(installation: Installation, names: list[str]) -> None:

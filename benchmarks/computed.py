@@ -5,6 +5,7 @@ from statistics import median
 
 from benchmarks import work
 from benchmarks.contenders import COMPUTED, CONSTANT
+from benchmarks.policies import GROUPS
 from benchmarks.rig import Rig, mebibytes, ms, p99, print_table
 from podoverlay.tree import Json
 
@@ -30,7 +31,7 @@ def overlay(computed: bool) -> Json:
         manifest["spec"]["roles"] = [
             _patch("rl", str(n + 2), "mirror.example.com/rayproject/ray:2.52.0")
             | {"names": [f"group-{n}"]}
-            for n in range(work.GROUPS)
+            for n in range(GROUPS)
         ]
     return manifest
 
@@ -43,16 +44,6 @@ def _patch(team: str, cpus: str, image: str) -> Json:
     return patch
 
 
-def unseen_cluster(number: int) -> Json:
-    """Every input of every expression is new: the label, the image and each group's CPUs."""
-    cluster = work.ray_cluster(number, {"team": f"t{number}"})
-    for position, group in enumerate(cluster["spec"]["workerGroupSpecs"]):
-        container = group["template"]["spec"]["containers"][0]
-        container["image"] += f"-{number}"
-        container["resources"]["limits"]["cpu"] = str(2 + work.GROUPS * number + position)
-    return cluster
-
-
 async def run(rig: Rig) -> None:
     before = mebibytes(rig, "VmRSS")
     for namespace in _TITLES:
@@ -62,7 +53,7 @@ async def run(rig: Rig) -> None:
     library = mebibytes(rig, "VmRSS") - before
 
     shuffle, rows = random.Random(0).sample, []
-    for inputs, build in (("that recur", work.ray_cluster), ("never seen", unseen_cluster)):
+    for inputs, build in (("that recur", work.ray_cluster), ("never seen", work.unseen_cluster)):
         times: dict[str, list[float]] = {name: [] for name in _TITLES}
         for number in range(WARM_UP + ROUNDS):
             for name in shuffle(list(_TITLES), len(_TITLES)):

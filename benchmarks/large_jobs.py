@@ -4,9 +4,9 @@ import asyncio
 import time
 from statistics import median
 
-from benchmarks import work
 from benchmarks.contenders import NONE, NOTHING, OURS, TITLES
 from benchmarks.rig import Rig, ms, our_seconds, print_table
+from benchmarks.rules import TOLERATION
 from tests.builders import pods, torchx_job
 
 SIZES, ROUNDS = (100, 1000, 1024), 7
@@ -19,7 +19,7 @@ async def run(rig: Rig) -> None:
     for size in SIZES:
         job = torchx_job(size)
         admitted = await rig.create(OURS, job, dryRun="All")
-        assert all(pod["tolerations"] == [work.TOLERATION] for pod in pods(admitted).values())
+        assert all(pod["tolerations"] == [TOLERATION] for pod in pods(admitted).values())
         patched = job | {"spec": admitted["spec"]}
         requests = ((NONE, job), (NONE, patched), (NOTHING, job), (OURS, job))
         for _ in range(ROUNDS):

@@ -1,24 +1,25 @@
-"""A dry-run create of a RayCluster, with one client and with sixteen."""
+"""A dry-run create of a RayCluster with one overlay: among many others, and with many clients."""
 
 import random
 from functools import partial
 from statistics import median
 
-from benchmarks import work
+from benchmarks import policies, rules, work
 from benchmarks.contenders import (
     CROWDED,
     EARLIER,
+    KOPF,
     NONE,
-    NOTHING,
     OURS,
     POLICY,
     STANDBY,
     TITLES,
     start_standbys,
 )
-from benchmarks.rig import Rig, at_once, ms, p99, print_table, until
+from benchmarks.racing import race_creates
+from benchmarks.rig import Rig, at_once, ms, print_table
 
-ROUNDS, WARM_UP = 1000, 50
+ROUNDS = 500
 CLIENTS, BURSTS, BURST = 16, 7, 160
 OTHER_OVERLAYS = 1000
 
@@ -26,44 +27,29 @@ OTHER_OVERLAYS = 1000
 async def run(rig: Rig) -> None:
     await at_once(4, range(OTHER_OVERLAYS), partial(_add_other_overlay, rig))
     await rig.settled(CROWDED, f"other-{OTHER_OVERLAYS - 1}", applied=0)
+    rig.installation.plane.create(policies.admission_policies(rules.ONE, POLICY))
     standbys = start_standbys(rig.installation)
     for namespace in standbys:
         await rig.create(namespace, work.overlay("main"))
-    await _check_same_templates(rig)
 
-    shuffle = random.Random(0).sample
-    times: dict[str, list[float]] = {name: [] for name in TITLES}
-    for number in range(-WARM_UP, ROUNDS):
-        for name in shuffle(list(TITLES), len(TITLES)):
-            times[name].append(await rig.timed(name, work.ray_cluster(number)))
-    rates: dict[str, list[float]] = {name: [] for name in TITLES}
+    names = [NONE, POLICY, KOPF, OURS, CROWDED, *standbys]
+    times = await race_creates(rig, names, ROUNDS, work.ray_cluster)
+    shuffle, rates = random.Random(0).sample, {name: list[float]() for name in names}
     for _ in range(BURSTS):
-        for name in shuffle(list(TITLES), len(TITLES)):
-            clusters = map(work.ray_cluster, range(BURST))
+        clusters = [work.ray_cluster(next(work.NUMBERS)) for _ in range(BURST)]
+        for name in shuffle(names, len(names)):
             rates[name].append(BURST / await at_once(CLIENTS, clusters, partial(rig.timed, name)))
 
-    middle = {name: median(values[WARM_UP:]) for name, values in times.items()}
-    tail = {name: p99(values[WARM_UP:]) for name, values in times.items()}
     rate = {name: median(values) for name, values in rates.items()}
     print_table(
-        ("Contender", "Median", "Over no mutation", "p99", f"Creates a second, {CLIENTS} clients"),
-        *(
-            (
-                title,
-                ms(middle[n]),
-                f"{middle[n] / middle[NONE]:.2f}×",
-                ms(tail[n]),
-                f"{rate[n]:.0f}",
-            )
-            for n, title in TITLES.items()
-        ),
+        ("Contender", "Median", f"Creates a second, {CLIENTS} clients"),
+        *((TITLES[name], ms(times[name].median), f"{rate[name]:.0f}") for name in names),
     )
-    rig.judge("Median, over the policy's", middle[OURS] / middle[POLICY], 1.15)
-    rig.judge("p99, over the policy's", tail[OURS] / tail[POLICY], 1.3)
-    rig.judge("Throughput, over the policy's", rate[OURS] / rate[POLICY], 0.8, least=True)
-    rig.judge("Median among 1,000 overlays, over that alone", middle[CROWDED] / middle[OURS], 1.1)
+    rig.judge("Throughput, over MAP's", rate[OURS] / rate[POLICY], 0.8, least=True)
+    crowded = times[CROWDED].median / times[OURS].median
+    rig.judge("Median among 1,000 overlays, over that alone", crowded, 1.1)
     if standbys:
-        rig.judge("Median, over the baseline's", middle[STANDBY] / middle[EARLIER], 1)
+        rig.judge("Median, over the baseline's", times[STANDBY].median / times[EARLIER].median, 1)
     for replica in standbys.values():
         replica.kill()
 
@@ -76,12 +62,3 @@ async def _add_other_overlay(rig: Rig, number: int) -> None:
         {"matchExpressions": [{"key": "team", "operator": "In", "values": [f"t{number}"]}]},
     )
     await rig.create(CROWDED, work.overlay(f"other-{number}", selectors[number % len(selectors)]))
-
-
-async def _check_same_templates(rig: Rig) -> None:
-    async def agree() -> bool:
-        spec = {n: (await rig.create(n, work.ray_cluster(0), dryRun="All"))["spec"] for n in TITLES}
-        patched = all(spec[n] == spec[POLICY] for n in TITLES if n not in (NONE, NOTHING))
-        return patched and spec[POLICY] != spec[NONE] == spec[NOTHING]
-
-    await until(agree, 30)

@@ -1,6 +1,7 @@
-"""Two webhooks to compare with: one that does nothing, and a stock Kopf handler."""
+"""Webhooks to compare with. Two show what any webhook costs, and one is a stock Kopf handler."""
 
 import asyncio
+import base64
 import copy
 import ssl
 import sys
@@ -11,20 +12,45 @@ import orjson
 import uvloop
 from aiohttp import web
 
-from benchmarks.work import NODE_SELECTOR, PROBE, TOLERATION, VARIABLE
+from benchmarks.rules import APPEND, ONE, TEN, Rule
 from podoverlay.kube.credentials import load_credentials
+from podoverlay.tree import Json
+
+# A workload with this annotation gets the ten rules, and any other the one.
+TEN_RULES = "example.com/ten-rules"
 
 
-def serve_nothing(port: int, chain: str) -> None:
-    async def allow(request: web.Request) -> web.Response:
+def add_values(spec: Json, rules: list[Rule]) -> None:
+    for role in spec.get("workerGroupSpecs") or spec["tasks"]:
+        for rule in rules:
+            for place, value in rule.additions.items():
+                parent = role["template"]
+                for step in place[:-1]:
+                    parent = parent[step]
+                if place[-1] == APPEND:
+                    parent.append(value)
+                else:
+                    parent[place[-1]] = value
+
+
+def serve(port: int, pair: tuple[str, str], patches: bool) -> None:
+    """Its patch has the form that costs the API server least. It checks and records nothing."""
+
+    async def answer(request: web.Request) -> web.Response:
         review = orjson.loads(await request.read())
-        review["response"] = {"uid": review.pop("request")["uid"], "allowed": True}
+        sent = review.pop("request")
+        review["response"] = {"uid": sent["uid"], "allowed": True}
+        if patches:
+            spec, metadata = sent["object"]["spec"], sent["object"]["metadata"]
+            add_values(spec, TEN if TEN_RULES in metadata.get("annotations", ()) else ONE)
+            patch = base64.b64encode(orjson.dumps([{"op": "add", "path": "/spec", "value": spec}]))
+            review["response"] |= {"patchType": "JSONPatch", "patch": patch.decode()}
         return web.Response(body=orjson.dumps(review), content_type="application/json")
 
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(chain)
+    tls.load_cert_chain(*pair)
     app = web.Application(client_max_size=2**25)
-    app.router.add_post("/mutate", allow)
+    app.router.add_post("/mutate", answer)
     web.run_app(
         app,
         host="127.0.0.1",
@@ -35,7 +61,7 @@ def serve_nothing(port: int, chain: str) -> None:
     )
 
 
-def serve_kopf(port: int, chain: str, kubeconfig: str) -> None:
+def serve_kopf(port: int, pair: tuple[str, str], kubeconfig: str) -> None:
     @kopf.on.login()
     def login(**_: Any) -> kopf.ConnectionInfo:
         found = load_credentials(kubeconfig)
@@ -44,26 +70,23 @@ def serve_kopf(port: int, chain: str, kubeconfig: str) -> None:
 
     @kopf.on.mutate("ray.io", "v1", "rayclusters", id="mutate")
     async def mutate(spec: Any, patch: Any, **_: Any) -> None:
-        groups = copy.deepcopy(spec["workerGroupSpecs"])
-        for pod in (group["template"]["spec"] for group in groups):
-            pod.setdefault("tolerations", []).append(TOLERATION)
-            pod.setdefault("nodeSelector", {}).update(NODE_SELECTOR)
-            pod["containers"][0].setdefault("env", []).append(VARIABLE)
-            pod["containers"][0]["livenessProbe"] = PROBE
-        patch.spec["workerGroupSpecs"] = groups
+        patched = copy.deepcopy(dict(spec))
+        add_values(patched, ONE)
+        patch.spec["workerGroupSpecs"] = patched["workerGroupSpecs"]
 
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.admission.server = kopf.WebhookServer(
-        addr="127.0.0.1", port=port, certfile=chain, pkeyfile=chain
+        addr="127.0.0.1", port=port, certfile=pair[0], pkeyfile=pair[1]
     )
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
     kopf.run(settings=settings, standalone=True, clusterwide=True)
 
 
 if __name__ == "__main__":
-    name, port, chain, kubeconfig = sys.argv[1:]
-    if name == "nothing":
-        serve_nothing(int(port), chain)
+    name, port, folder, kubeconfig = sys.argv[1:]
+    pair = f"{folder}/server.crt", f"{folder}/server.key"
+    if name == "kopf":
+        serve_kopf(int(port), pair, kubeconfig)
     else:
-        serve_kopf(int(port), chain, kubeconfig)
+        serve(int(port), pair, patches=name == "bare")

@@ -1,28 +1,20 @@
 """The workloads, and the change that every contender makes to them."""
 
-from podoverlay.names import API_VERSION, NAMESPACED_KIND
+from itertools import count
+
+from benchmarks import policies
+from benchmarks.policies import GROUPS
+from benchmarks.rules import gpu_workers
 from podoverlay.tree import Json
 
-GROUPS = 4
-TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
-NODE_SELECTOR = {"pool": "gpu"}
-VARIABLE = {"name": "NCCL_DEBUG", "value": "WARN"}
-PROBE = {"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 10}
+# One for all benchmarks, so that none sends a contender a template that it has seen.
+NUMBERS = count(1)
 
 
 def overlay(name: str, selector: Json | None = None, pool: str = "gpu") -> Json:
-    patch = {
-        "names": ["worker", "server"],
-        "template": {"spec": {"tolerations": [TOLERATION], "nodeSelector": {"pool": pool}}},
-        "mainContainer": {"env": [VARIABLE], "livenessProbe": PROBE},
-    }
-    spec = {"selector": selector or {}, "roles": [patch]}
-    return {
-        "apiVersion": API_VERSION,
-        "kind": NAMESPACED_KIND,
-        "metadata": {"name": name},
-        "spec": spec,
-    }
+    [manifest] = policies.overlays([gpu_workers(pool)._replace(name=name)])
+    manifest["spec"]["selector"] = selector or {}
+    return manifest
 
 
 def ray_cluster(number: int, labels: Json | None = None) -> Json:
@@ -57,3 +49,16 @@ def ray_cluster(number: int, labels: Json | None = None) -> Json:
             "workerGroupSpecs": groups,
         },
     }
+
+
+def unseen_cluster(number: int) -> Json:
+    """The label, the image and each group's CPUs are new too, as expressions read those."""
+    cluster = ray_cluster(number, {"team": f"t{number}"})
+    for position, group in enumerate(cluster["spec"]["workerGroupSpecs"]):
+        container = group["template"]["spec"]["containers"][0]
+        container["image"] += f"-{number}"
+        limits = container["resources"]["limits"]
+        limits["cpu"] = str(2 + GROUPS * number + position)
+        if position:
+            limits["nvidia.com/gpu"] = str(2**position)
+    return cluster
