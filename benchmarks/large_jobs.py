@@ -1,43 +1,50 @@
 """A dry-run create of TorchX-shaped Jobs with many tasks."""
 
 import asyncio
+import random
 import time
 from statistics import median
 
-from benchmarks.contenders import NONE, NOTHING, OURS, TITLES
+from benchmarks.contenders import BARE, NONE, NOTHING, OURS, TITLES
 from benchmarks.rig import Rig, ms, our_seconds, print_table
-from benchmarks.rules import TOLERATION
-from tests.builders import pods, torchx_job
+from benchmarks.work import NUMBERS
+from podoverlay.tree import Json
+from tests.builders import torchx_job
 
-SIZES, ROUNDS = (100, 1000, 1024), 7
-_BARE, _PATCHED, _INSIDE = "no mutation", "sent already patched", "of which in our webhook"
-_COLUMNS = (_BARE, _PATCHED, TITLES[NOTHING], TITLES[OURS], _INSIDE)
+SIZES, ROUNDS = (100, 1024), 21
+_PATCHED, _INSIDE = "sent already patched", "of which in our webhook"
 
 
 async def run(rig: Rig) -> None:
-    times: dict[tuple[int, str], list[float]] = {}
-    for size in SIZES:
-        job = torchx_job(size)
-        admitted = await rig.create(OURS, job, dryRun="All")
-        assert all(pod["tolerations"] == [TOLERATION] for pod in pods(admitted).values())
-        patched = job | {"spec": admitted["spec"]}
-        requests = ((NONE, job), (NONE, patched), (NOTHING, job), (OURS, job))
-        for _ in range(ROUNDS):
-            before = our_seconds(rig)
-            measured = [await rig.timed(*request) for request in requests]
-            for column, value in zip(_COLUMNS, (*measured, our_seconds(rig) - before), strict=True):
-                times.setdefault((size, column), []).append(value)
-    middle = {key: median(values) for key, values in times.items()}
-    rows = ((f"{size:,}", *(ms(middle[size, column]) for column in _COLUMNS)) for size in SIZES)
-    print_table(("Tasks", *_COLUMNS), *rows)
+    small, large = [await _medians(rig, size) for size in SIZES]
+    rows = ((it, ms(small[it]), ms(large[it]), f"{large[it] / large[_PATCHED]:.2f}×") for it in large)
+    print_table(("A Job", *(f"{size:,} tasks" for size in SIZES), "Over already patched"), *rows)
     print(f"Slowest health check during these Jobs: {ms(await _slowest_health_check(rig))}\n")
-    growth = (middle[1000, _INSIDE] / 1000) / (middle[100, _INSIDE] / 100)
-    rig.judge("Our time per task at 1,000 tasks, over that at 100", growth, 1.25)
-    ours = middle[1024, TITLES[OURS]]
-    rig.judge(
-        "1,024 tasks, over the same Job sent already patched", ours / middle[1024, _PATCHED], 1.5
-    )
-    rig.judge("1,024 tasks, over the smaller, unpatched Job", ours / middle[1024, _BARE], 1.5)
+    growth = (large[_INSIDE] / SIZES[1]) / (small[_INSIDE] / SIZES[0])
+    rig.judge("Our time per task at 1,024 tasks, over that at 100", growth, 1.25)
+    ratio = large[TITLES[OURS]] / large[_PATCHED]
+    rig.judge("1,024 tasks, over the same Job already patched", ratio, 1.35)
+
+
+async def _medians(rig: Rig, size: int) -> dict[str, float]:
+    titles = (TITLES[NONE], _PATCHED, TITLES[NOTHING], TITLES[BARE], TITLES[OURS], _INSIDE)
+    shuffle, times = random.Random(0).sample, {title: list[float]() for title in titles}
+    for _ in range(ROUNDS):
+        job = _new_job(size)
+        patched = job | {"spec": (await rig.create(BARE, job, dryRun="All"))["spec"]}
+        requests = [(TITLES[it], it, job) for it in (NONE, NOTHING, BARE, OURS)]
+        requests.append((_PATCHED, NONE, patched))
+        before = our_seconds(rig)
+        for title, namespace, obj in shuffle(requests, len(requests)):
+            times[title].append(await rig.timed(namespace, obj))
+        times[_INSIDE].append(our_seconds(rig) - before)
+    assert (await rig.create(OURS, job, dryRun="All"))["spec"] == patched["spec"]
+    return {title: median(values) for title, values in times.items()}
+
+
+def _new_job(size: int) -> Json:
+    """Its name is in a label of each template."""
+    return torchx_job(size, f"job-{next(NUMBERS)}")
 
 
 async def _slowest_health_check(rig: Rig) -> float:

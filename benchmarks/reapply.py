@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from benchmarks import work
-from benchmarks.contenders import NONE, NOTHING, OURS, TITLES
+from benchmarks.contenders import BARE, NONE, NOTHING, OURS, TITLES
 from benchmarks.racing import race
 from benchmarks.rig import Rig, at_once, ms, print_table
 from podoverlay.kube.client import APPLY_PATCH
@@ -12,7 +12,7 @@ from podoverlay.tree import Json
 from tests.builders import KINDS, pool_of
 
 WORKLOADS = 550
-_NAMES = (NONE, NOTHING, OURS)
+_NAMES = (NONE, NOTHING, BARE, OURS)
 _CLUSTERS = KINDS["RayCluster"].resource
 
 
@@ -29,7 +29,7 @@ async def run(rig: Rig) -> None:
         stored = await _apply(rig, namespace, number)
         seconds = time.perf_counter() - started
         assert stored["metadata"]["resourceVersion"] == versions[namespace, number]
-        assert (pool_of(stored) == "gpu") == (namespace == OURS)
+        assert (pool_of(stored) == "gpu") == (namespace in (BARE, OURS))
         return seconds
 
     for namespace in _NAMES:
