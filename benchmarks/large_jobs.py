@@ -17,7 +17,9 @@ _PATCHED, _INSIDE = "sent already patched", "of which in our webhook"
 
 async def run(rig: Rig) -> None:
     small, large = [await _medians(rig, size) for size in SIZES]
-    rows = ((it, ms(small[it]), ms(large[it]), f"{large[it] / large[_PATCHED]:.2f}×") for it in large)
+    rows = (
+        (it, ms(small[it]), ms(large[it]), f"{large[it] / large[_PATCHED]:.2f}×") for it in large
+    )
     print_table(("A Job", *(f"{size:,} tasks" for size in SIZES), "Over already patched"), *rows)
     print(f"Slowest health check during these Jobs: {ms(await _slowest_health_check(rig))}\n")
     growth = (large[_INSIDE] / SIZES[1]) / (small[_INSIDE] / SIZES[0])

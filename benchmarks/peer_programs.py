@@ -21,7 +21,7 @@ def is_there(program: str) -> bool:
 
 
 def webhook_configuration(plane: ControlPlane, namespace: str, url: str, bundle: str = "") -> Json:
-    """With no `bundle` the webhook serves the API server's own certificate, which is for 127.0.0.1."""
+    """With no `bundle` the webhook serves the API server's own certificate."""
     bundle = bundle or base64.b64encode(plane.ca_file.read_bytes()).decode()
     webhook = {
         "name": f"{namespace}.example.com",

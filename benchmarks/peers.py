@@ -54,7 +54,10 @@ _TRIALS = (
     _Trial("1 policy", rules.ONE, work.ray_cluster, (BARE, *_PEERS), 1000),
     _Trial("10 policies", rules.TEN, _for_ten_rules, (BARE, *_PEERS), 500),
     # Gatekeeper can't compute a value, and Kyverno's CEL form takes the same text as the policy.
-    _Trial("10 computed", rules.TEN_COMPUTED, work.unseen_cluster, (POLICY, KYVERNO_CEL), 500),
+    _Trial("10 computed", rules.TEN_COMPUTED, work.fleet_cluster, (POLICY, KYVERNO_CEL), 500),
+    _Trial(
+        "The same, new inputs", rules.TEN_COMPUTED, work.unseen_cluster, (POLICY, KYVERNO_CEL), 500
+    ),
 )
 
 
@@ -69,11 +72,12 @@ async def run(rig: Rig) -> None:
 
     _print(results, lambda it, bare: f"{ms(it.median)}, {it.median / bare.median:.2f}×", "Median")
     _print(results, lambda it, _: ms(it.p99), "p99")
-    one, ten, computed = results
+    one, ten, computed, unseen = results
     rig.judge("One overlay, over MAP's median", one[RACING].median / one[POLICY].median, 1.1)
     rig.judge("One overlay, over MAP's p99", one[RACING].p99 / one[POLICY].p99, 1.3)
     rig.judge("Ten overlays, over the best peer's median", _over_the_best(ten), 0.55)
     rig.judge("Ten computed overlays, over the best peer's median", _over_the_best(computed), 0.7)
+    rig.judge("The same, where no input was seen before", _over_the_best(unseen), 0.7)
 
 
 async def _run_trial(rig: Rig, trial: _Trial) -> dict[str, Times]:

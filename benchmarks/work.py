@@ -53,12 +53,21 @@ def ray_cluster(number: int, labels: Json | None = None) -> Json:
 
 def unseen_cluster(number: int) -> Json:
     """The label, the image and each group's CPUs are new too, as expressions read those."""
-    cluster = ray_cluster(number, {"team": f"t{number}"})
+    return _with_inputs(number, team=number, tag=number, size=number)
+
+
+def fleet_cluster(number: int) -> Json:
+    """What expressions read recurs: there are 23 teams, 11 images and 7 sets of sizes."""
+    return _with_inputs(number, team=number % 23, tag=number % 11, size=number % 7)
+
+
+def _with_inputs(number: int, team: int, tag: int, size: int) -> Json:
+    cluster = ray_cluster(number, {"team": f"t{team}"})
     for position, group in enumerate(cluster["spec"]["workerGroupSpecs"]):
         container = group["template"]["spec"]["containers"][0]
-        container["image"] += f"-{number}"
+        container["image"] += f"-{tag}"
         limits = container["resources"]["limits"]
-        limits["cpu"] = str(2 + GROUPS * number + position)
+        limits["cpu"] = str(2 + GROUPS * size + position)
         if position:
             limits["nvidia.com/gpu"] = str(2**position)
     return cluster

@@ -45,16 +45,19 @@ def with_value(tree: Json, key: str, value: Any) -> Json:
 def with_values(tree: Json, changes: Iterable[tuple[Location, Any]]) -> Json:
     """`tree` with many locations set or dropped. Each parent is copied once."""
     result, copies = tree, set[int]()
+    parent: Any = None
+    way: Location = ()
     for location, value in changes:
-        if result is tree:
-            result = tree.copy()
-        parent: Any = result
-        for step in location[:-1]:
-            child = parent.get(step) if isinstance(parent, dict) else parent[step]
-            if id(child) not in copies:
-                child = parent[step] = child.copy() if child else {}
-                copies.add(id(child))
-            parent = child
+        # Neighbours often come in a row, and then the way to them is known.
+        if location[:-1] != way or result is tree:
+            way = location[:-1]
+            parent = result = tree.copy() if result is tree else result
+            for step in way:
+                child = parent.get(step) if isinstance(parent, dict) else parent[step]
+                if id(child) not in copies:
+                    child = parent[step] = child.copy() if child else {}
+                    copies.add(id(child))
+                parent = child
         if value is ABSENT:
             parent.pop(location[-1], None)
         else:

@@ -1,6 +1,6 @@
 """Works out an overlay's patches for each target: its conditions, and its computed values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from podoverlay.engine.context import Context
@@ -12,6 +12,7 @@ from podoverlay.engine.evaluating import (
     Scope,
     Scopes,
 )
+from podoverlay.engine.expression_inputs import RoleInputs
 from podoverlay.engine.matching import patches_for, patches_for_fields
 from podoverlay.errors import InvalidObject, format_location
 from podoverlay.merge.target import POD_TEMPLATE, Target
@@ -25,6 +26,8 @@ from podoverlay.tree import dig
 
 EXPRESSION_FAILED = "ExpressionFailed"
 
+# What is read of a role can be as large as the role.
+_ROLES_KEPT = 16
 _NO_HOST_ACCESS = (
     f"gives access to the host, which needs the label {HOST_ACCESS_LABEL}=allowed on the namespace"
 )
@@ -33,8 +36,15 @@ _NO_HOST_ACCESS = (
 class Computation:
     """One version of an overlay on one workload. Roles with the same values share their patches."""
 
-    def __init__(self, version: OverlayVersion, context: Context) -> None:
+    def __init__(
+        self,
+        version: OverlayVersion,
+        context: Context,
+        inputs: dict[Target, RoleInputs] | None = None,
+    ) -> None:
+        """`inputs` is filled as targets are read, for other overlays on the same workload."""
         self._version, self._schema = version, context.schema
+        self._inputs = {} if inputs is None else inputs
         self._evaluator = Evaluator(version, context)
         # Each by what it was made of.
         self._fragments: dict[tuple[object, ...], Expanded] = {}
@@ -46,25 +56,33 @@ class Computation:
 
         Fields get their values from the first of their templates on which the conditions hold.
         """
-        version, holds = self._version, self._evaluator.holds
-        ways = (
-            patches_for_fields(version, target)
-            if target.fields
-            else [(target, patches_for(version, target))]
-        )
-        make = self._for_fields if target.fields else self._patch
-        for pod, patches in ways:
-            scopes = Scopes(pod, self._schema) if patches else None
-            if scopes and seen is not None:
-                seen[:] = [scopes]
-            try:
-                if scopes and holds(version.content.when, scopes.main):
-                    made = tuple(make(it, scopes) for it in patches if holds(it.when, scopes.main))
-                    if made:
-                        return made
-            except ComputationFailed as error:
-                raise ComputationFailed(f"on {pod.key}, {error}") from None
+        if not target.fields:
+            patches = patches_for(self._version, target)
+            return patches and self._made(patches, target, self._patch, seen)
+        for pod, patches in patches_for_fields(self._version, target):
+            if made := self._made(patches, pod, self._for_fields, seen):
+                return made
         return ()
+
+    def _made(
+        self,
+        patches: tuple[Patch, ...],
+        pod: Target,
+        make: Callable[[Patch, Scopes], Patch],
+        seen: list[Scopes] | None,
+    ) -> tuple[Patch, ...]:
+        inputs = self._inputs.get(pod) or RoleInputs(pod, self._schema)
+        if len(self._inputs) < _ROLES_KEPT:
+            self._inputs[pod] = inputs
+        scopes, holds = Scopes(inputs), self._evaluator.holds
+        if seen is not None:
+            seen[:] = [scopes]
+        try:
+            if not holds(self._version.content.when, scopes.main):
+                return ()
+            return tuple([make(it, scopes) for it in patches if holds(it.when, scopes.main)])
+        except ComputationFailed as error:
+            raise ComputationFailed(f"on {pod.key}, {error}") from None
 
     def _for_fields(self, patch: Patch, scopes: Scopes) -> Patch:
         parts = ((key, patch.computed[key]) for key in FIELD_PARTS if key in patch.computed)

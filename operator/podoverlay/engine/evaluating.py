@@ -12,8 +12,6 @@ from podoverlay.expressions.outcomes import ExpressionOutcome
 from podoverlay.expressions.reads import CONTAINER, NAMESPACE, OBJECT, VARIABLES, only_what_is_read
 from podoverlay.expressions.sizes import weight_of
 from podoverlay.limits import MIB, OVERLAY_STEPS, PATCH_BYTES
-from podoverlay.merge.target import Target, main_container
-from podoverlay.schema.node import PodSchema
 from podoverlay.sizes import exact_json
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.expression import Expression
@@ -21,6 +19,7 @@ from podoverlay.tree import Json
 
 # What our own work counts as, to look up a value and to have a new one made.
 LOOKUP_STEPS, MAKING_STEPS = 4000, 16_000
+_KEPT_WHOLE = 128
 
 _TOO_MANY_STEPS = f"its expressions would pass the limit of {OVERLAY_STEPS:,} steps for a workload"
 _TOO_MANY_BYTES = f"its computed values would pass the limit of {PATCH_BYTES // MIB} MiB"
@@ -49,10 +48,9 @@ class Scope(NamedTuple):
 class Scopes:
     """Those of one target."""
 
-    def __init__(self, target: Target, schema: PodSchema) -> None:
-        self.target, inputs = target, RoleInputs(target, schema)
-        self.main = Scope(inputs, main_container(inputs.template, target.main), {})
-        self._by_name = {target.main: self.main}
+    def __init__(self, inputs: RoleInputs) -> None:
+        self.target, self.main = inputs.target, Scope(inputs, inputs.main, {})
+        self._by_name = {inputs.target.main: self.main}
 
     def of(self, container: Json) -> Scope:
         new = Scope(self.main.inputs, container, {})
@@ -82,8 +80,10 @@ class Evaluator:
         self._metadata: Json = orjson.loads(version.inputs or b"{}")
         self.may_reach_the_host = version.cluster_wide or HOST_ACCESS in self._metadata
         self._steps = self._bytes = 0
-        # By expression and a digest of its inputs.
+        # By expression and its inputs, or a digest of long ones.
         self._outcomes: dict[tuple[Expression, bytes], ExpressionOutcome] = {}
+        # Those that read nothing of a role, each with the steps that a lookup counts as.
+        self._for_all_roles: dict[Expression, tuple[Evaluation, int]] = {}
 
     def holds(self, condition: Expression | None, scope: Scope) -> bool:
         if condition is None:
@@ -112,10 +112,13 @@ class Evaluator:
         """A variable that fails is only left out of the inputs, so it counts where it is used."""
         if known := scope.known.get(expression):
             return known
-        program, inputs = expression.program, dict[str, Any]()
-        earlier = {
-            it: self._evaluation(self._variables[it], scope).outcome for it in program.variables
-        }
+        if for_all := self._for_all_roles.get(expression):
+            self.spend(for_all[1])
+            scope.known[expression] = for_all[0]
+            return for_all[0]
+        program, inputs, earlier = expression.program, dict[str, Any](), {}
+        for variable in program.variables:
+            earlier[variable] = self._evaluation(self._variables[variable], scope).outcome
         for name, reads in program.read_tree.items():
             if name == VARIABLES:
                 inputs[name] = {key: it.value for key, it in earlier.items() if not it.failure}
@@ -124,8 +127,9 @@ class Evaluator:
             else:
                 inputs[name] = scope.inputs.read(name, reads, scope.container)
         text = exact_json(inputs)
-        self.spend(LOOKUP_STEPS + len(text))
-        if (outcome := self._outcomes.get(key := (expression, sha256(text).digest()))) is None:
+        self.spend(steps := LOOKUP_STEPS + len(text))
+        key = expression, text if len(text) <= _KEPT_WHOLE else sha256(text).digest()
+        if (outcome := self._outcomes.get(key)) is None:
             outcome = program.evaluate(inputs, text, self._checkpoint)
             self.spend(MAKING_STEPS + outcome.steps, size=weight_of(outcome.as_json))
             if outcome.failure:
@@ -134,4 +138,6 @@ class Evaluator:
                 outcome = outcome._replace(failure=(cause and cause.failure) or own)
             self._outcomes[key] = outcome
         evaluation = scope.known[expression] = Evaluation(expression, inputs, outcome)
+        if program.reads_only_metadata:
+            self._for_all_roles[expression] = evaluation, steps
         return evaluation

@@ -15,7 +15,7 @@ from podoverlay.expressions.reads import (
     only_what_is_read,
 )
 from podoverlay.kinds.workload import SelectorInput
-from podoverlay.merge.target import Target
+from podoverlay.merge.target import Target, main_container
 from podoverlay.names import GROUP, LAST_APPLIED
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.spelling import defaults_of, is_set, standard_spelling
@@ -68,19 +68,20 @@ def _metadata(name: str, labels: Mapping[str, str], annotations: Mapping[str, st
 
 
 class RoleInputs:
-    """`role`, `template` and `container` for one target."""
+    """`role`, `template` and `container` for one target. All overlays share them."""
 
     def __init__(self, target: Target, schema: PodSchema) -> None:
-        self._target, self._schema = target, schema
+        self.target, self._schema = target, schema
         self.template = target.as_pod(target.value)
-        # By the id of a map or list, and its field. Respelling is the costly part of a read.
+        self.main = main_container(self.template, target.main)
+        # By the id of a value, and its field. Respelling is the costly part of a read.
         self._spelt: dict[tuple[int, Node], Any] = {}
 
     def read(self, name: str, reads: ReadTree | None, container: Json) -> Json:
         """One input, with only what `reads` asks for."""
         if name == CONTAINER:
             return self._part(container, self._schema.container, reads) or {}
-        target = self._target
+        target = self.target
         if name == ROLE:
             names = [target.task] if target.task else list(target.names)
             whole: Json = {"name": target.task or target.name, "names": names}
@@ -96,8 +97,8 @@ class RoleInputs:
     def _part(self, value: Any, node: Node, reads: ReadTree | None) -> Any:
         """ABSENT if it is not set."""
         if not reads or type(value) is not dict:
-            if type(value) not in (dict, list):
-                return standard_spelling(value, node)
+            if value is None:
+                return ABSENT
             if (place := (id(value), node)) not in self._spelt:
                 self._spelt[place] = standard_spelling(value, node)
             return self._spelt[place]
@@ -107,4 +108,6 @@ class RoleInputs:
                 fields[key] = item
         if not fields and not is_set(value, node):
             return ABSENT
-        return {key: it for key, it in defaults_of(node).items() if key in reads} | fields
+        if defaults := defaults_of(node):
+            return {key: it for key, it in defaults.items() if key in reads} | fields
+        return fields

@@ -4,15 +4,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from podoverlay.engine import costs
+from podoverlay.engine.alike_roles import AlikeRoles
 from podoverlay.engine.blame import FEW, find_culprits, weakest_until_sound
 from podoverlay.engine.computing import EXPRESSION_FAILED, Computation
 from podoverlay.engine.context import Context
 from podoverlay.engine.evaluating import ComputationFailed
+from podoverlay.engine.expression_inputs import RoleInputs
 from podoverlay.engine.field_clashes import FieldClashes
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
 from podoverlay.engine.record import UNTOUCHED, TargetResult
-from podoverlay.engine.tenants import SIDE_DOOR, untrusted, whole_pod
+from podoverlay.engine.tenants import SIDE_DOOR, suspects, untrusted, whole_pod
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
@@ -51,7 +53,9 @@ class WorkloadMerger:
         self.base, self.context = base, context
         self._finder, self._edits = FaultFinder(context.schema), EditFinder()
         self._clashes = FieldClashes(self._finder, context)
+        self._alike, self._last_result = AlikeRoles(), UNTOUCHED
         self._reaches: dict[object, _Reach] = {}
+        self._role_inputs: dict[Target, RoleInputs] = {}
         self._searches = 0
         self._room: costs.Room | None = None
         # By the key of a pod, the sidecars that run in it.
@@ -86,7 +90,7 @@ class WorkloadMerger:
     def _reach_among(self, version: OverlayVersion, targets: Iterable[Target]) -> _Reach:
         if not version.content.is_computed:
             return _Reach({it.key: some for it in targets if (some := patches_for(version, it))})
-        patches_of = Computation(version, self.context).patches
+        patches_of = Computation(version, self.context, self._role_inputs).patches
         try:
             return _Reach({it.key: some for it in targets if (some := patches_of(it))})
         except ComputationFailed as error:
@@ -165,37 +169,36 @@ class WorkloadMerger:
         """Merges each target in turn. False if it had to leave an overlay out, which the targets
         before that one still hold."""
         count, edit_bytes, merged.targets = len(merged.versions), 0, {}
-        result = UNTOUCHED
 
         def matches_on(key: str) -> list[MatchedPatches]:
             return [each for each in offered.get(key, ()) if each.version.id in merged.versions]
 
         for done, (key, target) in enumerate(self.base.targets.items(), start=1):
-            keys = self._in_one_pod.get(key) or (key,)
+            keys, judges = self._in_one_pod.get(key) or (key,), key not in unjudged
             if offered.keys().isdisjoint(keys) and known.keys().isdisjoint(keys):
                 continue
             matches = {each: matches_on(each) for each in keys}
             if matches == {each: known[each].matches if each in known else [] for each in keys}:
                 if key in known:
                     merged.targets[key] = known[key]
+            elif len(keys) == 1 and (twin := self._alike.merged_like(target, matches[key], judges)):
+                self.context.checkpoint()
+                merged.targets[key] = twin
             else:
-                draft, faults = self._judged(target, matches, key in unjudged)
-                while faults or not draft:
+                draft, faults = self._merged(target, matches, judges)
+                is_a_model = len(keys) == 1 and not faults
+                while (faults := self._new_faults(target, matches, draft, faults)) or not draft:
                     if gives_up:
                         return False
                     doors = {it for it in faults if it.kind is FaultKind.HOST_ACCESS}
                     for version, why in self._culprits(target, matches, doors or faults):
                         _leave_out(merged, version, why, SIDE_DOOR if doors else WOULD_BREAK)
                     matches = {each: matches_on(each) for each in keys}
-                    draft, faults = self._judged(target, matches, key in unjudged)
+                    draft, faults = self._merged(target, matches, judges)
                 if matches[key]:
-                    node = target.node(self.context.schema)
-                    edit = self._edits.diff(target.value, draft.value, node, key)
-                    # Replicas, and most other roles, share the edit of the one before them.
-                    result = result if edit == result.edit else TargetResult.of(edit)
-                    merged.targets[key] = MergedTarget(
-                        target, matches[key], draft.value, result, draft.notes
-                    )
+                    merged.targets[key] = self._with_its_edit(draft, matches[key])
+                    if is_a_model:
+                        self._alike.remember(merged.targets[key], judges)
             edit_bytes += len(merged.result(key).edit_json)
             if edit_bytes > costs.EDIT_BYTES and key not in unjudged:
                 share = 1 - done / len(self.base.targets)
@@ -236,11 +239,19 @@ class WorkloadMerger:
                 matches.setdefault(key, []).append(MatchedPatches(version, patches))
         return matches
 
-    def _judged(
-        self, target: Target, matches: _Matches, as_it_is: bool = False
-    ) -> tuple[Draft | None, set[TemplateFault]]:
-        """The merged target and its new faults. `matches` also covers what shares its pod."""
-        draft, faults = self._merged(target, matches, checks=not as_it_is)
+    def _with_its_edit(self, draft: Draft, matches: list[MatchedPatches]) -> MergedTarget:
+        target = draft.target
+        node = target.node(self.context.schema)
+        edit = self._edits.diff(target.value, draft.value, node, target.key)
+        # Most roles share the edit of the one before them.
+        if edit != self._last_result.edit:
+            self._last_result = TargetResult.of(edit)
+        return MergedTarget(target, matches, draft.value, self._last_result, draft.notes)
+
+    def _new_faults(
+        self, target: Target, matches: _Matches, draft: Draft | None, faults: set[TemplateFault]
+    ) -> set[TemplateFault]:
+        """Of those that `_merged` found. `matches` also covers what shares the target's pod."""
         if draft and faults and target.key in self._standing:
             recorded = {
                 key: [each for each in some if each.version in self._recorded]
@@ -250,7 +261,7 @@ class WorkloadMerger:
             there = self._finder.all(target, stored)
             earlier = self._merged(target, recorded)[1]
             faults -= {it for it in earlier if it in there or it.kind is FaultKind.HOST_ACCESS}
-        return draft, faults
+        return faults
 
     def _stored_value(self, key: str) -> Json:
         return self._standing.get(key, self.base.targets[key].value)
@@ -282,12 +293,14 @@ class WorkloadMerger:
 
     def _side_doors(self, matches: _Matches, values: Mapping[str, Json]) -> set[TemplateFault]:
         """`values` has a target as it is merged, and the pod that it joins."""
-        if not (tenants := untrusted(matches, self.context)):
+        if not (possible := suspects(matches, self.context)):
             return set()
         targets = [self.base.targets[key] for key in values]
         authored, merged = whole_pod(targets, None), whole_pod(targets, values)
-        removes = any(patch.remove for version in tenants for patch in version.content.patches)
+        removes = any(patch.remove for it in possible for patch in it.version.content.patches)
         if not removes and not has_added_host_access(authored, merged):
+            return set()
+        if not (tenants := untrusted(matches, self.context)):
             return set()
         others = {
             k: [it for it in some if it.version not in tenants] for k, some in matches.items()
@@ -320,12 +333,12 @@ class WorkloadMerger:
     ) -> list[tuple[OverlayVersion, str]]:
         targets = [self.base.targets[key] for key in matches]
 
-        suspects = dict.fromkeys(each.version for some in matches.values() for each in some)
+        accused = dict.fromkeys(each.version for some in matches.values() for each in some)
         bystanders: list[OverlayVersion] = []
         if any(fault.kind is FaultKind.HOST_ACCESS for fault in faults):
             tenants = untrusted(matches, self.context)
-            bystanders = [version for version in suspects if version not in tenants]
-            suspects = {version: None for version in suspects if version in tenants}
+            bystanders = [version for version in accused if version not in tenants]
+            accused = {version: None for version in accused if version in tenants}
 
         def faults_with(versions: Iterable[OverlayVersion]) -> set[TemplateFault]:
             some: _Matches = {key: [] for key in matches}
@@ -333,12 +346,12 @@ class WorkloadMerger:
                 reach = self._reaches.get(_likeness(version)) or self._reach_among(version, targets)
                 for key in some.keys() & reach.patches.keys():
                     some[key].append(MatchedPatches(version, reach.patches[key]))
-            return self._judged(target, some)[1]
+            return self._new_faults(target, some, *self._merged(target, some))
 
-        self._searches += len(suspects) > FEW
-        if self._searches > _SEARCHES and len(suspects) > FEW:
-            return weakest_until_sound(target, list(suspects), faults_with, self.context)
-        on_target = {it: self.reach(it).get(target.key, ()) for it in suspects}
+        self._searches += len(accused) > FEW
+        if self._searches > _SEARCHES and len(accused) > FEW:
+            return weakest_until_sound(target, list(accused), faults_with, self.context)
+        on_target = {it: self.reach(it).get(target.key, ()) for it in accused}
         return find_culprits(target, on_target, faults, faults_with, self.context)
 
 

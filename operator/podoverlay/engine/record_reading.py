@@ -12,15 +12,17 @@ from podoverlay.engine.record_text import UnreadableRecord, unpack
 from podoverlay.errors import BadShape, expect
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import (
+    MIB,
     RECORD_BYTES,
     WORKLOAD_EXPRESSIONS,
 )
 from podoverlay.merge.edit_json import read_edit
-from podoverlay.merge.edits import MapEdit
+from podoverlay.merge.edits import Edit, MapEdit
 from podoverlay.merge.target import CONTAINER_OPTIONS, is_fields_key
 from podoverlay.names import RECORD
-from podoverlay.schema.node import FREE
-from podoverlay.sizes import exact_json
+from podoverlay.recent import RecentResults
+from podoverlay.schema.node import FREE, Node
+from podoverlay.sizes import exact_json, parsed_size
 from podoverlay.spec.content import CLUSTER_PREFIX, OverlayContent, OverlayVersion
 from podoverlay.spec.model import Rollout
 from podoverlay.spec.overlay import OVERLAY_NAME
@@ -33,6 +35,10 @@ _OVERLAY_KEYS = {
 }
 # Format 1 kept a sidecar's options as the only container of a pod.
 _IN_A_POD = ("fields", "spec", "fields", "containers", "entries", 0, "edit")
+
+# The workloads of a fleet carry the same few edits, and during a rollout the same old versions.
+_EDITS = RecentResults[Edit](room=MIB)
+_CONTENTS = RecentResults[OverlayContent](room=2 * MIB)
 
 
 def read_record(workload: Workload, context: Context) -> Record:
@@ -77,12 +83,12 @@ def _read(body: Json, workload: Workload, context: Context, from_format_1: bool)
             gone = FREE if is_fields_key(key) else context.schema.template
             node = target.node(context.schema) if target else gone
             if node not in by_node:
-                edit = read_edit(entry["edit"], node) if "edit" in entry else None
+                edit, text = _edit(entry["edit"], node) if "edit" in entry else (None, b"")
                 if node is FREE and not isinstance(edit, MapEdit | None):
                     raise BadShape
                 by_node[node] = TargetResult(
                     edit=edit,
-                    edit_json=exact_json(entry["edit"]) if edit else b"",
+                    edit_json=text,
                     put_back=expect(entry.get("putBack", False), bool),
                     queue_added=read_queue_values(entry.get("queueAdded", []), context.schema),
                     queue_shared=read_queue_values(entry.get("queueShared", []), context.schema),
@@ -131,7 +137,17 @@ def _version(entry: Any, first_rules_on: frozenset[str], context: Context) -> Ov
 
 def _content(overlay: str, body: Any, context: Context) -> OverlayContent:
     """Most records hold the live version, which is checked and compiled already."""
-    live = context.live(overlay)
-    if live and live.version.content.json == exact_json(body):
+    live, text = context.live(overlay), exact_json(body)
+    if live and live.version.content.json == text:
         return live.version.content
-    return read_content(body, context.schema, context.checkpoint)
+    if not (content := _CONTENTS.get(key := (text, context.schema))):
+        content = read_content(body, context.schema, context.checkpoint)
+        # Compiled, each character of an expression can take 600 bytes.
+        _CONTENTS.put(key, content, parsed_size(text) + 600 * content.expressions_length)
+    return content
+
+
+def _edit(body: Any, node: Node) -> tuple[Edit, bytes]:
+    if not (edit := _EDITS.get(key := (text := exact_json(body), node))):
+        _EDITS.put(key, edit := read_edit(body, node), parsed_size(text))
+    return edit, text

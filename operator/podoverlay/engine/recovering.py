@@ -88,7 +88,7 @@ def recover_authored(
             authored.added.add(key)
         elif _is_edited(target, old, ours.targets[key].value, incoming, context):
             authored.changed.add(key)
-        else:
+        elif target.value != old.value:
             unchanged[key] = old.value
     authored.base = now.with_targets(unchanged)
     authored.changed.update(_fields_of_changed_roles(authored))

@@ -22,20 +22,25 @@ def grants_host_access(version: OverlayVersion, patches: Iterable[Patch]) -> boo
     return any(host_grants(parts))
 
 
+def suspects(
+    matches: Mapping[str, Sequence[MatchedPatches]], context: Context
+) -> list[MatchedPatches]:
+    """A tenant's overlays that could open a side door, by the parts that they have."""
+    if context.allows_host_access:
+        return []
+    return [
+        each
+        for some in matches.values()
+        for each in some
+        if each.version.content.may_open_a_side_door and not each.version.cluster_wide
+    ]
+
+
 def untrusted(
     matches: Mapping[str, Sequence[MatchedPatches]], context: Context
 ) -> set[OverlayVersion]:
     """One that grants host access itself is from a record, and was allowed to when it came."""
-    if context.allows_host_access:
-        return set()
-    return {
-        version
-        for some in matches.values()
-        for version, patches in some
-        if not version.cluster_wide
-        and version.content.may_open_a_side_door
-        and not grants_host_access(version, patches)
-    }
+    return {it.version for it in suspects(matches, context) if not grants_host_access(*it)}
 
 
 def whole_pod(targets: Sequence[Target], values: Mapping[str, Json] | None) -> Json:

@@ -8,7 +8,7 @@ from podoverlay.expressions.cost import Estimator, OutOfPatience
 from podoverlay.expressions.missing_keys import missing_key_cause
 from podoverlay.expressions.names import Names
 from podoverlay.expressions.outcomes import BadExpression, EvaluationFailed, ExpressionOutcome
-from podoverlay.expressions.reads import VARIABLES, read_tree
+from podoverlay.expressions.reads import NAMESPACE, OBJECT, VARIABLES, read_tree
 from podoverlay.expressions.rewriting import rewritten
 from podoverlay.expressions.sizes import ENTRY, Size, weight_of
 from podoverlay.limits import EXPRESSION_LENGTH, EXPRESSION_STEPS, KIB, MIB
@@ -42,6 +42,7 @@ class Program:
         self.accesses, self.type_parts, self.reads = names.accesses, names.type_parts, names.reads()
         self.read_tree = read_tree(self.reads)
         self.variables = list(self.read_tree.get(VARIABLES) or ())
+        self.reads_only_metadata = self.read_tree.keys() <= {OBJECT, NAMESPACE}
         self._steps_if_small = EXPRESSION_STEPS
         # Compiling can't be stopped, so what is hard to estimate is left for each evaluation.
         with contextlib.suppress(OutOfPatience):

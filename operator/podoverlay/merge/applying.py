@@ -212,20 +212,25 @@ class _PodPatcher:
         return fragment
 
     def _all_containers(self, _: object, patch: Patch) -> None:
-        self._each(lambda container: self._part_for(container, patch))
-
-    def _main_container(self, fragment: Json, _: Patch) -> None:
-        main = main_container(self._draft.value, self._draft.target.main)
-        self._each(lambda container: fragment if container is main else None)
-
-    def _each(self, fragment_of: Callable[[Json], Json | None]) -> None:
         def change(container: Json, key: str) -> Json:
-            if not (fragment := fragment_of(container)):
+            if not (fragment := self._part_for(container, patch)):
                 return container
             fragment = self._mountable(fragment)
             return self._containers.merge(container.get("name"), container, fragment, key)
 
         self._draft.value = map_containers(self._draft.value, change)
+
+    def _main_container(self, fragment: Json, _: Patch) -> None:
+        draft = self._draft
+        name, containers = draft.target.main, draft.spec.get("containers") or ()
+        for at, container in enumerate(containers):
+            if container.get("name") == name:
+                part = self._mountable(fragment)
+                merged = self._containers.merge(name, container, part, "containers")
+                if merged is not container:
+                    changed = [*containers[:at], merged, *containers[at + 1 :]]
+                    draft.value = {**draft.value, "spec": {**draft.spec, "containers": changed}}
+                return
 
     def _present_volume(self, name: str) -> Json | None:
         draft = self._draft

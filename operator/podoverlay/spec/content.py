@@ -106,9 +106,10 @@ class OverlayContent:
         return any(host_grants(self.body["patches"]))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class OverlayVersion:
-    """One version of one overlay, as it lies on a workload."""
+    """One version of one overlay, as it lies on a workload. It is never changed, but a frozen class
+    would take several times as long to make."""
 
     # `name`, or `cluster/name` for a cluster overlay.
     id: str
@@ -132,25 +133,20 @@ class OverlayVersion:
     # Its namespace allowed host access, so it is judged anew once that no longer does.
     had_host_access: bool = False
 
-    @property
-    def name(self) -> str:
-        return self.id.removeprefix(CLUSTER_PREFIX)
+    # The rest follows from those, and is asked for many times in each request.
+    name: str = field(init=False)
+    cluster_wide: bool = field(init=False)
+    # The id of the overlay that it replaces, or else its own.
+    place: str = field(init=False)
+    # The workload itself is at level 0.
+    strength: tuple[int, int, str] = field(init=False)
 
-    @property
-    def cluster_wide(self) -> bool:
-        return self.id.startswith(CLUSTER_PREFIX)
-
-    @property
-    def place(self) -> str:
-        """The id of the overlay that it replaces, or else its own."""
-        return CLUSTER_PREFIX * self.cluster_wide + self.replaces if self.replaces else self.id
-
-    @property
-    def strength(self) -> tuple[int, int, str]:
-        """The workload itself is at level 0."""
-        level = 2 if self.cluster_wide else 1
-        name = self.replaces or self.name
-        return level if self.content.overrides else -level, self.content.priority, name
+    def __post_init__(self) -> None:
+        self.name = self.id.removeprefix(CLUSTER_PREFIX)
+        self.cluster_wide = self.name != self.id
+        name, level = self.replaces or self.name, 2 if self.cluster_wide else 1
+        self.place = CLUSTER_PREFIX * self.cluster_wide + name
+        self.strength = level if self.content.overrides else -level, self.content.priority, name
 
     @property
     def digest(self) -> str:

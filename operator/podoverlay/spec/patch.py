@@ -1,6 +1,5 @@
 """One patch of an overlay, compiled."""
 
-import copy
 from collections.abc import Mapping
 
 import orjson
@@ -102,10 +101,10 @@ class Patch:
         self, once: Mapping[str, Expanded], by_container: Mapping[object, Expanded | None] | None
     ) -> "Patch":
         """`once` has the computed parts but for `allContainers`."""
-        patch, parts = (
-            copy.copy(self),
-            [*once.values(), *filter(None, (by_container or {}).values())],
-        )
+        patch = object.__new__(Patch)
+        # It takes a fifth of the time of `copy.copy`.
+        patch.__dict__ = self.__dict__.copy()
+        parts = [*once.values(), *filter(None, (by_container or {}).values())]
         if "template" in once:
             patch.template = once["template"].fragment
         if MAIN_CONTAINER in once:

@@ -143,10 +143,15 @@ def _host_process(pod: Pod) -> Iterator[Fault]:
         yield Fault(("spec", "hostNetwork"), "is required for a hostProcess container; set it")
 
 
+def has_profile_annotations(template: Json) -> bool:
+    """Those for seccomp and AppArmor, which may name a container."""
+    return any(".security." in key for key in annotations_of(template))
+
+
 def _profile_annotations(pod: Pod) -> Iterator[Fault]:
-    annotations = annotations_of(pod.template)
-    if not any(".security." in key for key in annotations):
+    if not has_profile_annotations(pod.template):
         return
+    annotations = annotations_of(pod.template)
     shared = pod.spec.get("securityContext") or {}
     fields = {POD_SECCOMP: shared.get("seccompProfile")}
     added = (*pod.added_containers, *pod.added_init_containers)
