@@ -10,15 +10,18 @@ from benchmarks.contenders import FLEET, OURS
 from benchmarks.rig import Rig, at_once, ms, p99, print_table, until
 from podoverlay.kube.resources import LEASES, OVERLAYS
 from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE, RECONCILE_MANAGER
+from podoverlay.settings import Settings
 from tests.builders import KINDS, pool_of
 from tests.clusters import metric
 
 CLUSTERS, TEAMS = 2000, 1000
 _CLUSTERS = KINDS["RayCluster"].resource
+_PLAIN = "a plain client, with as many patches under way"
 
 
 async def add_clusters(rig: Rig, numbers: range) -> None:
-    clusters = (work.ray_cluster(number, {"team": f"t{number % TEAMS}"}) for number in numbers)
+    """Each has an image of its own, so each of its templates needs a dry run when it moves."""
+    clusters = (work.cluster_of(n, team=n % TEAMS, tag=n, size=0) for n in numbers)
     await at_once(8, clusters, partial(rig.create, FLEET))
 
 
@@ -27,15 +30,15 @@ async def run(rig: Rig) -> None:
     await rig.settled(FLEET, "main", CLUSTERS)
     results = {"the reconciler": await _with_admissions(rig, _by_reconciler(rig))}
     await _hold_lease(rig, "benchmark")
-    for title, clients in (("a plain loop", 1), ("four such loops", 4)):
+    for title, clients in ((_PLAIN, Settings.workers), ("the same, one at a time", 1)):
         results[title] = await _with_admissions(rig, _by_loop(rig, clients))
     await _hold_lease(rig, "")
     print_table(
         (f"{CLUSTERS:,} RayClusters moved by", "Time", "Admission p99 meanwhile"),
         *((title, f"{seconds:.1f} s", ms(tail)) for title, (seconds, tail) in results.items()),
     )
-    ratio = results["the reconciler"][0] / results["a plain loop"][0]
-    rig.judge("Rollout to 2,000 RayClusters, over a plain loop", ratio, 1.3)
+    ratio = results["the reconciler"][0] / results[_PLAIN][0]
+    rig.judge("An edit reaching 2,000 workloads, over a plain client", ratio, 1.15)
 
 
 async def _edit(rig: Rig, pool: str) -> None:

@@ -53,15 +53,15 @@ def ray_cluster(number: int, labels: Json | None = None) -> Json:
 
 def unseen_cluster(number: int) -> Json:
     """The label, the image and each group's CPUs are new too, as expressions read those."""
-    return _with_inputs(number, team=number, tag=number, size=number)
+    return cluster_of(number, team=number, tag=number, size=number)
 
 
 def fleet_cluster(number: int) -> Json:
     """What expressions read recurs: there are 23 teams, 11 images and 7 sets of sizes."""
-    return _with_inputs(number, team=number % 23, tag=number % 11, size=number % 7)
+    return cluster_of(number, team=number % 23, tag=number % 11, size=number % 7)
 
 
-def _with_inputs(number: int, team: int, tag: int, size: int) -> Json:
+def cluster_of(number: int, team: int, tag: int, size: int) -> Json:
     cluster = ray_cluster(number, {"team": f"t{team}"})
     for position, group in enumerate(cluster["spec"]["workerGroupSpecs"]):
         container = group["template"]["spec"]["containers"][0]

@@ -120,6 +120,7 @@ class KopfRunner:
         settings = kopf.OperatorSettings()
         # With the default name it would strip the finalizers of other Kopf operators.
         settings.persistence.finalizer = f"{GROUP}/never-set"
+        settings.persistence.diffbase_storage = _NoDiffs()
         settings.posting.enabled = False
         # It would read every CRD in the cluster, whole. We restart it when its own changes.
         settings.scanning.disabled = True
@@ -132,6 +133,16 @@ class KopfRunner:
         settings.networking.error_backoffs = [0.5, 1, 1, 2, 2, 2]
         settings.networking.request_timeout = 60
         return settings
+
+
+class _NoDiffs(kopf.MultiDiffBaseStorage):
+    """Kopf copies each object three times to find what changed, which `on.event` has no use for."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
 
 
 def _settle(stop: "asyncio.Future[None]") -> None:
