@@ -11,7 +11,7 @@ from benchmarks.work import NUMBERS
 from podoverlay.tree import Json
 from tests.builders import torchx_job
 
-SIZES, ROUNDS = (100, 1024), 21
+SIZES, ROUNDS = (100, 1024), 41
 _PATCHED, _INSIDE = "sent already patched", "of which in our webhook"
 
 

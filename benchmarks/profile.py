@@ -1,52 +1,106 @@
-"""Where one admission's time goes, with the CPU's caches warm and with them flushed.
+"""Where the webhook's time goes, for the requests that `peers` and `reapply` send.
 
-Between two requests the API server has the CPU, so the webhook really runs cold.
+Between two requests the API server has the CPU, so the CPU's caches are flushed before each.
 """
 
+import pkgutil
 import time
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
 from statistics import median
+from typing import Any
+from unittest import mock
 
 import orjson
 
-from benchmarks import work
+from benchmarks import policies, rules, work
 from benchmarks.rig import Rig, print_table
 from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.update import Intent, admit_update
 from podoverlay.limits import MIB
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
+from podoverlay.tree import Json
 from podoverlay.webhook.json_patch import json_patch
 from podoverlay.webhook.review import encode_patch, parse_review
 from tests.builders import KINDS
 
-ROUNDS = 200
-_PARTS = ("Parse", "Match, merge, check and record", "Encode")
+ROUNDS = 400
+_REQUESTS = {
+    "1 overlay": (rules.ONE, work.ray_cluster, False),
+    "10 overlays": (rules.TEN, work.ray_cluster, False),
+    "10 computed": (rules.TEN_COMPUTED, work.fleet_cluster, False),
+    "The same, new inputs": (rules.TEN_COMPUTED, work.unseen_cluster, False),
+    "A re-apply": (rules.ONE, work.ray_cluster, True),
+}
+# The engine's functions that make up each stage. None of them calls another.
+_STAGES = {
+    "Read the record, and undo it": ("update.read_record", "update.recover_authored"),
+    "Match overlays, and evaluate": ("create.resolve_overlays", "update.resolve_overlays"),
+    "Merge": ("merging.merge_target", "alike_roles.AlikeRoles.merged_like"),
+    "Check the pods": ("merging.FaultFinder.added", "merging.WorkloadMerger._side_doors"),
+    "Write the record": ("merging.WorkloadMerger._with_its_edit", "record.Record.annotations"),
+}
+_REST, _ALL = "Parse, find the roles, check limits, report and encode", "In all"
 
 
 async def run(rig: Rig) -> None:
-    schema = bundled_schema()
-    context = Context(OverlayIndex([read_overlay(work.overlay("main"), schema)]), schema, "default")
-    request = {"uid": "1", "operation": "CREATE", "object": work.ray_cluster(0)}
-    body, rows = orjson.dumps({"request": request}), []
-    for title, size in (("warm", 0), ("flushed", 48 * MIB)):
-        source, target, rounds = bytearray(size), bytearray(size), []
+    columns = [_profile(*request) for request in _REQUESTS.values()]
+    rows = ((it, *(f"{each[it] * 1e3:.2f}" for each in columns)) for it in (*_STAGES, _REST, _ALL))
+    print_table(("Milliseconds", *_REQUESTS), *rows)
+
+
+def _profile(
+    enforced: list[rules.Rule], build: Callable[[int], Json], is_reapply: bool
+) -> dict[str, float]:
+    schema, spent = bundled_schema(), Counter[str]()
+    overlays = (read_overlay(it, schema) for it in policies.overlays(enforced, "default"))
+    context = Context(OverlayIndex(overlays), schema, "default")
+    source, target, rounds = bytearray(48 * MIB), bytearray(48 * MIB), []
+    with ExitStack() as stack:
+        for stage, names in _STAGES.items():
+            for name in (f"podoverlay.engine.{it}" for it in names):
+                stack.enter_context(mock.patch(name, _timed(name, stage, spent)))
         for _ in range(ROUNDS):
+            body = _request(build(next(work.NUMBERS)), context, is_reapply)
             target[:] = source
-            rounds.append(_admit(body, context))
-        rows.append(
-            (title, *(f"{median(part) * 1e6:.0f} µs" for part in zip(*rounds, strict=True)))
-        )
-    print_table(("CPU caches", *_PARTS), *rows)
+            spent.clear()
+            started = time.perf_counter_ns()
+            _admit(body, context)
+            total = time.perf_counter_ns() - started
+            rounds.append(Counter({**spent, _REST: total - spent.total(), _ALL: total}))
+    return {stage: median(it[stage] for it in rounds) / 1e9 for stage in (*_STAGES, _REST, _ALL)}
 
 
-def _admit(body: bytes, context: Context) -> list[float]:
-    marks = [time.perf_counter()]
-    workload = KINDS.workload(parse_review(body).obj)
-    marks.append(time.perf_counter())
-    merged = admit_create(workload, context).obj
-    marks.append(time.perf_counter())
-    encode_patch(json_patch(workload.obj, merged))
-    marks.append(time.perf_counter())
-    return [end - start for start, end in pairwise(marks)]
+def _timed(name: str, stage: str, spent: Counter[str]) -> Callable[..., Any]:
+    function = pkgutil.resolve_name(name)
+
+    def timed(*arguments: Any, **keywords: Any) -> Any:
+        started = time.perf_counter_ns()
+        result = function(*arguments, **keywords)
+        spent[stage] += time.perf_counter_ns() - started
+        return result
+
+    return timed
+
+
+def _request(cluster: Json, context: Context, is_reapply: bool) -> bytes:
+    request = {"uid": "1", "operation": "CREATE", "object": cluster}
+    if is_reapply:
+        stored = admit_create(KINDS.workload(cluster), context).obj
+        from_git = stored | {"spec": cluster["spec"]}
+        request |= {"operation": "UPDATE", "object": from_git, "oldObject": stored}
+    return orjson.dumps({"request": request})
+
+
+def _admit(body: bytes, context: Context) -> None:
+    review = parse_review(body)
+    workload = KINDS.workload(review.obj)
+    if review.old:
+        result = admit_update(workload, workload.with_obj(review.old), context, Intent.AUTHOR)
+    else:
+        result = admit_create(workload, context)
+    assert encode_patch(json_patch(workload.obj, result.obj))

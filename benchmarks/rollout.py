@@ -16,7 +16,8 @@ from tests.clusters import metric
 
 CLUSTERS, TEAMS = 2000, 1000
 _CLUSTERS = KINDS["RayCluster"].resource
-_PLAIN = "a plain client, with as many patches under way"
+# The reconciler has as many patches under way as the first.
+_CLIENTS = {"a plain client, four at a time": Settings.workers, "a plain client, one at a time": 1}
 
 
 async def add_clusters(rig: Rig, numbers: range) -> None:
@@ -30,15 +31,16 @@ async def run(rig: Rig) -> None:
     await rig.settled(FLEET, "main", CLUSTERS)
     results = {"the reconciler": await _with_admissions(rig, _by_reconciler(rig))}
     await _hold_lease(rig, "benchmark")
-    for title, clients in ((_PLAIN, Settings.workers), ("the same, one at a time", 1)):
+    for title, clients in _CLIENTS.items():
         results[title] = await _with_admissions(rig, _by_loop(rig, clients))
     await _hold_lease(rig, "")
     print_table(
         (f"{CLUSTERS:,} RayClusters moved by", "Time", "Admission p99 meanwhile"),
         *((title, f"{seconds:.1f} s", ms(tail)) for title, (seconds, tail) in results.items()),
     )
-    ratio = results["the reconciler"][0] / results[_PLAIN][0]
-    rig.judge("An edit reaching 2,000 workloads, over a plain client", ratio, 1.15)
+    for title in _CLIENTS:
+        ratio = results["the reconciler"][0] / results[title][0]
+        rig.judge(f"An edit to 2,000 workloads, over {title}", ratio, 1.15)
 
 
 async def _edit(rig: Rig, pool: str) -> None:

@@ -17,6 +17,7 @@ from podoverlay.kube.resources import (
     LEASES,
     MUTATING,
     SECRETS,
+    SERVICES,
     VALIDATING,
 )
 from podoverlay.names import INSTALL_NAME, TLS_SECRET, operator_account
@@ -33,9 +34,8 @@ _LEAST_LIFE_LEFT = 0.2
 async def replicas(install: Install) -> AsyncIterator[Finding]:
     client, namespace = install.client, install.namespace
     if not (deployment := await client.find(DEPLOYMENTS.path(namespace, INSTALL_NAME))):
-        hooks = await client.find(MUTATING.path(name=INSTALL_NAME))
-        if url := dig(hooks, "webhooks", 0, "clientConfig", "url"):
-            yield ok(f"it runs outside the cluster, at {url.rpartition('/')[0]}")
+        if address := await _outside_address(install):
+            yield ok(f"it runs outside the cluster, at {address}")
         else:
             yield fault(f"namespace {namespace} has no Deployment {INSTALL_NAME}", REINSTALL)
         return
@@ -48,6 +48,17 @@ async def replicas(install: Install) -> AsyncIterator[Finding]:
         yield ok(message)
     else:
         yield Finding("", Verdict.WARNING if ready else Verdict.FAULT, message, cure)
+
+
+async def _outside_address(install: Install) -> str:
+    """Where the API server calls it, by a URL or through an ExternalName Service."""
+    hooks = await install.client.find(MUTATING.path(name=INSTALL_NAME))
+    called = dig(hooks, "webhooks", 0, "clientConfig") or {}
+    if url := called.get("url"):
+        return url.rpartition("/")[0]
+    service = await install.client.find(SERVICES.path(install.namespace, INSTALL_NAME))
+    host = dig(service, "spec", "externalName")
+    return f"https://{host}:{dig(called, 'service', 'port')}" if host and called else ""
 
 
 async def webhooks(install: Install) -> AsyncIterator[Finding]:
