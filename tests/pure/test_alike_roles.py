@@ -4,9 +4,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from podoverlay.engine import merging
+from podoverlay.engine import alike_roles, merging
 from podoverlay.engine.alike_roles import AlikeRoles
-from tests.builders import fresh, overlay, pods, pool, ray_cluster, torchx_job, volcano_job, y
+from tests.builders import (
+    fresh,
+    overlay,
+    pods,
+    pool,
+    ray_cluster,
+    template,
+    torchx_job,
+    volcano_job,
+    y,
+)
 from tests.pure.steps import create, reconcile
 from tests.pure.strategies import SEEDED, overlays, templates
 
@@ -65,6 +75,15 @@ def test_a_launchers_replicas_are_merged_once(monkeypatch):
     ]
 
 
+def test_roles_that_are_never_alike_are_soon_not_compared(monkeypatch):
+    compared, shape = [], alike_roles._shape
+    monkeypatch.setattr(alike_roles, "_shape", lambda *it: compared.append(it[0].key) or shape(*it))
+    tasks = {f"t{number}": template(hostname=f"h{number}") for number in range(200)}
+    admitted = pods(create(volcano_job(tasks=tasks), pool()).obj)
+    assert all(pod["nodeSelector"] == {"pool": "gpu"} for pod in admitted.values())
+    assert 0 < len(set(compared)) < 20
+
+
 APPARMOR = "container.apparmor.security.beta.kubernetes.io/a"
 
 
@@ -80,6 +99,7 @@ APPARMOR = "container.apparmor.security.beta.kubernetes.io/a"
         pytest.param("", "env: [{name: U, value: $(N)}, {name: R, value: x}]", "env: [{name: U, value: $(N)}, {name: R, value: y}]", "mainContainer: {env: [{name: N, value: z}]}", False, id="a variable that moves"),
         pytest.param("volumes: [{name: a, emptyDir: {}}]", "name: main", "name: main", "template: {spec: {volumes: [{name: a, emptyDir: {medium: Memory}}]}}", False, id="a volume named like one role"),
         pytest.param("", "args: [x]", "args: [y]", "mainContainer: {args: [x]}", False, id="a value that one has already"),
+        pytest.param("", "name: main, env: [{name: ML, value: x}]", "name: main, env: [{name: ML, value: y}]", "variables: [{name: team, expression: \"'ML'\"}], allContainers: {env: [{name: $(variables.team), value: x}]}", False, id="a computed name"),
         pytest.param("", "args: [x]", "args: [y]", "remove: [mainContainer.args]", False, id="a removal"),
     ],
 )  # fmt: skip

@@ -134,3 +134,16 @@ def test_a_null_counts_as_absent():
     job = one_task(main="volumeMounts: null, securityContext: {capabilities: null}")
     overlays = overlay("platform", True, **y(MODELS)), overlay("tenant", **y(MOUNT))
     assert create(job, *overlays, labels={}).outcomes["tenant"].reason == "HostAccess"
+
+
+def test_a_tenants_copy_of_a_cluster_overlay_is_judged_apart_from_it():
+    def both(more=""):
+        patch = f"rollout: OnCreate, mainContainer: {{securityContext: {{privileged: $(variables.p)}}{more}}}"
+        needs_it = "container.image.startsWith('rdma')"
+        return [computed(patch, name, name == "platform", p=needs_it) for name in ("platform", "team")]  # fmt: skip
+
+    stored = create(ray_cluster(), *both(), labels={}).obj
+    sent = edited(stored, lambda it: main_of(it).update(image="rdma:1"))
+    result = update(sent, stored, *both(", tty: true"), labels={})
+    assert main_of(result.obj)["securityContext"] == {"privileged": True}
+    assert {it.split(" is left out")[0] for it in result.warnings if "left out" in it} == {"overlay team"}  # fmt: skip

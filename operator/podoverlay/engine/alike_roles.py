@@ -20,6 +20,8 @@ from podoverlay.schema.validity.relations import has_profile_annotations
 from podoverlay.tree import Json, Location, labels_of, with_values
 
 _OWN_FIELDS = frozenset({"image", "command", "args", "resources"})
+# A family keeps this many shapes. It is given up once it has had this many more misses than hits.
+_SHAPES = 16
 
 
 class _Unnamed(NamedTuple):
@@ -40,10 +42,11 @@ class _Family:
     unsorted: list[MergedTarget] = field(default_factory=list)
     by_shape: dict[object, MergedTarget] = field(default_factory=dict)
     unnamed: _Unnamed | None = None
+    patience: int = _SHAPES
 
 
 class AlikeRoles:
-    """Serves one run on one workload."""
+    """Serves one pass over a workload's targets, so it keeps no merge that has been given up."""
 
     def __init__(self) -> None:
         self._families: dict[tuple[object, ...], _Family] = {}
@@ -59,17 +62,24 @@ class AlikeRoles:
     ) -> MergedTarget | None:
         """The merge of a role like this one, with this one's own values in it."""
         family = self._families.get((id(target.rules), checked, *matches))
-        if not family or not (unnamed := family.unnamed or _unnamed_by(matches)):
+        if not family or not family.patience:
+            return None
+        if not (unnamed := family.unnamed or _unnamed_by(matches)):
+            family.patience = 0
             return None
         family.unnamed = unnamed
         while family.unsorted:
             earlier = family.unsorted.pop()
+            if len(family.by_shape) == _SHAPES:
+                family.by_shape.clear()
             if _keeps_its_variables_in_place(earlier):
                 shape = _shape(earlier.target, dict(_own_places(earlier.target, unnamed)))
                 family.by_shape[shape] = earlier
         own = dict(_own_places(target, unnamed))
         if not (shape := _shape(target, own)) or not (twin := family.by_shape.get(shape)):
+            family.patience -= 1
             return None
+        family.patience += 1
         value = with_values(twin.value, own.items()) if twin.result.edit else target.value
         return MergedTarget(target, matches, value, twin.result, twin.notes)
 
@@ -86,7 +96,7 @@ def _unnamed_by(matches: Sequence[MatchedPatches]) -> _Unnamed | None:
             labels.update(labels_of(patch.template))
             for part in (patch.template.get("spec") or {}, *named, *patch.container_fragments()):
                 fields = fields.difference(part)
-                variables.update(entry["name"] for entry in part.get("env", ()))
+                variables.update(entry.get("name") for entry in part.get("env", ()))
         if version.first_rules_on:
             return None
     return _Unnamed(fields, variables, labels, main_name)

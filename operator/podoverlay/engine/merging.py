@@ -53,7 +53,7 @@ class WorkloadMerger:
         self.base, self.context = base, context
         self._finder, self._edits = FaultFinder(context.schema), EditFinder()
         self._clashes = FieldClashes(self._finder, context)
-        self._alike, self._last_result = AlikeRoles(), UNTOUCHED
+        self._last_result = UNTOUCHED
         self._reaches: dict[object, _Reach] = {}
         self._role_inputs: dict[Target, RoleInputs] = {}
         self._searches = 0
@@ -169,6 +169,7 @@ class WorkloadMerger:
         """Merges each target in turn. False if it had to leave an overlay out, which the targets
         before that one still hold."""
         count, edit_bytes, merged.targets = len(merged.versions), 0, {}
+        alike = AlikeRoles()
 
         def matches_on(key: str) -> list[MatchedPatches]:
             return [each for each in offered.get(key, ()) if each.version.id in merged.versions]
@@ -181,7 +182,7 @@ class WorkloadMerger:
             if matches == {each: known[each].matches if each in known else [] for each in keys}:
                 if key in known:
                     merged.targets[key] = known[key]
-            elif len(keys) == 1 and (twin := self._alike.merged_like(target, matches[key], judges)):
+            elif len(keys) == 1 and (twin := alike.merged_like(target, matches[key], judges)):
                 self.context.checkpoint()
                 merged.targets[key] = twin
             else:
@@ -198,7 +199,7 @@ class WorkloadMerger:
                 if matches[key]:
                     merged.targets[key] = self._with_its_edit(draft, matches[key])
                     if is_a_model:
-                        self._alike.remember(merged.targets[key], judges)
+                        alike.remember(merged.targets[key], judges)
             edit_bytes += len(merged.result(key).edit_json)
             if edit_bytes > costs.EDIT_BYTES and key not in unjudged:
                 share = 1 - done / len(self.base.targets)
@@ -297,10 +298,12 @@ class WorkloadMerger:
             return set()
         targets = [self.base.targets[key] for key in values]
         authored, merged = whole_pod(targets, None), whole_pod(targets, values)
-        removes = any(patch.remove for it in possible for patch in it.version.content.patches)
-        if not removes and not has_added_host_access(authored, merged):
+        has_access = has_added_host_access(authored, merged)
+        if not has_access and not any(_removes(it.version) for it in possible):
             return set()
-        if not (tenants := untrusted(matches, self.context)):
+        # Looking through their computed values is slow, so this comes last.
+        tenants = untrusted(matches, self.context)
+        if not any(has_access or _removes(version) for version in tenants):
             return set()
         others = {
             k: [it for it in some if it.version not in tenants] for k, some in matches.items()
@@ -356,7 +359,12 @@ class WorkloadMerger:
 
 
 def _likeness(version: OverlayVersion) -> object:
+    """No two overlays share their content, so that also says whose it is."""
     return version.content, version.inputs, version.only_roles, version.first_rules_on
+
+
+def _removes(version: OverlayVersion) -> bool:
+    return any(patch.remove for patch in version.content.patches)
 
 
 def _leave_out(

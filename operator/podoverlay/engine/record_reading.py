@@ -140,7 +140,7 @@ def _content(overlay: str, body: Any, context: Context) -> OverlayContent:
     live, text = context.live(overlay), exact_json(body)
     if live and live.version.content.json == text:
         return live.version.content
-    if not (content := _CONTENTS.get(key := (text, context.schema))):
+    if not (content := _CONTENTS.get(key := (overlay, text, context.schema))):
         content = read_content(body, context.schema, context.checkpoint)
         # Compiled, each character of an expression can take 600 bytes.
         _CONTENTS.put(key, content, parsed_size(text) + 600 * content.expressions_length)
