@@ -81,6 +81,14 @@ def test_only_a_task_that_will_run_is_previewed(mode, tasks):
     assert ("reaches no workload" in done.stderr) is not bool(tasks)
 
 
+def test_an_idle_overlay_is_explained_on_a_workload_that_it_selects():
+    canary = pool(replaces="gone", selector={"names": ["second"]})
+    done = podoverlay(
+        "diff", "-f", "-", stdin=[canary, ray_cluster("first"), ray_cluster("second")]
+    )
+    assert "reaches no workload; on RayCluster default/second, it replaces gone" in done.stderr
+
+
 def test_diff_as_json():
     files = [pool(), env("later", dryRun=True), tolerant_cluster()]
     answer = json.loads(podoverlay("diff", "-f", "-", "-o", "json", stdin=files, expect=1).stdout)

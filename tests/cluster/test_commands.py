@@ -15,6 +15,7 @@ from tests.builders import (
     overlay,
     owned_by,
     pool,
+    pool_of,
     ray_cluster,
     ray_job,
     ray_service,
@@ -38,6 +39,20 @@ def test_diff_shows_what_would_change_and_what_would_be_held(api):
     api.settled(api.create(pool()), applied=1)
     assert "0 would change, 1 held" in on_cluster(api, "diff", "-f", "-", stdin=[pool()]).stderr
     assert "WouldRestart" in on_cluster(api, "diff").stdout
+
+
+def test_diff_keeps_a_patched_rollout_as_apply_does_and_warns_of_the_restart(api):
+    def apply(value):
+        api.kubectl("apply", objects=[pool(value)])
+
+    apply("old")
+    service = api.create(ray_service())
+    api.settled(api.patch(pool(), {"spec": {"rollout": "Always"}}), applied=1)
+    done = on_cluster(api, "diff", "-f", "-", stdin=[pool("new")], expect=1)
+    assert "1 would change, 0 held" in done.stderr
+    assert "disturbs running pods: KubeRay would build a second cluster" in done.stderr
+    apply("new")
+    eventually(lambda: pool_of(api.get(service)) == "new")
 
 
 @pytest.mark.anywhere

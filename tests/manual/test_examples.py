@@ -58,7 +58,7 @@ def sandbox(tmp_path_factory):
             eventually(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None, 240)
             printed = log.read_text()
             assert process.poll() is None, printed
-            kubeconfig, programs = re.findall(r"export \w+=(?:\$PATH:)?(\S+)", printed)
+            kubeconfig, programs = re.findall(r"export \w+=([^\s:]+)", printed)
             api = Api(kubeconfig)
             yield SimpleNamespace(
                 shown=shown,

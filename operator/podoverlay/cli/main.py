@@ -118,7 +118,8 @@ def diff(output: str, **options: Any) -> None:
     """Show what overlays would change, by workload and role.
 
     Workloads come from the files or, if those hold none, from the cluster. With --context,
-    --kubeconfig or -A, one in the files is compared with the live one of its name.
+    --kubeconfig or -A, one in the files is compared with the live one of its name. The exit
+    status is 1 if anything would change.
 
     \b
     podoverlay diff -f overlay.yaml -f cluster.yaml    offline

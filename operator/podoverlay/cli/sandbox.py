@@ -23,7 +23,7 @@ def sandbox(kubeconfig: Path, crds_folder: str | None, version: str, with_pods: 
             plane.write_kubeconfig(kubeconfig, {"token": plane.token})
             say("Ready. Pods are scheduled, but no container runs. In another terminal:\n")
             say(f"  export KUBECONFIG={kubeconfig.resolve()}")
-            say(f"  export PATH=$PATH:{plane.binaries}  # for kubectl\n")
+            say(f"  export PATH={plane.binaries}:$PATH  # for kubectl\n")
             say(f"Logs are in {plane.folder}. Ctrl-C ends the sandbox and removes all of it.")
             while True:
                 plane.check_alive()

@@ -73,7 +73,7 @@ def _show(workloads: list[Json], with_namespace: bool) -> None:
         (["WORKLOAD", "OVERLAY", "STATE", "REASON"], _overlay_rows),
         (["WORKLOAD", "REQUIRED OVERLAY THAT IT LACKS", "REASON"], _lacking_rows),
         (["POD", "ROLE", "STATE", "TEMPLATE CHANGED BY"], _pod_rows),
-        (["WORKLOAD", "PENDING PODS THAT ARE NOT BEHIND"], _pending_rows),
+        (["WORKLOAD", "OTHER PENDING PODS"], _pending_rows),
     )
     first = 0 if with_namespace else 1
     for number, (header, rows_of) in enumerate(tables):

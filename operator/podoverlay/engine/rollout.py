@@ -327,7 +327,7 @@ class RolloutPlanner:
         if never:
             return never
         # The workload's own labels and annotations disturb no pod.
-        move = replace(move, changes=list(filter(_reaches_the_spec, move.changes)))
+        move = replace(move, changes=list(filter(reaches_the_spec, move.changes)))
         reason = move.changes and (
             _fixed_field(move, base.kind.name)
             or base.hooks.hold(base, move)
@@ -377,7 +377,7 @@ class RolloutPlanner:
         return None
 
 
-def _reaches_the_spec(change: TargetChange) -> bool:
+def reaches_the_spec(change: TargetChange) -> bool:
     target, before, after = change
     return target.key != WORKLOAD_KEY or before.get("spec") != after.get("spec")
 

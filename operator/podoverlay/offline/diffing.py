@@ -8,8 +8,10 @@ from podoverlay.engine.overlay_index import OverlayIndex
 from podoverlay.engine.record_text import recorded_field_names
 from podoverlay.engine.reporting import ADJUSTED, DRY_RUN
 from podoverlay.engine.result import REPLACED, Outcome
+from podoverlay.engine.rollout import reaches_the_spec
 from podoverlay.engine.update import IMMUTABLE
 from podoverlay.kinds.fields import FieldScope
+from podoverlay.kinds.hooks import Move, TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.merge.target import Target
@@ -72,6 +74,18 @@ class Difference:
 
         folded = fold((pair[0], of_role(*pair)) for pair in self._pairs())
         return [{"roles": keys, "fields": fields} for keys, fields in folded]
+
+    def restart_cause(self, schema: PodSchema) -> str | None:
+        """Why this change to a workload that exists would stop its pods."""
+        workload, targets = self.before, self._targets[0]
+        changes = [
+            TargetChange(targets[k], old, new) for k, old, new in self._pairs() if k in targets
+        ]
+        changes = list(filter(reaches_the_spec, changes))
+        if not changes or workload.suspended or workload.finished:
+            return None
+        move = Move(changes, always=True, replaces_pods=False, rolls_anyway=False, schema=schema)
+        return workload.hooks.restart_cause(workload, move)
 
     def _pairs(self) -> Iterator[tuple[str, Json, Json]]:
         before, after = self._targets
@@ -140,6 +154,8 @@ def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
     warnings = [
         text for text, about in predicted.warnings.items() if is_news and about not in notes
     ]
+    if predicted.exists and predicted.moved and (cause := changes.restart_cause(inputs.schema)):
+        warnings.append(f"this change disturbs running pods: {cause}")
     reached, tasks = set(predicted.outcomes), {}
     if not workload.parent:
         today = predict_tasks(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from podoverlay.engine.idleness import IdleParts
+from podoverlay.engine.matching import selector_miss
 from podoverlay.kinds.workload import Workload
 from podoverlay.offline.explanation import why_not
 from podoverlay.offline.inputs import Inputs
@@ -32,5 +33,12 @@ def idle_warnings(
         if not inputs.live_of(it) or overlay.namespace in ("", inputs.namespace_of(it))
     ]
     if near and not (idle and parts.saw_a_workload):
-        idle = [f"on {inputs.title(near[0])}, {why_not(overlay, near[0], inputs)}"]
+        meant = next((it for it in near if _selects(overlay, it, inputs)), near[0])
+        idle = [f"on {inputs.title(meant)}, {why_not(overlay, meant, inputs)}"]
     return [f"overlay {overlay.id} reaches no workload; {text}" for text in idle]
+
+
+def _selects(overlay: Overlay, workload: Workload, inputs: Inputs) -> bool:
+    context = inputs.context(workload)
+    selected = context.selected(workload)
+    return not selector_miss(overlay, selected, context.namespace, context.namespace_labels)

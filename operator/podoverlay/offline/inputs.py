@@ -20,14 +20,15 @@ from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.overlay_checks import check_against_kinds
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import OPERATOR_NAMESPACE, RECORD, SYSTEM_NAMESPACE
+from podoverlay.names import LAST_APPLIED, OPERATOR_NAMESPACE, RECORD, SYSTEM_NAMESPACE
+from podoverlay.offline.applying import applied_over
 from podoverlay.offline.files.manifests import BadInput, Manifest
 from podoverlay.offline.kinds import kinds_named_by, why_it_is_no_workload
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, Overlay, OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay, read_overlay
 from podoverlay.spec.status import is_from_first_release
-from podoverlay.tree import Json, dig
+from podoverlay.tree import Json, annotations_of, dig
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _OFFLINE_HINT = "; on files, the Namespace object must be in the input"
@@ -96,10 +97,19 @@ class Inputs:
                 self.add_namespace(manifest.obj)
         for manifest in manifests:
             if is_overlay(manifest.obj):
-                self._propose(manifest)
+                self._propose(self._as_applied(manifest))
         if not self.errors:
             self._warn_of_unknown_namespaces()
             self._warn_of_canaries()
+
+    def _as_applied(self, manifest: Manifest) -> Manifest:
+        """Where `kubectl apply` manages an overlay, it keeps fields that were patched in."""
+        live = self.cluster_overlays.get(overlay_key(manifest.obj, self.default_namespace))
+        if not live or LAST_APPLIED not in annotations_of(live):
+            return manifest
+        return replace(
+            manifest, obj=manifest.obj | {"spec": applied_over(live, manifest.obj, "spec")}
+        )
 
     def _warn_of_canaries(self) -> None:
         hint = "; on files, it must be in the input" if self.is_offline else ""

@@ -1,10 +1,6 @@
 """What becomes of a workload once the files are applied, and the reconciler has come to rest."""
 
-import contextlib
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import orjson
 
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.overlay_index import OverlayIndex
@@ -13,11 +9,11 @@ from podoverlay.engine.result import Outcome, Result
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.kinds.server_defaults import as_the_server_has_it
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import LAST_APPLIED
+from podoverlay.offline.applying import applied_over
 from podoverlay.offline.inputs import Inputs
 from podoverlay.schema.equality import spelt_like
 from podoverlay.schema.node import PodSchema
-from podoverlay.tree import ABSENT, Json, dig, with_values
+from podoverlay.tree import ABSENT, Json, with_values
 
 # One patch may clear the way for another.
 _MOST_PATCHES = 4
@@ -108,16 +104,8 @@ def _stored(obj: Json, before: Workload) -> Workload:
 
 def _as_applied(file: Workload, live: Workload, schema: PodSchema) -> Workload:
     """The file's templates, and its other fields over the live ones."""
-    applied_before: Json = {}
-    with contextlib.suppress(orjson.JSONDecodeError):
-        applied_before = orjson.loads(live.annotations.get(LAST_APPLIED, "{}"))
-    changes = [
-        (
-            place,
-            _three_way(*(dig(it, *place) for it in (applied_before, live.obj, file.obj))) or ABSENT,
-        )
-        for place in (("metadata", "labels"), ("metadata", "annotations"), ("spec",))
-    ]
+    places = ("metadata", "labels"), ("metadata", "annotations"), ("spec",)
+    changes = [(it, applied_over(live.obj, file.obj, *it) or ABSENT) for it in places]
     sent = live.with_obj(with_values(live.obj, changes))
     own = {
         key: as_the_server_has_it(it.value) if it.rules.filled_in else it.value
@@ -129,14 +117,3 @@ def _as_applied(file: Workload, live: Workload, schema: PodSchema) -> Workload:
         target = live.targets[key]
         own[key] = spelt_like(own[key], target.value, target.node(schema))
     return sent.with_targets(own)
-
-
-def _three_way(applied_before: Any, live: Any, file: Any) -> Any:
-    """As `kubectl apply` merges a custom resource: a list is one value, and a key goes if the
-    earlier file had it."""
-    if not isinstance(live, dict) or not isinstance(file, dict | None):
-        return file
-    earlier, file = applied_before if isinstance(applied_before, dict) else {}, file or {}
-    kept = {key: value for key, value in live.items() if key not in earlier and key not in file}
-    given = {key: value for key, value in file.items() if value is not None}
-    return kept | {k: _three_way(earlier.get(k), live.get(k), v) for k, v in given.items()}
