@@ -1,5 +1,6 @@
 """What the catalogue costs those who only run Ray."""
 
+from itertools import islice
 from statistics import median
 
 from benchmarks import work
@@ -46,7 +47,8 @@ async def run(rig: Rig) -> None:
     times: dict[bool, list[float]] = {False: [], True: []}
     for is_on in TURNS:
         await _turn(rig, is_on)
-        turn = [await rig.timed(OURS, work.ray_cluster(n)) for n in range(WARM_UP + ROUNDS)]
+        numbers = islice(work.NUMBERS, WARM_UP + ROUNDS)
+        turn = [await rig.timed(OURS, work.ray_cluster(number)) for number in numbers]
         times[is_on] += turn[WARM_UP:]
     await _turn(rig, True)
     print_table(

@@ -1,6 +1,7 @@
 """An overlay with computed values and a condition, beside the same overlay with constants."""
 
 import random
+from itertools import islice
 from statistics import median
 
 from benchmarks import work
@@ -45,6 +46,10 @@ def _patch(team: str, cpus: str, image: str) -> Json:
 
 
 async def run(rig: Rig) -> None:
+    # An earlier benchmark may have loaded the library.
+    rig.restart()
+    await rig.create(CONSTANT, work.overlay("marker", {"names": ["none"]}))
+    await rig.settled(CONSTANT, "marker", applied=0)
     before = mebibytes(rig, "VmRSS")
     for namespace in _TITLES:
         await rig.create(namespace, overlay(namespace == COMPUTED))
@@ -55,7 +60,7 @@ async def run(rig: Rig) -> None:
     shuffle, rows = random.Random(0).sample, []
     for inputs, build in (("that recur", work.ray_cluster), ("never seen", work.unseen_cluster)):
         times: dict[str, list[float]] = {name: [] for name in _TITLES}
-        for number in range(WARM_UP + ROUNDS):
+        for number in islice(work.NUMBERS, WARM_UP + ROUNDS):
             for name in shuffle(list(_TITLES), len(_TITLES)):
                 times[name].append(await rig.timed(name, build(number)))
         middle = {name: median(values[WARM_UP:]) for name, values in times.items()}

@@ -2,7 +2,6 @@
 
 import random
 from functools import partial
-from statistics import median
 
 from benchmarks import policies, rules, work
 from benchmarks.contenders import (
@@ -20,7 +19,7 @@ from benchmarks.racing import race_creates
 from benchmarks.rig import Rig, at_once, ms, print_table
 
 ROUNDS = 500
-CLIENTS, BURSTS, BURST = 16, 7, 160
+CLIENTS, BURSTS, BURST = 16, 20, 160
 OTHER_OVERLAYS = 1000
 
 
@@ -34,13 +33,14 @@ async def run(rig: Rig) -> None:
 
     names = [NONE, POLICY, KOPF, OURS, CROWDED, *standbys]
     times = await race_creates(rig, names, ROUNDS, work.ray_cluster)
-    shuffle, rates = random.Random(0).sample, {name: list[float]() for name in names}
+    shuffle, seconds = random.Random(0).sample, dict.fromkeys(names, 0.0)
     for _ in range(BURSTS):
         clusters = [work.ray_cluster(next(work.NUMBERS)) for _ in range(BURST)]
         for name in shuffle(names, len(names)):
-            rates[name].append(BURST / await at_once(CLIENTS, clusters, partial(rig.timed, name)))
+            seconds[name] += await at_once(CLIENTS, clusters, partial(rig.timed, name))
 
-    rate = {name: median(values) for name, values in rates.items()}
+    # Not a median: a burst is quick or slow by whether the API server collects garbage in it.
+    rate = {name: BURSTS * BURST / total for name, total in seconds.items()}
     print_table(
         ("Contender", "Median", f"Creates a second, {CLIENTS} clients"),
         *((TITLES[name], ms(times[name].median), f"{rate[name]:.0f}") for name in names),
