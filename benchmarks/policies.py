@@ -1,4 +1,4 @@
-"""Writes a rule in each contender's own language, and in its quickest form."""
+"""Writes a rule in each contender's own language, with no loop or test that it can do without."""
 
 import json
 from collections.abc import Iterator
