@@ -6,7 +6,7 @@ from statistics import median
 from benchmarks import work
 from benchmarks.contenders import OURS
 from benchmarks.rig import Rig, mebibytes, ms, p99, print_table, until
-from podoverlay.kube.resources import MUTATING, OVERLAYS, WORKLOAD_KINDS
+from podoverlay.kube.resources import MUTATING, WORKLOAD_KINDS
 from podoverlay.names import KINDS_NAME
 from podoverlay.sandbox.installation import Installation, install_crds
 from tests.api import Api, eventually
@@ -35,12 +35,8 @@ def wait_until_served(rig: Rig) -> None:
 async def run_idle(rig: Rig) -> None:
     for is_on, what, limit in ((False, "", 120), (True, ", with the catalogue on", 130)):
         await _turn(rig, is_on)
-        rig.restart()
-        # Its status is written once the new leader has listed every kind.
-        await rig.create(OURS, work.overlay(name := f"marker-{limit}", {"names": ["none"]}))
-        await rig.settled(OURS, name, applied=0)
+        await rig.restart_as_leader(OURS)
         rig.judge(f"Peak memory, idle{what}", mebibytes(rig, "VmHWM"), limit, "MiB")
-        await rig.client.delete(OVERLAYS.path(OURS, name), {})
 
 
 async def run(rig: Rig) -> None:

@@ -1,16 +1,13 @@
 """An overlay with computed values and a condition, beside the same overlay with constants."""
 
-import random
-from itertools import islice
-from statistics import median
-
 from benchmarks import work
 from benchmarks.contenders import COMPUTED, CONSTANT
 from benchmarks.policies import GROUPS
-from benchmarks.rig import Rig, mebibytes, ms, p99, print_table
+from benchmarks.racing import time_creates
+from benchmarks.rig import Rig, mebibytes, ms, print_table
 from podoverlay.tree import Json
 
-ROUNDS, WARM_UP = 1500, 50
+ROUNDS = 1500
 _TITLES = {CONSTANT: "constants", COMPUTED: "three variables and a condition"}
 _VARIABLES = {
     "team": "object.metadata.labels['team']",
@@ -47,9 +44,7 @@ def _patch(team: str, cpus: str, image: str) -> Json:
 
 async def run(rig: Rig) -> None:
     # An earlier benchmark may have loaded the library.
-    rig.restart()
-    await rig.create(CONSTANT, work.overlay("marker", {"names": ["none"]}))
-    await rig.settled(CONSTANT, "marker", applied=0)
+    await rig.restart_as_leader(CONSTANT)
     before = mebibytes(rig, "VmRSS")
     for namespace in _TITLES:
         await rig.create(namespace, overlay(namespace == COMPUTED))
@@ -57,19 +52,15 @@ async def run(rig: Rig) -> None:
     await _check_same_templates(rig)
     library = mebibytes(rig, "VmRSS") - before
 
-    shuffle, rows = random.Random(0).sample, []
+    rows = []
     for inputs, build in (("that recur", work.ray_cluster), ("never seen", work.unseen_cluster)):
-        times: dict[str, list[float]] = {name: [] for name in _TITLES}
-        for number in islice(work.NUMBERS, WARM_UP + ROUNDS):
-            for name in shuffle(list(_TITLES), len(_TITLES)):
-                times[name].append(await rig.timed(name, build(number)))
-        middle = {name: median(values[WARM_UP:]) for name, values in times.items()}
-        for name, title in _TITLES.items():
-            ratio = f"{middle[name] / middle[CONSTANT]:.2f}×"
-            rows.append((title, inputs, ms(middle[name]), ratio, ms(p99(times[name][WARM_UP:]))))
+        times = await time_creates(rig, list(_TITLES), ROUNDS, build)
+        ratios = {name: it.median / times[CONSTANT].median for name, it in times.items()}
+        for name, it in times.items():
+            rows.append((_TITLES[name], inputs, ms(it.median), f"{ratios[name]:.2f}×", ms(it.p99)))
         # Constants can give the same templates only where the inputs recur.
         if build is work.ray_cluster:
-            rig.judge("Computed values, over constants", middle[COMPUTED] / middle[CONSTANT], 1.1)
+            rig.judge("Computed values, over constants", ratios[COMPUTED], 1.1)
     print_table(("Overlay", "Inputs", "Median", "Over constants", "p99"), *rows)
     print(f"The first computed overlay added {library:.0f} MiB.\n", flush=True)
 

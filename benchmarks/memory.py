@@ -23,10 +23,7 @@ async def run(rig: Rig) -> None:
     await add_clusters(rig, range(existing, WORKLOADS))
     await rig.settled(FLEET, f"team-{TEAMS - 1}", WORKLOADS // TEAMS)
 
-    rig.restart()
-    # Its status is written once the new leader has assessed every workload.
-    await rig.create(FLEET, work.overlay("marker", {"names": ["none"]}))
-    await rig.settled(FLEET, "marker", applied=0)
+    await rig.restart_as_leader(FLEET)
     rig.judge(
         "Peak memory, 10,000 workloads and 1,000 overlays", mebibytes(rig, "VmHWM"), 250, "MiB"
     )

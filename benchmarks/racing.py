@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import islice
 from statistics import median
 from typing import NamedTuple
 
@@ -31,6 +32,13 @@ async def race(
     return {name: Times(median(it[_WARM_UP:]), p99(it[_WARM_UP:])) for name, it in times.items()}
 
 
+async def time_creates(
+    rig: Rig, names: Sequence[str], rounds: int, build: Callable[[int], Json]
+) -> dict[str, Times]:
+    numbers = islice(NUMBERS, _WARM_UP + rounds)
+    return await race(names, numbers, lambda name, number: rig.timed(name, build(number)))
+
+
 async def race_creates(
     rig: Rig, names: Sequence[str], rounds: int, build: Callable[[int], Json]
 ) -> dict[str, Times]:
@@ -42,8 +50,7 @@ async def race_creates(
         await until(agree, 90)
     except TimeoutError:
         raise AssertionError(f"{await _differing(rig, names, build(0))} differ") from None
-    numbers = [next(NUMBERS) for _ in range(_WARM_UP + rounds)]
-    results = await race(names, numbers, lambda name, number: rig.timed(name, build(number)))
+    results = await time_creates(rig, names, rounds, build)
     assert await agree(), "a contender stopped mutating"
     return results
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from benchmarks import work
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError
 from podoverlay.kube.resources import OVERLAYS
@@ -52,6 +53,14 @@ class Rig:
         self.replica.child.terminate()
         self.replica.child.wait()
         self.replica = start_replica(self.installation)
+
+    async def restart_as_leader(self, namespace: str) -> None:
+        """Waits until the new replica has listed every kind and assessed every workload, since
+        only then does it write an overlay's status."""
+        self.restart()
+        await self.create(namespace, work.overlay("marker", {"names": ["none"]}))
+        await self.settled(namespace, "marker", applied=0)
+        await self.client.delete(OVERLAYS.path(namespace, "marker"), {})
 
     def judge(
         self, what: str, value: float, limit: float, unit: str = "×", least: bool = False

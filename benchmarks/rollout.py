@@ -71,7 +71,7 @@ async def _with_admissions(rig: Rig, moving: Awaitable[None]) -> tuple[float, fl
 
     async def admit() -> None:
         while True:
-            times.append(await rig.timed(OURS, work.ray_cluster(len(times))))
+            times.append(await rig.timed(OURS, work.ray_cluster(next(work.NUMBERS))))
             await asyncio.sleep(0.1)
 
     admitting, started = asyncio.create_task(admit()), time.perf_counter()
