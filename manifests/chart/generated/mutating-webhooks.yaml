@@ -14,6 +14,7 @@
     - rayclusters
     operations:
     - CREATE
+    scope: '*'
   objectSelector:
     matchExpressions:
     - key: ray.io/originated-from-crd
@@ -34,6 +35,7 @@
     - rayclusters
     operations:
     - CREATE
+    scope: '*'
   matchConditions:
   - name: is-top-level
     expression: '!(object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.startsWith(''ray.io/'') && o.kind in [''RayJob'', ''RayService'']))'
@@ -57,6 +59,7 @@
     - rayclusters
     operations:
     - UPDATE
+    scope: '*'
   matchConditions:
   - name: concerns-us
     expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile', 'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?headGroupSpec.?template != oldObject.?spec.?headGroupSpec.?template || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] || object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?autoscalerOptions != oldObject.?spec.?autoscalerOptions || object.?spec.?enableInTreeAutoscaling != oldObject.?spec.?enableInTreeAutoscaling || object.?spec.?gcsFaultToleranceOptions != oldObject.?spec.?gcsFaultToleranceOptions || object.?spec.?tlsOptions != oldObject.?spec.?tlsOptions || object.?spec.?authOptions != oldObject.?spec.?authOptions || object.?spec.?historyServerOptions != oldObject.?spec.?historyServerOptions || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue()) || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:') && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k, !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?headGroupSpec[?k] != oldObject.?spec.?headGroupSpec[?k] || !(k in ['groupName', 'template']) && object.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]))
@@ -80,6 +83,7 @@
     - rayjobs
     operations:
     - CREATE
+    scope: '*'
   reinvocationPolicy: IfNeeded
 - name: update.rayjob.podoverlay.dev
   admissionReviewVersions:
@@ -96,6 +100,7 @@
     - rayjobs
     operations:
     - UPDATE
+    scope: '*'
   matchConditions:
   - name: concerns-us
     expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile', 'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterSpec.?headGroupSpec.?template != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory'] != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory'] || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?autoscalerOptions != oldObject.?spec.?rayClusterSpec.?autoscalerOptions || object.?spec.?rayClusterSpec.?enableInTreeAutoscaling != oldObject.?spec.?rayClusterSpec.?enableInTreeAutoscaling || object.?spec.?rayClusterSpec.?gcsFaultToleranceOptions != oldObject.?spec.?rayClusterSpec.?gcsFaultToleranceOptions || object.?spec.?rayClusterSpec.?tlsOptions != oldObject.?spec.?rayClusterSpec.?tlsOptions || object.?spec.?rayClusterSpec.?authOptions != oldObject.?spec.?rayClusterSpec.?authOptions || object.?spec.?rayClusterSpec.?historyServerOptions != oldObject.?spec.?rayClusterSpec.?historyServerOptions || object.?spec.?submissionMode != oldObject.?spec.?submissionMode || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue()) || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:') && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k, !(k in ['rayClusterSpec', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k] != oldObject.?spec.?rayClusterSpec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?rayClusterSpec.?headGroupSpec[?k] != oldObject.?spec.?rayClusterSpec.?headGroupSpec[?k] || !(k in ['groupName', 'template']) && object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]))
@@ -117,6 +122,7 @@
     - rayservices
     operations:
     - CREATE
+    scope: '*'
   reinvocationPolicy: IfNeeded
 - name: update.rayservice.podoverlay.dev
   admissionReviewVersions:
@@ -133,6 +139,7 @@
     - rayservices
     operations:
     - UPDATE
+    scope: '*'
   matchConditions:
   - name: concerns-us
     expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile', 'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterConfig.?headGroupSpec.?template != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory'] != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory'] || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?autoscalerOptions != oldObject.?spec.?rayClusterConfig.?autoscalerOptions || object.?spec.?rayClusterConfig.?enableInTreeAutoscaling != oldObject.?spec.?rayClusterConfig.?enableInTreeAutoscaling || object.?spec.?rayClusterConfig.?gcsFaultToleranceOptions != oldObject.?spec.?rayClusterConfig.?gcsFaultToleranceOptions || object.?spec.?rayClusterConfig.?tlsOptions != oldObject.?spec.?rayClusterConfig.?tlsOptions || object.?spec.?rayClusterConfig.?authOptions != oldObject.?spec.?rayClusterConfig.?authOptions || object.?spec.?rayClusterConfig.?historyServerOptions != oldObject.?spec.?rayClusterConfig.?historyServerOptions || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue()) || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:') && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k, !(k in ['rayClusterConfig', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs']) && object.?spec.?rayClusterConfig[?k] != oldObject.?spec.?rayClusterConfig[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?rayClusterConfig.?headGroupSpec[?k] != oldObject.?spec.?rayClusterConfig.?headGroupSpec[?k] || !(k in ['groupName', 'template']) && object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e[?k]]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e[?k]]))
@@ -154,6 +161,7 @@
     - jobs
     operations:
     - CREATE
+    scope: '*'
   reinvocationPolicy: IfNeeded
 - name: update.volcanojob.podoverlay.dev
   admissionReviewVersions:
@@ -170,6 +178,7 @@
     - jobs
     operations:
     - UPDATE
+    scope: '*'
   matchConditions:
   - name: concerns-us
     expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile', 'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue()) || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:') && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k, !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k] || !(k in ['name', 'template']) && object.?spec.?tasks.orValue([]).map(e, [e[?k]]) != oldObject.?spec.?tasks.orValue([]).map(e, [e[?k]]))
@@ -191,6 +200,7 @@
     - jobs
     operations:
     - CREATE
+    scope: '*'
   objectSelector:
     matchExpressions:
     - key: ray.io/node-type
@@ -213,6 +223,7 @@
     - jobs
     operations:
     - CREATE
+    scope: '*'
   objectSelector:
     matchExpressions:
     - key: determined.ai/task_type
@@ -235,6 +246,7 @@
     - jobs
     operations:
     - CREATE
+    scope: '*'
   objectSelector:
     matchExpressions:
     - key: ray.io/originated-from-crd
@@ -265,6 +277,7 @@
     - jobs
     operations:
     - CREATE
+    scope: '*'
   objectSelector:
     matchExpressions:
     - key: ray.io/node-type
@@ -298,6 +311,7 @@
     - jobs
     operations:
     - UPDATE
+    scope: '*'
   matchConditions:
   - name: is-patched
     expression: object.metadata.?annotations[?'podoverlay.dev/record'].hasValue() || oldObject.metadata.?annotations[?'podoverlay.dev/record'].hasValue()

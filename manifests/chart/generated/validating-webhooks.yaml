@@ -16,6 +16,7 @@
     operations:
     - CREATE
     - UPDATE
+    scope: '*'
   matchConditions:
   - name: changes-the-spec
     expression: oldObject == null || object.spec != oldObject.spec
@@ -35,6 +36,7 @@
     operations:
     - CREATE
     - UPDATE
+    scope: '*'
   matchConditions:
   - name: changes-the-spec
     expression: oldObject == null || object.spec != oldObject.spec
@@ -54,6 +56,7 @@
     - clusterpodtemplateoverlays
     operations:
     - DELETE
+    scope: '*'
 - name: namespace-labels.podoverlay.dev
   admissionReviewVersions:
   - v1
@@ -69,6 +72,7 @@
     - namespaces
     operations:
     - UPDATE
+    scope: '*'
   matchConditions:
   - name: changes-the-metadata
     expression: object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations != oldObject.metadata.?annotations

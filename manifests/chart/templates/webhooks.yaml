@@ -18,10 +18,6 @@ webhooks:
   {{- if ne $own "/validate" }}
   {{- $_ := set . "namespaceSelector" (merge (dict "matchExpressions" (list $unwatched)) (.namespaceSelector | default dict)) }}
   {{- end }}
-  {{- /* The list is atomic, so a default left to the API server makes a server-side apply conflict. */}}
-  {{- range .rules }}
-  {{- $_ := set . "scope" (.scope | default "*") }}
-  {{- end }}
   {{- list . | toYaml | nindent 2 }}
   {{- end }}
 {{- end }}

@@ -125,6 +125,8 @@ def _webhook(
         "apiVersions": [resources[0].version],
         "resources": [resource.plural for resource in resources],
         "operations": operations,
+        # The list is atomic, so a server-side apply would conflict over a filled-in default.
+        "scope": "*",
     }
     hook = {
         "name": f"{name}.{GROUP}",
