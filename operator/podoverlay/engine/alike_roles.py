@@ -39,7 +39,7 @@ class _Family:
     """The sound merges of one list of patches, under one platform's rules."""
 
     # Most families have one role, so a shape is worked out only once a second role comes.
-    unsorted: list[MergedTarget] = field(default_factory=list)
+    latest: MergedTarget | None = None
     by_shape: dict[object, MergedTarget] = field(default_factory=dict)
     unnamed: _Unnamed | None = None
     patience: int = _SHAPES
@@ -55,7 +55,7 @@ class AlikeRoles:
         """For a template that shares its pod with no sidecar, and to which no fault was added."""
         if merged.target.shape is POD_TEMPLATE:
             key = id(merged.target.rules), checked, *merged.matches
-            self._families.setdefault(key, _Family()).unsorted.append(merged)
+            self._families.setdefault(key, _Family()).latest = merged
 
     def merged_like(
         self, target: Target, matches: list[MatchedPatches], checked: bool
@@ -68,8 +68,8 @@ class AlikeRoles:
             family.patience = 0
             return None
         family.unnamed = unnamed
-        while family.unsorted:
-            earlier = family.unsorted.pop()
+        if earlier := family.latest:
+            family.latest = None
             if len(family.by_shape) == _SHAPES:
                 family.by_shape.clear()
             if _keeps_its_variables_in_place(earlier):

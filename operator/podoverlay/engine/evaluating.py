@@ -19,7 +19,6 @@ from podoverlay.tree import Json
 
 # What our own work counts as, to look up a value and to have a new one made.
 LOOKUP_STEPS, MAKING_STEPS = 4000, 16_000
-_KEPT_WHOLE = 128
 
 _TOO_MANY_STEPS = f"its expressions would pass the limit of {OVERLAY_STEPS:,} steps for a workload"
 _TOO_MANY_BYTES = f"its computed values would pass the limit of {PATCH_BYTES // MIB} MiB"
@@ -80,7 +79,7 @@ class Evaluator:
         self._metadata: Json = orjson.loads(version.inputs or b"{}")
         self.may_reach_the_host = version.cluster_wide or HOST_ACCESS in self._metadata
         self._steps = self._bytes = 0
-        # By expression and its inputs, or a digest of long ones.
+        # By expression and a digest of its inputs.
         self._outcomes: dict[tuple[Expression, bytes], ExpressionOutcome] = {}
         # Those that read nothing of a role, each with the steps that a lookup counts as.
         self._for_all_roles: dict[Expression, tuple[Evaluation, int]] = {}
@@ -128,8 +127,7 @@ class Evaluator:
                 inputs[name] = scope.inputs.read(name, reads, scope.container)
         text = exact_json(inputs)
         self.spend(steps := LOOKUP_STEPS + len(text))
-        key = expression, text if len(text) <= _KEPT_WHOLE else sha256(text).digest()
-        if (outcome := self._outcomes.get(key)) is None:
+        if (outcome := self._outcomes.get(key := (expression, sha256(text).digest()))) is None:
             outcome = program.evaluate(inputs, text, self._checkpoint)
             self.spend(MAKING_STEPS + outcome.steps, size=weight_of(outcome.as_json))
             if outcome.failure:

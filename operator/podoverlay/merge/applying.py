@@ -229,7 +229,7 @@ class _PodPatcher:
                 merged = self._containers.merge(name, container, part, "containers")
                 if merged is not container:
                     changed = [*containers[:at], merged, *containers[at + 1 :]]
-                    draft.value = {**draft.value, "spec": {**draft.spec, "containers": changed}}
+                    draft.set_in_spec("containers", changed)
                 return
 
     def _present_volume(self, name: str) -> Json | None:

@@ -6,15 +6,16 @@ from typing import Any
 import orjson
 
 from podoverlay.names import LAST_APPLIED
-from podoverlay.tree import Json, annotations_of, dig
+from podoverlay.tree import Json, Location, annotations_of, dig
 
 
-def applied_over(live: Json, file: Json, *place: str) -> Any:
-    """The value at a place in the object, once the file is applied."""
+def applied_over(live: Json, file: Json, *places: Location) -> list[Any]:
+    """The value at each place in the object, once the file is applied."""
     applied_before: Any = {}
     with contextlib.suppress(orjson.JSONDecodeError):
         applied_before = orjson.loads(annotations_of(live).get(LAST_APPLIED, "{}"))
-    return _three_way(*(dig(it, *place) for it in (applied_before, live, file)))
+    sides = applied_before, live, file
+    return [_three_way(*(dig(it, *place) for it in sides)) for place in places]
 
 
 def _three_way(applied_before: Any, live: Any, file: Any) -> Any:

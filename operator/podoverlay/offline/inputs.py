@@ -107,9 +107,8 @@ class Inputs:
         live = self.cluster_overlays.get(overlay_key(manifest.obj, self.default_namespace))
         if not live or LAST_APPLIED not in annotations_of(live):
             return manifest
-        return replace(
-            manifest, obj=manifest.obj | {"spec": applied_over(live, manifest.obj, "spec")}
-        )
+        [spec] = applied_over(live, manifest.obj, ("spec",))
+        return replace(manifest, obj=manifest.obj | {"spec": spec})
 
     def _warn_of_canaries(self) -> None:
         hint = "; on files, it must be in the input" if self.is_offline else ""

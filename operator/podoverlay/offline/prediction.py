@@ -105,8 +105,8 @@ def _stored(obj: Json, before: Workload) -> Workload:
 def _as_applied(file: Workload, live: Workload, schema: PodSchema) -> Workload:
     """The file's templates, and its other fields over the live ones."""
     places = ("metadata", "labels"), ("metadata", "annotations"), ("spec",)
-    changes = [(it, applied_over(live.obj, file.obj, *it) or ABSENT) for it in places]
-    sent = live.with_obj(with_values(live.obj, changes))
+    values = (it or ABSENT for it in applied_over(live.obj, file.obj, *places))
+    sent = live.with_obj(with_values(live.obj, zip(places, values, strict=True)))
     own = {
         key: as_the_server_has_it(it.value) if it.rules.filled_in else it.value
         for key, it in file.targets.items()
