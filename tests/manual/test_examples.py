@@ -25,6 +25,7 @@ from tests.manual.pages import (
     STARTS_THE_SANDBOX,
     all_blocks,
     blocks_of,
+    documents_of,
     name_of,
 )
 from tests.manual.transcripts import REWRITE_AFTER, Masks, Reader, steps_of
@@ -32,6 +33,7 @@ from tests.manual.transcripts import REWRITE_AFTER, Masks, Reader, steps_of
 WITH_COMMANDS = [page for page in PAGES if any(it.is_transcript for it in blocks_of(page))]
 SANDBOX_PAGES = [page for page in WITH_COMMANDS if IN_THE_SANDBOX in page.read_text()]
 OFFLINE_PAGES = [page for page in WITH_COMMANDS if page not in SANDBOX_PAGES]
+WITH_OUR_KINDS = [page for page in PAGES if any(is_overlay(it) or is_workload_kind(it) for it in documents_of(page))]  # fmt: skip
 OVERLAYS = [f"/apis/podoverlay.dev/v1alpha1/{it}podtemplateoverlays" for it in ("", "cluster")]
 WORKLOADS = ["/apis/ray.io/v1/rayclusters", "/apis/ray.io/v1/rayjobs", "/apis/batch.volcano.sh/v1alpha1/jobs"]  # fmt: skip
 # They show stored formats and measurements, which are no command's output.
@@ -117,13 +119,15 @@ def test_a_fragment_gives_the_result_shown(block):
         fragment.check()
 
 
-def test_each_whole_overlay_and_kind_is_valid():
+@pytest.mark.parametrize("page", WITH_OUR_KINDS, ids=name_of)
+def test_each_whole_overlay_and_kind_is_valid_beside_those_before_it(page):
+    shown = {}
     # A page that shows a refusal saves the overlay as a file, and its transcript has the error.
-    for block in (it for it in all_blocks() if it.file_name != "typo.yaml"):
-        ours = [it for it in block.documents() if is_overlay(it) or is_workload_kind(it)]
-        if ours:
-            done = in_this_process("validate", "-f", "-", stdin=ours, expect=None)
-            assert done.returncode == 0, f"{block}: {done.stderr}"
+    for block in (it for it in blocks_of(page) if it.file_name != "typo.yaml"):
+        if ours := [it for it in block.documents() if is_overlay(it) or is_workload_kind(it)]:
+            shown |= {(it["kind"], it["metadata"]["name"]): it for it in ours}
+            done = in_this_process("validate", "-f", "-", stdin=list(shown.values()), expect=None)
+            assert (done.returncode, done.stderr) == (0, ""), str(block)
 
 
 def test_a_file_of_the_examples_is_shown_as_it_is():

@@ -15,6 +15,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from podoverlay import __version__
 from podoverlay.errors import UserError
 from tests.builders import ROOT
+from tests.manual.pages import table_rows
 from tools import dist
 from tools.generate import render_chart
 
@@ -41,9 +42,9 @@ def unpacked(file):
 
 
 def test_it_has_just_the_files_that_the_install_page_lists(release):
-    table = (ROOT / "docs/install.md").read_text().partition("| File |")[2].partition("\n\n")[0]
-    cells = re.findall(r"^\| (.*?) \|", table.replace("VERSION", __version__), re.MULTILINE)
-    assert {file.name for file in release.iterdir()} == set(re.findall("`(.*?)`", "".join(cells)))
+    rows = table_rows(ROOT / "docs/install.md", "| File | What it is |")
+    listed = "".join(row[0] for row in rows).replace("VERSION", __version__)
+    assert {file.name for file in release.iterdir()} == set(re.findall("`(.*?)`", listed))
 
 
 def test_every_file_has_its_checksum(release):

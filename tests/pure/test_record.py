@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.recent import RecentResults
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.overlay import key_of
 from tests.builders import (
@@ -144,10 +145,12 @@ def test_an_unreadable_record_can_be_removed(text):
 
 @pytest.mark.parametrize(
     "broken",
-    ["merge.undo.Undo.run", "engine.merging.merge_target", "engine.record_reading._edit"],
+    ["merge.undo.Undo.run", "engine.merging.merge_target", "engine.record_reading.read_edit"],
 )
 def test_a_bug_of_ours_is_not_taken_for_a_damaged_record(broken, monkeypatch):
     stored = create(ray_cluster(), pool()).obj
+    # An earlier test may have read the same edit.
+    monkeypatch.setattr("podoverlay.engine.record_reading._EDITS", RecentResults(room=0))
     monkeypatch.setattr(f"podoverlay.{broken}", lambda *_: {}["bug"])
     for run in (lambda: reconcile(stored, pool()), lambda: create(stored, pool())):
         with pytest.raises(KeyError, match="bug"):
