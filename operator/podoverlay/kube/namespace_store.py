@@ -17,6 +17,8 @@ class NamespaceStore:
     # Called with the name of a namespace for which either changed.
     listeners: list[Callable[[str], None]] = field(default_factory=list)
     _versions: dict[str, int] = field(default_factory=dict)
+    # The watch has shown all up to here, so an unknown namespace that is older has been deleted.
+    _last_deletion: int = 0
 
     def version(self, name: str) -> int:
         return self._versions.get(name, 0)
@@ -25,7 +27,7 @@ class NamespaceStore:
         return self.labels.get(name), self.annotations.get(name)
 
     def replace(self, resource: Resource, objects: list[Json]) -> None:
-        self._versions.clear()
+        self._versions, self._last_deletion = {}, 0
         for obj in objects:
             self.put(obj)
         self.labels = {name: self.labels[name] for name in self._versions}
@@ -33,7 +35,7 @@ class NamespaceStore:
 
     def put(self, obj: Json) -> None:
         name, version = obj["metadata"]["name"], int(obj["metadata"]["resourceVersion"])
-        if version < self._versions.get(name, 0):
+        if version < self._versions.get(name, self._last_deletion):
             return
         self._versions[name] = version
         maps = labels_of(obj), with_value(annotations_of(obj), LAST_APPLIED, ABSENT)
@@ -43,8 +45,8 @@ class NamespaceStore:
                 listener(name)
 
     def delete(self, obj: Json) -> None:
-        name = obj["metadata"]["name"]
-        if int(obj["metadata"]["resourceVersion"]) >= self._versions.get(name, 0):
+        name, self._last_deletion = obj["metadata"]["name"], int(obj["metadata"]["resourceVersion"])
+        if self._last_deletion >= self._versions.get(name, 0):
             self.labels.pop(name, None)
             self.annotations.pop(name, None)
             self._versions.pop(name, None)

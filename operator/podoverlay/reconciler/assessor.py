@@ -104,17 +104,18 @@ class WorkloadAssessor:
     def _job(
         self, entry: IndexedWorkload, verdicts: Verdicts
     ) -> Callable[[Callable[[], None]], Standing]:
+        """The job may run in a thread, so it must not read the entry."""
         snapshot, refusal = entry.snapshot, entry.refusal
         kind, namespace, name = snapshot.key
         parent = self._workloads.get(snapshot.parent) if snapshot.parent else None
         owner = parent.snapshot if parent and parent.snapshot.packed else None
         parent_then = hash(owner.packed) if owner and owner.changed else 0
+        # A RayService stops naming its old cluster a while before that goes.
+        was_named = entry.standing and entry.standing.child_of == snapshot.parent is not None
 
         def job(checkpoint: Callable[[], None]) -> Standing:
             if not snapshot.packed or namespace in self._unwatched:
                 return Standing(parent_then=parent_then)
-            # A RayService stops naming its old cluster a while before that goes.
-            was_named = entry.standing and entry.standing.child_of == snapshot.parent is not None
             if was_named and not (owner and owner.changed):
                 return Standing(child_of=snapshot.parent)
             try:

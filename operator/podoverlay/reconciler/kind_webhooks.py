@@ -85,7 +85,10 @@ class KindWebhooks:
         if len(hooks) != len(present) or not _are_among(hooks, present):
             version = {"resourceVersion": stored["metadata"]["resourceVersion"]}
             body = {"metadata": version, "webhooks": hooks or None}
-            self._second.obj = await self._client.patch(self._path, body, fieldManager=INSTALL_NAME)
+            written = await self._client.patch(self._path, body, fieldManager=INSTALL_NAME)
+            # The watch may have brought something newer meanwhile.
+            if self._second.obj is stored:
+                self._second.obj = written
             await asyncio.sleep(_SPREAD_SECONDS)
 
     async def _refusals(self, wanted: dict[str, list[Json]]) -> dict[str, str]:

@@ -53,15 +53,22 @@ class WorkloadPatcher:
     async def run(self) -> None:
         while True:
             key, result = await self._queue.take(), ""
-            entry = self._workloads.get(key)
-            if entry and entry.standing and (entry.standing.intent or entry.retry_is_due):
+            if self._due(key):
                 await self._cap.wait()
-                result = await self._move(entry, entry.standing)
+            # It may have gone or caught up while it waited for its turn.
+            if due := self._due(key):
+                result = await self._move(*due)
                 self._metrics.reconciles.labels(result).inc()
             if result in ("failed", "unmoved"):
                 self._queue.retry(key)
             else:
                 self._queue.done(key)
+
+    def _due(self, key: WorkloadKey) -> tuple[IndexedWorkload, Standing] | None:
+        entry = self._workloads.get(key)
+        if entry and entry.standing and (entry.standing.intent or entry.retry_is_due):
+            return entry, entry.standing
+        return None
 
     async def _move(self, entry: IndexedWorkload, before: Standing) -> str:
         """Returns the result, as the metric names it."""
@@ -86,11 +93,13 @@ class WorkloadPatcher:
             logger.warning("cannot patch: %s", safe_to_log(error), extra=place)
             return "failed"
         snapshot = take_snapshot(workload_of(kind, obj))
+        if self._workloads.get(key) is not entry or snapshot.uid != entry.snapshot.uid:
+            return "gone"
         unchanged = snapshot.packed == entry.snapshot.packed
         entry.retry_is_due, entry.refusals = False, 0
         if not (only_the_record and unchanged):
             entry.refusal = None
-        if snapshot.uid == entry.snapshot.uid and snapshot.version > entry.snapshot.version:
+        if snapshot.version > entry.snapshot.version:
             entry.snapshot = snapshot
             if not unchanged:
                 self._workload_changed(snapshot)

@@ -186,6 +186,9 @@ class PodReviewer:
         )
 
     def _report(self, key: WorkloadKey, top: Snapshot, behind: PodsBehind, hindrance: str) -> None:
+        if not self._changed(key):
+            # It went while its pods were read, so no later news would take a report back.
+            behind = PodsBehind.among([])
         context = self._view.context(key.namespace)
         by_overlay = stuck_by_overlay(behind, top.kind, top.key.name, context, hindrance)
         total = sum(pod.stuck for pod in behind.pods)

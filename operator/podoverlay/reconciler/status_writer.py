@@ -119,6 +119,7 @@ class StatusWriter:
         written = await self._view.client.patch(
             f"{overlay_path(key)}/status", operations, JSON_PATCH
         )
-        self._view.overlays.put(written)
-        self._events.overlay_status(key, status)
+        if self._view.overlays.stored.get(key) is stored:
+            self._view.overlays.put(written)
+            self._events.overlay_status(key, status)
         return True

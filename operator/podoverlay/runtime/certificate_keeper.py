@@ -9,6 +9,7 @@ import contextlib
 import logging
 import ssl
 import tempfile
+from collections.abc import Awaitable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -121,14 +122,21 @@ class CertificateKeeper:
         path = SECRETS.path(self._settings.namespace, name)
         encoded = {"data": {key: base64.b64encode(value).decode() for key, value in data.items()}}
         if secret := self._objects.get(SECRETS.kind):
-            self.put(await self._client.replace(path, secret | encoded))
+            await self._write(SECRETS, self._client.replace(path, secret | encoded))
             logger.info("certificate renewed")
         else:
             # Only an apply can be limited by RBAC to creating one name.
             empty = {"apiVersion": "v1", "kind": SECRETS.kind, "metadata": {"name": name}}
-            self.put(
-                await self._client.patch(path, empty, APPLY_PATCH, fieldManager="podoverlay-create")
+            creating = self._client.patch(
+                path, empty, APPLY_PATCH, fieldManager="podoverlay-create"
             )
+            await self._write(SECRETS, creating)
+
+    async def _write(self, resource: Resource, request: Awaitable[Json]) -> None:
+        """Keeps the answer, unless the watch has brought news while it was on its way."""
+        before, written = self._objects.get(resource.kind), await request
+        if self._objects.get(resource.kind) is before:
+            self.put(written)
 
     async def _inject(self, bundle: str) -> None:
         for resource in (MUTATING, VALIDATING):
@@ -143,11 +151,8 @@ class CertificateKeeper:
                 operations.append(
                     {"op": "add", "path": "/metadata/resourceVersion", "value": version}
                 )
-                self.put(
-                    await self._client.patch(
-                        resource.path(name=INSTALL_NAME), operations, JSON_PATCH
-                    )
-                )
+                path = resource.path(name=INSTALL_NAME)
+                await self._write(resource, self._client.patch(path, operations, JSON_PATCH))
 
     def _serve(self, certificate: bytes, key: bytes) -> None:
         """Open connections go on; new ones get the new certificate."""
