@@ -1623,7 +1623,7 @@ aggregationRule:
     - matchLabels: {podoverlay.dev/aggregate-to-operator: "true"}
 ---
 # Source: podoverlay/templates/kinds.yaml
-# The commands need to know which kinds are on, also for a user with rights in one namespace.
+# The commands ask the webhook which kinds are on. Bind this for users who may create nothing to ask with.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -1634,6 +1634,7 @@ rules:
   - apiGroups: [podoverlay.dev]
     resources: [workloadkinds]
     verbs: [get, list, watch]
+
 ---
 # Source: podoverlay/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1691,6 +1692,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To tell whether the Pending submitter of a RayJob lacks an overlay.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   # To see Volcano's exemption, and the policy that comes with pendingPods.enabled.
   - apiGroups: [admissionregistration.k8s.io]
     resources:
@@ -1755,18 +1760,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podoverlay-kinds}
 subjects:
   - {kind: ServiceAccount, name: podoverlay, namespace: podoverlay-system}
----
-# Source: podoverlay/templates/kinds.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: podoverlay-read-kinds
-  labels:
-    app.kubernetes.io/name: podoverlay
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podoverlay-read-kinds}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
-
 ---
 # Source: podoverlay/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1897,8 +1890,9 @@ spec:
             - run
             - --namespace=podoverlay-system
           env:
-            - name: PODOVERLAY_PEERS
-              value: podoverlay-peers.podoverlay-system.svc:8080
+            - {name: PODOVERLAY_HTTP_PORT, value: "8080"}
+            - {name: PODOVERLAY_PEERS, value: "podoverlay-peers.podoverlay-system.svc:8080"}
+            - {name: PODOVERLAY_WEBHOOK_PORT, value: "9443"}
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: http, containerPort: 8080}
@@ -1920,6 +1914,8 @@ spec:
               cpu: 100m
               memory: 192Mi
           securityContext:
+            # Some runtimes give the image's user the group 0. The user is left for OpenShift to set.
+            runAsGroup: 65532
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
@@ -2054,7 +2050,7 @@ webhooks:
         !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
         && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
         != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?headGroupSpec[?k]
         != oldObject.?spec.?headGroupSpec[?k] || !(k in ['groupName', 'template']) &&
         object.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
@@ -2153,7 +2149,7 @@ webhooks:
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k]
         != oldObject.?spec.?rayClusterSpec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
         != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?rayClusterSpec.?headGroupSpec[?k]
         != oldObject.?spec.?rayClusterSpec.?headGroupSpec[?k] || !(k in ['groupName',
         'template']) && object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
@@ -2248,9 +2244,9 @@ webhooks:
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
         && object.?spec.?rayClusterConfig[?k] != oldObject.?spec.?rayClusterConfig[?k]
         || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied',
-        'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/skip', 'podoverlay.dev/use'])
-        && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]
-        || !(k in ['template']) && object.?spec.?rayClusterConfig.?headGroupSpec[?k]
+        'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/refresh',
+        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
+        != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?rayClusterConfig.?headGroupSpec[?k]
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec[?k] || !(k in ['groupName',
         'template']) && object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
         [e[?k]]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
@@ -2332,7 +2328,7 @@ webhooks:
         && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
         !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
         != oldObject.?metadata.?annotations[?k] || !(k in ['name', 'template']) && object.?spec.?tasks.orValue([]).map(e,
         [e[?k]]) != oldObject.?spec.?tasks.orValue([]).map(e, [e[?k]]))
       name: concerns-us
@@ -2544,7 +2540,7 @@ webhooks:
         !(k in ['completionMode', 'managedBy', 'manualSelector', 'selector', 'suspend',
         'template']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
         != oldObject.?metadata.?annotations[?k])
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers

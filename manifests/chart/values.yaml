@@ -14,11 +14,19 @@ resources:
   limits: {memory: 512Mi}
 
 nodeSelector: {}
+affinity: {}
 tolerations: []
 priorityClassName: ""
+podLabels: {}
 podAnnotations: {}
+# More variables for the operator's container, such as HTTPS_PROXY.
+extraEnv: []
+# For clusters whose API server can't reach pods, such as EKS with another CNI. Each replica then
+# needs a node of its own, on which both ports are free.
+hostNetwork: false
 
 # Flags of `podoverlay run`, such as `request-rate: 50`. docs/operations.md lists them.
+# The pods and the Services follow `webhook-port` and `http-port`.
 settings: {}
 
 # The kinds of the catalogue to turn on, such as [JobSet, PyTorchJob]. docs/kinds.md lists them.

@@ -15,6 +15,8 @@ BUILT_IN_KINDS = (*DEFAULT_KINDS, BATCH_JOB)
 APPLIED = f"{GROUP}/applied"
 RECORD = f"{GROUP}/record"
 CHANGED = f"{GROUP}/changed"
+# Names held overlays, which the reconciler then moves once as `rollout: Always` would.
+REFRESH = f"{GROUP}/refresh"
 SKIP = f"{GROUP}/skip"
 USE = f"{GROUP}/use"
 # On the dry run of an overlay or a workload, it asks the webhook what it knows.
@@ -56,6 +58,10 @@ PENDING_PODS_NAME = "podoverlay-pending-pods"
 
 # What the sandbox runs, and what the bundled pod schema comes from.
 DEFAULT_KUBERNETES = "1.34"
+
+
+def refresh_command(kind: str, name: str, namespace: str, flags: str = "") -> str:
+    return f"`podoverlay refresh {kind.lower()}/{name} -n {namespace}{flags}`"
 
 
 def operator_account(namespace: str) -> str:

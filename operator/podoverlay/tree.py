@@ -65,6 +65,15 @@ def with_values(tree: Json, changes: Iterable[tuple[Location, Any]]) -> Json:
     return result
 
 
+def with_annotation(obj: Json, key: str, text: str | None) -> Json:
+    """`obj` with this annotation, or without it."""
+    annotations = annotations_of(obj)
+    if annotations.get(key) == text:
+        return obj
+    annotations = with_value(annotations, key, text or ABSENT)
+    return {**obj, "metadata": with_value(obj["metadata"], "annotations", annotations or ABSENT)}
+
+
 def labels_of(obj: Any) -> dict[str, str]:
     return dig(obj, "metadata", "labels") or {}
 

@@ -20,6 +20,7 @@ from tests.builders import (
     main_of,
     meaning,
     overlay,
+    owned_by,
     pod_of,
     pods,
     pool,
@@ -178,3 +179,32 @@ def test_diff_takes_the_servers_defaults_for_no_change(api, kind):
     api.create(env(selector={"kinds": [kind]}, workload=y("metadata: {labels: {a: b}}")))
     api.kubectl("apply", objects=[file])
     assert "0 would change" in on_cluster(api, "diff", "-f", "-", stdin=[file]).stderr
+
+
+@pytest.mark.parametrize(
+    ("may_create", "is_guessed"),
+    [("pto", False), ("rayclusters", False), ("pytorchjobs", False), ("configmaps", True)],
+)
+def test_a_team_that_may_not_list_workload_kinds_still_sees_its_workloads(api, cluster, tmp_path, may_create, is_guessed):  # fmt: skip
+    rights = "get,list:pytorchjobs,rayclusters,namespaces,pto,pods", f"create:{may_create}"
+    login = ("--kubeconfig", team_login(api, cluster.plane, tmp_path, *rights))
+    api.create(pool(selector={"kinds": ["PyTorchJob"]}))
+    api.create(catalogued("PyTorchJob"))
+    done = on_cluster(api, "status", *login)
+    assert done.stdout.splitlines()[1].split() == ["pytorchjob/train", "patch", "applied", "-"]
+    assert ("taken to be on" in done.stderr) is is_guessed
+    assert "by patch" in on_cluster(api, "explain", "pytorchjob/train", *login).stdout
+
+
+def test_a_kubeflow_job_takes_a_new_image_once_none_of_its_pods_has_started(api):
+    job = api.create(catalogued("PyTorchJob"))
+    pod = y("apiVersion: v1, kind: Pod, metadata: {name: w, labels: {training.kubeflow.org/job-name: train}}")  # fmt: skip
+    pod = eventually(lambda: api.create(owned_by(pod | template(schedulerName="none"), job)))
+    api.set_status(pod, phase="Running")
+    patch = api.create(
+        overlay(selector={"kinds": ["PyTorchJob"]}, mainContainer={"image": "app:2"})
+    )
+    assert api.settled(patch, held=1)["workloads"][0]["reason"] == "ImageSkew"
+    api.delete(pod)
+    api.settled(patch, applied=1)
+    assert main_of(api.get(job))["image"] == "app:2"

@@ -25,6 +25,7 @@ from tests.builders import (
     y,
 )
 from tests.clusters import refuse_template_changes
+from tests.pods import make_pod
 
 RUNNING = {"state": {"phase": "Running"}}
 
@@ -88,6 +89,8 @@ def test_what_safe_holds_and_always_moves(api, row):
     workload, status, patch, reason, always_moves = ROWS[row]
     stored = api.create(workload)
     stored = api.set_status(stored, **status) if status else stored
+    if reason == "ImageSkew":
+        make_pod(api, stored, "head", "runs", {"phase": "Running"})
     assert reasons(api.settled(api.apply(overlay(**patch)), held=1)) == [("held", reason)]
     assert api.get(stored) == stored
     api.settled(api.apply(overlay(rollout="Always", **patch)), applied=int(always_moves))

@@ -6,6 +6,7 @@ import pytest
 
 from tests.api import Refusal, eventually
 from tests.builders import (
+    batch_job,
     env,
     overlay,
     owned_by,
@@ -120,10 +121,9 @@ def test_refresh_annotates_a_volcano_jobs_pods_and_names_what_it_is_not_for(api)
     api.settled(api.create(pool()), stuckPods=1)
     on_cluster(api, "refresh", "vcjob/train", "--yes")
     assert MARK in api.get(pod)["metadata"]["annotations"]
-    api.create(ray_service())
     api.create(owned_by(ray_cluster("child"), api.create(ray_job())))
-    assert "is an overlay" in on_cluster(api, "refresh", "pto/patch", expect=2).stderr
-    assert "not of a RayService" in on_cluster(api, "refresh", "rayservice/serve", expect=2).stderr
+    api.create(batch_job())
+    assert "not of a BatchJob" in on_cluster(api, "refresh", "batchjob/step", expect=2).stderr
     assert (
         "belongs to rayjob/train" in on_cluster(api, "refresh", "raycluster/child", expect=2).stderr
     )

@@ -26,6 +26,7 @@ SHARED = {
 EVENTS = {"Applied", "Undone", "Held", "ReplacedPods"}
 NO_REASONS = {
     *("Ready", "Stalled", "True", "Normal", "Warning", "All", "Pending", "Succeeded", "Failed"),
+    *("False", "PodScheduled", "ContainerCreating", "PodInitializing"),
     *("Override", "Default", "Always", "Replace", "Key"),
     *("Container", "PodSpec", "AppWrapper", "TrainJob", "JobSet", "MPIJob"),
 }

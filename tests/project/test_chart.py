@@ -1,5 +1,6 @@
 """The chart under the real Helm."""
 
+import json
 import subprocess
 
 import pytest
@@ -8,8 +9,9 @@ from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import install_crds
 from tests.api import Api
-from tests.builders import y
+from tests.builders import pool, ray_cluster, y
 from tests.clusters import KUBERNETES
+from tests.commands import in_this_process
 from tests.kinds import catalogue_files
 from tools.generate import CHART, chart_objects
 from tools.programs import program
@@ -135,3 +137,79 @@ def test_which_stock_roles_may_write_overlays(flags, roles):
         roles,
         {"view", "edit", "admin"},
     )
+
+
+def pod_and_services(*flags):
+    objects = chart_objects(*flags)
+    [deployment] = [obj for obj in objects if obj["kind"] == "Deployment"]
+    ports = [obj["spec"]["ports"][0] for obj in objects if obj["kind"] == "Service"]
+    return deployment["spec"]["template"], ports
+
+
+@pytest.mark.parametrize("spelling", ["webhook-port=10250,settings.http-port=81", "webhook_port=10250,settings.HTTP_PORT=81"])  # fmt: skip
+def test_one_value_moves_a_listener_with_its_port_its_service_and_its_peers(spelling):
+    pod, services = pod_and_services(f"--set=settings.{spelling}")
+    [container] = pod["spec"]["containers"]
+    assert {it["name"]: it["containerPort"] for it in container["ports"]} == {"webhook": 10250, "http": 81}  # fmt: skip
+    assert [(it["port"], it["targetPort"]) for it in services] == [(443, "webhook"), (81, "http")]
+    assert [it["value"] for it in container["env"]] == ["81", "podoverlay-peers.podoverlay-system.svc:81", "10250"]  # fmt: skip
+
+
+def test_the_pod_takes_the_hosts_network_an_affinity_labels_and_variables():
+    pod, _ = pod_and_services(
+        "--set=hostNetwork=true,affinity.podAntiAffinity.a=b,extraEnv[0].name=A,extraEnv[0].value=b",
+        r"--set=podLabels.team=ml,podLabels.app\.kubernetes\.io/name=other",
+    )
+    assert pod["metadata"]["labels"] == {"app.kubernetes.io/name": "podoverlay", "team": "ml"}
+    assert pod["spec"].items() >= y("hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet, affinity: {podAntiAffinity: {a: b}}").items()  # fmt: skip
+    assert pod["spec"]["containers"][0]["env"][-1] == {"name": "A", "value": "b"}
+    command = [program("helm"), "template", CHART, "--set=extraEnv[0].name=PODOVERLAY_HTTP_PORT"]
+    assert (
+        "give it under settings" in subprocess.run(command, capture_output=True, text=True).stderr
+    )
+
+
+def test_the_values_of_a_release_that_lacked_those_still_render():
+    assert pod_and_services("--set=hostNetwork=null,affinity=null,podLabels=null,extraEnv=null") == pod_and_services()  # fmt: skip
+
+
+def test_the_group_is_not_root_and_the_user_is_left_for_openshift_to_assign():
+    pod = pod_and_services()[0]["spec"]
+    both = pod["securityContext"] | pod["containers"][0]["securityContext"]
+    assert (both["runAsGroup"], both.keys() & {"runAsUser", "fsGroup"}) == (65532, set())
+
+
+def test_only_the_operators_account_is_bound_to_anything():
+    objects = chart_objects("--set=pendingPods.enabled=true,kinds={JobSet}")
+    assert {it["kind"] for obj in objects for it in obj.get("subjects", ())} == {"ServiceAccount"}
+
+
+def test_doctor_tells_an_install_that_is_starting_from_one_that_cannot(admin):
+    def results(expect):
+        done = in_this_process("doctor", "-o", "json", KUBECONFIG=admin.kubeconfig, expect=expect)
+        return {it["check"]: it for it in json.loads(done.stdout)["findings"]}
+
+    upgrade(admin, "false", "--set=kinds={Deployment}")
+    found = results(expect=0)
+    assert "rollout status" in found["replicas"]["command"]
+    for check in ("admission", "webhooks", "certificate", "leader", "kinds"):
+        assert (found[check]["result"], found[check]["cure"]) == ("unchecked", "")
+
+    refused = y("type: ReplicaFailure, status: 'True', message: exceeded quota")
+    admin.set_status(y("apiVersion: apps/v1, kind: Deployment, metadata: {name: podoverlay}"), conditions=[refused])  # fmt: skip
+    found = results(expect=1)
+    assert found["replicas"]["message"] == "0 of 2 are ready; exceeded quota"
+    assert "Delete" not in found["certificate"]["cure"]
+
+
+def test_the_commands_find_the_namespace_that_the_operator_is_in(admin):
+    def would_change(namespace, *flags):
+        files = [pool(cluster=True), ray_cluster()]
+        done = in_this_process("diff", "-f", "-", "-n", namespace, *flags, stdin=files, expect=None)
+        assert done.returncode in (0, 1), done.stderr
+        return bool(done.returncode)
+
+    admin.namespace = "platform"
+    upgrade(admin, "false")
+    for flag in (f"--kubeconfig={admin.kubeconfig}", "--operator-namespace=platform"):
+        assert [would_change(it, flag) for it in ("platform", "podoverlay-system")] == [False, True]

@@ -19,3 +19,13 @@ labels:
 {{- define "podoverlay.tlsSecret" -}}
 {{ ternary "podoverlay-issued-tls" "podoverlay-tls" .Values.certManager.enabled }}
 {{- end }}
+
+{{/* The operator's variables as JSON, so that each spelling of a flag gives one name. */}}
+{{- define "podoverlay.settings" -}}
+{{- $settings := dict "PODOVERLAY_WEBHOOK_PORT" "9443" "PODOVERLAY_HTTP_PORT" "8080" }}
+{{- range $flag, $value := .Values.settings }}
+{{- $_ := set $settings (print "PODOVERLAY_" ($flag | replace "-" "_" | upper)) (toJson $value | trimAll "\"") }}
+{{- end }}
+{{- $peers := printf "podoverlay-peers.%s.svc:%s" .Release.Namespace $settings.PODOVERLAY_HTTP_PORT }}
+{{- merge $settings (dict "PODOVERLAY_PEERS" $peers) | toJson }}
+{{- end }}

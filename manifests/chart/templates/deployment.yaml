@@ -1,3 +1,4 @@
+{{- $settings := include "podoverlay.settings" . | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -5,14 +6,19 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if .Values.hostNetwork }}
+    # There may be no spare node on which the ports are free.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "podoverlay.selector" . | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- include "podoverlay.selector" . | nindent 8 }}
+        {{- merge (include "podoverlay.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -20,7 +26,11 @@ spec:
     spec:
       serviceAccountName: podoverlay
       enableServiceLinks: false
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" "priorityClassName" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
@@ -50,15 +60,18 @@ spec:
             - --tls-secret={{ include "podoverlay.tlsSecret" . }}
             {{- end }}
           env:
-            - name: PODOVERLAY_PEERS
-              value: podoverlay-peers.{{ .Release.Namespace }}.svc:8080
-            {{- range $flag, $value := .Values.settings }}
-            - name: PODOVERLAY_{{ $flag | replace "-" "_" | upper }}
-              value: {{ toJson $value | trimAll "\"" | quote }}
+            {{- range $name, $value := $settings }}
+            - {name: {{ $name }}, value: {{ quote $value }}}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            {{- if hasKey $settings .name }}
+            {{- fail (printf "extraEnv: the chart sets %s; give it under settings" .name) }}
+            {{- end }}
+            {{- list . | toYaml | nindent 12 }}
             {{- end }}
           ports:
-            - {name: webhook, containerPort: 9443}
-            - {name: http, containerPort: 8080}
+            - {name: webhook, containerPort: {{ $settings.PODOVERLAY_WEBHOOK_PORT }}}
+            - {name: http, containerPort: {{ $settings.PODOVERLAY_HTTP_PORT }}}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -73,6 +86,8 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
+            # Some runtimes give the image's user the group 0. The user is left for OpenShift to set.
+            runAsGroup: 65532
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}

@@ -22,7 +22,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podoverl
 subjects:
   - {kind: ServiceAccount, name: podoverlay, namespace: {{ .Release.Namespace }}}
 ---
-# The commands need to know which kinds are on, also for a user with rights in one namespace.
+# The commands ask the webhook which kinds are on. Bind this for users who may create nothing to ask with.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -31,14 +31,6 @@ rules:
   - apiGroups: [podoverlay.dev]
     resources: [workloadkinds]
     verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  {{- include "podoverlay.metadata" (dict "name" "podoverlay-read-kinds") | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podoverlay-read-kinds}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 {{- range .Values.kinds | default list | uniq }}
 {{- $file := $.Files.Get (printf "kinds/%s.yaml" (lower .)) }}
 {{- if not $file }}

@@ -21,6 +21,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To tell whether the Pending submitter of a RayJob lacks an overlay.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   # To see Volcano's exemption, and the policy that comes with pendingPods.enabled.
   - apiGroups: [admissionregistration.k8s.io]
     resources:

@@ -19,4 +19,4 @@ spec:
   selector:
     {{- include "podoverlay.selector" . | nindent 4 }}
   ports:
-    - {name: http, port: 8080, targetPort: http}
+    - {name: http, port: {{ (include "podoverlay.settings" . | fromJson).PODOVERLAY_HTTP_PORT }}, targetPort: http}

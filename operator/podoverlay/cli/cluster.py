@@ -2,13 +2,18 @@
 
 import asyncio
 import contextlib
-import itertools
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
-from podoverlay.cli.cluster_kinds import add_schemas, cluster_kinds, kinds_whose_fields_matter
+from podoverlay.cli.cluster_kinds import (
+    KINDS_ARE_GUESSED,
+    add_schemas,
+    find_install,
+    kinds_whose_fields_matter,
+)
 from podoverlay.cli.needs import Needed
+from podoverlay.cli.pods import add_pending_pods
 from podoverlay.errors import Problem, UserError
 from podoverlay.kinds.declaring import is_workload_kind, name_of
 from podoverlay.kinds.kind import Kind
@@ -18,7 +23,7 @@ from podoverlay.kube.client import JSON_PATCH, Client
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, safe_to_log
-from podoverlay.kube.pods import find_pods_where_one_is_pending
+from podoverlay.kube.pods import find_owners_of_started_pods
 from podoverlay.kube.probe import InstallFacts, probe
 from podoverlay.kube.resources import (
     CLUSTER_OVERLAYS,
@@ -80,10 +85,41 @@ class Loader:
 
     async def _start(self) -> Inputs:
         """A WorkloadKind among the files is taken as applied."""
-        schema, kinds = await fetch_schema(self._client), await cluster_kinds(self._client)
+        schema, install = (
+            await fetch_schema(self._client),
+            await find_install(self._client, self._default),
+        )
+        self._kinds = kinds = install.kinds
+        self._kinds_are_guessed = install.kinds_are_guessed
         errors = add_kinds_from(self._manifests, kinds, [kind.name for kind in kinds.declared])
-        self._kinds = kinds
-        return Inputs(schema, kinds, self._default, errors=errors)
+        operator = self._sources.operator_namespace or install.namespace
+        inputs = Inputs(schema, kinds, self._default, operator_namespace=operator, errors=errors)
+        inputs.has_started_pods = partial(self._has_started_pods, inputs, cache(self._started))
+        return inputs
+
+    @property
+    def scope(self) -> str:
+        """For a command with no files: its namespace, or empty for all."""
+        return "" if self._sources.all_namespaces else self._default
+
+    def _has_started_pods(
+        self,
+        inputs: Inputs,
+        started: Callable[[Kind, str], set[tuple[str, str]] | None],
+        workload: Workload,
+    ) -> bool:
+        """Few runs ask, so pods are read only then: after `load`, with a client of their own."""
+        kind, names = self._kinds.pod_owners(workload.kind, workload.name, workload.children)
+        namespace = inputs.namespace_of(workload)
+        owners = started(kind, self.scope and namespace) if kind.pod_label else None
+        return owners is None or any((namespace, name) in owners for name in names)
+
+    def _started(self, kind: Kind, scope: str) -> set[tuple[str, str]] | None:
+        with contextlib.suppress(NotAllowed):
+            return with_client(
+                self._sources, lambda it: find_owners_of_started_pods(it, kind, scope)
+            )
+        return None
 
     async def load(self, wanted: Needed | None, with_pods: bool = False) -> Inputs:
         inputs = await self._start()
@@ -91,16 +127,20 @@ class Loader:
         for scope in self._scopes(by_name=bool(name)):
             await self._add_workloads(inputs, needed, scope, name)
             if with_pods:
-                await self._add_pods(inputs, scope)
+                with contextlib.suppress(NotAllowed):
+                    await add_pending_pods(self._client, inputs, scope)
             if needed or not self._manifests:
                 for overlay in await self._list(OVERLAYS, scope):
                     inputs.add_cluster_overlay(overlay)
             await self._add_namespaces(inputs, scope)
         if needed or not self._manifests:
+            inputs.has_overlays = True
             await self._add_cluster_overlays(inputs)
         wanted_schemas = kinds_whose_fields_matter(inputs, self._manifests, not needed)
         inputs.warnings += await add_schemas(self._client, self._kinds, wanted_schemas)
         inputs.add_files(self._manifests)
+        if self._kinds_are_guessed and not name:
+            self._drop_bystanders(inputs)
         for key in self._deleted:
             inputs.delete(key)
         if not inputs.errors:
@@ -116,10 +156,18 @@ class Loader:
         """For a command that needs no overlay, and so no right to read one."""
         inputs = await self._start()
         needed, name = wanted(self._kinds)
-        await self._add_workloads(inputs, needed, self._default, name)
-        for workload in list(inputs.existing.values()):
+        await self._add_workloads(inputs, needed, self.scope, name)
+        for workload in list(inputs.existing.values()) if name else ():
+            await self._add_owner(inputs, workload)
             await self._add_child(inputs, workload)
         return inputs
+
+    def _drop_bystanders(self, inputs: Inputs) -> None:
+        inputs.existing = {
+            k: it for k, it in inputs.existing.items() if not inputs.is_a_bystander(it)
+        }
+        if any(it.kind.is_declared for it in inputs.existing.values()):
+            inputs.warnings.append(KINDS_ARE_GUESSED)
 
     def _scopes(self, by_name: bool) -> list[str]:
         """The namespaces to read, where an empty one means all."""
@@ -159,19 +207,12 @@ class Loader:
         if refused and len(refused) == len(needed):
             raise next(iter(refused.values()))
         # RBAC is checked first, so a kind that is not installed is refused too.
-        if hidden := [f"{it.name}s" for it in refused if await self._client.serves(it.resource)]:
+        surely_on = (it for it in refused if not (it.is_declared and self._kinds_are_guessed))
+        if hidden := [f"{it.name}s" for it in surely_on if await self._client.serves(it.resource)]:
             where = f"namespace {scope}" if scope else "all namespaces"
             inputs.warnings.append(
                 f"you may not list {' or '.join(hidden)} in {where}, so they are left out"
             )
-
-    async def _add_pods(self, inputs: Inputs, scope: str) -> None:
-        workloads = (
-            it for it in inputs.existing.values() if scope in ("", inputs.namespace_of(it))
-        )
-        with contextlib.suppress(NotAllowed):
-            inputs.pods |= await find_pods_where_one_is_pending(self._client, workloads, scope)
-            inputs.now = int(self._client.server_time())
 
     async def _add_namespaces(self, inputs: Inputs, scope: str) -> None:
         try:
@@ -188,6 +229,7 @@ class Loader:
         try:
             for overlay in await self._list(CLUSTER_OVERLAYS):
                 inputs.add_cluster_overlay(overlay)
+            inputs.has_cluster_overlays = True
         except NotAllowed:
             if any(not namespace for namespace, _ in self._deleted):
                 raise
@@ -214,13 +256,13 @@ class Loader:
             inputs.unreadable_owners.add(inputs.title(workload))
 
     async def _add_child(self, inputs: Inputs, workload: Workload) -> None:
-        is_needed = workload.kind.pods_through_child and CHANGED in workload.annotations
-        if is_needed and not inputs.child_of(workload):
-            kinds = (it for it in self._kinds if workload.kind.name in it.parent_kinds)
-            for kind, name in itertools.product(kinds, workload.children):
-                path = kind.resource.path(inputs.namespace_of(workload), name)
-                if child := await self._client.find(path):
-                    inputs.add_existing(workload_of(kind, child))
+        if not (workload.kind.pods_through_child and CHANGED in workload.annotations):
+            return
+        kind, names = self._kinds.pod_owners(workload.kind, workload.name, workload.children)
+        namespace = inputs.namespace_of(workload)
+        for name in (it for it in names if (kind.name, namespace, it) not in inputs.existing):
+            if child := await self._client.find(kind.resource.path(namespace, name)):
+                inputs.add_existing(workload_of(kind, child))
 
     async def _ask_the_operator(self, inputs: Inputs) -> None:
         concerned = (

@@ -1,18 +1,20 @@
-"""The kinds that are on in the cluster of the current kubeconfig."""
+"""The install that a command talks to: the operator's namespace, and the kinds that are on."""
 
 import contextlib
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from podoverlay.engine.record_text import has_recorded_fields
 from podoverlay.errors import InvalidObject
 from podoverlay.kinds.declaring import clash, name_of, read_workload_kind
-from podoverlay.kinds.kind import Kind
-from podoverlay.kinds.registry import KindRegistry, builtin_kinds
+from podoverlay.kinds.kind import Kind, read_kind
+from podoverlay.kinds.registry import KindRegistry, builtin_kinds, offline_kinds
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound
 from podoverlay.kube.kind_schemas import look_up
+from podoverlay.kube.probe import ask_about_the_install, namespace_of_the_service
 from podoverlay.kube.resources import WORKLOAD_KINDS
-from podoverlay.names import BATCH_JOB, BUILT_IN_KINDS, DEFAULT_KINDS
+from podoverlay.names import BATCH_JOB, BUILT_IN_KINDS, DEFAULT_KINDS, OPERATOR_NAMESPACE
 from podoverlay.offline.files.manifests import Manifest
 from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.kinds import kinds_named_by
@@ -21,12 +23,40 @@ from podoverlay.spec.reading import is_overlay
 from podoverlay.spec.status import stall_of
 from podoverlay.tree import dig
 
+KINDS_ARE_GUESSED = (
+    "you may neither list WorkloadKinds nor create anything to ask the operator with, so the kinds "
+    "of the catalogue are taken to be on, and no others"
+)
 
-async def cluster_kinds(client: Client) -> KindRegistry:
-    """The manifests let everyone read WorkloadKinds. Under an earlier release there are none."""
+
+class FoundInstall(NamedTuple):
+    """What a command needs to know of the operator."""
+
+    namespace: str
+    kinds: KindRegistry
+    kinds_are_guessed: bool = False
+
+
+async def find_install(client: Client, namespace: str) -> FoundInstall:
+    """What the caller may not read, the webhook is asked for in the caller's `namespace`."""
+    home, kinds = await namespace_of_the_service(client), await _stored_kinds(client)
+    if home and kinds:
+        return FoundInstall(home, kinds)
+    if facts := await ask_about_the_install(client, namespace):
+        if not kinds:
+            kinds = KindRegistry((*builtin_kinds(), *map(read_kind, facts.declared_kinds)))
+            kinds.broken = facts.broken_kinds
+        return FoundInstall(facts.namespace, kinds)
+    return FoundInstall(home or OPERATOR_NAMESPACE, kinds or offline_kinds(), not kinds)
+
+
+async def _stored_kinds(client: Client) -> KindRegistry | None:
     kinds, stored = builtin_kinds(), []
-    with contextlib.suppress(NotFound, NotAllowed):
-        stored = [obj async for page in client.pages(WORKLOAD_KINDS) for obj in page["items"]]
+    try:
+        with contextlib.suppress(NotFound):  # podoverlay is yet to be installed
+            stored = [obj async for page in client.pages(WORKLOAD_KINDS) for obj in page["items"]]
+    except NotAllowed:
+        return None
     for obj in sorted(stored, key=lambda obj: obj["metadata"]["creationTimestamp"]):
         try:
             kind = read_workload_kind(obj)

@@ -10,7 +10,7 @@ from podoverlay.offline.sources import Sources, from_files
 def load(sources: Sources, needed: Needed | None = None, with_pods: bool = False) -> Inputs:
     """A command that needs workloads takes them from the cluster if the files have none."""
     manifests, errors = read_manifests(sources.files, sources.recursive)
-    inputs = from_files(manifests, sources.namespace, errors)
+    inputs = from_files(manifests, sources.namespace, errors, sources.operator_namespace)
     self_sufficient = not needed or _has_workloads(inputs, needed)
     if not errors and (sources.names_a_cluster or not self_sufficient):
         # The HTTP client takes a while to import, and most runs need none.

@@ -13,6 +13,7 @@ from podoverlay.cli.options import (
     login_options,
     manifest_output_option,
     namespace_option,
+    operator_namespace_option,
     output_option,
     setting_options,
 )
@@ -21,7 +22,8 @@ from podoverlay.errors import UserError
 from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.version import __version__
 
-CHANGES_FOUND, FAULT_FOUND, BAD_INPUT, INTERRUPTED = 1, 1, 2, 130
+CHANGES_FOUND = FAULT_FOUND = LEFT_BEHIND = 1
+BAD_INPUT, INTERRUPTED = 2, 130
 
 _kubernetes_option = click.option(
     "--kubernetes", default=DEFAULT_KUBERNETES, show_default=True, help="The version to run."
@@ -75,13 +77,14 @@ def commands() -> None:
     podoverlay explain raycluster/train    why is this field here?
     podoverlay status --pods               why is my job still stuck?
 
-    Exit status 0: fine. 1: diff found changes, or doctor a fault. 2: bad input, or a workload
-    that a required overlay refuses.
+    Exit status 0: fine. 1: diff found changes, doctor a fault, or refresh --held left a workload
+    behind. 2: bad input, or a workload that a required overlay refuses.
     """
 
 
 @commands.command()
 @file_options
+@operator_namespace_option
 @manifest_output_option
 @click.option(
     "--no-record",
@@ -105,6 +108,7 @@ def render(output: str, no_record: bool, files: tuple[str, ...], **options: Any)
 
 @commands.command()
 @file_options
+@operator_namespace_option
 @cluster_options
 @click.option(
     "--delete",
@@ -137,6 +141,7 @@ def diff(output: str, **options: Any) -> None:
 @commands.command()
 @_target_argument
 @file_options
+@operator_namespace_option
 @cluster_options
 @output_option
 def explain(target: tuple[str, ...], output: str, **options: Any) -> None:
@@ -159,7 +164,7 @@ def explain(target: tuple[str, ...], output: str, **options: Any) -> None:
 @commands.command()
 @namespace_option
 @cluster_options
-@click.option("--pods", is_flag=True, help="Also list the pods that are behind their template.")
+@click.option("--pods", is_flag=True, help="Also list the pods that are Pending, or behind.")
 @output_option
 def status(pods: bool, output: str, **options: Any) -> None:
     """List every workload with its overlays, and say which pods are stuck.
@@ -212,26 +217,41 @@ def import_(output: str, files: tuple[str, ...], **options: Any) -> None:
 
 
 @commands.command()
-@_target_argument
+@click.argument("target", metavar="[KIND/NAME]", nargs=-1)
 @namespace_option
-@login_options
+@cluster_options
 @click.option("--running", is_flag=True, help="Also pods that have started. Their work is lost.")
+@click.option("--held", is_flag=True, help="Move held workloads once, as rollout Always would.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 @output_option
-def refresh(target: tuple[str, ...], running: bool, yes: bool, output: str, **options: Any) -> None:
-    """Replace a workload's stuck pods, with your own rights.
+def refresh(
+    target: tuple[str, ...], running: bool, held: bool, yes: bool, output: str, **options: Any
+) -> None:
+    """Replace stuck pods, or move held workloads, with your own rights.
 
-    A pod is stuck if it was made before an overlay changed its template, and has never started.
+    Name a workload, an overlay even if it is deleted, or -A for all. A pod is stuck if it was made
+    before an overlay changed its template, and has never started. With --held, the exit status is 1
+    if any workload is left behind.
 
     \b
     podoverlay refresh raycluster/train -n ml
     podoverlay refresh vcjob/rollout --running --yes
+    podoverlay refresh cpto/mirror --held
     """
+    from podoverlay.cli.held import move_held
     from podoverlay.cli.refresh import refresh
+    from podoverlay.cli.selection import Selection
     from podoverlay.offline.lookup import join_reference
     from podoverlay.offline.sources import Sources
 
-    refresh(join_reference(target), Sources(**options), running, yes, output)
+    if held and running:
+        raise UserError(
+            "--held moves templates and --running replaces pods; give one, then the other"
+        )
+    selection = Selection(join_reference(target) if target else "", Sources(**options))
+    if held:
+        sys.exit(LEFT_BEHIND if move_held(selection, yes, output) else 0)
+    refresh(selection, running, yes, output)
 
 
 @commands.command()
@@ -255,6 +275,7 @@ def doctor(output: str, **options: Any) -> None:
 
 @commands.command()
 @file_options
+@operator_namespace_option
 @cluster_options
 def validate(**options: Any) -> None:
     """List every problem in overlays and workloads.

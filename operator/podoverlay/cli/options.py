@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from podoverlay.names import OPERATOR_NAMESPACE
 from podoverlay.settings import Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -40,6 +41,11 @@ file_options = _all_of(
     click.option(
         "-n", "--namespace", help="The namespace to look in, and that of objects that name none."
     ),
+)
+operator_namespace_option = click.option(
+    "--operator-namespace",
+    envvar="PODOVERLAY_OPERATOR_NAMESPACE",
+    help=f"For files: it gets no overlay. The default is {OPERATOR_NAMESPACE}.",
 )
 login_options = _all_of(
     click.option(

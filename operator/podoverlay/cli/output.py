@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import click
 
+from podoverlay.errors import UserError
+
 
 def show(line: str = "", colour: str | None = None, bold: bool = False, err: bool = False) -> None:
     # click drops the colour by itself where the stream is no terminal.
@@ -20,6 +22,14 @@ def say(message: str, newline: bool = True) -> None:
 def warn(messages: Iterable[str]) -> None:
     for message in messages:
         show(f"warning: {message}", "yellow", err=True)
+
+
+def confirmed(question: str) -> bool:
+    say(f"{question} [y/N] ", newline=False)
+    if not (answer := sys.stdin.readline()):
+        say("")
+        raise UserError("no answer came on standard input; --yes goes ahead without asking")
+    return answer.strip().lower() in ("y", "yes")
 
 
 def write(text: str) -> None:

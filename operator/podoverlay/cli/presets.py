@@ -38,11 +38,11 @@ def presets(sources: Sources, form: str) -> None:
 async def _in_the_cluster(sources: Sources, client: "Client") -> tuple[str, list[Json]]:
     """Most who may create workloads may not list cluster overlays, so the operator is asked."""
     from podoverlay.cli.cluster import Loader
-    from podoverlay.cli.cluster_kinds import cluster_kinds
+    from podoverlay.cli.cluster_kinds import find_install
     from podoverlay.kube.probe import ask_for_presets
 
-    kinds = await cluster_kinds(client)
     namespace = sources.namespace or client.login.credentials.namespace
+    kinds = (await find_install(client, namespace)).kinds
     if (entries := await ask_for_presets(client, kinds, namespace)) is not None:
         return namespace, entries
     return _among(await Loader(client, sources, []).load(None))

@@ -13,7 +13,7 @@ def render(sources: Sources, form: str, keep_record: bool) -> None:
     if request:
         manifests = [m for m in manifests if m is not request] + unwrap_resource_list(request)
         keep_record &= not asks_for_no_record(request)
-    inputs = from_files(manifests, sources.namespace, errors)
+    inputs = from_files(manifests, sources.namespace, errors, sources.operator_namespace)
     warn(inputs.take_warnings())
     inputs.raise_errors()
     objects = rendered(inputs, keep_record)

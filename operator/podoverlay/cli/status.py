@@ -1,18 +1,18 @@
 """`status`: every workload with its overlays, and the pods that are behind."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
 
 from podoverlay.cli.cluster import Loader, with_client
 from podoverlay.cli.needs import all_workloads
 from podoverlay.cli.output import counted, say, show, warn, write
+from podoverlay.cli.pods import add_kubelet_warnings, add_pending_tasks, pods_behind
 from podoverlay.cli.tables import Row, show_table
-from podoverlay.engine.changes import read_changes
-from podoverlay.engine.pods import PodsBehind, judge_pods
+from podoverlay.engine.pods import PodsBehind
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import NotAllowed
-from podoverlay.kube.pods import find_pods_behind
-from podoverlay.names import CHANGED
 from podoverlay.offline.files.writer import to_json
 from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.overview import overlay_warnings, workload_overview
@@ -23,23 +23,16 @@ _NO_OVERLAY = {"overlay": "", "state": "", "reason": "", "message": ""}
 
 
 def status(sources: Sources, with_pods: bool, form: str) -> None:
-    async def read(client: Client) -> tuple[list[Json], list[str]]:
-        inputs, overviews = await Loader(client, sources, []).load(all_workloads, with_pods), []
-        for workload in inputs.existing.values():
-            behind = None
-            try:
-                behind = (await pods_behind(client, workload, inputs))[1]
-            except NotAllowed:
-                where = inputs.namespace_of(workload)
-                inputs.warnings.append(f"you may not list pods in {where}, so none is shown stuck")
-            overview = workload_overview(workload, behind, inputs, with_pods)
-            if overview["overlays"] or not workload.parent:
-                overviews.append(overview)
-        if not (overviews or sources.all_namespaces):
-            inputs.warnings.append(f"found no workload in namespace {inputs.default_namespace}")
-        return overviews, list(dict.fromkeys(inputs.warnings + overlay_warnings(inputs)))
-
-    workloads, warnings = with_client(sources, read)
+    inputs, found = with_client(sources, partial(_read, sources, with_pods))
+    overviews = (
+        (it, workload_overview(it, behind, inputs, with_pods)) for it, behind in found.items()
+    )
+    workloads = [
+        overview for it, overview in overviews if overview["overlays"] or _is_listed(it, inputs)
+    ]
+    if not (workloads or sources.all_namespaces):
+        inputs.warnings.append(f"found no workload in namespace {inputs.default_namespace}")
+    warnings = list(dict.fromkeys(inputs.warnings + overlay_warnings(inputs)))
     workloads.sort(key=lambda it: (it["namespace"], it["kind"], it["name"]))
     if form == "json":
         write(to_json({"workloads": workloads, "warnings": warnings}))
@@ -54,18 +47,31 @@ def status(sources: Sources, with_pods: bool, form: str) -> None:
     say(f"{counted(len(workloads), 'workload')}, {counted(stuck, 'stuck pod')}{also}")
 
 
-async def pods_behind(
-    client: Client, workload: Workload, inputs: Inputs
-) -> tuple[Workload, PodsBehind]:
-    """With the workload that controls them. Pods among the inputs are not read again."""
-    owner = inputs.child_of(workload) or workload
-    if workload.parent or CHANGED not in workload.annotations:
-        return owner, PodsBehind.among([])
-    if pods := inputs.pods.get(owner.metadata["uid"]):
-        changes = read_changes(owner.annotations.get(CHANGED))
-        return owner, PodsBehind.among(list(judge_pods(owner, changes, pods, inputs.schema)))
-    namespace = inputs.namespace_of(workload)
-    return owner, await find_pods_behind(client, owner, namespace, inputs.schema)
+async def _read(
+    sources: Sources, with_pods: bool, client: Client
+) -> tuple[Inputs, dict[Workload, PodsBehind | None]]:
+    """With each workload's pods that are behind, or None if the caller may not list pods."""
+    loader = Loader(client, sources, [])
+    inputs = await loader.load(all_workloads, with_pods)
+    found: dict[Workload, PodsBehind | None] = dict.fromkeys(inputs.existing.values())
+    try:
+        await add_pending_tasks(client, inputs, loader.scope)
+        if with_pods:
+            await add_kubelet_warnings(client, inputs)
+        for workload in found:
+            is_its_own = inputs.stands_alone(workload)
+            found[workload] = (
+                await pods_behind(client, workload, inputs) if is_its_own else PodsBehind.among([])
+            )
+    except NotAllowed:
+        where = loader.scope or "all namespaces"
+        inputs.warnings.append(f"you may not list pods in {where}, so none is shown stuck")
+    return inputs, found
+
+
+def _is_listed(workload: Workload, inputs: Inputs) -> bool:
+    """A child's pods are shown with its parent, while that is there."""
+    return not workload.parent or (inputs.stands_alone(workload) and bool(inputs.pods_of(workload)))
 
 
 def _show(workloads: list[Json], with_namespace: bool) -> None:
@@ -73,7 +79,7 @@ def _show(workloads: list[Json], with_namespace: bool) -> None:
         (["WORKLOAD", "OVERLAY", "STATE", "REASON"], _overlay_rows),
         (["WORKLOAD", "REQUIRED OVERLAY THAT IT LACKS", "REASON"], _lacking_rows),
         (["POD", "ROLE", "STATE", "TEMPLATE CHANGED BY"], _pod_rows),
-        (["WORKLOAD", "OTHER PENDING PODS"], _pending_rows),
+        (["WORKLOAD", "OTHER PENDING POD", "ROLE"], _pending_rows),
     )
     first = 0 if with_namespace else 1
     for number, (header, rows_of) in enumerate(tables):
@@ -101,13 +107,19 @@ def _lacking_rows(workload: Json) -> Iterator[Row]:
 
 
 def _pod_rows(workload: Json) -> Iterator[Row]:
-    for pod in workload.get("pods") or ():
-        yield Row([pod["name"], pod["role"], pod["state"], ", ".join(pod["overlays"])])
+    for pod, message in _with_messages(workload.get("pods") or []):
+        yield Row([pod["name"], pod["role"], pod["state"], ", ".join(pod["overlays"])], message)
 
 
 def _pending_rows(workload: Json) -> Iterator[Row]:
-    if (others := workload.get("otherPendingPods")) and others["count"]:
-        yield Row([_reference(workload), str(others["count"])], others["message"])
+    for pod, message in _with_messages(dig(workload, "otherPendingPods", "pods") or []):
+        yield Row([_reference(workload), pod["name"], pod["role"]], message)
+
+
+def _with_messages(pods: list[Json]) -> Iterator[tuple[Json, str]]:
+    """Pods in a row that wait for one reason have it below the last of them."""
+    for pod, after in pairwise([*pods, {}]):
+        yield pod, "" if pod["message"] == after.get("message") else pod["message"]
 
 
 def _reference(workload: Json) -> str:

@@ -1,19 +1,18 @@
 """Runs every check, as far as the caller's rights allow."""
 
-import contextlib
 import re
 from collections.abc import AsyncIterator, Callable
 
 from podoverlay.doctor import feature_checks, operator_checks
 from podoverlay.doctor.findings import REINSTALL, CannotCheck, Finding, Install, Verdict
+from podoverlay.doctor.starting import is_starting
 from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound, Unreachable
-from podoverlay.kube.probe import InstallFacts, probe
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, MUTATING, OVERLAYS
-from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE
+from podoverlay.kube.probe import InstallFacts, namespace_of_the_service, probe
+from podoverlay.kube.resources import CLUSTER_OVERLAYS, OVERLAYS
+from podoverlay.names import OPERATOR_NAMESPACE
 from podoverlay.resource import Resource
-from podoverlay.tree import dig
 
 _CHECKS: dict[str, Callable[[Install], AsyncIterator[Finding]]] = {
     "replicas": operator_checks.replicas,
@@ -29,8 +28,8 @@ _CHECKS: dict[str, Callable[[Install], AsyncIterator[Finding]]] = {
 }
 _MISSING_RIGHT = re.compile(r'cannot (\w+) resource "([\w/]+)"')
 _NO_ANSWER = (
-    "Look at the replicas' logs. The API server must reach them on port 9443, and trust their "
-    "certificate."
+    "Look at the replicas' logs. The API server must reach them on the webhook's port, 9443 by "
+    "default, and trust their certificate."
 )
 
 
@@ -49,16 +48,11 @@ async def examine(client: Client, namespace: str | None) -> list[Finding]:
 
 
 async def _survey(client: Client, callers_namespace: str) -> Install:
-    facts, namespace = await _ask(client, callers_namespace), OPERATOR_NAMESPACE
-    if isinstance(facts, InstallFacts):
-        namespace = facts.account.split(":")[2]
-    else:
-        with contextlib.suppress(ApiError):
-            hooks = await client.get(MUTATING.path(name=INSTALL_NAME))
-            namespace = (
-                dig(hooks, "webhooks", 0, "clientConfig", "service", "namespace") or namespace
-            )
+    facts = await _ask(client, callers_namespace)
+    namespace = facts.namespace if isinstance(facts, InstallFacts) else ""
+    namespace = namespace or await namespace_of_the_service(client) or OPERATOR_NAMESPACE
     install = Install(client, builtin_kinds(), namespace, callers_namespace, facts)
+    install.is_starting = await is_starting(client, namespace)
     everywhere = await _add_overlays(install, OVERLAYS, "")
     if not everywhere:
         await _add_overlays(install, OVERLAYS, callers_namespace)
@@ -97,9 +91,11 @@ async def _ask(client: Client, namespace: str) -> InstallFacts | Finding:
 
 
 def _admission(install: Install) -> Finding:
-    if isinstance(install.facts, Finding):
-        return install.facts
-    message = f"a replica of version {install.facts.version} answers, and is trusted"
+    if isinstance(facts := install.facts, Finding) and facts.result is Verdict.FAULT:
+        return install.fault_once_started(facts.message, facts.cure)._replace(check=facts.check)
+    if isinstance(facts, Finding):
+        return facts
+    message = f"a replica of version {facts.version} answers, and is trusted"
     return Finding("admission", Verdict.OK, message)
 
 

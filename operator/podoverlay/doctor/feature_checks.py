@@ -54,7 +54,9 @@ async def kinds(install: Install) -> AsyncIterator[Finding]:
     for obj in stored:
         name, condition = obj["metadata"]["name"], dig(obj, "status", "conditions", 0)
         if not condition or obj["status"]["observedGeneration"] != obj["metadata"]["generation"]:
-            yield fault(f"WorkloadKind {name} has no current status", "Look at the leader's log.")
+            yield install.fault_once_started(
+                f"WorkloadKind {name} has no current status", "Look at the leader's log."
+            )
         elif condition["status"] == "True":
             ready.append(name)
         else:

@@ -58,6 +58,14 @@ class Install:
     # The overlays that the caller may list, and whether those are all.
     overlays: list[Json] = field(default_factory=list)
     sees_all_overlays: bool = False
+    # It is new, and nothing is known to keep its replicas from becoming ready.
+    is_starting: bool = False
+
+    def fault_once_started(self, message: str, cure: str) -> Finding:
+        """For what only a running replica puts right."""
+        if self.is_starting:
+            return Finding("", Verdict.UNCHECKED, "the operator is still starting")
+        return fault(message, cure)
 
     def known_facts(self) -> InstallFacts:
         if isinstance(self.facts, Finding):

@@ -8,6 +8,7 @@ from itertools import product
 from cryptography import x509
 
 from podoverlay.doctor.findings import REINSTALL, Finding, Install, Verdict, fault, ok
+from podoverlay.doctor.starting import why_no_replica_starts
 from podoverlay.errors import abridge
 from podoverlay.install.shipped import shipped_manifests
 from podoverlay.install.webhooks import mutating_webhooks, validating_webhooks
@@ -46,7 +47,12 @@ async def replicas(install: Install) -> AsyncIterator[Finding]:
         cure = "Set the chart value `replicas` to 2, so that a restart refuses no workload."
     if ready >= max(wanted, 2):
         yield ok(message)
+    elif install.is_starting and ready < wanted:
+        command = f"kubectl rollout status deployment/{INSTALL_NAME} -n {namespace}"
+        cure = "Wait until this ends, and then run `podoverlay doctor` again:"
+        yield Finding("", Verdict.WARNING, f"it is still starting; {message}", cure, command)
     else:
+        message = "; ".join(filter(None, (message, await why_no_replica_starts(client, namespace))))
         yield Finding("", Verdict.WARNING if ready else Verdict.FAULT, message, cure)
 
 
@@ -80,7 +86,7 @@ async def webhooks(install: Install) -> AsyncIterator[Finding]:
             yield fault(f"missing, or of another release: {abridge(stale)}", REINSTALL)
         elif untrusting:
             cure = "A replica, or cert-manager, fills it in. Look at their logs."
-            yield fault(f"no caBundle in {abridge(untrusting)}", cure)
+            yield install.fault_once_started(f"no caBundle in {abridge(untrusting)}", cure)
         sound = sound and not (stale or untrusting)
     if sound:
         yield ok(f"all {sum(map(len, shipped.values()))} are registered")
@@ -98,7 +104,8 @@ async def certificate(install: Install) -> AsyncIterator[Finding]:
     try:
         served = x509.load_pem_x509_certificate(base64.b64decode(encoded or ""))
     except ValueError:
-        yield fault(f"the Secret {name} holds no certificate", cure)
+        cure = cure if encoded else "A replica, or cert-manager, fills it in. Look at their logs."
+        yield install.fault_once_started(f"the Secret {name} holds no certificate", cure)
         return
     start, end = (
         it.timestamp() for it in (served.not_valid_before_utc, served.not_valid_after_utc)
@@ -120,11 +127,13 @@ async def leader(install: Install) -> AsyncIterator[Finding]:
         "Until a replica leads, existing workloads follow no overlay. Look at the replicas' logs."
     )
     if not (holder := lease.get("holderIdentity")) or "renewTime" not in lease:
-        yield fault("nobody holds the Lease", cure)
+        yield install.fault_once_started("nobody holds the Lease", cure)
     elif client.server_time() - seconds_of(lease["renewTime"]) > lease.get(
         "leaseDurationSeconds", 0
     ):
-        yield fault(f"{holder} has not renewed the Lease since {lease['renewTime']}", cure)
+        yield install.fault_once_started(
+            f"{holder} has not renewed the Lease since {lease['renewTime']}", cure
+        )
     else:
         yield ok(f"{holder} leads")
 

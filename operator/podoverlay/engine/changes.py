@@ -19,7 +19,7 @@ from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import CHANGED
 from podoverlay.spec.paths import Path, format_path
 from podoverlay.timestamps import seconds_of, timestamp
-from podoverlay.tree import ABSENT, Json, annotations_of, dig, with_value
+from podoverlay.tree import Json, dig, with_annotation
 
 _MOST_FIELDS = 3
 
@@ -66,12 +66,7 @@ def _change(entry: Json) -> Change:
 
 
 def with_changed(obj: Json, text: str | None) -> Json:
-    """`obj` with this as the annotation, or without it."""
-    annotations = annotations_of(obj)
-    if annotations.get(CHANGED) == text:
-        return obj
-    annotations = with_value(annotations, CHANGED, text or ABSENT)
-    return {**obj, "metadata": with_value(obj["metadata"], "annotations", annotations or ABSENT)}
+    return with_annotation(obj, CHANGED, text)
 
 
 def with_changes(obj: Json, changes: Iterable[Change]) -> Json:

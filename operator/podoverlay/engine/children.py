@@ -1,4 +1,4 @@
-"""Gives a RayJob's cluster the overlays that the RayJob took after the cluster was made."""
+"""Gives a RayJob's or RayService's cluster the overlays that its parent took after it was made."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,5 +1,6 @@
 """Works out an overlay's patches for each target: its conditions, and its computed values."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -43,7 +44,7 @@ class Computation:
         inputs: dict[Target, RoleInputs] | None = None,
     ) -> None:
         """`inputs` is filled as targets are read, for other overlays on the same workload."""
-        self._version, self._schema = version, context.schema
+        self._version, self._schema, self._owner = version, context.schema, context.owner
         self._inputs = {} if inputs is None else inputs
         self._evaluator = Evaluator(version, context)
         # Each by what it was made of.
@@ -57,8 +58,13 @@ class Computation:
         Fields get their values from the first of their templates on which the conditions hold.
         """
         if not target.fields:
-            patches = patches_for(self._version, target)
-            return patches and self._made(patches, target, self._patch, seen)
+            patches, made = patches_for(self._version, target, self._owner), tuple[Patch, ...]()
+            while patches and patches[0].inherited_field:
+                # Its expressions were written for roles, so a task must not fail for their sake.
+                with contextlib.suppress(ComputationFailed):
+                    made += self._made(patches[:1], target, self._patch, seen)
+                patches = patches[1:]
+            return made + (patches and self._made(patches, target, self._patch, seen))
         for pod, patches in patches_for_fields(self._version, target):
             if made := self._made(patches, pod, self._for_fields, seen):
                 return made

@@ -34,6 +34,18 @@ class UpdateChecks(NamedTuple):
     in_the_way: tuple[str, ...] = ()
 
 
+@dataclass(slots=True)
+class PodsStarted:
+    """An answer for `Context.has_started_pods`, which notes whether the engine needed it."""
+
+    answer: bool
+    was_asked: bool = False
+
+    def __call__(self, _: Workload) -> bool:
+        self.was_asked = True
+        return self.answer
+
+
 @dataclass(frozen=True, slots=True)
 class Context:
     """The overlays in force, and the surroundings of one workload."""
@@ -55,6 +67,8 @@ class Context:
     namespace_annotations: Mapping[str, str] = field(default_factory=dict)
     # By the name of a kind, where its CRD is known.
     field_schemas: Mapping[str, Json] = field(default_factory=dict)
+    # Asked only where a main image would change. True where the pods can't be seen.
+    has_started_pods: Callable[[Workload], bool] = lambda _: True
 
     def field_schema(self, kind: Kind) -> Json:
         return self.field_schemas.get(kind.name) or kind.with_own_facts({})

@@ -16,7 +16,8 @@ from podoverlay.engine.resolving import merge_wanted, resolve_overlays
 from podoverlay.engine.result import Result
 from podoverlay.engine.undoing import undo_own_record
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import BATCH_JOB, RECORD
+from podoverlay.names import BATCH_JOB, RECORD, REFRESH
+from podoverlay.tree import with_annotation
 
 
 def admit_create(workload: Workload, context: Context) -> Result:
@@ -24,8 +25,9 @@ def admit_create(workload: Workload, context: Context) -> Result:
     the record of that. A record that it arrives with is undone first, and never kept. It is to
     be refused if a required overlay is left out."""
     if not workload.parent:
-        # A new workload has no pod that could be behind.
-        workload = workload.with_obj(with_changed(workload.obj, None))
+        # A new workload has no pod that could be behind, and nothing that is held.
+        obj = with_annotation(with_changed(workload.obj, None), REFRESH, None)
+        workload = workload.with_obj(obj)
     if result := passed_over(workload, context, may_be_refused=True):
         return result
     workload, warnings = with_field_targets(workload, context), list[str]()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from podoverlay.engine.shares import bucket_of
 from podoverlay.errors import abridge
-from podoverlay.kinds.workload import SelectorInput
+from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
 from podoverlay.names import BATCH_JOBS_LABEL, BUILT_IN_KINDS, SKIP, USE
 from podoverlay.schema.quantity import parse_quantity
@@ -64,12 +64,15 @@ def selector_miss(
     return None
 
 
-def patches_for(version: OverlayVersion, target: Target) -> tuple[Patch, ...]:
+def patches_for(
+    version: OverlayVersion, target: Target, owner: Workload | None
+) -> tuple[Patch, ...]:
+    """Weakest first. `owner` is that of an auxiliary task's Job."""
     if target.fields:
         return next((patches for _, patches in patches_for_fields(version, target)), ())
     if version.only_roles is not None and target.key not in version.only_roles:
         return ()
-    patches = _selecting(version, target)
+    patches = _selecting(version, target, owner)
     return tuple(it for it in patches if it.is_for_pods) if version.content.field_names else patches
 
 
@@ -87,7 +90,9 @@ def patches_for_fields(
                 yield pod, patches
 
 
-def _selecting(version: OverlayVersion, target: Target) -> tuple[Patch, ...]:
+def _selecting(
+    version: OverlayVersion, target: Target, owner: Workload | None = None
+) -> tuple[Patch, ...]:
     content = version.content
     if content.pod_selector.requirements:
         # The first release saw no labels on a sidecar, in place of those of the pod that it is in.
@@ -95,7 +100,9 @@ def _selecting(version: OverlayVersion, target: Target) -> tuple[Patch, ...]:
         if content.pod_selector.miss({} if blind else target.pod_labels):
             return ()
     if target.task:
-        return tuple([p for p in content.patches if target.runs and target.task in p.tasks])
+        fields = target.rules.from_top_level(target.value, owner.obj if owner else None)
+        entries = [p for p in content.patches if target.runs and target.task in p.tasks]
+        return (*filter(None, map(content.inherited, fields)), *entries)
     return tuple([p for p in content.patches if not p.tasks and not role_miss(p, target)])
 
 

@@ -89,7 +89,8 @@ class WorkloadMerger:
 
     def _reach_among(self, version: OverlayVersion, targets: Iterable[Target]) -> _Reach:
         if not version.content.is_computed:
-            return _Reach({it.key: some for it in targets if (some := patches_for(version, it))})
+            found = ((it.key, patches_for(version, it, self.context.owner)) for it in targets)
+            return _Reach({key: patches for key, patches in found if patches})
         patches_of = Computation(version, self.context, self._role_inputs).patches
         try:
             return _Reach({it.key: some for it in targets if (some := patches_of(it))})

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from podoverlay.engine.changes import Change
 from podoverlay.engine.context import Context
 from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.lineage import api_kind_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.merge.target import Target
+from podoverlay.names import refresh_command
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.paths import format_path
 from podoverlay.timestamps import seconds_of
@@ -25,6 +27,8 @@ _MARKED = (
     "with an older one, delete the pod yourself"
 )
 
+# The kubelet gives these with no message. The second is for a pod with init containers.
+BEING_MADE = ("ContainerCreating", "PodInitializing")
 _STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 
 
@@ -32,6 +36,8 @@ _STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContain
 class Pod:
     """What is kept of a pod once it has been judged."""
 
+    # The workload that controls it, which may be a child or an auxiliary task's Job.
+    owner: Workload
     name: str
     uid: str
     version: str
@@ -51,6 +57,10 @@ class Pod:
     @property
     def stuck(self) -> bool:
         return bool(self.behind) and not self.started
+
+    @property
+    def is_of_a_task(self) -> bool:
+        return bool(self.owner.hooks.task(self.owner))
 
 
 class PodsBehind(NamedTuple):
@@ -92,6 +102,20 @@ def has_started(pod: Json) -> bool:
     )
 
 
+def why_it_waits(pod: Json) -> Json:
+    """The scheduler's condition, or else the state of the container that holds it up."""
+    status = pod["status"]
+    for condition in status.get("conditions", ()):
+        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
+            return condition
+    for init in status.get("initContainerStatuses", ()):
+        if dig(init, "state", "running") is not None and not init.get("ready"):
+            return {"message": f"its init container {init['name']} is running"}
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    causes = list(filter(None, (dig(it, "state", "waiting") for it in containers)))
+    return min(causes, key=lambda it: it.get("reason") in BEING_MADE, default={})
+
+
 def is_gated(pod: Json) -> bool:
     return bool(dig(pod, "spec", "schedulingGates"))
 
@@ -106,12 +130,22 @@ def controller_of(pod: Json) -> Json:
     return next((owner for owner in owners if owner.get("controller")), {})
 
 
+def owner_name(pod: Json, kind: Kind) -> str:
+    """That of the workload of this kind which controls it, or empty."""
+    is_controlled = api_kind_of(controller_of(pod)) == (kind.resource.group, kind.resource.kind)
+    return labels_of(pod).get(kind.pod_label, "") if is_controlled else ""
+
+
+def role_of(pod: Json, owner: Workload) -> str:
+    return owner.hooks.task(owner) or owner.hooks.role_of_pod(labels_of(pod))
+
+
 def judge_pods(
     workload: Workload, changes: Sequence[Change], pods: Iterable[Json], schema: PodSchema
 ) -> Iterator[Pod]:
     """Those that the workload controls, and that are not over."""
     source, by_role = workload.kind.pods, dict[str, dict[str, Change]]()
-    assert source
+    task = workload.hooks.task(workload)
     for change in changes:
         for role in change.roles:
             by_role.setdefault(role, {})[change.overlay] = change
@@ -119,7 +153,9 @@ def judge_pods(
     for pod in pods:
         if is_over(pod) or controller_of(pod).get("uid") != workload.metadata["uid"]:
             continue
-        metadata, role = pod["metadata"], workload.hooks.role_of_pod(labels_of(pod))
+        metadata, role = pod["metadata"], role_of(pod, workload)
+        if task and has_started(pod):
+            continue
         created = seconds_of(metadata["creationTimestamp"])
         behind = [it for it in by_role.get(role, {}).values() if created < it.settles]
         if any(created >= it.time for it in behind) and (target := workload.targets.get(role)):
@@ -130,6 +166,7 @@ def judge_pods(
                 if created < it.time or not it.fields or not fields.isdisjoint(it.fields)
             ]
         yield Pod(
+            owner=workload,
             name=metadata["name"],
             uid=metadata["uid"],
             version=metadata["resourceVersion"],
@@ -137,9 +174,9 @@ def judge_pods(
             created=created,
             started=has_started(pod),
             gated=is_gated(pod),
-            marked=source.replace_annotation in annotations_of(pod),
+            marked=bool(source and source.replace_annotation in annotations_of(pod)),
             harm=harms.get(role, "") if dig(pod, "status", "phase") == "Pending" else "",
-            fate=labels_of(pod).get(source.fate_label, ""),
+            fate=labels_of(pod).get(source.fate_label, "") if source else "",
             behind=tuple(behind),
         )
 
@@ -159,7 +196,7 @@ def asks_for_replacement(pod: Pod, context: Context) -> bool:
         dry_run = live and live.dry_run
         return not dry_run and context.replaces_pods(change.overlay, change.replaces_pods)
 
-    return any(map(asks, pod.behind))
+    return not pod.is_of_a_task and any(map(asks, pod.behind))
 
 
 class StuckPods(NamedTuple):
@@ -169,6 +206,8 @@ class StuckPods(NamedTuple):
     message: str
     # All of them are about to be replaced.
     in_hand: bool
+    # The Job of an auxiliary task lacks the change.
+    of_a_task: bool
 
 
 def stuck_by_overlay(
@@ -179,12 +218,14 @@ def stuck_by_overlay(
     for pod in behind.pods:
         for change in pod.behind if pod.stuck else ():
             by_overlay.setdefault(change.overlay, []).append(pod)
-    refresh = f"run `podoverlay refresh {kind.name.lower()}/{name} -n {context.namespace}`"
+    refresh = f"run {refresh_command(kind.name, name, context.namespace)}"
     found = {}
     for overlay, pods in by_overlay.items():
         free = [pod for pod in pods if not behind.why_it_stays(pod)]
-        in_hand = False
-        if not free:
+        in_hand, task = False, next((pod.role for pod in free if pod.is_of_a_task), "")
+        if task:
+            cure = f"the {task}'s Job can't take a new template, so {refresh}, which makes it anew"
+        elif not free:
             cure = f"{pods[0].name} stays, as {behind.why_it_stays(pods[0])}"
             in_hand = all(pod.marked for pod in pods)
         elif not all(asks_for_replacement(pod, context) for pod in free):
@@ -196,5 +237,5 @@ def stuck_by_overlay(
             cure, in_hand = "the operator is about to replace them", len(free) == len(pods)
         what = "1 Pending pod was" if len(pods) == 1 else f"{len(pods)} Pending pods were"
         message = f"{what} made before the template changed; {cure}"
-        found[overlay] = StuckPods(len(pods), message, in_hand)
+        found[overlay] = StuckPods(len(pods), message, in_hand, bool(task))
     return found

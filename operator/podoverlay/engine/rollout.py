@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from podoverlay.engine import first_release, kueue
 from podoverlay.engine.blame import FEW
@@ -18,6 +19,7 @@ from podoverlay.errors import format_location
 from podoverlay.kinds.hooks import WOULD_BREAK, Move, Reason, TargetChange, never_changes
 from podoverlay.kinds.kind import Changes
 from podoverlay.merge.target import POD_TEMPLATE, WORKLOAD_KEY
+from podoverlay.names import refresh_command
 from podoverlay.schema.crd import fixed_places
 from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import key_of
@@ -44,6 +46,8 @@ class AllowedChanges:
     rolls_anyway: bool = False
     # Holds every change to a template.
     frozen: Reason | None = None
+    # The overlays that move as if their rollout were Always, each with its canaries.
+    released: Collection[str] = ()
 
 
 class RolloutPlanner:
@@ -71,6 +75,7 @@ class RolloutPlanner:
         self._wanted: Mapping[str, OverlayVersion] = {}
         self._lost: dict[str, list[LostValues]] = {}
         self._swaps: list[_Together] = []
+        self._released_places: set[str] = set()
         self.current = replayed
         self.values = {
             key: replayed.value(key) for key in self._base.targets
@@ -83,11 +88,13 @@ class RolloutPlanner:
 
     def approach(self, wanted: Mapping[str, OverlayVersion], lost: Iterable[LostValues]) -> None:
         self._wanted, carried = wanted, self.current.versions
+        versions, released = [*carried.values(), *wanted.values()], self._allowed.released
+        self._released_places = {it.place for it in versions if it.id in released}
         for each in lost:
             self._lost.setdefault(each.target, []).append(each)
         waiting = list(filter(self._is_behind, sorted(carried.keys() | wanted.keys())))
         if waiting and not self._only_read_anew(waiting):
-            moves = _by_place(waiting, [*carried.values(), *wanted.values()])
+            moves = _by_place(waiting, versions)
             self._swaps = [some for some in moves if len(some) > 1]
             self._move_what_may(moves)
         self._put_lost_values_back()
@@ -306,35 +313,54 @@ class RolloutPlanner:
 
     def _move(self, changes: list[TargetChange], concerned: Collection[OverlayVersion]) -> Move:
         context = self._context
-        always = all(context.rollout(version) == "Always" for version in concerned)
+        always = all(self._rollout(version) == "Always" for version in concerned)
         replaces_pods = all(context.replaces_pods(it.id, it.replaces_pods) for it in concerned)
         # A condition that the author's new image makes true must not wait for yet another one.
         computes = all(version.content.expressions for version in concerned)
         reimaged = self._authored.with_new_images() if computes else frozenset()
-        rolls_anyway = self._allowed.rolls_anyway
-        return Move(changes, always, replaces_pods, rolls_anyway, context.schema, reimaged)
+        rolls, started = self._allowed.rolls_anyway, partial(context.has_started_pods, self._base)
+        return Move(changes, always, replaces_pods, rolls, context.schema, reimaged, started)
+
+    def _rollout(self, version: OverlayVersion) -> str:
+        is_released = version.place in self._released_places
+        return "Always" if is_released else self._context.rollout(version)
 
     def _rollout_says(self, move: Move, concerned: Collection[OverlayVersion]) -> Outcome | None:
         """None if the move may be made now."""
         base, allowed = self._base, self._allowed
         if base.finished:
             return held(FINISHED)
-        never = base.kind.changes is Changes.NEVER and held(never_changes(base.kind))
         if not move.changes:
+            never = base.kind.changes is Changes.NEVER and held(never_changes(base.kind))
             return None if allowed.record else never or PENDING
-        if "OnCreate" in map(self._context.rollout, concerned):
-            return held(ON_CREATE)
-        if never:
-            return never
+        reason = ON_CREATE if "OnCreate" in map(self._rollout, concerned) else self._hold(move)
+        if not reason:
+            return None if allowed.templates else PENDING
+        if move.always or self._hold(replace(move, always=True)):
+            return held(reason)
+        return held(reason._replace(message=f"{reason.message}; {self._cure(concerned)}"))
+
+    def _hold(self, move: Move) -> Reason | None:
+        base = self._base
+        if base.kind.changes is Changes.NEVER:
+            return never_changes(base.kind)
         # The workload's own labels and annotations disturb no pod.
-        move = replace(move, changes=list(filter(reaches_the_spec, move.changes)))
-        reason = move.changes and (
+        if not (changes := list(filter(reaches_the_spec, move.changes))):
+            return None
+        move = replace(move, changes=changes)
+        return (
             _fixed_field(move, base.kind.name)
             or base.hooks.hold(base, move)
             or self._hold_for_kueue(move)
-            or allowed.frozen
+            or self._allowed.frozen
         )
-        return held(reason) if reason else None if allowed.templates else PENDING
+
+    def _cure(self, concerned: Collection[OverlayVersion]) -> str:
+        """For a hold that rollout Always would pass. A deleted overlay has no rollout to set."""
+        base, context = self._base, self._context
+        refresh = refresh_command(base.kind.name, base.name, context.namespace, " --held")
+        exist = all(context.live(version.id) for version in concerned)
+        return f"to move it now, {'set rollout Always, or ' * exist}run {refresh}"
 
     def _hold_for_kueue(self, move: Move) -> Reason | None:
         if not self._base.queued or self._base.suspended or move.rolls_anyway:

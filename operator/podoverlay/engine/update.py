@@ -17,6 +17,7 @@ from podoverlay.engine.create import admit_create
 from podoverlay.engine.fields import keeping_its_queue, sides_of_an_update
 from podoverlay.engine.fixed_fields import replay_around_fixed_fields
 from podoverlay.engine.lost_values import LostValues, find_lost_values
+from podoverlay.engine.matching import names_in
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.outdated import outdated
@@ -29,18 +30,18 @@ from podoverlay.engine.recovering import Authored, recover_authored
 from podoverlay.engine.reporting import ADJUSTED, report
 from podoverlay.engine.requiring import edits_a_template, is_over, refusals_of_update
 from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
-from podoverlay.engine.result import Outcome, Result, State
-from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
+from podoverlay.engine.result import PENDING, Outcome, Result, State
+from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner, reaches_the_spec
 from podoverlay.engine.unreadable import hold_for_newer_release, is_removed, stand_in_record
 from podoverlay.engine.writing import admitted_object, new_record
 from podoverlay.kinds.hooks import Reason, TargetChange
 from podoverlay.kinds.kind import Changes
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
-from podoverlay.names import CHANGED, SKIP, USE
+from podoverlay.names import CHANGED, REFRESH, SKIP, USE
 from podoverlay.schema.containers import same_containers
 from podoverlay.spec.digests import digest_of, with_inputs
-from podoverlay.tree import Json, labels_of
+from podoverlay.tree import Json, labels_of, with_annotation
 
 IMMUTABLE = Reason("Immutable", "the cluster refuses changes to this workload's templates")
 # Any other refusal, which comes with the cluster's own words.
@@ -126,6 +127,8 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     moved = list(dict.fromkeys(moved + plan.restored_overlays()))
     if moved and (incoming.kind.pods or incoming.kind.pods_through_child):
         obj = _with_time_of_change(incoming.with_obj(obj), authored, replayed, plan, moved, context)
+    if intent is not Intent.AUTHOR and PENDING not in plan.outcomes.values():
+        obj = with_annotation(obj, REFRESH, None)
 
     # 6. Report.
     result = Result(obj, plan.outcomes, {}, moved, plan.current, replayed, goal, damage)
@@ -162,6 +165,9 @@ def _with_time_of_change(
             before = replayed.value(key) if key in authored.changed else stored
             if before != plan.values[key]:
                 changed.append(TargetChange(target, before, plan.values[key]))
+    changed = list(filter(reaches_the_spec, changed))
+    if changed and not admitted.hooks.keeps_its_pods(admitted, changed, context.schema):
+        return with_changed(admitted.obj, None)
     news = changes_made(changed, (replayed, plan.current), set(moved), context)
     versions = (replayed.versions | plan.current.versions).values()
     settings = {it.id: context.replaces_pods(it.id, it.replaces_pods) for it in versions}
@@ -214,7 +220,8 @@ def _allowed_changes(
     if intent is not Intent.AUTHOR:
         # Some controllers run a finished workload again on any update.
         may_write = incoming.kind.changes is not Changes.NEVER or not incoming.kind.reconciled
-        return AllowedChanges(templates=may_write, record=may_write, frozen=frozen)
+        released = names_in(incoming.annotations, REFRESH)
+        return AllowedChanges(may_write, may_write, frozen=frozen, released=released)
     stored, schema = authored.stored, context.schema
 
     def changes_a_container(key: str) -> bool:

@@ -5,19 +5,25 @@ from dataclasses import replace
 
 from podoverlay.kinds.hooks import KindHooks, RulesOfRole
 from podoverlay.kinds.ray_rules import RESERVED_LABELS
+from podoverlay.kinds.ray_tasks import submitter_inherits
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import PlatformRules, Target, containers_of
 from podoverlay.names import BUILT_IN_KINDS, CHECKPOINT_GC, RAY_SUBMITTER, REDIS_CLEANUP
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.scheduling_rules import selector_keys
 from podoverlay.spec.content import GC, SUBMITTER
-from podoverlay.tree import Json, dig, labels_of
+from podoverlay.tree import ABSENT, Json, Location, dig, labels_of, with_values
 
-_JOB_LABELS = ("job-name", "controller-uid")
+# The API server puts these on a Job's template.
+_JOB_LABELS = tuple(
+    prefix + name
+    for prefix in ("", "batch.kubernetes.io/")
+    for name in ("job-name", "controller-uid")
+)
 _PLAIN = PlatformRules(
     implied_dns_policy="ClusterFirst",
     restart_policies=("Never", "OnFailure"),
-    reserved_labels=(*_JOB_LABELS, *(f"batch.kubernetes.io/{name}" for name in _JOB_LABELS)),
+    reserved_labels=_JOB_LABELS,
 )
 _MARKS = {
     REDIS_CLEANUP: (GC, replace(_PLAIN, reserved_labels=_PLAIN.reserved_labels + RESERVED_LABELS)),
@@ -25,7 +31,7 @@ _MARKS = {
         GC,
         replace(_PLAIN, reset_keeps_node_keys="determined.ai/", reset_drops_resources=True),
     ),
-    RAY_SUBMITTER: (SUBMITTER, _PLAIN),
+    RAY_SUBMITTER: (SUBMITTER, replace(_PLAIN, from_top_level=submitter_inherits)),
 }
 _OWNER_KINDS = {REDIS_CLEANUP: "RayCluster", RAY_SUBMITTER: "RayJob"}
 
@@ -71,6 +77,20 @@ class BatchJobHooks(KindHooks):
     def fails_open(self, workload: Workload) -> bool:
         """A clean-up task with no overlay is better than none at all."""
         return _mark(workload) in (REDIS_CLEANUP, CHECKPOINT_GC)
+
+
+def as_new(job: Workload) -> Workload:
+    """A stored Job as it could be created again: without what the API server gave it."""
+    kept = ("name", "namespace", "labels", "annotations", "ownerReferences")
+    metadata = {key: job.metadata[key] for key in kept if key in job.metadata}
+    obj = {key: job.obj[key] for key in ("apiVersion", "kind", "spec")} | {"metadata": metadata}
+    if obj["spec"].get("manualSelector"):
+        return job.with_obj(obj)
+    changes: list[tuple[Location, object]] = [(("spec", "selector"), ABSENT)]
+    for place in ((), ("spec", "template")):
+        labels = {k: v for k, v in labels_of(dig(obj, *place)).items() if k not in _JOB_LABELS}
+        changes.append(((*place, "metadata", "labels"), labels))
+    return job.with_obj(with_values(obj, changes))
 
 
 def _mark(workload: Workload) -> tuple[str, str] | None:

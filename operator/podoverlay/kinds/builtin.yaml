@@ -53,6 +53,8 @@
   alsoSuspendedBy: [spec.suspend]
   parents: null
   pods: null
+  podsThroughChild: true
+  statusFields: [status.conditions]
   childFields:
     - status.activeServiceStatus.rayClusterName
     - status.pendingServiceStatus.rayClusterName

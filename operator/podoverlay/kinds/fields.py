@@ -25,6 +25,7 @@ from podoverlay.names import (
     LAST_APPLIED,
     MULTIKUEUE_ORIGIN,
     RECORD,
+    REFRESH,
     SKIP,
     TASK_LABELS,
     USE,
@@ -50,7 +51,8 @@ _PLAIN = PlatformRules()
 _METADATA_GUARD: Guard = {
     "labels": dict.fromkeys((*TASK_LABELS, MULTIKUEUE_ORIGIN), SAYS_WHAT_IT_IS),
     "annotations": dict.fromkeys(
-        (APPLIED, RECORD, CHANGED, SKIP, USE, LAST_APPLIED), "podoverlay or kubectl keeps it"
+        (APPLIED, RECORD, CHANGED, REFRESH, SKIP, USE, LAST_APPLIED),
+        "podoverlay or kubectl keeps it",
     ),
 }
 

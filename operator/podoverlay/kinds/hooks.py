@@ -50,12 +50,12 @@ class Move:
     schema: PodSchema
     # The targets whose main image the author changes in the same request, if that counts.
     reimaged: frozenset[str] = frozenset()
+    # Whether any of the workload's pods has started. Finding that out may take a request.
+    has_started_pods: Callable[[], bool] = lambda: True
 
 
 _PLAIN = PlatformRules()
-_IMAGE_SKEW = Reason(
-    "ImageSkew", "old and new pods would differ in image; rollout Always allows that"
-)
+IMAGE_SKEW = Reason("ImageSkew", "old and new pods would differ in image")
 
 
 class KindHooks:
@@ -105,10 +105,11 @@ class KindHooks:
         if move.always:
             return None
         if cause := self.restart_cause(workload, move):
-            cure = "it waits for a container change, or rollout Always"
-            return None if move.rolls_anyway else Reason("WouldRestart", f"{cause}; {cure}")
+            message = f"{cause}, so it waits for a container change"
+            return None if move.rolls_anyway else Reason("WouldRestart", message)
         others = (change for change in move.changes if change.target.key not in move.reimaged)
-        return _IMAGE_SKEW if any(map(_changes_the_image, others)) else None
+        skews = not workload.kind.runs_separately and any(map(_changes_the_image, others))
+        return IMAGE_SKEW if skews and move.has_started_pods() else None
 
     def restart_cause(self, workload: "Workload", move: Move) -> str | None:
         if workload.kind.changes is Changes.RESTART:
@@ -151,6 +152,12 @@ class KindHooks:
     def why_pending_pods_stay(self, workload: "Workload") -> Mapping[str, str]:
         """By role, what makes it harmful to have a Pending pod replaced, and the way round it."""
         return {}
+
+    def keeps_its_pods(
+        self, workload: "Workload", changes: list[TargetChange], schema: PodSchema
+    ) -> bool:
+        """Whether the pods that exist are to be looked after once the templates have changed so."""
+        return True
 
     def awaits_child(self, workload: "Workload") -> bool:
         """Whether the child that its status names may be yet to come."""

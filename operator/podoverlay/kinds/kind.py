@@ -22,6 +22,13 @@ _SELECTOR_SHAPE: dict[FieldPath, type] = {
     ("matchExpressions",): list,
     ("matchExpressions", EACH): dict,
 }
+_POD_LABELS = {
+    "jobs.batch": "batch.kubernetes.io/job-name",
+    **{
+        f"{framework}jobs.kubeflow.org": "training.kubeflow.org/job-name"
+        for framework in ("pytorch", "tf", "xgboost", "paddle", "jax")
+    },
+}
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 
 
@@ -108,6 +115,8 @@ class Kind:
     child_label: str
     # The fields of its status that name the workloads which it controls.
     child_fields: tuple[FieldPath, ...]
+    # Others of them that its hooks read.
+    status_fields: tuple[FieldPath, ...]
     # Where stuck pods are looked for: among its own, or among those of its child.
     pods: PodSource | None
     pods_through_child: bool
@@ -129,6 +138,16 @@ class Kind:
     def is_declared(self) -> bool:
         """By a WorkloadKind, which can name no hooks."""
         return not self.hooks
+
+    @property
+    def pod_label(self) -> str:
+        """The label with a workload's name on the pods that it controls. Empty if none is known."""
+        return self.pods.owner_label if self.pods else _POD_LABELS.get(self.resource.crd_name, "")
+
+    @property
+    def runs_separately(self) -> bool:
+        """Its templates are those of the jobs that it starts, as a CronJob's are."""
+        return all("jobTemplate" in (*role.path, *role.template) for role in self.roles)
 
     def with_own_facts(self, schema: Json) -> Json:
         for path, facts in self.facts:
@@ -209,6 +228,7 @@ def read_kind(description: Json) -> Kind:
         parents_label=parents.get("label", ""),
         child_label=description.get("childLabel", ""),
         child_fields=paths("childFields"),
+        status_fields=paths("statusFields"),
         pods=pods,
         pods_through_child=description.get("podsThroughChild", False),
         update_webhook=description.get("updateWebhook", ""),

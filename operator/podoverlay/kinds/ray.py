@@ -9,6 +9,7 @@ from podoverlay.kinds.hooks import (
     Move,
     Reason,
     RulesOfRole,
+    TargetChange,
     choose_main,
     whole_number,
 )
@@ -30,6 +31,7 @@ from podoverlay.kinds.ray_tasks import redis_cleanup_job, submitter_job
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import PlatformRules, Target, TemplateCheck, main_container
 from podoverlay.schema.equality import same
+from podoverlay.schema.node import PodSchema
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.spec.content import SUBMITTER
@@ -150,14 +152,34 @@ class RayJobHooks(_RayHooks):
 
 
 class RayServiceHooks(_RayHooks):
-    """KubeRay builds a second cluster for any change but those that it ignores."""
+    """KubeRay builds a second cluster for any change but those that it ignores. Until the service
+    first serves, that disturbs nobody, and a cluster that KubeRay would keep follows in place."""
+
+    def hold(self, workload: Workload, move: Move) -> Reason | None:
+        if not _is_starting(workload):
+            return super().hold(workload, move)
+        if _is_rebuilt(workload, move.changes, move.schema):
+            return None
+        return _hold_for_the_head(workload, move) or super().hold(workload, move)
 
     def restart_cause(self, workload: Workload, move: Move) -> str | None:
-        return None if _ignored_by_kuberay(move) else "KubeRay would build a second cluster"
+        is_harmless = _is_starting(workload) or _ignored_by_kuberay(move.changes, move.schema)
+        return None if is_harmless else "KubeRay would build a second cluster"
 
     def note(self, workload: Workload, move: Move) -> Reason | None:
-        rebuilt = move.rolls_anyway or workload.suspended or not _ignored_by_kuberay(move)
-        return None if rebuilt else NEXT_CLUSTER
+        if workload.suspended or _is_rebuilt(workload, move.changes, move.schema):
+            return None
+        # A cluster can follow only in its templates.
+        follows = _is_starting(workload) and not any(it.target.fields for it in move.changes)
+        return None if follows or (move.rolls_anyway and _upgrades(workload)) else NEXT_CLUSTER
+
+    def keeps_its_pods(
+        self, workload: Workload, changes: list[TargetChange], schema: PodSchema
+    ) -> bool:
+        return _is_starting(workload) and not _is_rebuilt(workload, changes, schema)
+
+    def awaits_child(self, workload: Workload) -> bool:
+        return _is_starting(workload)
 
     def cautions(self, workload: Workload, target: Target, merged: Json) -> Iterator[str]:
         yield from super().cautions(workload, target, merged)
@@ -196,14 +218,30 @@ def _made_only_once(workload: Workload, before: Json, after: Json) -> str | None
     return None
 
 
-def _ignored_by_kuberay(move: Move) -> bool:
+def _is_starting(service: Workload) -> bool:
+    """It has never served. One that Kueue has admitted would lose its quota by a change."""
+    return not (service.suspended or service.queued) and any(
+        (it.get("type"), it.get("status"), it.get("reason")) == ("Ready", "False", "Initializing")
+        for it in dig(service.obj, "status", "conditions") or ()
+    )
+
+
+def _upgrades(service: Workload) -> bool:
+    return dig(service.obj, "spec", "upgradeStrategy", "type") != "None"
+
+
+def _is_rebuilt(service: Workload, changes: list[TargetChange], schema: PodSchema) -> bool:
+    return _upgrades(service) and not _ignored_by_kuberay(changes, schema)
+
+
+def _ignored_by_kuberay(changes: list[TargetChange], schema: PodSchema) -> bool:
     def hashed(value: Json) -> Json:
         spec = value.get("spec") or {}
         return {**value, "spec": {k: v for k, v in spec.items() if k not in _IGNORED_BY_KUBERAY}}
 
     return all(
-        same(hashed(before), hashed(after), target.node(move.schema))
-        for target, before, after in move.changes
+        same(hashed(before), hashed(after), target.node(schema))
+        for target, before, after in changes
     )
 
 

@@ -1,9 +1,9 @@
-"""The Jobs that KubeRay will make for a workload, without the commands and variables that it
-writes into them. Only previews use these."""
+"""The Jobs that KubeRay makes for a workload. Those built here are for previews, and lack the
+commands and variables that it writes into them."""
 
 from podoverlay.kinds.ray_rules import SUBMITTER_CONTAINER, asks_for_fault_tolerance
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import RAY_SUBMITTER, REDIS_CLEANUP
+from podoverlay.names import KUEUE_QUEUE, RAY_SUBMITTER, REDIS_CLEANUP
 from podoverlay.tree import Json, dig, labels_of
 
 _CLEANUP_SIZE = {"cpu": "200m", "memory": "256Mi"}
@@ -29,6 +29,19 @@ def submitter_job(workload: Workload) -> Json | None:
     container = SUBMITTER_CONTAINER | {"image": _head(workload)[1].get("image", "ray")}
     default = {"spec": {"containers": [container], "restartPolicy": "Never"}}
     return _job(workload, "RayJob", RAY_SUBMITTER, spec.get("submitterPodTemplate") or default)
+
+
+def submitter_inherits(template: Json, ray_job: Json | None) -> tuple[str, ...]:
+    """It needs the head's pull secrets where KubeRay gives it the head's image."""
+    if not ray_job:
+        return ("tolerations",)
+    is_default = not dig(ray_job, "spec", "submitterPodTemplate")
+    if not is_default and KUEUE_QUEUE in labels_of(ray_job):
+        # Kueue writes KubeRay's default out when it admits the RayJob.
+        head = dig(ray_job, "spec", "rayClusterSpec", "headGroupSpec", "template")
+        own, heads = (dig(it, "spec", "containers", 0, "image") for it in (template, head))
+        is_default = own == heads
+    return ("tolerations", "imagePullSecrets") if is_default else ("tolerations",)
 
 
 def _head(workload: Workload) -> tuple[Json, Json]:

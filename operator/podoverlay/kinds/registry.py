@@ -91,6 +91,14 @@ class KindRegistry:
             return None
         return workload_of(kind, obj)
 
+    def pod_owners(
+        self, kind: Kind, name: str, children: tuple[str, ...]
+    ) -> tuple[Kind, tuple[str, ...]]:
+        """The kind and the names of the workloads that control one workload's pods."""
+        if not kind.pods_through_child:
+            return kind, (name,)
+        return next(it for it in self if kind.name in it.parent_kinds), children
+
     def misspelt(self, obj: Json) -> str | None:
         """The kind that an object in one of the served groups was probably meant to have."""
         own_group, own_kind = api_kind_of(obj)

@@ -66,6 +66,7 @@ class ClusterView:
         refusal: Refusal | None = None,
         checkpoint: Callable[[], None] = lambda: None,
         now: int | None = None,
+        started: Callable[[Workload], bool] = lambda _: True,
     ) -> Context:
         return Context(
             index=self.overlays.index,
@@ -80,6 +81,7 @@ class ClusterView:
             update_checks=self.rules.update_checks,
             now=now,
             field_schemas=self.kind_store.kinds.schemas,
+            has_started_pods=started,
         )
 
     def expect(self, notice: Notice) -> None:

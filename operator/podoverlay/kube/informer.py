@@ -51,16 +51,18 @@ class Informer:
         metadata_only: bool = False,
         custom: bool = False,
         label: str = "",
+        fields: str = "",
         keep: Callable[[Json], Any] = lambda obj: obj,
     ) -> None:
         """A `custom` resource whose CRD is not installed has no objects. Only those that have the
-        `label` are watched. A list is held in the form that `keep` gives each of its objects."""
+        `label` and the `fields` are watched. A list is held as `keep` gives each of its objects."""
         self._keep = keep
         self.resource, self._custom = resource, custom
         self._client, self._store, self._seconds = client, store, watch_seconds
         self._namespace, self._metadata_only = namespace, metadata_only
         # RBAC lets us watch an object by name without the right to list its kind.
-        self._selector = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        fields = f"metadata.name={name}" if name else fields
+        self._selector = {"fieldSelector": fields} if fields else {}
         self._selector |= {"labelSelector": label} if label else {}
         self._version = ""
         self.filled = asyncio.Event()

@@ -7,8 +7,9 @@ import time
 from datetime import UTC, datetime
 
 from podoverlay.kube.client import Client
-from podoverlay.kube.errors import ApiError, Conflict, safe_to_log
-from podoverlay.kube.resources import LEASES
+from podoverlay.kube.errors import ApiError, Conflict, NotAllowed, safe_to_log
+from podoverlay.kube.resources import LEASES, OWN_IDENTITY
+from podoverlay.names import INSTALL_NAME, operator_account
 from podoverlay.tree import Json, dig
 
 logger = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ class Lease:
             ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         if lease is None:
             head = {"apiVersion": LEASES.api_version, "kind": LEASES.kind}
-            body = head | {"metadata": {"name": self._name}, "spec": ours}
+            body = head | {"metadata": {"name": self._name} | await self._owned(), "spec": ours}
             await self._client.create(LEASES.path(self._namespace), body)
             return True
         if lease["metadata"]["resourceVersion"] != self._seen_version:
@@ -99,5 +100,17 @@ class Lease:
         expired = time.monotonic() - self._seen_at > spec.get("leaseDurationSeconds", self._seconds)
         if spec.get("holderIdentity") not in (None, "", self._identity) and not expired:
             return False
+        if spec.get("holderIdentity") != self._identity:
+            lease["metadata"] |= await self._owned()
         await self._client.replace(self._path, lease | {"spec": spec | ours})
         return True
+
+    async def _owned(self) -> Json:
+        """An uninstall takes our rights before we can release the Lease, so it goes with our
+        account. The chart can't ship it, as Helm would not take over one that exists."""
+        with contextlib.suppress(NotAllowed):
+            user = (await self._client.create(OWN_IDENTITY.path(), {}))["status"]["userInfo"]
+            if user["username"] == operator_account(self._namespace) and user.get("uid"):
+                account = {"apiVersion": "v1", "kind": "ServiceAccount", "name": INSTALL_NAME}
+                return {"ownerReferences": [account | {"uid": user["uid"]}]}
+        return {}

@@ -26,6 +26,7 @@ ACCESS_REVIEWS = Resource(
 OWN_ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "selfsubjectaccessreviews", "SelfSubjectAccessReview"
 )
+OWN_IDENTITY = Resource("authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview")
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
 MUTATING = Resource(
     _ADMISSION, "v1", "mutatingwebhookconfigurations", "MutatingWebhookConfiguration"

@@ -59,6 +59,9 @@ class PlatformRules:
     gates_off: frozenset[str] = frozenset()
     checks: tuple[TemplateCheck, ...] = field(default=(), compare=False)
 
+    # For an auxiliary task, the pod fields that it takes from an overlay's top-level patch. It is
+    # given the task's template and its owner's object, if that is known.
+    from_top_level: Callable[[Json, Json | None], tuple[str, ...]] = lambda *_: ()
     reset_keeps_node_keys: str | None = None
     reset_drops_resources: bool = False
 

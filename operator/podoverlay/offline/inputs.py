@@ -1,6 +1,6 @@
 """What a command works on: overlays, workloads and namespaces, from files or from a cluster."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from podoverlay.engine.assessing import Assessment, assess
@@ -42,6 +42,7 @@ class Inputs:
     kinds: KindRegistry
     default_namespace: str
     is_offline: bool = False
+    operator_namespace: str = OPERATOR_NAMESPACE
     index: OverlayIndex = field(default_factory=OverlayIndex)
     # The overlays that came from files.
     proposed: dict[OverlayKey, Manifest] = field(default_factory=dict)
@@ -66,7 +67,15 @@ class Inputs:
     unreadable_owners: set[str] = field(default_factory=set)
     # By the UID of their controller, where one of its pods is Pending. Few commands read them.
     pods: dict[str, list[Json]] = field(default_factory=dict)
-    # The API server's time when they were read.
+    # By the UID of their owner: the children among `existing`, and tasks' Jobs that are Pending.
+    dependents: dict[str, list[Workload]] = field(default_factory=dict)
+    # By the UID of a pod, the latest.
+    kubelet_warnings: dict[str, str] = field(default_factory=dict)
+    has_started_pods: Callable[[Workload], bool] = lambda _: True
+    # Whether the cluster's were read.
+    has_overlays: bool = False
+    has_cluster_overlays: bool = False
+    # The API server's time when the pods were read.
     now: int | None = None
     # False only if the operator has said so.
     may_replace_pods: bool = True
@@ -142,6 +151,8 @@ class Inputs:
 
     def add_existing(self, workload: Workload) -> None:
         self.existing[self._key_of(workload)] = workload
+        if uid := (workload.parent or {}).get("uid"):
+            self.dependents.setdefault(uid, []).append(workload)
         self.add_owner(workload)
 
     def delete(self, key: OverlayKey) -> None:
@@ -169,16 +180,33 @@ class Inputs:
         """The one of its name in the cluster. With only a generateName, it is always new."""
         return self.existing.get(self._key_of(workload)) if "name" in workload.metadata else None
 
-    def child_of(self, parent: Workload) -> Workload | None:
-        """The one whose pods count as the parent's."""
-        namespace, kinds = (
-            self.namespace_of(parent),
-            self.kinds if parent.kind.pods_through_child else (),
-        )
-        found = (
-            self.existing.get((it.name, namespace, n)) for it in kinds for n in parent.children
-        )
-        return next((it for it in found if it and is_child_of(it, parent)), None)
+    def children_of(self, parent: Workload) -> list[Workload]:
+        """Those that it names as its own, and whose pods count as its pods."""
+        dependents = self.dependents.get(parent.metadata.get("uid", ""), ())
+        children = (it for it in dependents if it.parent and is_child_of(it, parent))
+        return list(children) if parent.kind.pods_through_child else []
+
+    def family_of(self, workload: Workload) -> list[Workload]:
+        """Itself, its children, and the tasks' Jobs of either."""
+        family = [workload]
+        for member in family:
+            family += (
+                it for it in self.dependents.get(member.metadata["uid"], ()) if it not in family
+            )
+        return family
+
+    def pods_of(self, workload: Workload) -> list[tuple[Workload, Json]]:
+        """Those of its family that have been read, each with its controller."""
+        family = self.family_of(workload)
+        return [(it, pod) for it in family for pod in self.pods.get(it.metadata["uid"], ())]
+
+    def stands_alone(self, workload: Workload) -> bool:
+        """It has no parent, or has outlived it, as a cluster does that waits for its clean-up."""
+        if not (parent := workload.parent):
+            return True
+        owner = self.context(workload).owner
+        is_there = owner and parent.get("uid") in (None, owner.metadata.get("uid"))
+        return not is_there and self.title(workload) not in self.unreadable_owners
 
     def add_owner(self, workload: Workload) -> None:
         self.owners[self._key_of(workload)] = workload
@@ -262,7 +290,7 @@ class Inputs:
         return self.namespaces.get(namespace, {}) | {_NAME_LABEL: namespace}
 
     def is_watched(self, workload: Workload) -> bool:
-        return self.namespace_of(workload) not in (SYSTEM_NAMESPACE, OPERATOR_NAMESPACE)
+        return self.namespace_of(workload) not in (SYSTEM_NAMESPACE, self.operator_namespace)
 
     def context(self, workload: Workload) -> Context:
         namespace = self.namespace_of(workload)
@@ -285,6 +313,7 @@ class Inputs:
             owner=owner,
             update_checks=checks,
             now=self.now,
+            has_started_pods=self.has_started_pods,
             field_schemas=self.kinds.schemas,
         )
 
@@ -306,8 +335,9 @@ class Inputs:
 
     def standing(self, workload: Workload) -> Assessment:
         """How one that exists stands right now, as status has it."""
-        found, child = self.assess(workload, exists=True), self.child_of(workload)
-        for overlay, outcome in self.assess(child, exists=True).lags.items() if child else ():
+        found = self.assess(workload, exists=True)
+        lags = (self.assess(child, exists=True).lags for child in self.children_of(workload))
+        for overlay, outcome in (each for some in lags for each in some.items()):
             if overlay in found.outcomes and found.outcomes[overlay].state is State.APPLIED:
                 found.outcomes[overlay] = outcome
         return found

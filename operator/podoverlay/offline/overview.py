@@ -2,17 +2,19 @@
 
 from podoverlay.engine.pods import NEEDS_CHART_VALUE, STUCK_PODS, Pod, PodsBehind, stuck_by_overlay
 from podoverlay.engine.requiring import lacking_overlays
+from podoverlay.engine.result import State
 from podoverlay.kinds.workload import Workload
 from podoverlay.offline.diffing import note_if_unchecked
 from podoverlay.offline.explanation import overlay_entries
 from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.pending_pods import others_pending
+from podoverlay.offline.pending_pods import pending_pods
 from podoverlay.spec.status import stall_of
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json, dig
 
 # The workload no longer has the overlay, and some of its pods still do.
 _UNDONE = "undone"
+_PODS_UNKNOWN = {"pods": None, "otherPendingPods": None}
 
 
 def workload_overview(
@@ -28,7 +30,8 @@ def workload_overview(
         stuck = stuck_by_overlay(behind, workload.kind, workload.name, context, hindrance)
         refusal = inputs.pods_refused.get((workload.kind.name, context.namespace, workload.name))
         for overlay, pods in stuck.items():
-            entry = entries.get(overlay, {"overlay": overlay, "state": _UNDONE})
+            state = State.HELD.value if pods.of_a_task else _UNDONE
+            entry = entries.get(overlay, {"overlay": overlay, "state": state})
             message = refusal if refusal and pods.in_hand else pods.message
             more.append(entry | {"reason": STUCK_PODS, "message": message})
             if not entry.get("reason"):
@@ -42,9 +45,22 @@ def workload_overview(
         "stuckPods": behind and sum(pod.stuck for pod in behind.pods),
     }
     if with_pods:
-        overview["pods"] = behind and list(map(pod_entry, behind.pods))
-        overview["otherPendingPods"] = behind and others_pending(workload, behind, inputs)
+        overview |= _pods(workload, behind, inputs) if behind else _PODS_UNKNOWN
     return overview
+
+
+def _pods(workload: Workload, behind: PodsBehind, inputs: Inputs) -> Json:
+    pending = pending_pods(workload, inputs)
+    pods = [
+        pod_entry(pod) | {"message": pending.pop(pod.uid, {}).get("message", "")}
+        for pod in behind.pods
+    ]
+    others = list(pending.values())
+    first = next(filter(None, (pod["message"] for pod in others)), "")
+    return {
+        "pods": pods,
+        "otherPendingPods": {"count": len(others), "message": first, "pods": others},
+    }
 
 
 def pod_entry(pod: Pod) -> Json:

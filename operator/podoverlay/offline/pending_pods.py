@@ -3,11 +3,18 @@
 from typing import NamedTuple
 
 from podoverlay.engine.changes import read_changes
-from podoverlay.engine.pods import PodsBehind, is_over, judge_pods
+from podoverlay.engine.pods import (
+    BEING_MADE,
+    PodsBehind,
+    is_over,
+    judge_pods,
+    role_of,
+    why_it_waits,
+)
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import CHANGED
 from podoverlay.offline.inputs import Inputs
-from podoverlay.tree import Json, dig
+from podoverlay.tree import Json
 
 
 class StuckOutlook(NamedTuple):
@@ -18,36 +25,50 @@ class StuckOutlook(NamedTuple):
 
 
 def stuck_outlook(live: Workload, after: Workload, inputs: Inputs) -> StuckOutlook:
-    child, outlook = inputs.child_of(live), StuckOutlook([], [])
-    if live.parent or not (pods := inputs.pods.get((child or live).metadata["uid"])):
+    outlook, context = StuckOutlook([], []), inputs.context(live)
+    if live.parent or CHANGED not in after.annotations:
         return outlook
-    texts = (it.annotations.get(CHANGED) for it in (after, child) if it)
-    changes = sorted((it for text in texts for it in read_changes(text)), key=lambda it: it.time)
-    behind = PodsBehind.among(list(judge_pods(child or after, changes, pods, inputs.schema)))
-    context = inputs.context(live)
-    for pod in (pod for pod in behind.pods if pod.stuck):
-        goes = inputs.may_replace_pods and behind.is_to_be_replaced(pod, context)
-        (outlook.replaced if goes else outlook.left).append(pod.name)
+    templates = {key: target.value for key, target in after.targets.items()}
+    # A child is about to get its parent's.
+    children = [
+        it.with_targets({key: templates[key] for key in it.targets.keys() & templates})
+        for it in inputs.children_of(live)
+    ]
+    for owner in children or [after]:
+        texts = (it.annotations.get(CHANGED) for it in (after, owner))
+        changes = sorted(
+            (it for text in texts for it in read_changes(text)), key=lambda it: it.time
+        )
+        pods = inputs.pods.get(owner.metadata["uid"], ())
+        behind = PodsBehind.among(list(judge_pods(owner, changes, pods, inputs.schema)))
+        for pod in (pod for pod in behind.pods if pod.stuck):
+            goes = inputs.may_replace_pods and behind.is_to_be_replaced(pod, context)
+            (outlook.replaced if goes else outlook.left).append(pod.name)
     return outlook
 
 
-def others_pending(workload: Workload, behind: PodsBehind, inputs: Inputs) -> Json:
-    """The Pending pods that are not behind, and why the first of them waits."""
-    owner, known = inputs.child_of(workload) or workload, {pod.uid for pod in behind.pods}
-    pods = [
-        pod
-        for pod in inputs.pods.get(owner.metadata["uid"], ())
-        if pod["status"]["phase"] == "Pending"
-        and not (is_over(pod) or pod["metadata"]["uid"] in known)
-    ]
-    return {"count": len(pods), "message": next(filter(None, map(_why_it_waits, pods)), "")}
+def pending_pods(workload: Workload, inputs: Inputs) -> dict[str, Json]:
+    """By UID, the name and role of each, and why it waits. Its children's and its tasks' count."""
+    return {
+        pod["metadata"]["uid"]: {
+            "name": pod["metadata"]["name"],
+            "role": role_of(pod, owner),
+            "message": _in_words(pod, inputs),
+        }
+        for owner, pod in inputs.pods_of(workload)
+        if pod["status"]["phase"] == "Pending" and not is_over(pod)
+    }
 
 
-def _why_it_waits(pod: Json) -> str:
-    status = pod["status"]
-    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    causes = [
-        *(it for it in status.get("conditions", ()) if it["type"] == "PodScheduled"),
-        *(dig(it, "state", "waiting") or {} for it in containers),
-    ]
-    return next(filter(None, (it.get("message") or it.get("reason") for it in causes)), "")
+def waits_for_the_kubelet(pod: Json) -> bool:
+    return why_it_waits(pod).get("reason") in BEING_MADE
+
+
+def _in_words(pod: Json, inputs: Inputs) -> str:
+    cause = why_it_waits(pod)
+    warning = waits_for_the_kubelet(pod) and inputs.kubelet_warnings.get(pod["metadata"]["uid"])
+    return (
+        f"{cause['reason']}: {warning}"
+        if warning
+        else cause.get("message") or cause.get("reason", "")
+    )

@@ -20,6 +20,8 @@ class Sources:
     all_namespaces: bool = False
     kubeconfig: str | None = None
     context: str | None = None
+    # In a cluster it is found out.
+    operator_namespace: str | None = None
     # Overlays to take as deleted, each as KIND/NAME.
     deleted: Sequence[str] = ()
 
@@ -33,9 +35,11 @@ def from_files(
     manifests: list[Manifest],
     namespace: str | None,
     errors: Sequence[str] = (),
+    operator_namespace: str | None = None,
 ) -> Inputs:
     kinds = offline_kinds()
     errors = [*errors, *add_kinds_from(manifests, kinds, replaceable=catalogue())]
     inputs = Inputs(bundled_schema(), kinds, namespace or "default", is_offline=True, errors=errors)
+    inputs.operator_namespace = operator_namespace or inputs.operator_namespace
     inputs.add_files(manifests)
     return inputs

@@ -10,7 +10,7 @@ from typing import Any
 from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.engine.assessing import Assessment, assess
 from podoverlay.engine.children import is_child_of
-from podoverlay.engine.context import Context
+from podoverlay.engine.context import Context, PodsStarted
 from podoverlay.engine.idleness import unmatched_entries
 from podoverlay.engine.record import our_annotations
 from podoverlay.engine.resolving import selecting
@@ -22,6 +22,7 @@ from podoverlay.limits import CPU_SECONDS
 from podoverlay.names import SYSTEM_NAMESPACE
 from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.patch_queues import PatchQueues
+from podoverlay.reconciler.pod_watches import PodWatches
 from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
@@ -45,12 +46,13 @@ class WorkloadAssessor:
         self,
         view: ClusterView,
         workloads: WorkloadIndex,
+        pods: PodWatches,
         behind: PatchQueues,
         events: EventRecorder,
         status_is_due: Callable[[OverlayKey], None],
         own_namespace: str,
     ) -> None:
-        self._view, self._workloads, self._behind = view, workloads, behind
+        self._view, self._workloads, self._pods, self._behind = view, workloads, pods, behind
         self._events, self._status_is_due = events, status_is_due
         self._unwatched = (SYSTEM_NAMESPACE, own_namespace)
         self._cpu = CpuSharing(threads=4)
@@ -82,10 +84,12 @@ class WorkloadAssessor:
 
     async def moved_object(self, entry: IndexedWorkload) -> Json:
         """The workload as the webhook would move it. Empty if that takes too long to tell."""
-        snapshot = entry.snapshot
+        snapshot, started = entry.snapshot, PodsStarted(self._pods.any_has_started(entry.snapshot))
 
         def job(checkpoint: Callable[[], None]) -> Json:
-            context = self._view.context(snapshot.key.namespace, checkpoint=checkpoint)
+            context = self._view.context(
+                snapshot.key.namespace, checkpoint=checkpoint, started=started
+            )
             return assess(snapshot.unpack(), context).result.obj
 
         with contextlib.suppress(OutOfTime):
@@ -113,6 +117,8 @@ class WorkloadAssessor:
         # A RayService stops naming its old cluster a while before that goes.
         was_named = entry.standing and entry.standing.child_of == snapshot.parent is not None
 
+        started = PodsStarted(self._pods.any_has_started(snapshot))
+
         def job(checkpoint: Callable[[], None]) -> Standing:
             if not snapshot.packed or namespace in self._unwatched:
                 return Standing(parent_then=parent_then)
@@ -120,7 +126,9 @@ class WorkloadAssessor:
                 return Standing(child_of=snapshot.parent)
             try:
                 workload, parent = snapshot.unpack(), owner.unpack() if owner else None
-                context = self._view.context(namespace, parent, verdicts, refusal, checkpoint)
+                context = self._view.context(
+                    namespace, parent, verdicts, refusal, checkpoint, started=started
+                )
                 found = assess(workload, context)
                 unmatched = _unmatched(found, context)
             except OutOfTime:
@@ -142,6 +150,7 @@ class WorkloadAssessor:
                 lags=found.lags or _EMPTY,
                 parent_then=parent_then,
                 unmatched=unmatched or _EMPTY,
+                pods_started=started.answer if started.was_asked else None,
             )
 
         return job

@@ -23,7 +23,7 @@ class Leader(Protocol):
 
     def watch_for(self, kind: Kind) -> KindWatch: ...
 
-    def workers_for(self, queue: WorkQueue[WorkloadKey]) -> list[Job]: ...
+    def jobs_for(self, kind: Kind, queue: WorkQueue[WorkloadKey]) -> list[Job]: ...
 
     def kind_dropped(self, name: str) -> None: ...
 
@@ -73,7 +73,7 @@ class KindFollower:
         while True:
             try:
                 async with asyncio.TaskGroup() as tasks:
-                    for job in (watch.run, *self._leader.workers_for(queue)):
+                    for job in (watch.run, *self._leader.jobs_for(watch.kind, queue)):
                         tasks.create_task(job())
                     await watch.resync.complete.wait()
                     self._leader.kinds_changed({watch.kind.name})

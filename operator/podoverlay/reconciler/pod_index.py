@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from podoverlay.engine.pods import controller_of, has_started, is_gated, is_over
+from podoverlay.engine.pods import has_started, is_gated, is_over, owner_name
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
 from podoverlay.reconciler.snapshot import WorkloadKey
@@ -38,19 +38,19 @@ class PodIndex:
     def pods_of(self, key: WorkloadKey) -> Collection[SeenPod]:
         return self._pods.get(key, {}).values()
 
+    def owners(self) -> Collection[WorkloadKey]:
+        return self._pods.keys()
+
     def summary(self, pod: Json) -> _Summary:
-        metadata, owner, seen = pod["metadata"], controller_of(pod), None
-        resource = self._kind.resource
-        in_group = owner.get("apiVersion", "").startswith(f"{resource.group}/")
-        if in_group and owner["kind"] == resource.kind and not is_over(pod):
+        metadata, seen = pod["metadata"], None
+        if owner_name(pod, self._kind) and not is_over(pod):
             seen = SeenPod(
                 sys.intern(self._hooks.role_of_pod(labels_of(pod))),
                 seconds_of(metadata["creationTimestamp"]),
                 has_started(pod),
                 is_gated(pod),
             )
-        assert self._kind.pods
-        names = metadata["namespace"], labels_of(pod).get(self._kind.pods.owner_label, "")
+        names = metadata["namespace"], labels_of(pod).get(self._kind.pod_label, "")
         return sys.intern(names[0]), sys.intern(names[1]), metadata["name"], seen
 
     def replace(self, resource: Resource, summaries: list[_Summary]) -> None:

@@ -3,7 +3,6 @@
 import logging
 
 from podoverlay.engine.pods import NEEDS_CHART_VALUE, Pod, PodsBehind
-from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, Conflict, NotAllowed, NotFound, Refused, safe_to_log
 from podoverlay.kube.pods import replace_pod
@@ -27,7 +26,7 @@ class PodReplacer:
         return not self.hindrance and behind.is_to_be_replaced(pod, self._view.context(namespace))
 
     async def replace(
-        self, owner: Workload, namespace: str, behind: PodsBehind
+        self, namespace: str, behind: PodsBehind
     ) -> tuple[list[Pod], ApiError | None]:
         """Returns the pods that it has replaced, and why it left any that was due."""
         replaced: list[Pod] = []
@@ -39,9 +38,9 @@ class PodReplacer:
             # The overlay may have been set to Keep while we waited.
             if not self.is_due(pod, behind, namespace):
                 continue
-            place = {"namespace": namespace, "workload": owner.name, "pod": pod.name}
+            place = {"namespace": namespace, "workload": pod.owner.name, "pod": pod.name}
             try:
-                await replace_pod(self._view.client, owner, namespace, pod)
+                await replace_pod(self._view.client, pod)
             except (Conflict, NotFound) as error:
                 self._metrics.pod_replacements.labels("changed").inc()
                 failure = error

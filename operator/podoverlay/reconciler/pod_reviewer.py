@@ -2,27 +2,25 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from podoverlay.engine.changes import DOUBTFUL_SECONDS, Change, read_changes
 from podoverlay.engine.pods import WAS_REFUSED, PodsBehind, stuck_by_overlay
-from podoverlay.kinds.kind import Kind
 from podoverlay.kube.client import JSON_PATCH
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound, Refused, safe_to_log
-from podoverlay.kube.informer import Informer
 from podoverlay.kube.pods import find_pods_behind
-from podoverlay.kube.resources import PODS
-from podoverlay.names import CHANGED, PODS_CURRENT_MANAGER
+from podoverlay.names import BATCH_JOB, CHANGED, PODS_CURRENT_MANAGER
 from podoverlay.reconciler.events import EventRecorder
-from podoverlay.reconciler.pod_index import PodIndex
+from podoverlay.reconciler.kind_follower import Job
 from podoverlay.reconciler.pod_replacer import PodReplacer
+from podoverlay.reconciler.pod_watches import PodWatches
 from podoverlay.reconciler.queue import RateCap, WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.stuck_index import StuckIndex, StuckReport
+from podoverlay.reconciler.submitters import Submitters
 from podoverlay.reconciler.workload_index import WorkloadIndex
-from podoverlay.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -36,57 +34,53 @@ class PodReviewer:
         self,
         view: ClusterView,
         workloads: WorkloadIndex,
+        pods: PodWatches,
         stuck: StuckIndex,
         replacer: PodReplacer,
         events: EventRecorder,
         cap: RateCap,
     ) -> None:
-        self._view, self._workloads, self._stuck = view, workloads, stuck
+        self._view, self._workloads, self._pods, self._stuck = view, workloads, pods, stuck
         self._replacer, self._events, self._cap = replacer, events, cap
+        self._submitters = Submitters(view, workloads, pods, cap)
         self._to_review: WorkQueue[WorkloadKey] = WorkQueue()
         # Those that seem to have no pod behind wait apart, so that they never delay a stuck one.
         self._to_clear: WorkQueue[WorkloadKey] = WorkQueue()
         self._alarms: dict[WorkloadKey, asyncio.TimerHandle] = {}
-        self._indexes: dict[str, PodIndex] = {}
-        self._informers: list[Informer] = []
+        self._pods_listed = asyncio.Event()
 
-    def jobs(
-        self, kinds: Iterable[Kind], settings: Settings, patches_sent: asyncio.Event
-    ) -> list[Callable[[], Coroutine[None, None, None]]]:
-        client, seconds = self._view.client, settings.watch_seconds
-        for kind in kinds:
-            if kind.pods:
-                index = self._indexes[kind.name] = PodIndex(kind, self.look_again)
-                label = kind.pods.owner_label
-                informer = Informer(client, PODS, index, seconds, label=label, keep=index.summary)
-                self._informers.append(informer)
-
+    def jobs(self, workers: int, patches_sent: asyncio.Event) -> list[Job]:
         async def clear(key: WorkloadKey) -> bool:
             await patches_sent.wait()
             return await self._clear(key)
 
-        reviewing = [partial(self._work, self._to_review, self._review)] * settings.workers
-        clearing = partial(self._work, self._to_clear, clear)
-        return [*(it.run for it in self._informers), *reviewing, clearing]
+        reviewing: list[Job] = [partial(self._work, self._to_review, self._review)] * workers
+        return [*reviewing, partial(self._work, self._to_clear, clear)]
 
-    def is_forbidden(self) -> bool:
-        return any(informer.forbidden for informer in self._informers)
+    def start_once_pods_are_listed(self) -> None:
+        if all(self._pods.knows(kind.name) for kind in self._view.kind_store.kinds if kind.pods):
+            self._pods_listed.set()
+        self.look_at_the_stuck_again()
 
     def look_again(self, key: WorkloadKey) -> None:
         entry = self._workloads.get(key)
-        if (entry and entry.snapshot.changed) or key in self._stuck.reports:
+        if entry and entry.snapshot.changed:
             self._to_review.add(key)
+        for owner in filter(None, (key, self._submitters.job_of(key))):
+            if owner in self._stuck.reports or self._submitters.ray_job_that_waits_for(owner):
+                self._to_review.add(owner)
 
     def look_at_the_stuck_again(self, namespace: str = "") -> None:
-        for key in self._stuck.reports:
+        """A submitter becomes stuck with no change to any workload."""
+        submitters = filter(self._submitters.ray_job_that_waits_for, self._pods.owners(BATCH_JOB))
+        for key in (*self._stuck.reports, *submitters):
             if namespace in ("", key.namespace):
                 self._to_review.hurry(key)
 
     async def _work(
         self, queue: WorkQueue[WorkloadKey], step: Callable[[WorkloadKey], Awaitable[bool]]
     ) -> None:
-        for informer in self._informers:
-            await informer.filled.wait()
+        await self._pods_listed.wait()
         while True:
             key, done = await queue.take(), False
             place = {"kind": key.kind, "namespace": key.namespace, "workload": key.name}
@@ -101,6 +95,9 @@ class PodReviewer:
 
     async def _review(self, key: WorkloadKey) -> bool:
         """False if it is to be tried again."""
+        if top := self._submitters.ray_job_that_waits_for(key):
+            self._report(key, top, await self._submitters.pods_behind(top), "")
+            return True
         if not (found := self._changed(key)):
             self._stuck.put(key, None)
             return True
@@ -113,13 +110,13 @@ class PodReviewer:
                 self._to_clear.add(key)
             return True
 
-        behind, owner = await self._pods_behind(snapshot), snapshot.unpack()
+        behind = await self._pods_behind(snapshot)
         if settled and not behind.pods:
             self._to_clear.add(key)
         if not settled:
             self._report(key, top, behind, self._replacer.hindrance)
             return True
-        replaced, failure = await self._replacer.replace(owner, key.namespace, behind)
+        replaced, failure = await self._replacer.replace(key.namespace, behind)
         if replaced:
             self._events.pods_replaced(top, replaced)
         hindrance = self._replacer.hindrance
@@ -171,22 +168,19 @@ class PodReviewer:
             for role in change.roles:
                 times[role] = max(times.get(role, 0), change.time)
                 settles[role] = max(settles.get(role, 0), change.settles)
-        index = self._indexes.get(key.kind)
-        pods = [pod for pod in (index.pods_of(key) if index else ()) if pod.role in times]
+        pods = [pod for pod in self._pods.pods_of(key) if pod.role in times]
         return (
             any(not it.started and it.created < settles[it.role] for it in pods),
             any(it.created < times[it.role] for it in pods),
         )
 
     async def _pods_behind(self, snapshot: Snapshot) -> PodsBehind:
-        view = self._view
+        view, changes = self._view, read_changes(snapshot.changed)
         await self._cap.wait()
-        return await find_pods_behind(
-            view.client, snapshot.unpack(), snapshot.key.namespace, view.overlays.schema
-        )
+        return await find_pods_behind(view.client, snapshot.unpack(), changes, view.overlays.schema)
 
     def _report(self, key: WorkloadKey, top: Snapshot, behind: PodsBehind, hindrance: str) -> None:
-        if not self._changed(key):
+        if not (self._changed(key) or self._submitters.ray_job_that_waits_for(key)):
             # It went while its pods were read, so no later news would take a report back.
             behind = PodsBehind.among([])
         context = self._view.context(key.namespace)

@@ -28,6 +28,7 @@ from podoverlay.reconciler.patch_queues import PatchQueues
 from podoverlay.reconciler.patcher import WorkloadPatcher
 from podoverlay.reconciler.pod_replacer import PodReplacer
 from podoverlay.reconciler.pod_reviewer import PodReviewer
+from podoverlay.reconciler.pod_watches import PodWatches
 from podoverlay.reconciler.queue import RateCap, WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.status_writer import StatusWriter
@@ -73,15 +74,21 @@ class Reconciler:
         cap, seconds = RateCap(settings.request_rate), settings.watch_seconds
         events = self._events = EventRecorder(view, cap, patches_sent)
         status = self._status = StatusWriter(view, workloads, cap, events, self._follower)
+        pods = self._pod_watches = PodWatches(
+            view.client, kinds, seconds, self._pods_changed, self._pods_listed
+        )
         self._assessor = WorkloadAssessor(
-            view, workloads, self._behind, events, status.note_counts, settings.namespace
+            view, workloads, pods, self._behind, events, status.note_counts, settings.namespace
         )
         self._cap = cap
         self._jobs: list[Job] = [status.run, events.run]
-        self._jobs += self.workers_for(self._behind.built_in)
+        self._jobs += self._workers_for(self._behind.built_in)
         replacer = PodReplacer(view, cap, metrics)
-        self._pods = PodReviewer(view, workloads, status.stuck, replacer, events, cap)
-        self._pod_jobs = self._pods.jobs(kinds, settings, patches_sent)
+        self._pods = PodReviewer(view, workloads, pods, status.stuck, replacer, events, cap)
+        self._pod_jobs = self._pods.jobs(settings.workers, patches_sent)
+        self._pod_jobs += (
+            partial(pods.run, it) for it in kinds if it.pod_label and not it.is_declared
+        )
 
         self._crds = {
             it.crd_name: CrdTracker(view.client, it, seconds) for it in _OVERLAY_RESOURCES
@@ -100,7 +107,12 @@ class Reconciler:
         client, seconds = self._view.client, self._settings.watch_seconds
         return KindWatch(kind, client, self._login, self, self._workloads, self._forget, seconds)
 
-    def workers_for(self, queue: WorkQueue[WorkloadKey]) -> list[Job]:
+    def jobs_for(self, kind: Kind, queue: WorkQueue[WorkloadKey]) -> list[Job]:
+        """For a declared kind."""
+        watching: list[Job] = [partial(self._pod_watches.run, kind)] if kind.pod_label else []
+        return watching + self._workers_for(queue)
+
+    def _workers_for(self, queue: WorkQueue[WorkloadKey]) -> list[Job]:
         patcher = WorkloadPatcher(
             *(self._view, self._workloads, self._assessor, queue, self._workload_changed),
             *(self._cap, self._metrics, self._settings.watch_seconds),
@@ -160,6 +172,23 @@ class Reconciler:
         for key in filter(None, (snapshot.key, *children, snapshot.parent)):
             self._pods.look_again(key)
 
+    def _pods_changed(self, key: WorkloadKey) -> None:
+        self._pods.look_again(key)
+        if entry := self._workloads.get(key):
+            parent = entry.snapshot.parent and self._workloads.get(entry.snapshot.parent)
+            self._mark_if_pods_differ([parent or entry])
+
+    def _pods_listed(self) -> None:
+        self._pods.start_once_pods_are_listed()
+        self._mark_if_pods_differ(self._workloads.entries())
+
+    def _mark_if_pods_differ(self, entries: Iterable[IndexedWorkload]) -> None:
+        """From what their last assessment was told of them."""
+        for entry in entries:
+            told = entry.standing.pods_started if entry.standing else None
+            if told is not None and told != self._pod_watches.any_has_started(entry.snapshot):
+                self._mark([entry.snapshot.key])
+
     def overlay_seen(self, overlay: Json, event: str | None) -> None:
         """Which overlays exist is for the webhook's cache to say, as Kopf can miss a deletion."""
         store, key = self._view.overlays, overlay_key(overlay)
@@ -207,7 +236,9 @@ class Reconciler:
             unreadable = partial(getattr, watch.resync, "unreadable")
             self._metrics.kind_unreadable.labels(kind).set_function(unreadable)
         if active:
-            self._metrics.kind_unreadable.labels(PODS.kind).set_function(self._pods.is_forbidden)
+            self._metrics.kind_unreadable.labels(PODS.kind).set_function(
+                self._pod_watches.is_forbidden
+            )
 
     def _depth(self) -> int:
         return len(self._behind) + len(self._stale_workloads) + len(self._backlog.waiting)
@@ -238,6 +269,7 @@ class Reconciler:
         self._stale_overlays.update(key for key in self._view.overlays.stored if key[0] == name)
         self._mark(entry.snapshot.key for entry in self._workloads.entries(name))
         self._status.note_other_workloads(name)
+        self._pods.look_at_the_stuck_again(name)
 
     def _mark(self, keys: Iterable[WorkloadKey]) -> None:
         self._stale_workloads.update(dict.fromkeys(keys))
@@ -288,6 +320,7 @@ class Reconciler:
                 return
             packed = entry.snapshot.packed
             await self._assessor.assess_in_turn(entry)
+            self._mark_if_pods_differ([entry])
             if entry.snapshot.packed == packed:
                 return
 

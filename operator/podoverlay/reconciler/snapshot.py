@@ -16,7 +16,7 @@ from podoverlay.names import CHANGED, USE
 from podoverlay.tree import Json, dig, with_values
 
 _METADATA = (
-    *("name", "generateName", "uid", "generation"),
+    *("name", "generateName", "namespace", "uid", "generation"),
     *("labels", "annotations", "ownerReferences"),
 )
 _NO_ANNOTATIONS: dict[str, str] = {}
@@ -71,7 +71,7 @@ def take_snapshot(workload: Workload) -> Snapshot:
     reads = (
         it[:2] or ("status",) for cel in (kind.suspended, kind.finished) for it in paths_read(cel)
     )
-    paths = filter(None, (kind.phase_field, *kind.child_fields, *reads))
+    paths = filter(None, (kind.phase_field, *kind.child_fields, *kind.status_fields, *reads))
     found = ((path, dig(workload.obj, *path)) for path in paths)
     text = orjson.dumps(with_values(kept, (it for it in found if it[1] is not None)))
     labels = {sys.intern(key): sys.intern(value) for key, value in selected.labels.items()}

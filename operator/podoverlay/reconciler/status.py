@@ -9,6 +9,7 @@ from podoverlay.engine.pods import STUCK_PODS
 from podoverlay.engine.result import REPLACED, State
 from podoverlay.errors import Problem, abridge
 from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.reconciler.snapshot import WorkloadKey
 from podoverlay.reconciler.stuck_index import StuckIndex
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
@@ -37,10 +38,8 @@ def status_of(
 ) -> Json:
     stored, overlay_id = view.overlays.stored[key], key[1]
     is_older = key in view.overlays.index.from_first_release
-    states: Counter[str] = Counter()
     conflicts, listed = 0, []
-    stuck_pods = dict(stuck.of_overlay(key))
-    unlisted = dict(stuck_pods)
+    state_of: dict[WorkloadKey, State] = {}
     for workload in workloads.concerning(key):
         entry = workloads.get(workload)
         assert entry and entry.standing
@@ -48,18 +47,18 @@ def status_of(
         for child in workloads.children_of(entry.snapshot) if entry.snapshot.changed else ():
             if child.standing and overlay_id in child.standing.lags and state is State.APPLIED:
                 state, reason, message = child.standing.lags[overlay_id]
-        states[state] += 1
-        if pods := unlisted.pop(workload, None):
-            listed.append((_FIRST, workload, state.value, STUCK_PODS, pods.message))
+        state_of[workload] = state
         if lost := entry.standing.conflicts.get(overlay_id):
             conflicts += 1
             reason, message = reason or "Conflict", message or lost
         if reason and reason != REPLACED:
             rank = _LAST if reason in ("Finished", "OptedOut") else _MIDDLE
             listed.append((rank, workload, state.value, reason, message))
-    # The overlay has been taken out of these.
-    for workload, pods in unlisted.items():
-        listed.append((_FIRST, workload, State.APPLIED.value, STUCK_PODS, pods.message))
+    states, stuck_pods = Counter(state_of.values()), list(stuck.of_overlay(key))
+    for workload, pods in stuck_pods:
+        # With no outcome, the overlay is only for a task, or has been taken out.
+        state = state_of.get(workload, State.HELD if pods.of_a_task else State.APPLIED)
+        listed.append((_FIRST, workload, state.value, STUCK_PODS, pods.message))
     return {
         "observedGeneration": stored.generation,
         "conditions": _conditions(key, view),
@@ -67,7 +66,7 @@ def status_of(
         **{state.value: states[state] for state in State},
         **_split(key, view, workloads),
         "conflicts": conflicts,
-        "stuckPods": sum(pods.number for pods in stuck_pods.values()),
+        "stuckPods": sum(pods.number for _, pods in stuck_pods),
         **({"warnings": [text[:_LONGEST_MESSAGE] for text in warnings]} if warnings else {}),
         "rulesVersion": FIRST_RULES if is_older else TODAYS_RULES,
         "workloads": [

@@ -38,6 +38,8 @@ class Standing:
     parent_then: int = 0
     # By overlay, the numbers of its patches that reach no role here, if there are any.
     unmatched: Mapping[str, frozenset[int]] = field(default_factory=dict)
+    # Whether any of its pods had started, if the assessment turned on that.
+    pods_started: bool | None = None
 
     def has_caught_up_with(self, parent: Snapshot) -> bool:
         return not self.lags and self.parent_then == hash(parent.packed)

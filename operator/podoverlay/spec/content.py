@@ -14,7 +14,7 @@ from podoverlay.spec.digests import digest_of, with_inputs
 from podoverlay.spec.expression import compile_expression
 from podoverlay.spec.fields import keys_in
 from podoverlay.spec.host_access import host_grants
-from podoverlay.spec.patch import Patch, condition
+from podoverlay.spec.patch import Patch, condition, inherited_patch
 from podoverlay.spec.selectors import LabelMatcher, both_selectors
 from podoverlay.tree import Json, Location, dig
 
@@ -24,6 +24,8 @@ AUTOSCALER_FIELDS = (
     *("volumeMounts", "securityContext", "command", "args"),
 )
 CLUSTER_PREFIX = "cluster/"
+# The keys that say whom an entry of `roles` or `auxiliary` is for.
+ENTRY_CONDITIONS = ("names", "withResources", "withoutResources", "tasks", "when")
 
 
 class OverlayContent:
@@ -65,6 +67,19 @@ class OverlayContent:
         self.metadata_reads = read_tree(read for read in reads if read[0] in (OBJECT, NAMESPACE))
         self.json = exact_json(body)
         self.sound_parts: SoundParts = {}
+        self._inherited: dict[str, Patch | None] = {}
+
+    def inherited(self, field: str) -> Patch | None:
+        """What the top-level patch sets in this field of the pod spec, for an auxiliary task."""
+        if field not in self._inherited:
+            first: Json = next(iter(self.body["patches"]), {})
+            # A record keeps no locations. There the first patch counts if it is for every role.
+            is_top_level = first.keys().isdisjoint(ENTRY_CONDITIONS)
+            if self.locations:
+                is_top_level = self.locations[0] == ("spec",)
+            top_level = first if is_top_level else {}
+            self._inherited[field] = inherited_patch(top_level, field, bool(self.variables))
+        return self._inherited[field]
 
     def find_sound_parts(self, schema: PodSchema) -> None:
         """Once for a live overlay, so that no admission has to check those parts again."""

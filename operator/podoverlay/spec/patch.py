@@ -78,6 +78,8 @@ class Patch:
         )
         # By name, the containers that `allContainers` is narrowed to, each with its own fragment.
         self.by_container: Mapping[object, Json] | None = None
+        # Set if it is the one field of the top-level patch's pod spec that a task takes.
+        self.inherited_field = ""
         # As in `Expanded`.
         self.written_parts: Mapping[str, str] = {}
         # For the estimate of its cost: its size once for a target, and once for each container.
@@ -107,6 +109,8 @@ class Patch:
         parts = [*once.values(), *filter(None, (by_container or {}).values())]
         if "template" in once:
             patch.template = once["template"].fragment
+            if self.inherited_field:
+                patch.template = _only(self.inherited_field, patch.template)
         if MAIN_CONTAINER in once:
             patch.main_container = once[MAIN_CONTAINER].fragment
         if WORKLOAD in once:
@@ -125,6 +129,22 @@ class Patch:
     def container_fragments(self) -> list[Json]:
         """Its `mainContainer`, and each form of its `allContainers`."""
         return [self.main_container, self.all_containers, *(self.by_container or {}).values()]
+
+
+def inherited_patch(top_level: Json, field: str, has_variables: bool) -> Patch | None:
+    """One field of the top-level patch's pod spec, as a patch of its own."""
+    if not (template := _only(field, top_level.get("template", {}))):
+        return None
+    patch = Patch({"template": template}, ("spec",), has_variables)
+    patch.inherited_field = field
+    return patch
+
+
+def _only(field: str, template: Json) -> Json:
+    """A spec that is one reference stays whole until it is computed."""
+    if isinstance(spec := template.get("spec", {}), str):
+        return {"spec": spec}
+    return {"spec": {field: spec[field]}} if field in spec else {}
 
 
 def condition(body: Json, location: Location) -> Expression | None:

@@ -2,7 +2,7 @@
 
 from podoverlay.errors import Problem
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.content import AUTOSCALER, AUTOSCALER_FIELDS, GC
+from podoverlay.spec.content import AUTOSCALER, AUTOSCALER_FIELDS, ENTRY_CONDITIONS, GC
 from podoverlay.spec.expression_checks import ExpressionChecker
 from podoverlay.spec.fields import spec_problems, workload_problems
 from podoverlay.spec.fragments import FragmentReader
@@ -19,7 +19,6 @@ from podoverlay.spec.paths import (
 )
 from podoverlay.tree import Json, Location, dig
 
-_CONDITIONS = ("names", "withResources", "withoutResources", "tasks", "when")
 _NEEDS_KINDS = "each kind has a spec of its own, so this needs selector.kinds"
 
 
@@ -68,7 +67,9 @@ class PatchReader:
             alone = all(task == AUTOSCALER for task in tasks)
             (self.problems if alone else self.warnings).extend(_beyond_autoscaler(patch, location))
         if patch:
-            self.patches.append(patch | {key: entry[key] for key in _CONDITIONS if key in entry})
+            self.patches.append(
+                patch | {key: entry[key] for key in ENTRY_CONDITIONS if key in entry}
+            )
             self.locations.append(location)
         else:
             self.warnings.append(Problem(location, "this entry changes nothing"))

@@ -6,14 +6,16 @@ from http import HTTPStatus
 
 from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.engine.changes import with_changed
-from podoverlay.engine.context import Context
+from podoverlay.engine.context import Context, PodsStarted
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
-from podoverlay.kube.probe import presets_answer
+from podoverlay.kube.errors import ApiError
+from podoverlay.kube.pods import find_owners_of_started_pods
+from podoverlay.kube.probe import probe_answer
 from podoverlay.limits import NESTING
 from podoverlay.names import (
     BATCH_JOBS_LABEL,
@@ -71,13 +73,15 @@ class Mutator:
         ):
             await view.refresh_namespace(namespace)
         if review.dry_run and review.operation == "CREATE" and PROBE in workload.annotations:
-            return Answer("unchanged", refusal=presets_answer(view, namespace))
-        owner = await self._owner(workload, review)
+            return Answer(
+                "unchanged", refusal=probe_answer(view, namespace, workload.annotations[PROBE])
+            )
+        owner, started = await self._owner(workload, review), PodsStarted(answer=True)
 
         async def run(verdicts: Verdicts | None) -> tuple[Answer, list[str]]:
             def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
                 now = int(view.client.server_time()) if review.operation == "UPDATE" else None
-                context = view.context(namespace, owner, verdicts, checkpoint=checkpoint, now=now)
+                context = view.context(namespace, owner, verdicts, None, checkpoint, now, started)
                 return _run_engine(review, workload, context)
 
             return await self._cpu.run(namespace, review.held_bytes, job)
@@ -85,9 +89,23 @@ class Mutator:
         if review.operation == "CREATE":
             return (await run(None))[0]
         answer, moved = await view.dry_runs.settle(run)
+        if started.was_asked and not await self._has_started_pods(workload.with_obj(review.old)):
+            started.answer = False
+            answer, moved = await view.dry_runs.settle(run)
         if moved and await self._was_behind(namespace, moved):
             answer, _ = await view.dry_runs.settle(run)
         return answer
+
+    async def _has_started_pods(self, stored: Workload) -> bool:
+        """True where that can't be told."""
+        kind, names = self._kinds.pod_owners(stored.kind, stored.name, stored.children)
+        if not (kind.pod_label and names):
+            return not kind.pod_label
+        client, namespace = self._view.client, stored.metadata["namespace"]
+        try:
+            return bool(await find_owners_of_started_pods(client, kind, namespace, names))
+        except ApiError:
+            return True
 
     async def _owner(self, workload: Workload, review: Review) -> Workload | None:
         follows = review.field_manager == RECONCILE_MANAGER and workload.parent

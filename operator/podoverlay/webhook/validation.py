@@ -47,7 +47,7 @@ class Validator:
         if review.dry_run and PROBE in annotations_of(review.obj):
             if review.namespace:
                 await self._view.refresh_namespace(review.namespace)
-            facts = probe_answer(self._view, self._kinds, review.namespace)
+            facts = probe_answer(self._view, review.namespace)
             return Answer("allowed", refusal=facts)
         deletes = review.operation == "DELETE"
         answer = Answer("allowed") if deletes else await self._judge(review)

@@ -1,0 +1,174 @@
+"""`refresh --held`: has the reconciler move held workloads once, as `rollout: Always` would."""
+
+import time
+from functools import partial
+from typing import NamedTuple
+
+from podoverlay.cli.cluster import Loader, with_client
+from podoverlay.cli.output import confirmed, counted, say, show, warn, write
+from podoverlay.cli.selection import Selection
+from podoverlay.cli.tables import Row, show_table
+from podoverlay.engine.matching import names_in
+from podoverlay.engine.reporting import DRY_RUN
+from podoverlay.engine.result import Outcome, State
+from podoverlay.kinds.workload import Workload
+from podoverlay.kube.client import Client
+from podoverlay.kube.errors import ApiError, NotFound
+from podoverlay.names import INSTALL_NAME, REFRESH
+from podoverlay.offline.diffing import Difference, note_if_unchecked
+from podoverlay.offline.files.writer import to_json
+from podoverlay.offline.inputs import Inputs
+from podoverlay.tree import Json, with_annotation
+
+# It waits for the reconciler for as long as that gets on, and this much longer.
+_PATIENCE_SECONDS, _PAUSE_SECONDS = 30, 0.5
+_NOT_YET = "the operator has not moved it yet; its Events and `podoverlay doctor` may say why"
+
+
+class _Behind(NamedTuple):
+    """One workload that is held, or about to follow."""
+
+    workload: Workload
+    # By overlay: the holds that rollout Always would pass, and those that it would not.
+    movable: dict[str, Outcome]
+    staying: dict[str, Outcome]
+    # The overlays that the reconciler has yet to move.
+    pending: list[str]
+    # Why moving it would disturb its pods.
+    restarts: str
+
+    def entry(self) -> Json:
+        metadata, outcomes = self.workload.metadata, self.movable | self.staying
+        waiting = dict.fromkeys(self.pending, Outcome(State.PENDING, "", _NOT_YET))
+        return {
+            "kind": self.workload.kind.name,
+            **{key: metadata[key] for key in ("namespace", "name")},
+            "overlays": [
+                {"overlay": overlay, "state": state.value, "reason": reason, "message": message}
+                for overlay, (state, reason, message) in sorted((waiting | outcomes).items())
+            ],
+        }
+
+
+def move_held(selection: Selection, yes: bool, form: str) -> bool:
+    """Whether anything is left behind."""
+    found = _look(selection, loudly=True)
+    chosen = [it for it in found if it.movable]
+    if chosen and (form == "text" or not yes):
+        _show("TO MOVE", [(it, _to_move(it)) for it in chosen], err=form == "json")
+    restarting = sum(bool(it.restarts) for it in chosen)
+    also = f", of which {restarting} will restart" if restarting else ""
+    asked: list[_Behind] = []
+    if chosen and (yes or confirmed(f"Move {counted(len(chosen), 'workload')}{also}?")):
+        asked = with_client(selection.sources, partial(_annotate, chosen))
+    left = _once_at_rest(selection) if asked or any(it.pending for it in found) else found
+    unmoved = {_uid(it) for it in left if it.movable or it.pending}
+    moved = [it for it in asked if _uid(it) not in unmoved]
+    if form == "json":
+        entries = [it.entry() | {"restarts": it.restarts} for it in moved]
+        write(to_json({"moved": entries, "left": [it.entry() for it in left]}))
+    elif shown := [(it, _left(it)) for it in left if _left(it)]:
+        _show("LEFT", shown, gap=bool(chosen))
+    say(f"{counted(len(moved), 'workload')} moved, {len(left)} left")
+    return bool(left)
+
+
+def _look(selection: Selection, loudly: bool = False) -> list[_Behind]:
+    async def load(client: Client) -> Inputs:
+        return await Loader(client, selection.sources, []).load(selection.needed)
+
+    inputs = with_client(selection.sources, load)
+    found = [_judged(workload, selection, inputs) for workload in selection.workloads(inputs)]
+    if loudly:
+        warn(inputs.take_warnings())
+    return [it for it in found if it.movable or it.staying or it.pending]
+
+
+def _judged(workload: Workload, selection: Selection, inputs: Inputs) -> _Behind:
+    outcomes = inputs.standing(workload).outcomes
+    note_if_unchecked(workload, outcomes, inputs)
+    outcomes = {
+        k: it for k, it in outcomes.items() if selection.includes(k) and it.reason != DRY_RUN
+    }
+    held = {overlay: it for overlay, it in outcomes.items() if it.state is State.HELD}
+    pending = [overlay for overlay, it in outcomes.items() if it.state is State.PENDING]
+    if not held:
+        return _Behind(workload, {}, {}, pending, "")
+    released = workload.with_obj(with_annotation(workload.obj, REFRESH, ",".join(held)))
+    trial = inputs.assess(released, exists=True)
+    movable = {k: it for k, it in held.items() if k in trial.result.moved and trial.intent}
+    movable = {k: it for k, it in movable.items() if not trial.outcomes[k].reason}
+    staying = {
+        overlay: after if (after := trial.outcomes.get(overlay, it)).reason else it
+        for overlay, it in held.items()
+        if overlay not in movable
+    }
+    moved = Difference(workload, workload.with_obj(trial.result.obj))
+    return _Behind(workload, movable, staying, pending, moved.restart_cause(inputs.schema) or "")
+
+
+async def _annotate(chosen: list[_Behind], client: Client) -> list[_Behind]:
+    """Gives those that have the annotation now. A failure on one stops no other."""
+    asked = []
+    for each in chosen:
+        workload, metadata = each.workload, each.workload.metadata
+        overlays = ",".join(
+            dict.fromkeys([*names_in(workload.annotations, REFRESH), *each.movable])
+        )
+        patch = {"metadata": {"uid": metadata["uid"], "annotations": {REFRESH: overlays}}}
+        path = workload.kind.resource.path(metadata["namespace"], workload.name)
+        try:
+            await client.patch(path, patch, fieldManager=INSTALL_NAME)
+            asked.append(each)
+        except ApiError as error:
+            if not isinstance(error, NotFound):
+                warn([f"{_reference(each)} in {metadata['namespace']} is not moved: {error}"])
+    return asked
+
+
+def _once_at_rest(selection: Selection) -> list[_Behind]:
+    fewest, deadline = None, 0.0
+    while True:
+        left = _look(selection)
+        waiting = sum(bool(it.pending) for it in left)
+        if fewest is None or waiting < fewest:
+            fewest, deadline = waiting, time.monotonic() + _PATIENCE_SECONDS
+        if not waiting or time.monotonic() > deadline:
+            return left
+        time.sleep(_PAUSE_SECONDS)
+
+
+# For each line: the overlay, the reason and a message.
+_Lines = list[tuple[str, str, str]]
+
+
+def _to_move(behind: _Behind) -> _Lines:
+    effect = f"it restarts: {behind.restarts}" if behind.restarts else ""
+    return [(overlay, it.reason, effect) for overlay, it in behind.movable.items()]
+
+
+def _left(behind: _Behind) -> _Lines:
+    """Those that the caller declined to move have just been shown."""
+    staying = [(overlay, it.reason, it.message) for overlay, it in behind.staying.items()]
+    return staying + [(overlay, "", _NOT_YET) for overlay in behind.pending]
+
+
+def _show(
+    title: str, workloads: list[tuple[_Behind, _Lines]], err: bool = False, gap: bool = False
+) -> None:
+    rows = [
+        Row([each.workload.metadata["namespace"], _reference(each), overlay, reason], message)
+        for each, lines in workloads
+        for overlay, reason, message in lines
+    ]
+    if gap:
+        show()
+    show_table(["NAMESPACE", title, "OVERLAY", "HELD AS"], rows, err)
+
+
+def _reference(behind: _Behind) -> str:
+    return f"{behind.workload.kind.name.lower()}/{behind.workload.name}"
+
+
+def _uid(behind: _Behind) -> str:
+    return behind.workload.metadata["uid"]

@@ -1,0 +1,42 @@
+"""The Job of an auxiliary task can't take a new template. One whose pod never started can be made
+anew, and then gets today's overlays."""
+
+from dataclasses import replace
+
+from podoverlay.engine.changes import Change, changes_made
+from podoverlay.engine.context import Context
+from podoverlay.engine.fields import with_field_targets
+from podoverlay.engine.merged import MergedWorkload
+from podoverlay.engine.merging import WorkloadMerger
+from podoverlay.engine.record_reading import read_record
+from podoverlay.engine.record_text import UnreadableRecord
+from podoverlay.engine.undoing import undo_own_record
+from podoverlay.kinds.hooks import TargetChange
+from podoverlay.kinds.workload import Workload
+from podoverlay.schema.equality import same
+
+# A Job's pods all have its one template, however young they are.
+_AFTER_EVERY_POD = 2**33
+
+
+def changes_to_task(stored: Workload, admitted: Workload, context: Context) -> list[Change]:
+    """What a Job lacks, by overlay. `admitted` is its copy, as the webhook would admit that now."""
+    [(key, target)], schema = stored.targets.items(), context.schema
+    before, after = target.value, admitted.targets[key].value
+    if same(before, after, schema.template):
+        return []
+    try:
+        merges = _replayed(stored, context), _replayed(admitted, context)
+    except UnreadableRecord:
+        return []
+    has, gets = ({it.id: it.digest for it in merged.versions.values()} for merged in merges)
+    moved = [overlay for overlay in has | gets if has.get(overlay) != gets.get(overlay)]
+    change, context = TargetChange(target, before, after), replace(context, now=_AFTER_EVERY_POD)
+    return list(changes_made([change], merges, moved, context))
+
+
+def _replayed(job: Workload, context: Context) -> MergedWorkload:
+    job = with_field_targets(job, context)
+    record = read_record(job, context)
+    base = undo_own_record(job, record, context, [])
+    return WorkloadMerger(base, context).replay(record.versions, {})

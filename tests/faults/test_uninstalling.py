@@ -1,0 +1,99 @@
+"""`refresh --held`, and the documented way to take every overlay out."""
+
+import json
+import re
+
+import pytest
+
+from tests.api import eventually
+from tests.builders import (
+    ROOT,
+    applied,
+    env,
+    meaning,
+    pool,
+    ray_cluster,
+    ray_job,
+    ray_service,
+)
+from tests.clusters import metric, team_login
+from tests.commands import in_a_shell, in_this_process, on_cluster
+from tests.faults.test_leading import LEASE
+from tests.pods import WORKER, is_gone, make_pod
+
+
+@pytest.fixture
+def services(api, deployment):
+    """Each is held with two overlays that it lacks."""
+    deployment.start("--request-rate=0")
+    stored = [api.create(ray_service(name)) for name in ("a", "b")]
+    for each in (env(), pool(name="other")):
+        api.settled(api.create(each), held=2)
+    return stored
+
+
+def test_it_lists_what_would_restart_asks_and_moves_only_what_was_named(api, services):
+    declined = on_cluster(api, "refresh", "pto/patch", "--held", stdin="n\n", expect=1)
+    assert declined.stdout.count("it restarts: KubeRay would build a second cluster") == 2
+    assert "Move 2 workloads, of which 2 will restart?" in declined.stderr
+    assert [api.get(it) for it in services] == services
+
+    done = on_cluster(api, "refresh", "pto/patch", "--held", stdin="y\n")
+    assert done.stderr.endswith("2 workloads moved, 0 left\n")
+    on_cluster(api, "refresh", "rayservice/a", "--held", "--yes")
+    assert [applied(api.get(it)) for it in services] == [["other", "patch"], ["patch"]]
+    api.settled(api.apply(env(value="2"), force="true"), held=2)
+
+
+def test_it_has_the_callers_rights_and_no_more(api, cluster, services, tmp_path):
+    login = team_login(api, cluster, tmp_path, "get,list:rayservices,pto")
+    done = on_cluster(
+        api, "refresh", "pto/patch", "--held", "--yes", "--kubeconfig", login, expect=1
+    )
+    assert 'cannot patch resource "rayservices"' in done.stderr
+    assert [api.get(it) for it in services] == services
+
+
+def test_the_documented_uninstall_undoes_all_that_it_can_and_says_what_is_left(api, deployment):
+    deployment.start("--request-rate=0")
+    api.create(env())
+    api.create(pool(name="stays", rollout="OnCreate"))
+    authored = [ray_cluster(), ray_service(), ray_cluster("recreated", upgradeStrategy={"type": "Recreate"})]  # fmt: skip
+    for workload in (*authored, ray_job("started")):
+        assert applied(api.create(workload)) == ["patch", "stays"]
+    page = (ROOT / "docs/install.md").read_text().partition("## Uninstall")[2]
+    delete, refresh = re.search(r"```sh\n(.*?)\n```", page, re.DOTALL)[1].splitlines()
+    in_a_shell(api, delete)
+    refresh = refresh.split()[1:]
+    assert "rollout Always" not in on_cluster(api, "status").stdout
+
+    done = in_this_process(*refresh, "--yes", "-o", "json", KUBECONFIG=api.kubeconfig, expect=1)
+    [left] = json.loads(done.stdout)["left"]
+    assert (left["name"], [it["reason"] for it in left["overlays"]]) == ("started", ["Started"] * 2)
+    for workload in authored:
+        now = api.get(workload)
+        assert (meaning(now), now["metadata"].get("annotations")) == (meaning(workload), None)
+    again = in_this_process(*refresh, KUBECONFIG=api.kubeconfig, expect=1)
+    assert "rayjob/started" in again.stdout
+    assert again.stderr == "0 workloads moved, 1 left\n"
+
+
+def test_refresh_of_all_namespaces_replaces_every_stuck_pod(api, deployment):
+    deployment.start()
+    pod = make_pod(api, api.create(ray_cluster()), WORKER, "w")
+    api.settled(api.create(pool()), stuckPods=1)
+    done = in_this_process("refresh", "-A", "--yes", KUBECONFIG=api.kubeconfig)
+    assert done.stdout.splitlines()[1].split() == [api.namespace, "w", WORKER, "stuck", "replace"]
+    assert is_gone(api, pod)
+
+
+def test_the_lease_goes_with_the_operators_account(deployment):
+    admin, replica = deployment.admin, deployment.start()
+    eventually(lambda: metric(replica, "podoverlay_leader"))
+    lease = admin.get(LEASE)
+    replica.kill()
+    admin.kubectl("delete", "serviceaccount", "podoverlay")
+    try:
+        eventually(lambda: is_gone(admin, lease))
+    finally:
+        admin.kubectl("create", "serviceaccount", "podoverlay")
