@@ -10,7 +10,7 @@ FETCH_KUBERNETES = $(BIN)/python -c 'from tests.clusters import *; kubernetes_bi
 # Commands start several times slower if Python may not keep its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-image test-controllers test-dist lint bench generate lock image dist check-tag e2e-kind
+.PHONY: demo test test-image test-controllers test-node test-dist lint bench generate lock image dist check-tag e2e-kind
 
 demo: .venv/.sandbox
 	$(BIN)/podoverlay demo
@@ -18,7 +18,7 @@ demo: .venv/.sandbox
 # KUBERNETES=1.30 tests against another version.
 # The fault tests mostly wait, so it takes three workers to keep two cores busy.
 test: .venv/.dev
-	$(BIN)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder -m "not image and not controllers and not dist"
+	$(BIN)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder -m "not image and not controllers and not node and not dist"
 
 # With CONTROLLERS set, buildah also runs the image beside them. These settings work inside a container too.
 test-image: export BUILDAH_ISOLATION ?= chroot
@@ -33,6 +33,10 @@ test-image: .venv/.dev image
 test-controllers: .venv/.dev
 	@$(FETCH_KUBERNETES)
 	$(if $(CONTROLLERS),$(OFFLINE)) $(BIN)/pytest -q tests/controllers
+
+# ONLY="rescues" picks some by name.
+test-node: .venv/.dev
+	$(BIN)/pytest -q tests/node -k "$(ONLY)"
 
 test-dist: dist
 	$(BIN)/pytest -q -m dist tests/project/test_dist_installs.py

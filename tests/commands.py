@@ -15,6 +15,7 @@ from podoverlay.cli.main import commands
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from tests.builders import ROOT
 from tests.forks import Fork
+from tools.programs import program
 
 SCRIPTS = Path(sys.executable).parent
 NO_CLUSTER = {"KUBECONFIG": "/nonexistent"}
@@ -84,7 +85,7 @@ def printed_command(report):
 
 def in_a_shell(api, command):
     """kubectl keeps its cache in HOME, and in the working directory if there is none."""
-    path = f"{kubernetes_binaries()}:{os.defpath}"
+    path = f"{kubernetes_binaries()}:{program('helm').parent}:{os.defpath}"
     with tempfile.TemporaryDirectory() as home:
         environment = {"KUBECONFIG": api.kubeconfig, "PATH": path, "HOME": home}
         subprocess.run(["sh", "-c", command], env=environment, cwd=ROOT, check=True)

@@ -1,28 +1,15 @@
 """One control plane with the real controllers. `make test-controllers` runs these tests."""
 
-import os
 import socket
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from podoverlay.sandbox.stand_in_pods import running_stand_ins
 from tests.clusters import installed
 from tests.controllers.dashboard import running_dashboard
-from tests.controllers.programs import PROGRAMS, Controllers
+from tests.controllers.programs import RAY_AND_VOLCANO, Controllers, controllers_folder
 from tests.image.container import IMAGE, operator_from_image
-
-
-def _folder():
-    if not (given := os.environ.get("CONTROLLERS")):
-        pytest.skip("CONTROLLERS names no folder with KubeRay, Volcano and Kueue")
-    folder = Path(given).resolve()
-    if missing := [name for name in (*PROGRAMS, "manifests") if not (folder / name).exists()]:
-        pytest.fail(f"{folder} lacks {', '.join(missing)}; see CONTRIBUTING.md", pytrace=False)
-    if _has_a_network():
-        pytest.skip("KubeRay dials hosts by name, so `make test-controllers` cuts the network off")
-    return folder
 
 
 def _has_a_network():
@@ -33,7 +20,9 @@ def _has_a_network():
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    controllers = Controllers(_folder())
+    controllers = Controllers(controllers_folder([*RAY_AND_VOLCANO, "kueue"]))
+    if _has_a_network():
+        pytest.skip("KubeRay dials hosts by name, so `make test-controllers` cuts the network off")
     with ExitStack() as stack:
         folder = tmp_path_factory.mktemp("controllers")
         installation = stack.enter_context(installed(folder, controllers.crds()))

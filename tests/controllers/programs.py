@@ -2,21 +2,33 @@
 
 import base64
 import json
+import os
 import shutil
 import socket
+from pathlib import Path
+
+import pytest
 
 from podoverlay.offline.files.manifests import read_manifests
 from podoverlay.sandbox.process import Process, free_port
 
-PROGRAMS = (
+RAY_AND_VOLCANO = (
     "kuberay-operator",
     "vc-webhook-manager",
     "vc-controller-manager",
     "vc-scheduler",
-    "kueue",
 )
 _KUEUE_FRAMEWORKS = ["batch/job", "ray.io/rayjob", "ray.io/raycluster", "ray.io/rayservice"]
 _KUEUE_GROUPS = {"kueue.x-k8s.io", "ray.io", "batch"}
+
+
+def controllers_folder(programs):
+    if not (given := os.environ.get("CONTROLLERS")):
+        pytest.skip("CONTROLLERS names no folder with the real controllers; see CONTRIBUTING.md")
+    folder = Path(given).resolve()
+    if missing := [name for name in (*programs, "manifests") if not (folder / name).exists()]:
+        pytest.fail(f"{folder} lacks {', '.join(missing)}; see CONTRIBUTING.md", pytrace=False)
+    return folder
 
 
 class Controllers:
@@ -28,22 +40,21 @@ class Controllers:
         return self._of_kind("CustomResourceDefinition")
 
     def start(self, plane, dashboard):
+        self._start_ray_and_volcano(plane, ["env", f"HTTP_PROXY={dashboard}", "NO_PROXY=localhost"])
+        self._start_kueue()
+        if (self._folder / "jobset").exists():
+            self._start_jobset()
+
+    def _start_ray_and_volcano(self, plane, ray_under=()):
         self._plane, self._login = plane, f"--kubeconfig={plane.kubeconfig}"
         # Their webhooks serve the API server's own certificate, which is for 127.0.0.1.
         self._certificates = plane.folder / "etc/kueue/metrics/certs"
         self._certificates.mkdir(parents=True)
         for suffix in ("crt", "key"):
             shutil.copy(plane.folder / f"server.{suffix}", self._certificates / f"tls.{suffix}")
-        self._start_kuberay(dashboard)
-        self._start_volcano()
-        self._start_kueue()
-        if (self._folder / "jobset").exists():
-            self._start_jobset()
-
-    def _start_kuberay(self, dashboard):
         quiet = ("--metrics-addr=0", "--health-probe-bind-address=0")
-        proxied = ["env", f"HTTP_PROXY={dashboard}", "NO_PROXY=localhost"]
-        self._spawn("kuberay-operator", "--enable-leader-election=false", *quiet, under=proxied)
+        self._spawn("kuberay-operator", "--enable-leader-election=false", *quiet, under=ray_under)
+        self._start_volcano()
 
     def _start_volcano(self):
         port, paths = self._register_webhooks(lambda hook: hook["name"].endswith("volcano.sh"))
@@ -143,6 +154,16 @@ class Controllers:
         command = [*under, self._folder / program, self._login, *flags]
         self._plane.processes[program] = Process(command, self._plane.folder / f"{program}.log")
         return self._plane.processes[program]
+
+
+class ControllersOnANode(Controllers):
+    """KubeRay and Volcano alone, where Ray's dashboards are real."""
+
+    def start(self, node):
+        self._start_ray_and_volcano(node)
+
+    def _spawn(self, program, *flags, under=()):
+        return self._plane.spawn(program, self._login, *flags)
 
 
 def _read(path):

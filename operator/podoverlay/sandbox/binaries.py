@@ -26,7 +26,7 @@ def fetch(packages: Sequence[str]) -> Path:
         raise UserError(f"the sandbox does not run on Windows. {_OTHER_WAYS}")
     import fcntl
 
-    prefix = _cache() / re.sub(r"[^\w.]+", "-", "_".join(packages))
+    prefix = cache_folder() / re.sub(r"[^\w.]+", "-", "_".join(packages))
     complete = prefix / ".complete"
     try:
         prefix.mkdir(parents=True, exist_ok=True)
@@ -40,7 +40,7 @@ def fetch(packages: Sequence[str]) -> Path:
     return prefix / "bin"
 
 
-def _cache() -> Path:
+def cache_folder() -> Path:
     if chosen := os.environ.get("PODOVERLAY_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podoverlay"

@@ -23,6 +23,9 @@ from podoverlay.tree import Json
 class ControlPlane:
     """etcd and Kubernetes' own programs, as processes on loopback."""
 
+    # The names in the API server's certificate.
+    hosts: Sequence[str] = ("127.0.0.1", "localhost")
+
     def __init__(self, binaries: Path, folder: Path, server_flags: Sequence[str] = ()) -> None:
         self.binaries, self.folder = binaries, folder
         self.kubeconfig = folder / "admin.kubeconfig"
@@ -46,7 +49,7 @@ class ControlPlane:
         """etcd and the API server."""
         self._write_credentials()
         peer = f"http://127.0.0.1:{free_port()}"
-        self._spawn(
+        self.spawn(
             "etcd",
             f"--data-dir={self.folder / 'etcd'}",
             f"--listen-client-urls={self.etcd_url}",
@@ -59,7 +62,7 @@ class ControlPlane:
         self.start_api_server()
 
     def start_api_server(self) -> None:
-        server = self._spawn(
+        server = self.spawn(
             "kube-apiserver",
             f"--etcd-servers={self.etcd_url}",
             "--bind-address=127.0.0.1",
@@ -88,8 +91,8 @@ class ControlPlane:
 
     def start_controllers(self) -> None:
         common = (f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
-        self._spawn("kube-scheduler", *common)
-        self._spawn(
+        self.spawn("kube-scheduler", *common)
+        self.spawn(
             "kube-controller-manager",
             *common,
             "--controllers=*,-node-lifecycle-controller",
@@ -155,7 +158,7 @@ class ControlPlane:
     def _write_credentials(self) -> None:
         now, lifetime = datetime.now(UTC), timedelta(days=365)
         authority = new_authority("sandbox", now, lifetime)
-        server = issue(authority, ["127.0.0.1", "localhost"], now, lifetime)
+        server = issue(authority, self.hosts, now, lifetime)
         self.ca_file.write_bytes(authority.certificate_pem)
         (self.folder / "server.crt").write_bytes(server.certificate_pem)
         (self.folder / "server.key").write_bytes(server.key_pem)
@@ -163,7 +166,7 @@ class ControlPlane:
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         self.write_kubeconfig(self.kubeconfig, {"token": self.token})
 
-    def _spawn(self, program: str, *flags: str) -> Process:
+    def spawn(self, program: str, *flags: str) -> Process:
         # Go would send a call to a Service through HTTPS_PROXY, even if it ends on loopback.
         direct = os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")
         environment = os.environ | {"NO_PROXY": f"{direct},.svc"}
