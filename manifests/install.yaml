@@ -1792,10 +1792,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  # Some clusters let only those who may delete an object give it an owner.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [podoverlay]
-    verbs: [get, update]
+    verbs: [get, update, delete]
 ---
 # Source: podoverlay/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

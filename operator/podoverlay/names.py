@@ -15,7 +15,7 @@ BUILT_IN_KINDS = (*DEFAULT_KINDS, BATCH_JOB)
 APPLIED = f"{GROUP}/applied"
 RECORD = f"{GROUP}/record"
 CHANGED = f"{GROUP}/changed"
-# Names held overlays, which the reconciler then moves once as `rollout: Always` would.
+# Names versions of held overlays, which the reconciler then moves once as `rollout: Always` would.
 REFRESH = f"{GROUP}/refresh"
 SKIP = f"{GROUP}/skip"
 USE = f"{GROUP}/use"

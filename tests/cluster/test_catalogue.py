@@ -200,6 +200,7 @@ def test_a_kubeflow_job_takes_a_new_image_once_none_of_its_pods_has_started(api)
     job = api.create(catalogued("PyTorchJob"))
     pod = y("apiVersion: v1, kind: Pod, metadata: {name: w, labels: {training.kubeflow.org/job-name: train}}")  # fmt: skip
     pod = eventually(lambda: api.create(owned_by(pod | template(schedulerName="none"), job)))
+    assert "1 other Pending pod" in on_cluster(api, "status", "--pods").stderr
     api.set_status(pod, phase="Running")
     patch = api.create(
         overlay(selector={"kinds": ["PyTorchJob"]}, mainContainer={"image": "app:2"})

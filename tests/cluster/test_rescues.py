@@ -1,10 +1,14 @@
 """Submitters, RayServices and wrong images. The tests play KubeRay and the kubelet."""
 
 import json
+import re
+import tempfile
+from functools import partial
 
 import pytest
 
-from tests.api import eventually
+from podoverlay.kube import jobs
+from tests.api import Api, eventually
 from tests.builders import (
     GPU_TOLERATION,
     applied,
@@ -22,7 +26,7 @@ from tests.builders import (
     y,
 )
 from tests.clusters import team_login
-from tests.commands import on_cluster
+from tests.commands import in_a_shell, on_cluster
 from tests.pods import PULLING, RUNNING, STARTED, WORKER, is_gone, make_pod, stuck_entries
 
 TOLERANT = overlay(template={"spec": {"tolerations": [GPU_TOLERATION]}})
@@ -98,13 +102,37 @@ def test_a_job_that_the_caller_could_not_create_again_is_not_deleted(api, cluste
     assert not is_gone(api, waiting)
 
 
-def test_the_clean_up_of_a_cluster_that_has_outlived_its_parent_is_listed(api):
+def test_a_submitter_that_cannot_be_judged_holds_up_no_other_workload(api, cluster, waiting, tmp_path):  # fmt: skip
+    pod = make_pod(api, api.create(ray_cluster("other")), WORKER, "w")
+    api.settled(api.create(pool(selector={"names": ["other"]})), stuckPods=1)
+    login = team_login(api, cluster.plane, tmp_path, "get,list,delete:rayjobs,rayclusters,pods,jobs.batch")  # fmt: skip
+    done = on_cluster(api, "refresh", "pto/patch", "--yes", "--kubeconfig", login)
+    assert (is_gone(api, pod), "could not be made anew" in done.stderr) == (True, True)
+
+
+def test_a_job_that_cannot_be_created_after_all_is_saved_for_its_owner(api, waiting, monkeypatch, tmp_path):  # fmt: skip
+    monkeypatch.setattr(jobs, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    api.create(TOLERANT)
+    # It keeps its name for longer than the command waits.
+    api.patch(waiting, {"metadata": {"finalizers": ["example.com/slow"]}})
+    done = on_cluster(api, "refresh", "rayjob/train", "--yes", expect=2)
+    api.patch(waiting, {"metadata": {"finalizers": None}})
+    in_a_shell(api, re.search(r"`(kubectl create .*)`", done.stderr)[1])
+    assert applied(api.get(waiting)) == ["patch"]
+
+
+def test_a_clean_up_is_refreshed_through_its_parent_and_listed_once_it_has_outlived_that(api):
     cluster = owned_by(ray_cluster("child"), api.create(ray_job()))
     cluster["metadata"]["finalizers"] = ["example.com/clean-up"]
     cluster = api.create(cluster)
     pod = template(labels={"ray.io/node-type": "redis-cleanup"}, schedulerName="none")
     job = api.create(redis_cleanup(cluster, pod))
     eventually(lambda: pods_of(api, job))
+    api.create(overlay(auxiliary=[{"tasks": ["gc"], **pool()["spec"]}]))
+    assert "refresh rayjob/train" in on_cluster(api, "status").stdout
+    assert "1 pod replaced" in on_cluster(api, "refresh", "rayjob/train", "--yes").stderr
+    eventually(lambda: pods_of(api, api.get(job)) and not pods_of(api, job))
     for name in ("train", "child"):
         assert list(listed := pods_by_workload(api)) == [name]
         assert [it["role"] for it in listed[name]["otherPendingPods"]["pods"]] == ["gc"]
@@ -168,3 +196,16 @@ def test_refresh_takes_an_overlay_even_once_it_is_deleted(api):
     assert [(it["workload"], it["replaced"]) for it in json.loads(done.stdout)["pods"]] == [("a", True), ("b", True)]  # fmt: skip
     assert [is_gone(api, it) for it in (*pods, runs)] == [True, True, False, False]
     assert "or -A for every workload" in on_cluster(api, "refresh", expect=2).stderr
+
+
+def test_a_submitter_where_no_overlay_goes_is_never_stuck(api, waiting):
+    system = Api(api.kubeconfig, "kube-system")
+    theirs = submitter(system.create(ray_job(api.namespace)))
+    theirs["metadata"]["name"], pod_of(theirs)["schedulerName"] = api.namespace, "none"
+    eventually(partial(pods_of, system, system.create(theirs)))
+    both = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [api.namespace, "kube-system"]}  # fmt: skip
+    cure = api.create(overlay(api.namespace, True, namespaceSelector={"matchExpressions": [both]}, **TOLERANT["spec"]))  # fmt: skip
+    status = api.settled(cure, stuckPods=1)
+    api.delete(cure)
+    system.delete(ray_job(api.namespace))
+    assert [it["namespace"] for it in stuck_entries(status)] == [api.namespace]

@@ -79,6 +79,8 @@ def audit(tmp_path_factory):
 def installation(tmp_path_factory, audit):
     # So that `test_dry_runs.py` has a pod that the server alone refuses.
     flags = [*audit.server_flags(), "--allow-privileged=false"]
+    # As on OpenShift.
+    flags.append("--enable-admission-plugins=OwnerReferencesPermissionEnforcement")
     with installed(tmp_path_factory.mktemp("faults"), server_flags=flags) as ready:
         yield ready
 

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from podoverlay.engine.record import our_annotations
 from tests.api import eventually
 from tests.builders import (
     ROOT,
@@ -15,6 +16,7 @@ from tests.builders import (
     ray_cluster,
     ray_job,
     ray_service,
+    y,
 )
 from tests.clusters import metric, team_login
 from tests.commands import in_a_shell, in_this_process, on_cluster
@@ -54,6 +56,23 @@ def test_it_has_the_callers_rights_and_no_more(api, cluster, services, tmp_path)
     assert [api.get(it) for it in services] == services
 
 
+def test_a_move_that_is_refused_is_left_and_lets_no_later_edit_through(api, services):
+    head = y("apiVersion: admissionregistration.k8s.io/v1") | {"metadata": {"name": api.namespace}}
+    rule = y(
+        "apiGroups: [ray.io], apiVersions: [v1], operations: [UPDATE], resources: [rayservices]"
+    )
+    check = {"expression": "object.spec == oldObject.spec", "message": "not today"}
+    api.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}})  # fmt: skip
+    binding = api.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": {"policyName": api.namespace, "validationActions": ["Deny"]}})  # fmt: skip
+    try:
+        eventually(lambda: api.kubectl("patch", "rayservice/a", "--dry-run=server", "--type=merge", "-p", "spec: {serveConfigV2: x}", check=False).returncode)  # fmt: skip
+        done = on_cluster(api, "refresh", "pto/patch", "--held", "--yes", expect=1)
+    finally:
+        api.delete(binding)
+    assert (done.stderr, "not today" in done.stdout) == ("0 workloads moved, 2 left\n", True)
+    assert [api.get(it)["metadata"].get("annotations") for it in services] == [None, None]
+
+
 def test_the_documented_uninstall_undoes_all_that_it_can_and_says_what_is_left(api, deployment):
     deployment.start("--request-rate=0")
     api.create(env())
@@ -72,7 +91,7 @@ def test_the_documented_uninstall_undoes_all_that_it_can_and_says_what_is_left(a
     assert (left["name"], [it["reason"] for it in left["overlays"]]) == ("started", ["Started"] * 2)
     for workload in authored:
         now = api.get(workload)
-        assert (meaning(now), now["metadata"].get("annotations")) == (meaning(workload), None)
+        assert (meaning(now), our_annotations(now)) == (meaning(workload), {})
     again = in_this_process(*refresh, KUBECONFIG=api.kubeconfig, expect=1)
     assert "rayjob/started" in again.stdout
     assert again.stderr == "0 workloads moved, 1 left\n"
@@ -88,7 +107,9 @@ def test_refresh_of_all_namespaces_replaces_every_stuck_pod(api, deployment):
 
 
 def test_the_lease_goes_with_the_operators_account(deployment):
-    admin, replica = deployment.admin, deployment.start()
+    admin = deployment.admin
+    admin.create(LEASE)  # as the last release leaves it, with no owner
+    replica = deployment.start()
     eventually(lambda: metric(replica, "podoverlay_leader"))
     lease = admin.get(LEASE)
     replica.kill()

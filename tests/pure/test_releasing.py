@@ -2,11 +2,11 @@
 
 import pytest
 
+from podoverlay.tree import with_annotation
 from tests.builders import (
     CHANGED,
     QUEUE,
     applied,
-    edited,
     env,
     overlay,
     pool,
@@ -16,15 +16,24 @@ from tests.builders import (
     y,
 )
 from tests.kinds import catalogued
-from tests.pure.steps import assessed, create, reconcile, record_of, settled, standing, update
+from tests.pure.steps import (
+    assessed,
+    context,
+    create,
+    reconcile,
+    record_of,
+    settled,
+    standing,
+    update,
+)
 from tests.pure.test_rollout import ENV, IMAGE, TABLE, TOLERATION
 
 REFRESH = "podoverlay.dev/refresh"
 NONE_STARTED = {"has_started_pods": lambda _: False}
 
 
-def released(obj, overlays="patch"):
-    return edited(obj, lambda it: it["metadata"].setdefault("annotations", {}).update({REFRESH: overlays}))  # fmt: skip
+def released(obj, *overlays, name="patch"):
+    return with_annotation(obj, REFRESH, context(overlays).release_of(name))
 
 
 @pytest.mark.parametrize("rollout", ["Safe", "OnCreate"])
@@ -34,7 +43,7 @@ def test_the_annotation_moves_once_just_what_always_would_and_the_hold_names_it(
     patch = overlay(rollout=rollout, **patch)
     carrying = create(workload, patch).obj
     for stored, overlays in ((workload, [patch]), (carrying, [])):
-        after = settled(released(stored), *overlays)
+        after = settled(released(stored, *overlays), *overlays)
         assert REFRESH not in after["metadata"].get("annotations", {})
         assert (applied(after) != applied(stored)) is (under_always is None)
         assert {it.rollout for it in record_of(after).versions} <= {rollout}
@@ -47,12 +56,16 @@ def test_it_moves_only_the_overlays_that_it_names_each_with_its_canary():
     stored = create(ray_service(), env()).obj
     overlays = env(), env("next", value="2", replaces="patch"), pool(name="other")
     for name in ("patch", "next"):
-        assert applied(settled(released(stored, name), *overlays)) == ["next"]
+        assert applied(settled(released(stored, *overlays, name=name), *overlays)) == ["next"]
+
+
+def test_it_lets_no_later_edit_through():
+    assert settled(released(ray_service(), env()), env(value="later")) == ray_service()
 
 
 def test_only_the_reconciler_acts_on_it_and_a_copy_drops_it():
-    asked = update(released(ray_service()), ray_service(), env())
-    assert (asked.obj, [it for it in asked.warnings if REFRESH in it]) == (released(ray_service()), [])  # fmt: skip
+    asked = update(sent := released(ray_service(), env()), ray_service(), env())
+    assert (asked.obj, [it for it in asked.warnings if REFRESH in it]) == (sent, [])  # fmt: skip
     assert create(released(ray_service())).obj == ray_service()
 
 
@@ -84,12 +97,16 @@ def service(reason="Initializing", upgrades=True, **more):
 
 
 LABELLED = TOLERATION | y("workload: {metadata: {labels: {a: b}}}")
+DELAYED = TOLERATION | y(
+    "selector: {kinds: [RayService]}, workload: {spec: {rayClusterDeletionDelaySeconds: 9}}"
+)
 # The service, the patch, how it then stands, and whether its cluster is to follow in place.
 SERVICES = {
     "KubeRay replaces the cluster": (service(), ENV, ("applied", ""), False),
     "a new image too": (service(), IMAGE, ("applied", ""), False),
     "KubeRay ignores tolerations": (service(), TOLERATION, ("applied", ""), True),
     "and labels": (service(), LABELLED, ("applied", ""), True),
+    "and the service's own fields": (service(), DELAYED, ("applied", ""), True),
     "no upgrades": (service(upgrades=False), ENV, ("applied", ""), True),
     "no upgrades, and a new image": (service(upgrades=False), IMAGE, ("held", "ImageSkew"), False),
     "it has served": (service("ZeroServeEndpoints"), ENV, ("held", "WouldRestart"), False),

@@ -17,7 +17,7 @@ from tests.builders import (
     template,
     y,
 )
-from tests.pure.steps import context, create, undone
+from tests.pure.steps import assessed, context, create, undone
 
 TOLERATIONS, SECRETS = y("tolerations: [{key: a}]"), y("imagePullSecrets: [{name: registry}]")
 BOTH = TOLERATIONS | SECRETS
@@ -57,6 +57,13 @@ def test_under_kueue_another_image_gets_no_pull_secret():
 @pytest.mark.parametrize("entry", [{}, {"names": ["*"]}])
 def test_an_entry_of_roles_does_not_reach_it(entry):
     assert gained(ray_job(), overlay(roles=[entry | EVERYTHING])) == {}
+
+
+def test_nor_does_it_when_only_the_record_is_left():
+    patch = overlay(roles=[EVERYTHING], auxiliary=[{"tasks": ["submitter"], **pool()["spec"]}])
+    stored = create(submitter(ray_job()), patch, owner=ray_job()).obj
+    replayed = assessed(stored, owner=ray_job()).result.replayed
+    assert replayed.value("submitter") == stored["spec"]["template"]
 
 
 def test_a_clean_up_job_takes_nothing_and_an_overlay_with_neither_field_is_not_recorded():
@@ -105,9 +112,8 @@ def test_an_expression_that_was_written_for_roles_never_has_it_refused(patch, ex
 
 def test_one_that_exists_lacks_only_the_overlays_that_would_change_it():
     def lacks(stored, *overlays):
-        admitted = create(stored, *overlays, owner=ray_job()).obj
         known = context(overlays, owner=ray_job())
-        return [it.overlay for it in changes_to_task(as_workload(stored), as_workload(admitted), known)]  # fmt: skip
+        return [it.overlay for it in changes_to_task(as_workload(stored), known)]  # fmt: skip
 
     had, new = overlay("had", template={"spec": SECRETS}), overlay("new", template={"spec": TOLERATIONS})  # fmt: skip
     edited_for_roles = overlay("had", template={"spec": SECRETS | {"hostname": "h"}})

@@ -71,10 +71,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  # Some clusters let only those who may delete an object give it an owner.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [podoverlay]
-    verbs: [get, update]
+    verbs: [get, update, delete]
 {{- range $kind, $namespace := dict "ClusterRole" "" "Role" .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

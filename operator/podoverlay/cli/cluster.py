@@ -14,6 +14,7 @@ from podoverlay.cli.cluster_kinds import (
 )
 from podoverlay.cli.needs import Needed
 from podoverlay.cli.pods import add_pending_pods
+from podoverlay.engine.pods import controller_of
 from podoverlay.errors import Problem, UserError
 from podoverlay.kinds.declaring import is_workload_kind, name_of
 from podoverlay.kinds.kind import Kind
@@ -160,6 +161,9 @@ class Loader:
         for workload in list(inputs.existing.values()) if name else ():
             await self._add_owner(inputs, workload)
             await self._add_child(inputs, workload)
+            if workload.kind.pods_through_child:
+                with contextlib.suppress(NotAllowed):
+                    await self._add_all_that_it_owns(inputs, workload)
         return inputs
 
     def _drop_bystanders(self, inputs: Inputs) -> None:
@@ -259,10 +263,24 @@ class Loader:
         if not (workload.kind.pods_through_child and CHANGED in workload.annotations):
             return
         kind, names = self._kinds.pod_owners(workload.kind, workload.name, workload.children)
-        namespace = inputs.namespace_of(workload)
+        await self._add_by_name(inputs, kind, inputs.namespace_of(workload), names)
+
+    async def _add_all_that_it_owns(self, inputs: Inputs, workload: Workload) -> None:
+        """A cluster that waits for its clean-up is no longer named in its parent's status."""
+        kind, _ = self._kinds.pod_owners(workload.kind, workload.name, ())
+        namespace, uid = inputs.namespace_of(workload), workload.metadata["uid"]
+        async for page in self._client.pages(kind.resource, namespace, metadata_only=True):
+            owned = (it for it in page["items"] if controller_of(it).get("uid") == uid)
+            await self._add_by_name(
+                inputs, kind, namespace, [it["metadata"]["name"] for it in owned]
+            )
+
+    async def _add_by_name(
+        self, inputs: Inputs, kind: Kind, namespace: str, names: Sequence[str]
+    ) -> None:
         for name in (it for it in names if (kind.name, namespace, it) not in inputs.existing):
-            if child := await self._client.find(kind.resource.path(namespace, name)):
-                inputs.add_existing(workload_of(kind, child))
+            if found := await self._client.find(kind.resource.path(namespace, name)):
+                inputs.add_existing(workload_of(kind, found))
 
     async def _ask_the_operator(self, inputs: Inputs) -> None:
         concerned = (

@@ -8,7 +8,6 @@ from podoverlay.cli.cluster import Loader, with_client
 from podoverlay.cli.output import confirmed, counted, say, show, warn, write
 from podoverlay.cli.selection import Selection
 from podoverlay.cli.tables import Row, show_table
-from podoverlay.engine.matching import names_in
 from podoverlay.engine.reporting import DRY_RUN
 from podoverlay.engine.result import Outcome, State
 from podoverlay.kinds.workload import Workload
@@ -22,7 +21,7 @@ from podoverlay.tree import Json, with_annotation
 
 # It waits for the reconciler for as long as that gets on, and this much longer.
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 30, 0.5
-_NOT_YET = "the operator has not moved it yet; its Events and `podoverlay doctor` may say why"
+_NOT_MOVED = "the operator has not moved it; its Events and `podoverlay doctor` may say why"
 
 
 class _Behind(NamedTuple):
@@ -35,11 +34,13 @@ class _Behind(NamedTuple):
     # The overlays that the reconciler has yet to move.
     pending: list[str]
     # Why moving it would disturb its pods.
-    restarts: str
+    restarts: str = ""
+    # The annotation that asks for the move.
+    release: str = ""
 
     def entry(self) -> Json:
         metadata, outcomes = self.workload.metadata, self.movable | self.staying
-        waiting = dict.fromkeys(self.pending, Outcome(State.PENDING, "", _NOT_YET))
+        waiting = dict.fromkeys(self.pending, Outcome(State.PENDING, "", _NOT_MOVED))
         return {
             "kind": self.workload.kind.name,
             **{key: metadata[key] for key in ("namespace", "name")},
@@ -62,12 +63,18 @@ def move_held(selection: Selection, yes: bool, form: str) -> bool:
     if chosen and (yes or confirmed(f"Move {counted(len(chosen), 'workload')}{also}?")):
         asked = with_client(selection.sources, partial(_annotate, chosen))
     left = _once_at_rest(selection) if asked or any(it.pending for it in found) else found
-    unmoved = {_uid(it) for it in left if it.movable or it.pending}
-    moved = [it for it in asked if _uid(it) not in unmoved]
+    # A request that stayed would restart its workload at some time that nobody chose.
+    ours = set(map(_uid, asked))
+    if unmet := [it for it in left if _uid(it) in ours and REFRESH in it.workload.annotations]:
+        with_client(
+            selection.sources, partial(_annotate, [it._replace(release="") for it in unmet])
+        )
+    behind = {_uid(it): {*it.movable, *it.staying, *it.pending} for it in left}
+    moved = [it for it in asked if behind.get(_uid(it), set()).isdisjoint(it.movable)]
     if form == "json":
         entries = [it.entry() | {"restarts": it.restarts} for it in moved]
         write(to_json({"moved": entries, "left": [it.entry() for it in left]}))
-    elif shown := [(it, _left(it)) for it in left if _left(it)]:
+    elif shown := [(it, lines) for it in left if (lines := _left(it, _uid(it) in ours))]:
         _show("LEFT", shown, gap=bool(chosen))
     say(f"{counted(len(moved), 'workload')} moved, {len(left)} left")
     return bool(left)
@@ -93,36 +100,36 @@ def _judged(workload: Workload, selection: Selection, inputs: Inputs) -> _Behind
     held = {overlay: it for overlay, it in outcomes.items() if it.state is State.HELD}
     pending = [overlay for overlay, it in outcomes.items() if it.state is State.PENDING]
     if not held:
-        return _Behind(workload, {}, {}, pending, "")
-    released = workload.with_obj(with_annotation(workload.obj, REFRESH, ",".join(held)))
-    trial = inputs.assess(released, exists=True)
-    movable = {k: it for k, it in held.items() if k in trial.result.moved and trial.intent}
-    movable = {k: it for k, it in movable.items() if not trial.outcomes[k].reason}
+        return _Behind(workload, {}, {}, pending)
+    release = ",".join(map(inputs.context(workload).release_of, held))
+    trial = inputs.assess(workload.with_obj(with_annotation(workload.obj, REFRESH, release)), True)
+    movable = {k: held[k] for k in trial.result.moved if k in held and not trial.outcomes[k].reason}
     staying = {
         overlay: after if (after := trial.outcomes.get(overlay, it)).reason else it
         for overlay, it in held.items()
         if overlay not in movable
     }
     moved = Difference(workload, workload.with_obj(trial.result.obj))
-    return _Behind(workload, movable, staying, pending, moved.restart_cause(inputs.schema) or "")
+    restarts = moved.restart_cause(inputs.schema) or ""
+    return _Behind(workload, movable, staying, pending, restarts, release)
 
 
 async def _annotate(chosen: list[_Behind], client: Client) -> list[_Behind]:
-    """Gives those that have the annotation now. A failure on one stops no other."""
+    """Gives each its `release`, and returns those for which that worked."""
     asked = []
     for each in chosen:
         workload, metadata = each.workload, each.workload.metadata
-        overlays = ",".join(
-            dict.fromkeys([*names_in(workload.annotations, REFRESH), *each.movable])
-        )
-        patch = {"metadata": {"uid": metadata["uid"], "annotations": {REFRESH: overlays}}}
+        patch = {
+            "metadata": {"uid": metadata["uid"], "annotations": {REFRESH: each.release or None}}
+        }
         path = workload.kind.resource.path(metadata["namespace"], workload.name)
         try:
             await client.patch(path, patch, fieldManager=INSTALL_NAME)
             asked.append(each)
+        except NotFound:
+            pass
         except ApiError as error:
-            if not isinstance(error, NotFound):
-                warn([f"{_reference(each)} in {metadata['namespace']} is not moved: {error}"])
+            warn([f"cannot annotate {_reference(each)} in {metadata['namespace']}: {error}"])
     return asked
 
 
@@ -147,10 +154,11 @@ def _to_move(behind: _Behind) -> _Lines:
     return [(overlay, it.reason, effect) for overlay, it in behind.movable.items()]
 
 
-def _left(behind: _Behind) -> _Lines:
+def _left(behind: _Behind, was_asked: bool) -> _Lines:
     """Those that the caller declined to move have just been shown."""
     staying = [(overlay, it.reason, it.message) for overlay, it in behind.staying.items()]
-    return staying + [(overlay, "", _NOT_YET) for overlay in behind.pending]
+    unmoved = [*behind.pending, *(behind.movable if was_asked else ())]
+    return staying + [(overlay, "", _NOT_MOVED) for overlay in unmoved]
 
 
 def _show(

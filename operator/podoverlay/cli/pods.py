@@ -3,10 +3,8 @@
 import contextlib
 
 from podoverlay.engine.changes import Change, read_changes
-from podoverlay.engine.create import admit_create
 from podoverlay.engine.pods import PodsBehind, controller_of, judge_pods, owner_name
 from podoverlay.engine.tasks import changes_to_task
-from podoverlay.kinds.batch import as_new
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
@@ -24,7 +22,7 @@ from podoverlay.tree import Json, dig, labels_of
 async def add_pending_pods(client: Client, inputs: Inputs, scope: str) -> None:
     """All pods of each workload that has a Pending one. An empty `scope` is all namespaces."""
     here = (it for it in inputs.existing.values() if scope in ("", inputs.namespace_of(it)))
-    owners = {it.metadata["uid"]: it for it in here if it.kind.pods}
+    owners = {it.metadata["uid"]: it for it in here if it.kind.pod_label}
     for label in {it.kind.pod_label for it in owners.values()}:
         uids = {
             controller_of(it).get("uid") for it in await find_pending_pods(client, label, scope)
@@ -95,15 +93,16 @@ async def pods_behind(
 
 async def _changes_to_task(client: Client, job: Workload, inputs: Inputs) -> list[Change]:
     """The webhook is asked, as it also knows the overlays that the caller may not read."""
-    copy, context = as_new(job), inputs.context(job)
+    context = inputs.context(job)
     try:
-        return changes_to_task(copy, await try_out_a_copy(client, job), context)
+        return changes_to_task(job, context, await try_out_a_copy(client, job))
     except ApiError as error:
+        failure = f"the Job {context.namespace}/{job.name} could not be made anew: {error}"
         if not inputs.has_overlays:
-            raise
+            inputs.errors.append(failure)
+            return []
         if not isinstance(error, NotAllowed):
-            inputs.warnings.append(f"the Job {job.name} could not be made anew: {error}")
-    admitted = job.with_obj(admit_create(copy, context).obj)
-    changes = changes_to_task(copy, admitted, context)
+            inputs.warnings.append(failure)
+    changes = changes_to_task(job, context) if inputs.is_watched(job) else []
     sees_all = inputs.has_cluster_overlays
     return [it for it in changes if sees_all or not it.overlay.startswith(CLUSTER_PREFIX)]

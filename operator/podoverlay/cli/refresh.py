@@ -52,6 +52,10 @@ def refresh(selection: Selection, running: bool, yes: bool, form: str) -> None:
             for it, pod, why in listed
         ]
         write(to_json({"pods": pods}))
+    # Among many workloads, a Job that could not be judged may have nothing to do with the overlay.
+    if selection.is_one_workload:
+        inputs.raise_errors()
+    warn(inputs.errors)
 
 
 _Judge = Callable[[PodsBehind], list[tuple[Pod, str]]]

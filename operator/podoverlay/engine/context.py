@@ -95,5 +95,10 @@ class Context:
         keys = (key_of(it, self.namespace) for it in {version.id, version.place})
         return strictest(self.index.rollout(key) or version.rollout for key in keys)
 
+    def release_of(self, overlay: str) -> str:
+        """In the annotation `refresh`, this lets today's version move, and no later one."""
+        live = self.live(overlay)
+        return f"{overlay}:{live.version.content.digest if live else 'deleted'}"
+
     def replaces_pods(self, overlay: str, recorded: bool) -> bool:
         return self.index.replaces_pods(key_of(overlay, self.namespace), recorded)

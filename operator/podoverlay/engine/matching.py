@@ -101,6 +101,7 @@ def _selecting(
             return ()
     if target.task:
         fields = target.rules.from_top_level(target.value, owner.obj if owner else None)
+        fields = () if version.first_patch_is_an_entry else fields
         entries = [p for p in content.patches if target.runs and target.task in p.tasks]
         return (*filter(None, map(content.inherited, fields)), *entries)
     return tuple([p for p in content.patches if not p.tasks and not role_miss(p, target)])

@@ -14,7 +14,7 @@ from podoverlay.merge.edits import Edit
 from podoverlay.merge.target import is_fields_key
 from podoverlay.names import APPLIED, RECORD
 from podoverlay.sizes import exact_json
-from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.content import BARE_ENTRY, OverlayVersion
 from podoverlay.tree import ABSENT, Json, annotations_of, with_value
 
 # Formats 3 to 5 are format 2 with overlays that an older release would merge wrongly. That release
@@ -153,6 +153,8 @@ def _overlay_entry(version: OverlayVersion) -> Json:
         entry["pendingPods"] = "Replace"
     if version.only_roles is not None:
         entry["onlyRoles"] = version.only_roles
+    if version.first_patch_is_an_entry:
+        entry[BARE_ENTRY] = True
     if version.inputs:
         entry["inputs"] = orjson.Fragment(version.inputs)
     entry |= _set(replaces=version.replaces, hadHostAccess=version.had_host_access)

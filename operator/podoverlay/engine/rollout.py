@@ -46,7 +46,8 @@ class AllowedChanges:
     rolls_anyway: bool = False
     # Holds every change to a template.
     frozen: Reason | None = None
-    # The overlays that move as if their rollout were Always, each with its canaries.
+    # As `Context.release_of` has them, the overlays that move as if their rollout were Always.
+    # Each takes its canaries along.
     released: Collection[str] = ()
 
 
@@ -89,7 +90,9 @@ class RolloutPlanner:
     def approach(self, wanted: Mapping[str, OverlayVersion], lost: Iterable[LostValues]) -> None:
         self._wanted, carried = wanted, self.current.versions
         versions, released = [*carried.values(), *wanted.values()], self._allowed.released
-        self._released_places = {it.place for it in versions if it.id in released}
+        self._released_places = {
+            it.place for it in versions if released and self._context.release_of(it.id) in released
+        }
         for each in lost:
             self._lost.setdefault(each.target, []).append(each)
         waiting = list(filter(self._is_behind, sorted(carried.keys() | wanted.keys())))

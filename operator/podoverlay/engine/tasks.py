@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from podoverlay.engine.changes import Change, changes_made
 from podoverlay.engine.context import Context
+from podoverlay.engine.create import admit_create
 from podoverlay.engine.fields import with_field_targets
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.record_reading import read_record
 from podoverlay.engine.record_text import UnreadableRecord
 from podoverlay.engine.undoing import undo_own_record
+from podoverlay.kinds.batch import as_new
 from podoverlay.kinds.hooks import TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.schema.equality import same
@@ -19,8 +21,13 @@ from podoverlay.schema.equality import same
 _AFTER_EVERY_POD = 2**33
 
 
-def changes_to_task(stored: Workload, admitted: Workload, context: Context) -> list[Change]:
-    """What a Job lacks, by overlay. `admitted` is its copy, as the webhook would admit that now."""
+def changes_to_task(
+    stored: Workload, context: Context, admitted: Workload | None = None
+) -> list[Change]:
+    """What a Job lacks, by overlay. `admitted` is its copy as the webhook would admit that now, if
+    the caller has asked."""
+    stored = as_new(stored)
+    admitted = as_new(admitted) if admitted else stored.with_obj(admit_create(stored, context).obj)
     [(key, target)], schema = stored.targets.items(), context.schema
     before, after = target.value, admitted.targets[key].value
     if same(before, after, schema.template):

@@ -1,6 +1,6 @@
 """The hooks of every kind that a WorkloadKind declares. All that they do follows from its data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from podoverlay.kinds.hooks import KindHooks, Move, Reason, RulesOfRole
 from podoverlay.kinds.paths import values_at
@@ -35,6 +35,9 @@ class DeclaredHooks(KindHooks):
             checks=(_runs_for_good,) if kind.restart_policies == ("Always",) else (),
         )
         return lambda source, entry: rules
+
+    def role_of_pod(self, labels: Mapping[str, str]) -> str:
+        return labels.get("training.kubeflow.org/replica-type", "")
 
     def hold_beside_running_pods(self, workload: Workload, move: Move) -> Reason | None:
         is_guarded = workload.kind.fixed_under_kueue and KUEUE_QUEUE in labels_of(workload.obj)

@@ -22,6 +22,7 @@ _SELECTOR_SHAPE: dict[FieldPath, type] = {
     ("matchExpressions",): list,
     ("matchExpressions", EACH): dict,
 }
+# Not a field of WorkloadKind: in an upgrade, the older replicas would refuse a kind that had it.
 _POD_LABELS = {
     "jobs.batch": "batch.kubernetes.io/job-name",
     **{

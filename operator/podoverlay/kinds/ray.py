@@ -29,7 +29,13 @@ from podoverlay.kinds.ray_rules import (
 )
 from podoverlay.kinds.ray_tasks import redis_cleanup_job, submitter_job
 from podoverlay.kinds.workload import Workload
-from podoverlay.merge.target import PlatformRules, Target, TemplateCheck, main_container
+from podoverlay.merge.target import (
+    WORKLOAD_KEY,
+    PlatformRules,
+    Target,
+    TemplateCheck,
+    main_container,
+)
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.quantity import parse_quantity
@@ -167,10 +173,11 @@ class RayServiceHooks(_RayHooks):
         return None if is_harmless else "KubeRay would build a second cluster"
 
     def note(self, workload: Workload, move: Move) -> Reason | None:
-        if workload.suspended or _is_rebuilt(workload, move.changes, move.schema):
+        changes = _in_the_cluster(workload, move.changes)
+        if workload.suspended or not changes or _is_rebuilt(workload, changes, move.schema):
             return None
         # A cluster can follow only in its templates.
-        follows = _is_starting(workload) and not any(it.target.fields for it in move.changes)
+        follows = _is_starting(workload) and not any(it.target.fields for it in changes)
         return None if follows or (move.rolls_anyway and _upgrades(workload)) else NEXT_CLUSTER
 
     def keeps_its_pods(
@@ -231,7 +238,17 @@ def _upgrades(service: Workload) -> bool:
 
 
 def _is_rebuilt(service: Workload, changes: list[TargetChange], schema: PodSchema) -> bool:
-    return _upgrades(service) and not _ignored_by_kuberay(changes, schema)
+    return _upgrades(service) and not _ignored_by_kuberay(_in_the_cluster(service, changes), schema)
+
+
+def _in_the_cluster(service: Workload, changes: list[TargetChange]) -> list[TargetChange]:
+    """Without those that are only to the service's own fields, which KubeRay does not hash."""
+    root = service.kind.root
+    return [
+        it
+        for it in changes
+        if it.target.key != WORKLOAD_KEY or dig(it.before, *root) != dig(it.after, *root)
+    ]
 
 
 def _ignored_by_kuberay(changes: list[TargetChange], schema: PodSchema) -> bool:

@@ -7,7 +7,7 @@ import time
 from datetime import UTC, datetime
 
 from podoverlay.kube.client import Client
-from podoverlay.kube.errors import ApiError, Conflict, NotAllowed, safe_to_log
+from podoverlay.kube.errors import ApiError, Conflict, safe_to_log
 from podoverlay.kube.resources import LEASES, OWN_IDENTITY
 from podoverlay.names import INSTALL_NAME, operator_account
 from podoverlay.tree import Json, dig
@@ -34,6 +34,7 @@ class Lease:
     async def acquire(self) -> None:
         while not await self._try():
             await asyncio.sleep(self._seconds / 10)
+        await self._give_it_an_owner()
 
     async def hold(self) -> None:
         """Returns once it is lost, which is before anyone else may take it."""
@@ -89,7 +90,7 @@ class Lease:
             ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         if lease is None:
             head = {"apiVersion": LEASES.api_version, "kind": LEASES.kind}
-            body = head | {"metadata": {"name": self._name} | await self._owned(), "spec": ours}
+            body = head | {"metadata": {"name": self._name}, "spec": ours}
             await self._client.create(LEASES.path(self._namespace), body)
             return True
         if lease["metadata"]["resourceVersion"] != self._seen_version:
@@ -100,17 +101,17 @@ class Lease:
         expired = time.monotonic() - self._seen_at > spec.get("leaseDurationSeconds", self._seconds)
         if spec.get("holderIdentity") not in (None, "", self._identity) and not expired:
             return False
-        if spec.get("holderIdentity") != self._identity:
-            lease["metadata"] |= await self._owned()
         await self._client.replace(self._path, lease | {"spec": spec | ours})
         return True
 
-    async def _owned(self) -> Json:
+    async def _give_it_an_owner(self) -> None:
         """An uninstall takes our rights before we can release the Lease, so it goes with our
         account. The chart can't ship it, as Helm would not take over one that exists."""
-        with contextlib.suppress(NotAllowed):
-            user = (await self._client.create(OWN_IDENTITY.path(), {}))["status"]["userInfo"]
-            if user["username"] == operator_account(self._namespace) and user.get("uid"):
-                account = {"apiVersion": "v1", "kind": "ServiceAccount", "name": INSTALL_NAME}
-                return {"ownerReferences": [account | {"uid": user["uid"]}]}
-        return {}
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(self._seconds / 5):
+                user = (await self._client.create(OWN_IDENTITY.path(), {}))["status"]["userInfo"]
+                if user["username"] == operator_account(self._namespace) and user.get("uid"):
+                    account = {"apiVersion": "v1", "kind": "ServiceAccount", "name": INSTALL_NAME}
+                    lease = await self._client.get(self._path)
+                    lease["metadata"]["ownerReferences"] = [account | {"uid": user["uid"]}]
+                    await self._client.replace(self._path, lease)

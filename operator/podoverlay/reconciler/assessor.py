@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,6 @@ from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.limits import CPU_SECONDS
-from podoverlay.names import SYSTEM_NAMESPACE
 from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.patch_queues import PatchQueues
 from podoverlay.reconciler.pod_watches import PodWatches
@@ -50,11 +49,11 @@ class WorkloadAssessor:
         behind: PatchQueues,
         events: EventRecorder,
         status_is_due: Callable[[OverlayKey], None],
-        own_namespace: str,
+        unwatched: Collection[str],
     ) -> None:
         self._view, self._workloads, self._pods, self._behind = view, workloads, pods, behind
         self._events, self._status_is_due = events, status_is_due
-        self._unwatched = (SYSTEM_NAMESPACE, own_namespace)
+        self._unwatched = unwatched
         self._cpu = CpuSharing(threads=4)
 
     def assess_if_quick(self, entry: IndexedWorkload) -> bool:

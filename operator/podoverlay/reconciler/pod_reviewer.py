@@ -35,6 +35,7 @@ class PodReviewer:
         view: ClusterView,
         workloads: WorkloadIndex,
         pods: PodWatches,
+        submitters: Submitters,
         stuck: StuckIndex,
         replacer: PodReplacer,
         events: EventRecorder,
@@ -42,7 +43,7 @@ class PodReviewer:
     ) -> None:
         self._view, self._workloads, self._pods, self._stuck = view, workloads, pods, stuck
         self._replacer, self._events, self._cap = replacer, events, cap
-        self._submitters = Submitters(view, workloads, pods, cap)
+        self._submitters = submitters
         self._to_review: WorkQueue[WorkloadKey] = WorkQueue()
         # Those that seem to have no pod behind wait apart, so that they never delay a stuck one.
         self._to_clear: WorkQueue[WorkloadKey] = WorkQueue()

@@ -14,7 +14,7 @@ from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS, PODS
 from podoverlay.metrics import Metrics
-from podoverlay.names import DEFAULT_KINDS
+from podoverlay.names import DEFAULT_KINDS, SYSTEM_NAMESPACE
 from podoverlay.reconciler.assessor import WorkloadAssessor
 from podoverlay.reconciler.backlog import AssessmentBacklog
 from podoverlay.reconciler.crd_tracker import CrdTracker
@@ -32,6 +32,7 @@ from podoverlay.reconciler.pod_watches import PodWatches
 from podoverlay.reconciler.queue import RateCap, WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.status_writer import StatusWriter
+from podoverlay.reconciler.submitters import Submitters
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
 from podoverlay.settings import Settings
 from podoverlay.spec.overlay import OverlayKey, overlay_key
@@ -77,14 +78,18 @@ class Reconciler:
         pods = self._pod_watches = PodWatches(
             view.client, kinds, seconds, self._pods_changed, self._pods_listed
         )
+        unwatched = SYSTEM_NAMESPACE, settings.namespace
         self._assessor = WorkloadAssessor(
-            view, workloads, pods, self._behind, events, status.note_counts, settings.namespace
+            view, workloads, pods, self._behind, events, status.note_counts, unwatched
         )
         self._cap = cap
         self._jobs: list[Job] = [status.run, events.run]
         self._jobs += self._workers_for(self._behind.built_in)
         replacer = PodReplacer(view, cap, metrics)
-        self._pods = PodReviewer(view, workloads, pods, status.stuck, replacer, events, cap)
+        submitters = Submitters(view, workloads, pods, cap, unwatched)
+        self._pods = PodReviewer(
+            view, workloads, pods, submitters, status.stuck, replacer, events, cap
+        )
         self._pod_jobs = self._pods.jobs(settings.workers, patches_sent)
         self._pod_jobs += (
             partial(pods.run, it) for it in kinds if it.pod_label and not it.is_declared

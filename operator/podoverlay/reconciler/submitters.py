@@ -1,14 +1,12 @@
 """Finds the stuck pods of RayJobs' submitters. Only `refresh` replaces those."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.engine.changes import Change
-from podoverlay.engine.create import admit_create
 from podoverlay.engine.pods import PodsBehind
 from podoverlay.engine.tasks import changes_to_task
-from podoverlay.kinds.batch import as_new
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.pods import find_pods_behind
@@ -25,18 +23,23 @@ class Submitters:
     """A submitter's Job has its RayJob's name. It is read only while its pod has not started."""
 
     def __init__(
-        self, view: ClusterView, workloads: WorkloadIndex, pods: PodWatches, cap: RateCap
+        self,
+        view: ClusterView,
+        workloads: WorkloadIndex,
+        pods: PodWatches,
+        cap: RateCap,
+        unwatched: Collection[str],
     ) -> None:
         self._view, self._workloads, self._pods, self._cap = view, workloads, pods, cap
-        self._cpu = CpuSharing(threads=1)
+        self._unwatched, self._cpu = unwatched, CpuSharing(threads=1)
 
     def job_of(self, key: WorkloadKey) -> WorkloadKey | None:
         return key._replace(kind=BATCH_JOB) if key.kind == _OWNER_KIND else None
 
     def ray_job_that_waits_for(self, job: WorkloadKey) -> Snapshot | None:
-        entry = (
-            self._workloads.get(job._replace(kind=_OWNER_KIND)) if job.kind == BATCH_JOB else None
-        )
+        if job.kind != BATCH_JOB or job.namespace in self._unwatched:
+            return None
+        entry = self._workloads.get(job._replace(kind=_OWNER_KIND))
         waits = entry and any(not pod.started for pod in self._pods.pods_of(job))
         return entry.snapshot if entry and waits and entry.snapshot.packed else None
 
@@ -48,8 +51,7 @@ class Submitters:
 
         def compare(checkpoint: Callable[[], None]) -> list[Change]:
             context = view.context(namespace, ray_job.unpack(), checkpoint=checkpoint)
-            copy = as_new(job)
-            return changes_to_task(copy, job.with_obj(admit_create(copy, context).obj), context)
+            return changes_to_task(job, context)
 
         if (job.selected_through or {}).get("uid") == ray_job.uid:
             with contextlib.suppress(OutOfTime):

@@ -24,6 +24,8 @@ AUTOSCALER_FIELDS = (
     *("volumeMounts", "securityContext", "command", "args"),
 )
 CLUSTER_PREFIX = "cluster/"
+# In a record, beside the content and not in it, so that it changes no digest.
+BARE_ENTRY = "firstPatchIsAnEntry"
 # The keys that say whom an entry of `roles` or `auxiliary` is for.
 ENTRY_CONDITIONS = ("names", "withResources", "withoutResources", "tasks", "when")
 
@@ -69,16 +71,21 @@ class OverlayContent:
         self.sound_parts: SoundParts = {}
         self._inherited: dict[str, Patch | None] = {}
 
+    @cached_property
+    def _first_patch(self) -> Json:
+        """Empty unless it is for every role."""
+        first: Json = next(iter(self.body["patches"]), {})
+        return first if first.keys().isdisjoint(ENTRY_CONDITIONS) else {}
+
+    @property
+    def starts_with_a_bare_entry(self) -> bool:
+        """One of `roles` with no condition, which in a record looks like a top-level patch."""
+        return bool(self._first_patch and self.locations and self.locations[0] != ("spec",))
+
     def inherited(self, field: str) -> Patch | None:
-        """What the top-level patch sets in this field of the pod spec, for an auxiliary task."""
+        """What the first patch sets in this field of the pod spec, if that is for every role."""
         if field not in self._inherited:
-            first: Json = next(iter(self.body["patches"]), {})
-            # A record keeps no locations. There the first patch counts if it is for every role.
-            is_top_level = first.keys().isdisjoint(ENTRY_CONDITIONS)
-            if self.locations:
-                is_top_level = self.locations[0] == ("spec",)
-            top_level = first if is_top_level else {}
-            self._inherited[field] = inherited_patch(top_level, field, bool(self.variables))
+            self._inherited[field] = inherited_patch(self._first_patch, field, bool(self.variables))
         return self._inherited[field]
 
     def find_sound_parts(self, schema: PodSchema) -> None:
@@ -166,6 +173,10 @@ class OverlayVersion:
     @property
     def digest(self) -> str:
         return with_inputs(self.content.digest, self.inputs)
+
+    @property
+    def first_patch_is_an_entry(self) -> bool:
+        return self.content.starts_with_a_bare_entry or self.extras.get(BARE_ENTRY) is True
 
     def merges_like(self, other: "OverlayVersion", but_for_inputs: bool = False) -> bool:
         is_alike = (self.content.json, self.only_roles) == (other.content.json, other.only_roles)
