@@ -1,6 +1,9 @@
 """Child processes that never outlive us."""
 
+import contextlib
 import ctypes
+import itertools
+import random
 import signal
 import socket
 import subprocess
@@ -12,6 +15,9 @@ from pathlib import Path
 from podoverlay.errors import UserError
 
 _PR_SET_PDEATHSIG = 1
+_PORTS = range(11_000, 30_000)
+# Each process starts somewhere else, and gives no port twice.
+_turns = itertools.count(random.randrange(len(_PORTS)))
 
 
 class Process:
@@ -61,9 +67,12 @@ class Process:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One below those that the kernel hands out, or a connection could take it before we listen."""
+    for turn in itertools.islice(_turns, len(_PORTS)):
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port := _PORTS[turn % len(_PORTS)]))
+            return port
+    raise UserError("no port of 127.0.0.1 is free")
 
 
 def _die_with_parent() -> Callable[[], object] | None:
