@@ -1792,11 +1792,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # Some clusters let only those who may delete an object give it an owner.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [podoverlay]
-    verbs: [get, update, delete]
+    verbs: [get, update]
 ---
 # Source: podoverlay/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

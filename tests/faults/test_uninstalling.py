@@ -106,10 +106,15 @@ def test_refresh_of_all_namespaces_replaces_every_stuck_pod(api, deployment):
     assert is_gone(api, pod)
 
 
+def test_a_replica_leads_though_the_cluster_refuses_an_owner_for_an_older_lease(api, deployment, follows):  # fmt: skip
+    deployment.admin.create(LEASE)
+    deployment.start()
+    follows(api.create(ray_cluster()), "gpu")
+    assert "ownerReferences" not in deployment.admin.get(LEASE)["metadata"]
+
+
 def test_the_lease_goes_with_the_operators_account(deployment):
-    admin = deployment.admin
-    admin.create(LEASE)  # as the last release leaves it, with no owner
-    replica = deployment.start()
+    admin, replica = deployment.admin, deployment.start()
     eventually(lambda: metric(replica, "podoverlay_leader"))
     lease = admin.get(LEASE)
     replica.kill()

@@ -71,11 +71,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # Some clusters let only those who may delete an object give it an owner.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [podoverlay]
-    verbs: [get, update, delete]
+    verbs: [get, update]
 {{- range $kind, $namespace := dict "ClusterRole" "" "Role" .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -30,11 +30,15 @@ class Lease:
         self._written_at = 0.0
         self._renew_deadline = seconds * 0.8
         self._complaint = ""
+        # An uninstall takes our rights before we can release the Lease, so it goes with our
+        # account. The chart can't ship it, as Helm would not take over one that exists.
+        self._owner: Json = {}
 
     async def acquire(self) -> None:
+        await self._find_owner()
         while not await self._try():
             await asyncio.sleep(self._seconds / 10)
-        await self._give_it_an_owner()
+        await self._adopt()
 
     async def hold(self) -> None:
         """Returns once it is lost, which is before anyone else may take it."""
@@ -90,7 +94,7 @@ class Lease:
             ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         if lease is None:
             head = {"apiVersion": LEASES.api_version, "kind": LEASES.kind}
-            body = head | {"metadata": {"name": self._name}, "spec": ours}
+            body = head | {"metadata": {"name": self._name} | self._owner, "spec": ours}
             await self._client.create(LEASES.path(self._namespace), body)
             return True
         if lease["metadata"]["resourceVersion"] != self._seen_version:
@@ -104,14 +108,17 @@ class Lease:
         await self._client.replace(self._path, lease | {"spec": spec | ours})
         return True
 
-    async def _give_it_an_owner(self) -> None:
-        """An uninstall takes our rights before we can release the Lease, so it goes with our
-        account. The chart can't ship it, as Helm would not take over one that exists."""
+    async def _find_owner(self) -> None:
+        with contextlib.suppress(ApiError):
+            user = (await self._client.create(OWN_IDENTITY.path(), {}))["status"]["userInfo"]
+            if user["username"] == operator_account(self._namespace) and user.get("uid"):
+                account = {"apiVersion": "v1", "kind": "ServiceAccount", "name": INSTALL_NAME}
+                self._owner = {"ownerReferences": [account | {"uid": user["uid"]}]}
+
+    async def _adopt(self) -> None:
+        """For a Lease that has no owner yet. OpenShift refuses this, and we lead all the same."""
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(self._seconds / 5):
-                user = (await self._client.create(OWN_IDENTITY.path(), {}))["status"]["userInfo"]
-                if user["username"] == operator_account(self._namespace) and user.get("uid"):
-                    account = {"apiVersion": "v1", "kind": "ServiceAccount", "name": INSTALL_NAME}
-                    lease = await self._client.get(self._path)
-                    lease["metadata"]["ownerReferences"] = [account | {"uid": user["uid"]}]
-                    await self._client.replace(self._path, lease)
+                lease = await self._client.get(self._path)
+                if (owned := lease["metadata"] | self._owner) != lease["metadata"]:
+                    await self._client.replace(self._path, lease | {"metadata": owned})
