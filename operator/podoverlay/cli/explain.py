@@ -1,7 +1,6 @@
 """`explain`: which overlay set each field of one workload, or whom one overlay reaches."""
 
 import json
-from dataclasses import replace
 
 from podoverlay.cli.loading import load
 from podoverlay.cli.needs import all_workloads, workload_named
@@ -14,7 +13,6 @@ from podoverlay.offline.folding import roles_title
 from podoverlay.offline.lookup import find_overlay, find_workload, overlay_id
 from podoverlay.offline.reach import reach_of
 from podoverlay.offline.sources import Sources
-from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.tree import Json
 
 _LONGEST_VALUE = 100
@@ -22,8 +20,7 @@ _LONGEST_VALUE = 100
 
 def explain(reference: str, sources: Sources, form: str) -> None:
     overlay = overlay_id(reference)
-    if overlay and overlay.startswith(CLUSTER_PREFIX) and not (sources.namespace or sources.files):
-        sources = replace(sources, all_namespaces=True)
+    sources = sources.for_overlay(overlay or "")
     inputs = load(sources, all_workloads if overlay else workload_named(reference))
     inputs.raise_errors()
     if overlay:

@@ -1,14 +1,11 @@
 """What `refresh` is given: one workload, all that one overlay concerns, or everything."""
 
-from dataclasses import replace
-
 from podoverlay.cli.needs import all_workloads, workload_named
 from podoverlay.errors import UserError
 from podoverlay.kinds.workload import Workload
 from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.lookup import find_workload, overlay_id
 from podoverlay.offline.sources import Sources
-from podoverlay.spec.content import CLUSTER_PREFIX
 
 
 class Selection:
@@ -18,9 +15,8 @@ class Selection:
         if not (reference or sources.all_namespaces):
             raise UserError("give KIND/NAME, pto/NAME or cpto/NAME, or -A for every workload")
         self._reference, self._overlay = reference, overlay_id(reference) or ""
-        if self._overlay.startswith(CLUSTER_PREFIX) and not sources.namespace:
-            sources = replace(sources, all_namespaces=True)
-        self.sources, self.is_one_workload = sources, bool(reference and not self._overlay)
+        self.sources = sources.for_overlay(self._overlay)
+        self.is_one_workload = bool(reference and not self._overlay)
         self.needed = workload_named(reference) if self.is_one_workload else all_workloads
         # For messages.
         self.of_what = f" of {reference}" if reference else ""

@@ -28,6 +28,7 @@ from podoverlay.tree import Json, annotations_of, dig
 
 _INJECTED_BY = "cert-manager.io/inject-ca-from"
 _ISSUED_SECRET = "podoverlay-issued-tls"
+_FILLED_IN = "A replica, or cert-manager, fills it in. Look at their logs."
 # A certificate is renewed with a third of its life left.
 _LEAST_LIFE_LEFT = 0.2
 
@@ -52,7 +53,9 @@ async def replicas(install: Install) -> AsyncIterator[Finding]:
         cure = "Wait until this ends, and then run `podoverlay doctor` again:"
         yield Finding("", Verdict.WARNING, f"it is still starting; {message}", cure, command)
     else:
-        message = "; ".join(filter(None, (message, await why_no_replica_starts(client, namespace))))
+        message = "; ".join(
+            filter(None, (message, await why_no_replica_starts(client, deployment)))
+        )
         yield Finding("", Verdict.WARNING if ready else Verdict.FAULT, message, cure)
 
 
@@ -85,8 +88,7 @@ async def webhooks(install: Install) -> AsyncIterator[Finding]:
         elif stale:
             yield fault(f"missing, or of another release: {abridge(stale)}", REINSTALL)
         elif untrusting:
-            cure = "A replica, or cert-manager, fills it in. Look at their logs."
-            yield install.fault_once_started(f"no caBundle in {abridge(untrusting)}", cure)
+            yield install.fault_once_started(f"no caBundle in {abridge(untrusting)}", _FILLED_IN)
         sound = sound and not (stale or untrusting)
     if sound:
         yield ok(f"all {sum(map(len, shipped.values()))} are registered")
@@ -104,7 +106,7 @@ async def certificate(install: Install) -> AsyncIterator[Finding]:
     try:
         served = x509.load_pem_x509_certificate(base64.b64decode(encoded or ""))
     except ValueError:
-        cure = cure if encoded else "A replica, or cert-manager, fills it in. Look at their logs."
+        cure = cure if encoded else _FILLED_IN
         yield install.fault_once_started(f"the Secret {name} holds no certificate", cure)
         return
     start, end = (

@@ -16,6 +16,7 @@ from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import is_fields_key
 from podoverlay.names import CHANGED
+from podoverlay.spec.content import differing_overlays
 from podoverlay.spec.digests import digest_of
 from podoverlay.tree import Json, dig, with_values
 
@@ -44,16 +45,14 @@ def follow_parent(child: Workload, context: Context) -> Result:
     except UnreadableRecord as error:
         reason = Reason("UnreadableRecord", f"on {child.name}, {error}")
         return Result(child.obj, dict.fromkeys(concerned, held(reason)))
-    has, should = ({it.id: it.digest for it in some} for some in (record.versions, wanted))
-    if has == should:
+    if not differing_overlays(record.versions, wanted):
         return unchanged
 
     added = parent.hooks.added_to_child(parent)
     base = undo_own_record(_as_parent(child, parent, added), record, context, [])
     merger = WorkloadMerger(base, context)
     before, after = merger.replay(record.versions, {}), merger.merge(wanted)
-    gets = {overlay: version.digest for overlay, version in after.versions.items()}
-    moved = [overlay for overlay in has | gets if has.get(overlay) != gets.get(overlay)]
+    moved = differing_overlays(record.versions, after.versions.values())
     outcomes = dict.fromkeys(moved, PENDING)
     for overlay, why in after.left_out.items():
         outcomes[overlay] = held(why._replace(message=f"in {child.name}, {why.message}"))

@@ -16,6 +16,7 @@ from podoverlay.kinds.batch import as_new
 from podoverlay.kinds.hooks import TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.schema.equality import same
+from podoverlay.spec.content import differing_overlays
 
 # A Job's pods all have its one template, however young they are.
 _AFTER_EVERY_POD = 2**33
@@ -36,8 +37,7 @@ def changes_to_task(
         merges = _replayed(stored, context), _replayed(admitted, context)
     except UnreadableRecord:
         return []
-    has, gets = ({it.id: it.digest for it in merged.versions.values()} for merged in merges)
-    moved = [overlay for overlay in has | gets if has.get(overlay) != gets.get(overlay)]
+    moved = differing_overlays(*(merged.versions.values() for merged in merges))
     change, context = TargetChange(target, before, after), replace(context, now=_AFTER_EVERY_POD)
     return list(changes_made([change], merges, moved, context))
 

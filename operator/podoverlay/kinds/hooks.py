@@ -55,7 +55,7 @@ class Move:
 
 
 _PLAIN = PlatformRules()
-IMAGE_SKEW = Reason("ImageSkew", "old and new pods would differ in image")
+_IMAGE_SKEW = Reason("ImageSkew", "old and new pods would differ in image")
 
 
 class KindHooks:
@@ -109,7 +109,7 @@ class KindHooks:
             return None if move.rolls_anyway else Reason("WouldRestart", message)
         others = (change for change in move.changes if change.target.key not in move.reimaged)
         skews = not workload.kind.runs_separately and any(map(_changes_the_image, others))
-        return IMAGE_SKEW if skews and move.has_started_pods() else None
+        return _IMAGE_SKEW if skews and move.has_started_pods() else None
 
     def restart_cause(self, workload: "Workload", move: Move) -> str | None:
         if workload.kind.changes is Changes.RESTART:

@@ -66,9 +66,7 @@ def waits_for_the_kubelet(pod: Json) -> bool:
 
 def _in_words(pod: Json, inputs: Inputs) -> str:
     cause = why_it_waits(pod)
-    warning = waits_for_the_kubelet(pod) and inputs.kubelet_warnings.get(pod["metadata"]["uid"])
-    return (
-        f"{cause['reason']}: {warning}"
-        if warning
-        else cause.get("message") or cause.get("reason", "")
-    )
+    reason, warning = cause.get("reason", ""), inputs.kubelet_warnings.get(pod["metadata"]["uid"])
+    if warning and reason in BEING_MADE:
+        return f"{reason}: {warning}"
+    return cause.get("message") or reason

@@ -1,13 +1,14 @@
 """Where a command is told to look, and its inputs if files are all that it needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from podoverlay.kinds.registry import catalogue, offline_kinds
 from podoverlay.offline.files.manifests import Manifest
 from podoverlay.offline.inputs import Inputs
 from podoverlay.offline.kinds import add_kinds_from
 from podoverlay.schema.node import bundled_schema
+from podoverlay.spec.content import CLUSTER_PREFIX
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Sources:
     operator_namespace: str | None = None
     # Overlays to take as deleted, each as KIND/NAME.
     deleted: Sequence[str] = ()
+
+    def for_overlay(self, overlay: str) -> "Sources":
+        """A cluster overlay is looked at in all namespaces, unless one or some files are given."""
+        everywhere = overlay.startswith(CLUSTER_PREFIX) and not (self.namespace or self.files)
+        return replace(self, all_namespaces=True) if everywhere else self
 
     @property
     def names_a_cluster(self) -> bool:

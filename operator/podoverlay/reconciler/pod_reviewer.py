@@ -68,15 +68,18 @@ class PodReviewer:
         if entry and entry.snapshot.changed:
             self._to_review.add(key)
         for owner in filter(None, (key, self._submitters.job_of(key))):
-            if owner in self._stuck.reports or self._submitters.ray_job_that_waits_for(owner):
+            if self._may_be_stuck(owner):
                 self._to_review.add(owner)
 
     def look_at_the_stuck_again(self, namespace: str = "") -> None:
         """A submitter becomes stuck with no change to any workload."""
-        submitters = filter(self._submitters.ray_job_that_waits_for, self._pods.owners(BATCH_JOB))
-        for key in (*self._stuck.reports, *submitters):
-            if namespace in ("", key.namespace):
+        for key in (*self._stuck.reports, *self._pods.owners(BATCH_JOB)):
+            if namespace in ("", key.namespace) and self._may_be_stuck(key):
                 self._to_review.hurry(key)
+
+    def _may_be_stuck(self, owner: WorkloadKey) -> bool:
+        """With no change noted on it: it was found so before, or it is a submitter that waits."""
+        return owner in self._stuck.reports or bool(self._submitters.ray_job_that_waits_for(owner))
 
     async def _work(
         self, queue: WorkQueue[WorkloadKey], step: Callable[[WorkloadKey], Awaitable[bool]]

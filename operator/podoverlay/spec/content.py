@@ -1,7 +1,7 @@
 """What an overlay does to the templates it reaches. Records hold this, to repeat it later."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -182,3 +182,11 @@ class OverlayVersion:
         is_alike = (self.content.json, self.only_roles) == (other.content.json, other.only_roles)
         is_alike = is_alike and self.replaces == other.replaces
         return is_alike and (but_for_inputs or self.inputs == other.inputs)
+
+
+def differing_overlays(
+    some: Iterable[OverlayVersion], others: Iterable[OverlayVersion]
+) -> list[str]:
+    """The ids of those that only one side has, or that the two have in different versions."""
+    before, after = ({it.id: it.digest for it in side} for side in (some, others))
+    return [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
