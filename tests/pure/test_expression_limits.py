@@ -138,7 +138,7 @@ def test_an_overlay_and_a_workload_have_room_for_so_much_text():
     with pytest.raises(InvalidObject, match="characters, and the limit is 8192"):
         compiled(long_overlay("a", 5))
     result = create(one_task(), *(long_overlay(name, 4) for name in "abcde"))
-    assert applied(result.obj) == list("abcd")
+    assert applied(result.obj) == list("bcde")
     assert "limit of 32,768 characters" in result.outcomes["e"].message
 
 

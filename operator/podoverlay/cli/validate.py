@@ -12,7 +12,9 @@ def validate(sources: Sources) -> None:
     for (namespace, _), overlay in inputs.cluster_overlays.items():
         inputs.checked(Manifest(overlay, source=namespace and f"namespace {namespace}"))
     for stored in inputs.index:
-        if stored.faults:
+        is_forbidden = stored.forbidden(inputs.labels_of(stored.namespace))
+        is_stored = stored.key not in inputs.proposed
+        if stored.faults or (is_stored and is_forbidden and not stored.host_grants):
             inputs.errors.append(f"overlay {stored.id} {STILL_IN_FORCE}")
     if not inputs.errors and any(overlay.required for overlay in inputs.index):
         for workload in inputs.workloads():

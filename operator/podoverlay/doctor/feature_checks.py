@@ -6,17 +6,24 @@ from collections.abc import AsyncIterator
 from podoverlay.doctor.findings import REINSTALL, CannotCheck, Finding, Install, Verdict, fault, ok
 from podoverlay.doctor.operator_checks import missing_rights, shipped_rights
 from podoverlay.engine.update import IMMUTABLE
-from podoverlay.errors import InvalidObject, abridge
+from podoverlay.errors import InvalidObject, Problem, abridge
 from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
 from podoverlay.install.volcano_exemption import exemption_command
 from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.errors import NotAllowed
-from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, MUTATING, OVERLAYS, WORKLOAD_KINDS
+from podoverlay.kube.resources import (
+    CLUSTER_OVERLAYS,
+    CRDS,
+    MUTATING,
+    NAMESPACES,
+    OVERLAYS,
+    WORKLOAD_KINDS,
+)
 from podoverlay.names import KINDS_NAME
-from podoverlay.spec.overlay import STILL_IN_FORCE, overlay_key
+from podoverlay.spec.overlay import STILL_IN_FORCE, Overlay, overlay_key
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.status import OverlayStatus, stall_of
-from podoverlay.tree import Json, dig
+from podoverlay.tree import Json, dig, labels_of
 
 _STATUS_FIELDS = ("spec", "versions", 0, "schema", "openAPIV3Schema", "properties", "status")
 _WAITING = ("NotInstalled", "Starting")
@@ -130,7 +137,8 @@ async def overlays(install: Install) -> AsyncIterator[Finding]:
         cure = f"`podoverlay validate -A` lists all that is wrong with {title}."
         found = [fault(f"{title} is {stall}", cure)] if (stall := stall_of(obj)) else []
         with contextlib.suppress(InvalidObject):
-            if faults := read_overlay(obj, schema, stored=True).faults:
+            overlay = read_overlay(obj, schema, stored=True)
+            if faults := overlay.faults or (not stall and await _forbidden(overlay, install)):
                 message = f"{title} {STILL_IN_FORCE}: {faults[0]}"
                 found.append(Finding("", Verdict.WARNING, message, cure))
         if stuck := dig(obj, "status", "stuckPods"):
@@ -144,6 +152,13 @@ async def overlays(install: Install) -> AsyncIterator[Finding]:
         raise CannotCheck(f"you may not list them all; {len(install.overlays)} were checked")
     if not troubled:
         yield ok(f"{len(install.overlays)} checked")
+
+
+async def _forbidden(overlay: Overlay, install: Install) -> list[Problem]:
+    if not overlay.needs_host_access:
+        return []
+    namespace = await install.client.find(NAMESPACES.path(name=overlay.namespace))
+    return overlay.forbidden(labels_of(namespace))
 
 
 def _titles(overlays: list[Json]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from podoverlay.engine import costs
 from podoverlay.engine.context import Context
 from podoverlay.errors import format_location
 from podoverlay.merge.faults import TemplateFault
@@ -53,10 +54,15 @@ def find_culprits(
     fault = min(faults, key=str)
 
     def blame_order(version: OverlayVersion) -> tuple[object, ...]:
-        """One that only adds the container which another breaks goes last."""
+        """One that only adds the container which another breaks goes last, but no tenant's
+        overlay outlasts a cluster Override for that."""
+        if fault.kind is FaultKind.OVER_LIMIT or fault.message in costs.NO_ROOM:
+            return costs.rank(version)
         added = (c for patch in suspects[version] for c in containers_of(patch.template))
         adds = any(container.get("image") for container in added)
-        return adds and fault.kind is not FaultKind.NAME_TAKEN, _yielding_order(version, context)
+        only_adds = adds and fault.kind is not FaultKind.NAME_TAKEN
+        is_a_rule = version.cluster_wide and version.content.overrides
+        return is_a_rule, only_adds, _yielding_order(version, context)
 
     culprit, others = _first_to_go(sorted(suspects, key=blame_order), fault, faults_with)
     if context.is_required(culprit.id):
@@ -70,10 +76,13 @@ def _first_to_go(
     ordered: list[OverlayVersion], fault: TemplateFault, faults_with: _FaultsWith
 ) -> tuple[OverlayVersion, list[OverlayVersion]]:
     """With the others beside which it causes the fault."""
-    for suspect in ordered if len(ordered) <= FEW else ():
+    for at, suspect in enumerate(ordered if len(ordered) <= FEW else ()):
         others = [other for other in ordered if other is not suspect]
         if not _shows(fault, faults_with(others)):
-            return suspect, others
+            if at == 0 or _shows(fault, faults_with(ordered[at:])):
+                return suspect, others
+            # Several that yield before it would each cause the fault.
+            break
     # The first that takes the fault along, when they are left out one after the other.
     positions = range(len(ordered) - 1)
     at = bisect_left(

@@ -28,6 +28,7 @@ from podoverlay.tree import ABSENT, Json, annotations_of, dig, with_value
 
 ANNOTATIONS_TOO_LARGE = "annotations would pass the API server's limit of 256 KiB"
 OBJECT_TOO_LARGE = "the object would pass the API server's limit of 1.5 MiB"
+NO_ROOM = (ANNOTATIONS_TOO_LARGE, OBJECT_TOO_LARGE)
 TOO_MANY_MATCHES = (
     f"the workload's roles times its overlays' patches would pass the limit of {PATCH_MATCHES:,}"
 )
@@ -55,12 +56,17 @@ class Excess(NamedTuple):
     share: float
 
 
+def rank(version: OverlayVersion) -> tuple[object, ...]:
+    """Who gets room first: any cluster overlay before a tenant's, and then the stronger."""
+    return version.cluster_wide, version.strength, version.id
+
+
 def beyond(limit: int, costs: Mapping[OverlayVersion, int]) -> list[OverlayVersion]:
-    """Cluster overlays get their share of a limit first, and then the cheapest."""
+    """Those that don't fit into what the overlays of higher rank have left of a limit."""
     if sum(costs.values()) <= limit:
         return []
     left_out = []
-    for version in sorted(costs, key=lambda each: (not each.cluster_wide, costs[each], each.id)):
+    for version in sorted(costs, key=rank, reverse=True):
         if costs[version] <= limit:
             limit -= costs[version]
         else:
@@ -73,13 +79,15 @@ def beyond_expression_limit(versions: Iterable[OverlayVersion]) -> list[OverlayV
     return beyond(WORKLOAD_EXPRESSIONS, lengths)
 
 
-def costliest(costs: Mapping[OverlayVersion, int], share: float) -> list[OverlayVersion]:
-    """The fewest overlays that make up this share of the cost, and at least one."""
-    chosen, missing = [], share * sum(costs.values())
-    for version in sorted(costs, key=lambda each: (-costs[each], each.cluster_wide, each.id)):
-        chosen.append(version)
-        if (missing := missing - costs[version]) <= 0:
+def first_to_yield(costs: Mapping[OverlayVersion, int], share: float) -> list[OverlayVersion]:
+    """Those of lowest rank that together stay within this share of the cost, and at least one.
+    Costs are only estimates, so no cluster overlay is among them while a tenant's is."""
+    first, *others = sorted(costs, key=rank)
+    chosen, missing = [first], share * sum(costs.values()) - costs[first]
+    for version in others:
+        if (missing := missing - costs[version]) < 0 or version.cluster_wide > first.cluster_wide:
             break
+        chosen.append(version)
     return chosen
 
 

@@ -14,7 +14,7 @@ from podoverlay.engine.field_clashes import FieldClashes
 from podoverlay.engine.matching import patches_for
 from podoverlay.engine.merged import MergedTarget, MergedWorkload, pod_state
 from podoverlay.engine.record import UNTOUCHED, TargetResult
-from podoverlay.engine.tenants import SIDE_DOOR, suspects, untrusted, whole_pod
+from podoverlay.engine.tenants import SIDE_DOOR, loosens, suspects, untrusted, whole_pod
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
@@ -22,7 +22,7 @@ from podoverlay.merge.applying import MatchedPatches, merge_target, merging_orde
 from podoverlay.merge.draft import Draft
 from podoverlay.merge.edits import EditFinder
 from podoverlay.merge.faults import FaultFinder, TemplateFault
-from podoverlay.merge.side_doors import has_added_host_access, side_doors
+from podoverlay.merge.side_doors import added_loosenings, has_added_host_access, side_doors
 from podoverlay.merge.target import Target
 from podoverlay.merge.walker import OverLimit
 from podoverlay.schema.validity.checks import FaultKind
@@ -32,6 +32,8 @@ from podoverlay.tree import Json
 
 # Of the overlays that were left out, this many of the strongest are tried once more.
 _SECOND_CHANCES = 8
+# This many times, the overlays that made room in vain for a larger one are let in again.
+_READMISSIONS = 3
 # Among many overlays, one merge searches for the cause of a fault this many times.
 _SEARCHES = 10
 
@@ -146,11 +148,10 @@ class WorkloadMerger:
                 _leave_out(merged, version, costs.TOO_MANY_BYTES)
         matches = self._matches(merged.versions.values())
         over_budget = len(merged.left_out)
-        while not self._sweep(merged, known, unjudged, matches):
-            known = {**known, **merged.targets}
-        # One may have been left out for a clash with another that went later.
-        dropped = [offered[overlay] for overlay in list(merged.left_out)[over_budget:-1]]
-        dropped.sort(key=lambda version: version.strength, reverse=True)
+        hopeless = self._sweep_until_sound(merged, known, unjudged, matches)
+        # One may have been left out for a clash with another that went later, or by an estimate.
+        dropped = [offered[it] for it in list(merged.left_out)[over_budget:] if it not in hopeless]
+        dropped.sort(key=costs.rank, reverse=True)
         for version in dropped[:_SECOND_CHANCES]:
             versions = merging_order([*merged.versions.values(), version])
             trial = MergedWorkload(self.base, {each.id: each for each in versions})
@@ -158,6 +159,30 @@ class WorkloadMerger:
                 trial.left_out = {k: why for k, why in merged.left_out.items() if k != version.id}
                 merged = trial
         return merged
+
+    def _sweep_until_sound(
+        self,
+        merged: MergedWorkload,
+        known: Mapping[str, MergedTarget],
+        unjudged: Collection[str],
+        matches: _Matches,
+    ) -> set[str]:
+        """Returns the overlays that were the last to go, alone, and so need no second chance."""
+        offered, hopeless = dict(merged.versions), set[str]()
+        for readmissions in reversed(range(_READMISSIONS + 1)):
+            before, last = set(merged.versions), set[str]()
+            while not self._sweep(merged, known, unjudged, matches):
+                known, last = {**known, **merged.targets}, before - merged.versions.keys()
+                before -= last
+            if len(last) != 1:
+                break
+            hopeless |= last
+            crowded_out = {k for k, why in merged.left_out.items() if why.message in costs.NO_ROOM}
+            if not (readmissions and last <= crowded_out and (again := crowded_out - hopeless)):
+                break
+            merged.versions = {k: it for k, it in offered.items() if k in before or k in again}
+            merged.left_out = {k: why for k, why in merged.left_out.items() if k not in again}
+        return hopeless
 
     def _sweep(
         self,
@@ -228,7 +253,7 @@ class WorkloadMerger:
             for overlay, size in each.notes.repeated_bytes:
                 if overlay in merged.versions:
                     weights[merged.versions[overlay]] += size
-        for version in costs.costliest(weights, excess.share):
+        for version in costs.first_to_yield(weights, excess.share):
             _leave_out(merged, version, excess.why)
 
     def _costs(self, merged: MergedWorkload) -> dict[OverlayVersion, int]:
@@ -281,7 +306,7 @@ class WorkloadMerger:
             values = {target.key: draft.value}
             if host:
                 values[host.key] = self._draft(host, matches).value
-            doors = set() if target.fields else self._side_doors(matches, values)
+            doors = self._side_doors(matches, values)
         except OverLimit as error:
             return None, {TemplateFault("", str(error), FaultKind.OVER_LIMIT)}
         before = pod_state(self.base, target, lambda key: self.base.targets[key].value)
@@ -298,19 +323,23 @@ class WorkloadMerger:
         if not (possible := suspects(matches, self.context)):
             return set()
         targets = [self.base.targets[key] for key in values]
-        authored, merged = whole_pod(targets, None), whole_pod(targets, values)
+        own, is_a_pod = targets[0].key, not targets[0].fields
+        authored, merged = (whole_pod(targets, it) if is_a_pod else {} for it in (None, values))
         has_access = has_added_host_access(authored, merged)
-        if not has_access and not any(_removes(it.version) for it in possible):
-            return set()
+        risky = {
+            it.version
+            for it in possible
+            if has_access or loosens(it) or (is_a_pod and _removes(it.version))
+        }
         # Looking through their computed values is slow, so this comes last.
-        tenants = untrusted(matches, self.context)
-        if not any(has_access or _removes(version) for version in tenants):
+        if not risky or risky.isdisjoint(tenants := untrusted(matches, self.context)):
             return set()
         others = {
             k: [it for it in some if it.version not in tenants] for k, some in matches.items()
         }
-        platform = whole_pod(targets, {it.key: self._draft(it, others).value for it in targets})
-        return set(side_doors(authored, platform, merged))
+        platform = {it.key: self._draft(it, others).value for it in targets}
+        doors = side_doors(authored, whole_pod(targets, platform), merged) if is_a_pod else ()
+        return {*doors, *added_loosenings(platform[own], values[own])}
 
     def has_a_side_door(self, merged: MergedWorkload) -> bool:
         """For a replayed workload, whose standing targets were not judged."""
@@ -319,7 +348,7 @@ class WorkloadMerger:
             matches = {it: merged.targets[it].matches for it in keys if it in merged.targets}
             host = each.target.rules.joins if len(keys) > 1 else None
             values = {it: merged.value(it) for it in filter(None, (key, host))}
-            if not each.target.fields and self._side_doors(matches, values):
+            if self._side_doors(matches, values):
                 return True
         return False
 

@@ -43,6 +43,10 @@ def untrusted(
     return {it.version for it in suspects(matches, context) if not grants_host_access(*it)}
 
 
+def loosens(matched: MatchedPatches) -> bool:
+    return matched.version.content.loosens or any(patch.loosens for patch in matched.patches)
+
+
 def whole_pod(targets: Sequence[Target], values: Mapping[str, Json] | None) -> Json:
     """A role's template, or a sidecar beside the volumes of the pod that it joins, which comes
     second. With no `values`, as the author wrote them."""

@@ -29,6 +29,12 @@ _PLACED = re.compile(r"ERROR: <input>:(\d+):(\d+): (.*)")
 _OVERLOAD = re.compile(r"found no matching overload for '(.*)' applied to '(?:(.*?)\.)?\((.*)\)'")
 _NO_OVERLOAD = re.compile(r"No matching overloads found : (?:\((.*?)\)\.)?([^(]*)(?:\((.*)\))?")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"', re.DOTALL)
+# The rest of these would repeat a value, which may be an input's.
+_QUOTING = re.compile(
+    r"(Index error(?=: index=)|Key not found in map|invalid regular expression|index out of range"
+    r"|unrecognized formatting clause|invalid negative shift).*",
+    re.DOTALL,
+)
 _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 _ARITHMETIC = ("+", "-", "*", "/", "%", "<", "<=", ">", ">=", "==", "!=")
 _LONGEST_CAUSE = 200
@@ -39,6 +45,8 @@ _PLAIN_WORDS = {
     "Applying SELECT to non-message type": "it asks for a field of a value that is no map",
     "No matching overloads found : <ternary_condition>": "what stands before `?` is no boolean",
     "No matching overloads found : <iter_range>": "it loops over a value that is no list or map",
+    "Index error": "index out of range",
+    "Key not found in map": "a map lacks the key that it asks for",
     "Iteration budget exceeded": "its loops turn more than 10,000 times",
 }
 
@@ -177,6 +185,7 @@ def _bad_expression(error: RuntimeError) -> BadExpression:
 
 def _failure(message: str) -> EvaluationFailed:
     cause, missing = _STATUS.sub("", message)[:_LONGEST_CAUSE], _MISSING_KEY.search(message)
+    cause = _QUOTING.sub(r"\1", cause)
     cause = _PLAIN_WORDS.get(cause) or _NO_OVERLOAD.sub(
         lambda it: _wrong_types(it[2], it[1], it[3]), cause
     )

@@ -81,7 +81,9 @@ class Program:
         except EvaluationFailed as error:
             missing = error.missing_key
             cause = (
-                str(error) if missing is None else missing_key_cause(missing, self.reads, inputs)
+                str(error)
+                if missing is None
+                else missing_key_cause(missing, self.text, self.reads, inputs)
             )
             return ExpressionOutcome(None, b"", steps, cause, missing)
         outcome = ExpressionOutcome(value, exact_json(value), steps)

@@ -8,9 +8,9 @@ from podoverlay.merge.target import containers_of
 from podoverlay.names import HOST_ACCESS_LABEL
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.validity.checks import FaultKind
-from podoverlay.spec.host_access import host_grants
+from podoverlay.spec.host_access import BREACHES_BASELINE, host_grants, loosenings
 from podoverlay.spec.paths import Path, Where, format_path
-from podoverlay.tree import Json, dig
+from podoverlay.tree import Json, Location, dig
 
 _CURE = f"which needs the label {HOST_ACCESS_LABEL}=allowed on the namespace"
 MOUNTS_INTO_A_GUARDED_CONTAINER = (
@@ -35,7 +35,7 @@ def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[Templat
         mounts, earlier = (it.get("volumeMounts") or () for it in (container, before))
         if name in guarded and before and container != before:
             yield _fault(place, "changes a container with host access that a cluster overlay added")
-        elif name in guarded and not before and any(host_grants(container)):
+        elif name in guarded and not before and _has_host_access(container):
             yield _fault(place, "adds a container to which a cluster overlay gives host access")
         for mount in mounts:
             volume = mount.get("name")
@@ -47,6 +47,23 @@ def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[Templat
                 what = f"changes a volume of the container {name}, which has host access"
                 yield _fault(("spec", "volumes", _entry("name", volume)), what)
         yield from _lifted_limits(before, container, (*place, "securityContext"))
+
+
+def added_loosenings(platform: Json, merged: Json) -> Iterator[TemplateFault]:
+    """Each is a target's value: with all overlays but the tenant's, and with all."""
+
+    def found_in(value: Json) -> set[tuple[Path, str]]:
+        return {(_by_names(value, it.location), str(it.value)) for it in loosenings(value)}
+
+    return (_fault(place, BREACHES_BASELINE) for place, _ in found_in(merged) - found_in(platform))
+
+
+def _by_names(value: Json, location: Location) -> Path:
+    """So that a place stays the same as lists change."""
+    return tuple(
+        step if isinstance(step, str) else _entry("name", dig(value, *location[:end], "name"))
+        for end, step in enumerate(location, start=1)
+    )
 
 
 def _lifted_limits(before: Json, after: Json, place: Path) -> Iterator[TemplateFault]:
@@ -79,8 +96,12 @@ def _added_with_access(authored: Json, pod: Json) -> Iterator[Json]:
         if container.get("name") not in own:
             volumes, mounts = _volumes(pod), container.get("volumeMounts") or ()
             mounts_the_host = any(dig(volumes, it.get("name"), "hostPath") for it in mounts)
-            if mounts_the_host or any(host_grants(container)):
+            if mounts_the_host or _has_host_access(container):
                 yield container
+
+
+def _has_host_access(container: Json) -> bool:
+    return any(host_grants(container)) or any(loosenings(container))
 
 
 def _volumes(template: Json) -> dict[Any, Json]:

@@ -13,7 +13,7 @@ from podoverlay.sizes import exact_json
 from podoverlay.spec.digests import digest_of, with_inputs
 from podoverlay.spec.expression import compile_expression
 from podoverlay.spec.fields import keys_in
-from podoverlay.spec.host_access import host_grants
+from podoverlay.spec.host_access import host_grants, loosenings
 from podoverlay.spec.patch import Patch, condition, inherited_patch
 from podoverlay.spec.selectors import LabelMatcher, both_selectors
 from podoverlay.tree import Json, Location, dig
@@ -115,7 +115,7 @@ class OverlayContent:
     @cached_property
     def may_open_a_side_door(self) -> bool:
         """To host access that others put into a pod; see `merge/side_doors.py`."""
-        return any(
+        return self.loosens or any(
             patch.remove
             or patch.computed
             or any(dig(patch.template, "spec", key) for key in ("volumes", *CONTAINER_LISTS))
@@ -126,6 +126,11 @@ class OverlayContent:
     @cached_property
     def grants_host_access(self) -> bool:
         return any(host_grants(self.body["patches"]))
+
+    @cached_property
+    def loosens(self) -> bool:
+        """By what it has written, or may with what it computes there."""
+        return any(loosenings(self.body["patches"]))
 
 
 @dataclass(slots=True, eq=False)

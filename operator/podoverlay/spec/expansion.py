@@ -16,7 +16,7 @@ from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.sizes import go_size
 from podoverlay.spec.fragments import FragmentReader
-from podoverlay.spec.host_access import host_grants
+from podoverlay.spec.host_access import host_grants, loosenings
 from podoverlay.spec.paths import FIELD_PARTS
 from podoverlay.spec.references import is_whole, references_in
 from podoverlay.tree import Json, Location, dig, with_values
@@ -34,6 +34,7 @@ class Expanded(NamedTuple):
     written_parts: Mapping[str, str]
     # A place where it gives access to the host.
     host_grant: Location
+    loosens: bool
 
 
 # As for evaluations, the same values come again and again.
@@ -82,14 +83,27 @@ class ComputedFragment:
         # Other fields are checked once they are merged, as only then is their kind known.
         fragment = expanded_tree if root is FREE else read(expanded_tree, self._location)
         if problems := reader.problems or reader.faults:
-            raise InvalidObject(problems)
-        # Text gives no access, and what is written was seen to when the overlay was.
+            place = self._without_computed_keys(problems[0].location, root)
+            raise InvalidObject([Problem(place, problems[0].message)])
+        # Text in any field that matters is found in what is written, as its reference.
         may_grant = any(not isinstance(value, str) for _, value in changes)
         grant = next(host_grants(fragment, self._location), ()) if may_grant else ()
+        grant = self._without_computed_keys(grant, root)
+        loosens = may_grant and any(loosenings(fragment))
         added = b"".join(texts)
-        expanded = Expanded(fragment, go_size(added), written_parts, grant)
+        expanded = Expanded(fragment, go_size(added), written_parts, grant, loosens)
         _RECENT.put(key, expanded, weight_of(self._json.encode() + added))
         return expanded
+
+    def _without_computed_keys(self, place: Location, root: Node) -> Location:
+        """As far as it is written or the schema has it. Any other key may be an input's value."""
+        start = len(self._location)
+        for end, step in enumerate(place[start:], start):
+            above = place[start:end]
+            is_known = isinstance(step, int) or step in root.at(above).fields
+            if not is_known and dig(self._fragment, *above, step) is None:
+                return place[:end]
+        return place
 
 
 def _container_around(fragment: Json, place: Location) -> tuple[str, Any] | None:

@@ -141,7 +141,8 @@ class FragmentReader:
         for fault in faults:
             if (whole or not fault.mendable) and fault.arises(self._schema.gates_off):
                 otherwise = f", or turn on the feature gate {fault.gate}" if fault.gate else ""
-                self.faults.append(Problem((*location, *fault.location), fault.message + otherwise))
+                message = fault.message.replace(fault.quote if self._is_computed else "", "")
+                self.faults.append(Problem((*location, *fault.location), message + otherwise))
 
     def _list(self, value: list[Any], node: Node, location: Location, whole: bool) -> Any:
         keyed = node.list_rule is ListRule.KEYED

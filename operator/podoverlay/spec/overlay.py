@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from podoverlay.errors import Problem
 from podoverlay.names import CLUSTER_KIND, HOST_ACCESS_LABEL
 from podoverlay.spec.content import CLUSTER_PREFIX, OverlayVersion
+from podoverlay.spec.host_access import BREACHES_BASELINE
 from podoverlay.spec.selectors import Globs, LabelMatcher
 from podoverlay.tree import Json, Location, dig
 
@@ -33,7 +34,9 @@ class Overlay:
     names: Globs | None
     labels: LabelMatcher
     namespaces: LabelMatcher
+    # As `spec/host_access.py` finds them.
     host_grants: tuple[Location, ...]
+    loosenings: tuple[Location, ...]
     warnings: tuple[Problem, ...]
     # Why it would be refused if it were written today.
     faults: tuple[Problem, ...] = ()
@@ -66,20 +69,24 @@ class Overlay:
 
     @property
     def needs_host_access(self) -> bool:
-        return bool(self.namespace and self.host_grants)
+        return bool(self.namespace and (self.host_grants or self.loosenings))
 
     def forbidden(self, namespace_labels: Mapping[str, str]) -> list[Problem]:
+        """Why it can't be written in a namespace with these labels."""
         if not self.needs_host_access or allows_host_access(namespace_labels):
             return []
-        message = (
-            f"gives access to the host, which needs the label {HOST_ACCESS_LABEL}=allowed "
+        cure = (
+            f"which needs the label {HOST_ACCESS_LABEL}=allowed "
             f"on namespace {self.namespace}, or a {CLUSTER_KIND}"
         )
-        return [Problem(location, message) for location in self.host_grants]
+        return [
+            *(Problem(it, f"gives access to the host, {cure}") for it in self.host_grants),
+            *(Problem(it, f"{BREACHES_BASELINE}, {cure}") for it in self.loosenings),
+        ]
 
     def stall(self, namespace_labels: Mapping[str, str]) -> tuple[str, list[Problem]] | None:
         """Why it counts as deleted: the reason in its status, and the causes."""
-        if problems := self.forbidden(namespace_labels):
+        if self.host_grants and (problems := self.forbidden(namespace_labels)):
             return "Forbidden", problems
         return ("CannotReplace", [self.mismatch]) if self.mismatch else None
 

@@ -82,6 +82,7 @@ class Patch:
         self.inherited_field = ""
         # As in `Expanded`.
         self.written_parts: Mapping[str, str] = {}
+        self.loosens = False
         # For the estimate of its cost: its size once for a target, and once for each container.
         once, each = orjson.dumps([parts["template"], parts[MAIN_CONTAINER]]), b""
         if self.sets_fields:
@@ -123,6 +124,7 @@ class Patch:
                 for name, part in by_container.items()
             }
         patch.target_bytes += sum(part.added_bytes for part in parts)
+        patch.loosens = any(part.loosens for part in parts)
         patch.written_parts = {k: v for part in parts for k, v in part.written_parts.items()}
         return patch
 

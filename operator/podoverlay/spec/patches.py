@@ -6,7 +6,7 @@ from podoverlay.spec.content import AUTOSCALER, AUTOSCALER_FIELDS, ENTRY_CONDITI
 from podoverlay.spec.expression_checks import ExpressionChecker
 from podoverlay.spec.fields import spec_problems, workload_problems
 from podoverlay.spec.fragments import FragmentReader
-from podoverlay.spec.host_access import host_grants
+from podoverlay.spec.host_access import host_grants, written_loosenings
 from podoverlay.spec.paths import (
     ALL_CONTAINERS,
     FRAGMENTS,
@@ -34,6 +34,7 @@ class PatchReader:
         self.faults = self._fragments.faults
         self.warnings = self._fragments.warnings
         self.host_grants: list[Location] = []
+        self.loosenings: list[Location] = []
         self.patches: list[Json] = []
         self.locations: list[Location] = []
 
@@ -84,7 +85,7 @@ class PatchReader:
                 read = self._fragments.template if part == "template" else self._fragments.container
                 if fragment := read(value, (*location, part)):
                     patch[part] = fragment
-                    self.host_grants += host_grants(fragment, (*location, part))
+                    self._note_host_access(fragment, (*location, part))
         patch |= self._fields(entry, location)
         removes = any(
             str(path).lstrip().startswith(ALL_CONTAINERS) for path in patch.get("remove", ())
@@ -111,11 +112,15 @@ class PatchReader:
         if problems := list(check(part, (*location, key), self._has_variables)):
             self.problems += problems
             return {key: part}
-        self.host_grants += host_grants(part, (*location, key))
+        self._note_host_access(part, (*location, key))
         if key == WORKLOAD:
             metadata = {name: it for name, it in part.get("metadata", {}).items() if it}
             part = {name: it for name, it in (part | {"metadata": metadata}).items() if it}
         return {key: part} if part else {}
+
+    def _note_host_access(self, part: Json, location: Location) -> None:
+        self.host_grants += host_grants(part, location)
+        self.loosenings += written_loosenings(part, location)
 
     def _check_paths(self, paths: list[object], location: Location) -> None:
         if self._fills_in:

@@ -85,6 +85,7 @@ def read_overlay(
         labels=LabelMatcher(selector),
         namespaces=LabelMatcher(spec.get("namespaceSelector")),
         host_grants=tuple(patches.host_grants),
+        loosenings=tuple(patches.loosenings),
         warnings=(*ignored, *patches.warnings),
         faults=tuple(faults),
         description=checked.description or "",

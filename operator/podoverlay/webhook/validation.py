@@ -85,14 +85,17 @@ class Validator:
             return _refusal(overlay.faults)
         if overlay.needs_host_access:
             await view.refresh_namespace(overlay.namespace)
-            if problems := overlay.forbidden(view.context(overlay.namespace).namespace_labels):
-                return _refusal(problems)
+        forbidden = overlay.forbidden(view.context(overlay.namespace).namespace_labels)
+        if forbidden and (overlay.host_grants or not standing):
+            return _refusal(forbidden)
         misfits, doubts = await self._against_kinds(overlay, review)
         old_kinds = dig(review.old, "spec", "selector", "kinds")
         if misfits and not (standing and old_kinds == dig(review.obj, "spec", "selector", "kinds")):
             return _refusal(misfits)
-        warnings = list(map(str, (*overlay.faults, *overlay.warnings, *misfits, *doubts)))
-        if overlay.faults:
+        warnings = list(
+            map(str, (*overlay.faults, *forbidden, *overlay.warnings, *misfits, *doubts))
+        )
+        if overlay.faults or forbidden:
             warnings.insert(0, f"the overlay {STILL_IN_FORCE}")
         try:
             if not standing:

@@ -30,6 +30,8 @@ class Fault(NamedTuple):
     # It is a fault only where this feature gate is off.
     gate: str = ""
     kind: FaultKind = FaultKind.INVALID
+    # The part of the message that does repeat a value.
+    quote: str = ""
 
     def under(self, *steps: str | int) -> "Fault":
         return self._replace(location=(*steps, *self.location))
@@ -159,8 +161,9 @@ def unique(key: str, identity: Callable[[Json], Hashable] | None = None) -> Chec
         for index, entry in enumerate(entries):
             if entry.get(key):
                 if (known := identity(entry) if identity else entry[key]) in seen:
-                    cause = f"another entry has this {key}, {str(entry[key])[:100]}"
-                    yield Fault((index, key), f"{cause}; choose another")
+                    quote = f", {str(entry[key])[:100]}"
+                    message = f"another entry has this {key}{quote}; choose another"
+                    yield Fault((index, key), message, quote=quote)
                 seen.add(known)
 
     return check
