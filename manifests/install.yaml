@@ -1696,6 +1696,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
+  # To tell a controller's request from one that only claims to be.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   # To see Volcano's exemption, and the policy that comes with pendingPods.enabled.
   - apiGroups: [admissionregistration.k8s.io]
     resources:
@@ -1890,6 +1894,7 @@ spec:
             - run
             - --namespace=podoverlay-system
           env:
+            - {name: PODOVERLAY_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: PODOVERLAY_HTTP_PORT, value: "8080"}
             - {name: PODOVERLAY_PEERS, value: "podoverlay-peers.podoverlay-system.svc:8080"}
             - {name: PODOVERLAY_WEBHOOK_PORT, value: "9443"}
@@ -1990,8 +1995,10 @@ webhooks:
         path: /mutate
     failurePolicy: Fail
     matchConditions:
-    - expression: '!(object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
-        && o.apiVersion.startsWith(''ray.io/'') && o.kind in [''RayJob'', ''RayService'']))'
+    - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && o.apiVersion.startsWith(''ray.io/'') && o.kind in [''RayJob'', ''RayService'']
+        && authorizer.group(''ray.io'').resource({''RayJob'': ''rayjobs'', ''RayService'':
+        ''rayservices''}[o.kind]).subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
       name: is-top-level
     name: create-labelled.raycluster.podoverlay.dev
     namespaceSelector:
@@ -2032,6 +2039,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?headGroupSpec.?template != oldObject.?spec.?headGroupSpec.?template
@@ -2050,18 +2058,25 @@ webhooks:
         !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
         && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
-        != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?headGroupSpec[?k]
-        != oldObject.?spec.?headGroupSpec[?k] || !(k in ['groupName', 'template']) &&
-        object.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
-        [e[?k]]))
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]
+        || !(k in ['template']) && object.?spec.?headGroupSpec[?k] != oldObject.?spec.?headGroupSpec[?k]
+        || !(k in ['groupName', 'template']) && object.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]])) ||
+        object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
+        && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
       name: is-no-clean-up
-    - expression: '!(object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
-        && o.apiVersion.startsWith(''ray.io/'') && o.kind in [''RayJob'', ''RayService'']))
-        || request.options.?fieldManager.orValue('''') == ''podoverlay-reconcile'''
+    - expression: 'request.options.?fieldManager.orValue('''') == ''podoverlay-reconcile''
+        || oldObject.metadata.?annotations[?''podoverlay.dev/standalone''].orValue('''')
+        == ''RayCluster'' || !object.metadata.?ownerReferences.orValue([]).exists(o,
+        o.?controller.orValue(false) && o.apiVersion.startsWith(''ray.io/'') && o.kind
+        in [''RayJob'', ''RayService''] && authorizer.group(''ray.io'').resource({''RayJob'':
+        ''rayjobs'', ''RayService'': ''rayservices''}[o.kind]).subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
       name: is-top-level
     name: update.raycluster.podoverlay.dev
     namespaceSelector:
@@ -2127,6 +2142,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?rayClusterSpec.?headGroupSpec.?template != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template
@@ -2149,12 +2165,16 @@ webhooks:
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k]
         != oldObject.?spec.?rayClusterSpec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
-        != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?rayClusterSpec.?headGroupSpec[?k]
-        != oldObject.?spec.?rayClusterSpec.?headGroupSpec[?k] || !(k in ['groupName',
-        'template']) && object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
-        [e[?k]]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
-        [e[?k]]))
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]
+        || !(k in ['template']) && object.?spec.?rayClusterSpec.?headGroupSpec[?k] !=
+        oldObject.?spec.?rayClusterSpec.?headGroupSpec[?k] || !(k in ['groupName', 'template'])
+        && object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e[?k]])
+        != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]))
+        || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
+        && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2223,6 +2243,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?rayClusterConfig.?headGroupSpec.?template != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template
@@ -2245,12 +2266,16 @@ webhooks:
         && object.?spec.?rayClusterConfig[?k] != oldObject.?spec.?rayClusterConfig[?k]
         || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied',
         'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/refresh',
-        'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
-        != oldObject.?metadata.?annotations[?k] || !(k in ['template']) && object.?spec.?rayClusterConfig.?headGroupSpec[?k]
-        != oldObject.?spec.?rayClusterConfig.?headGroupSpec[?k] || !(k in ['groupName',
+        'podoverlay.dev/skip', 'podoverlay.dev/standalone', 'podoverlay.dev/use']) &&
+        object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k] ||
+        !(k in ['template']) && object.?spec.?rayClusterConfig.?headGroupSpec[?k] !=
+        oldObject.?spec.?rayClusterConfig.?headGroupSpec[?k] || !(k in ['groupName',
         'template']) && object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
         [e[?k]]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
-        [e[?k]]))
+        [e[?k]])) || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        && !object.?spec.?rayClusterConfig.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2319,6 +2344,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
@@ -2328,9 +2354,11 @@ webhooks:
         && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
         !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
-        != oldObject.?metadata.?annotations[?k] || !(k in ['name', 'template']) && object.?spec.?tasks.orValue([]).map(e,
-        [e[?k]]) != oldObject.?spec.?tasks.orValue([]).map(e, [e[?k]]))
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]
+        || !(k in ['name', 'template']) && object.?spec.?tasks.orValue([]).map(e, [e[?k]])
+        != oldObject.?spec.?tasks.orValue([]).map(e, [e[?k]])) || object.metadata.?ownerReferences.orValue([]).exists(o,
+        o.?controller.orValue(false) && !(o in oldObject.metadata.?ownerReferences.orValue([])))
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2531,6 +2559,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
         || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
         || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.?spec.?template != oldObject.?spec.?template || object.metadata.?annotations.orValue({}).exists(k,
@@ -2540,8 +2569,12 @@ webhooks:
         !(k in ['completionMode', 'managedBy', 'manualSelector', 'selector', 'suspend',
         'template']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/use']) && object.?metadata.?annotations[?k]
-        != oldObject.?metadata.?annotations[?k])
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
+        || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
+        && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2700,3 +2733,103 @@ webhooks:
       scope: '*'
     sideEffects: None
     timeoutSeconds: 2
+
+---
+# Source: podoverlay/templates/webhook-policy.yaml
+# RBAC can't say what a webhook configuration may hold, so this policy confines the operator's.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podoverlay-webhooks
+  labels:
+    app.kubernetes.io/name: podoverlay
+spec:
+  failurePolicy: Fail
+  # It is atomic, so a default left to the API server makes a server-side apply conflict.
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: [v1]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+        operations: [UPDATE]
+        scope: "*"
+  matchConditions:
+    - name: is-podoverlay
+      expression: request.userInfo.username == 'system:serviceaccount:podoverlay-system:podoverlay'
+  variables:
+    - name: isForKinds
+      expression: request.name == 'podoverlay-kinds'
+    - name: after
+      expression: dyn(object).?webhooks.orValue([])
+    - name: before
+      expression: dyn(oldObject).?webhooks.orValue([])
+    - name: ownGroups
+      expression: >-
+        ['admissionregistration', 'apiextensions', 'apiregistration', 'authentication',
+        'authorization', 'certificates', 'coordination', 'discovery', 'events',
+        'flowcontrol.apiserver', 'internal.apiserver', 'networking', 'node', 'rbac.authorization',
+        'resource', 'scheduling', 'storage', 'storagemigration'].map(g, g + '.k8s.io')
+        + ['podoverlay.dev']
+  validations:
+    - reason: Forbidden
+      message: podoverlay may not change the metadata of a webhook configuration
+      expression: >-
+        ['labels', 'annotations', 'ownerReferences', 'finalizers'].all(key,
+        dyn(object.metadata)[?key] == dyn(oldObject.metadata)[?key])
+    - reason: Forbidden
+      message: podoverlay may change nothing in this configuration but the caBundles
+      expression: >-
+        variables.isForKinds || (variables.after.map(w, w.name) == variables.before.map(w, w.name)
+        && variables.after.all(w, variables.before.all(o, o.name != w.name || (size(w) == size(o)
+        && w.all(key, key == 'clientConfig' || w[?key] == o[?key])
+        && w.clientConfig.?url == o.clientConfig.?url
+        && w.clientConfig.?service == o.clientConfig.?service))))
+    - reason: Forbidden
+      message: podoverlay's webhooks may call only its own Service
+      expression: >-
+        !variables.isForKinds || variables.after.all(w,
+        w.clientConfig.?service.?name.orValue('') == 'podoverlay'
+        && w.clientConfig.service['namespace'] == 'podoverlay-system')
+    - reason: Forbidden
+      message: podoverlay's webhooks must leave out kube-system and its own namespace
+      expression: >-
+        !variables.isForKinds || variables.after.all(w,
+        w.?namespaceSelector.?matchExpressions.orValue([]).exists(e,
+        e.key == 'kubernetes.io/metadata.name' && e.operator == 'NotIn'
+        && ['kube-system', 'podoverlay-system'].all(name, name in e.values)))
+    - reason: Forbidden
+      message: >-
+        podoverlay's webhooks may be only for creates and updates of namespaced resources, each by
+        its name and with no subresource
+      expression: >-
+        !variables.isForKinds || variables.after.all(w, w.?rules.orValue([]).all(r,
+        r.scope == 'Namespaced' && r.operations.all(o, o in ['CREATE', 'UPDATE'])
+        && [r.apiGroups, r.apiVersions, r.resources].all(names,
+        names.all(name, !name.contains('*') && !name.contains('/')))))
+    - reason: Forbidden
+      message: podoverlay's webhooks may not be for a group of Kubernetes that holds no workloads
+      expression: >-
+        !variables.isForKinds || variables.after.all(w, w.?rules.orValue([]).all(r,
+        r.apiGroups.all(g, g.contains('.') ? !(g in variables.ownGroups) : g in ['', 'apps', 'batch'])))
+    - reason: Forbidden
+      message: >-
+        of the core group, podoverlay's webhooks may be only for creates of pods, in namespaces
+        labelled podoverlay.dev/pods=enabled
+      expression: >-
+        !variables.isForKinds || variables.after.all(w, w.?rules.orValue([]).all(r,
+        !('' in r.apiGroups) || (r.resources == ['pods'] && r.operations == ['CREATE']
+        && w.?namespaceSelector.?matchLabels[?'podoverlay.dev/pods'].orValue('') == 'enabled')))
+---
+# Source: podoverlay/templates/webhook-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podoverlay-webhooks
+  labels:
+    app.kubernetes.io/name: podoverlay
+spec:
+  policyName: podoverlay-webhooks
+  validationActions: [Deny]

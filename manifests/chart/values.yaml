@@ -50,6 +50,17 @@ certManager:
   # Have cert-manager issue the webhook's certificate. By default the operator makes its own.
   enabled: false
 
+networkPolicy:
+  # Open the webhook's port to the API server alone, and the other to the replicas and `metrics`.
+  enabled: false
+  # Each is a list of a NetworkPolicy's peers, such as [{ipBlock: {cidr: 10.0.0.0/28}}].
+  apiServer: []
+  metrics: []
+
+# A certificate in PEM. The webhooks then answer only callers with a certificate that it has signed,
+# which the API server must be set up to send.
+clientAuthority: ""
+
 monitoring:
   # A ServiceMonitor and alert rules. Needs the Prometheus Operator's CRDs.
   enabled: false

@@ -34,6 +34,14 @@ class Metrics:
             for webhook, results in _RESULTS.items()
             for result in results
         }
+        self.refused_callers = Counter(
+            "podoverlay_refused_callers",
+            "Requests from a tenant's pod that were turned away, by port.",
+            ["port"],
+            registry=self.registry,
+        )
+        for port in ("webhook", "http"):
+            self.refused_callers.labels(port)
         self.reconciles = Counter(
             "podoverlay_reconciles",
             "Patches that the reconciler sent, by result.",

@@ -17,6 +17,9 @@ RECORD = f"{GROUP}/record"
 CHANGED = f"{GROUP}/changed"
 # Names versions of held overlays, which the reconciler then moves once as `rollout: Always` would.
 REFRESH = f"{GROUP}/refresh"
+# On a workload that only claims to be a child or a MultiKueue copy. It holds the name of the
+# workload's kind, so it means nothing on the children that it is handed down to.
+STANDALONE = f"{GROUP}/standalone"
 SKIP = f"{GROUP}/skip"
 USE = f"{GROUP}/use"
 # On the dry run of an overlay or a workload, it asks the webhook what it knows.
@@ -41,18 +44,23 @@ MULTIKUEUE_ORIGIN = "kueue.x-k8s.io/multikueue-origin"
 
 OPERATOR_NAMESPACE = "podoverlay-system"
 SYSTEM_NAMESPACE = "kube-system"
+# The setting that names further namespaces whose pods may call the operator.
+TRUST_FLAG = "trusted-namespaces"
 
 # The webhook knows the reconciler's empty patches by their field manager.
 RECONCILE_MANAGER = "podoverlay-reconcile"
 RECORD_ONLY_MANAGER = "podoverlay-record-only"
 # The patch that takes CHANGED off, once no pod is behind.
 PODS_CURRENT_MANAGER = "podoverlay-pods-current"
+OPERATOR_MANAGERS = (RECONCILE_MANAGER, RECORD_ONLY_MANAGER, PODS_CURRENT_MANAGER)
 
 # Of the webhook configurations and the Lease.
 INSTALL_NAME = "podoverlay"
 TLS_SECRET = "podoverlay-tls"
 # Of the webhook configuration and the ClusterRole for the kinds that WorkloadKinds declare.
 KINDS_NAME = "podoverlay-kinds"
+# Of the policy that confines what the operator may write into webhook configurations.
+WEBHOOK_POLICY_NAME = "podoverlay-webhooks"
 # Of the rights to replace pods, and of the policy that confines them.
 PENDING_PODS_NAME = "podoverlay-pending-pods"
 

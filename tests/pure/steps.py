@@ -6,7 +6,7 @@ from functools import lru_cache
 import jsonpatch
 
 from podoverlay.engine.assessing import assess
-from podoverlay.engine.context import Context
+from podoverlay.engine.context import Context, Requester
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.fields import with_field_targets
 from podoverlay.engine.overlay_index import OverlayIndex
@@ -19,6 +19,9 @@ from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.webhook.json_patch import json_patch
 from tests.builders import HOST_ACCESS, as_workload, fresh
+
+# Whether an update is Kueue's then depends on what it changes alone.
+ADMIN, TENANT = Requester(is_controller=True, is_kueue=True), Requester(is_controller=False)
 
 
 def compiled(manifest, stored=False):
@@ -33,6 +36,7 @@ def _compiled_once(text, stored):
 
 def context(overlays, labels=HOST_ACCESS, owner=None, index=None, from_before=False, **more):
     """`from_before` is for overlays that were in force under the first release."""
+    more.setdefault("requester", ADMIN)
     index = index or OverlayIndex(_compiled_once(json.dumps(it), from_before) for it in overlays)
     if from_before:
         index.from_first_release.update(each.key for each in index)

@@ -16,19 +16,24 @@ def trusts(data, other):
     ]
 
 
-def test_through_ten_years_old_and_new_always_trust_each_other():
+def test_through_ten_years_each_certificate_is_trusted_before_it_is_served():
     data, renewals = renewed({}, ["a"], START, LIFETIME), 0
     for day in range(0, 3650, 5):
         now = START + timedelta(days=day)
         if fresh := renewed(data, ["a"], now, LIFETIME):
             assert trusts(data, fresh)
-            assert trusts(fresh, data)
+            assert trusts(fresh, fresh)
             data, renewals = fresh, renewals + 1
         assert x509.load_pem_x509_certificate(
             data[CERTIFICATE]
         ).not_valid_after_utc > now + timedelta(days=20)
+        assert len(x509.load_pem_x509_certificates(data[BUNDLE])) <= 2
     assert 55 < renewals < 65
-    assert len(x509.load_pem_x509_certificates(data[BUNDLE])) <= 2
+
+
+def test_an_authority_that_signs_nothing_is_taken_out_of_the_secret():
+    leaked, data = (renewed({}, ["a"], START, LIFETIME) for _ in range(2))
+    assert renewed(data | {BUNDLE: data[BUNDLE] + leaked[BUNDLE]}, ["a"], START, LIFETIME) == data
 
 
 @pytest.mark.parametrize(

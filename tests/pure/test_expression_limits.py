@@ -139,7 +139,7 @@ def test_an_overlay_and_a_workload_have_room_for_so_much_text():
         compiled(long_overlay("a", 5))
     result = create(one_task(), *(long_overlay(name, 4) for name in "abcde"))
     assert applied(result.obj) == list("bcde")
-    assert "limit of 32,768 characters" in result.outcomes["e"].message
+    assert "limit of 32,768 characters" in result.outcomes["a"].message
 
 
 def test_a_hand_written_record_has_no_more_room():

@@ -212,8 +212,12 @@ def test_the_statefulsets_of_a_leaderworkerset_are_left_alone():
     for child in (leaders, workers):
         assert create(child, both).obj == create(child).obj == update(child, child).obj == child
         assert standing(child, both) == {}
-    missed = env(selector={"kinds": ["StatefulSet"]}, cluster=True)
-    assert standing(workers, missed) == {"cluster/patch": ("skipped", "Child")}
+    for_all = pool(selector={"kinds": ["StatefulSet"]})
+    for child in (leaders, workers):
+        stored = create(child, both, for_all).obj
+        assert (applied(stored), main_of(stored)["env"]) == (["patch"], main_of(parent)["env"])
+        assert update(child, stored, both, for_all).obj == stored
+        assert pod_of(settled(stored, both)) == pod_of(stored)
 
 
 def test_a_child_keeps_what_it_was_handed_once_its_parents_kind_is_off():
@@ -221,7 +225,26 @@ def test_a_child_keeps_what_it_was_handed_once_its_parents_kind_is_off():
     child = child_of(parent, catalogued("StatefulSet", second={"spec": pod_of(parent)}))
     kinds = KindRegistry([*KINDS, catalogue()["StatefulSet"]])
     assert admit_create(kinds.workload(child), context([])).obj == child
-    assert assess(kinds.workload(child), context([only("StatefulSet")])).intent is None
+    assert assess(kinds.workload(child), context([])).intent is None
+
+
+@pytest.mark.parametrize("kinds", [["Deployment"], ["Deployment", "StatefulSet"]])
+def test_a_child_keeps_what_it_was_handed_where_its_roles_have_its_parents_names(kinds):
+    extends = env(value="a:$(LEVEL)", selector={"kinds": kinds}, rollout="Always")
+    parent = create(catalogued("Deployment"), extends).obj
+    child = child_of(parent, catalogued("StatefulSet", second={"spec": pod_of(parent)}))
+    stored = create(child, extends).obj
+    assert pod_of(settled(stored, extends)) == pod_of(stored) == pod_of(parent)
+
+
+def test_turning_a_kind_on_takes_no_overlay_from_its_children():
+    overlays = pool(name="all"), env("both", selector={"kinds": ["Deployment", "RayCluster"]})
+    cluster = owned_by(ray_cluster(), catalogued("Deployment"))
+    stored = admit_create(KINDS.workload(cluster), context(overlays)).obj
+    assert applied(stored) == ["all", "both"]
+    assert settled(stored, *overlays) == stored
+    assert settled(stored) == cluster
+    assert applied(create(cluster, *overlays).obj) == ["all"]
 
 
 @pytest.mark.parametrize("kind", ["JobSet", "CronJob", "MPIJob"])
@@ -234,11 +257,10 @@ def test_a_job_is_patched_once_and_stays_a_batch_job(kind):
     assert applied(create(batch_job(), both, labels=BATCH_JOBS).obj) == ["both"]
 
 
-def test_a_ray_cluster_under_a_declared_kind_is_a_child_and_its_tasks_are_not():
+def test_a_task_under_a_declared_kind_is_no_child():
     cluster = owned_by(ray_cluster(), catalogued("Deployment"))
-    assert create(cluster, pool()).obj == cluster
-    assert pool_of(admit_create(KINDS.workload(cluster), context([pool()])).obj) == "gpu"
-    gc = overlay(auxiliary=[{"tasks": ["gc"], **pool()["spec"]}])
+    kinds = {"kinds": ["RayCluster", "Deployment", "BatchJob", "JobSet"]}
+    gc = overlay(selector=kinds, auxiliary=[{"tasks": ["gc"], **pool()["spec"]}])
     assert pool_of(create(redis_cleanup(cluster), gc, owner=cluster).obj) == "gpu"
     assert pool_of(create(owned_by(checkpoint_gc(), catalogued("JobSet")), gc).obj) == "gpu"
 

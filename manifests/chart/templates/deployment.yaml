@@ -60,6 +60,10 @@ spec:
             - --tls-secret={{ include "podoverlay.tlsSecret" . }}
             {{- end }}
           env:
+            - {name: PODOVERLAY_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- with .Values.clientAuthority }}
+            - {name: PODOVERLAY_CLIENT_AUTHORITY, value: {{ toJson . }}}
+            {{- end }}
             {{- range $name, $value := $settings }}
             - {name: {{ $name }}, value: {{ quote $value }}}
             {{- end }}

@@ -33,11 +33,16 @@ spec:
       expression: oldObject.metadata.?annotations.orValue({})
     - name: after
       expression: object.metadata.?annotations.orValue({})
+    # A pod may start between the mark and Volcano's look at it.
+    - name: unmarks
+      expression: >-
+        request.operation == 'UPDATE' && variables.mark in variables.before
+        && !(variables.mark in variables.after)
   validations:
     - reason: Forbidden
       message: podoverlay may touch only a Pending pod in which no container has ever started
       expression: >-
-        oldObject.status.phase == 'Pending' && variables.containers.all(c,
+        variables.unmarks || oldObject.status.phase == 'Pending' && variables.containers.all(c,
         c.?restartCount.orValue(0) == 0 && !c.?started.orValue(false)
         && !c.?state.?running.hasValue() && !c.?state.?terminated.hasValue()
         && !c.?lastState.?terminated.hasValue())
@@ -56,7 +61,7 @@ spec:
         && object.metadata.?labels == oldObject.metadata.?labels
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
-        && variables.before.all(key, key in variables.after)
+        && variables.before.all(key, key == variables.mark || key in variables.after)
         && variables.after.all(key, key == variables.mark
         || (key in variables.before && variables.before[key] == variables.after[key])))
 ---

@@ -25,6 +25,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
+  # To tell a controller's request from one that only claims to be.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   # To see Volcano's exemption, and the policy that comes with pendingPods.enabled.
   - apiGroups: [admissionregistration.k8s.io]
     resources:

@@ -11,7 +11,7 @@ from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound, Unreachable
 from podoverlay.kube.probe import InstallFacts, namespace_of_the_service, probe
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, OVERLAYS
-from podoverlay.names import OPERATOR_NAMESPACE
+from podoverlay.names import OPERATOR_NAMESPACE, TRUST_FLAG
 from podoverlay.resource import Resource
 
 _CHECKS: dict[str, Callable[[Install], AsyncIterator[Finding]]] = {
@@ -27,9 +27,13 @@ _CHECKS: dict[str, Callable[[Install], AsyncIterator[Finding]]] = {
     "overlays": feature_checks.overlays,
 }
 _MISSING_RIGHT = re.compile(r'cannot (\w+) resource "([\w/]+)"')
+_TUNNEL = (
+    "If the API server calls through a pod outside kube-system, add that pod's namespace to the "
+    f"setting {TRUST_FLAG}."
+)
 _NO_ANSWER = (
     "Look at the replicas' logs. The API server must reach them on the webhook's port, 9443 by "
-    "default, and trust their certificate."
+    f"default, and trust their certificate. {_TUNNEL}"
 )
 
 
@@ -96,6 +100,9 @@ def _admission(install: Install) -> Finding:
     if isinstance(facts, Finding):
         return facts
     message = f"a replica of version {facts.version} answers, and is trusted"
+    if facts.refused_a_pod:
+        message += ", but has lately refused a request from a tenant's pod"
+        return Finding("admission", Verdict.WARNING, message, f"Its log names the pod. {_TUNNEL}")
     return Finding("admission", Verdict.OK, message)
 
 

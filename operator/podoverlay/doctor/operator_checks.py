@@ -3,6 +3,7 @@
 import asyncio
 import base64
 from collections.abc import AsyncIterator, Iterator
+from datetime import UTC, datetime
 from itertools import product
 
 from cryptography import x509
@@ -12,17 +13,26 @@ from podoverlay.doctor.starting import why_no_replica_starts
 from podoverlay.errors import abridge
 from podoverlay.install.shipped import shipped_manifests
 from podoverlay.install.webhooks import mutating_webhooks, validating_webhooks
+from podoverlay.kube.client import Client
 from podoverlay.kube.resources import (
     ACCESS_REVIEWS,
     DEPLOYMENTS,
     LEASES,
     MUTATING,
+    POLICIES,
+    POLICY_BINDINGS,
     SECRETS,
     SERVICES,
     VALIDATING,
 )
-from podoverlay.names import INSTALL_NAME, TLS_SECRET, operator_account
-from podoverlay.pki.renewal import CERTIFICATE
+from podoverlay.names import (
+    INSTALL_NAME,
+    KINDS_NAME,
+    TLS_SECRET,
+    WEBHOOK_POLICY_NAME,
+    operator_account,
+)
+from podoverlay.pki.renewal import BUNDLE, CERTIFICATE, authorities
 from podoverlay.timestamps import seconds_of, timestamp
 from podoverlay.tree import Json, annotations_of, dig
 
@@ -99,7 +109,8 @@ async def certificate(install: Install) -> AsyncIterator[Finding]:
         install.client,
         _ISSUED_SECRET if await _uses_cert_manager(install) else TLS_SECRET,
     )
-    encoded = dig(await client.find(SECRETS.path(install.namespace, name)), "data", CERTIFICATE)
+    secret = await client.find(SECRETS.path(install.namespace, name))
+    encoded = dig(secret, "data", CERTIFICATE)
     cure = (
         f"Delete the Secret {name} in {install.namespace} to have it made anew, and read the logs."
     )
@@ -118,8 +129,36 @@ async def certificate(install: Install) -> AsyncIterator[Finding]:
         yield Finding(
             "", Verdict.WARNING, f"it is not renewed, and expires at {timestamp(end)}", cure
         )
+    elif others := await _trusting_others(client, dig(secret, "data", BUNDLE) or ""):
+        message = (
+            f"{abridge(others)} still trusts an authority that the Secret {name} does not hold"
+        )
+        cure = (
+            "A replica takes it out once all of them serve the new certificate. If this stays, "
+            "look at their logs; with cert-manager, remove the caBundles to have them filled anew."
+        )
+        yield Finding("", Verdict.WARNING, message, cure)
     else:
         yield ok(f"it is valid until {timestamp(end)}")
+
+
+async def _trusting_others(client: Client, bundle: str) -> list[str]:
+    """The webhook configurations whose caBundles hold more than this one."""
+
+    def held_by(encoded: str) -> set[x509.Certificate]:
+        return set(authorities(base64.b64decode(encoded), datetime.now(UTC)))
+
+    found = []
+    for resource, name in (
+        (MUTATING, INSTALL_NAME),
+        (VALIDATING, INSTALL_NAME),
+        (MUTATING, KINDS_NAME),
+    ):
+        hooks = dig(await client.find(resource.path(name=name)), "webhooks") or ()
+        bundles = {hook["clientConfig"].get("caBundle", "") for hook in hooks}
+        if any(held_by(it) - held_by(bundle) for it in bundles):
+            found.append(f"{resource.kind.lower()}/{name}")
+    return found
 
 
 async def leader(install: Install) -> AsyncIterator[Finding]:
@@ -146,8 +185,17 @@ async def rights(install: Install) -> AsyncIterator[Finding]:
         needed = [it for it in needed if it["resource"] == LEASES.plural or not it["name"]]
     if missing := await missing_rights(install, needed):
         yield fault(f"the operator may not {missing}", REINSTALL)
+    elif not await _is_confined(install.client):
+        message = f"the policy {WEBHOOK_POLICY_NAME} is missing or does not deny, so the operator's"
+        yield fault(f"{message} account could have any resource sent to its webhooks", REINSTALL)
     else:
         yield ok(f"the operator has all {len(needed)} that it needs")
+
+
+async def _is_confined(client: Client) -> bool:
+    paths = (it.path(name=WEBHOOK_POLICY_NAME) for it in (POLICIES, POLICY_BINDINGS))
+    policy, binding = [await client.find(path) for path in paths]
+    return bool(policy) and "Deny" in (dig(binding, "spec", "validationActions") or ())
 
 
 def shipped_rights(manifests: list[Json], namespace: str) -> Iterator[Json]:

@@ -10,9 +10,8 @@ from podoverlay.engine.result import PENDING, Outcome, Result, State, held, skip
 from podoverlay.engine.update import IMMUTABLE, Intent, admit_update
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import DEFAULT_KINDS
 
-UNKNOWN_OWNER, CHILD = "UnknownOwner", "Child"
+UNKNOWN_OWNER = "UnknownOwner"
 
 
 @dataclass(slots=True)
@@ -63,20 +62,13 @@ def _assess_child(child: Workload, context: Context) -> Assessment:
 
 
 def _kept_from_a_child(workload: Workload, context: Context) -> dict[str, Outcome]:
-    """Only cluster Overrides and required overlays are reported, as the author could opt out of
-    any other. One that names the parent's kind has its say there."""
+    """For one that its parent does not name. Only cluster Overrides and required overlays are
+    reported, as the author could opt out of any other."""
     parent = workload.parent or {}
     title = f"{parent['kind']}/{parent.get('name')}"
-    should_be_named = parent["kind"] in workload.kind.parent_kinds
-    why = Reason(CHILD, f"it belongs to {title}, whose kind selector.kinds does not name")
-    if should_be_named:
-        why = Reason(UNKNOWN_OWNER, f"its owner reference is to {title}, which did not make it")
-
-    def is_missed(overlay: str) -> bool:
-        live = context.live(overlay)
-        if not live or can_be_skipped(live.version, live.required):
-            return False
-        return should_be_named or parent["kind"] not in (live.kinds or DEFAULT_KINDS)
-
-    outcomes = kept_from_all(workload, context, skipped(why))
-    return {overlay: outcome for overlay, outcome in outcomes.items() if is_missed(overlay)}
+    why = Reason(UNKNOWN_OWNER, f"its owner reference is to {title}, which did not make it")
+    return {
+        overlay: outcome
+        for overlay, outcome in kept_from_all(workload, context, skipped(why)).items()
+        if (live := context.live(overlay)) and not can_be_skipped(live.version, live.required)
+    }

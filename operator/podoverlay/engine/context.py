@@ -34,6 +34,17 @@ class UpdateChecks(NamedTuple):
     in_the_way: tuple[str, ...] = ()
 
 
+class Requester(NamedTuple):
+    """Who sends a request. The defaults are those of a file, which is believed as it is."""
+
+    # It has the right to make the children or copies that the workload claims to be one of.
+    is_controller: bool = True
+    is_kueue: bool = False
+
+
+A_FILE = Requester()
+
+
 @dataclass(slots=True)
 class PodsStarted:
     """An answer for `Context.has_started_pods`, which notes whether the engine needed it."""
@@ -69,6 +80,7 @@ class Context:
     field_schemas: Mapping[str, Json] = field(default_factory=dict)
     # Asked only where a main image would change. True where the pods can't be seen.
     has_started_pods: Callable[[Workload], bool] = lambda _: True
+    requester: Requester = A_FILE
 
     def field_schema(self, kind: Kind) -> Json:
         return self.field_schemas.get(kind.name) or kind.with_own_facts({})

@@ -1,22 +1,26 @@
 """A new workload: undo any record that came along, then apply today's overlays."""
 
+from collections.abc import Sequence
+
 from podoverlay.engine.changes import with_changed
+from podoverlay.engine.claims import with_claims_judged
 from podoverlay.engine.context import Context
 from podoverlay.engine.fields import queued, with_field_targets
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.passing_over import passed_over
 from podoverlay.engine.presets import annotation_warnings
-from podoverlay.engine.record import annotated
-from podoverlay.engine.record_reading import read_record
-from podoverlay.engine.record_text import UnreadableRecord, has_a_copied_record
+from podoverlay.engine.record import annotated, our_annotations
+from podoverlay.engine.record_reading import has_a_copied_record, read_record
+from podoverlay.engine.record_text import UnreadableRecord
 from podoverlay.engine.reporting import report
 from podoverlay.engine.requiring import refusals
 from podoverlay.engine.resolving import merge_wanted, resolve_overlays
 from podoverlay.engine.result import Result
 from podoverlay.engine.undoing import undo_own_record
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import BATCH_JOB, RECORD, REFRESH
+from podoverlay.names import RECORD, REFRESH
+from podoverlay.spec.content import OverlayVersion
 from podoverlay.tree import with_annotation
 
 
@@ -24,6 +28,7 @@ def admit_create(workload: Workload, context: Context) -> Result:
     """Gives the workload with every overlay that selects it and breaks none of its pods, and with
     the record of that. A record that it arrives with is undone first, and never kept. It is to
     be refused if a required overlay is left out."""
+    workload = with_claims_judged(workload, None, context)
     if not workload.parent:
         # A new workload has no pod that could be behind, and nothing that is held.
         obj = with_annotation(with_changed(workload.obj, None), REFRESH, None)
@@ -31,8 +36,9 @@ def admit_create(workload: Workload, context: Context) -> Result:
     if result := passed_over(workload, context, may_be_refused=True):
         return result
     workload, warnings = with_field_targets(workload, context), list[str]()
-    merger = WorkloadMerger(_without_earlier_overlays(workload, context, warnings), context)
-    resolved = resolve_overlays(merger)
+    earlier, undone = _without_earlier_overlays(workload, context, warnings)
+    merger = WorkloadMerger(undone, context)
+    resolved = resolve_overlays(merger, copied=earlier)
     merged = merge_wanted(merger, resolved)
     if merger.base is not workload and (
         base := _keeping_what_it_needs(workload, merged, merger, warnings)
@@ -42,9 +48,9 @@ def admit_create(workload: Workload, context: Context) -> Result:
     record = merged.record()
     obj = merger.base.with_targets(merged.values()).obj
     obj, about_the_queue = queued(obj, workload, merger.base, context)
-    result = Result(
-        annotated(obj, record.annotations()), moved=list(merged.versions), merged=merged
-    )
+    if not (ours := record.annotations()) and has_a_copied_record(workload, context):
+        ours = our_annotations(workload.obj)
+    result = Result(annotated(obj, ours), moved=list(merged.versions), merged=merged)
     result.refusals = refusals(
         workload, resolved.left_out | merged.left_out, merged.versions, context
     )
@@ -55,16 +61,15 @@ def admit_create(workload: Workload, context: Context) -> Result:
 
 def _without_earlier_overlays(
     workload: Workload, context: Context, warnings: list[str]
-) -> Workload:
+) -> tuple[Sequence[OverlayVersion], Workload]:
     if RECORD not in workload.annotations:
-        return workload
-    if workload.kind.name == BATCH_JOB and has_a_copied_record(workload):
-        return workload
+        return (), workload
     try:
-        return undo_own_record(workload, read_record(workload, context), context, warnings)
+        record = read_record(workload, context)
     except UnreadableRecord as error:
         warnings.append(str(error))
-        return workload
+        return (), workload
+    return record.versions, undo_own_record(workload, record, context, warnings)
 
 
 def _keeping_what_it_needs(

@@ -4,7 +4,7 @@ that no move changes: the label that names a workload's Kueue queue."""
 from collections.abc import Iterator
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.matching import overlay_miss
+from podoverlay.engine.matching import names_in, overlay_miss
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.record_text import (
     has_an_edit,
@@ -17,7 +17,7 @@ from podoverlay.kinds.lineage import api_kind_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.fields import with_queue
 from podoverlay.merge.target import POD_TEMPLATE, containers_of
-from podoverlay.names import KUEUE_QUEUE
+from podoverlay.names import APPLIED, KUEUE_QUEUE
 from podoverlay.spec.content import SUBMITTER
 from podoverlay.tree import ABSENT, Json, dig, labels_of, with_values
 
@@ -32,6 +32,34 @@ def with_field_targets(workload: Workload, context: Context) -> Workload:
         return workload
     tasks = _tasks_turned_on(workload, context)
     return workload.with_fields(FieldScope(context.field_schema(workload.kind), tasks=tasks))
+
+
+def kept_in_its_queue(
+    incoming: Workload, stored: Workload, context: Context
+) -> tuple[Workload, list[str]]:
+    """An update, and warnings. Only Kueue resumes a workload that an overlay has queued, whatever
+    its manifest says, and nobody takes one out of the queue of a required overlay."""
+    if not has_recorded_fields(stored) or not (queue := _queue_of(stored)):
+        return incoming, []
+    obj, sent, warnings = incoming.obj, _queue_of(incoming), []
+    authors, required = _queue_of(with_authors_metadata(stored)), _requires_a_queue(stored, context)
+    if required and sent != queue:
+        obj = with_queue(obj, queue)
+        if sent not in (authors, None):
+            warnings.append(f"the label {KUEUE_QUEUE} stays, as overlay {required} is required")
+    resumes = stored.suspended_for_queue and not incoming.suspended_for_queue
+    if resumes and (required or queue != authors) and not context.requester.is_kueue:
+        obj = with_values(obj, [(stored.kind.suspend_field, True)])
+        warnings.append("it stays suspended until Kueue admits it, as an overlay has queued it")
+    return incoming.with_obj(obj), warnings
+
+
+def _requires_a_queue(stored: Workload, context: Context) -> str:
+    """The required overlay on it that sets its queue, if there is one."""
+    for overlay in filter(context.is_required, names_in(stored.annotations, APPLIED)):
+        if (live := context.live(overlay)) and KUEUE_QUEUE in live.version.content.field_names:
+            return overlay
+    return ""
 
 
 def sides_of_an_update(

@@ -11,6 +11,7 @@ from hashlib import blake2b
 
 import orjson
 
+from podoverlay.engine.context import Context
 from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.queue_fields import (
     QueueFields,
@@ -34,11 +35,12 @@ from podoverlay.tree import Json, dig
 
 
 def record_of_admission(
-    incoming: Workload, stored: Workload, record: Record, schema: PodSchema
+    incoming: Workload, stored: Workload, record: Record, context: Context
 ) -> Record | None:
     """The record with Kueue's additions in it, or None if this update is not Kueue's admission."""
-    if incoming.suspended_for_queue or not is_a_flip(incoming, stored, schema):
+    if incoming.suspended_for_queue or not is_its_update(incoming, stored, context):
         return None
+    schema = context.schema
     results = {key: record.result(key) for key in stored.targets}
     for key, target in _pods(incoming):
         before = queue_fields_of(stored.targets[key].value, schema)
@@ -51,9 +53,9 @@ def record_of_admission(
     return within_bounds(replace(record, targets=results, lists_every_target=True))
 
 
-def is_eviction(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
+def is_eviction(incoming: Workload, stored: Workload, context: Context) -> bool:
     same_record = incoming.annotations.get(RECORD) == stored.annotations.get(RECORD)
-    return incoming.suspended_for_queue and same_record and is_a_flip(incoming, stored, schema)
+    return incoming.suspended_for_queue and same_record and is_its_update(incoming, stored, context)
 
 
 def without_additions(workload: Workload, record: Record, schema: PodSchema) -> Workload:
@@ -168,10 +170,11 @@ def would_take_an_addition(result: TargetResult, change: TargetChange, schema: P
     return any(was.get(name) == value != will_be.get(name) for name, value in own.items())
 
 
-def is_a_flip(incoming: Workload, stored: Workload, schema: PodSchema) -> bool:
-    """Whether a queued workload's suspend field flips, and only Kueue's fields change with it."""
-    if not (stored.queued and incoming.queued):
+def is_its_update(incoming: Workload, stored: Workload, context: Context) -> bool:
+    """Whether Kueue flips a queued workload's suspend field, and changes only its own with that."""
+    if not (context.requester.is_kueue and stored.queued and incoming.queued):
         return False
+    schema = context.schema
 
     def rest(target: Target) -> Json:
         is_pod = target.shape is POD_TEMPLATE

@@ -50,9 +50,9 @@ def selector_miss(
         return f"selector.kinds wants {' or '.join(overlay.kinds)}, found {selected.kind}"
     if not overlay.kinds and selected.kind not in BUILT_IN_KINDS:
         return f"a {selected.kind} is reached only if selector.kinds names it"
+    if overlay.kinds and selected.controller_kind in overlay.kinds:
+        return f"it reaches this workload through its {selected.controller_kind}"
     if selected.opt_in:
-        if overlay.kinds and selected.controller_kind in overlay.kinds:
-            return f"it reaches this Job through its {selected.controller_kind}"
         if not overlay.kinds:
             return "a plain batch Job is reached only if selector.kinds names BatchJob"
         if namespace_labels.get(BATCH_JOBS_LABEL) != "enabled":

@@ -1,7 +1,6 @@
 """Workloads that are admitted as they come: most get their overlays somewhere else."""
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.record_text import has_a_copied_record
 from podoverlay.engine.reporting import kept_from_all
 from podoverlay.engine.requiring import refusals
 from podoverlay.engine.resolving import selecting
@@ -9,8 +8,6 @@ from podoverlay.engine.result import Outcome, Result, State, skipped
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
-from podoverlay.names import MULTIKUEUE_ORIGIN
-from podoverlay.tree import labels_of
 
 _COPY = Outcome(
     State.SKIPPED,
@@ -22,8 +19,7 @@ _TOO_MANY_ROLES = Reason(WOULD_BREAK, f"the workload has more than {ROLES:,} rol
 
 def passed_over(workload: Workload, context: Context, may_be_refused: bool) -> Result | None:
     """None for a workload that is ours to patch."""
-    # The kind of its controller may have been turned off since.
-    if workload.parent or (workload.kind.is_declared and has_a_copied_record(workload)):
+    if workload.parent:
         return Result(workload.obj)
     if workload.role_count > ROLES:
         overlays = selecting(context.selected(workload), context)
@@ -33,6 +29,6 @@ def passed_over(workload: Workload, context: Context, may_be_refused: bool) -> R
         refused = refusals(workload, causes, (), context)
         return Result(workload.obj, outcomes, warnings, refusals=refused)
     # MultiKueue fails a job whose copy has other containers than the original.
-    if workload.kind.suspend_field and MULTIKUEUE_ORIGIN in labels_of(workload.obj):
+    if workload.is_a_copy:
         return Result(workload.obj, kept_from_all(workload, context, _COPY))
     return None

@@ -7,13 +7,13 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.matching import can_be_skipped, names_in, overlay_miss
 from podoverlay.errors import nearest, suggest
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import APPLIED, CHANGED, GROUP, RECORD, REFRESH, SKIP, USE
+from podoverlay.names import APPLIED, CHANGED, GROUP, RECORD, REFRESH, SKIP, STANDALONE, USE
 from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import Overlay, key_of
 from podoverlay.tree import Json, annotations_of, labels_of
 
 _FOR_AUTHORS = (SKIP, USE)
-_KNOWN = (*_FOR_AUTHORS, APPLIED, RECORD, CHANGED, REFRESH)
+_KNOWN = (*_FOR_AUTHORS, APPLIED, RECORD, CHANGED, REFRESH, STANDALONE)
 _PREFIX = f"{GROUP}/"
 # Finding the nearest name is slow, and an annotation has room for thousands.
 _MOST_WARNINGS = 8

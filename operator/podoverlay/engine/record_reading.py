@@ -6,9 +6,10 @@ from typing import Any, get_args
 import orjson
 
 from podoverlay.engine.context import Context
+from podoverlay.engine.matching import names_in
 from podoverlay.engine.queue_fields import read_queue_values
 from podoverlay.engine.record import Record, TargetResult
-from podoverlay.engine.record_text import UnreadableRecord, unpack
+from podoverlay.engine.record_text import UnreadableRecord, is_about_other_roles, unpack
 from podoverlay.errors import BadShape, expect
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import (
@@ -19,7 +20,7 @@ from podoverlay.limits import (
 from podoverlay.merge.edit_json import read_edit
 from podoverlay.merge.edits import Edit, MapEdit
 from podoverlay.merge.target import CONTAINER_OPTIONS, is_fields_key
-from podoverlay.names import RECORD
+from podoverlay.names import APPLIED, BATCH_JOB, RECORD
 from podoverlay.recent import RecentResults
 from podoverlay.schema.node import FREE, Node
 from podoverlay.sizes import exact_json, parsed_size
@@ -42,8 +43,8 @@ _CONTENTS = RecentResults[OverlayContent](room=2 * MIB)
 
 
 def read_record(workload: Workload, context: Context) -> Record:
-    """An empty record if the workload has none. Raises UnreadableRecord."""
-    if (text := workload.annotations.get(RECORD)) is None:
+    """An empty record if the workload has none of its own. Raises UnreadableRecord."""
+    if (text := workload.annotations.get(RECORD)) is None or has_a_copied_record(workload, context):
         return Record()
     try:
         number, body = unpack(text)
@@ -52,6 +53,21 @@ def read_record(workload: Workload, context: Context) -> Record:
         return _read(body, workload, context, from_format_1=False)
     except BadShape as error:
         raise UnreadableRecord("is damaged") from error
+
+
+def has_a_copied_record(workload: Workload, context: Context) -> bool:
+    """Whether its controller has handed down the record of another workload, whose overlays are
+    then part of what this one's author wrote. A Ray child's is about its own templates."""
+    if not workload.controller or RECORD not in workload.annotations or workload.parent:
+        return False
+    kind, maker = workload.kind, workload.maker
+    if not (maker or kind.is_declared or kind.name == BATCH_JOB):
+        return False
+    overlays = filter(None, map(context.live, names_in(workload.annotations, APPLIED)))
+    return is_about_other_roles(workload) or any(
+        maker and it.kinds and maker["kind"] in it.kinds and kind.name not in it.kinds
+        for it in overlays
+    )
 
 
 def _from_format_1(body: Json, workload: Workload) -> Json:

@@ -96,10 +96,8 @@ def _checked(metadata: Json) -> Json:
     return metadata
 
 
-def has_a_copied_record(workload: Workload) -> bool:
-    """Whether its controller has handed down a record that is about other roles than its own."""
-    if RECORD not in workload.annotations or not workload.controller:
-        return False
+def is_about_other_roles(workload: Workload) -> bool:
+    """Whether its record knows none of the roles that it has."""
     with contextlib.suppress(UnreadableRecord, BadShape):
         recorded = [key for keys, _ in _targets(workload) for key in keys]
         return not any(key in workload.with_fields(None).targets for key in set(map(str, recorded)))

@@ -6,7 +6,7 @@ from typing import Any
 from podoverlay.engine import kueue
 from podoverlay.engine.context import Context
 from podoverlay.engine.record import Record
-from podoverlay.engine.record_reading import read_record
+from podoverlay.engine.record_reading import has_a_copied_record, read_record
 from podoverlay.engine.record_text import UnreadableRecord
 from podoverlay.engine.undoing import (
     known_targets,
@@ -69,7 +69,7 @@ def recover_authored(
     if incoming.obj == stored.obj:
         return authored
 
-    authored.evicted = kueue.is_eviction(incoming, stored, schema)
+    authored.evicted = kueue.is_eviction(incoming, stored, context)
     if (own := _own_record(incoming, stored, context, authored.warnings)) is not None:
         sent = kueue.without_additions(incoming, own, schema)
         now = undo_own_record(sent, own, context, authored.warnings)
@@ -112,6 +112,8 @@ def _own_record(
 ) -> Record | None:
     """One that differs from the stored record says what is in the incoming templates."""
     if incoming.annotations.get(RECORD) in (None, stored.annotations.get(RECORD)):
+        return None
+    if has_a_copied_record(incoming, context):
         return None
     try:
         return read_record(incoming, context)

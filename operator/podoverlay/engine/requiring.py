@@ -12,7 +12,6 @@ from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.schema.equality import same
-from podoverlay.schema.node import PodSchema
 
 _CURE = "change the workload so that the overlay fits, or ask the overlay's owner to change that"
 
@@ -54,15 +53,15 @@ def is_over(workload: Workload) -> bool:
 
 
 def edits_a_template(
-    incoming: Workload, stored: Workload, authored: Authored, schema: PodSchema
+    incoming: Workload, stored: Workload, authored: Authored, context: Context
 ) -> bool:
     """Other fields, such as the autoscaler's, change what is merged too, and so does Kueue."""
     now, before = authored.base.targets, authored.stored_base.targets
     return any(
-        key not in before or not same(now[key].value, before[key].value, schema.template)
+        key not in before or not same(now[key].value, before[key].value, context.schema.template)
         for key in authored.changed | authored.added
         if now[key].shape is POD_TEMPLATE
-    ) and not kueue.is_a_flip(incoming, stored, schema)
+    ) and not kueue.is_its_update(incoming, stored, context)
 
 
 def lacking_overlays(

@@ -1,6 +1,6 @@
 """Today's overlays for one workload, before any thought of rollout."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from podoverlay.engine import costs
@@ -58,16 +58,22 @@ class ResolvedOverlays:
 
 
 def resolve_overlays(
-    merger: WorkloadMerger, carried: Iterable[OverlayVersion] = ()
+    merger: WorkloadMerger,
+    carried: Collection[OverlayVersion] = (),
+    copied: Collection[OverlayVersion] = (),
 ) -> ResolvedOverlays:
-    """A carried overlay that is now invalid or a dry run stays wanted, in the version carried."""
+    """A carried overlay that is now invalid or a dry run stays wanted, in the version carried.
+    `copied` are those of the record that a new workload came with."""
     base, context, resolved = merger.base, merger.context, ResolvedOverlays()
     index, namespace, labels = context.index, context.namespace, context.namespace_labels
     selected = context.selected(base)
+    # A child keeps what it got before its maker's kind was turned on.
+    kept = {it.place for it in (*carried, *copied)} if selected.controller_kind else ()
+    orphan = selected._replace(controller_kind="") if kept else selected
     matching = [
-        overlay
-        for overlay in index.candidates(selected, base.targets.values(), namespace, labels)
-        if not overlay_miss(overlay, selected, namespace, labels)
+        it
+        for it in index.candidates(selected, base.targets.values(), namespace, labels)
+        if not overlay_miss(it, orphan if it.version.place in kept else selected, namespace, labels)
     ]
     pairs = {it.version: len(it.version.content.patches) * len(base.targets) for it in matching}
     too_many = dict.fromkeys(costs.beyond(PATCH_MATCHES, pairs), costs.TOO_MANY_MATCHES)

@@ -331,7 +331,7 @@ class RolloutPlanner:
     def _rollout_says(self, move: Move, concerned: Collection[OverlayVersion]) -> Outcome | None:
         """None if the move may be made now."""
         base, allowed = self._base, self._allowed
-        if base.finished:
+        if self._authored.stored.finished:
             return held(FINISHED)
         if not move.changes:
             never = base.kind.changes is Changes.NEVER and held(never_changes(base.kind))

@@ -12,9 +12,10 @@ from podoverlay.engine.changes import (
     with_changes,
 )
 from podoverlay.engine.children import follow_parent
+from podoverlay.engine.claims import refusals_of_an_edit, with_claims_judged
 from podoverlay.engine.context import Context, UpdateChecks
 from podoverlay.engine.create import admit_create
-from podoverlay.engine.fields import keeping_its_queue, sides_of_an_update
+from podoverlay.engine.fields import keeping_its_queue, kept_in_its_queue, sides_of_an_update
 from podoverlay.engine.fixed_fields import replay_around_fixed_fields
 from podoverlay.engine.lost_values import LostValues, find_lost_values
 from podoverlay.engine.matching import names_in
@@ -40,6 +41,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
 from podoverlay.names import CHANGED, REFRESH, SKIP, USE
 from podoverlay.schema.containers import same_containers
+from podoverlay.schema.equality import same
 from podoverlay.spec.digests import digest_of, with_inputs
 from podoverlay.tree import Json, labels_of, with_annotation
 
@@ -64,13 +66,19 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     Then each overlay that was added, edited or deleted since moves, if its rollout allows that and
     this request may. To ask what the reconciler would do, pass the stored workload as both.
     """
+    incoming, by_author = with_claims_judged(incoming, stored, context), intent is Intent.AUTHOR
+    may_be_refused = by_author and not is_over(stored)
+    is_a_strangers = may_be_refused and not context.requester.is_controller
+    if is_a_strangers and (incoming.parent or incoming.is_a_copy):
+        refusals = refusals_of_an_edit(stored, context)
+        if refusals and _changes_a_target(incoming, stored, context):
+            return Result(incoming.obj, refusals=refusals)
     if incoming.parent:
-        by_author = intent is Intent.AUTHOR
         return Result(incoming.obj) if by_author else follow_parent(incoming, context)
     # Only we say when a template changed, and we did not guard what it said as a child.
     changed = None if stored.parent else stored.annotations.get(CHANGED)
     incoming = incoming.with_obj(with_changed(incoming.obj, changed))
-    may_be_refused = intent is Intent.AUTHOR and not is_over(incoming)
+    incoming, about_the_queue = kept_in_its_queue(incoming, stored, context)
     incoming, stored = sides_of_an_update(incoming, stored, context)
     relabels = labels_of(incoming.obj) != labels_of(stored.obj)
     grows = incoming.role_count > stored.role_count
@@ -87,7 +95,7 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
         if isinstance(error, NewerRecord) and not is_removed(incoming, stored):
             return hold_for_newer_release(incoming, stored, context, error)
         record, damage = Record(), str(error)
-    if admission := kueue.record_of_admission(incoming, stored, record, context.schema):
+    if admission := kueue.record_of_admission(incoming, stored, record, context):
         as_it_was = admission.says_the_same_as(record)
         ours = our_annotations(stored.obj) if as_it_was else admission.annotations()
         return Result(annotated(incoming.obj, ours))
@@ -133,13 +141,14 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     # 6. Report.
     result = Result(obj, plan.outcomes, {}, moved, plan.current, replayed, goal, damage)
     result.lost = {each.overlay for each in lost}
-    result.warn(*authored.warnings)
+    result.warn(*authored.warnings, *about_the_queue)
     if intent is Intent.AUTHOR:
         result.warn(*annotation_warnings(incoming, context))
-    if may_be_refused and (
-        relabels or edits_a_template(incoming, stored, authored, context.schema)
-    ):
+    edits = may_be_refused and edits_a_template(incoming, stored, authored, context)
+    if edits or (may_be_refused and relabels):
         result.refusals = refusals_of_update(authored, resolved, plan, context)
+    if edits and is_a_strangers and incoming.maker:
+        result.refusals += refusals_of_an_edit(stored, context)
     for overlay, reason in outdated(plan.current, merger, intent is not Intent.AUTHOR):
         result.outcomes.setdefault(overlay, Outcome(State.APPLIED, *reason))
     for overlay, spared in kueue.spared_additions(plan.current, written, context.schema):
@@ -147,6 +156,18 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     report(result, written, resolved, merger)
     result.warn(*filter(None, [damage]))
     return result
+
+
+def _changes_a_target(incoming: Workload, stored: Workload, context: Context) -> bool:
+    """For a workload that is passed over. Its record counts, since that says what it carries."""
+    now, before = (it.targets for it in sides_of_an_update(incoming, stored, context))
+    if now.keys() != before.keys() or our_annotations(incoming.obj) != our_annotations(stored.obj):
+        return True
+    changes = (TargetChange(it, before[key].value, it.value) for key, it in now.items())
+    return any(
+        not same(it.before, it.after, it.target.node(context.schema))
+        for it in filter(reaches_the_spec, changes)
+    )
 
 
 def _with_time_of_change(

@@ -11,14 +11,18 @@ from podoverlay.names import (
     APPLIED,
     CHANGED,
     GROUP,
+    KUEUE_QUEUE,
     RECONCILE_MANAGER,
     RECORD,
     RECORD_ONLY_MANAGER,
     SKIP,
+    STANDALONE,
     USE,
 )
 
 MANAGER = "request.options.?fieldManager.orValue('')"
+_OWNERS = "@.metadata.?ownerReferences.orValue([])"
+_OLD_RECORD = f"oldObject.metadata.?annotations[?'{RECORD}'].orValue('')"
 
 _CEL_WORDS = {
     *("true", "false", "null", "in", "as", "break", "const", "continue", "else", "for", "function"),
@@ -29,7 +33,10 @@ _CEL_WORDS = {
 def update_conditions(kind: Kind) -> dict[str, str]:
     watched = [
         "@.metadata.?labels",
-        *(f"@.metadata.?annotations[?'{key}']" for key in (RECORD, APPLIED, CHANGED, SKIP, USE)),
+        *(
+            f"@.metadata.?annotations[?'{key}']"
+            for key in (RECORD, APPLIED, CHANGED, STANDALONE, SKIP, USE)
+        ),
     ]
     managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}']"
     concerns_us = [
@@ -40,6 +47,8 @@ def update_conditions(kind: Kind) -> dict[str, str]:
         f"object.metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{GROUP}/')"
         " && !oldObject.metadata.?annotations[?k].hasValue())",
         _changes_a_recorded_field(kind),
+        controlled_by("object", f"!(o in {_OWNERS.replace('@', 'oldObject')})"),
+        *_resumes_what_we_queued(kind),
     ]
     # A controller that removes its finalizer also rewrites the templates through its structs.
     keeps_finalizers = "object.metadata.?finalizers == oldObject.metadata.?finalizers"
@@ -47,6 +56,21 @@ def update_conditions(kind: Kind) -> dict[str, str]:
         "concerns-us": " || ".join(concerns_us),
         "is-no-clean-up": f"!has(object.metadata.deletionTimestamp) || {keeps_finalizers}",
     }
+
+
+def controlled_by(side: str, condition: str) -> str:
+    """Whether `object` or `oldObject` has a controller `o` that meets the condition."""
+    return f"{_OWNERS.replace('@', side)}.exists(o, o.?controller.orValue(false) && {condition})"
+
+
+def _resumes_what_we_queued(kind: Kind) -> Iterator[str]:
+    if kind.suspend_field:
+        is_suspended = f"{_steps(kind.suspend_field)}.orValue(false)"
+        yield (
+            f"oldObject{is_suspended} && !object{is_suspended}"
+            f" && oldObject.metadata.?labels[?'{KUEUE_QUEUE}'].hasValue()"
+            f" && {_OLD_RECORD}.startsWith('{FIELDS_FORMAT}:')"
+        )
 
 
 def _changes_to_targets(kind: Kind) -> Iterator[str]:
@@ -69,9 +93,8 @@ def _changes_a_recorded_field(kind: Kind) -> str:
     for role in (it for it in kind.roles if it.has_entry):
         for place, unguarded in _holders(role_guard(role), ()):
             changes += (unguarded + it for it in _changes_in_entries(kind, role, [f"{place}[?k]"]))
-    record = f"oldObject.metadata.?annotations[?'{RECORD}'].orValue('')"
-    names = f"{record}.split(':')[1].split(',')"
-    return f"{record}.startsWith('{FIELDS_FORMAT}:') && {names}.exists(k, {' || '.join(changes)})"
+    names, has_some = f"{_OLD_RECORD}.split(':')[1].split(',')", f"startsWith('{FIELDS_FORMAT}:')"
+    return f"{_OLD_RECORD}.{has_some} && {names}.exists(k, {' || '.join(changes)})"
 
 
 def _holders(guard: Guard, path: FieldPath) -> Iterator[tuple[str, str]]:

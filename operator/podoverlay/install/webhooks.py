@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from podoverlay.install.match_conditions import MANAGER, update_conditions
+from podoverlay.install.match_conditions import MANAGER, controlled_by, update_conditions
 from podoverlay.kinds.kind import Kind
-from podoverlay.kinds.registry import KindRegistry
+from podoverlay.kinds.registry import KindRegistry, builtin_kinds
 from podoverlay.kube.resources import (
     CLUSTER_OVERLAYS,
     NAMESPACES,
@@ -20,6 +20,7 @@ from podoverlay.names import (
     RECONCILE_MANAGER,
     RECORD,
     REDIS_CLEANUP,
+    STANDALONE,
 )
 from podoverlay.resource import Resource
 from podoverlay.tree import Json
@@ -48,14 +49,22 @@ def _workload_hooks(kind: Kind) -> Iterator[Json]:
     creates = _webhook(f"create.{name}", resources, ["CREATE"], {})
     on_update = update_conditions(kind)
     if kind.parent_kinds:
-        has_a_parent = (
-            "object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)"
-            f" && o.apiVersion.startsWith('{kind.resource.group}/')"
-            f" && o.kind in {list(kind.parent_kinds)})"
+        plurals = {it: builtin_kinds()[it].resource.plural for it in kind.parent_kinds}
+        group = kind.resource.group
+        is_a_parent = f"o.apiVersion.startsWith('{group}/') && o.kind in {list(plurals)}"
+        # What a parent's controller sends passes without us, also while we are down.
+        from_its_controller = controlled_by(
+            "object",
+            f"{is_a_parent} && authorizer.group('{group}').resource({plurals}[o.kind])"
+            ".subresource('status').namespace(request.namespace).check('update').allowed()",
         )
-        top_level = {"is-top-level": f"!({has_a_parent})"}
+        top_level = {"is-top-level": f"!{from_its_controller}"}
         # The reconciler has a child follow its parent.
-        on_update["is-top-level"] = f"!({has_a_parent}) || {MANAGER} == '{RECONCILE_MANAGER}'"
+        on_update["is-top-level"] = (
+            f"{MANAGER} == '{RECONCILE_MANAGER}'"
+            f" || oldObject.metadata.?annotations[?'{STANDALONE}'].orValue('') == '{kind.name}'"
+            f" || !{from_its_controller}"
+        )
         labelled = _webhook(f"create-labelled.{name}", resources, ["CREATE"], top_level)
         for hook, operator in ((creates, "DoesNotExist"), (labelled, "Exists")):
             selector = {"matchExpressions": [{"key": kind.parents_label, "operator": operator}]}

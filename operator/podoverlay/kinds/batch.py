@@ -8,7 +8,7 @@ from podoverlay.kinds.ray_rules import RESERVED_LABELS
 from podoverlay.kinds.ray_tasks import submitter_inherits
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import PlatformRules, Target, containers_of
-from podoverlay.names import BUILT_IN_KINDS, CHECKPOINT_GC, RAY_SUBMITTER, REDIS_CLEANUP
+from podoverlay.names import CHECKPOINT_GC, RAY_SUBMITTER, REDIS_CLEANUP
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.scheduling_rules import selector_keys
 from podoverlay.spec.content import GC, SUBMITTER
@@ -55,17 +55,14 @@ class BatchJobHooks(KindHooks):
         self, workload: Workload, own: SelectorInput, owner: Workload | None
     ) -> SelectorInput:
         if (mark := _mark(workload)) is None:
-            above = workload.kind.lineage.kind_of(workload.controller or {})
-            return own._replace(
-                opt_in=True, controller_kind="" if above in BUILT_IN_KINDS else above
-            )
+            return own._replace(opt_in=True)
         if mark not in _OWNER_KINDS:
             return own
         if owner is None:
             name = dig(workload.selected_through, "name") or own.name
             return own._replace(kind=_OWNER_KINDS[mark], name=name)
-        owners, parent = owner.selector_input(), owner.parent
-        if parent and parent["kind"] in owner.kind.parent_kinds:
+        owners = owner.selector_input()._replace(controller_kind="")
+        if parent := owner.parent:
             return owners._replace(kind=parent["kind"], name=parent["name"])
         return owners
 

@@ -27,6 +27,7 @@ from podoverlay.names import (
     RECORD,
     REFRESH,
     SKIP,
+    STANDALONE,
     TASK_LABELS,
     USE,
 )
@@ -51,7 +52,7 @@ _PLAIN = PlatformRules()
 _METADATA_GUARD: Guard = {
     "labels": dict.fromkeys((*TASK_LABELS, MULTIKUEUE_ORIGIN), SAYS_WHAT_IT_IS),
     "annotations": dict.fromkeys(
-        (APPLIED, RECORD, CHANGED, REFRESH, SKIP, USE, LAST_APPLIED),
+        (APPLIED, RECORD, CHANGED, REFRESH, STANDALONE, SKIP, USE, LAST_APPLIED),
         "podoverlay or kubectl keeps it",
     ),
 }
@@ -139,7 +140,7 @@ def _judge_workload(workload: "Workload", own: Json, schema: Json, value: Json) 
     if problems := misshapen(obj, workload.kind.shape()):
         return _as_faults(problems), ()
     faults = [*_as_faults(nested_metadata_problems(value)), *changed.hooks.field_faults(changed)]
-    if changed.parent:
+    if changed.maker and not workload.maker:
         faults.append(Fault(("metadata", "labels"), "they would mark it as another's child"))
     return faults, [it for it in changed.targets.values() if it.shape is POD_TEMPLATE]
 

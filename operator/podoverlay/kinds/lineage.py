@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from podoverlay.names import BUILT_IN_KINDS
 from podoverlay.tree import Json
 
 
@@ -18,18 +17,10 @@ class Lineage:
         """Empty unless the reference is to a kind that is on."""
         return self.by_api.get(api_kind_of(reference), "")
 
-    def parent(
-        self,
-        kind: str,
-        built_in_parents: tuple[str, ...],
-        controller: Json,
-        labels: Mapping[str, str],
-    ) -> Json | None:
-        """A reference that names its kind as selectors do."""
-        name = self.kind_of(controller)
-        if kind in BUILT_IN_KINDS and name in BUILT_IN_KINDS:
-            return controller if name in built_in_parents else None
-        if name:
+    def maker(self, kind: str, controller: Json, labels: Mapping[str, str]) -> Json | None:
+        """A reference to the workload that is said to have made one of this kind. It names the
+        maker's kind as selectors do."""
+        if name := self.kind_of(controller):
             return controller | {"kind": name}
         for label, owner in self.by_child_label.items():
             if label in labels and owner != kind:

@@ -12,7 +12,7 @@ from podoverlay.kinds.lineage import controller_of
 from podoverlay.kinds.paths import misshapen, values_at
 from podoverlay.merge.fields import put_back
 from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
-from podoverlay.names import BATCH_JOB, KUEUE_QUEUE
+from podoverlay.names import BUILT_IN_KINDS, KUEUE_QUEUE, MULTIKUEUE_ORIGIN, STANDALONE
 from podoverlay.schema.crd import EACH
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.shape import shape_problems
@@ -44,8 +44,15 @@ class SelectorInput(NamedTuple):
     annotations: Mapping[str, str]
     # True for a plain batch Job, which only overlays that name its kind can reach.
     opt_in: bool = False
-    # For such a Job, the kind of its controller, if that is declared and on.
+    # The kind of the workload that made it. An overlay that names that kind has its say there.
     controller_kind: str = ""
+
+
+class Claim(NamedTuple):
+    """The workload that one is said to be made from. Empty for an original in another cluster."""
+
+    kind: str = ""
+    name: str = ""
 
 
 class Workload:
@@ -139,11 +146,49 @@ class Workload:
         return self.phase in self.kind.finished_phases
 
     @property
+    def claims(self) -> list[Claim]:
+        """What it says of itself, whether or not that is believed."""
+        maker = self._claimed_maker
+        claims = [Claim(maker["kind"], str(maker.get("name")))] if maker else []
+        # A Ray workload hands all its labels down.
+        if self._claims_to_be_a_copy and not (maker and maker["kind"] in self.kind.parent_kinds):
+            claims.append(Claim())
+        return claims
+
+    @property
+    def is_standalone(self) -> bool:
+        """Its claims came from someone who had no right to make them."""
+        return self.annotations.get(STANDALONE) == self.kind.name
+
+    @property
+    def maker(self) -> Json | None:
+        """A reference to the workload, of a kind that is on, whose child it is."""
+        return maker if (maker := self._claimed_maker) and not self.is_standalone else None
+
+    @property
     def parent(self) -> Json | None:
-        """A reference to the workload that carries the overlays in this one's place, which is also
-        where Kueue counts quota."""
-        controller = self.controller
-        return controller and parent_of(self.kind, controller, labels_of(self.obj))
+        """Its maker, if that carries all overlays in this one's place, as a RayJob does."""
+        return maker if (maker := self.maker) and maker["kind"] in self.kind.parent_kinds else None
+
+    @property
+    def is_a_copy(self) -> bool:
+        """MultiKueue has made it from one in a manager cluster."""
+        return self._claims_to_be_a_copy and not self.is_standalone
+
+    @property
+    def _claims_to_be_a_copy(self) -> bool:
+        return bool(self.kind.suspend_field) and MULTIKUEUE_ORIGIN in labels_of(self.obj)
+
+    @property
+    def _claimed_maker(self) -> Json | None:
+        """A task only gains patches, and among the built-in kinds only Ray's have children."""
+        if not (controller := self.controller) or self.hooks.task(self):
+            return None
+        kind = self.kind
+        maker = kind.lineage.maker(kind.name, controller, labels_of(self.obj))
+        if maker and not kind.is_declared and maker["kind"] in BUILT_IN_KINDS:
+            return maker if maker["kind"] in kind.parent_kinds else None
+        return maker
 
     @property
     def controller(self) -> Json | None:
@@ -160,7 +205,9 @@ class Workload:
 
     def selector_input(self, owner: "Workload | None" = None) -> SelectorInput:
         name = str(self.metadata.get("generateName") or self.metadata.get("name") or "")
-        own = SelectorInput(self.kind.name, name, labels_of(self.obj), self.annotations)
+        above = maker["kind"] if (maker := self.maker) and not self.parent else ""
+        labels = labels_of(self.obj)
+        own = SelectorInput(self.kind.name, name, labels, self.annotations, False, above)
         return self.hooks.selector_input(self, own, owner)
 
     def shape_problems(self, schema: PodSchema) -> list[Problem]:
@@ -243,13 +290,6 @@ class Workload:
                 or (self.scope and source.task in self.scope.tasks)
             ),
         )
-
-
-def parent_of(kind: Kind, controller: Json, labels: Mapping[str, str]) -> Json | None:
-    """A batch Job is never a child, so that overlays for all Jobs go on reaching it."""
-    if kind.name == BATCH_JOB:
-        return None
-    return kind.lineage.parent(kind.name, kind.parent_kinds, controller, labels)
 
 
 def _in_step(template: Json, target: Target) -> Json:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from podoverlay.engine.context import Context, Refusal
+from podoverlay.engine.context import A_FILE, Context, Refusal, Requester
 from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.admission_rules import AdmissionRules
@@ -67,6 +67,7 @@ class ClusterView:
         checkpoint: Callable[[], None] = lambda: None,
         now: int | None = None,
         started: Callable[[Workload], bool] = lambda _: True,
+        requester: Requester = A_FILE,
     ) -> Context:
         return Context(
             index=self.overlays.index,
@@ -82,6 +83,7 @@ class ClusterView:
             now=now,
             field_schemas=self.kind_store.kinds.schemas,
             has_started_pods=started,
+            requester=requester,
         )
 
     def expect(self, notice: Notice) -> None:

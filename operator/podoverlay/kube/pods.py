@@ -19,10 +19,13 @@ from podoverlay.kube.errors import Conflict
 from podoverlay.kube.resources import PODS
 from podoverlay.names import INSTALL_NAME
 from podoverlay.schema.node import PodSchema
-from podoverlay.tree import Json
+from podoverlay.tree import Json, dig
 
 PENDING = "status.phase=Pending"
-_AT_WORK = "status.phase!=Pending,status.phase!=Succeeded,status.phase!=Failed"
+_NOT_OVER = "status.phase!=Succeeded,status.phase!=Failed"
+_AT_WORK = f"status.phase!=Pending,{_NOT_OVER}"
+# A mark by this manager is meant for a pod that runs, and stays.
+_REPLACES_A_STARTED_POD = f"{INSTALL_NAME}-refresh"
 
 
 async def find_pods_behind(
@@ -40,6 +43,15 @@ async def find_pending_pods(client: Client, label: str, scope: str) -> list[Json
     """Only their metadata. `scope` is a namespace, or empty for all."""
     pages = client.pages(PODS, scope, True, labelSelector=label, fieldSelector=PENDING)
     return [pod async for page in pages for pod in page["items"]]
+
+
+async def find_pods_at(client: Client, address: str) -> list[tuple[str, str]]:
+    """The namespace and name of each live pod that has this address to itself."""
+    fields = f"status.podIP={address},spec.hostNetwork=false,{_NOT_OVER}"
+    # From the API server's cache, as etcd would have to read every pod.
+    pages = client.pages(PODS, "", True, fieldSelector=fields, resourceVersion="0")
+    found = [pod["metadata"] async for page in pages for pod in page["items"]]
+    return [(it["namespace"], it["name"]) for it in found]
 
 
 async def find_pods_of(client: Client, owner: Workload) -> list[Json]:
@@ -82,6 +94,24 @@ async def replace_pod(client: Client, pod: Pod, spares_its_fellows: bool = True)
     as_read = {"uid": pod.uid} | ({} if pod.started else {"resourceVersion": pod.version})
     if source.replace_annotation:
         patch = {"metadata": as_read | {"annotations": {source.replace_annotation: "true"}}}
-        await client.patch(path, patch, fieldManager=INSTALL_NAME)
+        manager = _REPLACES_A_STARTED_POD if pod.started else INSTALL_NAME
+        await client.patch(path, patch, fieldManager=manager)
     else:
         await client.delete(path, as_read)
+
+
+async def unmark_started_pod(client: Client, namespace: str, name: str, mark: str) -> bool:
+    """Takes our own mark off a pod that has started in spite of it. Its controller sets the same
+    annotation when it restarts a job. Raises Conflict."""
+    listed = await client.get(PODS.path(namespace), fieldSelector=f"metadata.name={name}")
+    for pod in (it for it in listed["items"] if has_started(it) and not is_over(it)):
+        if any(
+            dig(it, "fieldsV1", "f:metadata", "f:annotations", f"f:{mark}") is not None
+            for it in pod["metadata"].get("managedFields", ())
+            if it["manager"] == INSTALL_NAME
+        ):
+            as_read = {"resourceVersion": pod["metadata"]["resourceVersion"]}
+            patch = {"metadata": as_read | {"annotations": {mark: None}}}
+            await client.patch(PODS.path(namespace, name), patch, fieldManager=INSTALL_NAME)
+            return True
+    return False

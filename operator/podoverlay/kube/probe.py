@@ -41,13 +41,17 @@ class InstallFacts(NamedTuple):
     # The spec of each WorkloadKind that is on, and by name why each other is not.
     declared_kinds: list[Json]
     broken_kinds: dict[str, str]
+    # The replica has lately turned a pod away.
+    refused_a_pod: bool
 
     @property
     def namespace(self) -> str:
         return self.account.split(":")[2]
 
 
-def probe_answer(view: ClusterView, namespace: str, question: str = _ABOUT_THE_INSTALL) -> str:
+def probe_answer(
+    view: ClusterView, namespace: str, question: str = _ABOUT_THE_INSTALL, refused: bool = False
+) -> str:
     """The text with which the webhook refuses a probe."""
     context, rules, kinds = view.context(namespace), view.rules, view.kind_store.kinds
     if question != _ABOUT_THE_INSTALL:
@@ -61,6 +65,7 @@ def probe_answer(view: ClusterView, namespace: str, question: str = _ABOUT_THE_I
         "replacesPods": rules.allow_replacing_pods,
         "kinds": [kind.description for kind in kinds.declared],
         "brokenKinds": kinds.broken,
+        "refusedAPod": refused,
     }
     return _MARK + orjson.dumps(facts).decode()
 
@@ -122,9 +127,9 @@ def _facts(answer: Any) -> InstallFacts | None:
         kind: UpdateChecks(digest, tuple(in_the_way))
         for kind, (digest, in_the_way) in answer["updateChecks"].items()
     }
-    kinds = answer.get("kinds", []), answer.get("brokenKinds", {})
+    later = answer.get("kinds", []), answer.get("brokenKinds", {}), answer.get("refusedAPod", False)
     return InstallFacts(
-        answer["version"], answer["account"], answer["replacesPods"], checks, *kinds
+        answer["version"], answer["account"], answer["replacesPods"], checks, *later
     )
 
 

@@ -1,6 +1,6 @@
 """Decides what the certificate Secret should hold now."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 
 from cryptography import x509
@@ -20,34 +20,39 @@ def renewed(
     """The Secret's next data, or None while it is fine.
 
     The bundle's first certificate signs. A successor takes that place one renewal before it signs
-    anything, so API servers trust it long before they meet it.
+    anything, so API servers trust it long before they meet it. The bundle holds no other authority
+    but the signer of the present certificate.
     """
     authority = _load(data, BUNDLE, AUTHORITY_KEY)
     if authority and authority.certificate.not_valid_after_utc <= now:
         authority = None
-    serving = _load(data, CERTIFICATE, KEY)
-    trusted = _unexpired(data.get(BUNDLE, b""), now)
-    if (
+    serving, trusted = _load(data, CERTIFICATE, KEY), authorities(data.get(BUNDLE, b""), now)
+    signers = [it for it in trusted if serving and it.subject == serving.certificate.issuer]
+    if not (
         authority
         and serving
+        and signers
         and now < renewal_time(serving.certificate)
         and set(hosts) <= hosts_of(serving.certificate)
-        and any(serving.certificate.issuer == known.subject for known in trusted)
     ):
+        authority = authority or new_authority("podoverlay", now, lifetime * _AUTHORITY_LIFETIMES)
+        remaining = authority.certificate.not_valid_after_utc - now
+        serving = issue(authority, hosts, now, min(lifetime, remaining))
+        signers = [authority.certificate]
+        if remaining < 3 * lifetime:
+            authority = new_authority("podoverlay", now, lifetime * _AUTHORITY_LIFETIMES)
+    elif {*trusted} == {authority.certificate, *signers}:
         return None
-
-    authority = authority or new_authority("podoverlay", now, lifetime * _AUTHORITY_LIFETIMES)
-    remaining = authority.certificate.not_valid_after_utc - now
-    serving = issue(authority, hosts, now, min(lifetime, remaining))
-    if remaining < 3 * lifetime:
-        authority = new_authority("podoverlay", now, lifetime * _AUTHORITY_LIFETIMES)
-    bundle = dict.fromkeys([authority.certificate, *trusted])
     return {
         CERTIFICATE: serving.certificate_pem,
         KEY: serving.key_pem,
-        BUNDLE: b"".join(certificate.public_bytes(Encoding.PEM) for certificate in bundle),
+        BUNDLE: as_bundle([authority.certificate, *signers]),
         AUTHORITY_KEY: authority.key_pem,
     }
+
+
+def as_bundle(certificates: Iterable[x509.Certificate]) -> bytes:
+    return b"".join(it.public_bytes(Encoding.PEM) for it in dict.fromkeys(certificates))
 
 
 def renewal_time(certificate: x509.Certificate) -> datetime:
@@ -63,7 +68,8 @@ def _load(data: Mapping[str, bytes], certificate: str, key: str) -> KeyPair | No
         return None
 
 
-def _unexpired(bundle: bytes, now: datetime) -> list[x509.Certificate]:
+def authorities(bundle: bytes, now: datetime) -> list[x509.Certificate]:
+    """Those in it that have not expired."""
     try:
         certificates = x509.load_pem_x509_certificates(bundle)
     except ValueError:

@@ -11,7 +11,7 @@ from podoverlay.kinds.registry import workload_of
 from podoverlay.reconciler.snapshot import WorkloadKey
 from podoverlay.resource import Resource
 from podoverlay.timestamps import seconds_of
-from podoverlay.tree import Json, labels_of
+from podoverlay.tree import Json, annotations_of, labels_of
 
 
 class SeenPod(NamedTuple):
@@ -21,6 +21,8 @@ class SeenPod(NamedTuple):
     created: int
     started: bool
     gated: bool
+    # Its controller has been asked to replace it.
+    marked: bool
 
 
 # The names of a namespace, a workload and a pod, with None for a pod that is of no interest.
@@ -38,6 +40,9 @@ class PodIndex:
     def pods_of(self, key: WorkloadKey) -> Collection[SeenPod]:
         return self._pods.get(key, {}).values()
 
+    def started_though_marked(self, key: WorkloadKey) -> list[str]:
+        return [name for name, it in self._pods.get(key, {}).items() if it.marked and it.started]
+
     def owners(self) -> Collection[WorkloadKey]:
         return self._pods.keys()
 
@@ -49,6 +54,7 @@ class PodIndex:
                 seconds_of(metadata["creationTimestamp"]),
                 has_started(pod),
                 is_gated(pod),
+                bool(self._kind.pods and self._kind.pods.replace_annotation in annotations_of(pod)),
             )
         names = metadata["namespace"], labels_of(pod).get(self._kind.pod_label, "")
         return sys.intern(names[0]), sys.intern(names[1]), metadata["name"], seen

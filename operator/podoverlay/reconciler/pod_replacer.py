@@ -5,9 +5,10 @@ import logging
 from podoverlay.engine.pods import NEEDS_CHART_VALUE, Pod, PodsBehind
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, Conflict, NotAllowed, NotFound, Refused, safe_to_log
-from podoverlay.kube.pods import replace_pod
+from podoverlay.kube.pods import replace_pod, unmark_started_pod
 from podoverlay.metrics import Metrics
 from podoverlay.reconciler.queue import RateCap
+from podoverlay.reconciler.snapshot import WorkloadKey
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,17 @@ class PodReplacer:
 
     def is_due(self, pod: Pod, behind: PodsBehind, namespace: str) -> bool:
         return not self.hindrance and behind.is_to_be_replaced(pod, self._view.context(namespace))
+
+    async def spare(self, key: WorkloadKey, pods: list[str]) -> None:
+        """For pods that were marked, and have started. It does not wait for the rate cap, since
+        their controller deletes them at its next look."""
+        source = self._view.kind_store.kinds[key.kind].pods
+        for name in pods if source and not self.hindrance else ():
+            assert source
+            client, mark = self._view.client, source.replace_annotation
+            if await unmark_started_pod(client, key.namespace, name, mark):
+                place = {"namespace": key.namespace, "workload": key.name, "pod": name}
+                logger.info("a marked pod has started, and is spared", extra=place)
 
     async def replace(
         self, namespace: str, behind: PodsBehind

@@ -47,6 +47,7 @@ class PodReviewer:
         self._to_review: WorkQueue[WorkloadKey] = WorkQueue()
         # Those that seem to have no pod behind wait apart, so that they never delay a stuck one.
         self._to_clear: WorkQueue[WorkloadKey] = WorkQueue()
+        self._to_spare: WorkQueue[WorkloadKey] = WorkQueue()
         self._alarms: dict[WorkloadKey, asyncio.TimerHandle] = {}
         self._pods_listed = asyncio.Event()
 
@@ -56,14 +57,20 @@ class PodReviewer:
             return await self._clear(key)
 
         reviewing: list[Job] = [partial(self._work, self._to_review, self._review)] * workers
-        return [*reviewing, partial(self._work, self._to_clear, clear)]
+        others = ((self._to_clear, clear), (self._to_spare, self._spare))
+        return [*reviewing, *(partial(self._work, *each) for each in others)]
 
     def start_once_pods_are_listed(self) -> None:
         if all(self._pods.knows(kind.name) for kind in self._view.kind_store.kinds if kind.pods):
             self._pods_listed.set()
+        for kind in (it for it in self._view.kind_store.kinds if it.pods):
+            for key in filter(self._pods.started_though_marked, self._pods.owners(kind.name)):
+                self._to_spare.add(key)
         self.look_at_the_stuck_again()
 
     def look_again(self, key: WorkloadKey) -> None:
+        if self._pods.started_though_marked(key):
+            self._to_spare.add(key)
         entry = self._workloads.get(key)
         if entry and entry.snapshot.changed:
             self._to_review.add(key)
@@ -96,6 +103,11 @@ class PodReviewer:
                 logger.exception("cannot see to the pods", extra=place)
             (queue.done if done else queue.retry)(key)
             await asyncio.sleep(0)
+
+    async def _spare(self, key: WorkloadKey) -> bool:
+        if pods := self._pods.started_though_marked(key):
+            await self._replacer.spare(key, pods)
+        return True
 
     async def _review(self, key: WorkloadKey) -> bool:
         """False if it is to be tried again."""

@@ -62,6 +62,10 @@ class PodWatches:
     def pods_of(self, key: WorkloadKey) -> Collection[SeenPod]:
         return self._watches[key.kind][0].pods_of(key) if self.knows(key.kind) else ()
 
+    def started_though_marked(self, key: WorkloadKey) -> list[str]:
+        """The names of those of a workload's pods."""
+        return self._watches[key.kind][0].started_though_marked(key) if self.knows(key.kind) else []
+
     def any_has_started(self, snapshot: Snapshot) -> bool:
         """True where that can't be told."""
         key = snapshot.key

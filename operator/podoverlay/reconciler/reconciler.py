@@ -219,7 +219,7 @@ class Reconciler:
             return
         # A workload with a controller may have become a child, or ceased to be one.
         snapshots = (entry.snapshot for entry in self._workloads.entries())
-        self._mark(it.key for it in snapshots if it.controller or it.key.kind in names)
+        self._mark(it.key for it in snapshots if it.has_a_controller or it.key.kind in names)
         for overlay in self._view.overlays.index:
             if names.intersection(overlay.kinds or DEFAULT_KINDS):
                 self._stale_overlays.add(overlay.key)

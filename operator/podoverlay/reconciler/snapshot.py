@@ -11,7 +11,7 @@ from podoverlay.engine.record_text import with_authors_metadata
 from podoverlay.kinds.conditions import paths_read
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
-from podoverlay.kinds.workload import SelectorInput, Workload, parent_of
+from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.names import CHANGED, USE
 from podoverlay.tree import Json, dig, with_values
 
@@ -42,20 +42,14 @@ class Snapshot:
     created: str
     # Enough to tell whether a selector matches, and whom a change concerns, without unpacking.
     selector_input: SelectorInput
-    controller: Json | None
+    has_a_controller: bool
+    parent: WorkloadKey | None
     children: tuple[str, ...]
     # The annotation that says when overlays changed its templates, or empty.
     changed: str
     # Empty for a workload that is being deleted. `size` is that of its JSON.
     packed: bytes
     size: int
-
-    @property
-    def parent(self) -> WorkloadKey | None:
-        """By the kinds that are on now."""
-        labels = self.selector_input.labels
-        parent = self.controller and parent_of(self.kind, self.controller, labels)
-        return WorkloadKey(parent["kind"], self.key.namespace, parent["name"]) if parent else None
 
     def unpack(self) -> Workload:
         return workload_of(self.kind, orjson.loads(zlib.decompress(self.packed)))
@@ -77,7 +71,7 @@ def take_snapshot(workload: Workload) -> Snapshot:
     labels = {sys.intern(key): sys.intern(value) for key, value in selected.labels.items()}
     presets = selected.annotations.get(USE)
     annotations = {USE: sys.intern(presets)} if presets else _NO_ANNOTATIONS
-    namespace, controller = sys.intern(metadata["namespace"]), workload.controller
+    namespace, parent = sys.intern(metadata["namespace"]), workload.parent
     return Snapshot(
         key=WorkloadKey(kind.name, namespace, metadata["name"]),
         kind=kind,
@@ -86,7 +80,8 @@ def take_snapshot(workload: Workload) -> Snapshot:
         generation=metadata.get("generation", 0),
         created=metadata["creationTimestamp"],
         selector_input=SelectorInput(selected.kind, selected.name, labels, annotations),
-        controller=controller and {key: controller[key] for key in ("apiVersion", "kind", "name")},
+        has_a_controller=bool(workload.controller),
+        parent=WorkloadKey(parent["kind"], namespace, parent["name"]) if parent else None,
         children=workload.children,
         changed=workload.annotations.get(CHANGED, ""),
         packed=b"" if "deletionTimestamp" in metadata else zlib.compress(text, 3),

@@ -9,23 +9,26 @@ import contextlib
 import logging
 import ssl
 import tempfile
-from collections.abc import Awaitable
+import time
+from collections.abc import Awaitable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from cryptography import x509
 
+from podoverlay.errors import UserError
 from podoverlay.kube.client import APPLY_PATCH, JSON_PATCH, Client
 from podoverlay.kube.errors import ApiError, Conflict, safe_to_log
 from podoverlay.kube.informer import Informer
 from podoverlay.kube.resources import MUTATING, SECRETS, VALIDATING
 from podoverlay.metrics import Metrics
 from podoverlay.names import INSTALL_NAME
-from podoverlay.pki.renewal import BUNDLE, CERTIFICATE, KEY, renewed
+from podoverlay.pki.renewal import BUNDLE, CERTIFICATE, KEY, as_bundle, authorities, renewed
 from podoverlay.resource import Resource
-from podoverlay.settings import Settings
+from podoverlay.settings import SILENT_WATCHES, Settings
 from podoverlay.tree import Json, dig
+from podoverlay.webhook.peers import Peers
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +39,13 @@ _TRUST_SECONDS = 1
 class CertificateKeeper:
     """Renews the certificate, and loads it into `ssl_context` with no restart."""
 
-    def __init__(self, client: Client, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, client: Client, settings: Settings, peers: Peers, metrics: Metrics) -> None:
         self._client, self._settings, self._metrics = client, settings, metrics
         self._objects: dict[str, Json] = {}
         self._changed = asyncio.Event()
-        self._served: tuple[bytes, bytes] | None = None
-        self._last_bundle = b""
-        self.ssl_context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        # The certificate, and since when by the monotonic clock.
+        self.served, self._served_since = b"", 0.0
+        self._peers, self.ssl_context = peers, _server_context(settings.client_authority)
         self.loaded = asyncio.Event()
         seconds = settings.watch_seconds
         self.informers = [
@@ -73,7 +76,8 @@ class CertificateKeeper:
             self._changed.clear()
             pause = min(60, self._settings.certificate_seconds / 30)
             try:
-                await self._keep()
+                if not await self._keep():
+                    pause = 1
             except Conflict:
                 pause = 1  # another replica was quicker
             except (ApiError, OSError, ValueError) as error:
@@ -87,34 +91,56 @@ class CertificateKeeper:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), pause)
 
-    async def _keep(self) -> None:
+    async def _keep(self) -> bool:
+        """False while an earlier authority must stay trusted."""
         encoded = dig(self._objects, SECRETS.kind, "data") or {}
         data = {key: base64.b64decode(value) for key, value in encoded.items()}
+        now, earlier = datetime.now(UTC), list[x509.Certificate]()
         if self._settings.manage_certificates:
             lifetime = timedelta(seconds=self._settings.certificate_seconds)
-            # If the Secret was emptied, the certificates still being served must stay trusted.
-            known = {BUNDLE: self._last_bundle} | data
-            if fresh := renewed(known, self._hosts(), datetime.now(UTC), lifetime):
+            if fresh := renewed(data, self._hosts(), now, lifetime):
                 await self._store(fresh)
-                return
-            self._last_bundle = data[BUNDLE]
-            await self._inject(encoded[BUNDLE])
+                return True
+            own = authorities(data[BUNDLE], now)
+            earlier = [it for it in self._trusted(now) if it not in own]
+            if earlier and await self._is_served_by_all(data[CERTIFICATE]):
+                logger.info("an earlier authority is no longer trusted")
+                earlier = []
+            await self._inject(base64.b64encode(as_bundle([*own, *earlier])).decode())
         if not data.get(CERTIFICATE) or not data.get(KEY):
             logger.warning("waiting for a certificate in the Secret %s", self._settings.tls_secret)
-        elif self._served != (data[CERTIFICATE], data[KEY]):
-            if self._served:
+        elif self.served != data[CERTIFICATE]:
+            if self.served:
                 await asyncio.sleep(_TRUST_SECONDS)
             self._serve(data[CERTIFICATE], data[KEY])
+        return not earlier
+
+    async def _is_served_by_all(self, certificate: bytes) -> bool:
+        """A replica that has not followed the Secret for so long has been restarted."""
+        patience = (SILENT_WATCHES + 1) * self._settings.watch_seconds
+        return self.served == certificate and (
+            time.monotonic() - self._served_since > patience
+            or await self._peers.all_serve(certificate)
+        )
+
+    def _client_configs(self) -> Iterator[Json]:
+        for resource in (MUTATING, VALIDATING):
+            yield from (
+                it["clientConfig"] for it in dig(self._objects, resource.kind, "webhooks") or ()
+            )
+
+    def _trusted(self, now: datetime) -> list[x509.Certificate]:
+        bundles = dict.fromkeys(it.get("caBundle", "") for it in self._client_configs())
+        return [it for bundle in bundles for it in authorities(base64.b64decode(bundle), now)]
 
     def _hosts(self) -> set[str]:
         """Every name by which the webhook configurations call us."""
         hosts = {f"{INSTALL_NAME}.{self._settings.namespace}.svc"}
-        for resource in (MUTATING, VALIDATING):
-            for webhook in dig(self._objects, resource.kind, "webhooks") or ():
-                if service := webhook["clientConfig"].get("service"):
-                    hosts.add(f"{service['name']}.{service['namespace']}.svc")
-                elif host := urlsplit(webhook["clientConfig"]["url"]).hostname:
-                    hosts.add(host)
+        for called in self._client_configs():
+            if service := called.get("service"):
+                hosts.add(f"{service['name']}.{service['namespace']}.svc")
+            elif host := urlsplit(called["url"]).hostname:
+                hosts.add(host)
         return hosts
 
     async def _store(self, data: dict[str, bytes]) -> None:
@@ -162,8 +188,21 @@ class CertificateKeeper:
             # A pair that does not fit would leave the live context half changed.
             ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(chain)
             self.ssl_context.load_cert_chain(chain)
-        self._served = certificate, key
+        self.served, self._served_since = certificate, time.monotonic()
         expiry = x509.load_pem_x509_certificate(certificate).not_valid_after_utc
         self._metrics.certificate_expiry.set(expiry.timestamp())
         self.loaded.set()
         logger.info("certificate loaded", extra={"expires": expiry.isoformat()})
+
+
+def _server_context(client_authority: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    if client_authority:
+        try:
+            context.load_verify_locations(cadata=client_authority)
+        except (ssl.SSLError, TypeError) as error:
+            raise UserError(
+                "--client-authority: expected the text of a certificate in PEM"
+            ) from error
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context

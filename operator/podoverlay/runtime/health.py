@@ -1,4 +1,4 @@
-"""The plain HTTP port: probes, metrics and peers' notices."""
+"""The plain HTTP port: probes, metrics, and what replicas tell and ask each other."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
@@ -9,9 +9,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.informer import Informer
 from podoverlay.metrics import Metrics
-from podoverlay.webhook.peers import NOTICE_PATH, parse_notice
+from podoverlay.runtime.certificate_keeper import CertificateKeeper
+from podoverlay.settings import SILENT_WATCHES
+from podoverlay.webhook.callers import CallerGate
+from podoverlay.webhook.peers import CERTIFICATE_PATH, NOTICE_PATH, parse_notice
 
-_SILENT_WATCHES = 3
 _NOTICE_BYTES = 1024
 
 
@@ -19,10 +21,17 @@ class HealthHandler:
     """Says whether this replica is alive and ready."""
 
     def __init__(
-        self, view: ClusterView, informers: Sequence[Informer], metrics: Metrics, watch_seconds: int
+        self,
+        view: ClusterView,
+        informers: Sequence[Informer],
+        gate: CallerGate,
+        certificates: CertificateKeeper,
+        metrics: Metrics,
+        watch_seconds: int,
     ) -> None:
         self._view, self._informers, self._metrics = view, informers, metrics
-        self._patience = _SILENT_WATCHES * watch_seconds
+        self._gate, self._certificates = gate, certificates
+        self._patience = SILENT_WATCHES * watch_seconds
         # Why it is not ready; empty while it is.
         self.unready = "starting"
         metrics.ready.set_function(lambda: not (self.unready or self._dead_watch()))
@@ -45,7 +54,11 @@ class HealthHandler:
             return _verdict(self._dead_watch())
         if request.path == "/readyz":
             return _verdict(self.unready or self._dead_watch())
+        if request.path == CERTIFICATE_PATH:
+            return web.Response(body=self._certificates.served)
         if request.path == NOTICE_PATH and (request.content_length or 0) <= _NOTICE_BYTES:
+            if (refusal := await self._gate.refusal(request, "http")) is not None:
+                return refusal
             if notice := parse_notice(await request.read()):
                 self._view.expect(notice)
             return web.Response(status=204 if notice else 400)

@@ -30,7 +30,7 @@ from podoverlay.kube.lease import Lease
 from podoverlay.kube.overlay_store import OverlayStore
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, NAMESPACES, OVERLAYS, WORKLOAD_KINDS
 from podoverlay.metrics import Metrics
-from podoverlay.names import INSTALL_NAME, operator_account
+from podoverlay.names import INSTALL_NAME, SYSTEM_NAMESPACE, operator_account
 from podoverlay.reconciler.reconciler import Reconciler
 from podoverlay.reconciler.status import stall
 from podoverlay.runtime.certificate_keeper import CertificateKeeper
@@ -39,6 +39,7 @@ from podoverlay.runtime.logs import LEVELS, configure_logs
 from podoverlay.schema.node import PodSchema, bundled_schema
 from podoverlay.settings import Settings
 from podoverlay.version import __version__
+from podoverlay.webhook.callers import CallerGate
 from podoverlay.webhook.handler import AdmissionHandler, Webhook
 from podoverlay.webhook.mutation import Mutator
 from podoverlay.webhook.peers import Peers, parse_peers
@@ -82,7 +83,7 @@ class _Operator:
         rules = AdmissionRules(self._kinds, operator_account(settings.namespace))
         overlays, kind_store = OverlayStore(bundled_schema()), KindStore(client, self._kinds)
         self._view = view = ClusterView(client, overlays, dry_runs, rules, kind_store)
-        self._certificates = CertificateKeeper(client, settings, metrics)
+        self._certificates = CertificateKeeper(client, settings, peers, metrics)
         self._informers = [
             Informer(client, OVERLAYS, view.overlays, settings.watch_seconds, custom=True),
             Informer(client, CLUSTER_OVERLAYS, view.overlays, settings.watch_seconds, custom=True),
@@ -99,14 +100,19 @@ class _Operator:
             Informer(client, CRDS, crds, seconds, metadata_only=True, keep=crds.summary),
             self._kind_informer,
         ]
-        self._health = HealthHandler(view, self._informers, metrics, settings.watch_seconds)
-        validator = Validator(view, self._kinds, peers.tell, cpu)
+        trusted = {SYSTEM_NAMESPACE, settings.namespace}
+        trusted.update(map(str.strip, settings.trusted_namespaces.split(",")))
+        gate = CallerGate(client, trusted, metrics)
+        self._health = HealthHandler(
+            view, self._informers, gate, self._certificates, metrics, settings.watch_seconds
+        )
+        validator = Validator(view, self._kinds, peers.tell, gate, cpu)
         webhooks: dict[str, Webhook] = {
             "mutate": Mutator(view, self._kinds, cpu),
             "validate": validator,
             "notice": validator.note_labels,
         }
-        self._admission = AdmissionServer(AdmissionHandler(webhooks, self._kinds, metrics))
+        self._admission = AdmissionServer(AdmissionHandler(webhooks, self._kinds, metrics), gate)
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._lease = Lease(
             client, settings.namespace, INSTALL_NAME, identity, settings.lease_seconds
@@ -122,7 +128,7 @@ class _Operator:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         logger.info("starting", extra={"version": __version__})
-        probes = self._health.listening(self._settings.host or None, self._settings.http_port)
+        probes = self._health.listening(self._settings.listen_address, self._settings.http_port)
         async with _opened(probes), asyncio.TaskGroup() as group:
             parts = [self._certificates.run(), self._follow_schema(), self._serve()]
             parts += (it.run() for it in (*self._informers, *self._lesser_informers))
@@ -155,7 +161,7 @@ class _Operator:
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
         tls = self._certificates.ssl_context
-        host, port = self._settings.host or None, self._settings.webhook_port
+        host, port = self._settings.listen_address, self._settings.webhook_port
         async with _opened(self._admission.listening(host, port, tls)):
             if not self._admission.draining:
                 self._health.unready = ""

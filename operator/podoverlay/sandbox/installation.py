@@ -10,7 +10,7 @@ from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
 from podoverlay.names import API_VERSION, CLUSTER_KIND, INSTALL_NAME, OPERATOR_NAMESPACE
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.process import Process, free_port
-from podoverlay.sandbox.routing import route_by_url, route_through_service
+from podoverlay.sandbox.routing import route_through_service
 from podoverlay.tree import Json
 
 # These need a kubelet or a Service network.
@@ -73,18 +73,14 @@ class Replica(Process):
 class Installation:
     """The operator gets the Deployment's arguments, and only its ServiceAccount's rights."""
 
-    def __init__(self, plane: ControlPlane, through_service: bool = False) -> None:
-        """The API server calls the operator by URL, unless `through_service` is set."""
+    def __init__(self, plane: ControlPlane) -> None:
         self.plane, self.port = plane, free_port()
         self.kubeconfig = plane.folder / "operator.kubeconfig"
         manifests = shipped_manifests() + shipped_manifests(PENDING_PODS)
         deployment = next(obj for obj in manifests if obj["kind"] == "Deployment")
         self.arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
         objects = [obj for obj in manifests if obj["kind"] not in _FOR_PODS]
-        if through_service:
-            route_through_service(objects, self.port)
-        else:
-            route_by_url(objects, self.port)
+        route_through_service(objects, self.port)
         install_crds(plane, objects)
         self.issue_token()
 

@@ -21,16 +21,14 @@ from podoverlay.tree import Json
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def prepare_cluster(
-    plane: ControlPlane, crds: Sequence[Json] | None = None, through_service: bool = False
-) -> Installation:
+def prepare_cluster(plane: ControlPlane, crds: Sequence[Json] | None = None) -> Installation:
     """Everything but the operator's process."""
     plane.start()
     plane.create(sandbox_nodes())
     install_crds(plane, stand_in_crds(builtin_kinds(), bundled_schema()) if crds is None else crds)
     # The garbage collector would learn of later kinds only after half a minute.
     plane.start_controllers()
-    return Installation(plane, through_service)
+    return Installation(plane)
 
 
 @contextmanager
@@ -52,7 +50,7 @@ def running_sandbox(
         ControlPlane(binaries, Path(folder)) as plane,
     ):
         say(f"Starting Kubernetes {version} and the operator on loopback ...")
-        installation = prepare_cluster(plane, crds, through_service=True)
+        installation = prepare_cluster(plane, crds)
         kinds = builtin_kinds()
         if crds is None:
             plane.create(

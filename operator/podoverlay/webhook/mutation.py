@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.engine.changes import with_changed
-from podoverlay.engine.context import Context, PodsStarted
+from podoverlay.engine.context import Context, PodsStarted, Requester
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.engine.verdicts import Verdicts
@@ -26,8 +26,9 @@ from podoverlay.names import (
     RECORD_ONLY_MANAGER,
 )
 from podoverlay.spec.overlay import OverlayKey, key_of
-from podoverlay.tree import nests_deeper_than
+from podoverlay.tree import ABSENT, nests_deeper_than, with_value
 from podoverlay.webhook.json_patch import json_patch
+from podoverlay.webhook.requesters import Requesters
 from podoverlay.webhook.review import Answer, Review, encode_patch
 
 # A reconciler that moves thousands of workloads need not cause a read for each.
@@ -41,6 +42,7 @@ class Mutator:
 
     def __init__(self, view: ClusterView, kinds: KindRegistry, cpu: CpuSharing) -> None:
         self._view, self._kinds, self._cpu = view, kinds, cpu
+        self._requesters = Requesters(view.client, kinds, view.rules.account)
         self._confirmed: dict[OverlayKey, float] = {}
 
     async def __call__(self, review: Review) -> Answer:
@@ -76,12 +78,20 @@ class Mutator:
             return Answer(
                 "unchanged", refusal=probe_answer(view, namespace, workload.annotations[PROBE])
             )
+        if review.operation == "UPDATE" and await self._requesters.is_the_operator(review):
+            requester = Requester()
+        else:
+            requester = await self._requesters.judge(review, workload)
+            # Anyone can send the name of one of the operator's.
+            review = review._replace(field_manager=None)
         owner, started = await self._owner(workload, review), PodsStarted(answer=True)
 
         async def run(verdicts: Verdicts | None) -> tuple[Answer, list[str]]:
             def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
                 now = int(view.client.server_time()) if review.operation == "UPDATE" else None
-                context = view.context(namespace, owner, verdicts, None, checkpoint, now, started)
+                context = view.context(
+                    namespace, owner, verdicts, None, checkpoint, now, started, requester
+                )
                 return _run_engine(review, workload, context)
 
             return await self._cpu.run(namespace, review.held_bytes, job)
@@ -149,10 +159,14 @@ def _run_engine(review: Review, workload: Workload, context: Context) -> tuple[A
             review.field_manager == PODS_CURRENT_MANAGER and CHANGED not in workload.annotations
         )
         stored = with_changed(review.old, None) if forgets else review.old
+        # The API server drops the status in an update's body, but only after it has called us.
+        status = stored.get("status", ABSENT)
+        workload = workload.with_obj(with_value(workload.obj, "status", status))
         result = admit_update(workload, workload.with_obj(stored), context, intent)
     if result.refusals:
         refusal = "; and ".join(result.refusals[:_MOST_REFUSALS])
         # With the overlays concerned, so that a lagging replica refuses nothing in vain.
         return Answer("refused", refusal=refusal, code=HTTPStatus.FORBIDDEN), list(result.outcomes)
-    patch = encode_patch(json_patch(review.obj, result.obj)) if result.obj is not review.obj else ""
+    sent = workload.obj
+    patch = encode_patch(json_patch(sent, result.obj)) if result.obj is not sent else ""
     return Answer("patched" if patch else "unchanged", patch, list(result.warnings)), result.moved

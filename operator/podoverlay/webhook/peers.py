@@ -1,12 +1,15 @@
-"""Tells the other replicas that an overlay, or a namespace's labels, are about to change.
+"""Tells the other replicas that an overlay, or a namespace's labels, are about to change, and asks
+them which certificate they serve.
 
 A notice carries no overlay. It only makes a replica ask the API server until its watch catches up.
 """
 
 import asyncio
 import contextlib
+import errno
 import socket
 from collections.abc import Sequence
+from itertools import starmap
 
 import aiohttp
 import orjson
@@ -15,7 +18,7 @@ from yarl import URL
 from podoverlay.errors import UserError
 from podoverlay.kube.cluster_view import NamespaceNotice, Notice, OverlayNotice
 
-NOTICE_PATH = "/notice"
+NOTICE_PATH, CERTIFICATE_PATH = "/notice", "/certificate"
 _PATIENCE_SECONDS = 0.5
 
 
@@ -33,23 +36,40 @@ class Peers:
         parts = (
             [notice[0], "", *notice[1:]] if isinstance(notice, NamespaceNotice) else list(notice)
         )
-        body = orjson.dumps(parts)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                each = (self._tell_all_at(host, port, body) for host, port in self._addresses)
-                await asyncio.gather(*each, return_exceptions=True)
+        await self._ask_all("POST", NOTICE_PATH, orjson.dumps(parts))
 
-    async def _tell_all_at(self, name: str, port: int, body: bytes) -> None:
-        found = await asyncio.get_running_loop().getaddrinfo(name, port, type=socket.SOCK_STREAM)
-        urls = {
-            URL.build(scheme="http", host=str(at[4][0]), port=port, path=NOTICE_PATH)
-            for at in found
-        }
-        await asyncio.gather(*(self._post(url, body) for url in urls), return_exceptions=True)
+    async def all_serve(self, certificate: bytes) -> bool:
+        """One that does not answer may serve another, but one that is not listening serves none."""
+        return all(
+            (isinstance(it, bytes) and it in (certificate, b""))
+            or (isinstance(it, OSError) and it.errno == errno.ECONNREFUSED)
+            for it in await self._ask_all("GET", CERTIFICATE_PATH)
+        )
 
-    async def _post(self, url: URL, body: bytes) -> None:
-        async with self._session.post(url, data=body):
-            pass
+    async def _ask_all(self, method: str, path: str, body: bytes | None = None) -> list[object]:
+        """Each answer, or the error in its place."""
+        deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
+
+        async def ask(host: str, port: int) -> bytes:
+            url = URL.build(scheme="http", host=host, port=port, path=path)
+            async with (
+                asyncio.timeout_at(deadline),
+                self._session.request(method, url, data=body) as response,
+            ):
+                return await response.read()
+
+        async def ask_all_at(name: str, port: int) -> Sequence[object]:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    loop = asyncio.get_running_loop()
+                    found = await loop.getaddrinfo(name, port, type=socket.SOCK_STREAM)
+            except OSError as error:
+                return [error]
+            each = (ask(host, port) for host in {str(at[4][0]) for at in found})
+            return await asyncio.gather(*each, return_exceptions=True)
+
+        answers = await asyncio.gather(*starmap(ask_all_at, self._addresses))
+        return [answer for some in answers for answer in some]
 
 
 def parse_notice(body: bytes) -> Notice | None:

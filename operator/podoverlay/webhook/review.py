@@ -40,6 +40,7 @@ class Review(NamedTuple):
     old: Json
     dry_run: bool
     field_manager: object
+    user: Json
     # About the memory that it takes.
     held_bytes: int
 
@@ -74,6 +75,7 @@ def parse_review(body: bytes) -> Review:
         old=_field(request, "oldObject", dict, needed=operation in ("UPDATE", "DELETE")),
         dry_run=_field(request, "dryRun", bool),
         field_manager=_field(request, "options", dict).get("fieldManager"),
+        user=_field(request, "userInfo", dict),
         held_bytes=parsed_size(body),
     )
 

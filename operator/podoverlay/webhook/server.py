@@ -10,6 +10,7 @@ from http import HTTPStatus
 from aiohttp import web
 
 from podoverlay.limits import MIB, REQUEST_BYTES
+from podoverlay.webhook.callers import CallerGate
 from podoverlay.webhook.handler import AdmissionHandler
 
 _TOO_LARGE = f"the request is larger than {REQUEST_BYTES // MIB} MiB\n".encode()
@@ -20,8 +21,8 @@ _LAST_REQUESTS_SECONDS = 10
 class AdmissionServer:
     """Reads each request whole, and sends what the handler makes of it."""
 
-    def __init__(self, handler: AdmissionHandler) -> None:
-        self._handler = handler
+    def __init__(self, handler: AdmissionHandler, gate: CallerGate) -> None:
+        self._handler, self._gate = handler, gate
         # Once set, each answer closes its connection, which moves callers to another replica.
         self.draining = False
 
@@ -45,6 +46,8 @@ class AdmissionServer:
             await runner.cleanup()
 
     async def _respond(self, request: web.BaseRequest) -> web.Response:
+        if (refusal := await self._gate.refusal(request, "webhook")) is not None:
+            return refusal
         webhook = request.path.strip("/")
         if (body := await _read(request)) is None:
             self._handler.count_malformed(webhook)

@@ -19,6 +19,7 @@ from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, STILL_IN_FORCE, Overlay, 
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.sample_pods import SamplePod, sample_pods
 from podoverlay.tree import Json, annotations_of, dig
+from podoverlay.webhook.callers import CallerGate
 from podoverlay.webhook.kind_validation import judge_kind
 from podoverlay.webhook.review import Answer, Review
 from podoverlay.webhook.workload_check import WorkloadCheck
@@ -34,8 +35,10 @@ class Validator:
         view: ClusterView,
         kinds: KindRegistry,
         tell_peers: Callable[[Notice], Awaitable[None]],
+        gate: CallerGate,
         cpu: CpuSharing,
     ) -> None:
+        self._gate = gate
         self._view, self._kinds, self._tell_peers, self._cpu = view, kinds, tell_peers, cpu
 
     async def __call__(self, review: Review) -> Answer:
@@ -47,7 +50,9 @@ class Validator:
         if review.dry_run and PROBE in annotations_of(review.obj):
             if review.namespace:
                 await self._view.refresh_namespace(review.namespace)
-            facts = probe_answer(self._view, review.namespace)
+            facts = probe_answer(
+                self._view, review.namespace, refused=self._gate.has_refused_lately
+            )
             return Answer("allowed", refusal=facts)
         deletes = review.operation == "DELETE"
         answer = Answer("allowed") if deletes else await self._judge(review)

@@ -1,0 +1,102 @@
+"""Tells controllers from authors. Anyone can send any field manager, label or owner reference, but
+only a controller has the right to write status."""
+
+import time
+from collections.abc import Iterable
+
+import orjson
+
+from podoverlay.engine.context import Requester
+from podoverlay.kinds.registry import KindRegistry
+from podoverlay.kinds.workload import Claim, Workload
+from podoverlay.kube.client import Client
+from podoverlay.kube.resources import ACCESS_REVIEWS, KUEUE_WORKLOADS, OVERLAYS
+from podoverlay.names import LAST_APPLIED, OPERATOR_MANAGERS, RECORD
+from podoverlay.resource import Resource
+from podoverlay.tree import Json, annotations_of, dig
+from podoverlay.webhook.review import Review
+
+_TRUSTED_SECONDS = 10
+
+
+class Requesters:
+    """It asks the API server only for a request that claims to be a controller's."""
+
+    def __init__(self, client: Client, kinds: KindRegistry, account: str) -> None:
+        self._client, self._kinds, self._account = client, kinds, account
+        # By the body of an access review that was allowed, when that is to be asked again.
+        self._allowed: dict[bytes, float] = {}
+
+    async def is_the_operator(self, review: Review) -> bool:
+        """Outside a cluster it may run under another account than its own."""
+        return review.field_manager in OPERATOR_MANAGERS and (
+            review.user.get("username") == self._account
+            or await self._may_write_status(review, OVERLAYS, "patch")
+        )
+
+    async def judge(self, review: Review, sent: Workload) -> Requester:
+        if review.operation == "CREATE":
+            return Requester(await self._made_all(review, sent.claims))
+        stored = sent.with_obj(review.old)
+        if new := [claim for claim in sent.claims if claim not in stored.claims]:
+            is_controller = await self._made_all(review, new)
+        else:
+            is_controller = await self._looks_after(review, sent)
+        flips = stored.queued and sent.suspended_for_queue != stored.suspended_for_queue
+        may_be_kueue = flips and not _sends_a_manifest(review)
+        is_kueue = may_be_kueue and await self._may_write_status(review, KUEUE_WORKLOADS)
+        return Requester(is_controller, is_kueue)
+
+    async def _made_all(self, review: Review, claims: Iterable[Claim]) -> bool:
+        for claim in claims:
+            if not await self._may_write_status(review, self._resource_of(claim)):
+                return False
+        return True
+
+    async def _looks_after(self, review: Review, workload: Workload) -> bool:
+        if workload.is_standalone or not workload.claims:
+            return True
+        for resource in (*map(self._resource_of, workload.claims), workload.kind.resource):
+            if await self._may_write_status(review, resource):
+                return True
+        return False
+
+    def _resource_of(self, claim: Claim) -> Resource:
+        return self._kinds[claim.kind].resource if claim.kind else KUEUE_WORKLOADS
+
+    async def _may_write_status(
+        self, review: Review, resource: Resource, verb: str = "update"
+    ) -> bool:
+        user = review.user
+        spec: Json = {key: user[key] for key in ("uid", "groups", "extra") if key in user}
+        spec["user"] = user.get("username")
+        spec["resourceAttributes"] = {
+            "namespace": review.namespace,
+            "verb": verb,
+            "group": resource.group,
+            "resource": resource.plural,
+            "subresource": "status",
+        }
+        key, now = orjson.dumps(spec), time.monotonic()
+        if self._allowed.get(key, 0) > now:
+            return True
+        if not spec["user"]:
+            return False
+        answer = await self._client.create(ACCESS_REVIEWS.path(), {"spec": spec})
+        if allowed := answer["status"]["allowed"]:
+            self._allowed = {it: until for it, until in self._allowed.items() if until > now}
+            self._allowed[key] = now + _TRUSTED_SECONDS
+        return allowed
+
+
+def _sends_a_manifest(review: Review) -> bool:
+    """Whether it is an apply, client- or server-side, or a replace. Kueue only ever patches."""
+    now, before = annotations_of(review.obj), annotations_of(review.old)
+    if now.get(LAST_APPLIED) != before.get(LAST_APPLIED) or (RECORD in before) > (RECORD in now):
+        return True
+    return review.field_manager == "kubectl-client-side-apply" or any(
+        entry.get("operation") == "Apply"
+        or dig(entry, "fieldsV1", "f:metadata", "f:annotations", f"f:{LAST_APPLIED}") is not None
+        for entry in dig(review.obj, "metadata", "managedFields") or ()
+        if entry.get("manager") == review.field_manager and not entry.get("subresource")
+    )
