@@ -4,13 +4,14 @@ import os
 import re
 from contextlib import contextmanager
 
+from podoverlay.kube.resources import OWN_ACCESS_REVIEWS
 from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.offline.files.manifests import read_manifests
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.sandbox import prepare_cluster
 from podoverlay.sandbox.stand_in_policy import volcano_stand_in
-from tests.api import Refusal, eventually
+from tests.api import Api, Refusal, eventually
 from tests.builders import KINDS, UPSTREAM, overlay, template, volcano_job, y
 
 KUBERNETES = os.environ.get("KUBERNETES", DEFAULT_KUBERNETES)
@@ -106,3 +107,30 @@ def team_login(api, plane, folder, *rights):
     token = api.kubectl("create", "token", "team").stdout.strip()
     plane.write_kubeconfig(folder / "team.kubeconfig", {"token": token})
     return folder / "team.kubeconfig"
+
+
+def account_login(api, plane, folder, name, rules):
+    """A kubeconfig with only these RBAC rules in the client's namespace."""
+    role = y(f"apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {{name: {name}}}")
+    account = api.create(y(f"apiVersion: v1, kind: ServiceAccount, metadata: {{name: {name}}}"))
+    api.create(role | {"rules": rules})
+    subject = {"kind": "ServiceAccount", "name": name, "namespace": api.namespace}
+    api.create(role | {"kind": "RoleBinding", "roleRef": {"kind": "Role", "name": name}, "subjects": [subject]})  # fmt: skip
+    token = api.send("POST", f"{api.path(account)}/token", {"spec": {}})["status"]["token"]
+    plane.write_kubeconfig(kubeconfig := folder / f"{name}.kubeconfig", {"token": token})
+    group, resource, verb = (rules[-1][key][0] for key in ("apiGroups", "resources", "verbs"))
+    asked = {"namespace": api.namespace, "group": group, "resource": resource, "verb": verb}
+    review = {"spec": {"resourceAttributes": asked}}
+    client = Api(kubeconfig)
+    eventually(lambda: client.send("POST", OWN_ACCESS_REVIEWS.path(), review)["status"]["allowed"])
+    return kubeconfig
+
+
+def tenant_of(api, plane, folder):
+    """A client that may write workloads and overlays, but no status, as the usual editor roles say."""
+    rule = y("""
+        apiGroups: [ray.io, batch.volcano.sh, batch, apps, podoverlay.dev],
+        resources: [rayclusters, rayjobs, rayservices, jobs, statefulsets, podtemplateoverlays],
+        verbs: [create, get, list, update, patch, delete]
+    """)
+    return Api(account_login(api, plane, folder, "tenant", [rule]), api.namespace)

@@ -18,6 +18,7 @@ from tests.builders import (
     template,
     volcano_job,
 )
+from tests.callers import review
 
 
 def connect(cluster):
@@ -25,6 +26,8 @@ def connect(cluster):
         "get", "secret/podoverlay-tls", "-n", "podoverlay-system", "-o", r"jsonpath={.data.ca\.crt}"
     )
     tls = ssl.create_default_context(cadata=base64.b64decode(bundle).decode())
+    # The certificate is for the name of the Service.
+    tls.check_hostname = False
     return http.client.HTTPSConnection("127.0.0.1", cluster.replica.port, context=tls, timeout=30)
 
 
@@ -33,18 +36,6 @@ def post(cluster, body, path="/mutate", **headers):
     connection.request("POST", path, body if isinstance(body, bytes) else json.dumps(body), headers)
     response = connection.getresponse()
     return response.status, response.read().decode()
-
-
-def review(obj, namespace="default", **request):
-    return {
-        "request": {
-            "uid": "1",
-            "operation": "CREATE",
-            "namespace": namespace,
-            "object": obj,
-            **request,
-        }
-    }
 
 
 @pytest.mark.parametrize("path", ["/mutate", "/validate"])

@@ -9,8 +9,21 @@ import yaml
 
 from podoverlay.sandbox.installation import install_crds
 from tests.api import Refusal, eventually
-from tests.builders import ROOT, applied, edited, overlay, pool, pool_of, ray_cluster, y
-from tests.clusters import metric
+from tests.builders import (
+    ROOT,
+    applied,
+    edited,
+    env,
+    main_of,
+    overlay,
+    owned_by,
+    pool,
+    pool_of,
+    ray_cluster,
+    volcano_job,
+    y,
+)
+from tests.clusters import metric, tenant_of
 from tests.commands import on_cluster
 from tests.kinds import kind_says, sweep, sweep_crd, sweep_kind, sweep_rights, turned_on
 
@@ -50,6 +63,21 @@ def test_the_manuals_kind_is_served_after_one_apply(api, cluster):
     assert [it["pod"]["spec"].get("nodeSelector") for it in stored["spec"]["trials"]] == [None, {"pool": "gpu"}]  # fmt: skip
     assert "spec.nodeSelector.pool" in on_cluster(api, "explain", "sweep/search").stdout
     api.kubectl("delete", objects=declared)
+
+
+def test_declaring_a_kind_takes_no_overlay_from_its_children(api, cluster, kind, tmp_path):
+    install_crds(cluster.plane, [sweep_crd(kind)])
+    parent, tenant = api.create(sweep(kind=kind)), tenant_of(api, cluster.plane, tmp_path)
+    must = api.create(pool(name="must", required=True))
+    before = api.create(owned_by(volcano_job("before"), parent))
+    with turned_on(api, [sweep_kind(kind), sweep_rights(kind)]):
+        api.create(env("both", required=True, selector={"kinds": [kind, "VolcanoJob"]}))
+        child = api.create(owned_by(volcano_job("child"), parent))
+        assert applied(child) == applied(api.get(before)) == ["must"]
+        assert applied(tenant.create(owned_by(volcano_job("forged"), parent))) == ["both", "must"]
+        with pytest.raises(Refusal, match=f"overlay both is required.*from {kind}/search"):
+            tenant.edit(child, lambda it: main_of(it).update(image="mine"))
+        api.settled(must, applied=3)
 
 
 def test_a_crd_that_comes_later_gains_a_version_and_goes(api, cluster, kind):

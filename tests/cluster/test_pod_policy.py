@@ -37,6 +37,14 @@ def test_it_may_touch_no_pod_that_has_started_or_is_gated(api, operator, state):
         operator.patch(task, MARKED)
 
 
+def test_it_may_take_the_mark_off_a_pod_that_has_started_and_do_nothing_beside(api, operator):
+    task = make_pod(api, api.create(volcano_job()), "trainer", "t", STARTED["running"])
+    api.patch(task, MARKED)
+    with refused("one annotation"):
+        operator.patch(task, {"metadata": {"annotations": {MARK: None, "other": "1"}}})
+    assert MARK not in str(operator.patch(task, {"metadata": {"annotations": {MARK: None}}}))
+
+
 @pytest.mark.parametrize(
     "owner", ["none", "a batch Job", "a RayCluster that is not its controller"]
 )

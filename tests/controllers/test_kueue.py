@@ -2,6 +2,7 @@ import pytest
 
 from tests.api import eventually
 from tests.builders import (
+    GPU_TOLERATION,
     QUEUE,
     applied,
     audit,
@@ -90,6 +91,24 @@ def test_a_cluster_that_an_overlay_puts_in_a_queue_waits_for_quota(api, queue):
     eventually(lambda: applied(api.get(cluster)) == ["patch"])
     assert api.get(cluster)["metadata"]["labels"] == QUEUE
     assert uids(running(api, WORKERS)) == uids(workers)
+
+
+@pytest.mark.parametrize("flags", [(), ("--server-side", "--force-conflicts")])
+def test_applying_the_manifest_again_starts_nothing_without_quota(api, queue, flags):
+    api.apply(sized(5, 1))
+    api.apply(overlay("queue", workload={"metadata": {"labels": QUEUE}}))
+    api.apply(overlay("bare", required=True, remove=["spec.tolerations"]))
+    cluster = queued()
+    del cluster["metadata"]["labels"]
+    cluster["spec"]["suspend"], pod_of(cluster)["tolerations"] = False, [GPU_TOLERATION]
+    for _ in range(2):
+        api.kubectl("apply", *flags, objects=[cluster])
+        assert api.get(cluster)["spec"]["suspend"]
+        eventually(lambda: "insufficient quota for cpu" in str(api.list(KUEUE, "Workload")))
+    assert api.list("v1", "Pod") == []
+    quota = "/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota"
+    api.patch(queue, [{"op": "replace", "path": quota, "value": 10}])
+    assert GPU_TOLERATION not in running(api, WORKERS)[0]["spec"]["tolerations"]
 
 
 def test_an_admitted_cluster_is_held_and_follows_once_it_is_evicted(api, queue):

@@ -52,6 +52,27 @@ def test_a_pod_that_starts_between_the_look_and_the_write_stays(api, start_with,
     assert eventually(lambda: writes(audit)) == [409]
 
 
+@pytest.mark.parametrize("leader", ["the same", "another"])
+def test_a_marked_pod_that_starts_loses_our_mark_and_no_other(api, deployment, leader):
+    def marked():
+        return [it["metadata"]["name"] for it in api.list("v1", "Pod") if MARK in it["metadata"].get("annotations", {})]  # fmt: skip
+
+    replica, job = deployment.start(), api.create(volcano_job())
+    make_pod(api, job, "trainer", "refreshed", RUNNING)
+    restarted = make_pod(api, job, "trainer", "restarted", RUNNING)
+    api.patch(restarted, {"metadata": {"annotations": {MARK: "true"}}})
+    starts, _ = (make_pod(api, job, "trainer", name) for name in ("starts", "waits"))
+    api.create(REPLACING)
+    eventually(lambda: marked() == ["restarted", "starts", "waits"])
+    on_cluster(api, "refresh", "vcjob/train", "--running", "--yes", expect=None)
+    if leader == "another":
+        deployment.stop(replica)
+    api.set_status(starts, **RUNNING)
+    if leader == "another":
+        deployment.start()
+    eventually(lambda: marked() == ["refreshed", "restarted", "waits"])
+
+
 @pytest.mark.parametrize("starts", [0, 1])
 def test_a_replica_stays_whole_if_one_host_starts_after_the_look(api, start_with, tmp_path, audit, starts):  # fmt: skip
     replica = start_with(AROUND_EACH_REPLACEMENT.format(WAITS))

@@ -3,14 +3,19 @@
 import signal
 import ssl
 import threading
+from base64 import b64decode
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from cryptography import x509
+
 from tests.api import Api, Refusal, eventually
 from tests.builders import applied, pool, pool_of, ray_cluster, volcano_job
 from tests.clusters import metric
+from tests.commands import on_cluster
 from tests.faults.hindrances import rights_cut
+from tests.kinds import catalogue_files, turned_on
 
 MOST_CREATES = 5000
 EXPIRY = "podoverlay_certificate_expiry_timestamp_seconds"
@@ -81,6 +86,37 @@ def test_a_renewal_fails_no_request(api, deployment):
     for replica in replicas:
         replica.kill()
     admin.kubectl("delete", "secret/podoverlay-tls")
+
+
+def test_deleting_the_secret_ends_trust_in_the_old_authority_once_all_serve_the_new(api, deployment):  # fmt: skip
+    def trusted():
+        kinds = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+        listed = (it for kind in kinds for it in api.list("admissionregistration.k8s.io/v1", kind))
+        bundles = {hook["clientConfig"]["caBundle"] for it in listed for hook in it.get("webhooks", ())}  # fmt: skip
+        return {it for each in bundles for it in x509.load_pem_x509_certificates(b64decode(each))}
+
+    def report():
+        return " ".join(on_cluster(api, "doctor", expect=None).stdout.split())
+
+    quick, slow = deployment.start(), deployment.start()
+    api.create(pool())
+    with turned_on(api, catalogue_files("Deployment")):
+        old, served = trusted(), ssl.get_server_certificate(("127.0.0.1", quick.port))
+        deployment.service.cut()
+        deployment.service.backends = [quick.port]
+        slow.child.send_signal(signal.SIGSTOP)
+        try:
+            deployment.admin.kubectl("delete", "secret/podoverlay-tls")
+            eventually(lambda: ssl.get_server_certificate(("127.0.0.1", quick.port)) != served)
+            eventually(lambda: "still trusts an authority" in report())
+            assert old < trusted()
+        finally:
+            slow.child.send_signal(signal.SIGCONT)
+        deployment.service.backends = [quick.port, slow.port]
+        with steady_creates(api) as results:
+            eventually(lambda: old.isdisjoint(trusted()))
+    assert list(results) == ["patched"]
+    assert "still trusts" not in report()
 
 
 def test_the_other_replica_takes_over_from_a_killed_leader(api, deployment, follows):

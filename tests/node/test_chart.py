@@ -18,6 +18,7 @@ from tests.builders import (
     ray_job,
     y,
 )
+from tests.callers import review
 from tests.commands import in_a_shell, on_cluster
 from tests.node.chart import (
     CURRENT,
@@ -30,7 +31,7 @@ from tests.node.chart import (
 )
 from tests.node.confinement import ADDRESS
 from tests.node.loops import meanwhile
-from tests.node.workloads import inside, running
+from tests.node.workloads import inside, printed, running
 
 pytestmark = pytest.mark.node
 
@@ -111,3 +112,34 @@ def test_an_upgrade_from_the_last_release_fails_no_create_and_changes_no_templat
     helm_uninstall(admin)
     eventually(lambda: not admin.list("coordination.k8s.io/v1", "Lease"))
     record_property("printed", f"{len(created)} creates during the upgrade, and none failed")
+
+
+# Asks the webhook ten times a second, and prints each new status with the seconds since its start.
+KNOCKS = """
+import http.client, ssl, sys, time
+began, last = time.monotonic(), None
+while time.monotonic() < began + 120:
+    webhook = http.client.HTTPSConnection(sys.argv[1], context=ssl._create_unverified_context())
+    webhook.request("POST", "/mutate", sys.argv[2])
+    if (status := webhook.getresponse().status) != last:
+        print(status, round(time.monotonic() - began, 1), flush=True)
+    last = status
+    time.sleep(0.1)
+"""
+
+
+def test_a_tenants_pod_is_refused_by_the_webhooks_port_while_creates_go_on(api, admin, record_property):  # fmt: skip
+    helm_install(admin, "--set replicas=1")
+    eventually(lambda: api.create(pool()))
+    service = admin.get(y("apiVersion: v1, kind: Service, metadata: {name: podoverlay}"))
+    body = json.dumps(review(ray_cluster(), api.namespace))
+    knocks = running(["python", "-c", KNOCKS, service["spec"]["clusterIP"], body])
+    creator = Api(api.kubeconfig, api.namespace)
+    with meanwhile(lambda _: pool_of(creator.try_out(ray_cluster()))) as created:
+        for name in ("first", "second", "third"):
+            eventually(lambda: api.create(y(f"apiVersion: v1, kind: Pod, metadata: {{name: {name}}}") | knocks))  # noqa: B023  # fmt: skip
+            seen = eventually(lambda: "403" in (log := api.kubectl("logs", name, check=False).stdout) and log, 120)  # noqa: B023  # fmt: skip
+            record_property("printed", f"status and seconds since the start: {seen.split()}")
+    assert set(created) == {"gpu"}
+    assert printed(api, "first").split()[-2] == "403"
+    assert findings(admin)["admission"]["result"] == "warning"

@@ -152,7 +152,7 @@ def test_one_value_moves_a_listener_with_its_port_its_service_and_its_peers(spel
     [container] = pod["spec"]["containers"]
     assert {it["name"]: it["containerPort"] for it in container["ports"]} == {"webhook": 10250, "http": 81}  # fmt: skip
     assert [(it["port"], it["targetPort"]) for it in services] == [(443, "webhook"), (81, "http")]
-    assert [it["value"] for it in container["env"]] == ["81", "podoverlay-peers.podoverlay-system.svc:81", "10250"]  # fmt: skip
+    assert [it.get("value") for it in container["env"]] == [None, "81", "podoverlay-peers.podoverlay-system.svc:81", "10250"]  # fmt: skip
 
 
 def test_the_pod_takes_the_hosts_network_an_affinity_labels_and_variables():
@@ -169,8 +169,23 @@ def test_the_pod_takes_the_hosts_network_an_affinity_labels_and_variables():
     )
 
 
+def test_the_network_policy_and_the_client_authority_are_accepted(admin):
+    peer = "networkPolicy.apiServer[0].ipBlock.cidr=10.0.0.0/28,networkPolicy.metrics[0].namespaceSelector.matchLabels.a=b"  # fmt: skip
+    upgrade(admin, False, f"--set=networkPolicy.enabled=true,{peer}", "--set-string=clientAuthority=A\nB")  # fmt: skip
+    [policy], [deployment] = admin.list("networking.k8s.io/v1", "NetworkPolicy"), admin.list("apps/v1", "Deployment")  # fmt: skip
+    webhook, http = policy["spec"]["ingress"]
+    assert (webhook["ports"][0]["port"], webhook["from"]) == ("webhook", [y("ipBlock: {cidr: 10.0.0.0/28}")])  # fmt: skip
+    assert [list(it) for it in http["from"]] == [["podSelector"], ["namespaceSelector"]]
+    variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"]
+    assert {"name": "PODOVERLAY_CLIENT_AUTHORITY", "value": "A\nB"} in variables
+    command = [program("helm"), "template", CHART, "--set=networkPolicy.enabled=true"]
+    assert (
+        "say where the API server" in subprocess.run(command, capture_output=True, text=True).stderr
+    )
+
+
 def test_the_values_of_a_release_that_lacked_those_still_render():
-    assert pod_and_services("--set=hostNetwork=null,affinity=null,podLabels=null,extraEnv=null") == pod_and_services()  # fmt: skip
+    assert pod_and_services("--set=hostNetwork=null,affinity=null,podLabels=null,extraEnv=null,networkPolicy=null,clientAuthority=null") == pod_and_services()  # fmt: skip
 
 
 def test_the_group_is_not_root_and_the_user_is_left_for_openshift_to_assign():

@@ -23,6 +23,7 @@ from tests.builders import (
     ray_service,
     template,
     torchx_job,
+    volcano_job,
     y,
 )
 from tests.pure.steps import assessed, compiled, create, settled, standing, undone, update
@@ -339,3 +340,23 @@ def test_a_condition_that_the_authors_new_image_makes_true_is_not_held_for_image
     sent = edited(stored, lambda it: main_of(it).update(image="hub"))
     assert main_of(update(sent, stored, patch).obj)["image"] == "mirror/hub"
     assert standing(sent, patch) == {"patch": ("held", "ImageSkew")}
+
+
+SECRET = "object.metadata.labels.secret"
+IN_A_VALUE = "template: {spec: {hostname: $(variables.x)}}"
+
+
+@pytest.mark.parametrize(
+    ("patch", "expression"),
+    [
+        *((IN_A_VALUE, it) for it in (f"{{'a': 'b'}}[{SECRET}]", f"{{1: 'b'}}[int({SECRET})]", f"['a'][int({SECRET})]")),
+        *((IN_A_VALUE, f"string({it})") for it in (f"'a'.matches('(' + {SECRET})", f"'a'.indexOf('a', int({SECRET}))", f"math.bitShiftLeft(1, -int({SECRET}))")),
+        ("template: {metadata: {labels: $(variables.x)}}", f"{{'no key ' + {SECRET}: 'a'}}"),
+        ("template: {spec: $(variables.x)}", f"{{{SECRET}: 'a'}}"),
+        ("mainContainer: {ports: $(variables.x)}", f"[1, 2].map(n, {{'containerPort': dyn(n), 'name': dyn('p' + {SECRET})}})"),
+    ],
+)  # fmt: skip
+def test_a_failure_repeats_nothing_that_was_read(patch, expression):
+    result = create(volcano_job(labels={"secret": "424242"}), computed(patch, x=expression))
+    assert result.outcomes["patch"].reason == "ExpressionFailed"
+    assert "4242" not in f"{result.outcomes}{result.warnings}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import random
 import threading
 from functools import partial
 
@@ -10,6 +11,7 @@ import pytest
 from podoverlay import cpu_sharing
 from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
 from podoverlay.engine.assessing import assess
+from podoverlay.engine.costs import rank
 from podoverlay.engine.create import admit_create
 from podoverlay.limits import MIB
 from podoverlay.sizes import go_size, holds_more_values
@@ -26,7 +28,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.pure.steps import assessed, context, create
+from tests.pure.steps import assessed, compiled, context, create, settled
 
 
 def steps_of(run):
@@ -134,6 +136,50 @@ def test_a_cluster_overlay_gets_its_share_before_a_tenants():
 
     result = create(torchx_job(100), filling("must", 30_000, cluster=True), filling("own", 20_000))
     assert applied(result.obj) == ["cluster/must"]
+
+
+def heavy(name, size, **spec):
+    return env(name, name.upper(), "x" * size, **spec)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_no_overlay_takes_the_room_of_one_of_higher_rank(seed):
+    chance, job = random.Random(seed), every_task(20, template())
+    overlays = [
+        heavy(f"o{n}", chance.choice([10, 9000, 25_000, 40_000, 100_000]), cluster=chance.random() < 0.4, priority=chance.randrange(3), mode=chance.choice(["Default", "Override"]))
+        for n in range(8)
+    ]  # fmt: skip
+    fitting = []
+    for each in sorted(overlays, key=lambda it: rank(compiled(it).version), reverse=True):
+        if len(applied(create(job, *fitting, each).obj)) > len(fitting):
+            fitting.append(each)
+    expected = create(job, *fitting).obj
+    assert create(job, *overlays).obj == expected
+    assert applied(settled(create(job, *overlays[:4]).obj, *overlays)) == applied(expected)
+
+
+def test_an_overlay_that_could_never_fit_takes_no_weaker_one_along():
+    result = create(every_task(20, template()), heavy("z", 100_000, cluster=True), *variables(30))
+    assert len(applied(result.obj)) == 30
+
+
+@pytest.mark.parametrize("mode", ["Default", "Override"])
+def test_a_tenants_overlays_yield_at_the_limits_of_one_template_too(mode):
+    def noted(name, size, **spec):
+        return overlay(name, template={"metadata": {"annotations": {name: "x" * size}}}, **spec)
+
+    own = [noted(f"own{n}", 60_000) for n in range(6)]
+    assert "cluster/rule" in applied(create(volcano_job(), noted("rule", 125_000, cluster=True, mode=mode), *own).obj)  # fmt: skip
+
+
+def test_several_weaker_overlays_that_each_clash_with_a_stronger_one_all_yield():
+    def servers(name, *ends, **spec):
+        config = {"nameservers": [f"10.0.0.{it}" for it in ends]}
+        sidecar = y(f"containers: [{{name: {name}, image: a}}]") if "cluster" not in spec else {}
+        return overlay(name, template={"spec": {"dnsConfig": config} | sidecar}, **spec)
+
+    overlays = servers("rule", 9, cluster=True), servers("a", 1, 2, 3), servers("b", 1, 2, 3)
+    assert applied(create(volcano_job(), *overlays).obj) == ["cluster/rule"]
 
 
 def test_a_run_leaves_no_cycles_that_would_keep_a_large_request_in_memory():

@@ -18,7 +18,7 @@ from tests.builders import (
     template,
     y,
 )
-from tests.pure.steps import create, settled, standing, update
+from tests.pure.steps import compiled, create, settled, standing, update
 from tests.pure.test_record import body_of, packed
 
 AGENT = "template: {spec: {containers: [{name: agent, image: b, securityContext: {privileged: true}, volumeMounts: [{name: s, mountPath: /s}]}], volumes: [{name: s, configMap: {name: script}}]}}"  # fmt: skip
@@ -147,3 +147,53 @@ def test_a_tenants_copy_of_a_cluster_overlay_is_judged_apart_from_it():
     result = update(sent, stored, *both(", tty: true"), labels={})
     assert main_of(result.obj)["securityContext"] == {"privileged": True}
     assert {it.split(" is left out")[0] for it in result.warnings if "left out" in it} == {"overlay team"}  # fmt: skip
+
+
+UNCONFINED = "{seccompProfile: {type: Unconfined}}"
+# The overlay, and the value of its variable `x`.
+BREACHES = {
+    "a pod's profile": (f"template: {{spec: {{securityContext: {UNCONFINED}}}}}", None),
+    "a sidecar's": (f"template: {{spec: {{containers: [{{name: a, image: a, securityContext: {UNCONFINED}}}]}}}}", None),
+    "an annotation": ("template: {metadata: {annotations: {container.apparmor.security.beta.kubernetes.io/main: unconfined}}}", None),
+    "a probe's host": ("mainContainer: {livenessProbe: {httpGet: {port: 80, host: 10.0.0.1}}}", None),
+    "a computed word": ("mainContainer: {securityContext: {seLinuxOptions: {type: $(variables.x)}}}", "'spc_t'"),
+    "a computed map": ("allContainers: {securityContext: $(variables.x)}", "{'appArmorProfile': {'type': 'Unconfined'}}"),
+    "a computed list": ("template: {spec: {securityContext: {sysctls: $(variables.x)}}}", "[{'name': 'kernel.msgmax', 'value': '1'}]"),
+    "a field beside the templates": ("selector: {kinds: [VolcanoJob]}, workload: {spec: {driver: $(variables.x)}}", "{'seLinuxOptions': {'type': 'spc_t'}}"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", BREACHES)
+def test_a_breach_of_baseline_is_added_only_while_the_namespace_has_the_label(case):
+    text, value = BREACHES[case]
+    job, tenant = one_task(), computed(text, **({"x": value} if value else {}))
+    closed, opened = create(job, tenant, labels={}), create(job, tenant).obj
+    assert (closed.obj, closed.outcomes["patch"][:2]) == (job, ("skipped", "HostAccess"))
+    assert "baseline" in closed.outcomes["patch"].message
+    assert bool(compiled(tenant).forbidden({})) == (not value)
+    assert applied(opened) == ["patch"]
+    assert meaning(settled(opened, tenant, labels={})) == meaning(job)
+    assert applied(create(job, computed(text, cluster=True, **({"x": value} if value else {})), labels={}).obj)  # fmt: skip
+
+
+def test_what_baseline_allows_or_the_author_has_already_is_no_breach():
+    confined = computed("allContainers: {securityContext: {seccompProfile: {type: $(variables.x)}}}", x="'RuntimeDefault'")  # fmt: skip
+    assert applied(create(one_task(), confined, labels={}).obj)
+    same = overlay(**y(BREACHES["a pod's profile"][0]))
+    assert applied(create(one_task(f"securityContext: {UNCONFINED}"), same, labels={}).obj)
+
+
+@pytest.mark.parametrize("case", ["a pod's profile", "a computed word"])
+def test_a_breach_from_before_the_guard_stands_as_outdated_and_reaches_no_new_role(case):
+    text, value = BREACHES[case]
+    tenant = computed(text, **({"x": value} if value else {}))
+    stored = create(ray_cluster(), tenant).obj
+    body = body_of(stored)
+    del body["overlays"][0]["hadHostAccess"]
+    body["overlays"][0].pop("inputs", None)
+    stored["metadata"]["annotations"][RECORD] = packed(body, 3)
+    assert settled(stored, tenant, labels={}) == stored
+    assert standing(stored, tenant, labels={}) == {"patch": ("applied", "Outdated")}
+    group = {"groupName": "new", "replicas": 1, "template": template()}
+    grown = edited(stored, lambda it: it["spec"]["workerGroupSpecs"].append(group))
+    assert update(grown, stored, tenant, labels={}).obj["spec"] == grown["spec"]

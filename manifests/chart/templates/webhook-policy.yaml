@@ -41,7 +41,7 @@ spec:
         ['labels', 'annotations', 'ownerReferences', 'finalizers'].all(key,
         dyn(object.metadata)[?key] == dyn(oldObject.metadata)[?key])
     - reason: Forbidden
-      message: podoverlay may change nothing in this configuration but the caBundles
+      message: podoverlay may change nothing in this configuration but the authorities that it trusts
       expression: >-
         variables.isForKinds || (variables.after.map(w, w.name) == variables.before.map(w, w.name)
         && variables.after.all(w, variables.before.all(o, o.name != w.name || (size(w) == size(o)

@@ -30,10 +30,8 @@ from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.patch import Patch
 from podoverlay.tree import Json
 
-# Of the overlays that were left out, this many of the strongest are tried once more.
-_SECOND_CHANCES = 8
-# This many times, the overlays that made room in vain for a larger one are let in again.
-_READMISSIONS = 3
+# The overlays that were left out are tried again, together and then in halves, this many times.
+_SECOND_CHANCES = 16
 # Among many overlays, one merge searches for the cause of a fault this many times.
 _SEARCHES = 10
 
@@ -137,52 +135,40 @@ class WorkloadMerger:
     def _settle(
         self, merged: MergedWorkload, known: Mapping[str, MergedTarget], unjudged: Collection[str]
     ) -> MergedWorkload:
-        offered, self._searches = dict(merged.versions), 0
-        for version in costs.beyond_expression_limit(offered.values()):
+        self._searches = 0
+        for version in costs.beyond_expression_limit(merged.versions.values()):
             _leave_out(merged, version, costs.TOO_MANY_EXPRESSIONS)
         for version in list(merged.versions.values()):
             if failure := self.failure(version):
                 _leave_out(merged, version, failure, EXPRESSION_FAILED)
-        if len(unjudged) < len(self.base.targets):
-            for version in costs.beyond(PATCH_BYTES, self._costs(merged)):
-                _leave_out(merged, version, costs.TOO_MANY_BYTES)
-        matches = self._matches(merged.versions.values())
-        over_budget = len(merged.left_out)
-        hopeless = self._sweep_until_sound(merged, known, unjudged, matches)
-        # One may have been left out for a clash with another that went later, or by an estimate.
-        dropped = [offered[it] for it in list(merged.left_out)[over_budget:] if it not in hopeless]
-        dropped.sort(key=costs.rank, reverse=True)
-        for version in dropped[:_SECOND_CHANCES]:
-            versions = merging_order([*merged.versions.values(), version])
+        candidates, matches = dict(merged.versions), self._matches(merged.versions.values())
+        sizes = self._costs(merged) if len(unjudged) < len(self.base.targets) else {}
+        for version in costs.beyond(PATCH_BYTES, sizes):
+            _leave_out(merged, version, costs.TOO_MANY_BYTES)
+        before, last = len(merged.versions), 1
+        while not self._sweep(merged, known, unjudged, matches):
+            known = {**known, **merged.targets}
+            before, last = len(merged.versions), before - len(merged.versions)
+        # One may have been left out for another that went later, or by an estimate. That can't be
+        # so for the last to go, if it went alone.
+        dropped = [candidates[it] for it in merged.left_out if it in candidates]
+        groups = [sorted(dropped[: -1 if last == 1 else None], key=costs.rank)]
+        for _ in range(_SECOND_CHANCES):
+            if not groups or not (group := groups.pop()):
+                break
+            versions = merging_order([*merged.versions.values(), *group])
             trial = MergedWorkload(self.base, {each.id: each for each in versions})
-            if self._sweep(trial, merged.targets, unjudged, matches, gives_up=True):
-                trial.left_out = {k: why for k, why in merged.left_out.items() if k != version.id}
+            is_affordable = sum(sizes.get(it, 0) for it in versions) <= PATCH_BYTES
+            if is_affordable and self._sweep(
+                trial, merged.targets, unjudged, matches, gives_up=True
+            ):
+                trial.left_out = {
+                    k: it for k, it in merged.left_out.items() if k not in trial.versions
+                }
                 merged = trial
+            elif half := len(group) // 2:
+                groups += group[:half], group[half:]
         return merged
-
-    def _sweep_until_sound(
-        self,
-        merged: MergedWorkload,
-        known: Mapping[str, MergedTarget],
-        unjudged: Collection[str],
-        matches: _Matches,
-    ) -> set[str]:
-        """Returns the overlays that were the last to go, alone, and so need no second chance."""
-        offered, hopeless = dict(merged.versions), set[str]()
-        for readmissions in reversed(range(_READMISSIONS + 1)):
-            before, last = set(merged.versions), set[str]()
-            while not self._sweep(merged, known, unjudged, matches):
-                known, last = {**known, **merged.targets}, before - merged.versions.keys()
-                before -= last
-            if len(last) != 1:
-                break
-            hopeless |= last
-            crowded_out = {k for k, why in merged.left_out.items() if why.message in costs.NO_ROOM}
-            if not (readmissions and last <= crowded_out and (again := crowded_out - hopeless)):
-                break
-            merged.versions = {k: it for k, it in offered.items() if k in before or k in again}
-            merged.left_out = {k: why for k, why in merged.left_out.items() if k not in again}
-        return hopeless
 
     def _sweep(
         self,
