@@ -6,12 +6,14 @@ import pytest
 
 from tests.api import Api, Refusal, eventually
 from tests.builders import (
+    BATCH_JOBS,
     GPU_TOLERATION,
     HOST_ACCESS,
     QUEUE,
     RECORD,
     applied,
     audit,
+    batch_job,
     edited,
     fresh,
     main_of,
@@ -122,7 +124,7 @@ def test_a_controllers_child_is_left_alone_and_a_tenant_cannot_edit_it(tenant, c
     stored = controller.create(owned_by(child, parent) | {"spec": spec})
     assert (stored["spec"], pool_of(stored)) == (spec, "gpu")
     for change in (without_the_pool, lambda obj: obj["metadata"]["annotations"].pop(RECORD)):
-        with refused_for(f"from {parent['kind']}/.*change that one"):
+        with refused_for(f"from {parent['kind']}/.*make the change there"):
             tenant.edit(stored, change)
     tenant.patch(stored, y("metadata: {labels: {a: b}}"))
     tenant.patch(stored, [y("op: replace, path: /spec/workerGroupSpecs/0/replicas, value: 3")])
@@ -197,6 +199,32 @@ def test_an_apply_is_never_kueues_admission(api, tenant, controller, how, who, r
     assert (admitted["spec"]["suspend"], pod_of(admitted)["nodeSelector"]) == (False, queue.FLAVOR)
     client.kubectl(*APPLIES[how], objects=[manifest])
     assert api.get(manifest)["spec"] == admitted["spec"]
+
+
+def test_nor_is_a_tools_patch_with_a_whole_manifest(api):
+    api.create(overlay("queue", workload={"metadata": {"labels": QUEUE}}))
+    manifest, form = ray_cluster(suspend=False), "application/merge-patch+json"
+    api.create(manifest, fieldManager="helm")
+    for manager, stays in (("helm", True), ("kubectl-patch", False)):
+        stored = api.send("PATCH", api.path(manifest), manifest, form, fieldManager=manager)
+        assert stored["spec"]["suspend"] is stays
+
+
+def test_a_jobset_resumes_its_own_jobs_and_a_tenant_cannot_pose_as_one(api, cluster, tenant, tmp_path):  # fmt: skip
+    rules = [y("apiGroups: [jobset.x-k8s.io, batch], resources: [jobs, jobsets/status], verbs: [create, update, patch]")]  # fmt: skip
+    jobset = Api(account_login(api, cluster.plane, tmp_path, "jobset", rules), api.namespace)
+    api.label_namespace(BATCH_JOBS)
+    api.create(overlay(selector={"kinds": ["BatchJob"]}, workload={"metadata": {"labels": QUEUE}}))
+    eventually(lambda: applied(api.try_out(batch_job())))
+    parent = y("apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: train}")
+    for client, name, stays in ((jobset, "real", False), (tenant, "forged", True)):
+        job = batch_job(name, owner=parent)
+        assert client.create(job, dryRun="All")["spec"]["suspend"] is stays
+        job["spec"]["suspend"] = True
+        assert (
+            client.patch(client.create(job), y("spec: {suspend: false}"))["spec"]["suspend"]
+            is stays
+        )
 
 
 def test_a_tenant_cannot_play_kueue_or_leave_a_required_queue(api, tenant):

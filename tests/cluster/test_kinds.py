@@ -71,7 +71,10 @@ def test_declaring_a_kind_takes_no_overlay_from_its_children(api, cluster, kind,
     must = api.create(pool(name="must", required=True))
     before = api.create(owned_by(volcano_job("before"), parent))
     with turned_on(api, [sweep_kind(kind), sweep_rights(kind)]):
-        api.create(env("both", required=True, selector={"kinds": [kind, "VolcanoJob"]}))
+        api.settled(
+            api.create(env("both", required=True, selector={"kinds": [kind, "VolcanoJob"]})),
+            applied=1,
+        )
         child = api.create(owned_by(volcano_job("child"), parent))
         assert applied(child) == applied(api.get(before)) == ["must"]
         assert applied(tenant.create(owned_by(volcano_job("forged"), parent))) == ["both", "must"]

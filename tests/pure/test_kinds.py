@@ -237,6 +237,13 @@ def test_a_child_keeps_what_it_was_handed_where_its_roles_have_its_parents_names
     assert pod_of(settled(stored, extends)) == pod_of(stored) == pod_of(parent)
 
 
+def test_a_childs_own_record_is_undone_whatever_its_overlays_have_come_to_select():
+    child = owned_by(ray_cluster(), catalogued("Deployment"))
+    stored = create(child, pool(), env("other")).obj
+    assert applied(moved := settled(stored, only("Deployment"), env("other"))) == ["other"]
+    assert settled(moved) == child
+
+
 def test_turning_a_kind_on_takes_no_overlay_from_its_children():
     overlays = pool(name="all"), env("both", selector={"kinds": ["Deployment", "RayCluster"]})
     cluster = owned_by(ray_cluster(), catalogued("Deployment"))

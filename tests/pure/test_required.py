@@ -27,7 +27,7 @@ from tests.builders import (
     y,
 )
 from tests.pure import queue
-from tests.pure.steps import compiled, create, lacking, settled, standing, update
+from tests.pure.steps import TENANT, compiled, create, lacking, settled, standing, update
 
 
 def relabel(obj):
@@ -192,3 +192,14 @@ def test_a_required_overlay_outlasts_a_weaker_one_that_adds_a_container(bystande
     result = create(volcano_job(), overlay(template=sidecar, mode="Default"), *others)
     assert (len(applied(result.obj)), result.refusals) == (1 + bystanders, [])
     assert create(volcano_job(), overlay(cluster=True, template=sidecar), *others).refusals
+
+
+def test_a_stranger_may_edit_a_child_unless_a_required_overlay_would_reach_the_result():
+    for_gpus = overlay(
+        required=True, roles=[{"withResources": ["nvidia.com/gpu"], **pool()["spec"]}]
+    )
+    child = owned_by(ray_cluster(), ray_job())
+    for limits, is_refused in (({"cpu": 1}, False), ({"nvidia.com/gpu": 1}, True)):
+        sent = edited(child, lambda it: main_of(it).update(resources={"limits": limits}))  # noqa: B023
+        assert bool(update(sent, child, for_gpus, requester=TENANT).refusals) == is_refused
+        assert not update(sent, child, for_gpus).refusals

@@ -1,11 +1,18 @@
 """A child and a MultiKueue copy get overlays somewhere else. Anyone can write the owner reference
 or the label that says so, so the claim is believed only from the controller that makes such."""
 
+from collections.abc import Iterator
+
 from podoverlay.engine.context import Context
-from podoverlay.engine.matching import names_in
+from podoverlay.engine.fields import sides_of_an_update
+from podoverlay.engine.matching import names_in, patches_for
+from podoverlay.engine.record import our_annotations
 from podoverlay.engine.resolving import selecting
-from podoverlay.kinds.workload import Workload
+from podoverlay.engine.rollout import reaches_the_spec
+from podoverlay.kinds.hooks import TargetChange
+from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.names import APPLIED, STANDALONE
+from podoverlay.schema.equality import same
 from podoverlay.tree import with_annotation
 
 
@@ -20,21 +27,42 @@ def with_claims_judged(incoming: Workload, stored: Workload | None, context: Con
     return incoming.with_obj(with_annotation(incoming.obj, STANDALONE, mark))
 
 
-def refusals_of_an_edit(stored: Workload, context: Context) -> list[str]:
-    """For a change to the templates of a child or a copy, by anyone but a controller. Nothing would
-    put back a required overlay that it got somewhere else."""
-    selected, maker = context.selected(stored), stored.maker
-    source = "the original in MultiKueue's manager cluster"
-    if maker:
-        source = f"{maker['kind']}/{maker.get('name')}"
-        selected = selected._replace(
-            kind=maker["kind"], name=str(maker.get("name")), opt_in=False, controller_kind=""
+def refusals_of_an_edit(incoming: Workload, stored: Workload, context: Context) -> list[str]:
+    """For an update by anyone but a controller. In a child or a copy, nothing would put back a
+    required overlay that it got somewhere else. A declared kind's child needs `context.owner`."""
+    maker, selected = incoming.maker, context.selected(stored)
+    source = f"{maker['kind']}/{maker.get('name')}" if maker else "MultiKueue's manager cluster"
+    if incoming.parent or incoming.is_a_copy:
+        if maker:
+            selected = selected._replace(kind=maker["kind"], name=str(maker.get("name")))
+        overlays = [*names_in(stored.annotations, APPLIED), *_reaching(incoming, selected, context)]
+    else:
+        overlays = (
+            [*names_in(context.owner.annotations, APPLIED)] if maker and context.owner else []
         )
-    overlays = selecting(selected, context)
-    if stored.parent or stored.is_a_copy:
-        overlays += names_in(stored.annotations, APPLIED)
+    required = list(filter(context.is_required, dict.fromkeys(overlays)))
+    if not required or not _changes_a_target(incoming, stored, context):
+        return []
     return [
         f"overlay {overlay} is required, and this workload has its templates from {source}; "
-        "change that one"
-        for overlay in filter(context.is_required, dict.fromkeys(overlays))
+        "make the change there"
+        for overlay in required
     ]
+
+
+def _reaching(workload: Workload, selected: SelectorInput, context: Context) -> Iterator[str]:
+    for live in filter(None, map(context.live, selecting(selected, context))):
+        if any(patches_for(live.version, it, None) for it in workload.targets.values()):
+            yield live.id
+
+
+def _changes_a_target(incoming: Workload, stored: Workload, context: Context) -> bool:
+    """Its record counts, since that says what it carries."""
+    now, before = (it.targets for it in sides_of_an_update(incoming, stored, context))
+    if now.keys() != before.keys() or our_annotations(incoming.obj) != our_annotations(stored.obj):
+        return True
+    changes = (TargetChange(it, before[key].value, it.value) for key, it in now.items())
+    return any(
+        not same(it.before, it.after, it.target.node(context.schema))
+        for it in filter(reaches_the_spec, changes)
+    )

@@ -13,17 +13,13 @@ from podoverlay.engine.record_text import (
     with_authors_metadata,
 )
 from podoverlay.kinds.fields import FieldScope
-from podoverlay.kinds.lineage import api_kind_of
+from podoverlay.kinds.lineage import ADMITTED_WITH_CHILDREN, WRAPPERS, api_kind_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.fields import with_queue
 from podoverlay.merge.target import POD_TEMPLATE, containers_of
 from podoverlay.names import APPLIED, KUEUE_QUEUE
 from podoverlay.spec.content import SUBMITTER
 from podoverlay.tree import ABSENT, Json, dig, labels_of, with_values
-
-# Kueue counts the quota of their children from these, before the children exist.
-_WRAPPERS = {("workload.codeflare.dev", "AppWrapper"), ("trainer.kubeflow.org", "TrainJob")}
-_MAKERS_OF_JOBS = {("jobset.x-k8s.io", "JobSet"), ("kubeflow.org", "MPIJob")}
 
 
 def with_field_targets(workload: Workload, context: Context) -> Workload:
@@ -48,7 +44,8 @@ def kept_in_its_queue(
         if sent not in (authors, None):
             warnings.append(f"the label {KUEUE_QUEUE} stays, as overlay {required} is required")
     resumes = stored.suspended_for_queue and not incoming.suspended_for_queue
-    if resumes and (required or queue != authors) and not context.requester.is_kueue:
+    may_resume = context.requester.is_kueue or _is_admitted_with_its_parent(stored, context)
+    if resumes and (required or queue != authors) and not may_resume:
         obj = with_values(obj, [(stored.kind.suspend_field, True)])
         warnings.append("it stays suspended until Kueue admits it, as an overlay has queued it")
     return incoming.with_obj(obj), warnings
@@ -139,8 +136,8 @@ def queued(obj: Json, sent: Workload, base: Workload, context: Context) -> tuple
 def _is_admitted_with_its_parent(workload: Workload, context: Context) -> bool:
     """Kueue never resumes such a one. If it is not, Kueue suspends it a moment later."""
     controller, owner = workload.controller, context.owner
-    has_one = controller and api_kind_of(controller) in _WRAPPERS | _MAKERS_OF_JOBS
-    return bool(has_one or (controller and owner and owner.queued))
+    has_one = controller and api_kind_of(controller) in ADMITTED_WITH_CHILDREN
+    return bool(has_one or (controller and owner and owner.queued)) and not workload.is_standalone
 
 
 def quota_warnings(merged: MergedWorkload, context: Context) -> Iterator[str]:
@@ -154,7 +151,7 @@ def quota_warnings(merged: MergedWorkload, context: Context) -> Iterator[str]:
 def _counted_by(workload: Workload, context: Context) -> str:
     """What Kueue admits in this workload's place, if anything."""
     controller, owner = workload.controller, context.owner
-    if controller and api_kind_of(controller) in _WRAPPERS:
+    if controller and api_kind_of(controller) in WRAPPERS:
         return f"its {controller['kind']}"
     is_submitter = owner and workload.hooks.task(workload) == SUBMITTER
     return f"its {owner.kind.name}" if owner and is_submitter and owner.queued else ""

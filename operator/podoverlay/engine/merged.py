@@ -48,7 +48,9 @@ class MergedWorkload:
 
     def record(self) -> Record:
         versions = sorted(self.versions.values(), key=lambda version: version.strength)
-        return Record(tuple(versions), {key: self.result(key) for key in self.base.targets})
+        results = {key: self.result(key) for key in self.base.targets}
+        kind = self.base.kind.name if self.base.controller else ""
+        return Record(tuple(versions), results, kind=kind)
 
     def warnings(self) -> Iterator[str]:
         """Of patches that did not apply as written, or probably not as meant."""

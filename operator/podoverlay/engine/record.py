@@ -65,6 +65,8 @@ class Record:
     immutable_for: str = ""
     # Format 1 lists only the targets that were edited.
     lists_every_target: bool = True
+    # That of its workload, if that has a controller, which may hand down a record of its own.
+    kind: str = ""
 
     def result(self, key: str) -> TargetResult:
         return self.targets.get(key, UNTOUCHED)
@@ -124,7 +126,7 @@ class Record:
             "overlays": list(map(_overlay_entry, self.versions)),
             "targets": list(alike.values()),
         }
-        return orjson.dumps(body | _set(immutableFor=self.immutable_for))
+        return orjson.dumps(body | _set(immutableFor=self.immutable_for, kind=self.kind))
 
 
 def our_annotations(obj: Json) -> dict[str, str]:

@@ -9,7 +9,12 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.matching import names_in
 from podoverlay.engine.queue_fields import read_queue_values
 from podoverlay.engine.record import Record, TargetResult
-from podoverlay.engine.record_text import UnreadableRecord, is_about_other_roles, unpack
+from podoverlay.engine.record_text import (
+    UnreadableRecord,
+    is_about_other_roles,
+    recorded_kind,
+    unpack,
+)
 from podoverlay.errors import BadShape, expect
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import (
@@ -63,6 +68,8 @@ def has_a_copied_record(workload: Workload, context: Context) -> bool:
     kind, maker = workload.kind, workload.maker
     if not (maker or kind.is_declared or kind.name == BATCH_JOB):
         return False
+    if written_for := recorded_kind(workload):
+        return written_for != kind.name
     overlays = filter(None, map(context.live, names_in(workload.annotations, APPLIED)))
     return is_about_other_roles(workload) or any(
         maker and it.kinds and maker["kind"] in it.kinds and kind.name not in it.kinds
@@ -123,7 +130,8 @@ def _read(body: Json, workload: Workload, context: Context, from_format_1: bool)
     if len({version.id for version in versions}) < len(versions):
         raise BadShape
     immutable_for = expect(body.get("immutableFor", ""), str)
-    return Record(tuple(versions), targets, immutable_for, lists_every_target=not from_format_1)
+    kind = expect(body.get("kind", ""), str)
+    return Record(tuple(versions), targets, immutable_for, not from_format_1, kind)
 
 
 def _version(entry: Any, first_rules_on: frozenset[str], context: Context) -> OverlayVersion:

@@ -96,6 +96,12 @@ def _checked(metadata: Json) -> Json:
     return metadata
 
 
+def recorded_kind(workload: Workload) -> object:
+    with contextlib.suppress(UnreadableRecord, BadShape):
+        return unpack(workload.annotations[RECORD])[1].get("kind")
+    return None
+
+
 def is_about_other_roles(workload: Workload) -> bool:
     """Whether its record knows none of the roles that it has."""
     with contextlib.suppress(UnreadableRecord, BadShape):

@@ -41,7 +41,6 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
 from podoverlay.names import CHANGED, REFRESH, SKIP, USE
 from podoverlay.schema.containers import same_containers
-from podoverlay.schema.equality import same
 from podoverlay.spec.digests import digest_of, with_inputs
 from podoverlay.tree import Json, labels_of, with_annotation
 
@@ -69,10 +68,8 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     incoming, by_author = with_claims_judged(incoming, stored, context), intent is Intent.AUTHOR
     may_be_refused = by_author and not is_over(stored)
     is_a_strangers = may_be_refused and not context.requester.is_controller
-    if is_a_strangers and (incoming.parent or incoming.is_a_copy):
-        refusals = refusals_of_an_edit(stored, context)
-        if refusals and _changes_a_target(incoming, stored, context):
-            return Result(incoming.obj, refusals=refusals)
+    if is_a_strangers and (refusals := refusals_of_an_edit(incoming, stored, context)):
+        return Result(incoming.obj, refusals=refusals)
     if incoming.parent:
         return Result(incoming.obj) if by_author else follow_parent(incoming, context)
     # Only we say when a template changed, and we did not guard what it said as a child.
@@ -144,11 +141,8 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     result.warn(*authored.warnings, *about_the_queue)
     if intent is Intent.AUTHOR:
         result.warn(*annotation_warnings(incoming, context))
-    edits = may_be_refused and edits_a_template(incoming, stored, authored, context)
-    if edits or (may_be_refused and relabels):
+    if may_be_refused and (relabels or edits_a_template(incoming, stored, authored, context)):
         result.refusals = refusals_of_update(authored, resolved, plan, context)
-    if edits and is_a_strangers and incoming.maker:
-        result.refusals += refusals_of_an_edit(stored, context)
     for overlay, reason in outdated(plan.current, merger, intent is not Intent.AUTHOR):
         result.outcomes.setdefault(overlay, Outcome(State.APPLIED, *reason))
     for overlay, spared in kueue.spared_additions(plan.current, written, context.schema):
@@ -156,18 +150,6 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     report(result, written, resolved, merger)
     result.warn(*filter(None, [damage]))
     return result
-
-
-def _changes_a_target(incoming: Workload, stored: Workload, context: Context) -> bool:
-    """For a workload that is passed over. Its record counts, since that says what it carries."""
-    now, before = (it.targets for it in sides_of_an_update(incoming, stored, context))
-    if now.keys() != before.keys() or our_annotations(incoming.obj) != our_annotations(stored.obj):
-        return True
-    changes = (TargetChange(it, before[key].value, it.value) for key, it in now.items())
-    return any(
-        not same(it.before, it.after, it.target.node(context.schema))
-        for it in filter(reaches_the_spec, changes)
-    )
 
 
 def _with_time_of_change(

@@ -57,8 +57,9 @@ def new_record(
         results[key] = TargetResult(
             edited.edit, edited.edit_json, tried or key in plan.put_back, added, shared, stale
         )
-    versions = tuple(map(refreshed, plan.current.record().versions))
-    return kueue.within_bounds(Record(versions, results))
+    merged = plan.current.record()
+    versions = tuple(map(refreshed, merged.versions))
+    return kueue.within_bounds(replace(merged, versions=versions, targets=results))
 
 
 def admitted_object(

@@ -2,7 +2,19 @@
 
 from collections.abc import Mapping
 
+from podoverlay.resource import Resource
 from podoverlay.tree import Json
+
+# By API group and kind, the plurals of those whose children Kueue admits along with them. It counts
+# the quota of a wrapper's children before they exist.
+WRAPPERS = {
+    ("workload.codeflare.dev", "AppWrapper"): "appwrappers",
+    ("trainer.kubeflow.org", "TrainJob"): "trainjobs",
+}
+ADMITTED_WITH_CHILDREN = WRAPPERS | {
+    ("jobset.x-k8s.io", "JobSet"): "jobsets",
+    ("kubeflow.org", "MPIJob"): "mpijobs",
+}
 
 
 class Lineage:
@@ -12,6 +24,7 @@ class Lineage:
         # The names of the kinds: by API group and kind, and by the label that their children have.
         self.by_api: Mapping[tuple[str, str], str] = {}
         self.by_child_label: Mapping[str, str] = {}
+        self.resources: Mapping[str, Resource] = {}
 
     def kind_of(self, reference: Json) -> str:
         """Empty unless the reference is to a kind that is on."""

@@ -79,6 +79,8 @@ class KindRegistry:
 
     def _become(self, by_name: dict[str, Kind]) -> None:
         self._by_name, lineage = by_name, self._lineage
+        # Never fewer, as a thread may hold the name of a kind that has just gone.
+        lineage.resources = {**lineage.resources, **{it.name: it.resource for it in self}}
         lineage.by_api = {(it.resource.group, it.resource.kind): it.name for it in self}
         lineage.by_child_label = {it.child_label: it.name for it in self if it.child_label}
 

@@ -8,7 +8,7 @@ from podoverlay.kinds.conditions import verdict
 from podoverlay.kinds.fields import FieldScope, field_targets
 from podoverlay.kinds.hooks import KindHooks
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, SidecarSource
-from podoverlay.kinds.lineage import controller_of
+from podoverlay.kinds.lineage import ADMITTED_WITH_CHILDREN, api_kind_of, controller_of
 from podoverlay.kinds.paths import misshapen, values_at
 from podoverlay.merge.fields import put_back
 from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
@@ -49,10 +49,15 @@ class SelectorInput(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """The workload that one is said to be made from. Empty for an original in another cluster."""
+    """What a workload is said to be made from, by API group, plural and name."""
 
-    kind: str = ""
+    group: str
+    plural: str
     name: str = ""
+
+
+# MultiKueue's copies and Kueue's updates come from whoever writes the status of these.
+FROM_KUEUE = Claim("kueue.x-k8s.io", "workloads")
 
 
 class Workload:
@@ -148,11 +153,15 @@ class Workload:
     @property
     def claims(self) -> list[Claim]:
         """What it says of itself, whether or not that is believed."""
-        maker = self._claimed_maker
-        claims = [Claim(maker["kind"], str(maker.get("name")))] if maker else []
+        claims, maker, controller = [], self._claimed_maker, self.controller
+        if maker:
+            made_by = self.kind.lineage.resources[maker["kind"]]
+            claims.append(Claim(made_by.group, made_by.plural, str(maker.get("name"))))
+        elif controller and (api := api_kind_of(controller)) in ADMITTED_WITH_CHILDREN:
+            claims.append(Claim(api[0], ADMITTED_WITH_CHILDREN[api], str(controller.get("name"))))
         # A Ray workload hands all its labels down.
         if self._claims_to_be_a_copy and not (maker and maker["kind"] in self.kind.parent_kinds):
-            claims.append(Claim())
+            claims.append(FROM_KUEUE)
         return claims
 
     @property

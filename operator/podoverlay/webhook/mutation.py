@@ -42,7 +42,7 @@ class Mutator:
 
     def __init__(self, view: ClusterView, kinds: KindRegistry, cpu: CpuSharing) -> None:
         self._view, self._kinds, self._cpu = view, kinds, cpu
-        self._requesters = Requesters(view.client, kinds, view.rules.account)
+        self._requesters = Requesters(view.client, view.rules.account)
         self._confirmed: dict[OverlayKey, float] = {}
 
     async def __call__(self, review: Review) -> Answer:
@@ -84,7 +84,7 @@ class Mutator:
             requester = await self._requesters.judge(review, workload)
             # Anyone can send the name of one of the operator's.
             review = review._replace(field_manager=None)
-        owner, started = await self._owner(workload, review), PodsStarted(answer=True)
+        owner, started = await self._owner(workload, review, requester), PodsStarted(answer=True)
 
         async def run(verdicts: Verdicts | None) -> tuple[Answer, list[str]]:
             def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
@@ -117,9 +117,13 @@ class Mutator:
         except ApiError:
             return True
 
-    async def _owner(self, workload: Workload, review: Review) -> Workload | None:
+    async def _owner(
+        self, workload: Workload, review: Review, requester: Requester
+    ) -> Workload | None:
         follows = review.field_manager == RECONCILE_MANAGER and workload.parent
-        if not (reference := workload.selected_through or follows):
+        is_edited = review.old and not requester.is_controller and not workload.parent
+        above = is_edited and workload.with_obj(review.old).maker
+        if not (reference := workload.selected_through or follows or above):
             return None
         if not (kind := self._kinds.get(reference["kind"])):
             return None

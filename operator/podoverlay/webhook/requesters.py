@@ -7,23 +7,23 @@ from collections.abc import Iterable
 import orjson
 
 from podoverlay.engine.context import Requester
-from podoverlay.kinds.registry import KindRegistry
-from podoverlay.kinds.workload import Claim, Workload
+from podoverlay.kinds.workload import FROM_KUEUE, Claim, Workload
 from podoverlay.kube.client import Client
-from podoverlay.kube.resources import ACCESS_REVIEWS, KUEUE_WORKLOADS, OVERLAYS
+from podoverlay.kube.resources import ACCESS_REVIEWS, OVERLAYS
 from podoverlay.names import LAST_APPLIED, OPERATOR_MANAGERS, RECORD
-from podoverlay.resource import Resource
 from podoverlay.tree import Json, annotations_of, dig
 from podoverlay.webhook.review import Review
 
 _TRUSTED_SECONDS = 10
+# Kueue names no field manager today. Helm and other tools patch with a whole manifest.
+_SEND_ONLY_CHANGES = ("kueue", "kubectl-patch", "kubectl-edit", "kubectl-replace")
 
 
 class Requesters:
     """It asks the API server only for a request that claims to be a controller's."""
 
-    def __init__(self, client: Client, kinds: KindRegistry, account: str) -> None:
-        self._client, self._kinds, self._account = client, kinds, account
+    def __init__(self, client: Client, account: str) -> None:
+        self._client, self._account = client, account
         # By the body of an access review that was allowed, when that is to be asked again.
         self._allowed: dict[bytes, float] = {}
 
@@ -31,7 +31,7 @@ class Requesters:
         """Outside a cluster it may run under another account than its own."""
         return review.field_manager in OPERATOR_MANAGERS and (
             review.user.get("username") == self._account
-            or await self._may_write_status(review, OVERLAYS, "patch")
+            or await self._may_write_status(review, Claim(OVERLAYS.group, OVERLAYS.plural), "patch")
         )
 
     async def judge(self, review: Review, sent: Workload) -> Requester:
@@ -44,37 +44,33 @@ class Requesters:
             is_controller = await self._looks_after(review, sent)
         flips = stored.queued and sent.suspended_for_queue != stored.suspended_for_queue
         may_be_kueue = flips and not _sends_a_manifest(review)
-        is_kueue = may_be_kueue and await self._may_write_status(review, KUEUE_WORKLOADS)
+        is_kueue = may_be_kueue and await self._may_write_status(review, FROM_KUEUE)
         return Requester(is_controller, is_kueue)
 
     async def _made_all(self, review: Review, claims: Iterable[Claim]) -> bool:
         for claim in claims:
-            if not await self._may_write_status(review, self._resource_of(claim)):
+            if not await self._may_write_status(review, claim):
                 return False
         return True
 
     async def _looks_after(self, review: Review, workload: Workload) -> bool:
         if workload.is_standalone or not workload.claims:
             return True
-        for resource in (*map(self._resource_of, workload.claims), workload.kind.resource):
-            if await self._may_write_status(review, resource):
+        own = workload.kind.resource
+        for claim in (*workload.claims, Claim(own.group, own.plural)):
+            if await self._may_write_status(review, claim):
                 return True
         return False
 
-    def _resource_of(self, claim: Claim) -> Resource:
-        return self._kinds[claim.kind].resource if claim.kind else KUEUE_WORKLOADS
-
-    async def _may_write_status(
-        self, review: Review, resource: Resource, verb: str = "update"
-    ) -> bool:
+    async def _may_write_status(self, review: Review, claim: Claim, verb: str = "update") -> bool:
         user = review.user
         spec: Json = {key: user[key] for key in ("uid", "groups", "extra") if key in user}
         spec["user"] = user.get("username")
         spec["resourceAttributes"] = {
             "namespace": review.namespace,
             "verb": verb,
-            "group": resource.group,
-            "resource": resource.plural,
+            "group": claim.group,
+            "resource": claim.plural,
             "subresource": "status",
         }
         key, now = orjson.dumps(spec), time.monotonic()
@@ -94,7 +90,7 @@ def _sends_a_manifest(review: Review) -> bool:
     now, before = annotations_of(review.obj), annotations_of(review.old)
     if now.get(LAST_APPLIED) != before.get(LAST_APPLIED) or (RECORD in before) > (RECORD in now):
         return True
-    return review.field_manager == "kubectl-client-side-apply" or any(
+    return not str(review.field_manager or "kueue").startswith(_SEND_ONLY_CHANGES) or any(
         entry.get("operation") == "Apply"
         or dig(entry, "fieldsV1", "f:metadata", "f:annotations", f"f:{LAST_APPLIED}") is not None
         for entry in dig(review.obj, "metadata", "managedFields") or ()
