@@ -1,6 +1,6 @@
 """Merges sets of overlays into a whole workload, leaving out those that would break it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from podoverlay.engine import costs
@@ -30,7 +30,7 @@ from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.patch import Patch
 from podoverlay.tree import Json
 
-# The overlays that were left out are tried again, together and then in halves, this many times.
+# One merge has this many trials for the overlays that it left out.
 _SECOND_CHANCES = 16
 # Among many overlays, one merge searches for the cause of a fault this many times.
 _SEARCHES = 10
@@ -145,30 +145,28 @@ class WorkloadMerger:
         sizes = self._costs(merged) if len(unjudged) < len(self.base.targets) else {}
         for version in costs.beyond(PATCH_BYTES, sizes):
             _leave_out(merged, version, costs.TOO_MANY_BYTES)
-        before, last = len(merged.versions), 1
+        tried = last = list(merged.versions.values())
         while not self._sweep(merged, known, unjudged, matches):
             known = {**known, **merged.targets}
-            before, last = len(merged.versions), before - len(merged.versions)
+            last, tried = tried, list(merged.versions.values())
+        if not (dropped := [candidates[it] for it in merged.left_out if it in candidates]):
+            return merged
+        room = PATCH_BYTES
+        if merged.left_out[dropped[-1].id].message in costs.NO_ROOM and sizes:
+            room = sum(map(sizes.__getitem__, last)) - 1
         # One may have been left out for another that went later, or by an estimate. That can't be
         # so for the last to go, if it went alone.
-        dropped = [candidates[it] for it in merged.left_out if it in candidates]
-        groups = [sorted(dropped[: -1 if last == 1 else None], key=costs.rank)]
-        for _ in range(_SECOND_CHANCES):
-            if not groups or not (group := groups.pop()):
-                break
-            versions = merging_order([*merged.versions.values(), *group])
+        if len(last) - len(tried) <= 1:
+            dropped.pop()
+
+        def with_more(start: MergedWorkload, more: list[OverlayVersion]) -> MergedWorkload | None:
+            versions = merging_order([*start.versions.values(), *more])
             trial = MergedWorkload(self.base, {each.id: each for each in versions})
-            is_affordable = sum(sizes.get(it, 0) for it in versions) <= PATCH_BYTES
-            if is_affordable and self._sweep(
-                trial, merged.targets, unjudged, matches, gives_up=True
-            ):
-                trial.left_out = {
-                    k: it for k, it in merged.left_out.items() if k not in trial.versions
-                }
-                merged = trial
-            elif half := len(group) // 2:
-                groups += group[:half], group[half:]
-        return merged
+            may_fit = sum(sizes.get(it, 0) for it in versions) <= room
+            fits = may_fit and self._sweep(trial, start.targets, unjudged, matches, gives_up=True)
+            return trial if fits else None
+
+        return _with_second_chances(merged, dropped, with_more)
 
     def _sweep(
         self,
@@ -372,6 +370,26 @@ class WorkloadMerger:
             return weakest_until_sound(target, list(accused), faults_with, self.context)
         on_target = {it: self.reach(it).get(target.key, ()) for it in accused}
         return find_culprits(target, on_target, faults, faults_with, self.context)
+
+
+def _with_second_chances(
+    merged: MergedWorkload,
+    dropped: list[OverlayVersion],
+    with_more: Callable[[MergedWorkload, list[OverlayVersion]], MergedWorkload | None],
+) -> MergedWorkload:
+    """Tries them together, and then in halves, of which that of higher rank goes first."""
+    groups = [sorted(dropped, key=costs.rank)]
+    for _ in range(_SECOND_CHANCES):
+        if not groups or not (group := groups.pop()):
+            break
+        if trial := with_more(merged, group):
+            trial.left_out = {
+                k: why for k, why in merged.left_out.items() if k not in trial.versions
+            }
+            merged = trial
+        elif half := len(group) // 2:
+            groups += group[:half], group[half:]
+    return merged
 
 
 def _likeness(version: OverlayVersion) -> object:
