@@ -8,6 +8,7 @@ from podoverlay.kinds.registry import catalogue
 from podoverlay.kube.resources import MUTATING, VALIDATING
 from tests.api import Api, Refusal
 from tests.builders import y
+from tests.commands import on_cluster
 
 UNWATCHED = y("key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, podoverlay-system]")  # fmt: skip
 SERVICE = y("name: podoverlay, namespace: podoverlay-system, path: /mutate")
@@ -107,3 +108,16 @@ def test_no_group_that_kubernetes_serves_is_forgotten(api, tries):
     for group in groups - {None, "apps", "batch"}:
         with refused():
             tries(MUTATING, "podoverlay-kinds", {"webhooks": [hook(f"apiGroups: [{group}]")]})
+
+
+def test_doctor_reports_a_policy_that_does_not_deny(api):
+    def report():
+        return " ".join(on_cluster(api, "doctor", expect=None).stdout.split())
+
+    binding = y("apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: podoverlay-webhooks}")  # fmt: skip
+    assert "podoverlay-webhooks" not in report()
+    api.patch(binding, y("spec: {validationActions: [Audit]}"))
+    try:
+        assert "podoverlay-webhooks is missing or does not deny" in report()
+    finally:
+        api.patch(binding, y("spec: {validationActions: [Deny]}"))
