@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from podoverlay.kube import jobs
+from podoverlay.timestamps import seconds_of
 from tests.api import Api, eventually
 from tests.builders import (
     GPU_TOLERATION,
@@ -190,6 +191,10 @@ def test_refresh_takes_an_overlay_even_once_it_is_deleted(api):
     api.settled(
         api.create(overlay(selector={"names": ["a", "b"]}, **TOLERANT["spec"])), stuckPods=2
     )
+    # A pod from the second of the undo is judged by its content, which is then right again. The
+    # operator's clock may be a second behind.
+    made, clock = seconds_of(runs["metadata"]["creationTimestamp"]), y("apiVersion: v1, kind: ConfigMap, metadata: {name: clock}")  # fmt: skip
+    eventually(lambda: seconds_of(api.try_out(clock)["metadata"]["creationTimestamp"]) > made + 1)
     api.delete(TOLERANT)
     eventually(lambda: not applied(api.get(stored[0])) and not applied(api.get(stored[1])))
     done = on_cluster(api, "refresh", "pto/patch", "--yes", "-o", "json")

@@ -8,11 +8,22 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import pytest
 from cryptography import x509
 
 from tests.api import Api, Refusal, eventually
-from tests.builders import applied, pool, pool_of, ray_cluster, volcano_job
-from tests.clusters import metric
+from tests.builders import (
+    applied,
+    main_of,
+    owned_by,
+    pool,
+    pool_of,
+    ray_cluster,
+    ray_job,
+    volcano_job,
+    y,
+)
+from tests.clusters import metric, tenant_of
 from tests.commands import on_cluster
 from tests.faults.hindrances import rights_cut
 from tests.kinds import catalogue_files, turned_on
@@ -150,3 +161,17 @@ def test_a_replica_whose_watch_lags_still_knows_a_new_overlay(api, deployment):
         assert applied(eventually(lambda: api.try_out(volcano_job()))) == ["patch", "second"]
         assert pool_of(api.patch(stored, {"metadata": {"labels": {"a": "b"}}})) == "late"
     eventually(lambda: lagging.fetch("/healthz"))
+
+
+def test_with_no_replica_up_a_controllers_child_passes_and_a_tenants_does_not(api, deployment, tmp_path):  # fmt: skip
+    replica = deployment.start()
+    parent, tenant = api.create(ray_job()), tenant_of(api, deployment.plane, tmp_path)
+    deployment.stop(replica)
+    child = owned_by(ray_cluster(labels={"ray.io/originated-from-crd": "RayJob"}), parent)
+    with pytest.raises(Refusal, match="failed calling webhook"):
+        tenant.create(child)
+    api.edit(api.create(child), lambda it: main_of(it).update(image="app:2"))
+    scaled = tenant.patch(
+        child, [y("op: replace, path: /spec/workerGroupSpecs/0/replicas, value: 3")]
+    )
+    assert main_of(scaled)["image"] == "app:2"
