@@ -1,5 +1,6 @@
 """Real control planes for tests and benchmarks."""
 
+import json
 import os
 import re
 from contextlib import contextmanager
@@ -89,24 +90,11 @@ def refuse_template_changes(api, **message):
 
 def team_login(api, plane, folder, *rights):
     """A kubeconfig with only these rights in the client's namespace, each as VERBS:RESOURCES."""
-    account = f"{api.namespace}:team"
-    api.kubectl("create", "serviceaccount", "team")
-    for number, (verbs, resources) in enumerate(right.split(":") for right in rights):
-        api.kubectl(
-            "create", "role", f"team-{number}", f"--verb={verbs}", f"--resource={resources}"
-        )
-        api.kubectl(
-            "create",
-            "rolebinding",
-            f"team-{number}",
-            f"--role=team-{number}",
-            f"--serviceaccount={account}",
-        )
-    last = ("auth", "can-i", verbs.split(",")[0], resources.split(",")[0])
-    eventually(lambda: api.kubectl(*last, f"--as=system:serviceaccount:{account}"))
-    token = api.kubectl("create", "token", "team").stdout.strip()
-    plane.write_kubeconfig(folder / "team.kubeconfig", {"token": token})
-    return folder / "team.kubeconfig"
+    rules = []
+    for verbs, resources in (right.split(":") for right in rights):
+        flags = f"--verb={verbs}", f"--resource={resources}", "--dry-run=client", "--output=json"
+        rules += json.loads(api.kubectl("create", "role", "team", *flags).stdout)["rules"]
+    return account_login(api, plane, folder, "team", rules)
 
 
 def account_login(api, plane, folder, name, rules):

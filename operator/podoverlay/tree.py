@@ -82,6 +82,15 @@ def annotations_of(obj: Any) -> dict[str, str]:
     return dig(obj, "metadata", "annotations") or {}
 
 
+def managers_of_annotation(obj: Json, key: str) -> list[str]:
+    """The field managers that own it."""
+    return [
+        entry.get("manager")
+        for entry in dig(obj, "metadata", "managedFields") or ()
+        if dig(entry, "fieldsV1", "f:metadata", "f:annotations", f"f:{key}") is not None
+    ]
+
+
 def nests_deeper_than(tree: Any, limit: int) -> bool:
     level = [tree]
     for _ in range(limit):

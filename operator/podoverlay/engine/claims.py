@@ -10,7 +10,7 @@ from podoverlay.engine.record import our_annotations
 from podoverlay.engine.resolving import selecting
 from podoverlay.engine.rollout import reaches_the_spec
 from podoverlay.kinds.hooks import TargetChange
-from podoverlay.kinds.workload import SelectorInput, Workload
+from podoverlay.kinds.workload import Workload
 from podoverlay.names import APPLIED, STANDALONE
 from podoverlay.schema.equality import same
 from podoverlay.tree import with_annotation
@@ -18,8 +18,9 @@ from podoverlay.tree import with_annotation
 
 def with_claims_judged(incoming: Workload, stored: Workload | None, context: Context) -> Workload:
     """Marks a workload whose new claim is not believed. Only we set that mark, and it stays."""
-    earlier = stored.claims if stored else ()
-    is_forged = not context.requester.is_controller and not set(incoming.claims) <= set(earlier)
+    is_forged = not context.requester.is_controller and any(
+        not stored or claim not in stored.claims for claim in incoming.claims
+    )
     if is_forged or (not stored and incoming.is_standalone):
         mark: str | None = incoming.kind.name
     else:
@@ -30,19 +31,12 @@ def with_claims_judged(incoming: Workload, stored: Workload | None, context: Con
 def refusals_of_an_edit(incoming: Workload, stored: Workload, context: Context) -> list[str]:
     """For an update by anyone but a controller. In a child or a copy, nothing would put back a
     required overlay that it got somewhere else. A declared kind's child needs `context.owner`."""
-    maker, selected = incoming.maker, context.selected(stored)
-    source = f"{maker['kind']}/{maker.get('name')}" if maker else "MultiKueue's manager cluster"
-    if incoming.parent or incoming.is_a_copy:
-        if maker:
-            selected = selected._replace(kind=maker["kind"], name=str(maker.get("name")))
-        overlays = [*names_in(stored.annotations, APPLIED), *_reaching(incoming, selected, context)]
-    else:
-        overlays = (
-            [*names_in(context.owner.annotations, APPLIED)] if maker and context.owner else []
-        )
+    overlays = _from_elsewhere(incoming, stored, context)
     required = list(filter(context.is_required, dict.fromkeys(overlays)))
     if not required or not _changes_a_target(incoming, stored, context):
         return []
+    maker = incoming.maker
+    source = f"{maker['kind']}/{maker.get('name')}" if maker else "MultiKueue's manager cluster"
     return [
         f"overlay {overlay} is required, and this workload has its templates from {source}; "
         "make the change there"
@@ -50,9 +44,19 @@ def refusals_of_an_edit(incoming: Workload, stored: Workload, context: Context) 
     ]
 
 
-def _reaching(workload: Workload, selected: SelectorInput, context: Context) -> Iterator[str]:
+def _from_elsewhere(incoming: Workload, stored: Workload, context: Context) -> Iterator[str]:
+    """The overlays that it has from its maker or its original, or would get there as it is now."""
+    maker = incoming.maker
+    if not (incoming.parent or incoming.is_a_copy):
+        if maker and context.owner:
+            yield from names_in(context.owner.annotations, APPLIED)
+        return
+    yield from names_in(stored.annotations, APPLIED)
+    selected = context.selected(stored)
+    if maker:
+        selected = selected._replace(kind=maker["kind"], name=str(maker.get("name")))
     for live in filter(None, map(context.live, selecting(selected, context))):
-        if any(patches_for(live.version, it, None) for it in workload.targets.values()):
+        if any(patches_for(live.version, it, None) for it in incoming.targets.values()):
             yield live.id
 
 

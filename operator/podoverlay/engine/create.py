@@ -10,8 +10,8 @@ from podoverlay.engine.merged import MergedWorkload
 from podoverlay.engine.merging import WorkloadMerger
 from podoverlay.engine.passing_over import passed_over
 from podoverlay.engine.presets import annotation_warnings
-from podoverlay.engine.record import annotated, our_annotations
-from podoverlay.engine.record_reading import has_a_copied_record, read_record
+from podoverlay.engine.record import annotated
+from podoverlay.engine.record_reading import or_the_copied_record, read_record
 from podoverlay.engine.record_text import UnreadableRecord
 from podoverlay.engine.reporting import report
 from podoverlay.engine.requiring import refusals
@@ -48,8 +48,7 @@ def admit_create(workload: Workload, context: Context) -> Result:
     record = merged.record()
     obj = merger.base.with_targets(merged.values()).obj
     obj, about_the_queue = queued(obj, workload, merger.base, context)
-    if not (ours := record.annotations()) and has_a_copied_record(workload, context):
-        ours = our_annotations(workload.obj)
+    ours = or_the_copied_record(record.annotations(), workload, context)
     result = Result(annotated(obj, ours), moved=list(merged.versions), merged=merged)
     result.refusals = refusals(
         workload, resolved.left_out | merged.left_out, merged.versions, context

@@ -30,7 +30,7 @@ def with_field_targets(workload: Workload, context: Context) -> Workload:
     return workload.with_fields(FieldScope(context.field_schema(workload.kind), tasks=tasks))
 
 
-def kept_in_its_queue(
+def enforce_the_queue(
     incoming: Workload, stored: Workload, context: Context
 ) -> tuple[Workload, list[str]]:
     """An update, and warnings. Only Kueue resumes a workload that an overlay has queued, whatever

@@ -8,7 +8,7 @@ import orjson
 from podoverlay.engine.context import Context
 from podoverlay.engine.matching import names_in
 from podoverlay.engine.queue_fields import read_queue_values
-from podoverlay.engine.record import Record, TargetResult
+from podoverlay.engine.record import Record, TargetResult, our_annotations
 from podoverlay.engine.record_text import (
     UnreadableRecord,
     is_about_other_roles,
@@ -75,6 +75,11 @@ def has_a_copied_record(workload: Workload, context: Context) -> bool:
         maker and it.kinds and maker["kind"] in it.kinds and kind.name not in it.kinds
         for it in overlays
     )
+
+
+def or_the_copied_record(ours: dict[str, str], sent: Workload, context: Context) -> dict[str, str]:
+    """The annotations to write. With none of its own, a workload keeps those it was handed."""
+    return ours if ours or not has_a_copied_record(sent, context) else our_annotations(sent.obj)
 
 
 def _from_format_1(body: Json, workload: Workload) -> Json:

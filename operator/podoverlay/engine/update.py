@@ -15,7 +15,7 @@ from podoverlay.engine.children import follow_parent
 from podoverlay.engine.claims import refusals_of_an_edit, with_claims_judged
 from podoverlay.engine.context import Context, UpdateChecks
 from podoverlay.engine.create import admit_create
-from podoverlay.engine.fields import keeping_its_queue, kept_in_its_queue, sides_of_an_update
+from podoverlay.engine.fields import enforce_the_queue, keeping_its_queue, sides_of_an_update
 from podoverlay.engine.fixed_fields import replay_around_fixed_fields
 from podoverlay.engine.lost_values import LostValues, find_lost_values
 from podoverlay.engine.matching import names_in
@@ -75,7 +75,7 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     # Only we say when a template changed, and we did not guard what it said as a child.
     changed = None if stored.parent else stored.annotations.get(CHANGED)
     incoming = incoming.with_obj(with_changed(incoming.obj, changed))
-    incoming, about_the_queue = kept_in_its_queue(incoming, stored, context)
+    incoming, about_the_queue = enforce_the_queue(incoming, stored, context)
     incoming, stored = sides_of_an_update(incoming, stored, context)
     relabels = labels_of(incoming.obj) != labels_of(stored.obj)
     grows = incoming.role_count > stored.role_count

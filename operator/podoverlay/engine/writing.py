@@ -6,7 +6,7 @@ from podoverlay.engine import kueue
 from podoverlay.engine.context import Context
 from podoverlay.engine.expression_inputs import noting_host_access
 from podoverlay.engine.record import QueueValue, Record, TargetResult, annotated, our_annotations
-from podoverlay.engine.record_reading import has_a_copied_record
+from podoverlay.engine.record_reading import or_the_copied_record
 from podoverlay.engine.recovering import Authored
 from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner
 from podoverlay.kinds.workload import Workload
@@ -83,6 +83,5 @@ def admitted_object(
         values[key] = sent.value if sent.value == value else value
     as_it_was = new.says_the_same_as(old) and not old.is_empty
     ours = our_annotations(stored.obj) if as_it_was else new.annotations()
-    if not ours and has_a_copied_record(incoming, context):
-        ours = our_annotations(incoming.obj)
+    ours = or_the_copied_record(ours, incoming, context)
     return annotated(incoming.with_targets(values).obj, ours)

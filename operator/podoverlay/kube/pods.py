@@ -19,7 +19,7 @@ from podoverlay.kube.errors import Conflict
 from podoverlay.kube.resources import PODS
 from podoverlay.names import INSTALL_NAME
 from podoverlay.schema.node import PodSchema
-from podoverlay.tree import Json, dig
+from podoverlay.tree import Json, managers_of_annotation
 
 PENDING = "status.phase=Pending"
 _NOT_OVER = "status.phase!=Succeeded,status.phase!=Failed"
@@ -105,11 +105,7 @@ async def unmark_started_pod(client: Client, namespace: str, name: str, mark: st
     annotation when it restarts a job. Raises Conflict."""
     listed = await client.get(PODS.path(namespace), fieldSelector=f"metadata.name={name}")
     for pod in (it for it in listed["items"] if has_started(it) and not is_over(it)):
-        if any(
-            dig(it, "fieldsV1", "f:metadata", "f:annotations", f"f:{mark}") is not None
-            for it in pod["metadata"].get("managedFields", ())
-            if it["manager"] == INSTALL_NAME
-        ):
+        if INSTALL_NAME in managers_of_annotation(pod, mark):
             as_read = {"resourceVersion": pod["metadata"]["resourceVersion"]}
             patch = {"metadata": as_read | {"annotations": {mark: None}}}
             await client.patch(PODS.path(namespace, name), patch, fieldManager=INSTALL_NAME)

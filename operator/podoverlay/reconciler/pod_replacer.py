@@ -26,16 +26,13 @@ class PodReplacer:
     def is_due(self, pod: Pod, behind: PodsBehind, namespace: str) -> bool:
         return not self.hindrance and behind.is_to_be_replaced(pod, self._view.context(namespace))
 
-    async def spare(self, key: WorkloadKey, pods: list[str]) -> None:
-        """For pods that were marked, and have started. It does not wait for the rate cap, since
-        their controller deletes them at its next look."""
-        source = self._view.kind_store.kinds[key.kind].pods
-        for name in pods if source and not self.hindrance else ():
-            assert source
-            client, mark = self._view.client, source.replace_annotation
-            if await unmark_started_pod(client, key.namespace, name, mark):
-                place = {"namespace": key.namespace, "workload": key.name, "pod": name}
-                logger.info("a marked pod has started, and is spared", extra=place)
+    async def spare(self, key: WorkloadKey, pod: str, mark: str) -> None:
+        """For a pod that was marked, and has started. It does not wait for the rate cap, since the
+        controller deletes the pod at its next look."""
+        client = self._view.client
+        if not self.hindrance and await unmark_started_pod(client, key.namespace, pod, mark):
+            place = {"namespace": key.namespace, "workload": key.name, "pod": pod}
+            logger.info("a marked pod has started, and is spared", extra=place)
 
     async def replace(
         self, namespace: str, behind: PodsBehind

@@ -63,13 +63,10 @@ class PodReviewer:
     def start_once_pods_are_listed(self) -> None:
         if all(self._pods.knows(kind.name) for kind in self._view.kind_store.kinds if kind.pods):
             self._pods_listed.set()
-        for kind in (it for it in self._view.kind_store.kinds if it.pods):
-            for key in filter(self._pods.started_though_marked, self._pods.owners(kind.name)):
-                self._to_spare.add(key)
         self.look_at_the_stuck_again()
 
     def look_again(self, key: WorkloadKey) -> None:
-        if self._pods.started_though_marked(key):
+        if self._mark_for(key):
             self._to_spare.add(key)
         entry = self._workloads.get(key)
         if entry and entry.snapshot.changed:
@@ -105,9 +102,14 @@ class PodReviewer:
             await asyncio.sleep(0)
 
     async def _spare(self, key: WorkloadKey) -> bool:
-        if pods := self._pods.started_though_marked(key):
-            await self._replacer.spare(key, pods)
+        for pod in self._pods.started_though_marked(key):
+            await self._replacer.spare(key, pod, self._mark_for(key))
         return True
+
+    def _mark_for(self, key: WorkloadKey) -> str:
+        """The annotation that has one of its pods replaced. Empty if they are deleted instead."""
+        kind = self._view.kind_store.kinds.get(key.kind)
+        return kind.pods.replace_annotation if kind and kind.pods else ""
 
     async def _review(self, key: WorkloadKey) -> bool:
         """False if it is to be tried again."""

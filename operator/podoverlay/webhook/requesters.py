@@ -11,7 +11,7 @@ from podoverlay.kinds.workload import FROM_KUEUE, Claim, Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.resources import ACCESS_REVIEWS, OVERLAYS
 from podoverlay.names import LAST_APPLIED, OPERATOR_MANAGERS, RECORD
-from podoverlay.tree import Json, annotations_of, dig
+from podoverlay.tree import Json, annotations_of, dig, managers_of_annotation
 from podoverlay.webhook.review import Review
 
 _TRUSTED_SECONDS = 10
@@ -54,7 +54,7 @@ class Requesters:
         return True
 
     async def _looks_after(self, review: Review, workload: Workload) -> bool:
-        if workload.is_standalone or not workload.claims:
+        if not (workload.maker or workload.is_a_copy):
             return True
         own = workload.kind.resource
         for claim in (*workload.claims, Claim(own.group, own.plural)):
@@ -90,9 +90,11 @@ def _sends_a_manifest(review: Review) -> bool:
     now, before = annotations_of(review.obj), annotations_of(review.old)
     if now.get(LAST_APPLIED) != before.get(LAST_APPLIED) or (RECORD in before) > (RECORD in now):
         return True
-    return not str(review.field_manager or "kueue").startswith(_SEND_ONLY_CHANGES) or any(
-        entry.get("operation") == "Apply"
-        or dig(entry, "fieldsV1", "f:metadata", "f:annotations", f"f:{LAST_APPLIED}") is not None
+    manager = review.field_manager
+    if not str(manager or "kueue").startswith(_SEND_ONLY_CHANGES):
+        return True
+    return manager in managers_of_annotation(review.obj, LAST_APPLIED) or any(
+        (entry.get("manager"), entry.get("operation")) == (manager, "Apply")
         for entry in dig(review.obj, "metadata", "managedFields") or ()
-        if entry.get("manager") == review.field_manager and not entry.get("subresource")
+        if not entry.get("subresource")
     )
