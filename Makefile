@@ -5,7 +5,7 @@ IMAGE ?= $(IMAGE_REPOSITORY):$(VERSION)
 BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo buildah)
 BIN := .venv/bin
 OFFLINE = unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) sh -c 'ip link set lo up && exec "$$@"' --
-FETCH_KUBERNETES = $(BIN)/python -c 'from tests.clusters import *; kubernetes_binaries(KUBERNETES)'
+FETCH_KUBERNETES = $(BIN)/python -c 'from tests.support.clusters import *; kubernetes_binaries(KUBERNETES)'
 
 # Commands start several times slower if Python may not keep its bytecode.
 unexport PYTHONDONTWRITEBYTECODE

@@ -31,7 +31,7 @@ from podoverlay.errors import suggest
 from podoverlay.kube.client import Client
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.sandbox.installation import Installation
-from tests.clusters import KUBERNETES, installed, upstream_crds
+from tests.support.clusters import KUBERNETES, installed, upstream_crds
 
 BENCHMARKS = {
     "idle": catalogue.run_idle,

@@ -9,8 +9,8 @@ from benchmarks.rig import Rig, mebibytes, ms, p99, print_table, until
 from podoverlay.kube.resources import MUTATING, WORKLOAD_KINDS
 from podoverlay.names import KINDS_NAME
 from podoverlay.sandbox.installation import Installation, install_crds
-from tests.api import Api, eventually
-from tests.kinds import CATALOGUE, catalogue_crds, catalogue_files, kind_says
+from tests.support.api import Api, eventually
+from tests.support.kinds import CATALOGUE, catalogue_crds, catalogue_files, kind_says
 
 # In this order a drift of the machine falls on both sides alike.
 TURNS = (False, True, True, False) * 5

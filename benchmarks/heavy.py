@@ -17,7 +17,7 @@ from benchmarks.contenders import HEAVY, OURS
 from benchmarks.rig import Rig, at_once, mebibytes, ms, print_table, until
 from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
-from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.kube.resources import LEASES, OVERLAYS
 from podoverlay.limits import (
     MIB,
@@ -31,7 +31,7 @@ from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE, RECORD
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
-from tests.builders import (
+from tests.support.builders import (
     as_workload,
     computed,
     edited,
@@ -41,7 +41,7 @@ from tests.builders import (
     torchx_job,
     volcano_job,
 )
-from tests.clusters import metric
+from tests.support.clusters import metric
 
 REPEATS = 3
 

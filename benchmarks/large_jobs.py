@@ -9,7 +9,7 @@ from benchmarks.contenders import BARE, NONE, NOTHING, OURS, TITLES
 from benchmarks.rig import Rig, ms, our_seconds, print_table
 from benchmarks.work import NUMBERS
 from podoverlay.tree import Json
-from tests.builders import torchx_job
+from tests.support.builders import torchx_job
 
 SIZES, ROUNDS = (100, 1024), 41
 _PATCHED, _INSIDE = "sent already patched", "of which in our webhook"

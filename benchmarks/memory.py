@@ -10,7 +10,7 @@ from benchmarks.contenders import FLEET
 from benchmarks.rig import Rig, at_once, mebibytes, print_table
 from benchmarks.rollout import TEAMS, add_clusters
 from podoverlay.kube.resources import OVERLAYS
-from tests.builders import KINDS
+from tests.support.builders import KINDS
 
 WORKLOADS, ADMISSIONS, STEP = 10_000, 50_000, 10_000
 

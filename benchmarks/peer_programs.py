@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from benchmarks.policies import WORKLOADS, only
-from podoverlay.offline.files.manifests import read_manifests
+from podoverlay.files.manifests import read_manifests
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import install_crds
 from podoverlay.sandbox.process import Process, free_port

@@ -21,7 +21,7 @@ from benchmarks.rig import Rig, ms, print_table
 from benchmarks.rival_webhooks import TEN_RULES
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.tree import Json
-from tests.api import eventually
+from tests.support.api import eventually
 
 _WRITERS = {
     POLICY: policies.admission_policies,

@@ -8,9 +8,9 @@ from benchmarks.contenders import OURS
 from benchmarks.rig import Rig, at_once, mebibytes, print_table, until
 from podoverlay.kube.resources import PODS
 from podoverlay.tree import Json
-from tests.builders import overlay, owned_by
-from tests.clusters import metric
-from tests.pods import RUNNING, pod_from
+from tests.support.builders import overlay, owned_by
+from tests.support.clusters import metric
+from tests.support.pods import RUNNING, pod_from
 
 COUNT, PER_OWNER, ROLE = 20_000, 10, "worker/group-0"
 

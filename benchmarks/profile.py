@@ -18,15 +18,14 @@ from benchmarks import policies, rules, work
 from benchmarks.rig import Rig, print_table
 from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
-from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.limits import MIB
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
-from podoverlay.webhook.json_patch import json_patch
-from podoverlay.webhook.review import encode_patch, parse_review
-from tests.builders import KINDS
+from podoverlay.webhook.review import encode_patch, json_patch, parse_review
+from tests.support.builders import KINDS
 
 ROUNDS = 400
 _REQUESTS = {
@@ -40,9 +39,12 @@ _REQUESTS = {
 _STAGES = {
     "Read the record, and undo it": ("update.read_record", "update.recover_authored"),
     "Match overlays, and evaluate": ("create.resolve_overlays", "update.resolve_overlays"),
-    "Merge": ("merging.merge_target", "alike_roles.AlikeRoles.merged_like"),
-    "Check the pods": ("merging.FaultFinder.added", "merging.WorkloadMerger._side_doors"),
-    "Write the record": ("merging.WorkloadMerger._with_its_edit", "record.Record.annotations"),
+    "Merge": ("apply.merger.merge_target", "apply.role_cache.AlikeRoles.merged_like"),
+    "Check the pods": ("apply.merger.FaultFinder.added", "apply.merger.WorkloadMerger._side_doors"),
+    "Write the record": (
+        "apply.merger.WorkloadMerger._with_its_edit",
+        "record.model.Record.annotations",
+    ),
 }
 _REST, _ALL = "Parse, find the roles, check limits, report and encode", "In all"
 

@@ -9,7 +9,7 @@ from benchmarks.racing import race
 from benchmarks.rig import Rig, at_once, ms, print_table
 from podoverlay.kube.client import APPLY_PATCH
 from podoverlay.tree import Json
-from tests.builders import KINDS, pool_of
+from tests.support.builders import KINDS, pool_of
 
 WORKLOADS = 550
 _NAMES = (NONE, NOTHING, BARE, OURS)

@@ -15,8 +15,8 @@ from podoverlay.kube.errors import ApiError
 from podoverlay.kube.resources import OVERLAYS
 from podoverlay.sandbox.installation import Installation, Replica
 from podoverlay.tree import Json
-from tests.builders import as_workload
-from tests.clusters import metric
+from tests.support.builders import as_workload
+from tests.support.clusters import metric
 
 Item = TypeVar("Item")
 

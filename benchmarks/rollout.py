@@ -11,8 +11,8 @@ from benchmarks.rig import Rig, at_once, ms, p99, print_table, until
 from podoverlay.kube.resources import LEASES, OVERLAYS
 from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE, RECONCILE_MANAGER
 from podoverlay.settings import Settings
-from tests.builders import KINDS, pool_of
-from tests.clusters import metric
+from tests.support.builders import KINDS, pool_of
+from tests.support.clusters import metric
 
 CLUSTERS, TEAMS = 2000, 1000
 _CLUSTERS = KINDS["RayCluster"].resource

@@ -11,15 +11,15 @@ import orjson
 
 from benchmarks import work
 from benchmarks.rig import Rig, ms, print_table
-from podoverlay.engine.assessing import assess
+from podoverlay.engine.assess import assess
 from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
-from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.update import Intent, admit_update
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
-from tests.builders import as_workload, edited, main_of, overlay, ray_service, template
+from tests.support.builders import as_workload, edited, main_of, overlay, ray_service, template
 
 ROUNDS = 7
 # From a size and a value for the overlays to set, to a workload and its overlays.

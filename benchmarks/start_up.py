@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks import work
 from benchmarks.rig import Rig, ms
-from podoverlay.offline.files.writer import to_yaml
+from podoverlay.files.writer import to_yaml
 
 ROUNDS = 30
 _LEAST = "import yaml, pydantic\nclass Model(pydantic.BaseModel):\n    name: str"

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from podoverlay.sandbox.installation import install_crds
-from tests.api import Api
-from tests.clusters import installed, upstream_crds
-from tests.kinds import catalogue_crds, catalogue_files, turned_on
+from tests.support.api import Api
+from tests.support.clusters import installed, upstream_crds
+from tests.support.kinds import catalogue_crds, catalogue_files, turned_on
 
 # A cluster that has podoverlay installed already, as `make e2e-kind` provides.
 EXTERNAL = os.environ.get("E2E_KUBECONFIG")

@@ -8,20 +8,20 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from podoverlay.install.crds import own_crds
-from podoverlay.install.editor_schema import editor_schema
+from podoverlay.files.manifests import parse_manifests
+from podoverlay.files.writer import to_yaml
 from podoverlay.install.volcano_exemption import exemption_patch
 from podoverlay.install.webhooks import mutating_webhooks, validating_webhooks, workload_rules
 from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.names import INSTALL_NAME, OPERATOR_NAMESPACE, operator_account
-from podoverlay.offline.files.manifests import parse_manifests
-from podoverlay.offline.files.writer import to_yaml
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.schema.node import BUNDLED_SCHEMA, bundled_schema
 from podoverlay.schema.openapi import OPENAPI_PATH, distil
 from podoverlay.tree import Json
 from podoverlay.version import __version__
+from tools.crds import own_crds
+from tools.editor_schema import editor_schema
 from tools.programs import program
 
 ROOT = Path(__file__).parents[1]

@@ -71,7 +71,7 @@ def overlay(
     fields = dict(locals())
     for key in ("name", "namespace", "cluster", "on_warning", "unknown"):
         del fields[key]
-    from podoverlay.offline.python_objects import built_overlay
+    from podoverlay.plan.python_objects import built_overlay
 
     with _as_overlay_error():
         manifest, warnings = built_overlay(name, namespace, cluster, fields | unknown)
@@ -91,8 +91,8 @@ def render(
     `namespace` is that of the objects that name none. `record=False` leaves our annotations out,
     for overlays that the cluster does not have. Raises OverlayError.
     """
-    from podoverlay.offline.python_objects import inputs_from, unshared
-    from podoverlay.offline.rendering import rendered
+    from podoverlay.plan.python_objects import inputs_from, unshared
+    from podoverlay.plan.rendering import rendered
 
     with _as_overlay_error():
         inputs = inputs_from(objects, namespace)
@@ -114,7 +114,7 @@ def explain(
     `target` is KIND/NAME, such as `raycluster/train` or `pto/gpu`. It may be left out where the
     objects hold one workload. Raises OverlayError.
     """
-    from podoverlay.offline.python_objects import explained, inputs_from, unshared
+    from podoverlay.plan.python_objects import explained, inputs_from, unshared
 
     with _as_overlay_error():
         inputs = inputs_from(objects, namespace)

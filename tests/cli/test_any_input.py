@@ -9,7 +9,7 @@ import yaml
 from click.testing import CliRunner
 
 from podoverlay.cli.main import commands
-from tests.builders import ROOT, fresh, places
+from tests.support.builders import ROOT, fresh, places
 
 ODD = [
     None,

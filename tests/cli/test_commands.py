@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from podoverlay import __version__
-from tests.builders import (
+from tests.support.builders import (
     HOST_ACCESS,
     applied,
     env,
@@ -25,7 +25,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.commands import SCRIPTS, from_scratch, podoverlay, rendered
+from tests.support.commands import SCRIPTS, from_scratch, podoverlay, rendered
 
 OTHER = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"on": "0644"}}
 TYPOS = """\

@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from podoverlay.errors import UserError
-from podoverlay.offline.files.manifests import parse_manifests, read_manifests
-from podoverlay.offline.files.writer import to_yaml
+from podoverlay.files.manifests import parse_manifests, read_manifests
+from podoverlay.files.writer import to_yaml
 from podoverlay.sandbox.binaries import kubernetes_binaries
-from tests.builders import pool, ray_cluster
+from tests.support.builders import pool, ray_cluster
 
 OBJECTS = [pool(), ray_cluster(annotations={"note": "größe 🚀"})]
 CLEAN = yaml.safe_dump_all(OBJECTS, allow_unicode=True)

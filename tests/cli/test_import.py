@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import podoverlay as api
-from tests.builders import (
+from tests.support.builders import (
     applied,
     main_of,
     meaning,
@@ -20,7 +20,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.commands import podoverlay
+from tests.support.commands import podoverlay
 
 EVERYTHING = """
     desc: All of it, selector: {matchLabels: {add: 'yes'}},

@@ -3,9 +3,9 @@
 import pytest
 
 import podoverlay as api
-from tests.builders import edited, main_of, overlay, pool, pool_of, ray_cluster, y
-from tests.commands import podoverlay, rendered
-from tests.kinds import catalogued, sweep, sweep_crd, sweep_kind
+from tests.support.builders import edited, main_of, overlay, pool, pool_of, ray_cluster, y
+from tests.support.commands import podoverlay, rendered
+from tests.support.kinds import catalogued, sweep, sweep_crd, sweep_kind
 
 FOR_SWEEPS = {"kinds": ["Sweep"]}
 WITH_A_PLACEHOLDER = edited(catalogued("Deployment"), lambda it: main_of(it).update(env="${ENV}"))

@@ -5,8 +5,8 @@ import subprocess
 
 import yaml
 
-from tests.builders import ROOT, applied, env, pool, pool_of, ray_cluster
-from tests.commands import SCRIPTS
+from tests.support.builders import ROOT, applied, env, pool, pool_of, ray_cluster
+from tests.support.commands import SCRIPTS
 from tools.programs import program
 
 

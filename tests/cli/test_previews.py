@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.builders import (
+from tests.support.builders import (
     computed,
     env,
     main_of,
@@ -17,7 +17,7 @@ from tests.builders import (
     torchx_job,
     y,
 )
-from tests.commands import podoverlay
+from tests.support.commands import podoverlay
 
 PATCH = "mainContainer: {workingDir: /w}"
 ON_CPUS = y("template: {spec: {nodeSelector: {pool: cpu}}}")

@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_snake
 
 import podoverlay as api
 from podoverlay.spec.model import ClusterOverlaySpec
-from tests.builders import (
+from tests.support.builders import (
     ROOT,
     USE,
     audit,
@@ -31,7 +31,7 @@ from tests.builders import (
     with_http_port,
     y,
 )
-from tests.commands import podoverlay, rendered
+from tests.support.commands import podoverlay, rendered
 
 
 def python(*arguments):

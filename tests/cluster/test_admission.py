@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
-from tests.api import Refusal, eventually
-from tests.builders import (
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
     BATCH_JOBS,
     GPU_TOLERATION,
     HOST_ACCESS,
@@ -28,7 +28,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.commands import rendered
+from tests.support.commands import rendered
 
 needs_upstream = pytest.mark.skipif(
     not UPSTREAM.exists(), reason="the upstream samples are not given"

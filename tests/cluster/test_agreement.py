@@ -10,13 +10,13 @@ from collections import Counter
 
 import pytest
 
-from podoverlay.kinds.fields import FieldScope
+from podoverlay.kinds.field_targets import FieldScope
 from podoverlay.kinds.registry import catalogue
 from podoverlay.merge.leaves import leaves_of
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.paths import format_path
-from tests.api import Api, Refusal, eventually
-from tests.builders import (
+from tests.support.api import Api, Refusal, eventually
+from tests.support.builders import (
     QUEUE,
     SKIP,
     USE,
@@ -30,9 +30,9 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.clusters import refuse_template_changes, team_login
-from tests.commands import in_this_process
-from tests.kinds import CATALOGUE, catalogued
+from tests.support.clusters import refuse_template_changes, team_login
+from tests.support.commands import in_this_process
+from tests.support.kinds import CATALOGUE, catalogued
 
 CASES, SEED = int(os.environ.get("CASES", 15)), int(os.environ.get("SEED", 0))
 # Cases in one namespace build on each other, so that later ones meet held and mixed workloads.

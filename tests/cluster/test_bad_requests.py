@@ -8,7 +8,7 @@ import ssl
 import pytest
 
 from podoverlay.limits import REQUEST_BYTES, REQUEST_VALUES
-from tests.builders import (
+from tests.support.builders import (
     applied,
     main_of,
     overlay,
@@ -18,7 +18,7 @@ from tests.builders import (
     template,
     volcano_job,
 )
-from tests.callers import review
+from tests.support.callers import review
 
 
 def connect(cluster):

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from tests.api import Api, Refusal, eventually
-from tests.builders import (
+from tests.support import queue
+from tests.support.api import Api, Refusal, eventually
+from tests.support.builders import (
     BATCH_JOBS,
     GPU_TOLERATION,
     HOST_ACCESS,
@@ -31,9 +32,8 @@ from tests.builders import (
     with_http_port,
     y,
 )
-from tests.clusters import account_login, tenant_of, webhooks_pass_over
-from tests.commands import on_cluster
-from tests.pure import queue
+from tests.support.clusters import account_login, tenant_of, webhooks_pass_over
+from tests.support.commands import on_cluster
 
 COPY = {"kueue.x-k8s.io/multikueue-origin": "manager"}
 FROM_A_RAYJOB = {"ray.io/originated-from-crd": "RayJob"}

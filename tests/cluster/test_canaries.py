@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from podoverlay.engine.shares import bucket_of
-from tests.api import eventually
-from tests.builders import RECORD, applied, env, pool, pool_of, ray_cluster, volcano_job
-from tests.commands import on_cluster
-from tests.pods import changes_of
+from podoverlay.engine.select.match import bucket_of
+from tests.support.api import eventually
+from tests.support.builders import RECORD, applied, env, pool, pool_of, ray_cluster, volcano_job
+from tests.support.commands import on_cluster
+from tests.support.pods import changes_of
 
 FLEET = 200
 KINDS = [("ray.io/v1", "RayCluster"), ("batch.volcano.sh/v1alpha1", "Job")]

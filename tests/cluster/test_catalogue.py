@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from podoverlay.offline.files.manifests import read_manifests
-from tests.api import eventually
-from tests.builders import (
+from podoverlay.files.manifests import read_manifests
+from tests.support.api import eventually
+from tests.support.builders import (
     APPLIED,
     BATCH_JOBS,
     GPU_TOLERATION,
@@ -28,9 +28,9 @@ from tests.builders import (
     template,
     y,
 )
-from tests.clusters import team_login
-from tests.commands import in_this_process, on_cluster
-from tests.kinds import CATALOGUE, catalogued
+from tests.support.clusters import team_login
+from tests.support.commands import in_this_process, on_cluster
+from tests.support.kinds import CATALOGUE, catalogued
 
 pytestmark = pytest.mark.usefixtures("catalogue_on")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from podoverlay.sandbox.process import free_port
-from tests.api import eventually
-from tests.builders import (
+from tests.support.api import eventually
+from tests.support.builders import (
     HOST_ACCESS,
     edited,
     env,
@@ -22,8 +22,8 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.clusters import refuse_template_changes, team_login
-from tests.commands import from_scratch, on_cluster, podoverlay
+from tests.support.clusters import refuse_template_changes, team_login
+from tests.support.commands import from_scratch, on_cluster, podoverlay
 
 
 @pytest.mark.anywhere

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from tests.api import Refusal, eventually
-from tests.builders import (
+from tests.cluster.other_webhook import other_webhook, stamps_each_write
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
     applied,
     computed,
     main_of,
@@ -16,9 +17,8 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.cluster.other_webhook import other_webhook, stamps_each_write
-from tests.clusters import metric
-from tests.commands import on_cluster
+from tests.support.clusters import metric
+from tests.support.commands import on_cluster
 
 POOL = "template: {spec: {nodeSelector: {pool: $(variables.x)}}}"
 TIER = computed(POOL, x="namespaceObject.metadata.labels['tier']")

@@ -8,9 +8,18 @@ from kubernetes.client import ApiClient
 from torchx import specs
 from torchx.schedulers.kubernetes_scheduler import app_to_resource
 
-from tests.api import Api
-from tests.builders import GPU_TOLERATION, ROOT, applied, main_of, overlay, pod_of, pods, pool_of
-from tests.commands import rendered
+from tests.support.api import Api
+from tests.support.builders import (
+    GPU_TOLERATION,
+    ROOT,
+    applied,
+    main_of,
+    overlay,
+    pod_of,
+    pods,
+    pool_of,
+)
+from tests.support.commands import rendered
 
 EXAMPLES = ROOT / "examples"
 

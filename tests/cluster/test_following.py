@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.api import Api, eventually
-from tests.builders import (
+from tests.support.api import Api, eventually
+from tests.support.builders import (
     GPU_TOLERATION,
     QUEUE,
     RECORD,
@@ -24,8 +24,8 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.clusters import refuse_template_changes
-from tests.pods import make_pod
+from tests.support.clusters import refuse_template_changes
+from tests.support.pods import make_pod
 
 RUNNING = {"state": {"phase": "Running"}}
 

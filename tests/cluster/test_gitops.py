@@ -4,8 +4,9 @@ import pytest
 import yaml
 
 from podoverlay.sandbox.installation import install_crds
-from tests.api import eventually
-from tests.builders import (
+from tests.cluster.other_webhook import adds_a_sidecar, other_webhook
+from tests.support.api import eventually
+from tests.support.builders import (
     applied,
     env,
     main_of,
@@ -18,8 +19,7 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.cluster.other_webhook import adds_a_sidecar, other_webhook
-from tests.pods import changes_of
+from tests.support.pods import changes_of
 from tools.programs import program
 
 WAYS = {"client-side": ["apply"], "server-side": ["apply", "--server-side"], "replace": ["replace"]}

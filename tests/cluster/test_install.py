@@ -3,8 +3,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.api import eventually
-from tests.builders import ROOT
+from tests.support.api import eventually
+from tests.support.builders import ROOT
 from tools.generate import render_chart
 from tools.programs import program
 

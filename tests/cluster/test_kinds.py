@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from podoverlay.sandbox.installation import install_crds
-from tests.api import Refusal, eventually
-from tests.builders import (
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
     ROOT,
     applied,
     edited,
@@ -23,9 +23,9 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.clusters import metric, tenant_of
-from tests.commands import on_cluster
-from tests.kinds import kind_says, sweep, sweep_crd, sweep_kind, sweep_rights, turned_on
+from tests.support.clusters import metric, tenant_of
+from tests.support.commands import on_cluster
+from tests.support.kinds import kind_says, sweep, sweep_crd, sweep_kind, sweep_rights, turned_on
 
 HOOKS = y("apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: podoverlay-kinds}")  # fmt: skip
 

@@ -6,10 +6,10 @@ from functools import partial
 from podoverlay.kube.client import Client
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.lease import Lease
-from podoverlay.reconciler import resync
+from podoverlay.reconciler.kinds import resync
 from podoverlay.reconciler.snapshot import take_snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
-from tests.builders import KINDS, as_workload, ray_cluster, y
+from tests.support.builders import KINDS, as_workload, ray_cluster, y
 
 LEASE = y("apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: test}")
 

@@ -11,7 +11,7 @@ from kubernetes.config import incluster_config
 
 from podoverlay.kube import credentials
 from podoverlay.kube.client import Client
-from tests.commands import podoverlay
+from tests.support.commands import podoverlay
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 

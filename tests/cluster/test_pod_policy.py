@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.api import Api, Refusal, eventually
-from tests.builders import batch_job, ray_cluster, volcano_job
-from tests.pods import MARK, PULLING, STARTED, WORKER, is_gone, make_pod, pod_from
+from tests.support.api import Api, Refusal, eventually
+from tests.support.builders import batch_job, ray_cluster, volcano_job
+from tests.support.pods import MARK, PULLING, STARTED, WORKER, is_gone, make_pod, pod_from
 
 MARKED = {"metadata": {"annotations": {MARK: "true"}}}
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.builders import (
+from tests.support.builders import (
     HOST_ACCESS,
     USE,
     applied,
@@ -15,8 +15,8 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.clusters import team_login
-from tests.commands import on_cluster, podoverlay
+from tests.support.clusters import team_login
+from tests.support.commands import on_cluster, podoverlay
 
 
 @pytest.fixture

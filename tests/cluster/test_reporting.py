@@ -2,9 +2,18 @@
 
 import json
 
-from tests.api import eventually
-from tests.builders import SKIP, env, overlay, pool, ray_cluster, ray_service, volcano_job, y
-from tests.clusters import metric
+from tests.support.api import eventually
+from tests.support.builders import (
+    SKIP,
+    env,
+    overlay,
+    pool,
+    ray_cluster,
+    ray_service,
+    volcano_job,
+    y,
+)
+from tests.support.clusters import metric
 
 
 def told(api, obj):

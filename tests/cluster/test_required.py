@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from tests.api import Refusal, eventually
-from tests.builders import (
+from tests.support import queue
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
     QUEUE,
     applied,
     audit,
@@ -21,8 +22,7 @@ from tests.builders import (
     volcano_job,
     with_http_port,
 )
-from tests.commands import on_cluster, podoverlay
-from tests.pure import queue
+from tests.support.commands import on_cluster, podoverlay
 
 FINALIZER = {"metadata": {"finalizers": ["example.com/keep"]}}
 

@@ -9,8 +9,8 @@ import pytest
 
 from podoverlay.kube import jobs
 from podoverlay.timestamps import seconds_of
-from tests.api import Api, eventually
-from tests.builders import (
+from tests.support.api import Api, eventually
+from tests.support.builders import (
     GPU_TOLERATION,
     applied,
     main_of,
@@ -26,9 +26,9 @@ from tests.builders import (
     template,
     y,
 )
-from tests.clusters import team_login
-from tests.commands import in_a_shell, on_cluster
-from tests.pods import PULLING, RUNNING, STARTED, WORKER, is_gone, make_pod, stuck_entries
+from tests.support.clusters import team_login
+from tests.support.commands import in_a_shell, on_cluster
+from tests.support.pods import PULLING, RUNNING, STARTED, WORKER, is_gone, make_pod, stuck_entries
 
 TOLERANT = overlay(template={"spec": {"tolerations": [GPU_TOLERATION]}})
 NEW_IMAGE = overlay(mainContainer={"image": "app:2"})

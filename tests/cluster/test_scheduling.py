@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from podoverlay.sandbox.nodes import sandbox_nodes
-from tests.api import eventually
-from tests.builders import (
+from podoverlay.sandbox.sandbox import sandbox_nodes
+from tests.support.api import eventually
+from tests.support.builders import (
     GPU_TOLERATION,
     ROOT,
     main_of,

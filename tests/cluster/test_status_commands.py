@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.api import Refusal, eventually
-from tests.builders import (
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
     batch_job,
     env,
     overlay,
@@ -20,9 +20,9 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.clusters import refuse_template_changes, team_login
-from tests.commands import in_a_shell, on_cluster, printed_command
-from tests.pods import MARK, RUNNING, WORKER, changes_of, make_pod, names
+from tests.support.clusters import refuse_template_changes, team_login
+from tests.support.commands import in_a_shell, on_cluster, printed_command
+from tests.support.pods import MARK, RUNNING, WORKER, changes_of, make_pod, names
 
 
 def fits(text):

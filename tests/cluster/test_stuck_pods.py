@@ -2,10 +2,10 @@
 
 import pytest
 
-from podoverlay.engine.changes import DOUBTFUL_SECONDS
+from podoverlay.engine.rollout.changed_at import DOUBTFUL_SECONDS
 from podoverlay.timestamps import seconds_of
-from tests.api import Refusal, eventually
-from tests.builders import (
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
     CHANGED,
     applied,
     env,
@@ -17,8 +17,8 @@ from tests.builders import (
     ray_job,
     volcano_job,
 )
-from tests.clusters import metric
-from tests.pods import (
+from tests.support.clusters import metric
+from tests.support.pods import (
     MARK,
     PULLING,
     RUNNING,

@@ -2,8 +2,9 @@
 
 import json
 
-from tests.api import eventually
-from tests.builders import (
+from tests.cluster.other_webhook import other_webhook, overwrites_the_pool
+from tests.support.api import eventually
+from tests.support.builders import (
     RECORD,
     applied,
     env,
@@ -18,9 +19,8 @@ from tests.builders import (
     torchx_job,
     volcano_job,
 )
-from tests.cluster.other_webhook import other_webhook, overwrites_the_pool
-from tests.clusters import metric, refuse_template_changes, webhooks_pass_over
-from tests.commands import podoverlay
+from tests.support.clusters import metric, refuse_template_changes, webhooks_pass_over
+from tests.support.commands import podoverlay
 
 
 def listed(status):

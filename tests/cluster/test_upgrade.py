@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.api import Refusal, eventually
-from tests.builders import (
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
     applied,
     first_release,
     meaning,
@@ -13,7 +13,7 @@ from tests.builders import (
     template,
     y,
 )
-from tests.clusters import webhooks_pass_over
+from tests.support.clusters import webhooks_pass_over
 
 VOLUME = y("template: {spec: {volumes: [{name: model_cache, emptyDir: {}}]}}")
 

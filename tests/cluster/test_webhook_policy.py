@@ -6,9 +6,9 @@ import pytest
 from podoverlay.install.webhooks import declared_webhooks
 from podoverlay.kinds.registry import catalogue
 from podoverlay.kube.resources import MUTATING, VALIDATING
-from tests.api import Api, Refusal
-from tests.builders import y
-from tests.commands import on_cluster
+from tests.support.api import Api, Refusal
+from tests.support.builders import y
+from tests.support.commands import on_cluster
 
 UNWATCHED = y("key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, podoverlay-system]")  # fmt: skip
 SERVICE = y("name: podoverlay, namespace: podoverlay-system, path: /mutate")

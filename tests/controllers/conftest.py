@@ -6,10 +6,10 @@ from contextlib import ExitStack
 import pytest
 
 from podoverlay.sandbox.stand_in_pods import running_stand_ins
-from tests.clusters import installed
 from tests.controllers.dashboard import running_dashboard
 from tests.controllers.programs import RAY_AND_VOLCANO, Controllers, controllers_folder
 from tests.image.container import IMAGE, operator_from_image
+from tests.support.clusters import installed
 
 
 def _has_a_network():

@@ -1,11 +1,11 @@
 """The pods that the controllers make."""
 
-from podoverlay.merge.applying import MatchedPatches, merge_target
+from podoverlay.merge.patching import MatchedPatches, merge_target
 from podoverlay.sandbox.stand_in_pods import pod_status
 from podoverlay.schema.node import bundled_schema
-from tests.api import eventually
-from tests.builders import GPU_TOLERATION, as_workload, main_of, overlay, ray_cluster
-from tests.pure.steps import compiled
+from tests.support.api import eventually
+from tests.support.builders import GPU_TOLERATION, as_workload, main_of, overlay, ray_cluster
+from tests.support.steps import compiled
 
 HEADS, WORKERS = "ray.io/node-type=head", "ray.io/node-type=worker"
 

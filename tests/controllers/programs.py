@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from podoverlay.offline.files.manifests import read_manifests
+from podoverlay.files.manifests import read_manifests
 from podoverlay.sandbox.process import Process, free_port
 
 RAY_AND_VOLCANO = (

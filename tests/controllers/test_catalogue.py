@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.api import Api, eventually
-from tests.builders import BATCH_JOBS, applied, env, overlay, template
 from tests.controllers.pods import level_in, running, succeed, uids
-from tests.kinds import catalogue_files, catalogued, turned_on
+from tests.support.api import Api, eventually
+from tests.support.builders import BATCH_JOBS, applied, env, overlay, template
+from tests.support.kinds import catalogue_files, catalogued, turned_on
 
 pytestmark = [pytest.mark.controllers, pytest.mark.usefixtures("kinds_on")]
 

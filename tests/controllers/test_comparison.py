@@ -7,10 +7,10 @@ import yaml
 
 from benchmarks import peer_programs
 from benchmarks.contenders import POLICY_FLAGS
-from tests.api import Api, eventually
-from tests.builders import ROOT, pods, ray_cluster, template
-from tests.clusters import installed, upstream_crds
 from tests.manual.pages import blocks_of
+from tests.support.api import Api, eventually
+from tests.support.builders import ROOT, pods, ray_cluster, template
+from tests.support.clusters import installed, upstream_crds
 
 pytestmark = pytest.mark.controllers
 

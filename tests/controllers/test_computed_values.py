@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from tests.api import eventually
-from tests.builders import ROOT, computed, main_of, overlay, pod_of, ray_cluster, y
 from tests.controllers.pods import HEADS, WORKERS, gpu_access, running
+from tests.support.api import eventually
+from tests.support.builders import ROOT, computed, main_of, overlay, pod_of, ray_cluster, y
 
 pytestmark = pytest.mark.controllers
 

@@ -1,19 +1,5 @@
 import pytest
 
-from tests.api import Refusal, eventually
-from tests.builders import (
-    applied,
-    audit,
-    env,
-    main_of,
-    meaning,
-    overlay,
-    ray_cluster,
-    ray_job,
-    ray_service,
-    with_http_port,
-    y,
-)
 from tests.controllers.pods import (
     HEADS,
     WORKERS,
@@ -25,6 +11,20 @@ from tests.controllers.pods import (
     running,
     succeed,
     uids,
+)
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
+    applied,
+    audit,
+    env,
+    main_of,
+    meaning,
+    overlay,
+    ray_cluster,
+    ray_job,
+    ray_service,
+    with_http_port,
+    y,
 )
 
 pytestmark = pytest.mark.controllers

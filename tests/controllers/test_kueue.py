@@ -1,7 +1,8 @@
 import pytest
 
-from tests.api import eventually
-from tests.builders import (
+from tests.controllers.pods import WORKERS, level_in, running, uids
+from tests.support.api import eventually
+from tests.support.builders import (
     GPU_TOLERATION,
     QUEUE,
     applied,
@@ -20,7 +21,6 @@ from tests.builders import (
     with_http_port,
     y,
 )
-from tests.controllers.pods import WORKERS, level_in, running, uids
 
 pytestmark = pytest.mark.controllers
 

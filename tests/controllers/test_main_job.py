@@ -6,9 +6,9 @@ from kubernetes.client import ApiClient
 from torchx import specs
 from torchx.schedulers.kubernetes_scheduler import app_to_resource
 
-from tests.api import eventually
-from tests.builders import GPU_TOLERATION, ROOT, UPSTREAM, env, overlay
 from tests.controllers.pods import HEADS, WORKERS, gpu_access, level_in, pool_under, running
+from tests.support.api import eventually
+from tests.support.builders import GPU_TOLERATION, ROOT, UPSTREAM, env, overlay
 
 pytestmark = pytest.mark.controllers
 

@@ -6,19 +6,6 @@ from contextlib import contextmanager
 import pytest
 
 from podoverlay.install.volcano_exemption import STOCK_CONFIGURATION
-from tests.api import Refusal, eventually
-from tests.builders import (
-    ROOT,
-    meaning,
-    pod_of,
-    pool,
-    ray_cluster,
-    ray_job,
-    template,
-    volcano_job,
-    y,
-)
-from tests.commands import in_a_shell, on_cluster, printed_command
 from tests.controllers.pods import (
     HEADS,
     WORKERS,
@@ -29,7 +16,20 @@ from tests.controllers.pods import (
     uids,
     unschedulable,
 )
-from tests.pods import changes_of
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
+    ROOT,
+    meaning,
+    pod_of,
+    pool,
+    ray_cluster,
+    ray_job,
+    template,
+    volcano_job,
+    y,
+)
+from tests.support.commands import in_a_shell, on_cluster, printed_command
+from tests.support.pods import changes_of
 
 pytestmark = pytest.mark.controllers
 

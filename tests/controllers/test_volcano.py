@@ -1,7 +1,15 @@
 import pytest
 
-from tests.api import Refusal, eventually
-from tests.builders import (
+from tests.controllers.pods import (
+    forced,
+    gpu_access,
+    level_in,
+    needing_a_gpu,
+    pool_under,
+    running,
+)
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
     applied,
     audit,
     env,
@@ -13,16 +21,8 @@ from tests.builders import (
     with_http_port,
     y,
 )
-from tests.clusters import team_login
-from tests.commands import podoverlay
-from tests.controllers.pods import (
-    forced,
-    gpu_access,
-    level_in,
-    needing_a_gpu,
-    pool_under,
-    running,
-)
+from tests.support.clusters import team_login
+from tests.support.commands import podoverlay
 
 pytestmark = pytest.mark.controllers
 

@@ -8,12 +8,12 @@ import pytest
 from podoverlay.kube.resources import LEASES, OVERLAYS, PODS
 from podoverlay.sandbox.installation import Replica
 from podoverlay.sandbox.process import Process, free_port
-from tests.api import Api, Refusal, eventually
-from tests.builders import KINDS, overlay, pool, pool_of
-from tests.clusters import installed, metric
 from tests.faults.audit import Audit
 from tests.faults.proxy import Proxy
-from tests.forks import Fork
+from tests.support.api import Api, Refusal, eventually
+from tests.support.builders import KINDS, overlay, pool, pool_of
+from tests.support.clusters import installed, metric
+from tests.support.forks import Fork
 
 
 class _ForkedProcess(Process):

@@ -4,8 +4,8 @@ import http.client
 from contextlib import closing, contextmanager
 
 from podoverlay.kube.credentials import load_credentials
-from tests.api import Api, eventually
 from tests.faults.audit import OPERATOR
+from tests.support.api import Api, eventually
 
 
 def _named(api_version, kind, name, **body):

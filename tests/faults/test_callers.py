@@ -9,12 +9,12 @@ import pytest
 from podoverlay.pki.certificates import new_authority
 from podoverlay.sandbox.process import free_port
 from podoverlay.settings import Settings
-from tests.api import Api, eventually
-from tests.builders import pool, pool_of, volcano_job
-from tests.callers import call, pod_at, review
-from tests.clusters import metric
-from tests.commands import on_cluster
 from tests.faults.hindrances import rights_cut
+from tests.support.api import Api, eventually
+from tests.support.builders import pool, pool_of, volcano_job
+from tests.support.callers import call, pod_at, review
+from tests.support.clusters import metric
+from tests.support.commands import on_cluster
 
 ADDRESSES = (f"127.0.26.{number}" for number in itertools.count(2))
 ANSWERED, REFUSED = [200, 200, 204], [403, 403, 403]

@@ -4,10 +4,10 @@ import contextlib
 import random
 
 from podoverlay.kube.resources import OVERLAYS
-from tests.api import Api, Refusal, eventually
-from tests.builders import KINDS, applied, env, pool, pool_of, ray_cluster
-from tests.clusters import metric
-from tests.pods import WORKER, make_pod
+from tests.support.api import Api, Refusal, eventually
+from tests.support.builders import KINDS, applied, env, pool, pool_of, ray_cluster
+from tests.support.clusters import metric
+from tests.support.pods import WORKER, make_pod
 
 CLUSTERS = KINDS["RayCluster"].resource
 

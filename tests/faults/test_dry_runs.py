@@ -2,9 +2,17 @@
 
 import pytest
 
-from tests.api import Refusal, eventually
-from tests.builders import HOST_ACCESS, main_of, overlay, pool, pool_of, ray_cluster, template
 from tests.faults.hindrances import rights_cut
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
+    HOST_ACCESS,
+    main_of,
+    overlay,
+    pool,
+    pool_of,
+    ray_cluster,
+    template,
+)
 
 PRIVILEGED = {"securityContext": {"privileged": True}}
 

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from podoverlay.install.shipped import shipped_manifests
 from podoverlay.sandbox.installation import install_crds
 from podoverlay.sandbox.process import free_port
-from tests.api import Api, eventually
-from tests.builders import applied, pool, pool_of, ray_cluster, volcano_job
-from tests.clusters import metric
-from tests.commands import podoverlay
 from tests.faults.audit import Call
 from tests.faults.hindrances import overlays_throttled, rights_cut, writes_denied
 from tests.faults.proxy import Proxy, Tunnel
+from tests.support.api import Api, eventually
+from tests.support.builders import applied, pool, pool_of, ray_cluster, volcano_job
+from tests.support.clusters import metric
+from tests.support.commands import podoverlay
 
 
 def reach_server_at(installation, port, more=()):

@@ -6,10 +6,10 @@ import socket
 import pytest
 
 from podoverlay.sandbox.installation import install_crds
-from tests.api import Refusal, eventually
-from tests.builders import overlay, pool, pool_of, ray_cluster, y
-from tests.clusters import metric
-from tests.kinds import (
+from tests.support.api import Refusal, eventually
+from tests.support.builders import overlay, pool, pool_of, ray_cluster, y
+from tests.support.clusters import metric
+from tests.support.kinds import (
     catalogue_files,
     catalogued,
     kind_says,

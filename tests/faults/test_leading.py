@@ -4,10 +4,10 @@ import os
 import time
 
 from podoverlay.sandbox.installation import Replica
-from tests.api import Api, eventually
-from tests.builders import pool, pool_of, ray_cluster
-from tests.clusters import metric
 from tests.faults.proxy import Proxy
+from tests.support.api import Api, eventually
+from tests.support.builders import pool, pool_of, ray_cluster
+from tests.support.clusters import metric
 
 LEASE = {
     "apiVersion": "coordination.k8s.io/v1",

@@ -2,10 +2,11 @@ import pytest
 import requests
 
 from podoverlay.sandbox.installation import install_crds
-from podoverlay.sandbox.stand_in_crds import stand_in_crds
+from podoverlay.sandbox.stand_ins import stand_in_crds
 from podoverlay.schema.node import bundled_schema
-from tests.api import Api, Refusal, eventually
-from tests.builders import (
+from tests.faults.proxy import Proxy
+from tests.support.api import Api, Refusal, eventually
+from tests.support.builders import (
     BATCH_JOBS,
     KINDS,
     applied,
@@ -19,9 +20,8 @@ from tests.builders import (
     redis_cleanup,
     volcano_job,
 )
-from tests.clusters import metric
-from tests.faults.proxy import Proxy
-from tests.pods import changes_of
+from tests.support.clusters import metric
+from tests.support.pods import changes_of
 
 
 def restart_api_server(plane, compact=False):

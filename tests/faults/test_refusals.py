@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.api import Refusal, eventually
-from tests.builders import (
+from tests.support.api import Refusal, eventually
+from tests.support.builders import (
     RECORD,
     applied,
     computed,
@@ -14,7 +14,7 @@ from tests.builders import (
     ray_cluster,
     volcano_job,
 )
-from tests.clusters import metric, refuse_template_changes, volcano_immutability
+from tests.support.clusters import metric, refuse_template_changes, volcano_immutability
 
 REFUSED = 'podoverlay_reconciles_total{result="refused"}'
 BROKEN_UNDO = """

@@ -5,17 +5,34 @@ import json
 import pytest
 
 from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
-from tests.api import Api, eventually
-from tests.builders import edited, owned_by, pool, pool_of, ray_cluster, ray_job, volcano_job
-from tests.clusters import metric
-from tests.commands import on_cluster, podoverlay
 from tests.faults.hindrances import rights_cut
-from tests.pods import MARK, RUNNING, WORKER, changes_of, is_gone, make_pod, names, stuck_entries
+from tests.support.api import Api, eventually
+from tests.support.builders import (
+    edited,
+    owned_by,
+    pool,
+    pool_of,
+    ray_cluster,
+    ray_job,
+    volcano_job,
+)
+from tests.support.clusters import metric
+from tests.support.commands import on_cluster, podoverlay
+from tests.support.pods import (
+    MARK,
+    RUNNING,
+    WORKER,
+    changes_of,
+    is_gone,
+    make_pod,
+    names,
+    stuck_entries,
+)
 
 REPLACING = pool(pendingPods="Replace")
 AROUND_EACH_REPLACEMENT = """
 import asyncio, os, pathlib
-import podoverlay.reconciler.pod_replacer as replacer
+import podoverlay.reconciler.pods.replacer as replacer
 real, calls, folder = replacer.replace_pod, [], pathlib.Path(__file__).parent
 async def replace_pod(*arguments):
     calls.append(arguments)
@@ -90,7 +107,7 @@ def test_a_replica_stays_whole_if_one_host_starts_after_the_look(api, start_with
 
 CHILDREN_WAIT = """
 import pathlib
-import podoverlay.reconciler.pod_reviewer as reviewer, podoverlay.reconciler.assessor as assessor
+import podoverlay.reconciler.pods.reviewer as reviewer, podoverlay.reconciler.assessor as assessor
 folder, clear, assess = pathlib.Path(__file__).parent, reviewer.PodReviewer._clear, assessor.WorkloadAssessor.assess_if_quick
 async def _clear(self, key):
     done = await clear(self, key)

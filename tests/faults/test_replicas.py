@@ -11,8 +11,9 @@ from contextlib import contextmanager
 import pytest
 from cryptography import x509
 
-from tests.api import Api, Refusal, eventually
-from tests.builders import (
+from tests.faults.hindrances import rights_cut
+from tests.support.api import Api, Refusal, eventually
+from tests.support.builders import (
     applied,
     main_of,
     owned_by,
@@ -23,10 +24,9 @@ from tests.builders import (
     volcano_job,
     y,
 )
-from tests.clusters import metric, tenant_of
-from tests.commands import on_cluster
-from tests.faults.hindrances import rights_cut
-from tests.kinds import catalogue_files, turned_on
+from tests.support.clusters import metric, tenant_of
+from tests.support.commands import on_cluster
+from tests.support.kinds import catalogue_files, turned_on
 
 MOST_CREATES = 5000
 EXPIRY = "podoverlay_certificate_expiry_timestamp_seconds"

@@ -5,9 +5,10 @@ import re
 
 import pytest
 
-from podoverlay.engine.record import our_annotations
-from tests.api import eventually
-from tests.builders import (
+from podoverlay.engine.record.model import our_annotations
+from tests.faults.test_leading import LEASE
+from tests.support.api import eventually
+from tests.support.builders import (
     ROOT,
     applied,
     env,
@@ -18,10 +19,9 @@ from tests.builders import (
     ray_service,
     y,
 )
-from tests.clusters import metric, team_login
-from tests.commands import in_a_shell, in_this_process, on_cluster
-from tests.faults.test_leading import LEASE
-from tests.pods import WORKER, is_gone, make_pod
+from tests.support.clusters import metric, team_login
+from tests.support.commands import in_a_shell, in_this_process, on_cluster
+from tests.support.pods import WORKER, is_gone, make_pod
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import yaml
 
 from podoverlay.cli.main import commands
 from podoverlay.tree import dig
-from tests.api import eventually
-from tests.builders import (
+from tests.support.api import eventually
+from tests.support.builders import (
     BATCH_JOBS,
     applied,
     edited,
@@ -16,7 +16,7 @@ from tests.builders import (
     meaning,
     pod_of,
 )
-from tests.clusters import webhooks_pass_over
+from tests.support.clusters import webhooks_pass_over
 from tools.generate import CHART, render_chart
 
 BEFORE = first_release_cluster()

@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from tests.api import eventually
-from tests.builders import applied, meaning, pool, pool_of, ray_cluster
-from tests.clusters import installed, metric
 from tests.image.container import IMAGE, launcher, operator_from_image
+from tests.support.api import eventually
+from tests.support.builders import applied, meaning, pool, pool_of, ray_cluster
+from tests.support.clusters import installed, metric
 
 pytestmark = [
     pytest.mark.image,

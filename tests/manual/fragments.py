@@ -20,7 +20,7 @@ import yaml
 
 import podoverlay
 from podoverlay.names import API_VERSION, CLUSTER_KIND
-from tests.builders import ROOT
+from tests.support.builders import ROOT
 
 _SAMPLES = list(yaml.safe_load_all((ROOT / "examples/reference-workloads.yaml").read_text()))
 _NAMESPACES = [obj for obj in _SAMPLES if obj["kind"] == "Namespace"]

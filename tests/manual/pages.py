@@ -23,7 +23,7 @@ from pathlib import Path
 import yaml
 from markdown_it import MarkdownIt
 
-from tests.builders import ROOT
+from tests.support.builders import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
 IN_THE_SANDBOX = "<!-- runs in the sandbox -->"

@@ -15,9 +15,6 @@ from podoverlay.cli.main import commands
 from podoverlay.kinds.declaring import is_workload_kind
 from podoverlay.spec.model import ClusterOverlaySpec
 from podoverlay.spec.reading import is_overlay
-from tests.api import Api, eventually
-from tests.builders import ROOT
-from tests.commands import SCRIPTS, in_this_process
 from tests.manual.fragments import Fragment, fragments_of
 from tests.manual.pages import (
     IN_THE_SANDBOX,
@@ -29,6 +26,9 @@ from tests.manual.pages import (
     name_of,
 )
 from tests.manual.transcripts import REWRITE_AFTER, Masks, Reader, steps_of
+from tests.support.api import Api, eventually
+from tests.support.builders import ROOT
+from tests.support.commands import SCRIPTS, in_this_process
 
 WITH_COMMANDS = [page for page in PAGES if any(it.is_transcript for it in blocks_of(page))]
 SANDBOX_PAGES = [page for page in WITH_COMMANDS if IN_THE_SANDBOX in page.read_text()]

@@ -8,10 +8,10 @@ import yaml
 
 from podoverlay.kinds.declaring import is_workload_kind
 from podoverlay.spec.model import LabelSelector, PatchSpec
-from tests.builders import ROOT
 from tests.manual.fragments import fragments_of
 from tests.manual.pages import blocks_of, documents_of, table_rows
 from tests.manual.transcripts import steps_of
+from tests.support.builders import ROOT
 
 OVERLAYS, KINDS, STATUS = (ROOT / f"docs/{name}.md" for name in ("overlays", "kinds", "status"))
 PACKAGE = ROOT / "operator/podoverlay"
@@ -111,13 +111,13 @@ def cured_in(page):
 
 
 def test_every_reason_of_a_kind_has_a_cure():
-    nodes = nodes_of("kube/kind_*.py", "reconciler/kind_*.py")
+    nodes = nodes_of("kube/kind_*.py", "reconciler/kinds/*.py")
     assert cured_in(KINDS) == words_in(first_arguments(nodes, "Trouble"))
 
 
 def test_every_reason_of_an_overlay_or_a_workload_has_a_cure():
-    nodes = nodes_of("engine/*.py", "reconciler/*.py", "spec/overlay.py")
-    in_kinds = nodes_of("kinds/*.py")
+    nodes = nodes_of("engine/**/*.py", "status/*.py", "reconciler/**/*.py", "spec/overlay.py")
+    in_kinds = nodes_of("kinds/**/*.py")
     assigned = [it.value for it in nodes_of("kinds/hooks.py") if isinstance(it, ast.Assign)]
     types = [getattr(it, key, None) for it in nodes for key in ("annotation", "returns")]
     others = {*first_arguments(nodes, "Trouble"), *types}

@@ -12,10 +12,10 @@ import subprocess
 from click.testing import CliRunner
 
 from podoverlay.cli.main import commands
-from tests.api import eventually
-from tests.builders import ROOT
-from tests.commands import NO_CLUSTER, SCRIPTS
 from tests.manual.pages import blocks_of
+from tests.support.api import eventually
+from tests.support.builders import ROOT
+from tests.support.commands import NO_CLUSTER, SCRIPTS
 
 REWRITE_AFTER = float(os.environ.get("REWRITE_DOCS", 0))
 

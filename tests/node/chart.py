@@ -5,10 +5,10 @@ import subprocess
 from contextlib import contextmanager
 
 from podoverlay.names import OPERATOR_NAMESPACE
-from tests.api import Api, eventually
-from tests.builders import ROOT
-from tests.commands import in_a_shell, in_this_process
 from tests.node.images import OPERATOR
+from tests.support.api import Api, eventually
+from tests.support.builders import ROOT
+from tests.support.commands import in_a_shell, in_this_process
 
 # The tags of the operator's two images. The second is also the commit of the last release.
 CURRENT, RELEASE = "current", "9522dac"

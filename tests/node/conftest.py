@@ -8,13 +8,13 @@ import pytest
 
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.installation import install_crds
-from tests.builders import ROOT
 from tests.controllers.programs import RAY_AND_VOLCANO, ControllersOnANode, controllers_folder
 from tests.node.chart import CURRENT, RELEASE, installed_chart, unpack_release
 from tests.node.confinement import NAME, can_be_confined
 from tests.node.images import image_archives
 from tests.node.node import confined_node
 from tests.node.workloads import TAINT
+from tests.support.builders import ROOT
 from tools.programs import program
 
 _TOOLS = ("apt-get", "buildah", "debootstrap", "ip", "iptables", "nsenter", "setpriv", "unshare")

@@ -11,9 +11,9 @@ from pathlib import Path
 from podoverlay.sandbox.binaries import cache_folder, fetch, kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.process import Process
-from tests.clusters import KUBERNETES
 from tests.node.confinement import ADDRESS, FIRST_ID, NAME, PODS, SERVICES, confined
 from tests.node.images import PAUSE
+from tests.support.clusters import KUBERNETES
 
 _DEBIAN_PACKAGES = ("containerd", "runc", "containernetworking-plugins")
 _SERVER_FLAGS = (

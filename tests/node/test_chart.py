@@ -4,22 +4,6 @@ import json
 
 import pytest
 
-from tests.api import Api, eventually
-from tests.builders import (
-    GPU_TOLERATION,
-    ROOT,
-    applied,
-    env,
-    meaning,
-    overlay,
-    pool,
-    pool_of,
-    ray_cluster,
-    ray_job,
-    y,
-)
-from tests.callers import review
-from tests.commands import in_a_shell, on_cluster
 from tests.node.chart import (
     CURRENT,
     RELEASE,
@@ -32,6 +16,22 @@ from tests.node.chart import (
 from tests.node.confinement import ADDRESS
 from tests.node.loops import meanwhile
 from tests.node.workloads import inside, printed, running
+from tests.support.api import Api, eventually
+from tests.support.builders import (
+    GPU_TOLERATION,
+    ROOT,
+    applied,
+    env,
+    meaning,
+    overlay,
+    pool,
+    pool_of,
+    ray_cluster,
+    ray_job,
+    y,
+)
+from tests.support.callers import review
+from tests.support.commands import in_a_shell, on_cluster
 
 pytestmark = pytest.mark.node
 

@@ -2,12 +2,12 @@ import urllib.request
 
 import pytest
 
-from tests.api import eventually
-from tests.builders import env, overlay, y
-from tests.commands import on_cluster
 from tests.controllers.pods import unschedulable
 from tests.node.loops import meanwhile
 from tests.node.workloads import PATIENCE, TOLERATION, reaches, real_ray
+from tests.support.api import eventually
+from tests.support.builders import env, overlay, y
+from tests.support.commands import on_cluster
 
 pytestmark = [pytest.mark.node, pytest.mark.usefixtures("tainted")]
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.api import eventually
-from tests.builders import overlay, y
-from tests.commands import on_cluster
 from tests.controllers.pods import unschedulable
 from tests.node.confinement import NAME
 from tests.node.workloads import PATIENCE, inside, reaches, real_ray, running
+from tests.support.api import eventually
+from tests.support.builders import overlay, y
+from tests.support.commands import on_cluster
 
 pytestmark = [pytest.mark.node, pytest.mark.usefixtures("operator")]
 

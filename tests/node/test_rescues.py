@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.builders import overlay, ray_job, volcano_job
-from tests.commands import on_cluster
 from tests.controllers.pods import unschedulable
 from tests.node.workloads import TOLERATION, printed, reaches, real_ray, running
+from tests.support.builders import overlay, ray_job, volcano_job
+from tests.support.commands import on_cluster
 
 pytestmark = [pytest.mark.node, pytest.mark.usefixtures("tainted")]
 

@@ -5,10 +5,10 @@ from kubernetes.client import ApiClient
 from torchx import specs
 from torchx.schedulers.kubernetes_scheduler import app_to_resource
 
-from tests.api import eventually
-from tests.builders import HOST_ACCESS, overlay, y
 from tests.node.images import RAY
 from tests.node.workloads import inside
+from tests.support.api import eventually
+from tests.support.builders import HOST_ACCESS, overlay, y
 
 pytestmark = [pytest.mark.node, pytest.mark.usefixtures("operator")]
 

@@ -1,8 +1,8 @@
 """Workloads that really run, and what they print."""
 
-from tests.api import eventually
-from tests.builders import ray_spec, template, y
 from tests.node.images import RAY
+from tests.support.api import eventually
+from tests.support.builders import ray_spec, template, y
 
 TAINT = "dedicated=training"
 TOLERATION = y("key: dedicated, value: training, effect: NoSchedule")

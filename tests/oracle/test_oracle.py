@@ -15,24 +15,25 @@ import pytest
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.create import admit_create
-from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.errors import InvalidObject
 from podoverlay.kube.client import Client
-from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.dry_runs import PodDryRunner
-from podoverlay.merge.applying import MatchedPatches, merge_target
+from podoverlay.kube.schemas import fetch_schema
+from podoverlay.merge.patching import MatchedPatches, merge_target
 from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import install_crds
-from podoverlay.sandbox.stand_in_crds import stand_in_crds
+from podoverlay.sandbox.stand_ins import stand_in_crds
 from podoverlay.schema.node import PodSchema, bundled_schema
 from podoverlay.schema.validity import gates
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.sample_pods import sample_pods
-from tests.api import Api, Refusal, eventually
-from tests.builders import (
+from tests.oracle.cases import LEAVES, laid_over, make_case, plain_pod
+from tests.support.api import Api, Refusal, eventually
+from tests.support.builders import (
     BATCH_JOBS,
     HOST_ACCESS,
     KINDS,
@@ -42,8 +43,7 @@ from tests.builders import (
     overlay,
     volcano_job,
 )
-from tests.clusters import KUBERNETES
-from tests.oracle.cases import LEAVES, laid_over, make_case, plain_pod
+from tests.support.clusters import KUBERNETES
 
 pytestmark = pytest.mark.skipif(KUBERNETES != DEFAULT_KUBERNETES, reason="rules differ by version")
 

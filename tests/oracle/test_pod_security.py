@@ -9,9 +9,9 @@ from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.schema.pod_security import BASELINE, CONTROLS, RESTRICTED, breaches_of_level
 from podoverlay.tree import ABSENT, with_values
-from tests.api import Api, Refusal, eventually
-from tests.builders import y
-from tests.clusters import KUBERNETES
+from tests.support.api import Api, Refusal, eventually
+from tests.support.builders import y
+from tests.support.clusters import KUBERNETES
 
 pytestmark = pytest.mark.skipif(KUBERNETES != DEFAULT_KUBERNETES, reason="levels differ by version")
 

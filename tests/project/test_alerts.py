@@ -9,7 +9,7 @@ from prometheus_client import start_http_server
 from podoverlay.metrics import Metrics
 from podoverlay.sandbox.binaries import fetch
 from podoverlay.sandbox.process import Process, free_port
-from tests.api import eventually
+from tests.support.api import eventually
 from tools.generate import chart_objects
 
 

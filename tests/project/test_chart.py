@@ -8,11 +8,11 @@ import pytest
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import install_crds
-from tests.api import Api
-from tests.builders import pool, ray_cluster, y
-from tests.clusters import KUBERNETES
-from tests.commands import in_this_process
-from tests.kinds import catalogue_files
+from tests.support.api import Api
+from tests.support.builders import pool, ray_cluster, y
+from tests.support.clusters import KUBERNETES
+from tests.support.commands import in_this_process
+from tests.support.kinds import catalogue_files
 from tools.generate import CHART, chart_objects
 from tools.programs import program
 

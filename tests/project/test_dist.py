@@ -14,8 +14,8 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from podoverlay import __version__
 from podoverlay.errors import UserError
-from tests.builders import ROOT
 from tests.manual.pages import table_rows
+from tests.support.builders import ROOT
 from tools import dist
 from tools.generate import render_chart
 

@@ -12,9 +12,9 @@ import pytest
 from podoverlay import __version__
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
-from tests.api import Api, eventually
-from tests.builders import ROOT, pool, pool_of, ray_cluster
-from tests.clusters import KUBERNETES
+from tests.support.api import Api, eventually
+from tests.support.builders import ROOT, pool, pool_of, ray_cluster
+from tests.support.clusters import KUBERNETES
 from tools.programs import program
 
 pytestmark = pytest.mark.dist

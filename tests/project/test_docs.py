@@ -9,9 +9,9 @@ import pytest
 from podoverlay.cli.options import flag_of
 from podoverlay.metrics import Metrics
 from podoverlay.settings import Settings
-from tests.builders import HOST_ACCESS, ROOT, computed, main_of, one_task, overlay, pool, y
-from tests.commands import podoverlay, rendered
 from tests.manual.pages import PAGES, anchors_of, documents_of, name_of
+from tests.support.builders import HOST_ACCESS, ROOT, computed, main_of, one_task, overlay, pool, y
+from tests.support.commands import podoverlay, rendered
 from tools.programs import program
 
 OPERATIONS = (ROOT / "docs/operations.md").read_text()

@@ -11,8 +11,8 @@ import yaml
 from podoverlay import __version__
 from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.schema.node import BUNDLED_SCHEMA
-from tests.builders import ROOT, overlay, y
-from tests.clusters import KUBERNETES
+from tests.support.builders import ROOT, overlay, y
+from tests.support.clusters import KUBERNETES
 from tools.generate import CHART, chart_objects, generated_files, pod_schema, render_chart
 from tools.programs import program
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from podoverlay.sandbox.binaries import kubernetes_binaries
-from tests.api import Api, eventually
-from tests.builders import ROOT, pool, pool_of, ray_cluster
-from tests.commands import SCRIPTS, in_a_shell, podoverlay
+from tests.support.api import Api, eventually
+from tests.support.builders import ROOT, pool, pool_of, ray_cluster
+from tests.support.commands import SCRIPTS, in_a_shell, podoverlay
 
 
 def processes_using(folder):

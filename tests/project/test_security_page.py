@@ -5,7 +5,7 @@ import re
 import pytest
 
 from podoverlay.names import AGGREGATE_LABEL
-from tests.builders import ROOT
+from tests.support.builders import ROOT
 from tools.generate import CHART, chart_objects
 
 PAGE = (ROOT / "docs/security.md").read_text()

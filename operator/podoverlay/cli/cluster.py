@@ -14,14 +14,14 @@ from podoverlay.cli.cluster_kinds import (
 )
 from podoverlay.cli.needs import Needed
 from podoverlay.cli.pods import add_pending_pods
-from podoverlay.engine.pods import controller_of
 from podoverlay.errors import Problem, UserError
+from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.declaring import is_workload_kind, name_of
 from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.lineage import controller_of
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import JSON_PATCH, Client
-from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, safe_to_log
 from podoverlay.kube.pods import find_owners_of_started_pods
@@ -33,12 +33,12 @@ from podoverlay.kube.resources import (
     overlay_path,
     overlay_resource,
 )
+from podoverlay.kube.schemas import fetch_schema
 from podoverlay.names import APPLIED, CHANGED
-from podoverlay.offline.files.manifests import Manifest
-from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.kinds import add_kinds_from
-from podoverlay.offline.lookup import key_to_delete
-from podoverlay.offline.sources import Sources
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.kinds import add_kinds_from
+from podoverlay.plan.lookup import key_to_delete
+from podoverlay.plan.sources import Sources
 from podoverlay.resource import Resource
 from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import OverlayKey, overlay_key

@@ -4,21 +4,21 @@ import contextlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from podoverlay.engine.record_text import has_recorded_fields
+from podoverlay.engine import has_recorded_fields
 from podoverlay.errors import InvalidObject
+from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.declaring import clash, name_of, read_workload_kind
 from podoverlay.kinds.kind import Kind, read_kind
 from podoverlay.kinds.registry import KindRegistry, builtin_kinds, offline_kinds
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound
-from podoverlay.kube.kind_schemas import look_up
 from podoverlay.kube.probe import ask_about_the_install, namespace_of_the_service
 from podoverlay.kube.resources import WORKLOAD_KINDS
+from podoverlay.kube.schemas import look_up
 from podoverlay.names import BATCH_JOB, BUILT_IN_KINDS, DEFAULT_KINDS, OPERATOR_NAMESPACE
-from podoverlay.offline.files.manifests import Manifest
-from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.kinds import kinds_named_by
-from podoverlay.spec.fields import sets_fields
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.kinds import kinds_named_by
+from podoverlay.spec.field_checks import sets_fields
 from podoverlay.spec.reading import is_overlay
 from podoverlay.spec.status import stall_of
 from podoverlay.tree import dig

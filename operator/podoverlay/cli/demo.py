@@ -8,7 +8,7 @@ from podoverlay.cli.explain import explain
 from podoverlay.cli.output import say, show
 from podoverlay.cli.status import status
 from podoverlay.names import APPLIED
-from podoverlay.offline.sources import Sources
+from podoverlay.plan.sources import Sources
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.sandbox import running_sandbox
 from podoverlay.tree import Json, annotations_of, dig

@@ -7,12 +7,12 @@ from podoverlay.cli.loading import load
 from podoverlay.cli.needs import all_workloads
 from podoverlay.cli.output import counted, say, show, warn, write
 from podoverlay.errors import abridge
-from podoverlay.offline.diffing import Difference, WorkloadDiff, workload_diffs
-from podoverlay.offline.files.writer import to_json
-from podoverlay.offline.folding import roles_title
-from podoverlay.offline.idle_warnings import idle_warnings
-from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.sources import Sources
+from podoverlay.files.writer import to_json
+from podoverlay.plan.diffing import Difference, WorkloadDiff, workload_diffs
+from podoverlay.plan.folding import roles_title
+from podoverlay.plan.idle_warnings import idle_warnings
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.sources import Sources
 from podoverlay.tree import Json
 
 _COLOURS = {"+": "green", "-": "red"}

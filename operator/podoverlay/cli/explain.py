@@ -4,15 +4,14 @@ import json
 
 from podoverlay.cli.loading import load
 from podoverlay.cli.needs import all_workloads, workload_named
-from podoverlay.cli.output import counted, show, warn, write
-from podoverlay.cli.tables import Row, show_table
+from podoverlay.cli.output import Row, counted, show, show_table, warn, write
 from podoverlay.errors import abridge
-from podoverlay.offline.explanation import NOT_MATCHED, explanation
-from podoverlay.offline.files.writer import to_json
-from podoverlay.offline.folding import roles_title
-from podoverlay.offline.lookup import find_overlay, find_workload, overlay_id
-from podoverlay.offline.reach import reach_of
-from podoverlay.offline.sources import Sources
+from podoverlay.files.writer import to_json
+from podoverlay.plan.explanation import NOT_MATCHED, explanation
+from podoverlay.plan.folding import roles_title
+from podoverlay.plan.lookup import find_overlay, find_workload, overlay_id
+from podoverlay.plan.reach import reach_of
+from podoverlay.plan.sources import Sources
 from podoverlay.tree import Json
 
 _LONGEST_VALUE = 100

@@ -5,18 +5,16 @@ from functools import partial
 from typing import NamedTuple
 
 from podoverlay.cli.cluster import Loader, with_client
-from podoverlay.cli.output import confirmed, counted, say, show, warn, write
+from podoverlay.cli.output import Row, confirmed, counted, say, show, show_table, warn, write
 from podoverlay.cli.selection import Selection
-from podoverlay.cli.tables import Row, show_table
-from podoverlay.engine.reporting import DRY_RUN
-from podoverlay.engine.result import Outcome, State
+from podoverlay.engine import DRY_RUN, Outcome, State
+from podoverlay.files.writer import to_json
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotFound
 from podoverlay.names import INSTALL_NAME, REFRESH
-from podoverlay.offline.diffing import Difference, note_if_unchecked
-from podoverlay.offline.files.writer import to_json
-from podoverlay.offline.inputs import Inputs
+from podoverlay.plan.diffing import Difference, note_if_unchecked
+from podoverlay.plan.inputs import Inputs
 from podoverlay.tree import Json, with_annotation
 
 # It waits for the reconciler for as long as that gets on, and this much longer.

@@ -1,10 +1,10 @@
 """`import`: prints overlays that do what the PodDefaults in the input do."""
 
 from podoverlay.cli.output import warn, write
-from podoverlay.offline.files.manifests import BadInput, read_manifests
-from podoverlay.offline.files.writer import as_list, to_json, to_yaml
-from podoverlay.offline.pod_defaults import import_pod_defaults
-from podoverlay.offline.sources import Sources
+from podoverlay.files.manifests import BadInput, read_manifests
+from podoverlay.files.writer import as_list, to_json, to_yaml
+from podoverlay.plan.pod_defaults import import_pod_defaults
+from podoverlay.plan.sources import Sources
 
 
 def import_overlays(sources: Sources, form: str) -> None:

@@ -2,9 +2,9 @@
 
 from podoverlay.cli.needs import Needed, all_workloads
 from podoverlay.cli.output import warn
-from podoverlay.offline.files.manifests import read_manifests
-from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.sources import Sources, from_files
+from podoverlay.files.manifests import read_manifests
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.sources import Sources, from_files
 
 
 def load(sources: Sources, needed: Needed | None = None, with_pods: bool = False) -> Inputs:

@@ -101,7 +101,7 @@ def render(output: str, no_record: bool, files: tuple[str, ...], **options: Any)
     helm template ./chart | podoverlay render -f overlays/ -f - --no-record
     """
     from podoverlay.cli.render import render
-    from podoverlay.offline.sources import Sources
+    from podoverlay.plan.sources import Sources
 
     render(Sources(_files_or_standard_input(files), **options), output, keep_record=not no_record)
 
@@ -133,7 +133,7 @@ def diff(output: str, **options: Any) -> None:
     podoverlay diff -A                                 all that is pending or held
     """
     from podoverlay.cli.diff import diff
-    from podoverlay.offline.sources import Sources
+    from podoverlay.plan.sources import Sources
 
     sys.exit(CHANGES_FOUND if diff(Sources(**options), output) else 0)
 
@@ -155,8 +155,8 @@ def explain(target: tuple[str, ...], output: str, **options: Any) -> None:
     podoverlay explain pto/gpu
     """
     from podoverlay.cli.explain import explain
-    from podoverlay.offline.lookup import join_reference
-    from podoverlay.offline.sources import Sources
+    from podoverlay.plan.lookup import join_reference
+    from podoverlay.plan.sources import Sources
 
     explain(join_reference(target), Sources(**options), output)
 
@@ -174,7 +174,7 @@ def status(pods: bool, output: str, **options: Any) -> None:
     podoverlay status -A -o json
     """
     from podoverlay.cli.status import status
-    from podoverlay.offline.sources import Sources
+    from podoverlay.plan.sources import Sources
 
     status(Sources(**options), pods, output)
 
@@ -193,7 +193,7 @@ def presets(output: str, **options: Any) -> None:
     podoverlay presets -n ml -f overlays/    offline
     """
     from podoverlay.cli.presets import presets
-    from podoverlay.offline.sources import Sources
+    from podoverlay.plan.sources import Sources
 
     presets(Sources(**options), output)
 
@@ -211,7 +211,7 @@ def import_(output: str, files: tuple[str, ...], **options: Any) -> None:
     kubectl get poddefaults -A -o yaml | podoverlay import -f -
     """
     from podoverlay.cli.importing import import_overlays
-    from podoverlay.offline.sources import Sources
+    from podoverlay.plan.sources import Sources
 
     import_overlays(Sources(_files_or_standard_input(files), **options), output)
 
@@ -241,8 +241,8 @@ def refresh(
     from podoverlay.cli.held import move_held
     from podoverlay.cli.refresh import refresh
     from podoverlay.cli.selection import Selection
-    from podoverlay.offline.lookup import join_reference
-    from podoverlay.offline.sources import Sources
+    from podoverlay.plan.lookup import join_reference
+    from podoverlay.plan.sources import Sources
 
     if held and running:
         raise UserError(
@@ -268,7 +268,7 @@ def doctor(output: str, **options: Any) -> None:
     podoverlay doctor -n ml -o json
     """
     from podoverlay.cli.doctor import doctor
-    from podoverlay.offline.sources import Sources
+    from podoverlay.plan.sources import Sources
 
     sys.exit(FAULT_FOUND if doctor(Sources(**options), output) else 0)
 
@@ -286,7 +286,7 @@ def validate(**options: Any) -> None:
     podoverlay validate -A                                the cluster's overlays
     """
     from podoverlay.cli.validate import validate
-    from podoverlay.offline.sources import Sources
+    from podoverlay.plan.sources import Sources
 
     validate(Sources(**options))
 

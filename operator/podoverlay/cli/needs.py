@@ -5,7 +5,7 @@ from functools import partial
 
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry
-from podoverlay.offline.lookup import parse_reference, split_reference
+from podoverlay.plan.lookup import parse_reference, split_reference
 
 # Gives their kinds, and the name if it is only one.
 Needed = Callable[[KindRegistry], tuple[Sequence[Kind], str]]

@@ -2,9 +2,8 @@
 
 import contextlib
 
-from podoverlay.engine.changes import Change, read_changes
-from podoverlay.engine.pods import PodsBehind, controller_of, judge_pods, owner_name
-from podoverlay.engine.tasks import changes_to_task
+from podoverlay.engine import Change, read_changes
+from podoverlay.kinds.lineage import controller_of
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
@@ -13,9 +12,11 @@ from podoverlay.kube.jobs import try_out_a_copy
 from podoverlay.kube.pods import find_pending_pods, find_pods_behind, find_pods_of
 from podoverlay.kube.resources import EVENTS
 from podoverlay.names import BATCH_JOB, CHANGED, RAY_SUBMITTER, REDIS_CLEANUP
-from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.pending_pods import waits_for_the_kubelet
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.pending_pods import waits_for_the_kubelet
 from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.status.pods import PodsBehind, judge_pods, owner_name
+from podoverlay.status.tasks import changes_to_task
 from podoverlay.tree import Json, dig, labels_of
 
 

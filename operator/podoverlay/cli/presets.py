@@ -4,13 +4,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.output import counted, say, warn, write
-from podoverlay.cli.tables import Row, show_table
-from podoverlay.engine.presets import offered_presets, preset_entry
+from podoverlay.cli.output import Row, counted, say, show_table, warn, write
+from podoverlay.engine import offered_presets, preset_entry
+from podoverlay.files.writer import to_json
 from podoverlay.names import USE
-from podoverlay.offline.files.writer import to_json
-from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.sources import Sources
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.sources import Sources
 from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.tree import Json
 

@@ -4,20 +4,19 @@ from collections.abc import Callable
 from functools import partial
 
 from podoverlay.cli.cluster import Loader, with_client
-from podoverlay.cli.output import confirmed, counted, say, warn, write
+from podoverlay.cli.output import Row, confirmed, counted, say, show_table, warn, write
 from podoverlay.cli.pods import add_pending_pods, add_pending_tasks, pods_behind
 from podoverlay.cli.selection import Selection
-from podoverlay.cli.tables import Row, show_table
-from podoverlay.engine.pods import Pod, PodsBehind
 from podoverlay.errors import UserError
+from podoverlay.files.writer import to_json
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import Conflict, NotFound
 from podoverlay.kube.jobs import make_anew
 from podoverlay.kube.pods import replace_pod
-from podoverlay.offline.files.writer import to_json
-from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.overview import pod_entry
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.overview import pod_entry
+from podoverlay.status.pods import Pod, PodsBehind
 
 _STARTED = "it has started; --running replaces it too"
 _IF_HELD = "`podoverlay status` says if an overlay is held"

@@ -1,10 +1,10 @@
 """`render`: prints the inputs as the webhook would admit them."""
 
 from podoverlay.cli.output import warn, write
-from podoverlay.offline.files.manifests import read_manifests
-from podoverlay.offline.files.writer import as_list, to_json, to_yaml
-from podoverlay.offline.rendering import asks_for_no_record, rendered, unwrap_resource_list
-from podoverlay.offline.sources import Sources, from_files
+from podoverlay.files.manifests import read_manifests
+from podoverlay.files.writer import as_list, to_json, to_yaml
+from podoverlay.plan.rendering import asks_for_no_record, rendered, unwrap_resource_list
+from podoverlay.plan.sources import Sources, from_files
 
 
 def render(sources: Sources, form: str, keep_record: bool) -> None:

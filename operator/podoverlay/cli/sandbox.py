@@ -7,7 +7,7 @@ from pathlib import Path
 
 from podoverlay.cli.output import say
 from podoverlay.errors import UserError
-from podoverlay.offline.files.manifests import BadInput, read_manifests
+from podoverlay.files.manifests import BadInput, read_manifests
 from podoverlay.sandbox.sandbox import running_sandbox
 from podoverlay.tree import Json
 

@@ -3,9 +3,9 @@
 from podoverlay.cli.needs import all_workloads, workload_named
 from podoverlay.errors import UserError
 from podoverlay.kinds.workload import Workload
-from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.lookup import find_workload, overlay_id
-from podoverlay.offline.sources import Sources
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.lookup import find_workload, overlay_id
+from podoverlay.plan.sources import Sources
 
 
 class Selection:

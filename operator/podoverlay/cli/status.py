@@ -6,17 +6,16 @@ from itertools import pairwise
 
 from podoverlay.cli.cluster import Loader, with_client
 from podoverlay.cli.needs import all_workloads
-from podoverlay.cli.output import counted, say, show, warn, write
+from podoverlay.cli.output import Row, counted, say, show, show_table, warn, write
 from podoverlay.cli.pods import add_kubelet_warnings, add_pending_tasks, pods_behind
-from podoverlay.cli.tables import Row, show_table
-from podoverlay.engine.pods import PodsBehind
+from podoverlay.files.writer import to_json
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import NotAllowed
-from podoverlay.offline.files.writer import to_json
-from podoverlay.offline.inputs import Inputs
-from podoverlay.offline.overview import overlay_warnings, workload_overview
-from podoverlay.offline.sources import Sources
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.overview import overlay_warnings, workload_overview
+from podoverlay.plan.sources import Sources
+from podoverlay.status.pods import PodsBehind
 from podoverlay.tree import Json, dig
 
 _NO_OVERLAY = {"overlay": "", "state": "", "reason": "", "message": ""}

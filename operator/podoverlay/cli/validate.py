@@ -2,8 +2,8 @@
 
 from podoverlay.cli.loading import load
 from podoverlay.cli.output import counted, show, warn
-from podoverlay.offline.files.manifests import Manifest
-from podoverlay.offline.sources import Sources
+from podoverlay.files.manifests import Manifest
+from podoverlay.plan.sources import Sources
 from podoverlay.spec.overlay import STILL_IN_FORCE
 
 

@@ -5,11 +5,10 @@ from collections.abc import AsyncIterator
 
 from podoverlay.doctor.findings import REINSTALL, CannotCheck, Finding, Install, Verdict, fault, ok
 from podoverlay.doctor.operator_checks import missing_rights, shipped_rights
-from podoverlay.engine.update import IMMUTABLE
+from podoverlay.engine import IMMUTABLE
 from podoverlay.errors import InvalidObject, Problem, abridge
 from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
 from podoverlay.install.volcano_exemption import exemption_command
-from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.errors import NotAllowed
 from podoverlay.kube.resources import (
     CLUSTER_OVERLAYS,
@@ -19,6 +18,7 @@ from podoverlay.kube.resources import (
     OVERLAYS,
     WORKLOAD_KINDS,
 )
+from podoverlay.kube.schemas import fetch_schema
 from podoverlay.names import KINDS_NAME
 from podoverlay.spec.overlay import STILL_IN_FORCE, Overlay, overlay_key
 from podoverlay.spec.reading import read_overlay

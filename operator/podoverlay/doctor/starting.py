@@ -2,11 +2,11 @@
 
 import contextlib
 
-from podoverlay.engine.pods import is_over, why_it_waits
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError
 from podoverlay.kube.resources import DEPLOYMENTS, PODS
 from podoverlay.names import INSTALL_NAME
+from podoverlay.status.pods import is_over, why_it_waits
 from podoverlay.timestamps import seconds_of
 from podoverlay.tree import Json, dig
 

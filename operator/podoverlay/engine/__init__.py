@@ -1,1 +1,120 @@
 """A workload and overlays in, a workload and a report out. `update.py` is the place to start."""
+
+from podoverlay.engine.annotation_warnings import annotation_warnings, offered_presets, preset_entry
+from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.apply.merger import WorkloadMerger
+from podoverlay.engine.assess import UNKNOWN_OWNER, Assessment, assess
+from podoverlay.engine.compute.evaluate import ComputationFailed, Evaluation, Scopes
+from podoverlay.engine.compute.inputs import with_todays_inputs
+from podoverlay.engine.compute.patches import Computation
+from podoverlay.engine.context import A_FILE, Context, PodsStarted, Refusal, Requester, UpdateChecks
+from podoverlay.engine.create import admit_create
+from podoverlay.engine.desired import selecting
+from podoverlay.engine.field_targets import with_field_targets
+from podoverlay.engine.kueue.queue_label import quota_warnings
+from podoverlay.engine.original.undo import as_authored, undo_own_record
+from podoverlay.engine.record.codec import (
+    UnreadableRecord,
+    has_recorded_fields,
+    recorded_field_names,
+    with_authors_metadata,
+)
+from podoverlay.engine.record.model import FIELDS_FORMAT, annotated, our_annotations
+from podoverlay.engine.record.read import read_record
+from podoverlay.engine.report import (
+    ADJUSTED,
+    DRY_RUN,
+    lost_conflicts,
+    provenance_of,
+    unlike_targets,
+)
+from podoverlay.engine.required import lacking_overlays
+from podoverlay.engine.result import PENDING, REPLACED, Outcome, Result, State, held
+from podoverlay.engine.rollout.changed_at import (
+    DOUBTFUL_SECONDS,
+    Change,
+    changes_made,
+    read_changes,
+    with_changed,
+)
+from podoverlay.engine.rollout.child import is_child_of
+from podoverlay.engine.rollout.planner import reaches_the_spec
+from podoverlay.engine.select.index import OverlayIndex
+from podoverlay.engine.select.match import (
+    is_skipped,
+    overlay_miss,
+    reach_miss,
+    resources_asked,
+    role_miss,
+    selector_miss,
+)
+from podoverlay.engine.update import IMMUTABLE, REFUSED, Intent, admit_update
+from podoverlay.engine.verdicts import Cause, Verdicts
+
+__all__ = [
+    "ADJUSTED",
+    "A_FILE",
+    "DOUBTFUL_SECONDS",
+    "DRY_RUN",
+    "FIELDS_FORMAT",
+    "IMMUTABLE",
+    "PENDING",
+    "REFUSED",
+    "REPLACED",
+    "UNKNOWN_OWNER",
+    "Assessment",
+    "Cause",
+    "Change",
+    "Computation",
+    "ComputationFailed",
+    "Context",
+    "Evaluation",
+    "Intent",
+    "MergedWorkload",
+    "Outcome",
+    "OverlayIndex",
+    "PodsStarted",
+    "Refusal",
+    "Requester",
+    "Result",
+    "Scopes",
+    "State",
+    "UnreadableRecord",
+    "UpdateChecks",
+    "Verdicts",
+    "WorkloadMerger",
+    "admit_create",
+    "admit_update",
+    "annotated",
+    "annotation_warnings",
+    "as_authored",
+    "assess",
+    "changes_made",
+    "has_recorded_fields",
+    "held",
+    "is_child_of",
+    "is_skipped",
+    "lacking_overlays",
+    "lost_conflicts",
+    "offered_presets",
+    "our_annotations",
+    "overlay_miss",
+    "preset_entry",
+    "provenance_of",
+    "quota_warnings",
+    "reach_miss",
+    "reaches_the_spec",
+    "read_changes",
+    "read_record",
+    "recorded_field_names",
+    "resources_asked",
+    "role_miss",
+    "selecting",
+    "selector_miss",
+    "undo_own_record",
+    "unlike_targets",
+    "with_authors_metadata",
+    "with_changed",
+    "with_field_targets",
+    "with_todays_inputs",
+]

@@ -4,13 +4,17 @@ or the label that says so, so the claim is believed only from the controller tha
 from collections.abc import Iterator
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.fields import sides_of_an_update
-from podoverlay.engine.matching import names_in, patches_for
-from podoverlay.engine.record import our_annotations
-from podoverlay.engine.resolving import selecting
-from podoverlay.engine.rollout import reaches_the_spec
-from podoverlay.kinds.hooks import TargetChange
+from podoverlay.engine.desired import selecting
+from podoverlay.engine.field_targets import sides_of_an_update
+from podoverlay.engine.record.model import our_annotations
+from podoverlay.engine.report import kept_from_all
+from podoverlay.engine.required import refusals
+from podoverlay.engine.result import Outcome, Result, State, skipped
+from podoverlay.engine.rollout.planner import reaches_the_spec
+from podoverlay.engine.select.match import names_in, patches_for
+from podoverlay.kinds.hooks import WOULD_BREAK, Reason, TargetChange
 from podoverlay.kinds.workload import Workload
+from podoverlay.limits import ROLES
 from podoverlay.names import APPLIED, STANDALONE
 from podoverlay.schema.equality import same
 from podoverlay.tree import with_annotation
@@ -70,3 +74,28 @@ def _changes_a_target(incoming: Workload, stored: Workload, context: Context) ->
         not same(it.before, it.after, it.target.node(context.schema))
         for it in filter(reaches_the_spec, changes)
     )
+
+
+_COPY = Outcome(
+    State.SKIPPED,
+    "MultiKueue",
+    "it is a copy from a manager cluster, and keeps the overlays that it got there",
+)
+_TOO_MANY_ROLES = Reason(WOULD_BREAK, f"the workload has more than {ROLES:,} roles")
+
+
+def passed_over(workload: Workload, context: Context, may_be_refused: bool) -> Result | None:
+    """None for a workload that is ours to patch."""
+    if workload.parent:
+        return Result(workload.obj)
+    if workload.role_count > ROLES:
+        overlays = selecting(context.selected(workload), context)
+        outcomes = dict.fromkeys(overlays, skipped(_TOO_MANY_ROLES))
+        warnings = {f"overlay {it} is left out: {_TOO_MANY_ROLES.message}": it for it in outcomes}
+        causes = dict.fromkeys(overlays if may_be_refused else (), _TOO_MANY_ROLES)
+        refused = refusals(workload, causes, (), context)
+        return Result(workload.obj, outcomes, warnings, refusals=refused)
+    # MultiKueue fails a job whose copy has other containers than the original.
+    if workload.is_a_copy:
+        return Result(workload.obj, kept_from_all(workload, context, _COPY))
+    return None

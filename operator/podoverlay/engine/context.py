@@ -4,16 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from podoverlay.engine.overlay_index import OverlayIndex
-from podoverlay.engine.record_text import with_authors_metadata
+from podoverlay.engine.record.codec import with_authors_metadata
+from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import OverlayVersion
-from podoverlay.spec.overlay import Overlay, allows_host_access, key_of
-from podoverlay.spec.replacing import strictest
+from podoverlay.spec.overlay import Overlay, allows_host_access, key_of, strictest
 from podoverlay.tree import Json
 
 

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from podoverlay.engine.changes import with_changed
-from podoverlay.engine.claims import with_claims_judged
+from podoverlay.engine.annotation_warnings import annotation_warnings
+from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.apply.merger import WorkloadMerger
+from podoverlay.engine.claims import passed_over, with_claims_judged
 from podoverlay.engine.context import Context
-from podoverlay.engine.fields import queued, with_field_targets
-from podoverlay.engine.merged import MergedWorkload
-from podoverlay.engine.merging import WorkloadMerger
-from podoverlay.engine.passing_over import passed_over
-from podoverlay.engine.presets import annotation_warnings
-from podoverlay.engine.record import annotated
-from podoverlay.engine.record_reading import or_the_copied_record, read_record
-from podoverlay.engine.record_text import UnreadableRecord
-from podoverlay.engine.reporting import report
-from podoverlay.engine.requiring import refusals
-from podoverlay.engine.resolving import merge_wanted, resolve_overlays
+from podoverlay.engine.desired import merge_wanted, resolve_overlays
+from podoverlay.engine.field_targets import with_field_targets
+from podoverlay.engine.kueue.queue_label import queued
+from podoverlay.engine.original.undo import undo_own_record
+from podoverlay.engine.record.codec import UnreadableRecord
+from podoverlay.engine.record.model import annotated
+from podoverlay.engine.record.read import or_the_copied_record, read_record
+from podoverlay.engine.report import report
+from podoverlay.engine.required import refusals
 from podoverlay.engine.result import Result
-from podoverlay.engine.undoing import undo_own_record
+from podoverlay.engine.rollout.changed_at import with_changed
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import RECORD, REFRESH
 from podoverlay.spec.content import OverlayVersion

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from podoverlay.engine.merged import MergedWorkload
-from podoverlay.engine.merging import WorkloadMerger
-from podoverlay.engine.previews import changes_between
+from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.apply.merger import WorkloadMerger
+from podoverlay.engine.apply.previews import changes_between
 from podoverlay.errors import abridge
 from podoverlay.kinds.hooks import Reason
 from podoverlay.merge.target import Target, containers_of
@@ -37,7 +37,9 @@ def under_todays_rules_where_alike(
     return [replace(each, first_rules_on=each.first_rules_on & differing) for each in versions]
 
 
-def outdated(current: MergedWorkload, merger: WorkloadMerger) -> Iterator[tuple[str, Reason]]:
+def outdated_by_first_rules(
+    current: MergedWorkload, merger: WorkloadMerger
+) -> Iterator[tuple[str, Reason]]:
     """The carried overlays that today's rules would merge otherwise."""
     for version in current.versions.values():
         if version.first_rules_on:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from podoverlay.engine.merged import MergedWorkload
+from podoverlay.engine.apply.merged import MergedWorkload
 from podoverlay.kinds.hooks import Reason
 from podoverlay.tree import Json
 

@@ -1,14 +1,14 @@
 """What an update does when the stored record is of no use. The templates then count as the
 author's, and the overlays that `applied` names stand in for the recorded ones."""
 
+from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.context import Context
-from podoverlay.engine.matching import names_in
-from podoverlay.engine.merging import WorkloadMerger
-from podoverlay.engine.record import Record, annotated, our_annotations
-from podoverlay.engine.record_text import NewerRecord
-from podoverlay.engine.recovering import Authored, recover_authored
-from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
+from podoverlay.engine.desired import ResolvedOverlays, resolve_overlays
+from podoverlay.engine.original.recover import Authored, recover_authored
+from podoverlay.engine.record.codec import NewerRecord
+from podoverlay.engine.record.model import Record, annotated, our_annotations
 from podoverlay.engine.result import Result, held
+from podoverlay.engine.select.match import names_in
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import APPLIED, RECORD

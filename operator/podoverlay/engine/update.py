@@ -3,45 +3,44 @@
 from dataclasses import replace
 from enum import Enum, auto
 
-from podoverlay.engine import kueue
-from podoverlay.engine.changes import (
+from podoverlay.engine.annotation_warnings import annotation_warnings
+from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.apply.merger import WorkloadMerger
+from podoverlay.engine.claims import passed_over, refusals_of_an_edit, with_claims_judged
+from podoverlay.engine.context import Context, UpdateChecks
+from podoverlay.engine.create import admit_create
+from podoverlay.engine.desired import ResolvedOverlays, resolve_overlays
+from podoverlay.engine.field_targets import sides_of_an_update
+from podoverlay.engine.kueue.additions import record_of_admission, spared_additions
+from podoverlay.engine.kueue.queue_label import enforce_the_queue, keeping_its_queue
+from podoverlay.engine.original.recover import Authored, recover_authored
+from podoverlay.engine.record.codec import NewerRecord, UnreadableRecord
+from podoverlay.engine.record.model import Record, annotated, our_annotations
+from podoverlay.engine.record.read import read_record
+from podoverlay.engine.report import ADJUSTED, report
+from podoverlay.engine.required import edits_a_template, has_ended, refusals_of_update
+from podoverlay.engine.result import PENDING, Outcome, Result, State
+from podoverlay.engine.rollout.changed_at import (
     changes_made,
     read_changes,
     updated_changes,
     with_changed,
     with_changes,
 )
-from podoverlay.engine.children import follow_parent
-from podoverlay.engine.claims import refusals_of_an_edit, with_claims_judged
-from podoverlay.engine.context import Context, UpdateChecks
-from podoverlay.engine.create import admit_create
-from podoverlay.engine.fields import enforce_the_queue, keeping_its_queue, sides_of_an_update
-from podoverlay.engine.fixed_fields import replay_around_fixed_fields
-from podoverlay.engine.lost_values import LostValues, find_lost_values
-from podoverlay.engine.matching import names_in
-from podoverlay.engine.merged import MergedWorkload
-from podoverlay.engine.merging import WorkloadMerger
-from podoverlay.engine.outdated import outdated
-from podoverlay.engine.passing_over import passed_over
-from podoverlay.engine.presets import annotation_warnings
-from podoverlay.engine.record import Record, annotated, our_annotations
-from podoverlay.engine.record_reading import read_record
-from podoverlay.engine.record_text import NewerRecord, UnreadableRecord
-from podoverlay.engine.recovering import Authored, recover_authored
-from podoverlay.engine.reporting import ADJUSTED, report
-from podoverlay.engine.requiring import edits_a_template, is_over, refusals_of_update
-from podoverlay.engine.resolving import ResolvedOverlays, resolve_overlays
-from podoverlay.engine.result import PENDING, Outcome, Result, State
-from podoverlay.engine.rollout import AllowedChanges, RolloutPlanner, reaches_the_spec
+from podoverlay.engine.rollout.child import follow_parent
+from podoverlay.engine.rollout.drift import LostValues, find_lost_values, outdated
+from podoverlay.engine.rollout.planner import AllowedChanges, RolloutPlanner, reaches_the_spec
+from podoverlay.engine.rollout.replay import replay_around_fixed_fields
+from podoverlay.engine.rollout.write import admitted_object, new_record
+from podoverlay.engine.select.match import names_in
 from podoverlay.engine.unreadable import hold_for_newer_release, is_removed, stand_in_record
-from podoverlay.engine.writing import admitted_object, new_record
 from podoverlay.kinds.hooks import Reason, TargetChange
 from podoverlay.kinds.kind import Changes
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
 from podoverlay.names import CHANGED, REFRESH, SKIP, USE
 from podoverlay.schema.containers import same_containers
-from podoverlay.spec.digests import digest_of, with_inputs
+from podoverlay.spec.content import digest_of, with_inputs
 from podoverlay.tree import Json, labels_of, with_annotation
 
 IMMUTABLE = Reason("Immutable", "the cluster refuses changes to this workload's templates")
@@ -66,7 +65,7 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     this request may. To ask what the reconciler would do, pass the stored workload as both.
     """
     incoming, by_author = with_claims_judged(incoming, stored, context), intent is Intent.AUTHOR
-    may_be_refused = by_author and not is_over(stored)
+    may_be_refused = by_author and not has_ended(stored)
     is_a_strangers = may_be_refused and not context.requester.is_controller
     if is_a_strangers and (refusals := refusals_of_an_edit(incoming, stored, context)):
         return Result(incoming.obj, refusals=refusals)
@@ -92,7 +91,7 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
         if isinstance(error, NewerRecord) and not is_removed(incoming, stored):
             return hold_for_newer_release(incoming, stored, context, error)
         record, damage = Record(), str(error)
-    if admission := kueue.record_of_admission(incoming, stored, record, context):
+    if admission := record_of_admission(incoming, stored, record, context):
         as_it_was = admission.says_the_same_as(record)
         ours = our_annotations(stored.obj) if as_it_was else admission.annotations()
         return Result(annotated(incoming.obj, ours))
@@ -145,7 +144,7 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
         result.refusals = refusals_of_update(authored, resolved, plan, context)
     for overlay, reason in outdated(plan.current, merger, intent is not Intent.AUTHOR):
         result.outcomes.setdefault(overlay, Outcome(State.APPLIED, *reason))
-    for overlay, spared in kueue.spared_additions(plan.current, written, context.schema):
+    for overlay, spared in spared_additions(plan.current, written, context.schema):
         result.outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, spared))
     report(result, written, resolved, merger)
     result.warn(*filter(None, [damage]))

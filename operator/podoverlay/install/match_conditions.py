@@ -3,8 +3,8 @@ compared, `@` stands for the object, and for the old one."""
 
 from collections.abc import Iterator
 
-from podoverlay.engine.record import FIELDS_FORMAT
-from podoverlay.kinds.fields import role_guard, workload_guard
+from podoverlay.engine import FIELDS_FORMAT
+from podoverlay.kinds.field_targets import role_guard, workload_guard
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource
 from podoverlay.merge.target import Guard
 from podoverlay.names import (

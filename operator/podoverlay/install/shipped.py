@@ -1,7 +1,7 @@
 """The manifests that the package carries along."""
 
 from podoverlay.bundled_files import bundled
-from podoverlay.offline.files.manifests import parse_manifests
+from podoverlay.files.manifests import parse_manifests
 from podoverlay.tree import Json
 
 INSTALL, PENDING_PODS = "install.yaml", "pending-pods.yaml"

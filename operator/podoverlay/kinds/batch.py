@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from podoverlay.kinds.hooks import KindHooks, RulesOfRole
-from podoverlay.kinds.ray_rules import RESERVED_LABELS
-from podoverlay.kinds.ray_tasks import submitter_inherits
+from podoverlay.kinds.ray.pod_rules import RESERVED_LABELS
+from podoverlay.kinds.ray.tasks import submitter_inherits
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import PlatformRules, Target, containers_of
 from podoverlay.names import CHECKPOINT_GC, RAY_SUBMITTER, REDIS_CLEANUP

@@ -1,16 +1,17 @@
 """A kind of workload, as data. Its paths are written here once, and all else follows from them:
 where the targets are, which updates reach the webhook, and what shape an object must have."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from podoverlay.errors import Problem, type_of
 from podoverlay.kinds.conditions import field_of
 from podoverlay.kinds.lineage import Lineage
 from podoverlay.resource import Resource
 from podoverlay.schema.crd import EACH, FIXED, RULES, with_facts
-from podoverlay.tree import Json
+from podoverlay.tree import Json, Location
 
 # Keys from the top of an object. EACH stands for every entry of a list or map.
 FieldPath = tuple[str, ...]
@@ -257,3 +258,25 @@ def _facts(
 
 def _path(text: str) -> FieldPath:
     return tuple(text.split(".")) if text else ()
+
+
+def values_at(
+    value: Any, path: FieldPath, location: Location = ()
+) -> Iterator[tuple[Location, Any]]:
+    if not path:
+        yield location, value
+    elif path[0] == EACH and isinstance(value, list | dict):
+        for index, entry in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from values_at(entry, path[1:], (*location, index))
+    elif isinstance(value, dict) and value.get(path[0]) is not None:
+        yield from values_at(value[path[0]], path[1:], (*location, path[0]))
+
+
+def misshapen(obj: Json, shape: Iterable[tuple[FieldPath, tuple[type, ...]]]) -> list[Problem]:
+    """Maps where lists belong, and the like."""
+    return [
+        Problem(location, f"expected {type_of(expected[0]())}, got {type_of(value)}")
+        for path, expected in shape
+        for location, value in values_at(obj, path)
+        if not isinstance(value, expected)
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from podoverlay.resource import Resource
-from podoverlay.tree import Json
+from podoverlay.tree import Json, dig
 
 # By API group and kind, the plurals of those whose children Kueue admits along with them. It counts
 # the quota of a wrapper's children before they exist.
@@ -46,6 +46,7 @@ def api_kind_of(obj: Json) -> tuple[str, str]:
     return str(obj.get("apiVersion")).rpartition("/")[0], str(obj.get("kind"))
 
 
-def controller_of(metadata: Json) -> Json | None:
-    references = metadata.get("ownerReferences") or ()
-    return next((owner for owner in references if owner.get("controller")), None)
+def controller_of(obj: Json) -> Json:
+    """Returns the owner reference to its controller, or an empty one."""
+    references = dig(obj, "metadata", "ownerReferences") or ()
+    return next((owner for owner in references if owner.get("controller")), {})

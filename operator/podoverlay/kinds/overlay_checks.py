@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from podoverlay.errors import Problem, nearest, suggest, type_of
-from podoverlay.kinds.fields import (
+from podoverlay.kinds.field_targets import (
     IS_A_TEMPLATE,
     OWN_TARGET,
     role_guard,
@@ -24,7 +24,7 @@ from podoverlay.schema.crd import (
     schema_at,
     value_problems,
 )
-from podoverlay.spec.fields import is_a_reference
+from podoverlay.spec.field_checks import is_a_reference
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.paths import ROLE_SPEC, WORKLOAD
 from podoverlay.tree import Json, Location

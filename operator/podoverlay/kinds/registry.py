@@ -13,7 +13,7 @@ from podoverlay.kinds.batch import BatchJobHooks
 from podoverlay.kinds.declared_hooks import DeclaredHooks
 from podoverlay.kinds.kind import Kind, read_kind
 from podoverlay.kinds.lineage import Lineage, api_kind_of
-from podoverlay.kinds.ray import RayClusterHooks, RayJobHooks, RayServiceHooks
+from podoverlay.kinds.ray.hooks import RayClusterHooks, RayJobHooks, RayServiceHooks
 from podoverlay.kinds.volcano import VolcanoJobHooks
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import WORKLOAD_KIND

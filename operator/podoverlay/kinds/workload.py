@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 from podoverlay.errors import Problem
 from podoverlay.kinds.conditions import verdict
-from podoverlay.kinds.fields import FieldScope, field_targets
+from podoverlay.kinds.field_targets import FieldScope, field_targets
 from podoverlay.kinds.hooks import KindHooks
-from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, SidecarSource
+from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, SidecarSource, misshapen, values_at
 from podoverlay.kinds.lineage import ADMITTED_WITH_CHILDREN, api_kind_of, controller_of
-from podoverlay.kinds.paths import misshapen, values_at
-from podoverlay.merge.fields import put_back
+from podoverlay.merge.field_merger import put_back
 from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
 from podoverlay.names import BUILT_IN_KINDS, KUEUE_QUEUE, MULTIKUEUE_ORIGIN, STANDALONE
 from podoverlay.schema.crd import EACH
@@ -200,8 +199,8 @@ class Workload:
         return maker
 
     @property
-    def controller(self) -> Json | None:
-        return controller_of(self.metadata) if "ownerReferences" in self.metadata else None
+    def controller(self) -> Json:
+        return controller_of(self.obj) if "ownerReferences" in self.metadata else {}
 
     @property
     def children(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from hashlib import sha256
 from typing import NamedTuple
 
-from podoverlay.engine.context import UpdateChecks
+from podoverlay.engine import UpdateChecks
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.errors import TEMPLATES_MAY_NOT_CHANGE

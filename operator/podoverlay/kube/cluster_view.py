@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from podoverlay.engine.context import A_FILE, Context, Refusal, Requester
-from podoverlay.engine.verdicts import Verdicts
+from podoverlay.engine import A_FILE, Context, Refusal, Requester, Verdicts
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.admission_rules import AdmissionRules
 from podoverlay.kube.client import Client

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from podoverlay.engine.verdicts import Cause, Verdicts
+from podoverlay.engine import Cause, Verdicts
 from podoverlay.errors import Problem
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, Invalid, Unreachable, safe_to_log

@@ -15,8 +15,8 @@ from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound, safe_to_log
-from podoverlay.kube.kind_schemas import CrdVersion, Installed, look_up, version_of
 from podoverlay.kube.resources import WORKLOAD_KINDS
+from podoverlay.kube.schemas import CrdVersion, Installed, look_up, version_of
 from podoverlay.resource import Resource
 from podoverlay.tree import Json
 

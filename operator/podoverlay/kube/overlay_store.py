@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from podoverlay.engine.overlay_index import OverlayIndex
+from podoverlay.engine import OverlayIndex
 from podoverlay.errors import InvalidObject, Problem
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, overlay_resource
 from podoverlay.resource import Resource

@@ -2,23 +2,16 @@
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 
-from podoverlay.engine.changes import Change
-from podoverlay.engine.pods import (
-    Pod,
-    PodsBehind,
-    controller_of,
-    has_started,
-    is_over,
-    judge_pods,
-    owner_name,
-)
+from podoverlay.engine import Change
 from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.lineage import controller_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import Conflict
 from podoverlay.kube.resources import PODS
 from podoverlay.names import INSTALL_NAME
 from podoverlay.schema.node import PodSchema
+from podoverlay.status.pods import Pod, PodsBehind, has_started, is_over, judge_pods, owner_name
 from podoverlay.tree import Json, managers_of_annotation
 
 PENDING = "status.phase=Pending"

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from podoverlay.engine.context import UpdateChecks
-from podoverlay.engine.presets import offered_presets, preset_entry
+from podoverlay.engine import UpdateChecks, offered_presets, preset_entry
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import offline_kinds
 from podoverlay.kube.client import Client

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from podoverlay.merge.draft import Draft
-from podoverlay.merge.env_extension import extend_default, extend_override
+from podoverlay.merge.env import extend_default, extend_override
 from podoverlay.merge.indirect import Implied, set_on_container
 from podoverlay.merge.removal import remove
 from podoverlay.merge.resource_fit import LIMITS, REQUESTS, Setter

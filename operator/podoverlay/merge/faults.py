@@ -11,7 +11,7 @@ from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.checks import Fault, FaultKind
 from podoverlay.schema.validity.classes import class_faults
 from podoverlay.schema.validity.inspector import Inspector, SoundParts
-from podoverlay.schema.validity.relations import TAKEN, Pod, relation_faults
+from podoverlay.schema.validity.relations import TAKEN, CheckedPod, relation_faults
 from podoverlay.spec.paths import Exactly, Step, format_path
 from podoverlay.tree import Json, Location, dig, labels_of
 
@@ -56,7 +56,7 @@ class FaultFinder:
         if target.fields:
             return self._of_fields(target, target.fields, pod_state.template)
         template, rules = pod_state.template, target.rules
-        pod = Pod(
+        pod = CheckedPod(
             template,
             template.get("spec") or {},
             volumes_at_hand(target, pod_state),

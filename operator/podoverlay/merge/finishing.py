@@ -3,8 +3,7 @@
 from typing import Any
 
 from podoverlay.merge.draft import POD, Draft, map_containers
-from podoverlay.merge.env_extension import warn_of_unextended
-from podoverlay.merge.env_order import order_env
+from podoverlay.merge.env import order_env, warn_of_unextended
 from podoverlay.merge.resource_fit import PLATFORM, fit
 from podoverlay.merge.target import POD_TEMPLATE, PROBES, containers_of, main_container
 from podoverlay.tree import ABSENT, Json, with_value

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from podoverlay.merge.applying import MatchedPatches, merge_target
 from podoverlay.merge.container_patching import fragment_for
 from podoverlay.merge.leaves import Leaves, differ_at, leaves_of
+from podoverlay.merge.patching import MatchedPatches, merge_target
 from podoverlay.merge.target import POD_TEMPLATE, Target, main_container
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from podoverlay.schema.resources import clashes, must_be_equal
+from podoverlay.schema.quantity import clashes, must_be_equal
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
 REQUESTS, LIMITS = "requests", "limits"

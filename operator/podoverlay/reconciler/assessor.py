@@ -8,20 +8,24 @@ from functools import partial
 from typing import Any
 
 from podoverlay.cpu_sharing import CpuSharing, OutOfTime
-from podoverlay.engine.assessing import Assessment, assess
-from podoverlay.engine.children import is_child_of
-from podoverlay.engine.context import Context, PodsStarted
-from podoverlay.engine.idleness import unmatched_entries
-from podoverlay.engine.record import our_annotations
-from podoverlay.engine.resolving import selecting
-from podoverlay.engine.result import held
-from podoverlay.engine.verdicts import Verdicts
+from podoverlay.engine import (
+    Assessment,
+    Context,
+    PodsStarted,
+    Verdicts,
+    assess,
+    held,
+    is_child_of,
+    our_annotations,
+    selecting,
+)
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.limits import CPU_SECONDS
+from podoverlay.lint.idle_parts import unmatched_entries
 from podoverlay.reconciler.events import EventRecorder
-from podoverlay.reconciler.patch_queues import PatchQueues
-from podoverlay.reconciler.pod_watches import PodWatches
+from podoverlay.reconciler.pods.watches import PodWatches
+from podoverlay.reconciler.queues import PatchQueues
 from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey

@@ -6,9 +6,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from podoverlay.engine.assessing import UNKNOWN_OWNER
-from podoverlay.engine.pods import STUCK_PODS, Pod, StuckPods
-from podoverlay.engine.result import REPLACED, State
+from podoverlay.engine import REPLACED, UNKNOWN_OWNER, State
 from podoverlay.errors import abridge
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import (
@@ -22,13 +20,14 @@ from podoverlay.kube.errors import (
 )
 from podoverlay.kube.resources import EVENTS, overlay_resource
 from podoverlay.names import INSTALL_NAME
-from podoverlay.reconciler.queue import RateCap
+from podoverlay.reconciler.queues import RateCap
 from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing
 from podoverlay.resource import Resource
-from podoverlay.spec.digests import alike_but_for_inputs, digest_of
+from podoverlay.spec.content import alike_but_for_inputs, digest_of
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.status import LISTED_WORKLOADS
+from podoverlay.status.pods import STUCK_PODS, Pod, StuckPods
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
 

@@ -4,18 +4,18 @@ import contextlib
 from collections.abc import Callable
 
 from podoverlay.cpu_sharing import CpuSharing, OutOfTime
-from podoverlay.engine.canaries import why_it_replaces_nothing
-from podoverlay.engine.idleness import IdleParts
-from podoverlay.engine.pods import NEEDS_CHART_VALUE
 from podoverlay.errors import Problem, abridge
 from podoverlay.kinds.overlay_checks import check_against_kinds
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.limits import KIB
+from podoverlay.lint.canaries import why_it_replaces_nothing
+from podoverlay.lint.idle_parts import IdleParts
 from podoverlay.names import WORKLOAD_KIND
 from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.status import LISTED_WORKLOADS
+from podoverlay.status.pods import NEEDS_CHART_VALUE
 
 # The assessments say what is idle. Workloads are unpacked only to suggest names, and only so many.
 _SAMPLE_BYTES = 64 * KIB

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from podoverlay.engine.context import Refusal
-from podoverlay.engine.update import IMMUTABLE, REFUSED, Intent
+from podoverlay.engine import IMMUTABLE, REFUSED, Intent, Refusal
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kube.cluster_view import ClusterView
@@ -19,8 +19,7 @@ from podoverlay.kube.errors import (
 from podoverlay.metrics import Metrics
 from podoverlay.names import RECONCILE_MANAGER, RECORD_ONLY_MANAGER
 from podoverlay.reconciler.assessor import WorkloadAssessor
-from podoverlay.reconciler.queue import RateCap, WorkQueue
-from podoverlay.reconciler.refusals import reason_for
+from podoverlay.reconciler.queues import RateCap, WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey, take_snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
 from podoverlay.spec.overlay import key_of
@@ -139,3 +138,30 @@ class WorkloadPatcher:
         if entry and entry.refusal is refusal:
             entry.retry_is_due = True
             self._queue.add(key)
+
+
+_LONGEST_TEXT = 600
+# Shorter values are no secrets, and would garble any text.
+_SHORTEST_SECRET = 4
+
+
+def reason_for(message: str, quotable: Iterable[Any]) -> Reason:
+    """The message may quote the workload, so env values in `quotable` are taken out of it."""
+    if TEMPLATES_MAY_NOT_CHANGE.search(message):
+        return IMMUTABLE
+    secrets = {value for tree in quotable for value in _env_values(tree)}
+    for secret in sorted(secrets, key=len, reverse=True):
+        message = message.replace(secret, "...")
+    return Reason(REFUSED, f"{message[:_LONGEST_TEXT]}; it is tried again now and then")
+
+
+def _env_values(tree: Any) -> Iterator[str]:
+    if isinstance(tree, dict):
+        for variable in tree["env"] if isinstance(tree.get("env"), list) else ():
+            value = variable.get("value") if isinstance(variable, dict) else None
+            if isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+                yield value
+    for inner in (
+        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
+    ):
+        yield from _env_values(inner)

@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from podoverlay.engine.matching import overlay_miss
-from podoverlay.engine.result import State
+from podoverlay.engine import State, overlay_miss
 from podoverlay.kinds.kind import Kind
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials
@@ -16,23 +15,20 @@ from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS, PODS
 from podoverlay.metrics import Metrics
 from podoverlay.names import DEFAULT_KINDS, SYSTEM_NAMESPACE
 from podoverlay.reconciler.assessor import WorkloadAssessor
-from podoverlay.reconciler.backlog import AssessmentBacklog
-from podoverlay.reconciler.crd_tracker import CrdTracker
 from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.handlers import kind_handlers, overlay_handlers
-from podoverlay.reconciler.kind_follower import Job, KindFollower
-from podoverlay.reconciler.kind_status import KindPublisher
-from podoverlay.reconciler.kind_watch import KindWatch
+from podoverlay.reconciler.kinds.follower import KindFollower
+from podoverlay.reconciler.kinds.status import KindPublisher
+from podoverlay.reconciler.kinds.watch import CrdTracker, KindWatch
 from podoverlay.reconciler.kopf_runner import KopfRunner
-from podoverlay.reconciler.patch_queues import PatchQueues
 from podoverlay.reconciler.patcher import WorkloadPatcher
-from podoverlay.reconciler.pod_replacer import PodReplacer
-from podoverlay.reconciler.pod_reviewer import PodReviewer
-from podoverlay.reconciler.pod_watches import PodWatches
-from podoverlay.reconciler.queue import RateCap, WorkQueue
+from podoverlay.reconciler.pods.replacer import PodReplacer
+from podoverlay.reconciler.pods.reviewer import PodReviewer
+from podoverlay.reconciler.pods.submitters import Submitters
+from podoverlay.reconciler.pods.watches import PodWatches
+from podoverlay.reconciler.queues import AssessmentBacklog, Job, PatchQueues, RateCap, WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.status_writer import StatusWriter
-from podoverlay.reconciler.submitters import Submitters
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
 from podoverlay.settings import Settings
 from podoverlay.spec.overlay import OverlayKey, overlay_key

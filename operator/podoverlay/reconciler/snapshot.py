@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import orjson
 
-from podoverlay.engine.record_text import with_authors_metadata
+from podoverlay.engine import with_authors_metadata
 from podoverlay.kinds.conditions import paths_read
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of

@@ -4,16 +4,16 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 
-from podoverlay.engine.canaries import why_it_replaces_nothing
-from podoverlay.engine.pods import STUCK_PODS
-from podoverlay.engine.result import REPLACED, State
+from podoverlay.engine import REPLACED, State
 from podoverlay.errors import Problem, abridge
 from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.lint.canaries import why_it_replaces_nothing
+from podoverlay.reconciler.pods.stuck_index import StuckIndex
 from podoverlay.reconciler.snapshot import WorkloadKey
-from podoverlay.reconciler.stuck_index import StuckIndex
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
 from podoverlay.spec.status import FIRST_RULES, LISTED_WORKLOADS, TODAYS_RULES
+from podoverlay.status.pods import STUCK_PODS
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
 

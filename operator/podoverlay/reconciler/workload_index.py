@@ -4,12 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from podoverlay.engine.context import Refusal
-from podoverlay.engine.result import REPLACED, Outcome, State
-from podoverlay.engine.update import Intent
+from podoverlay.engine import REPLACED, Intent, Outcome, Refusal, State
 from podoverlay.kinds.kind import Kind
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
-from podoverlay.spec.digests import alike_but_for_inputs
+from podoverlay.spec.content import alike_but_for_inputs
 from podoverlay.spec.overlay import OverlayKey, key_of
 
 _WORST_FIRST = (State.PENDING, State.HELD, State.SKIPPED, State.APPLIED)

@@ -19,7 +19,6 @@ from podoverlay.errors import UserError, suggest
 from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.kube.admission_rules import RULE_RESOURCES, AdmissionRules
 from podoverlay.kube.client import Client
-from podoverlay.kube.cluster_schema import fetch_schema
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials, load_credentials
 from podoverlay.kube.dry_runs import PodDryRunner
@@ -29,6 +28,7 @@ from podoverlay.kube.kind_store import KindStore
 from podoverlay.kube.lease import Lease
 from podoverlay.kube.overlay_store import OverlayStore
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, NAMESPACES, OVERLAYS, WORKLOAD_KINDS
+from podoverlay.kube.schemas import fetch_schema
 from podoverlay.metrics import Metrics
 from podoverlay.names import INSTALL_NAME, SYSTEM_NAMESPACE, operator_account
 from podoverlay.reconciler.reconciler import Reconciler

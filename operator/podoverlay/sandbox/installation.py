@@ -10,7 +10,6 @@ from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
 from podoverlay.names import API_VERSION, CLUSTER_KIND, INSTALL_NAME, OPERATOR_NAMESPACE
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.process import Process, free_port
-from podoverlay.sandbox.routing import route_through_service
 from podoverlay.tree import Json
 
 # These need a kubelet or a Service network.
@@ -109,3 +108,12 @@ class Installation:
                 in self.plane.run_kubectl(*arguments, stdin=json.dumps(empty)).stderr
             )
         )
+
+
+def route_through_service(objects: list[Json], port: int) -> None:
+    """Sets only fields that install.yaml leaves out, so it can be applied over the result."""
+    for webhook in (it for obj in objects for it in obj.get("webhooks", ())):
+        webhook["clientConfig"]["service"]["port"] = port
+    metadata = {"name": INSTALL_NAME, "namespace": OPERATOR_NAMESPACE}
+    alias = {"type": "ExternalName", "externalName": "127.0.0.1"}
+    objects.append({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": alias})

@@ -11,10 +11,8 @@ from podoverlay.names import OPERATOR_NAMESPACE, operator_account
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import Installation, install_crds
-from podoverlay.sandbox.nodes import sandbox_nodes
-from podoverlay.sandbox.stand_in_crds import stand_in_crds
 from podoverlay.sandbox.stand_in_pods import running_stand_ins
-from podoverlay.sandbox.stand_in_policy import volcano_stand_in
+from podoverlay.sandbox.stand_ins import stand_in_crds, volcano_stand_in
 from podoverlay.schema.node import bundled_schema
 from podoverlay.tree import Json
 
@@ -62,3 +60,31 @@ def running_sandbox(
         plane.wait_until(lambda: plane.run_kubectl("get", "serviceaccount/default").returncode == 0)
         with running_stand_ins(plane.kubeconfig, kinds) if with_pods else nullcontext():
             yield plane
+
+
+_GPU = "nvidia.com/gpu"
+
+
+def sandbox_nodes() -> list[Json]:
+    return [_node(pool, number) for pool in ("cpu", "gpu") for number in (1, 2)]
+
+
+def _node(pool: str, number: int) -> Json:
+    name = f"{pool}-{number}"
+    labels = {"pool": pool, "kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
+    capacity = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"}
+    taints = []
+    if pool == "gpu":
+        labels[f"{_GPU}.present"], capacity[_GPU] = "true", "8"
+        taints.append({"key": _GPU, "value": "present", "effect": "NoSchedule"})
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"taints": taints},
+        "status": {
+            "capacity": capacity,
+            "allocatable": capacity,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    }

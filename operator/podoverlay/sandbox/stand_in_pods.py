@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from podoverlay.engine.pods import controller_of
 from podoverlay.kinds.hooks import whole_number
 from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.lineage import controller_of
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client

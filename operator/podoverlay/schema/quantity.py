@@ -1,8 +1,10 @@
-"""Kubernetes quantities as exact numbers."""
+"""Quantities as exact numbers, and what Kubernetes demands of requests and limits."""
 
 import re
 from decimal import Decimal
 from functools import lru_cache
+
+from podoverlay.tree import Json
 
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
@@ -28,3 +30,21 @@ def _parse(text: str) -> Decimal | None:
         return None
     number, exponent, unit = match.groups("")
     return Decimal(number + exponent) * FACTORS[unit]
+
+
+def must_be_equal(name: str) -> bool:
+    """GPUs and the like can't be overcommitted."""
+    return name.startswith("hugepages-") or ("/" in name and "kubernetes.io/" not in name)
+
+
+def clashes(resources: Json) -> list[str]:
+    """The resources whose request does not fit their limit."""
+    limits = resources.get("limits") or {}
+    names = []
+    for name, value in (resources.get("requests") or {}).items():
+        request, limit = parse_quantity(value), parse_quantity(limits.get(name))
+        if request is None or limit is None:
+            continue
+        if request > limit or (request != limit and must_be_equal(name)):
+            names.append(name)
+    return names

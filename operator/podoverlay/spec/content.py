@@ -4,17 +4,16 @@ import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 
 from podoverlay.expressions.reads import NAMESPACE, OBJECT, read_tree
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.inspector import Inspector, SoundParts
 from podoverlay.sizes import exact_json
-from podoverlay.spec.digests import digest_of, with_inputs
-from podoverlay.spec.expression import compile_expression
-from podoverlay.spec.fields import keys_in
+from podoverlay.spec.field_checks import keys_in
 from podoverlay.spec.host_access import host_grants, loosenings
-from podoverlay.spec.patch import Patch, condition, inherited_patch
+from podoverlay.spec.patch import Patch, compile_expression, condition, inherited_patch
 from podoverlay.spec.selectors import LabelMatcher, both_selectors
 from podoverlay.tree import Json, Location, dig
 
@@ -195,3 +194,15 @@ def differing_overlays(
     """The ids of those that only one side has, or that the two have in different versions."""
     before, after = ({it.id: it.digest for it in side} for side in (some, others))
     return [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
+
+
+def digest_of(text: bytes) -> str:
+    return sha256(text).hexdigest()[:16]
+
+
+def with_inputs(digest: str, inputs: bytes) -> str:
+    return f"{digest}.{digest_of(inputs)}" if inputs else digest
+
+
+def alike_but_for_inputs(one: str, other: str) -> bool:
+    return one.partition(".")[0] == other.partition(".")[0]

@@ -1,6 +1,7 @@
 """One patch of an overlay, compiled."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
 
@@ -9,7 +10,6 @@ from podoverlay.limits import PATCH_USE_BYTES
 from podoverlay.schema.containers import is_sidecar
 from podoverlay.sizes import go_size
 from podoverlay.spec.expansion import ComputedFragment, Expanded
-from podoverlay.spec.expression import Expression, compile_expression
 from podoverlay.spec.paths import (
     ALL_CONTAINERS,
     FIELD_PARTS,
@@ -22,6 +22,32 @@ from podoverlay.spec.paths import (
 from podoverlay.spec.references import has_references, without_references
 from podoverlay.spec.selectors import Globs
 from podoverlay.tree import Json, Location
+
+if TYPE_CHECKING:
+    from podoverlay.expressions.program import Program
+
+# So much of an expression is quoted in a message.
+_QUOTED = 100
+
+
+class Expression(NamedTuple):
+    """One variable or one `when`."""
+
+    # For people: `variables.team`, or `spec.roles[0].when`.
+    title: str
+    program: "Program"
+
+    def __str__(self) -> str:
+        text = " ".join(self.program.text.split())
+        return f"{self.title} (`{text if len(text) <= _QUOTED else text[: _QUOTED - 1] + '…'}`)"
+
+
+def compile_expression(title: str, text: str) -> Expression:
+    """Raises BadExpression."""
+    # Here, so that the CEL library is loaded only where an overlay has an expression.
+    from podoverlay.expressions.program import compiled
+
+    return Expression(title, compiled(text))
 
 
 class ContainerMatcher:

@@ -4,7 +4,7 @@ from podoverlay.errors import Problem
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import AUTOSCALER, AUTOSCALER_FIELDS, ENTRY_CONDITIONS, GC
 from podoverlay.spec.expression_checks import ExpressionChecker
-from podoverlay.spec.fields import spec_problems, workload_problems
+from podoverlay.spec.field_checks import spec_problems, workload_problems
 from podoverlay.spec.fragments import FragmentReader
 from podoverlay.spec.host_access import host_grants, written_loosenings
 from podoverlay.spec.paths import (

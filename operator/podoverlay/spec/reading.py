@@ -13,9 +13,8 @@ from podoverlay.schema.node import PodSchema
 from podoverlay.spec.content import CLUSTER_PREFIX, OverlayContent, OverlayVersion
 from podoverlay.spec.model import ClusterOverlaySpec, OverlaySpec
 from podoverlay.spec.model_errors import problems_of
-from podoverlay.spec.overlay import OVERLAY_NAME, Overlay, overlay_key
+from podoverlay.spec.overlay import OVERLAY_NAME, REPLACES, Overlay, overlay_key
 from podoverlay.spec.patches import PatchReader
-from podoverlay.spec.replacing import REPLACES
 from podoverlay.spec.selectors import Globs, LabelMatcher, selector_faults, selector_problems
 from podoverlay.tree import Json, Location, dig, nests_deeper_than
 

@@ -13,9 +13,9 @@ from podoverlay.limits import OVERLAY_ENTRIES, OVERLAY_EXPRESSIONS, OVERLAY_VARI
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.spec.content import OverlayContent
-from podoverlay.spec.expression import compile_expression
 from podoverlay.spec.expression_checks import VARIABLE_NAME
 from podoverlay.spec.model import Mode
+from podoverlay.spec.patch import compile_expression
 from podoverlay.spec.paths import (
     FIELD_PARTS,
     FRAGMENTS,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.inspector import Inspector
-from podoverlay.schema.validity.relations import Pod, relation_faults
+from podoverlay.schema.validity.relations import CheckedPod, relation_faults
 from podoverlay.spec.content import OverlayContent
 from podoverlay.spec.paths import ALL_CONTAINERS, MAIN_CONTAINER
 from podoverlay.tree import Json, Location, dig
@@ -65,7 +65,9 @@ def _sound(fragment: Json, schema: PodSchema, checkpoint: Callable[[], None]) ->
 
 def _faults(template: Json, schema: PodSchema) -> list[Location]:
     spec = template["spec"]
-    pod = Pod(template, spec, {volume.get("name"): volume for volume in spec.get("volumes", ())})
+    pod = CheckedPod(
+        template, spec, {volume.get("name"): volume for volume in spec.get("volumes", ())}
+    )
     found = (*Inspector().faults(template, schema.template), *relation_faults(pod))
     return [fault.location for fault in found if fault.arises(schema.gates_off)]
 

@@ -7,8 +7,8 @@ from podoverlay.kinds.declaring import clash, read_workload_kind
 from podoverlay.kinds.kind import Kind
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError
-from podoverlay.kube.kind_schemas import look_up
 from podoverlay.kube.kind_store import problems_in_cluster
+from podoverlay.kube.schemas import look_up
 from podoverlay.tree import Json, dig
 
 

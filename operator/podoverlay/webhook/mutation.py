@@ -5,11 +5,16 @@ from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
 from podoverlay.cpu_sharing import CpuSharing
-from podoverlay.engine.changes import with_changed
-from podoverlay.engine.context import Context, PodsStarted, Requester
-from podoverlay.engine.create import admit_create
-from podoverlay.engine.update import Intent, admit_update
-from podoverlay.engine.verdicts import Verdicts
+from podoverlay.engine import (
+    Context,
+    Intent,
+    PodsStarted,
+    Requester,
+    Verdicts,
+    admit_create,
+    admit_update,
+    with_changed,
+)
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
@@ -27,9 +32,8 @@ from podoverlay.names import (
 )
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.tree import ABSENT, nests_deeper_than, with_value
-from podoverlay.webhook.json_patch import json_patch
 from podoverlay.webhook.requesters import Requesters
-from podoverlay.webhook.review import Answer, Review, encode_patch
+from podoverlay.webhook.review import Answer, Review, encode_patch, json_patch
 
 # A reconciler that moves thousands of workloads need not cause a read for each.
 _TRUSTED_SECONDS = 1.0

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import orjson
 
-from podoverlay.engine.context import Requester
+from podoverlay.engine import Requester
 from podoverlay.kinds.workload import FROM_KUEUE, Claim, Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.resources import ACCESS_REVIEWS, OVERLAYS

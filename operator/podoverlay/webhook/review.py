@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import orjson
 
 from podoverlay.limits import REQUEST_VALUES
 from podoverlay.sizes import holds_more_values, parsed_size
-from podoverlay.tree import Json
+from podoverlay.tree import ABSENT, Json
 
 _MOST_WARNINGS = 12
 # With `force`, Flux deletes and recreates an object whose refusal holds this word. It may be part
@@ -114,3 +114,24 @@ def encode_answer(review: Review, answer: Answer) -> bytes:
         response["warnings"] = [f"podoverlay: {warning}" for warning in warnings]
     head = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
     return orjson.dumps({**head, "response": response})
+
+
+def json_patch(old: Json, new: Json) -> list[Json]:
+    """Whole values, since the API server parses the object anew for each level of a path. One deep
+    path costs it more than all of `spec` does. Only `metadata` is entered, to spare managedFields.
+    """
+    return list(_operations(old, new, ""))
+
+
+def _operations(old: Json, new: Json, parent: str) -> Iterator[Json]:
+    for key in old | new:
+        before, after = old.get(key, ABSENT), new.get(key, ABSENT)
+        if before is after or before == after:
+            continue
+        path = f"{parent}/{key.replace('~', '~0').replace('/', '~1')}"
+        if after is ABSENT:
+            yield {"op": "remove", "path": path}
+        elif path == "/metadata" and isinstance(before, dict):
+            yield from _operations(before, after, path)
+        else:
+            yield {"op": "add", "path": path, "value": after}

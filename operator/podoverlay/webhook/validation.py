@@ -5,8 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from podoverlay.cpu_sharing import CpuSharing
-from podoverlay.engine.canaries import replacing_warnings
-from podoverlay.engine.pods import NEEDS_CHART_VALUE
 from podoverlay.errors import InvalidObject, Problem
 from podoverlay.kinds.declaring import is_workload_kind
 from podoverlay.kinds.overlay_checks import KindFindings, check_against_kinds, kinds_meant
@@ -14,10 +12,12 @@ from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.cluster_view import ClusterView, NamespaceNotice, Notice, OverlayNotice
 from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.kube.probe import probe_answer
+from podoverlay.lint.canaries import replacing_warnings
 from podoverlay.names import PROBE
 from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, STILL_IN_FORCE, Overlay, overlay_key
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.sample_pods import SamplePod, sample_pods
+from podoverlay.status.pods import NEEDS_CHART_VALUE
 from podoverlay.tree import Json, annotations_of, dig
 from podoverlay.webhook.callers import CallerGate
 from podoverlay.webhook.kind_validation import judge_kind

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from functools import partial
 
 from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
-from podoverlay.engine.failure_search import FailureSearch
-from podoverlay.engine.idleness import IdleParts
 from podoverlay.errors import Problem
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, NotFound
 from podoverlay.kube.resources import NAMESPACES
+from podoverlay.lint.failing_expressions import FailureSearch
+from podoverlay.lint.idle_parts import IdleParts
 from podoverlay.spec.overlay import Overlay
 from podoverlay.tree import Json
 

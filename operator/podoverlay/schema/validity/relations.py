@@ -19,7 +19,7 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 @dataclass(slots=True)
-class Pod:
+class CheckedPod:
     """A template, with what its controller adds when it makes a pod of it."""
 
     template: Json
@@ -32,7 +32,7 @@ class Pod:
     restart_policy: str | None = None
 
 
-def relation_faults(pod: Pod) -> Iterator[Fault]:
+def relation_faults(pod: CheckedPod) -> Iterator[Fault]:
     names = set()
     keys: set[str] = set()
     for at, container in containers_in(pod.spec):
@@ -53,13 +53,13 @@ def relation_faults(pod: Pod) -> Iterator[Fault]:
 TAKEN = "another container has this name; choose another"
 
 
-def _mounts(mounts: list[Json], pod: Pod) -> Iterator[Fault]:
+def _mounts(mounts: list[Json], pod: CheckedPod) -> Iterator[Fault]:
     for index, mount in enumerate(mounts):
         if (name := mount.get("name")) and name not in pod.volumes:
             yield Fault((index,), f"no volume is named {name}; add it, or drop this mount")
 
 
-def _devices(devices: list[Json], pod: Pod) -> Iterator[Fault]:
+def _devices(devices: list[Json], pod: CheckedPod) -> Iterator[Fault]:
     yield from _mounts(devices, pod)
     for index, device in enumerate(devices):
         volume = pod.volumes.get(device.get("name"))
@@ -69,7 +69,7 @@ def _devices(devices: list[Json], pod: Pod) -> Iterator[Fault]:
             yield Fault((index,), "only a claim can be a block device; use volumeMounts")
 
 
-def _env_files(env: list[Json], pod: Pod) -> Iterator[Fault]:
+def _env_files(env: list[Json], pod: CheckedPod) -> Iterator[Fault]:
     for index, variable in enumerate(env):
         if "valueFrom" in variable and (
             name := dig(variable, "valueFrom", "fileKeyRef", "volumeName")
@@ -79,13 +79,13 @@ def _env_files(env: list[Json], pod: Pod) -> Iterator[Fault]:
                 yield Fault((index,), f"no emptyDir volume is named {name}; add one")
 
 
-def _claims(resources: Json, pod: Pod) -> Iterator[Fault]:
+def _claims(resources: Json, pod: CheckedPod) -> Iterator[Fault]:
     for index, claim in enumerate(resources.get("claims") or ()):
         if all(claim.get("name") != c.get("name") for c in pod.spec.get("resourceClaims") or ()):
             yield Fault(("claims", index), "is no resource claim; add it to spec.resourceClaims")
 
 
-def _lifecycle(lifecycle: Json, pod: Pod) -> Iterator[Fault]:
+def _lifecycle(lifecycle: Json, pod: CheckedPod) -> Iterator[Fault]:
     grace = pod.spec.get("terminationGracePeriodSeconds")
     # The API server makes a negative period one second.
     grace = 30 if type(grace) is not int else grace if grace >= 0 else 1
@@ -102,18 +102,18 @@ def _lifecycle(lifecycle: Json, pod: Pod) -> Iterator[Fault]:
             yield Fault(("stopSignal",), "is not a signal of Windows; use SIGTERM or SIGKILL")
 
 
-def _resize_policy(policies: list[Json], pod: Pod) -> Iterator[Fault]:
+def _resize_policy(policies: list[Json], pod: CheckedPod) -> Iterator[Fault]:
     never = (pod.restart_policy or pod.spec.get("restartPolicy")) == "Never"
     if never and any(policy.get("restartPolicy") == "RestartContainer" for policy in policies):
         yield Fault((), "this pod never restarts a container; use NotRequired")
 
 
-def _proc_mount(context: Json, pod: Pod) -> Iterator[Fault]:
+def _proc_mount(context: Json, pod: CheckedPod) -> Iterator[Fault]:
     if context.get("procMount") == "Unmasked" and pod.spec.get("hostUsers") is not False:
         yield Fault(("procMount",), "Unmasked needs a user namespace; set spec.hostUsers: false")
 
 
-def _host_ports(pod: Pod) -> Iterator[Fault]:
+def _host_ports(pod: CheckedPod) -> Iterator[Fault]:
     on_host, shared = pod.spec.get("hostNetwork"), set[Any]()
     for at, container in containers_in(pod.spec):
         regular = at[0] == "containers"
@@ -132,7 +132,7 @@ def _host_ports(pod: Pod) -> Iterator[Fault]:
             taken.add(host_port_of(port))
 
 
-def _host_process(pod: Pod) -> Iterator[Fault]:
+def _host_process(pod: CheckedPod) -> Iterator[Fault]:
     place = ("securityContext", "windowsOptions", "hostProcess")
     whole = dig(pod.spec, *place) if "securityContext" in pod.spec else None
     own = {dig(c, *place) if "securityContext" in c else None for _, c in containers_in(pod.spec)}
@@ -148,7 +148,7 @@ def has_profile_annotations(template: Json) -> bool:
     return any(".security." in key for key in annotations_of(template))
 
 
-def _profile_annotations(pod: Pod) -> Iterator[Fault]:
+def _profile_annotations(pod: CheckedPod) -> Iterator[Fault]:
     if not has_profile_annotations(pod.template):
         return
     annotations = annotations_of(pod.template)
@@ -179,7 +179,7 @@ def _as_annotations(profile: Json) -> tuple[str, ...]:
     return ("unconfined",) if unconfined else ("runtime/default", "docker/default")
 
 
-def _label_keys(pod: Pod) -> Iterator[Fault]:
+def _label_keys(pod: CheckedPod) -> Iterator[Fault]:
     """The API server adds each of `matchLabelKeys` that the pod has a label for to the selector."""
     for place, term in _selecting_terms(pod.spec):
         keys = Counter(selector_keys(term.get("labelSelector") or {}))
@@ -201,7 +201,7 @@ def _selecting_terms(spec: Json) -> Iterator[tuple[Location, Json]]:
             yield place, weighted.get("podAffinityTerm") or {}
 
 
-def _pod_budget(pod: Pod) -> Iterator[Fault]:
+def _pod_budget(pod: CheckedPod) -> Iterator[Fault]:
     if not (budget := pod.spec.get("resources")):
         return
     for side in ("requests", "limits"):
@@ -214,7 +214,7 @@ def _pod_budget(pod: Pod) -> Iterator[Fault]:
                 yield Fault(("spec", "resources", side, name), message)
 
 
-def _running(pod: Pod) -> list[Json]:
+def _running(pod: CheckedPod) -> list[Json]:
     return [*(pod.spec.get("containers") or ()), *pod.added_containers]
 
 
@@ -223,7 +223,7 @@ def _asked(container: Json, name: str, *sides: str) -> Decimal:
     return parse_quantity(next((text for text in amounts if text is not None), 0)) or Decimal()
 
 
-def _needed(pod: Pod, name: str) -> Decimal:
+def _needed(pod: CheckedPod, name: str) -> Decimal:
     """The most that the containers request at one time."""
     sidecars = peak = Decimal()
     for container in (*(pod.spec.get("initContainers") or ()), *pod.added_init_containers):
@@ -234,7 +234,7 @@ def _needed(pod: Pod, name: str) -> Decimal:
 
 
 # By the container's field that each is given.
-_CONTAINER_RULES: dict[str, Callable[[Any, Pod], Iterable[Fault]]] = {
+_CONTAINER_RULES: dict[str, Callable[[Any, CheckedPod], Iterable[Fault]]] = {
     "volumeMounts": _mounts,
     "volumeDevices": _devices,
     "env": _env_files,

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from podoverlay.errors import suggest
-from podoverlay.schema.quantity import parse_quantity
-from podoverlay.schema.resources import clashes, must_be_equal
+from podoverlay.schema.quantity import clashes, must_be_equal, parse_quantity
 from podoverlay.schema.validity.checks import Check, Fault, Rules, each_key, inside, needs_any
 from podoverlay.schema.validity.formats import KEY, LONG_NAME, SHORT_NAME, is_qualified
 from podoverlay.tree import Json

@@ -1,0 +1,57 @@
+"""The overlays that may not reach the host: those of a namespace without the host-access label."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from podoverlay.engine.context import Context
+from podoverlay.merge.patching import MatchedPatches
+from podoverlay.merge.target import Target, containers_of
+from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.host_access import host_grants
+from podoverlay.spec.patch import Patch
+from podoverlay.tree import Json, dig
+
+# The reason of an overlay that is left out for a side door.
+SIDE_DOOR = "HostAccess"
+
+
+def grants_host_access(version: OverlayVersion, patches: Iterable[Patch]) -> bool:
+    """`patches` are its own, with their values in place."""
+    if version.content.grants_host_access or not version.content.variables:
+        return version.content.grants_host_access
+    parts = [[it.template, it.workload, it.role_spec, *it.container_fragments()] for it in patches]
+    return any(host_grants(parts))
+
+
+def suspects(
+    matches: Mapping[str, Sequence[MatchedPatches]], context: Context
+) -> list[MatchedPatches]:
+    """A tenant's overlays that could open a side door, by the parts that they have."""
+    if context.allows_host_access:
+        return []
+    return [
+        each
+        for some in matches.values()
+        for each in some
+        if each.version.content.may_open_a_side_door and not each.version.cluster_wide
+    ]
+
+
+def untrusted(
+    matches: Mapping[str, Sequence[MatchedPatches]], context: Context
+) -> set[OverlayVersion]:
+    """One that grants host access itself is from a record, and was allowed to when it came."""
+    return {it.version for it in suspects(matches, context) if not grants_host_access(*it)}
+
+
+def loosens(matched: MatchedPatches) -> bool:
+    return matched.version.content.loosens or any(patch.loosens for patch in matched.patches)
+
+
+def whole_pod(targets: Sequence[Target], values: Mapping[str, Json] | None) -> Json:
+    """A role's template, or a sidecar beside the volumes of the pod that it joins, which comes
+    second. With no `values`, as the author wrote them."""
+    own, *host = (it.as_pod(values[it.key] if values else it.value) for it in targets)
+    if not host:
+        return own
+    volumes = dig(host[0], "spec", "volumes")
+    return {"spec": {"containers": list(containers_of(own)), "volumes": volumes}}

@@ -1,0 +1,1 @@
+"""Evaluates an overlay's conditions and variables, so that merging sees only plain patches."""

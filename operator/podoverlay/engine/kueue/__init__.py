@@ -1,0 +1,1 @@
+"""Kueue's part in a workload: its queue, and what admission adds to its templates."""

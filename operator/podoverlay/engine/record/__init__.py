@@ -1,0 +1,1 @@
+"""The annotation that says what overlays did to a workload."""

@@ -1,0 +1,1 @@
+"""Takes a workload that exists from its recorded overlays toward the desired ones."""

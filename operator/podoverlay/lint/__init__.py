@@ -1,0 +1,1 @@
+"""Checks of an overlay against the kinds, the other overlays and the workloads that exist."""

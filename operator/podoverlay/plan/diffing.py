@@ -1,0 +1,259 @@
+"""What the overlays would change, by workload and role, as data. `diff` prints this."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from functools import cached_property
+
+from podoverlay.engine import (
+    ADJUSTED,
+    DRY_RUN,
+    IMMUTABLE,
+    REPLACED,
+    Outcome,
+    OverlayIndex,
+    reaches_the_spec,
+    recorded_field_names,
+)
+from podoverlay.files.writer import to_yaml
+from podoverlay.kinds.field_targets import FieldScope
+from podoverlay.kinds.hooks import Move, TargetChange
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.leaves import differing, leaves_of
+from podoverlay.merge.target import Target
+from podoverlay.plan.folding import fold
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.pending_pods import StuckOutlook, stuck_outlook
+from podoverlay.plan.prediction import Prediction, predict, predict_tasks, task_warnings
+from podoverlay.schema.node import PodSchema
+from podoverlay.spec.overlay import OverlayKey, key_of
+from podoverlay.spec.paths import format_path
+from podoverlay.tree import Json
+
+UNCHECKED_EXEMPTION = (
+    "the operator could not be asked whether Volcano exempts it, as that takes the right to create "
+    "overlays; Volcano Jobs are shown as held, as they are without the exemption"
+)
+_NO_NEWS = ("", ADJUSTED, REPLACED)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A workload or a task's Job, before and after."""
+
+    before: Workload
+    after: Workload
+
+    @cached_property
+    def _targets(self) -> tuple[dict[str, Target], dict[str, Target]]:
+        """Of the fields beside the templates, only those that an overlay names are compared."""
+        sides = self.before, self.after
+        names = {name for it in sides for name in recorded_field_names(it)}
+        before, after = (
+            {
+                key: replace(it, value=_only_named(it.value, names)) if it.fields else it
+                for key, it in side.with_fields(FieldScope({}) if names else None).targets.items()
+            }
+            for side in sides
+        )
+        return before, after
+
+    def __bool__(self) -> bool:
+        return any(self._pairs())
+
+    def lines(self) -> list[tuple[list[str], list[str]]]:
+        """Roles that change alike, and the lines of that change."""
+        targets = self._targets[0] | self._targets[1]
+        return fold((key, template_diff(old, new, targets[key])) for key, old, new in self._pairs())
+
+    def fields(self, schema: PodSchema) -> list[Json]:
+        def of_role(key: str, *values: Json) -> list[Json]:
+            target = self._targets[1].get(key) or self._targets[0][key]
+            old, new = (leaves_of(value, target, schema) for value in values)
+            sides = {"before": old, "after": new}
+            paths = [*differing(old, new), *(old.keys() ^ new.keys())]
+            return [
+                {"path": text} | {side: it[path][0] for side, it in sides.items() if path in it}
+                for text, path in sorted({format_path(path): path for path in paths}.items())
+            ]
+
+        folded = fold((pair[0], of_role(*pair)) for pair in self._pairs())
+        return [{"roles": keys, "fields": fields} for keys, fields in folded]
+
+    def restart_cause(self, schema: PodSchema) -> str | None:
+        """Why this change to a workload that exists would stop its pods."""
+        workload, targets = self.before, self._targets[0]
+        changes = [
+            TargetChange(targets[k], old, new) for k, old, new in self._pairs() if k in targets
+        ]
+        changes = list(filter(reaches_the_spec, changes))
+        if not changes or workload.suspended or workload.finished:
+            return None
+        move = Move(changes, always=True, replaces_pods=False, rolls_anyway=False, schema=schema)
+        return workload.hooks.restart_cause(workload, move)
+
+    def _pairs(self) -> Iterator[tuple[str, Json, Json]]:
+        before, after = self._targets
+        for key in before | after:
+            old, new = (side[key].value if key in side else {} for side in (before, after))
+            if old != new:
+                yield key, old, new
+
+
+def _only_named(fields: Json, names: set[str]) -> Json:
+    kept = {}
+    for key in (key for key in fields if key in names):
+        value = fields[key]
+        inner = _only_named(value, names) if isinstance(value, dict) else value
+        if inner != {} or value == {}:
+            kept[key] = inner
+    return kept
+
+
+@dataclass(frozen=True)
+class WorkloadDiff:
+    """One workload, from the files or from the cluster."""
+
+    predicted: Prediction
+    changes: Difference
+    # What would change beyond that if no overlay were a dry run.
+    once_live: Difference
+    # By auxiliary task, how the next Job for it would differ.
+    tasks: dict[str, Difference]
+    stuck: StuckOutlook
+    # By overlay, the outcomes that need a look.
+    notes: dict[str, Outcome]
+    warnings: list[str]
+    reached_by: set[OverlayKey]
+
+
+def workload_diffs(inputs: Inputs) -> Iterator[WorkloadDiff]:
+    for workload in inputs.all_workloads():
+        found = _diff(workload, inputs)
+        if found.notes or not (workload.parent and found.predicted.exists):
+            yield found
+
+
+def note_if_unchecked(workload: Workload, outcomes: dict[str, Outcome], inputs: Inputs) -> None:
+    is_held = any(outcome.reason == IMMUTABLE.name for outcome in outcomes.values())
+    if (
+        is_held
+        and inputs.is_taken_for_immutable(workload)
+        and UNCHECKED_EXEMPTION not in inputs.warnings
+    ):
+        inputs.warnings.append(UNCHECKED_EXEMPTION)
+
+
+def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
+    predicted, namespace = predict(workload, inputs), inputs.namespace_of(workload)
+    before, after = predicted.before, predicted.after
+    note_if_unchecked(workload, predicted.outcomes, inputs)
+    notes, later, index = _news(predicted, inputs), after, inputs.index
+    changes = Difference(before, before if workload.parent else after)
+    if any(outcome.reason == DRY_RUN for outcome in notes.values()):
+        live = index.copy()
+        for overlay in index:
+            live.put(replace(overlay.as_written, dry_run=False))
+        later = predict(workload, replace(inputs, index=live)).after
+    is_news = changes or predicted.moved
+    warnings = [
+        text for text, about in predicted.warnings.items() if is_news and about not in notes
+    ]
+    if predicted.exists and predicted.moved and (cause := changes.restart_cause(inputs.schema)):
+        warnings.append(f"this change disturbs running pods: {cause}")
+    reached, tasks = set(predicted.outcomes), {}
+    if not workload.parent:
+        today = predict_tasks(
+            after, inputs, inputs.live_index if predicted.exists else OverlayIndex()
+        )
+        for task, (job, result) in predict_tasks(after, inputs, index).items():
+            reached.update(result.outcomes)
+            _, was = today[task]
+            if difference := Difference(job.with_obj(was.obj), job.with_obj(result.obj)):
+                tasks[task] = difference
+            warnings += (
+                it for it in task_warnings(task, result) if it not in task_warnings(task, was)
+            )
+    reached_by = {key_of(overlay, namespace) for overlay in reached}
+    once_live = Difference(after, later)
+    stuck = stuck_outlook(before, after, inputs) if predicted.exists else StuckOutlook([], [])
+    return WorkloadDiff(predicted, changes, once_live, tasks, stuck, notes, warnings, reached_by)
+
+
+def _news(predicted: Prediction, inputs: Inputs) -> dict[str, Outcome]:
+    """A preview of some overlays is not the place for old news about others."""
+    notes = {k: it for k, it in predicted.outcomes.items() if it.reason not in _NO_NEWS}
+    previewed, namespace = (
+        {*inputs.proposed, *inputs.deleted},
+        inputs.namespace_of(predicted.before),
+    )
+    others = [overlay for overlay in notes if key_of(overlay, namespace) not in previewed]
+    if predicted.exists and previewed and others:
+        today = replace(inputs, index=inputs.live_index).assess(predicted.before, True).outcomes
+        return {k: it for k, it in notes.items() if k not in others or it != today.get(k)}
+    return notes
+
+
+def template_diff(before: Json, after: Json, target: Target) -> list[str]:
+    old, new = _lines(before, target), _lines(after, target)
+    # An empty map that gains an entry has not been removed.
+    filled = {(*line[:-1], f"{line[-1]} {empty}") for line in new for empty in ("{}", "[]")}
+    old = [line for line in old if line not in filled]
+    shown: list[str] = []
+    printed: set[tuple[str, ...]] = set()
+    for tag, i, j, k, m in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        for sign, lines in (("-", old[i:j]), ("+", new[k:m])) if tag != "equal" else ():
+            for line in lines:
+                unprinted = [line[:n] for n in range(1, len(line)) if line[:n] not in printed]
+                shown += [f"  {heading[-1]}" for heading in unprinted]
+                shown.append(f"{sign} {line[-1]}")
+                printed.update(unprinted, [line])
+    return shown
+
+
+def _lines(template: Json, target: Target) -> list[tuple[str, ...]]:
+    """Each line of YAML with its ancestors, so that like lines in unlike places never pair up."""
+    lines: list[tuple[str, ...]] = []
+    if template:
+        _add(template, (), "", "", lines, target)
+    return lines
+
+
+def _add(
+    value: object,
+    above: tuple[str, ...],
+    first: str,
+    indent: str,
+    lines: list[tuple[str, ...]],
+    target: Target,
+) -> None:
+    """`first` starts the value's first line, and `indent` all others."""
+    if isinstance(value, dict) and value:
+        in_list = first != indent
+        for number, key in enumerate(
+            sorted(value, key=lambda key: (key not in ("name", "key"), key))
+        ):
+            item, start = value[key], indent if number else first
+            if key == "name" and item == target.key and above[-1:] == ("  containers:",):
+                item = "<role>"
+            if isinstance(item, dict | list) and item:
+                heading = (*above, f"{start}{_text(key)}:")
+                lines.append(heading)
+                inner = indent if isinstance(item, list) else f"{indent}  "
+                _add(item, heading, inner, inner, lines, target)
+            else:
+                lines.append((*above, f"{start}{_text(key)}: {_text(item)}"))
+            if in_list and not number and not isinstance(item, dict | list):
+                above = lines[-1]
+    elif isinstance(value, list) and value:
+        for entry in value:
+            _add(entry, above, f"{indent}- ", f"{indent}  ", lines, target)
+    else:
+        lines.append((*above, f"{first}{_text(value)}"))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str) and "\n" in value:
+        return json.dumps(value, ensure_ascii=False)
+    return to_yaml([[value]])[2:].rstrip("\n")

@@ -1,0 +1,61 @@
+"""Whom one overlay reaches, as data. `explain pto/NAME` prints this."""
+
+from podoverlay.engine import Assessment, Context, WorkloadMerger, with_todays_inputs
+from podoverlay.errors import UserError
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.target import ROLE_SPEC_SUFFIX
+from podoverlay.names import CLUSTER_KIND, NAMESPACED_KIND
+from podoverlay.plan.explanation import assessed, overlay_entries
+from podoverlay.plan.idle_warnings import idle_warnings
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.prediction import predict_tasks
+from podoverlay.spec.overlay import Overlay, OverlayKey
+from podoverlay.tree import Json
+
+
+def reach_of(key: OverlayKey, inputs: Inputs) -> Json:
+    overlay = _find(key, inputs)
+    workloads = [it for it in inputs.all_workloads() if key[0] in ("", inputs.namespace_of(it))]
+    reached = [entry for it in workloads if (entry := _entry(overlay, it, inputs))]
+    return {
+        "kind": NAMESPACED_KIND if key[0] else CLUSTER_KIND,
+        "namespace": key[0],
+        "name": overlay.version.name,
+        "workloads": reached,
+        "warnings": idle_warnings(overlay, workloads, inputs, bool(reached)),
+    }
+
+
+def _find(key: OverlayKey, inputs: Inputs) -> Overlay:
+    if overlay := inputs.index.get(key):
+        return overlay
+    if key in inputs.cluster_overlays:
+        raise UserError(f"overlay {key[1]} is invalid; `podoverlay validate` says where")
+    raise inputs.no_such_overlay(key)
+
+
+def _entry(overlay: Overlay, workload: Workload, inputs: Inputs) -> Json | None:
+    current, found = assessed(workload, inputs)
+    tasks = {} if workload.parent else predict_tasks(current, inputs, inputs.index)
+    reached = [task for task, (_, result) in tasks.items() if overlay.id in result.outcomes]
+    entry = overlay_entries(found).get(overlay.id)
+    if not entry and not reached:
+        return None
+    # An auxiliary task gets its overlays only when its Job is made.
+    standing = entry or {"state": "", "reason": "", "message": ""}
+    return {
+        "kind": workload.kind.name,
+        "namespace": inputs.namespace_of(workload),
+        "name": workload.name,
+        **{field: standing[field] for field in ("state", "reason", "message")},
+        "roles": _roles(overlay, found, inputs.context(current)) if entry else [],
+        "tasks": reached,
+    }
+
+
+def _roles(overlay: Overlay, found: Assessment, context: Context) -> list[str]:
+    if not (merged := found.result.merged):
+        return []
+    version = with_todays_inputs(overlay.version, context.selected(merged.base), context)
+    keys = WorkloadMerger(merged.base, context).reach(version)
+    return list(dict.fromkeys(key.removesuffix(ROLE_SPEC_SUFFIX) for key in keys))

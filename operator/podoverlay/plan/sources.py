@@ -1,0 +1,51 @@
+"""Where a command is told to look, and its inputs if files are all that it needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from podoverlay.files.manifests import Manifest
+from podoverlay.kinds.registry import catalogue, offline_kinds
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.kinds import add_kinds_from
+from podoverlay.schema.node import bundled_schema
+from podoverlay.spec.content import CLUSTER_PREFIX
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The flags that name files and a cluster."""
+
+    files: Sequence[str] = ()
+    recursive: bool = False
+    namespace: str | None = None
+    all_namespaces: bool = False
+    kubeconfig: str | None = None
+    context: str | None = None
+    # In a cluster it is found out.
+    operator_namespace: str | None = None
+    # Overlays to take as deleted, each as KIND/NAME.
+    deleted: Sequence[str] = ()
+
+    def for_overlay(self, overlay: str) -> "Sources":
+        """A cluster overlay is looked at in all namespaces, unless one or some files are given."""
+        everywhere = overlay.startswith(CLUSTER_PREFIX) and not (self.namespace or self.files)
+        return replace(self, all_namespaces=True) if everywhere else self
+
+    @property
+    def names_a_cluster(self) -> bool:
+        named = self.kubeconfig or self.context or self.all_namespaces
+        return bool(named or self.deleted or not self.files)
+
+
+def from_files(
+    manifests: list[Manifest],
+    namespace: str | None,
+    errors: Sequence[str] = (),
+    operator_namespace: str | None = None,
+) -> Inputs:
+    kinds = offline_kinds()
+    errors = [*errors, *add_kinds_from(manifests, kinds, replaceable=catalogue())]
+    inputs = Inputs(bundled_schema(), kinds, namespace or "default", is_offline=True, errors=errors)
+    inputs.operator_namespace = operator_namespace or inputs.operator_namespace
+    inputs.add_files(manifests)
+    return inputs

@@ -1,0 +1,1 @@
+"""Watches the workloads of each kind, as WorkloadKinds and CRDs come and go."""

@@ -1,0 +1,1 @@
+"""Finds the pods that an overlay left stuck, and replaces them."""

@@ -1,0 +1,113 @@
+"""Roles that are alike share a merge. Each must come out as it does when merged by itself."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from podoverlay.engine.apply import merger, role_cache
+from podoverlay.engine.apply.role_cache import AlikeRoles
+from tests.support.builders import (
+    fresh,
+    overlay,
+    pods,
+    pool,
+    ray_cluster,
+    template,
+    torchx_job,
+    volcano_job,
+    y,
+)
+from tests.support.steps import create, reconcile
+from tests.support.strategies import SEEDED, overlays, templates
+
+
+def report(result):
+    return result.obj, result.warnings, result.outcomes
+
+
+def shared_and_alone(run):
+    shared = report(run())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(AlikeRoles, "merged_like", lambda *_: None)
+        return shared, report(run())
+
+
+@st.composite
+def replicas(draw):
+    """Copies of one template, which differ as a launcher's roles do."""
+    pattern, named_like_tasks, copies = draw(templates()), draw(st.booleans()), {}
+    for name in ("small", "b", "v", "A"):
+        copy = copies[name] = fresh(pattern)
+        copy["metadata"] = {"labels": {"p": draw(st.sampled_from("xb")), "replica": name}}
+        for container in copy["spec"]["containers"]:
+            for key, value in y("image: c, args: [c], resources: {limits: {cpu: 1}}").items():
+                if key in container and draw(st.booleans()):
+                    container[key] = value
+            for variable in container.get("env", ()):
+                if "value" in variable:
+                    variable["value"] = draw(st.sampled_from([variable["value"], "x", "$(C)"]))
+        if named_like_tasks:
+            copy["spec"]["containers"][0]["name"] = name
+    return volcano_job(tasks=copies) if named_like_tasks else ray_cluster(workers=copies)
+
+
+def for_every_role(manifest):
+    manifest["spec"]["roles"][0].pop("names")
+    return manifest
+
+
+@settings(SEEDED, max_examples=150)
+@given(replicas(), *(overlays(name, removes=False).map(for_every_role) for name in "pq"))
+def test_sharing_a_merge_changes_no_result(workload, first, second):
+    shared, alone = shared_and_alone(lambda: create(workload, first))
+    assert shared == alone
+    shared, alone = shared_and_alone(lambda: reconcile(alone[0], first, second))
+    assert shared == alone
+
+
+def test_a_launchers_replicas_are_merged_once(monkeypatch):
+    merged, merge = [], merger.merge_target
+    monkeypatch.setattr(merger, "merge_target", lambda *it: merged.append(it[0].key) or merge(*it))
+    admitted = pods(create(torchx_job(50), pool()).obj)
+    assert merged == ["server-0"]
+    assert [(pod["nodeSelector"], pod["containers"][0]["name"]) for pod in admitted.values()] == [
+        ({"pool": "gpu"}, f"server-{number}") for number in range(50)
+    ]
+
+
+def test_roles_that_are_never_alike_are_soon_not_compared(monkeypatch):
+    compared, shape = [], role_cache._shape
+    monkeypatch.setattr(role_cache, "_shape", lambda *it: compared.append(it[0].key) or shape(*it))
+    tasks = {f"t{number}": template(hostname=f"h{number}") for number in range(200)}
+    admitted = pods(create(volcano_job(tasks=tasks), pool()).obj)
+    assert all(pod["nodeSelector"] == {"pool": "gpu"} for pod in admitted.values())
+    assert 0 < len(set(compared)) < 20
+
+
+APPARMOR = "container.apparmor.security.beta.kubernetes.io/a"
+
+
+@pytest.mark.parametrize(
+    ("pod", "a", "b", "patch", "is_left_out"),
+    [
+        pytest.param("resources: {limits: {cpu: 4}}", "resources: {limits: {cpu: 1}}", "resources: {limits: {cpu: 4}}", "template: {spec: {resources: {limits: {cpu: 2}}}}", True, id="a smaller pod"),
+        pytest.param("", "resources: {limits: {cpu: 1}}", "resources: {limits: {cpu: 4}}", "template: {spec: {resources: {limits: {cpu: 2}}}}", True, id="a size for the pod"),
+        pytest.param("", "resources: {limits: {cpu: 4}}", "resources: {limits: {cpu: 1}}", "mainContainer: {resources: {requests: {cpu: 2}}}", False, id="a request above one limit"),
+        pytest.param("", "", "", f"template: {{metadata: {{annotations: {{{APPARMOR}: unconfined}}}}}}", True, id="an annotation that names one container"),
+        pytest.param("", "", "", "template: {spec: {containers: [{name: a, tty: true}]}}", False, id="a patch that names one container"),
+        pytest.param("", "env: [{name: P, value: x}]", "env: [{name: P, value: y}]", "mainContainer: {env: [{name: P, value: '$(P):z'}]}", False, id="a variable that is extended"),
+        pytest.param("", "env: [{name: U, value: $(N)}, {name: R, value: x}]", "env: [{name: U, value: $(N)}, {name: R, value: y}]", "mainContainer: {env: [{name: N, value: z}]}", False, id="a variable that moves"),
+        pytest.param("volumes: [{name: a, emptyDir: {}}]", "name: main", "name: main", "template: {spec: {volumes: [{name: a, emptyDir: {medium: Memory}}]}}", False, id="a volume named like one role"),
+        pytest.param("", "args: [x]", "args: [y]", "mainContainer: {args: [x]}", False, id="a value that one has already"),
+        pytest.param("", "name: main, env: [{name: ML, value: x}]", "name: main, env: [{name: ML, value: y}]", "variables: [{name: team, expression: \"'ML'\"}], allContainers: {env: [{name: $(variables.team), value: x}]}", False, id="a computed name"),
+        pytest.param("", "args: [x]", "args: [y]", "remove: [mainContainer.args]", False, id="a removal"),
+    ],
+)  # fmt: skip
+def test_a_difference_that_matters_is_not_passed_over(pod, a, b, patch, is_left_out):
+    tasks = {
+        name: {"spec": {"containers": [{"name": name, "image": "app"} | y(main)], **y(pod)}}
+        for name, main in (("a", a), ("b", b))
+    }
+    shared, alone = shared_and_alone(lambda: create(volcano_job(tasks=tasks), overlay(**y(patch))))
+    assert shared == alone
+    assert (alone[2]["patch"].reason == "WouldBreak") == is_left_out

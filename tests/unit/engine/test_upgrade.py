@@ -1,0 +1,101 @@
+"""An upgrade alone changes no template."""
+
+import pytest
+import yaml
+
+from tests.support.builders import (
+    RECORD,
+    ROOT,
+    applied,
+    computed,
+    edited,
+    first_release,
+    first_release_cluster,
+    main_of,
+    pod_of,
+    pool,
+    pool_of,
+)
+from tests.support.steps import assessed, create, reconcile, settled, undone, update
+
+CASES = first_release()
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    return [CASES[request.param][key] for key in ("overlay", "authored", "stored")]
+
+
+def test_it_stands_through_the_reconciler_and_a_reapply(case):
+    overlay, authored, stored = case
+    assert pod_of(create(authored, overlay, from_before=True).obj) != pod_of(stored)
+    assert reconcile(stored, overlay, from_before=True).obj == stored
+    assert update(authored, stored, overlay, from_before=True).obj == stored
+
+
+def test_it_stands_while_another_overlay_comes_and_goes(case):
+    overlay, _, stored = case
+    both = reconcile(stored, overlay, pool(name="other"), from_before=True).obj
+    assert (pool_of(both), set(applied(both))) == ("gpu", {"other", "patch"})
+    assert reconcile(both, overlay, from_before=True).obj["spec"] == stored["spec"]
+
+
+def test_an_edit_to_the_role_brings_todays_rules(case):
+    overlay, authored, stored = case
+    changed = edited(authored, lambda obj: main_of(obj).update(image="app:2"))
+    today = create(changed, overlay, from_before=True).obj
+    assert update(changed, stored, overlay, from_before=True).obj["spec"] == today["spec"]
+
+
+def test_deleting_the_overlay_gives_the_authors_object_back(case):
+    _, authored, stored = case
+    assert reconcile(stored).obj == authored
+
+
+def test_status_says_outdated(case):
+    overlay, _, stored = case
+    found = assessed(stored, overlay, from_before=True)
+    assert (found.intent, found.outcomes["patch"][:2]) == (None, ("applied", "Outdated"))
+
+
+def test_an_edit_to_the_overlay_brings_todays_rules(case):
+    overlay, authored, stored = case
+    edit = edited(overlay, lambda obj: obj["spec"].update(priority=1))
+    today = create(authored, edit, from_before=True).obj
+    assert settled(stored, edit, from_before=True)["spec"] == today["spec"]
+
+
+def test_it_still_stands_once_its_record_has_format_2(case):
+    overlay, authored, stored = case
+    overlays = overlay, pool(name="other")
+    stored = settled(stored, *overlays, from_before=True)
+    assert stored["metadata"]["annotations"][RECORD].startswith("2:")
+    assert assessed(stored, *overlays, from_before=True).outcomes["patch"].reason == "Outdated"
+    assert update(authored, stored, *overlays, from_before=True).obj == stored
+    assert undone(stored) == authored
+
+
+def test_a_value_that_was_lost_before_the_upgrade_is_reported_and_not_put_back():
+    before = first_release_cluster()
+    stored = edited(
+        before["stored"][0], lambda obj: pod_of(obj)["nodeSelector"].update(pool="stale")
+    )
+    found = assessed(stored, *before["overlays"], from_before=True)
+    assert (found.intent, found.outcomes["team"][:2]) == (None, ("held", "Outdated"))
+
+
+def test_a_stored_reference_in_an_overlay_without_variables_stays_text():
+    file = ROOT / "tests/fixtures/literal-references.yaml"
+    overlay, authored, stored = yaml.safe_load_all(file.read_text())
+    assert create(authored, overlay).obj["spec"] == stored["spec"]
+    assert reconcile(stored, overlay).obj == update(authored, stored, overlay).obj == stored
+    # It is also text beside an overlay that has variables, and when only the record holds it.
+    main_of(authored)["image"] = "app:2"
+    other = computed(
+        "rollout: Always, mainContainer: {workingDir: /$(variables.x)}", "other", x="1"
+    )
+    main = main_of(update(authored, stored, overlay, other).obj)
+    assert (main["args"], main["workingDir"]) == (main_of(stored)["args"], "/1")
+    main_of(authored)["image"] = "app:1"
+    pod_of(authored)["hostname"] = "edited"
+    assert main_of(update(authored, stored).obj) == main_of(stored)
