@@ -16,10 +16,10 @@ import orjson
 
 from benchmarks import policies, rules, work
 from benchmarks.rig import Rig, print_table
-from podoverlay.engine.context import Context
+from podoverlay.engine.context import Context, Intent
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.select.index import OverlayIndex
-from podoverlay.engine.update import Intent, admit_update
+from podoverlay.engine.update import admit_update
 from podoverlay.limits import MIB
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
@@ -37,13 +37,13 @@ _REQUESTS = {
 }
 # The engine's functions that make up each stage. None of them calls another.
 _STAGES = {
-    "Read the record, and undo it": ("update.read_record", "update.recover_authored"),
-    "Match overlays, and evaluate": ("create.resolve_overlays", "update.resolve_overlays"),
-    "Merge": ("apply.merger.merge_target", "apply.role_cache.AlikeRoles.merged_like"),
+    "Read the record, and undo it": ("update.read_record", "update.recover_original"),
+    "Match overlays, and evaluate": ("create.find_desired", "update.find_desired"),
+    "Merge": ("apply.merger.merge_target", "apply.role_cache.RoleCache.merged_like"),
     "Check the pods": ("apply.merger.FaultFinder.added", "apply.merger.WorkloadMerger._side_doors"),
     "Write the record": (
         "apply.merger.WorkloadMerger._with_its_edit",
-        "record.model.Record.annotations",
+        "create.annotations_for",
     ),
 }
 _REST, _ALL = "Parse, find the roles, check limits, report and encode", "In all"

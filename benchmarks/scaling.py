@@ -12,10 +12,10 @@ import orjson
 from benchmarks import work
 from benchmarks.rig import Rig, ms, print_table
 from podoverlay.engine.assess import assess
-from podoverlay.engine.context import Context
+from podoverlay.engine.context import Context, Intent
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.select.index import OverlayIndex
-from podoverlay.engine.update import Intent, admit_update
+from podoverlay.engine.update import admit_update
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json

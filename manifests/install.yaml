@@ -652,8 +652,8 @@ spec:
                 description: Workloads that are about to follow.
                 type: integer
               rulesVersion:
-                description: The oldest merge rules under which this generation has
-                  been in force.
+                description: 1 while the first release has left it out of a workload,
+                  and else 2.
                 type: integer
               skipped:
                 description: Workloads that opt out, that it would break, or where
@@ -695,7 +695,7 @@ spec:
                       description: Why it needs a look, in one word.
                       type: string
                     state:
-                      description: applied, pending, held or skipped.
+                      description: applied, pending, held, skipped or undone.
                       type: string
                   required:
                   - kind
@@ -1287,8 +1287,8 @@ spec:
                 description: Workloads that are about to follow.
                 type: integer
               rulesVersion:
-                description: The oldest merge rules under which this generation has
-                  been in force.
+                description: 1 while the first release has left it out of a workload,
+                  and else 2.
                 type: integer
               skipped:
                 description: Workloads that opt out, that it would break, or where
@@ -1330,7 +1330,7 @@ spec:
                       description: Why it needs a look, in one word.
                       type: string
                     state:
-                      description: applied, pending, held or skipped.
+                      description: applied, pending, held, skipped or undone.
                       type: string
                   required:
                   - kind
@@ -2031,21 +2031,26 @@ webhooks:
       service:
         name: podoverlay
         namespace: podoverlay-system
-        path: /mutate
-    failurePolicy: Fail
+        path: /apply
+    failurePolicy: Ignore
     matchConditions:
-    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
-        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
-        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
-        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
-        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
-        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
-        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
-        || object.?spec.?headGroupSpec.?template != oldObject.?spec.?headGroupSpec.?template
-        || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        || object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template,
-        e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
+    - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
+        != '' && (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        || object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
+        == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
+        && !e.?subresource.hasValue())) && !(request.options.?fieldManager.orValue('')
+        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
+        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?headGroupSpec.?template
+        != oldObject.?spec.?headGroupSpec.?template || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] || object.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
         [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?autoscalerOptions
         != oldObject.?spec.?autoscalerOptions || object.?spec.?enableInTreeAutoscaling
         != oldObject.?spec.?enableInTreeAutoscaling || object.?spec.?gcsFaultToleranceOptions
@@ -2053,20 +2058,102 @@ webhooks:
         oldObject.?spec.?tlsOptions || object.?spec.?authOptions != oldObject.?spec.?authOptions
         || object.?spec.?historyServerOptions != oldObject.?spec.?historyServerOptions
         || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
-        && !oldObject.metadata.?annotations[?k].hasValue()) || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
         !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
         && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
         'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
-        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]
-        || !(k in ['template']) && object.?spec.?headGroupSpec[?k] != oldObject.?spec.?headGroupSpec[?k]
-        || !(k in ['groupName', 'template']) && object.?spec.?workerGroupSpecs.orValue([]).map(e,
-        [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]])) ||
-        object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000
+        || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
+        && object.?spec.?headGroupSpec[?k] != oldObject.?spec.?headGroupSpec[?k]) ||
+        size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?workerGroupSpecs.orValue([])))
+        > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
+        in ['groupName', 'template']) && object.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]))))
+        || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
         && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
         && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:'))
+      name: concerns-us
+    - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
+        == oldObject.metadata.?finalizers'
+      name: is-no-clean-up
+    - expression: 'request.options.?fieldManager.orValue('''') == ''podoverlay-reconcile''
+        || oldObject.metadata.?annotations[?''podoverlay.dev/standalone''].orValue('''')
+        == ''RayCluster'' || !object.metadata.?ownerReferences.orValue([]).exists(o,
+        o.?controller.orValue(false) && o.apiVersion.startsWith(''ray.io/'') && o.kind
+        in [''RayJob'', ''RayService''] && authorizer.group(''ray.io'').resource({''RayJob'':
+        ''rayjobs'', ''RayService'': ''rayservices''}[o.kind]).subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
+      name: is-top-level
+    name: apply.raycluster.podoverlay.dev
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - podoverlay-system
+    reinvocationPolicy: IfNeeded
+    rules:
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - rayclusters
+      scope: '*'
+    sideEffects: None
+    timeoutSeconds: 5
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: podoverlay
+        namespace: podoverlay-system
+        path: /mutate
+    failurePolicy: Fail
+    matchConditions:
+    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
+        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
+        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?headGroupSpec.?template
+        != oldObject.?spec.?headGroupSpec.?template || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] || object.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?autoscalerOptions
+        != oldObject.?spec.?autoscalerOptions || object.?spec.?enableInTreeAutoscaling
+        != oldObject.?spec.?enableInTreeAutoscaling || object.?spec.?gcsFaultToleranceOptions
+        != oldObject.?spec.?gcsFaultToleranceOptions || object.?spec.?tlsOptions !=
+        oldObject.?spec.?tlsOptions || object.?spec.?authOptions != oldObject.?spec.?authOptions
+        || object.?spec.?historyServerOptions != oldObject.?spec.?historyServerOptions
+        || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
+        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
+        !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
+        && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000
+        || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
+        && object.?spec.?headGroupSpec[?k] != oldObject.?spec.?headGroupSpec[?k]) ||
+        size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?workerGroupSpecs.orValue([])))
+        > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
+        in ['groupName', 'template']) && object.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]))))
+        || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
+        && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:')
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2134,19 +2221,24 @@ webhooks:
       service:
         name: podoverlay
         namespace: podoverlay-system
-        path: /mutate
-    failurePolicy: Fail
+        path: /apply
+    failurePolicy: Ignore
     matchConditions:
-    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
-        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
-        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
-        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
-        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
-        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
-        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
-        || object.?spec.?rayClusterSpec.?headGroupSpec.?template != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template
-        || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+    - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
+        != '' && (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        || object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
+        == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
+        && !e.?subresource.hasValue())) && !(request.options.?fieldManager.orValue('')
+        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
+        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterSpec.?headGroupSpec.?template
+        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
         || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
         e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
@@ -2159,22 +2251,100 @@ webhooks:
         != oldObject.?spec.?rayClusterSpec.?historyServerOptions || object.?spec.?submissionMode
         != oldObject.?spec.?submissionMode || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
-        || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
         !(k in ['rayClusterSpec', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k]
         != oldObject.?spec.?rayClusterSpec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
         'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
-        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]
-        || !(k in ['template']) && object.?spec.?rayClusterSpec.?headGroupSpec[?k] !=
-        oldObject.?spec.?rayClusterSpec.?headGroupSpec[?k] || !(k in ['groupName', 'template'])
-        && object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e[?k]])
-        != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]))
-        || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000
+        || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
+        && object.?spec.?rayClusterSpec.?headGroupSpec[?k] != oldObject.?spec.?rayClusterSpec.?headGroupSpec[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([])))
+        > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
+        in ['groupName', 'template']) && object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]])))) || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
         && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
         && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:'))
+      name: concerns-us
+    - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
+        == oldObject.metadata.?finalizers'
+      name: is-no-clean-up
+    name: apply.rayjob.podoverlay.dev
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - podoverlay-system
+    reinvocationPolicy: IfNeeded
+    rules:
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - rayjobs
+      scope: '*'
+    sideEffects: None
+    timeoutSeconds: 5
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: podoverlay
+        namespace: podoverlay-system
+        path: /mutate
+    failurePolicy: Fail
+    matchConditions:
+    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
+        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
+        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterSpec.?headGroupSpec.?template
+        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?autoscalerOptions
+        != oldObject.?spec.?rayClusterSpec.?autoscalerOptions || object.?spec.?rayClusterSpec.?enableInTreeAutoscaling
+        != oldObject.?spec.?rayClusterSpec.?enableInTreeAutoscaling || object.?spec.?rayClusterSpec.?gcsFaultToleranceOptions
+        != oldObject.?spec.?rayClusterSpec.?gcsFaultToleranceOptions || object.?spec.?rayClusterSpec.?tlsOptions
+        != oldObject.?spec.?rayClusterSpec.?tlsOptions || object.?spec.?rayClusterSpec.?authOptions
+        != oldObject.?spec.?rayClusterSpec.?authOptions || object.?spec.?rayClusterSpec.?historyServerOptions
+        != oldObject.?spec.?rayClusterSpec.?historyServerOptions || object.?spec.?submissionMode
+        != oldObject.?spec.?submissionMode || object.metadata.?annotations.orValue({}).exists(k,
+        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
+        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
+        !(k in ['rayClusterSpec', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
+        || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k]
+        != oldObject.?spec.?rayClusterSpec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000
+        || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
+        && object.?spec.?rayClusterSpec.?headGroupSpec[?k] != oldObject.?spec.?rayClusterSpec.?headGroupSpec[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([])))
+        > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
+        in ['groupName', 'template']) && object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]])))) || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
+        && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:')
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2235,19 +2405,24 @@ webhooks:
       service:
         name: podoverlay
         namespace: podoverlay-system
-        path: /mutate
-    failurePolicy: Fail
+        path: /apply
+    failurePolicy: Ignore
     matchConditions:
-    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
-        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
-        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
-        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
-        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
-        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
-        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
-        || object.?spec.?rayClusterConfig.?headGroupSpec.?template != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template
-        || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
+    - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
+        != '' && (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        || object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
+        == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
+        && !e.?subresource.hasValue())) && !(request.options.?fieldManager.orValue('')
+        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
+        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterConfig.?headGroupSpec.?template
+        != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
         || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
         e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
@@ -2259,23 +2434,101 @@ webhooks:
         != oldObject.?spec.?rayClusterConfig.?authOptions || object.?spec.?rayClusterConfig.?historyServerOptions
         != oldObject.?spec.?rayClusterConfig.?historyServerOptions || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
-        || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
         !(k in ['rayClusterConfig', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
         && object.?spec.?rayClusterConfig[?k] != oldObject.?spec.?rayClusterConfig[?k]
         || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied',
         'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/refresh',
         'podoverlay.dev/skip', 'podoverlay.dev/standalone', 'podoverlay.dev/use']) &&
-        object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k] ||
-        !(k in ['template']) && object.?spec.?rayClusterConfig.?headGroupSpec[?k] !=
-        oldObject.?spec.?rayClusterConfig.?headGroupSpec[?k] || !(k in ['groupName',
-        'template']) && object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]) ||
+        size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000 ||
+        parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
+        && object.?spec.?rayClusterConfig.?headGroupSpec[?k] != oldObject.?spec.?rayClusterConfig.?headGroupSpec[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([])))
+        > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
+        in ['groupName', 'template']) && object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
         [e[?k]]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
-        [e[?k]])) || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        [e[?k]])))) || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
         && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
         && !object.?spec.?rayClusterConfig.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:'))
+      name: concerns-us
+    - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
+        == oldObject.metadata.?finalizers'
+      name: is-no-clean-up
+    name: apply.rayservice.podoverlay.dev
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - podoverlay-system
+    reinvocationPolicy: IfNeeded
+    rules:
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - rayservices
+      scope: '*'
+    sideEffects: None
+    timeoutSeconds: 5
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: podoverlay
+        namespace: podoverlay-system
+        path: /mutate
+    failurePolicy: Fail
+    matchConditions:
+    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
+        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
+        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterConfig.?headGroupSpec.?template
+        != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?autoscalerOptions
+        != oldObject.?spec.?rayClusterConfig.?autoscalerOptions || object.?spec.?rayClusterConfig.?enableInTreeAutoscaling
+        != oldObject.?spec.?rayClusterConfig.?enableInTreeAutoscaling || object.?spec.?rayClusterConfig.?gcsFaultToleranceOptions
+        != oldObject.?spec.?rayClusterConfig.?gcsFaultToleranceOptions || object.?spec.?rayClusterConfig.?tlsOptions
+        != oldObject.?spec.?rayClusterConfig.?tlsOptions || object.?spec.?rayClusterConfig.?authOptions
+        != oldObject.?spec.?rayClusterConfig.?authOptions || object.?spec.?rayClusterConfig.?historyServerOptions
+        != oldObject.?spec.?rayClusterConfig.?historyServerOptions || object.metadata.?annotations.orValue({}).exists(k,
+        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
+        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
+        !(k in ['rayClusterConfig', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
+        || !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
+        && object.?spec.?rayClusterConfig[?k] != oldObject.?spec.?rayClusterConfig[?k]
+        || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied',
+        'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/refresh',
+        'podoverlay.dev/skip', 'podoverlay.dev/standalone', 'podoverlay.dev/use']) &&
+        object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]) ||
+        size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000 ||
+        parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
+        && object.?spec.?rayClusterConfig.?headGroupSpec[?k] != oldObject.?spec.?rayClusterConfig.?headGroupSpec[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([])))
+        > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
+        in ['groupName', 'template']) && object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        [e[?k]])))) || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        && !object.?spec.?rayClusterConfig.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:')
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'
@@ -2336,28 +2589,91 @@ webhooks:
       service:
         name: podoverlay
         namespace: podoverlay-system
+        path: /apply
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
+        != '' && (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        || object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
+        == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
+        && !e.?subresource.hasValue())) && !(request.options.?fieldManager.orValue('')
+        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
+        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?tasks.orValue([]).map(e,
+        [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e, [e.?name,
+        e.?template]) || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
+        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
+        !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
+        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?tasks.orValue([])))
+        > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
+        in ['name', 'template']) && object.?spec.?tasks.orValue([]).map(e, [e[?k]])
+        != oldObject.?spec.?tasks.orValue([]).map(e, [e[?k]])))) || object.metadata.?ownerReferences.orValue([]).exists(o,
+        o.?controller.orValue(false) && !(o in oldObject.metadata.?ownerReferences.orValue([]))))
+      name: concerns-us
+    - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
+        == oldObject.metadata.?finalizers'
+      name: is-no-clean-up
+    name: apply.volcanojob.podoverlay.dev
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - podoverlay-system
+    reinvocationPolicy: IfNeeded
+    rules:
+    - apiGroups:
+      - batch.volcano.sh
+      apiVersions:
+      - v1alpha1
+      operations:
+      - UPDATE
+      resources:
+      - jobs
+      scope: '*'
+    sideEffects: None
+    timeoutSeconds: 5
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: podoverlay
+        namespace: podoverlay-system
         path: /mutate
     failurePolicy: Fail
     matchConditions:
     - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
-        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
-        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
-        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
-        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
-        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
-        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
-        || object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
-        [e.?name, e.?template]) || object.metadata.?annotations.orValue({}).exists(k,
-        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
-        || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
+        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?tasks.orValue([]).map(e,
+        [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e, [e.?name,
+        e.?template]) || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
+        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
         !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
         'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
-        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]
-        || !(k in ['name', 'template']) && object.?spec.?tasks.orValue([]).map(e, [e[?k]])
-        != oldObject.?spec.?tasks.orValue([]).map(e, [e[?k]])) || object.metadata.?ownerReferences.orValue([]).exists(o,
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
+        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?tasks.orValue([])))
+        > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
+        in ['name', 'template']) && object.?spec.?tasks.orValue([]).map(e, [e[?k]])
+        != oldObject.?spec.?tasks.orValue([]).map(e, [e[?k]])))) || object.metadata.?ownerReferences.orValue([]).exists(o,
         o.?controller.orValue(false) && !(o in oldObject.metadata.?ownerReferences.orValue([])))
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
@@ -2555,26 +2871,27 @@ webhooks:
         || oldObject.metadata.?annotations[?'podoverlay.dev/record'].hasValue()
       name: is-patched
     - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only'] || object.metadata.?labels != oldObject.metadata.?labels
-        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
-        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
-        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
-        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
-        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
-        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
-        || object.?spec.?template != oldObject.?spec.?template || object.metadata.?annotations.orValue({}).exists(k,
+        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
+        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?template
+        != oldObject.?spec.?template || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
-        || oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')[1].split(',').exists(k,
+        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
         !(k in ['completionMode', 'managedBy', 'manualSelector', 'selector', 'suspend',
         'template']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
         'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
-        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
+        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])))
         || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
         && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
         && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').startsWith('5:')
+        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:')
       name: concerns-us
     - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
         == oldObject.metadata.?finalizers'

@@ -50,9 +50,10 @@ TRUST_FLAG = "trusted-namespaces"
 # The webhook knows the reconciler's empty patches by their field manager.
 RECONCILE_MANAGER = "podoverlay-reconcile"
 RECORD_ONLY_MANAGER = "podoverlay-record-only"
+REFUSED_MANAGER = "podoverlay-refused"
 # The patch that takes CHANGED off, once no pod is behind.
 PODS_CURRENT_MANAGER = "podoverlay-pods-current"
-OPERATOR_MANAGERS = (RECONCILE_MANAGER, RECORD_ONLY_MANAGER, PODS_CURRENT_MANAGER)
+OPERATOR_MANAGERS = (RECONCILE_MANAGER, RECORD_ONLY_MANAGER, REFUSED_MANAGER, PODS_CURRENT_MANAGER)
 
 # Of the webhook configurations and the Lease.
 INSTALL_NAME = "podoverlay"

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from podoverlay.engine.record.model import our_annotations
+from podoverlay.engine.record.codec import our_annotations
 from tests.faults.test_leading import LEASE
 from tests.support.api import eventually
 from tests.support.builders import (

@@ -70,14 +70,14 @@ class Kubernetes:
         install_crds(plane, stand_in_crds(KINDS, bundled_schema())[-1:])
         self._api = Api(plane.kubeconfig)
         self.schema = asyncio.run(self._schema_as_the_operator_learns_it())
-        eventually(lambda: not self.objection(plain_pod()))
+        eventually(lambda: not self.added_cause(plain_pod()))
 
     async def _schema_as_the_operator_learns_it(self):
         async with Client(partial(load_credentials, self._api.kubeconfig)) as client:
             types = (await fetch_schema(client)).types
             return PodSchema(types, await PodDryRunner(client, "default").gates_off())
 
-    def objection(self, template):
+    def added_cause(self, template):
         """The template must do for a pod, in a Job, and under a workload's CRD."""
         metadata = template.get("metadata", {}) | {"name": "pod"}
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": admitted(template)}
@@ -130,17 +130,17 @@ def alone_on_a_plain_pod(spec):
 
 def outcome(case, server, fullest):
     """What we did, and what Kubernetes says of the pod that the overlay asks for."""
-    pod = next(pod for pod in case.pods if not server.objection(pod))
+    pod = next(pod for pod in case.pods if not server.added_cause(pod))
     manifest = overlay(selector={"kinds": ["BatchJob"]}, **case.spec)
 
-    def objection(template):
+    def added_cause(template):
         # A server drops the fields whose gates are off, unread. We check them all the same.
-        return server.objection(template) or fullest.objection(template)
+        return server.added_cause(template) or fullest.added_cause(template)
 
     try:
         compiled = read_overlay(fresh(manifest), server.schema)
     except InvalidObject as error:
-        if objection(alone_on_a_plain_pod(case.spec)):
+        if added_cause(alone_on_a_plain_pod(case.spec)):
             return "refused", None
         if all(NO_PATCH.search(problem.message) for problem in error.problems):
             return "refused as no patch", None
@@ -156,13 +156,13 @@ def outcome(case, server, fullest):
     )
     state, _, message = result.outcomes["patch"]
     if state == "applied":
-        why = server.objection(result.obj["spec"]["template"])
+        why = server.added_cause(result.obj["spec"]["template"])
         return "applied", why and f"{why}\non {json.dumps(pod)}"
     assert result.obj["spec"] == workload.obj["spec"]
     reach = MatchedPatches(compiled.version, tuple(compiled.version.content.patches))
     forced = merge_target(workload.targets["job"], [reach], server.schema).value
     accepted = f"Kubernetes accepts it: {message}\non {json.dumps(pod)}"
-    return "left out", None if objection(forced) else accepted
+    return "left out", None if added_cause(forced) else accepted
 
 
 def test_kubernetes_agrees_with_every_verdict(servers):

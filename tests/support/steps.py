@@ -1,20 +1,21 @@
 """Runs the engine, and checks on each run what must always hold."""
 
 import json
+from dataclasses import replace
 from functools import lru_cache
 
 import jsonpatch
 
 from podoverlay.engine.assess import assess
-from podoverlay.engine.context import Context, Requester
+from podoverlay.engine.context import Context, Intent, Requester
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.field_targets import with_field_targets
-from podoverlay.engine.original.undo import as_authored
-from podoverlay.engine.record.model import annotated
+from podoverlay.engine.original.undo import original_of
+from podoverlay.engine.record.codec import annotated
 from podoverlay.engine.record.read import read_record
 from podoverlay.engine.required import lacking_overlays
 from podoverlay.engine.select.index import OverlayIndex
-from podoverlay.engine.update import Intent, admit_update
+from podoverlay.engine.update import admit_update
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.webhook.review import json_patch
@@ -35,11 +36,9 @@ def _compiled_once(text, stored):
 
 
 def context(overlays, labels=HOST_ACCESS, owner=None, index=None, from_before=False, **more):
-    """`from_before` is for overlays that were in force under the first release."""
+    """`from_before` is for overlays that an earlier release stored."""
     more.setdefault("requester", ADMIN)
     index = index or OverlayIndex(_compiled_once(json.dumps(it), from_before) for it in overlays)
-    if from_before:
-        index.from_first_release.update(each.key for each in index)
     return Context(index, bundled_schema(), "default", labels, owner and as_workload(owner), **more)
 
 
@@ -48,8 +47,7 @@ def _checked(obj, run):
     result = run(as_workload(given))
     assert given == obj, "the engine changed its input"
     assert jsonpatch.apply_patch(given, fresh(json_patch(given, result.obj))) == result.obj
-    result.obj, result.warnings = fresh(result.obj), list(result.warnings)
-    return result
+    return replace(result, obj=fresh(result.obj), warnings=list(result.warnings))
 
 
 def create(obj, *overlays, **options):
@@ -99,4 +97,4 @@ def undone(obj):
     if not any("keeps what earlier overlays added" in warning for warning in copy.warnings):
         return copy.obj
     workload = with_field_targets(as_workload(fresh(obj)), context(()))
-    return annotated(as_authored(workload, context(())).obj, {})
+    return annotated(original_of(workload, context(())).obj, {})

@@ -40,9 +40,9 @@ from podoverlay.plan.kinds import add_kinds_from
 from podoverlay.plan.lookup import key_to_delete
 from podoverlay.plan.sources import Sources
 from podoverlay.resource import Resource
-from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay
+from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.tree import Json, dig
 
 Answer = TypeVar("Answer")

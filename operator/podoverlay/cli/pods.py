@@ -14,7 +14,7 @@ from podoverlay.kube.resources import EVENTS
 from podoverlay.names import BATCH_JOB, CHANGED, RAY_SUBMITTER, REDIS_CLEANUP
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.pending_pods import waits_for_the_kubelet
-from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.status.pods import PodsBehind, judge_pods, owner_name
 from podoverlay.status.tasks import changes_to_task
 from podoverlay.tree import Json, dig, labels_of

@@ -10,7 +10,7 @@ from podoverlay.files.writer import to_json
 from podoverlay.names import USE
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.sources import Sources
-from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.tree import Json
 
 if TYPE_CHECKING:

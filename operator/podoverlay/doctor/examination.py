@@ -90,7 +90,7 @@ async def _ask(client: Client, namespace: str) -> InstallFacts | Finding:
     if isinstance(answer, InstallFacts):
         return answer
     if answer:
-        return finding(Verdict.UNCHECKED, f"an older release or a policy answered: {answer}")
+        return finding(Verdict.UNCHECKED, f"a policy or another webhook answered: {answer}")
     return finding(Verdict.FAULT, "the API server does not call the webhook", REINSTALL)
 
 

@@ -1,33 +1,42 @@
 """A workload and overlays in, a workload and a report out. `update.py` is the place to start."""
 
 from podoverlay.engine.annotation_warnings import annotation_warnings, offered_presets, preset_entry
-from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.apply.merged import (
+    MergedWorkload,
+    lost_conflicts,
+    provenance_of,
+    unlike_targets,
+)
 from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.assess import UNKNOWN_OWNER, Assessment, assess
 from podoverlay.engine.compute.evaluate import ComputationFailed, Evaluation, Scopes
 from podoverlay.engine.compute.inputs import with_todays_inputs
 from podoverlay.engine.compute.patches import Computation
-from podoverlay.engine.context import A_FILE, Context, PodsStarted, Refusal, Requester, UpdateChecks
+from podoverlay.engine.context import (
+    A_FILE,
+    Context,
+    Intent,
+    PodsStarted,
+    Refusal,
+    Requester,
+    UpdateChecks,
+)
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.desired import selecting
+from podoverlay.engine.dry_runs import Cause, DryRunAnswers
 from podoverlay.engine.field_targets import with_field_targets
-from podoverlay.engine.kueue.queue_label import quota_warnings
-from podoverlay.engine.original.undo import as_authored, undo_own_record
-from podoverlay.engine.record.codec import (
-    UnreadableRecord,
+from podoverlay.engine.original.applies import three_way
+from podoverlay.engine.original.managed_fields import apply_entry
+from podoverlay.engine.original.undo import original_of, undo_own_record
+from podoverlay.engine.record.codec import UnreadableRecord, annotated, our_annotations
+from podoverlay.engine.record.peek import (
     has_recorded_fields,
     recorded_field_names,
-    with_authors_metadata,
+    selector_input_of,
+    with_original_metadata,
 )
-from podoverlay.engine.record.model import FIELDS_FORMAT, annotated, our_annotations
 from podoverlay.engine.record.read import read_record
-from podoverlay.engine.report import (
-    ADJUSTED,
-    DRY_RUN,
-    lost_conflicts,
-    provenance_of,
-    unlike_targets,
-)
+from podoverlay.engine.report import ADJUSTED, DRY_RUN, quota_warnings
 from podoverlay.engine.required import lacking_overlays
 from podoverlay.engine.result import PENDING, REPLACED, Outcome, Result, State, held
 from podoverlay.engine.rollout.changed_at import (
@@ -38,7 +47,8 @@ from podoverlay.engine.rollout.changed_at import (
     with_changed,
 )
 from podoverlay.engine.rollout.child import is_child_of
-from podoverlay.engine.rollout.planner import reaches_the_spec
+from podoverlay.engine.rollout.drift import OUTDATED
+from podoverlay.engine.rollout.policy import IMMUTABLE, REFUSED
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.select.match import (
     is_skipped,
@@ -48,16 +58,15 @@ from podoverlay.engine.select.match import (
     role_miss,
     selector_miss,
 )
-from podoverlay.engine.update import IMMUTABLE, REFUSED, Intent, admit_update
-from podoverlay.engine.verdicts import Cause, Verdicts
+from podoverlay.engine.update import admit_update
 
 __all__ = [
     "ADJUSTED",
     "A_FILE",
     "DOUBTFUL_SECONDS",
     "DRY_RUN",
-    "FIELDS_FORMAT",
     "IMMUTABLE",
+    "OUTDATED",
     "PENDING",
     "REFUSED",
     "REPLACED",
@@ -68,6 +77,7 @@ __all__ = [
     "Computation",
     "ComputationFailed",
     "Context",
+    "DryRunAnswers",
     "Evaluation",
     "Intent",
     "MergedWorkload",
@@ -81,13 +91,12 @@ __all__ = [
     "State",
     "UnreadableRecord",
     "UpdateChecks",
-    "Verdicts",
     "WorkloadMerger",
     "admit_create",
     "admit_update",
     "annotated",
     "annotation_warnings",
-    "as_authored",
+    "apply_entry",
     "assess",
     "changes_made",
     "has_recorded_fields",
@@ -97,24 +106,26 @@ __all__ = [
     "lacking_overlays",
     "lost_conflicts",
     "offered_presets",
+    "original_of",
     "our_annotations",
     "overlay_miss",
     "preset_entry",
     "provenance_of",
     "quota_warnings",
     "reach_miss",
-    "reaches_the_spec",
     "read_changes",
     "read_record",
     "recorded_field_names",
     "resources_asked",
     "role_miss",
     "selecting",
+    "selector_input_of",
     "selector_miss",
+    "three_way",
     "undo_own_record",
     "unlike_targets",
-    "with_authors_metadata",
     "with_changed",
     "with_field_targets",
+    "with_original_metadata",
     "with_todays_inputs",
 ]

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from podoverlay.engine.context import Context
+from podoverlay.engine.record.peek import selector_input_of
 from podoverlay.engine.select.match import can_be_skipped, names_in, overlay_miss
 from podoverlay.errors import nearest, suggest
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import APPLIED, CHANGED, GROUP, RECORD, REFRESH, SKIP, STANDALONE, USE
-from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import Overlay, key_of
+from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.tree import Json, annotations_of, labels_of
 
 _FOR_AUTHORS = (SKIP, USE)
@@ -88,14 +89,17 @@ def _unmet_wishes(workload: Workload, context: Context) -> Iterator[str]:
     if not (names := names_in(workload.annotations, USE)):
         return
     namespace, labels, index = context.namespace, context.namespace_labels, context.index
-    selected, carried = context.selected(workload), names_in(workload.annotations, APPLIED)
+    selected, recorded = (
+        selector_input_of(workload, context),
+        names_in(workload.annotations, APPLIED),
+    )
     for name in names:
         context.checkpoint()
         ids, overlays = _ids(name), _called(name, context)
         misses = [overlay_miss(it, selected, namespace, labels) for it in overlays]
         if overlays and all(misses):
             yield f"{USE} names {name}, which does not reach this workload: {misses[0]}"
-        elif overlays or any(it in carried for it in ids):
+        elif overlays or any(it in recorded for it in ids):
             continue
         elif any(index.is_invalid(key_of(it, namespace)) for it in ids):
             yield f"{USE} names {name}, which is invalid; its status says why"
@@ -111,7 +115,7 @@ def _unmet_wishes(workload: Workload, context: Context) -> Iterator[str]:
 def _vain_skips(workload: Workload, context: Context) -> Iterator[str]:
     if not (names := names_in(workload.annotations, SKIP)):
         return
-    selected = context.selected(workload)
+    selected = selector_input_of(workload, context)
     for name in names:
         context.checkpoint()
         for it in _called(name, context):

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
-from podoverlay.engine.context import Context
-from podoverlay.engine.report import kept_from_all, lost_conflicts
+from podoverlay.engine.apply.merged import lost_conflicts
+from podoverlay.engine.context import Context, Intent
+from podoverlay.engine.report import kept_from_all
 from podoverlay.engine.result import PENDING, Outcome, Result, State, held, skipped
 from podoverlay.engine.rollout.child import follow_parent, is_child_of
+from podoverlay.engine.rollout.policy import IMMUTABLE
 from podoverlay.engine.select.match import can_be_skipped
-from podoverlay.engine.update import IMMUTABLE, Intent, admit_update
+from podoverlay.engine.update import admit_update
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 

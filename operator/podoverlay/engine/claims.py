@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.desired import selecting
-from podoverlay.engine.field_targets import sides_of_an_update
-from podoverlay.engine.record.model import our_annotations
+from podoverlay.engine.field_targets import both_with_field_targets
+from podoverlay.engine.kueue.queue_label import queue_to_keep
+from podoverlay.engine.record.codec import our_annotations
+from podoverlay.engine.record.peek import selector_input_of
 from podoverlay.engine.report import kept_from_all
 from podoverlay.engine.required import refusals
 from podoverlay.engine.result import Outcome, Result, State, skipped
-from podoverlay.engine.rollout.planner import reaches_the_spec
 from podoverlay.engine.select.match import names_in, patches_for
-from podoverlay.kinds.hooks import WOULD_BREAK, Reason, TargetChange
+from podoverlay.kinds.hooks import WOULD_BREAK, Reason, TargetChange, reaches_pods
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
 from podoverlay.names import APPLIED, STANDALONE
@@ -56,7 +57,7 @@ def _from_elsewhere(incoming: Workload, stored: Workload, context: Context) -> I
             yield from names_in(context.owner.annotations, APPLIED)
         return
     yield from names_in(stored.annotations, APPLIED)
-    selected = context.selected(stored)
+    selected = selector_input_of(stored, context)
     if maker:
         selected = selected._replace(kind=maker["kind"], name=str(maker.get("name")))
     for live in filter(None, map(context.live, selecting(selected, context))):
@@ -66,13 +67,17 @@ def _from_elsewhere(incoming: Workload, stored: Workload, context: Context) -> I
 
 def _changes_a_target(incoming: Workload, stored: Workload, context: Context) -> bool:
     """Its record counts, since that says what it carries."""
-    now, before = (it.targets for it in sides_of_an_update(incoming, stored, context))
+    sides = both_with_field_targets(
+        incoming, stored, queue_to_keep(incoming, stored, context)[0], context
+    )
+    now, before = (it.targets for it in sides)
     if now.keys() != before.keys() or our_annotations(incoming.obj) != our_annotations(stored.obj):
         return True
     changes = (TargetChange(it, before[key].value, it.value) for key, it in now.items())
     return any(
         not same(it.before, it.after, it.target.node(context.schema))
-        for it in filter(reaches_the_spec, changes)
+        for it in changes
+        if reaches_pods(incoming.kind, it)
     )
 
 
@@ -89,7 +94,7 @@ def passed_over(workload: Workload, context: Context, may_be_refused: bool) -> R
     if workload.parent:
         return Result(workload.obj)
     if workload.role_count > ROLES:
-        overlays = selecting(context.selected(workload), context)
+        overlays = selecting(selector_input_of(workload, context), context)
         outcomes = dict.fromkeys(overlays, skipped(_TOO_MANY_ROLES))
         warnings = {f"overlay {it} is left out: {_TOO_MANY_ROLES.message}": it for it in outcomes}
         causes = dict.fromkeys(overlays if may_be_refused else (), _TOO_MANY_ROLES)

@@ -2,18 +2,29 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
-from podoverlay.engine.record.codec import with_authors_metadata
+from podoverlay.engine.dry_runs import DryRunAnswers
 from podoverlay.engine.select.index import OverlayIndex
-from podoverlay.engine.verdicts import Verdicts
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
-from podoverlay.kinds.workload import SelectorInput, Workload
+from podoverlay.kinds.workload import Workload
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import Overlay, allows_host_access, key_of, strictest
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json
+
+
+class Intent(Enum):
+    """Who sends an update, and what for."""
+
+    AUTHOR = auto()
+    RECONCILE = auto()
+    # The reconciler, once the cluster has said that the templates may not change.
+    RECORD_ONLY = auto()
+    # The reconciler, once the cluster has refused a move for another cause.
+    NOTE_REFUSAL = auto()
 
 
 class Refusal(NamedTuple):
@@ -39,6 +50,9 @@ class Requester(NamedTuple):
     # It has the right to make the children or copies that the workload claims to be one of.
     is_controller: bool = True
     is_kueue: bool = False
+    field_manager: str = ""
+    # The object is our own answer, to which a later webhook has added something.
+    is_second_call: bool = False
 
 
 A_FILE = Requester()
@@ -67,7 +81,7 @@ class Context:
     # What `Workload.selected_through` or `Workload.parent` refers to, if it could be found.
     owner: Workload | None = None
     # Without a cluster, the local rules have the last word.
-    verdicts: Verdicts | None = None
+    answers: DryRunAnswers | None = None
     refusal: Refusal | None = None
     # Called between small steps of work. The caller may raise from it to stop a run.
     checkpoint: Callable[[], None] = lambda: None
@@ -83,11 +97,6 @@ class Context:
 
     def field_schema(self, kind: Kind) -> Json:
         return self.field_schemas.get(kind.name) or kind.with_own_facts({})
-
-    def selected(self, workload: Workload) -> SelectorInput:
-        """Selectors see only the author's labels, on a task's owner too."""
-        owner = self.owner and with_authors_metadata(self.owner)
-        return with_authors_metadata(workload).selector_input(owner)
 
     @property
     def allows_host_access(self) -> bool:

@@ -7,12 +7,11 @@ from podoverlay.engine.apply.merged import MergedWorkload
 from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.claims import passed_over, with_claims_judged
 from podoverlay.engine.context import Context
-from podoverlay.engine.desired import merge_wanted, resolve_overlays
+from podoverlay.engine.desired import find_desired, merge_desired
 from podoverlay.engine.field_targets import with_field_targets
 from podoverlay.engine.kueue.queue_label import queued
 from podoverlay.engine.original.undo import undo_own_record
-from podoverlay.engine.record.codec import UnreadableRecord
-from podoverlay.engine.record.model import annotated
+from podoverlay.engine.record.codec import UnreadableRecord, annotated, annotations_for
 from podoverlay.engine.record.read import or_the_copied_record, read_record
 from podoverlay.engine.report import report
 from podoverlay.engine.required import refusals
@@ -20,7 +19,7 @@ from podoverlay.engine.result import Result
 from podoverlay.engine.rollout.changed_at import with_changed
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import RECORD, REFRESH
-from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import with_annotation
 
 
@@ -38,24 +37,21 @@ def admit_create(workload: Workload, context: Context) -> Result:
     workload, warnings = with_field_targets(workload, context), list[str]()
     earlier, undone = _without_earlier_overlays(workload, context, warnings)
     merger = WorkloadMerger(undone, context)
-    resolved = resolve_overlays(merger, copied=earlier)
-    merged = merge_wanted(merger, resolved)
-    if merger.base is not workload and (
-        base := _keeping_what_it_needs(workload, merged, merger, warnings)
+    desired = find_desired(merger, copied=earlier)
+    merged, desired = merge_desired(merger, desired)
+    if undone is not workload and (
+        kept := _keeping_what_it_needs(workload, merged, merger, warnings)
     ):
-        merger = WorkloadMerger(base, context)
-        merged = merge_wanted(merger, resolved)
+        merger = WorkloadMerger(kept, context)
+        merged, desired = merge_desired(merger, desired)
     record = merged.record()
-    obj = merger.base.with_targets(merged.values()).obj
-    obj, about_the_queue = queued(obj, workload, merger.base, context)
-    ours = or_the_copied_record(record.annotations(), workload, context)
-    result = Result(annotated(obj, ours), moved=list(merged.versions), merged=merged)
-    result.refusals = refusals(
-        workload, resolved.left_out | merged.left_out, merged.versions, context
-    )
-    result.warn(*warnings, *about_the_queue, *annotation_warnings(workload, context))
-    report(result, record, resolved, merger)
-    return result
+    obj = merger.original.with_targets(merged.values()).obj
+    obj, about_the_queue = queued(obj, workload, merger.original, context)
+    obj = annotated(obj, or_the_copied_record(annotations_for(record), workload, context))
+    warnings += (*about_the_queue, *annotation_warnings(workload, context))
+    outcomes, said = report(merged, record, desired, merger, {}, warnings)
+    refused = refusals(workload, {**desired.left_out, **merged.left_out}, merged.versions, context)
+    return Result(obj, outcomes, said, list(merged.versions), merged, refusals=refused)
 
 
 def _without_earlier_overlays(
@@ -68,6 +64,12 @@ def _without_earlier_overlays(
     except UnreadableRecord as error:
         warnings.append(str(error))
         return (), workload
+    warnings += (
+        f"its record lists overlay {it.id}, which is not known here, so that is undone; to keep "
+        "what an overlay gave a manifest, render it with --no-record"
+        for it in record.versions
+        if not context.live(it.id)
+    )
     return record.versions, undo_own_record(workload, record, context, warnings)
 
 
@@ -75,13 +77,15 @@ def _keeping_what_it_needs(
     copy: Workload, merged: MergedWorkload, merger: WorkloadMerger, warnings: list[str]
 ) -> Workload | None:
     """The author of a copy may have come to rely on what an overlay added to the original."""
-    base, sent = merged.base, {key: target.value for key, target in copy.targets.items()}
-    undone = {k: merged.value(k) for k, target in base.targets.items() if target.value != sent[k]}
+    original, sent = merged.original, {key: target.value for key, target in copy.targets.items()}
+    undone = {
+        k: merged.value(k) for k, target in original.targets.items() if target.value != sent[k]
+    }
     if not (broken := dict(merger.faults_of_change(sent, undone))):
         return None
     warnings += (
         f"{key} keeps what earlier overlays added, or it would break: {fault}"
         for key, fault in broken.items()
     )
-    kept = {*broken, *(base.targets[key].rules.joins for key in broken)}
-    return base.with_targets({key: sent[key] for key in undone if key in kept})
+    kept = {*broken, *(original.targets[key].rules.joins for key in broken)}
+    return original.with_targets({key: sent[key] for key in undone if key in kept})

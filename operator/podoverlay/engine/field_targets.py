@@ -1,18 +1,16 @@
-"""Decides whether a run has targets for the fields beside the templates, and sees to the one field
-that no move changes: the label that names a workload's Kueue queue."""
+"""Decides whether a run has targets for the fields beside the templates. Most need none."""
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.kueue.queue_label import queue_of
-from podoverlay.engine.record.codec import (
+from podoverlay.engine.record.peek import (
     has_an_edit,
     has_recorded_fields,
     recorded_field_names,
-    with_authors_metadata,
+    selector_input_of,
 )
 from podoverlay.engine.select.match import overlay_miss
 from podoverlay.kinds.field_targets import FieldScope
 from podoverlay.kinds.workload import Workload
-from podoverlay.merge.field_merger import with_queue
 from podoverlay.tree import dig
 
 
@@ -24,18 +22,15 @@ def with_field_targets(workload: Workload, context: Context) -> Workload:
     return workload.with_fields(FieldScope(context.field_schema(workload.kind), tasks=tasks))
 
 
-def sides_of_an_update(
-    incoming: Workload, stored: Workload, context: Context
+def both_with_field_targets(
+    incoming: Workload, stored: Workload, queue: str | None, context: Context
 ) -> tuple[Workload, Workload]:
-    """Each with the queue that it keeps. A reset to Git takes none away that an overlay gave."""
+    """Returns both sides of an update with the same targets. `queue` is the one that it keeps."""
     tasks = _tasks_still_patched(stored)
     if not (tasks or _may_have_fields(incoming, context) or has_recorded_fields(stored)):
         return incoming.with_fields(None), stored.with_fields(None)
-    sent, kept, authors = map(queue_of, (incoming, stored, with_authors_metadata(stored)))
-    queue = kept if kept != authors and sent in (authors, None) else sent
     schema, tasks = context.field_schema(incoming.kind), tasks | _tasks_turned_on(incoming, context)
-    incoming = incoming.with_obj(with_queue(incoming.obj, queue))
-    scopes = FieldScope(schema, queue, tasks), FieldScope(schema, kept, tasks)
+    scopes = FieldScope(schema, queue, tasks), FieldScope(schema, queue_of(stored), tasks)
     return incoming.with_fields(scopes[0]), stored.with_fields(scopes[1])
 
 
@@ -43,7 +38,7 @@ def _tasks_turned_on(workload: Workload, context: Context) -> frozenset[str]:
     """A sidecar that an overlay turns on gets its patches, as if the author had done that."""
     if not (sidecars := workload.kind.sidecars):
         return frozenset()
-    selected, labels = context.selected(workload), context.namespace_labels
+    selected, labels = selector_input_of(workload, context), context.namespace_labels
     roles = workload.targets.values()
     return frozenset(
         sidecar.task

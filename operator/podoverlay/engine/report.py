@@ -1,124 +1,184 @@
 """Says how a workload stands with each overlay. Creates and updates share this."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from podoverlay.engine.annotation_warnings import annotation_warnings
 from podoverlay.engine.apply.culprits import FEW
-from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.apply.merged import MergedWorkload, changes_between
 from podoverlay.engine.apply.merger import WorkloadMerger
-from podoverlay.engine.apply.previews import Previews, changes_between
 from podoverlay.engine.context import Context
-from podoverlay.engine.desired import ResolvedOverlays, resolve_overlays
+from podoverlay.engine.desired import Desired, find_desired
 from podoverlay.engine.field_targets import with_field_targets
-from podoverlay.engine.kueue.queue_label import quota_warnings
+from podoverlay.engine.kueue.additions import with_additions
 from podoverlay.engine.record.model import Record
-from podoverlay.engine.result import APPLIED, REPLACED, Outcome, Result, State, skipped
+from podoverlay.engine.result import REPLACED, Outcome, State, skipped
+from podoverlay.engine.rollout.drift import no_longer_allowed, outdated_outcomes
+from podoverlay.engine.rollout.planner import Plan
+from podoverlay.engine.rollout.previews import Previews
+from podoverlay.engine.rollout.replay import Replay
 from podoverlay.errors import abridge
-from podoverlay.kinds.ray.hooks import NEXT_CLUSTER
+from podoverlay.kinds.hooks import TargetChange
+from podoverlay.kinds.lineage import WRAPPERS, api_kind_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import leaves_of
-from podoverlay.merge.provenance import Provenance
+from podoverlay.merge.removal import remove
+from podoverlay.merge.target import POD_TEMPLATE, containers_of
 from podoverlay.names import SKIP
-from podoverlay.spec.content import OverlayVersion
+from podoverlay.schema.node import PodSchema
+from podoverlay.spec.content import SUBMITTER
 from podoverlay.spec.paths import format_path
+from podoverlay.spec.version import OverlayVersion
+from podoverlay.tree import Json, dig
 
 # Applied, but with a part skipped or a neighbouring value moved.
 ADJUSTED = "Adjusted"
 DRY_RUN = "DryRun"
-_NOTES = {NEXT_CLUSTER.name: Outcome(State.APPLIED, *NEXT_CLUSTER)}
 _OPTED_OUT = Outcome(State.SKIPPED, "OptedOut", f"named in {SKIP}")
 
 
 def report(
-    result: Result, record: Record, resolved: ResolvedOverlays, merger: WorkloadMerger
-) -> None:
-    """Gives every overlay an outcome that has none yet, and adds the warnings."""
-    outcomes, merged = result.outcomes, result.merged
-    assert merged
-    for key, each in merged.targets.items():
-        for overlay, message in each.notes.warnings:
-            outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, f"on {key}, {message}"))
+    merged: MergedWorkload,
+    record: Record,
+    desired: Desired,
+    merger: WorkloadMerger,
+    decided: Mapping[str, Outcome],
+    earlier_warnings: Iterable[str],
+) -> tuple[dict[str, Outcome], dict[str, str]]:
+    """Returns the outcome of every overlay that is not `decided` already, along with those, and all
+    warnings as `Result` holds them."""
+    context, outcomes, warnings = merger.context, dict(decided), dict.fromkeys(earlier_warnings, "")
+    adjusted = ((k, *note) for k, it in merged.targets.items() for note in it.notes.warnings)
+    for key, overlay, message in (*spared_additions(merged, record, context.schema), *adjusted):
+        outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, f"on {key}, {message}"))
+    notes = merged.original.hooks.notes
     for version in record.versions:
-        outcomes.setdefault(version.id, _NOTES.get(version.note, APPLIED))
-    for overlay, cause in (merged.left_out | resolved.left_out).items():
+        outcomes.setdefault(version.id, Outcome(State.APPLIED, *notes.get(version.note, ())))
+    for overlay, cause in {**merged.left_out, **desired.left_out}.items():
         outcomes.setdefault(overlay, skipped(cause))
     for overlay, (state, reason, message) in outcomes.items():
         if state is State.HELD:
-            result.warnings[f"overlay {overlay} is held ({reason}): {message}"] = overlay
+            warnings[f"overlay {overlay} is held ({reason}): {message}"] = overlay
         elif state is State.SKIPPED:
-            required = "required " if merger.context.is_required(overlay) else ""
-            result.warnings[f"{required}overlay {overlay} is left out: {message}"] = overlay
-    for overlay in resolved.opted_out:
+            required = "required " if context.is_required(overlay) else ""
+            warnings[f"{required}overlay {overlay} is left out: {message}"] = overlay
+    for overlay in desired.opted_out:
         outcomes.setdefault(overlay, _OPTED_OUT)
-    for canary, line in resolved.next_in_line.items():
-        replaced = Outcome(State.SKIPPED, REPLACED, f"overlay {canary} takes its place")
-        for version in line:
+    for canary, *others in desired.lines.values():
+        for version in others:
+            replaced = Outcome(State.SKIPPED, REPLACED, f"overlay {canary.id} takes its place")
             outcomes.setdefault(version.id, replaced)
-    result.warn(*resolved.warnings, *merged.warnings(), *quota_warnings(merged, merger.context))
-    crowded = resolved.dry_runs and len(merged.versions) > FEW
-    previews = Previews(merger, merged.versions.values()) if crowded else None
-    for version in resolved.dry_runs:
-        if effect := _dry_run(version, merged, merger, previews):
+    others_said = *desired.warnings, *merged.warnings(), *quota_warnings(merged, context)
+    warnings |= dict.fromkeys(others_said, "")
+    for version, effect in _dry_runs(desired.dry_runs, merged, merger):
+        if effect:
             outcomes[version.id] = Outcome(State.HELD, DRY_RUN, effect)
-            result.warnings[f"overlay {version.id} is a dry run: it {effect}"] = version.id
+            warnings[f"overlay {version.id} is a dry run: it {effect}"] = version.id
         else:
             outcomes.setdefault(version.id, Outcome(State.HELD, DRY_RUN, "would change nothing"))
+    return outcomes, warnings
+
+
+def report_update(
+    replay: Replay, plan: Plan, record: Record, by_author: bool, damage: str
+) -> tuple[dict[str, Outcome], dict[str, str]]:
+    """Returns the same for an update. `damage` says why the stored record was of no use."""
+    merger, recovered = replay.merger, replay.recovered
+    drift = (each for some in plan.drift.values() for each in some)
+    decided = outdated_outcomes(drift, recovered.disturbed) | dict(plan.outcomes)
+    warnings = [*recovered.warnings, *replay.warnings, *filter(None, [damage])]
+    if by_author:
+        warnings += annotation_warnings(recovered.original, merger.context)
+    else:
+        decided = no_longer_allowed(plan.merged, record, merger) | decided
+    if keys := [
+        key for key in sorted(recovered.touched) if not recovered.original.targets[key].fields
+    ]:
+        warnings += (
+            f"{abridge(keys)} gets only those patches of overlay {it.id} that this workload has "
+            "had so far, since the overlay has changed or gone"
+            for it in plan.merged.versions.values()
+            if it.excerpt_of and not it.newer and not recovered.evicted
+        )
+    return report(plan.merged, record, plan.desired, merger, decided, warnings)
 
 
 def kept_from_all(workload: Workload, context: Context, outcome: Outcome) -> dict[str, Outcome]:
     """For a workload that is passed over, the same outcome for each overlay that it should have."""
-    resolved = resolve_overlays(WorkloadMerger(with_field_targets(workload, context), context))
-    return dict.fromkeys([*resolved.wanted, *resolved.left_out], outcome)
+    desired = find_desired(WorkloadMerger(with_field_targets(workload, context), context))
+    return dict.fromkeys([*desired.versions, *desired.left_out], outcome)
 
 
-def lost_conflicts(merged: MergedWorkload, context: Context) -> dict[str, str]:
-    """What each overlay loses, and to whom. Admission has no time for this."""
-    lost: dict[str, dict[str, None]] = {}
-    for _, provenance in unlike_targets(merged, context, least_overlays=2):
-        for conflict in provenance.conflicts():
-            what = f"{format_path(conflict.path)} to overlay {conflict.winner}"
-            lost.setdefault(conflict.loser, {})[what] = None
-    return {overlay: f"loses {abridge(fields)}" for overlay, fields in lost.items()}
+def _dry_runs(
+    versions: Sequence[OverlayVersion], current: MergedWorkload, merger: WorkloadMerger
+) -> Iterator[tuple[OverlayVersion, str]]:
+    """Yields in words what each would do if it went live. Among many overlays, one trial with all
+    dry runs clears those that clash with nothing, which are then tried only among their
+    neighbours."""
+    previews, doubtful = None, set[str]()
+    if len(versions) > 1 and len(current.versions) > FEW:
+        together = current.versions | {it.id: it for it in versions}
+        doubtful = set(merger.merge(together.values(), start=current).left_out)
+        is_clear = doubtful <= {it.id for it in versions}
+        previews = Previews(merger, current.versions.values()) if is_clear else None
+    for version in versions:
+        live = merger.context.live(version.id)
+        is_required = live and live.required and not (live.replaced and live.replaced.required)
+        is_plain = not (is_required or version.replaces or version.id in doubtful)
+        changes = previews.changes(version.id, version) if previews and is_plain else None
+        if changes is None:
+            others = (
+                it
+                for it in current.versions.values()
+                if not it.replaces or it.place != version.place
+            )
+            trial = merger.merge({it.id: it for it in (*others, version)}.values(), start=current)
+            if why := trial.left_out.get(version.id):
+                fate = "have the workload refused" if is_required else "be left out"
+                yield version, f"would {fate}: {why.message}"
+                continue
+            changes = changes_between(current, trial)
+        yield version, _in_words(changes, merger.context.schema) if changes else ""
 
 
-def unlike_targets(
-    merged: MergedWorkload, context: Context, least_overlays: int = 1
-) -> Iterator[tuple[str, Provenance]]:
-    """One of each set of replicas, which get the same patches and the same edits."""
-    seen = set()
-    for key, each in merged.targets.items():
-        likeness = tuple(each.matches), each.result.edit_json
-        if likeness not in seen and len(each.matches) >= least_overlays:
-            seen.add(likeness)
-            yield key, provenance_of(merged, key, context)
-
-
-def provenance_of(merged: MergedWorkload, key: str, context: Context) -> Provenance:
-    each = merged.targets[key]
-    return Provenance(each.target, each.matches, each.value, context.schema, context.checkpoint)
-
-
-def _dry_run(
-    version: OverlayVersion,
-    current: MergedWorkload,
-    merger: WorkloadMerger,
-    previews: Previews | None,
-) -> str | None:
-    quick = None if version.replaces else previews
-    if (changes := quick.changes(version.id, version) if quick else None) is None:
-        others = (it for it in current.versions.values() if it.place != version.place)
-        versions = {it.id: it for it in (*others, version)}
-        trial = merger.merge(versions.values(), start=current)
-        if why := trial.left_out.get(version.id):
-            live = merger.context.live(version.id)
-            required = live and live.required and not (live.replaced and live.replaced.required)
-            fate = "have the workload refused" if required else "be left out"
-            return f"would {fate}: {why.message}"
-        changes = changes_between(current, trial)
-    if not changes:
-        return None
+def _in_words(changes: Sequence[TargetChange], schema: PodSchema) -> str:
     paths: dict[str, None] = {}
     for target, before, after in changes[:10]:
-        old, new = (leaves_of(value, target, merger.context.schema) for value in (before, after))
+        old, new = (leaves_of(value, target, schema) for value in (before, after))
         differing = (p for p in old | new if old.get(p, [None])[0] != new.get(p, [None])[0])
         paths |= dict.fromkeys(map(format_path, differing))
     return f"would change {abridge(paths)} on {abridge(change.target.key for change in changes)}"
+
+
+def spared_additions(
+    merged: MergedWorkload, record: Record, schema: PodSchema
+) -> Iterator[tuple[str, str, str]]:
+    """The overlays that would remove one of Kueue's additions, each with the words for that."""
+    for key, each in merged.targets.items() if merged.original.queued else ():
+        if added := with_additions({}, record.target(key).queue_added, schema):
+            for version, patches in each.matches:
+                for path in (path for patch in patches for path in patch.remove):
+                    if remove(added, path, schema.template) is not added:
+                        what = format_path(path)
+                        yield key, version.id, f"what Kueue added stays, in spite of {what}"
+
+
+def quota_warnings(merged: MergedWorkload, context: Context) -> Iterator[str]:
+    if not (above := _counted_by(merged.original, context)):
+        return
+    for key, each in merged.targets.items():
+        if each.target.shape is POD_TEMPLATE and _asked(each.value) != _asked(each.target.value):
+            yield f"overlays change the resources of {key}, whose quota Kueue counts from {above}"
+
+
+def _counted_by(workload: Workload, context: Context) -> str:
+    """What Kueue admits in this workload's place, if anything."""
+    controller, owner = workload.controller, context.owner
+    if controller and api_kind_of(controller) in WRAPPERS:
+        return f"its {controller['kind']}"
+    is_submitter = owner and workload.hooks.task(workload) == SUBMITTER
+    return f"its {owner.kind.name}" if owner and is_submitter and owner.queued else ""
+
+
+def _asked(template: Json) -> list[object]:
+    holders = (template.get("spec"), *containers_of(template))
+    return [resources for it in holders if (resources := dig(it, "resources"))]

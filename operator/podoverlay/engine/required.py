@@ -3,15 +3,11 @@
 from collections.abc import Iterable, Mapping
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.desired import ResolvedOverlays
-from podoverlay.engine.kueue.additions import is_its_update
-from podoverlay.engine.original.recover import Authored
 from podoverlay.engine.result import REPLACED, Outcome, Result, State
-from podoverlay.engine.rollout.planner import RolloutPlanner
+from podoverlay.engine.rollout.planner import Plan
+from podoverlay.engine.rollout.replay import Replay
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
-from podoverlay.merge.target import POD_TEMPLATE
-from podoverlay.schema.equality import same
 
 _CURE = "change the workload so that the overlay fits, or ask the overlay's owner to change that"
 
@@ -30,38 +26,20 @@ def refusals(
     ]
 
 
-def refusals_of_update(
-    authored: Authored, resolved: ResolvedOverlays, plan: RolloutPlanner, context: Context
-) -> list[str]:
-    """The update must fit today's version, and the one that the workload is held at."""
-    carried, pushed_out = plan.current.versions, {}
-    for overlay, why in authored.left_out.items():
-        if (version := carried.get(overlay)) and version.only_roles is not None:
+def refusals_of_update(replay: Replay, plan: Plan) -> list[str]:
+    """Returns the same for an update, which must fit today's version and the one it is held at."""
+    context, recorded, pushed_out = replay.merger.context, plan.merged.versions, {}
+    for overlay, why in replay.left_out.items():
+        if (version := recorded.get(overlay)) and version.only_roles is not None:
             # A canary that is frozen or deleted still stands for the overlay that it replaced.
             pushed_out[overlay if context.is_required(overlay) else version.place] = why
-    required = [it for it in resolved.wanted.values() if context.is_required(it.id)]
-    causes = pushed_out | resolved.left_out | plan.misfits(it.id for it in required)
+    required = [it for it in plan.desired.versions.values() if context.is_required(it.id)]
+    causes = {**pushed_out, **plan.desired.left_out}
+    causes |= plan.causes_to_leave_out((it.id for it in required), replay.merger)
     emptied = _places(pushed_out, context)
-    whole = (it for it in carried.values() if it.only_roles is None)
+    whole = (it for it in recorded.values() if it.only_roles is None)
     fitting = (it.id for it in (*whole, *required) if it.place not in emptied)
-    return refusals(authored.base, causes, fitting, context)
-
-
-def has_ended(workload: Workload) -> bool:
-    """One that is finished or on its way out gets no overlay anyway."""
-    return workload.finished or bool(workload.metadata.get("deletionTimestamp"))
-
-
-def edits_a_template(
-    incoming: Workload, stored: Workload, authored: Authored, context: Context
-) -> bool:
-    """Other fields, such as the autoscaler's, change what is merged too, and so does Kueue."""
-    now, before = authored.base.targets, authored.stored_base.targets
-    return any(
-        key not in before or not same(now[key].value, before[key].value, context.schema.template)
-        for key in authored.changed | authored.added
-        if now[key].shape is POD_TEMPLATE
-    ) and not is_its_update(incoming, stored, context)
+    return refusals(replay.recovered.original, causes, fitting, context)
 
 
 def lacking_overlays(

@@ -30,7 +30,6 @@ class Outcome(NamedTuple):
 
 # The reason of an overlay that is skipped because a canary has its place.
 REPLACED = "Replaced"
-APPLIED = Outcome(State.APPLIED)
 PENDING = Outcome(State.PENDING)
 
 
@@ -42,13 +41,13 @@ def skipped(reason: Reason) -> Outcome:
     return Outcome(State.SKIPPED, *reason)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Result:
     """The workload to admit, and all that there is to say about it."""
 
     # The very same object if nothing changes.
     obj: Json
-    # By overlay, for each that matches or is still carried.
+    # By overlay, for each that matches or is still recorded.
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     # Each with the overlay whose outcome it only repeats, if any.
     warnings: dict[str, str] = field(default_factory=dict)
@@ -65,6 +64,3 @@ class Result:
     lost: Collection[str] = ()
     # Why the request must be refused. `obj` is then what it would be otherwise.
     refusals: list[str] = field(default_factory=list)
-
-    def warn(self, *warnings: str) -> None:
-        self.warnings |= dict.fromkeys(warnings, "")

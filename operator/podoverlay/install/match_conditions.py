@@ -3,7 +3,6 @@ compared, `@` stands for the object, and for the old one."""
 
 from collections.abc import Iterator
 
-from podoverlay.engine import FIELDS_FORMAT
 from podoverlay.kinds.field_targets import role_guard, workload_guard
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource
 from podoverlay.merge.target import Guard
@@ -12,9 +11,11 @@ from podoverlay.names import (
     CHANGED,
     GROUP,
     KUEUE_QUEUE,
+    LAST_APPLIED,
     RECONCILE_MANAGER,
     RECORD,
     RECORD_ONLY_MANAGER,
+    REFUSED_MANAGER,
     SKIP,
     STANDALONE,
     USE,
@@ -24,6 +25,10 @@ MANAGER = "request.options.?fieldManager.orValue('')"
 _OWNERS = "@.metadata.?ownerReferences.orValue([])"
 _OLD_RECORD = f"oldObject.metadata.?annotations[?'{RECORD}'].orValue('')"
 
+# A record with fields has their names between its format and its body; see `record/codec.py`.
+_HAS_FIELDS = f"{_OLD_RECORD}.matches('^[0-9]+:[^:]*:')"
+# Past this many comparisons we are called in any case, or the API server's cost limit would be met.
+_MOST_COMPARISONS = 10_000
 _CEL_WORDS = {
     *("true", "false", "null", "in", "as", "break", "const", "continue", "else", "for", "function"),
     *("if", "import", "let", "loop", "package", "namespace", "return", "var", "void", "while"),
@@ -38,7 +43,7 @@ def update_conditions(kind: Kind) -> dict[str, str]:
             for key in (RECORD, APPLIED, CHANGED, STANDALONE, SKIP, USE)
         ),
     ]
-    managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}']"
+    managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}', '{REFUSED_MANAGER}']"
     concerns_us = [
         f"{MANAGER} in {managers}",
         *map(_differs, watched),
@@ -58,6 +63,17 @@ def update_conditions(kind: Kind) -> dict[str, str]:
     }
 
 
+def only_applies(concerns_us: str) -> str:
+    """Returns the condition for an apply that changes nothing else that concerns us. Its manifest
+    may have adopted a value of ours, or dropped a field that an overlay had removed."""
+    is_server_side = (
+        "object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('') == 'Apply'"
+        f" && e.?manager.orValue('') == {MANAGER} && !e.?subresource.hasValue())"
+    )
+    is_client_side = _differs(f"@.metadata.?annotations[?'{LAST_APPLIED}']")
+    return f"{_OLD_RECORD} != '' && ({is_client_side} || {is_server_side}) && !({concerns_us})"
+
+
 def controlled_by(side: str, condition: str) -> str:
     """Whether `object` or `oldObject` has a controller `o` that meets the condition."""
     return f"{_OWNERS.replace('@', side)}.exists(o, o.?controller.orValue(false) && {condition})"
@@ -69,7 +85,7 @@ def _resumes_what_we_queued(kind: Kind) -> Iterator[str]:
         yield (
             f"oldObject{is_suspended} && !object{is_suspended}"
             f" && oldObject.metadata.?labels[?'{KUEUE_QUEUE}'].hasValue()"
-            f" && {_OLD_RECORD}.startsWith('{FIELDS_FORMAT}:')"
+            f" && {_HAS_FIELDS}"
         )
 
 
@@ -84,17 +100,31 @@ def _changes_to_targets(kind: Kind) -> Iterator[str]:
 
 
 def _changes_a_recorded_field(kind: Kind) -> str:
-    """The record lists the names `k` of the fields that its overlays set."""
-    changes = [
+    """Returns the condition that one of the fields changes whose names `k` the record lists."""
+
+    def for_any(names: str, changes: list[str], count: str = "1") -> str:
+        too_many = f"size({names}) * ({count}) > {_MOST_COMPARISONS // len(changes)}"
+        return f"{too_many} || {names}.exists(k, {' || '.join(changes)})"
+
+    own = [
         f"{unguarded}{_differs(f'@{place}[?k]')}"
         for place, unguarded in _holders(workload_guard(kind), ())
         if place not in ("", ".?metadata", ".?metadata.?labels")
     ]
+    # Format 5 has one list for both.
+    conditions = [for_any("parts[1].split(',')", own)]
     for role in (it for it in kind.roles if it.has_entry):
-        for place, unguarded in _holders(role_guard(role), ()):
-            changes += (unguarded + it for it in _changes_in_entries(kind, role, [f"{place}[?k]"]))
-    names, has_some = f"{_OLD_RECORD}.split(':')[1].split(',')", f"startsWith('{FIELDS_FORMAT}:')"
-    return f"{_OLD_RECORD}.{has_some} && {names}.exists(k, {' || '.join(changes)})"
+        changes = [
+            unguarded + it
+            for place, unguarded in _holders(role_guard(role), ())
+            for it in _changes_in_entries(kind, role, [f"{place}[?k]"])
+        ]
+        count = f"size(object{_steps(role.path)}.orValue([]))" if role.is_list else "1"
+        names = "parts[size(parts) - 2].split(',').filter(k, k != '')"
+        conditions.append(for_any(names, changes, count))
+    return (
+        f"[{_OLD_RECORD}.split(':')].exists(parts, size(parts) > 2 && ({' || '.join(conditions)}))"
+    )
 
 
 def _holders(guard: Guard, path: FieldPath) -> Iterator[tuple[str, str]]:

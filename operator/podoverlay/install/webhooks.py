@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from podoverlay.install.match_conditions import MANAGER, controlled_by, update_conditions
+from podoverlay.install.match_conditions import (
+    MANAGER,
+    controlled_by,
+    only_applies,
+    update_conditions,
+)
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry, builtin_kinds
 from podoverlay.kube.resources import (
@@ -25,6 +30,7 @@ from podoverlay.names import (
 from podoverlay.resource import Resource
 from podoverlay.tree import Json
 
+_FAILS_OPEN = {"failurePolicy": "Ignore", "timeoutSeconds": 5}
 _GC_MARKS = {"redis-cleanup": REDIS_CLEANUP, "checkpoint-gc": CHECKPOINT_GC}
 
 
@@ -71,6 +77,9 @@ def _workload_hooks(kind: Kind) -> Iterator[Json]:
             yield hook | {"objectSelector": selector}
     else:
         yield creates
+    # It comes first, as after our answer to any other apply its condition would hold.
+    on_apply = on_update | {"concerns-us": only_applies(on_update["concerns-us"])}
+    yield _webhook(f"apply.{name}", resources, ["UPDATE"], on_apply) | _at("/apply") | _FAILS_OPEN
     yield _webhook(f"update.{name}", resources, ["UPDATE"], on_update)
 
 
@@ -78,8 +87,7 @@ def _job_hooks(kind: Kind) -> Iterator[Json]:
     jobs = [kind.resource]
     for name, mark in _GC_MARKS.items():
         selects = {"objectSelector": _selector([mark], [])}
-        fails_open = {"failurePolicy": "Ignore", "timeoutSeconds": 5}
-        yield _webhook(name, jobs, ["CREATE"], {}) | selects | fails_open
+        yield _webhook(name, jobs, ["CREATE"], {}) | selects | _FAILS_OPEN
     gc_marks = list(_GC_MARKS.values())
     submitters = {"objectSelector": _selector([RAY_SUBMITTER], gc_marks)}
     yield _webhook("submitter", jobs, ["CREATE"], {}) | submitters
@@ -102,8 +110,6 @@ def validating_webhooks() -> list[Json]:
         f"object.metadata.?{it} != oldObject.metadata.?{it}" for it in ("labels", "annotations")
     )
     relabels = {"changes-the-metadata": " || ".join(maps)}
-    # During an upgrade, an older replica would refuse a namespace at /validate as a bad overlay.
-    apart = {"clientConfig": {"service": {"path": "/notice"}}}
     # The chart makes WorkloadKinds before a replica runs, and status says what we would have.
     lenient = {"failurePolicy": "Ignore"}
     # The last two refuse nothing. We ask only to hear of a change before the next workload does.
@@ -112,8 +118,14 @@ def validating_webhooks() -> list[Json]:
         _webhook("overlays", overlays, ["CREATE", "UPDATE"], changes),
         _webhook("workload-kinds", [WORKLOAD_KINDS], ["CREATE", "UPDATE"], changes) | lenient,
         _webhook("overlay-deletions", overlays, ["DELETE"], {}) | fails_open,
-        _webhook("namespace-labels", [NAMESPACES], ["UPDATE"], relabels) | fails_open | apart,
+        _webhook("namespace-labels", [NAMESPACES], ["UPDATE"], relabels)
+        | fails_open
+        | _at("/notice"),
     ]
+
+
+def _at(path: str) -> Json:
+    return {"clientConfig": {"service": {"path": path}}}
 
 
 def _selector(marks: Sequence[tuple[str, str]], not_marks: Sequence[tuple[str, str]]) -> Json:

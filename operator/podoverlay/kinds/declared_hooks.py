@@ -2,19 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from podoverlay.kinds.hooks import KindHooks, Move, Reason, RulesOfRole
+from podoverlay.kinds.hooks import KindHooks, RulesOfRole
 from podoverlay.kinds.kind import values_at
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import PlatformRules, Target
-from podoverlay.names import KUEUE_QUEUE
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.scheduling_rules import selector_keys
-from podoverlay.tree import Json, dig, labels_of, with_values
-
-_KUEUE_REFUSES = Reason(
-    "WouldRestart", "Kueue may refuse this change, so it never joins an update by the author"
-)
+from podoverlay.tree import Json, dig, with_values
 
 
 class DeclaredHooks(KindHooks):
@@ -24,11 +19,10 @@ class DeclaredHooks(KindHooks):
         kind, obj = workload.kind, workload.obj
         selector = dig(obj, *kind.selector) if kind.selector else None
         claims = (name for path in kind.claimed_volumes for _, name in values_at(obj, path))
-        is_native = "." not in kind.resource.group
         rules = PlatformRules(
             platform=f"a {kind.name}",
-            implied_dns_policy=FILLED_IN["dnsPolicy"] if is_native else None,
-            filled_in=FILLED_IN if is_native else {},
+            implied_dns_policy=FILLED_IN["dnsPolicy"] if kind.is_native else None,
+            filled_in=FILLED_IN if kind.is_native else {},
             added_volumes=tuple((str(name), None) for name in claims),
             reserved_labels=tuple(map(str, selector_keys(selector or {}))),
             restart_policies=("", *kind.restart_policies) if kind.restart_policies else (),
@@ -38,12 +32,6 @@ class DeclaredHooks(KindHooks):
 
     def role_of_pod(self, labels: Mapping[str, str]) -> str:
         return labels.get("training.kubeflow.org/replica-type", "")
-
-    def hold_beside_running_pods(self, workload: Workload, move: Move) -> Reason | None:
-        is_guarded = workload.kind.fixed_under_kueue and KUEUE_QUEUE in labels_of(workload.obj)
-        if is_guarded and move.rolls_anyway:
-            return _KUEUE_REFUSES
-        return super().hold_beside_running_pods(workload, move)
 
 
 def _runs_for_good(_: Target, template: Json) -> Iterator[Fault]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from podoverlay.errors import Problem
 from podoverlay.kinds.conditions import rule_faults
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, misshapen
-from podoverlay.merge.field_merger import cut_out, put_back
+from podoverlay.merge.field_merger import changes_to_paste, cut_out
 from podoverlay.merge.target import (
     FIELDS,
     POD_TEMPLATE,
@@ -132,7 +132,7 @@ _Judgement = tuple[Iterable[Fault], Sequence[Target]]
 
 def _judge_workload(workload: "Workload", own: Json, schema: Json, value: Json) -> _Judgement:
     guard = workload_guard(workload.kind)
-    obj = with_values(workload.obj, put_back(workload.obj, own, value, guard, ()))
+    obj = with_values(workload.obj, changes_to_paste(workload.obj, own, value, guard, ()))
     if faults := _schema_faults(obj, workload.obj, schema):
         return faults, ()
     changed = workload.with_fields(None).with_obj(obj)
@@ -148,7 +148,7 @@ def _judge_role(
     workload: "Workload", source: RoleSource, pod: Target, own: Json, schema: Json, value: Json
 ) -> _Judgement:
     written = dig(workload.obj, *pod.location[: -len(source.template)])
-    entry = with_values(written, put_back(written, own, value, role_guard(source), ()))
+    entry = with_values(written, changes_to_paste(written, own, value, role_guard(source), ()))
     if faults := _schema_faults(entry, written, schema):
         return faults, ()
     depth = len(source.entry_path)

@@ -1,11 +1,11 @@
 """What a kind's description cannot say. These are the plain hooks, which each kind's build on."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from podoverlay.kinds.kind import Changes, Kind, RoleSource
-from podoverlay.merge.target import PlatformRules, Target, main_container
+from podoverlay.merge.target import WORKLOAD_KEY, PlatformRules, Target, main_container
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.tree import Json, annotations_of
@@ -48,6 +48,8 @@ class Move:
     # The author is changing a container in the same request.
     rolls_anyway: bool
     schema: PodSchema
+    # Whether it could be made in an author's update, since nothing is known to refuse it.
+    may_join_an_update: bool = True
     # The targets whose main image the author changes in the same request, if that counts.
     reimaged: frozenset[str] = frozenset()
     # Whether any of the workload's pods has started. Finding that out may take a request.
@@ -60,6 +62,9 @@ _IMAGE_SKEW = Reason("ImageSkew", "old and new pods would differ in image")
 
 class KindHooks:
     """They keep no state, so one instance serves every workload of a kind."""
+
+    # By name, the reasons that `note` may give. A record holds only the name.
+    notes: ClassVar[Mapping[str, Reason]] = {}
 
     def platform_rules(self, workload: "Workload") -> RulesOfRole:
         return lambda source, entry: _PLAIN
@@ -90,6 +95,15 @@ class KindHooks:
     def fails_open(self, workload: "Workload") -> bool:
         return False
 
+    def may_refuse_new_templates(self, workload: "Workload") -> bool:
+        """Returns whether its own webhook, or Kueue's, may fail an update for a move of ours."""
+        kind = workload.kind
+        return not kind.moves_with_author or (kind.fixed_under_kueue and workload.has_a_queue)
+
+    def cure_for_immutable(self, checks_in_the_way: Sequence[str]) -> str:
+        """Returns how an admin can let new templates past its controller's webhook, if at all."""
+        return ""
+
     def hold(self, workload: "Workload", move: Move) -> Reason | None:
         """Why an existing workload must not make this move."""
         kind = workload.kind
@@ -105,7 +119,7 @@ class KindHooks:
         if move.always:
             return None
         if cause := self.restart_cause(workload, move):
-            message = f"{cause}, so it waits for a container change"
+            message = cause + ", so it waits for a container change" * move.may_join_an_update
             return None if move.rolls_anyway else Reason("WouldRestart", message)
         others = (change for change in move.changes if change.target.key not in move.reimaged)
         skews = not workload.kind.runs_separately and any(map(_changes_the_image, others))
@@ -166,6 +180,20 @@ class KindHooks:
     def added_to_child(self, workload: "Workload") -> Mapping[str, str]:
         """By target, the container that its controller adds when it makes the child."""
         return {}
+
+
+def reaches_pods(kind: Kind, change: TargetChange) -> bool:
+    """Returns false for a change to just those labels and annotations that stay on the workload."""
+    if change.target.key != WORKLOAD_KEY:
+        return True
+
+    def handed_down(value: Json) -> object:
+        found = annotations_of(value).items()
+        return value.get("spec"), {
+            k: v for k, v in found if k.startswith(kind.annotations_for_pods)
+        }
+
+    return handed_down(change.before) != handed_down(change.after)
 
 
 def never_changes(kind: Kind) -> Reason:

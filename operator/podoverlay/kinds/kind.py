@@ -23,13 +23,17 @@ _SELECTOR_SHAPE: dict[FieldPath, type] = {
     ("matchExpressions",): list,
     ("matchExpressions", EACH): dict,
 }
-# Not a field of WorkloadKind: in an upgrade, the older replicas would refuse a kind that had it.
+# What controllers do, by the name of the CRD. It holds for any WorkloadKind of that resource.
 _POD_LABELS = {
     "jobs.batch": "batch.kubernetes.io/job-name",
     **{
         f"{framework}jobs.kubeflow.org": "training.kubeflow.org/job-name"
         for framework in ("pytorch", "tf", "xgboost", "paddle", "jax")
     },
+}
+_ANNOTATIONS_WRITTEN = {"deployments.apps": ("deployment.kubernetes.io/",)}
+_ANNOTATIONS_FOR_PODS = {
+    "leaderworkersets.leaderworkerset.x-k8s.io": ("leaderworkerset.sigs.k8s.io/",)
 }
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 
@@ -142,9 +146,24 @@ class Kind:
         return not self.hooks
 
     @property
+    def is_native(self) -> bool:
+        """Returns whether Kubernetes itself serves it, with no CRD."""
+        return "." not in self.resource.group
+
+    @property
     def pod_label(self) -> str:
         """The label with a workload's name on the pods that it controls. Empty if none is known."""
         return self.pods.owner_label if self.pods else _POD_LABELS.get(self.resource.crd_name, "")
+
+    @property
+    def annotations_written(self) -> tuple[str, ...]:
+        """Returns the prefixes of the annotations that its controller writes on a workload."""
+        return _ANNOTATIONS_WRITTEN.get(self.resource.crd_name, ())
+
+    @property
+    def annotations_for_pods(self) -> tuple[str, ...]:
+        """Returns the prefixes of the workload's annotations that its controller puts on pods."""
+        return _ANNOTATIONS_FOR_PODS.get(self.resource.crd_name, ())
 
     @property
     def runs_separately(self) -> bool:

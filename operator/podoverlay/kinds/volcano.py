@@ -1,7 +1,7 @@
 """Hooks for Volcano Jobs: what Volcano adds to pods, and what its webhook refuses."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -52,6 +52,13 @@ class VolcanoJobHooks(KindHooks):
         every_task = _times_pending_pods(spec)
         tasks = spec.get("tasks") or ()
         return {it.get("name", ""): _TIMED for it in tasks if every_task or _times_pending_pods(it)}
+
+    def cure_for_immutable(self, checks_in_the_way: Sequence[str]) -> str:
+        where = " and ".join(checks_in_the_way) or "the check that refuses them"
+        return (
+            f"it follows once an admin exempts podoverlay from {where}. `podoverlay doctor` prints "
+            "the command; the patch for Volcano's own webhook is manifests/volcano-exemption.yaml"
+        )
 
     def hold(self, workload: Workload, move: Move) -> Reason | None:
         phase = workload.phase or "Pending"

@@ -9,7 +9,7 @@ from podoverlay.kinds.field_targets import FieldScope, field_targets
 from podoverlay.kinds.hooks import KindHooks
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, SidecarSource, misshapen, values_at
 from podoverlay.kinds.lineage import ADMITTED_WITH_CHILDREN, api_kind_of, controller_of
-from podoverlay.merge.field_merger import put_back
+from podoverlay.merge.field_merger import changes_to_paste
 from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
 from podoverlay.names import BUILT_IN_KINDS, KUEUE_QUEUE, MULTIKUEUE_ORIGIN, STANDALONE
 from podoverlay.schema.crd import EACH
@@ -45,6 +45,8 @@ class SelectorInput(NamedTuple):
     opt_in: bool = False
     # The kind of the workload that made it. An overlay that names that kind has its say there.
     controller_kind: str = ""
+    # The prefixes of the annotations that its controller writes, which expressions do not see.
+    annotations_written: tuple[str, ...] = ()
 
 
 class Claim(NamedTuple):
@@ -86,7 +88,7 @@ class Workload:
             place = target.location
             if target.fields:
                 holder, guard = dig(self.obj, *place), target.fields.guard
-                changes += put_back(holder, target.value, value, guard, place)
+                changes += changes_to_paste(holder, target.value, value, guard, place)
             elif target.shape is POD_TEMPLATE:
                 changes.append(
                     (place, _in_step(value, target) if target.rules.filled_in else value)
@@ -122,10 +124,14 @@ class Workload:
         return self.metadata.get("name") or self.metadata.get("generateName") or ""
 
     @property
+    def has_a_queue(self) -> bool:
+        """Returns true also once the label that an overlay gave it is undone."""
+        return KUEUE_QUEUE in labels_of(self.obj) or bool(self.scope and self.scope.queue)
+
+    @property
     def queued(self) -> bool:
-        """Also once the label that an overlay gave it is taken out, for selectors to see."""
-        has_a_queue = KUEUE_QUEUE in labels_of(self.obj) or (self.scope and self.scope.queue)
-        return bool(self.kind.suspend_field and has_a_queue)
+        """Returns whether Kueue suspends and resumes it."""
+        return bool(self.kind.suspend_field) and self.has_a_queue
 
     @property
     def suspended_for_queue(self) -> bool:
@@ -215,7 +221,15 @@ class Workload:
         name = str(self.metadata.get("generateName") or self.metadata.get("name") or "")
         above = maker["kind"] if (maker := self.maker) and not self.parent else ""
         labels = labels_of(self.obj)
-        own = SelectorInput(self.kind.name, name, labels, self.annotations, False, above)
+        own = SelectorInput(
+            self.kind.name,
+            name,
+            labels,
+            self.annotations,
+            False,
+            above,
+            self.kind.annotations_written,
+        )
         return self.hooks.selector_input(self, own, owner)
 
     def shape_problems(self, schema: PodSchema) -> list[Problem]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from podoverlay.engine import A_FILE, Context, Refusal, Requester, Verdicts
+from podoverlay.engine import A_FILE, Context, DryRunAnswers, Refusal, Requester
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.admission_rules import AdmissionRules
 from podoverlay.kube.client import Client
@@ -61,7 +61,7 @@ class ClusterView:
         self,
         namespace: str,
         owner: Workload | None = None,
-        verdicts: Verdicts | None = None,
+        answers: DryRunAnswers | None = None,
         refusal: Refusal | None = None,
         checkpoint: Callable[[], None] = lambda: None,
         now: int | None = None,
@@ -75,7 +75,7 @@ class ClusterView:
             namespace_labels=self.namespaces.labels.get(namespace, {}),
             namespace_annotations=self.namespaces.annotations.get(namespace, {}),
             owner=owner,
-            verdicts=verdicts,
+            answers=answers,
             refusal=refusal,
             checkpoint=checkpoint,
             update_checks=self.rules.update_checks,
@@ -91,7 +91,7 @@ class ClusterView:
         if len(self._deadlines) > _MOST_NOTICES:
             del self._deadlines[next(iter(self._deadlines))]
 
-    async def settle_doubts(self, namespace: str) -> None:
+    async def read_announced(self, namespace: str) -> None:
         """Reads from the API server all that may have changed for this namespace unseen."""
         if not self._deadlines:
             return

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from podoverlay.engine import Cause, Verdicts
+from podoverlay.engine import Cause, DryRunAnswers
 from podoverlay.errors import Problem
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, Invalid, Unreachable, safe_to_log
@@ -37,11 +37,13 @@ class PodDryRunner:
         self._known: dict[bytes, tuple[Cause, ...]] = {}
         self._known_since = time.monotonic()
 
-    def verdicts(self) -> Verdicts:
+    def answers(self) -> DryRunAnswers:
         """What has been said so far."""
-        return Verdicts(self._known)
+        return DryRunAnswers(self._known)
 
-    async def settle(self, run: Callable[[Verdicts], Awaitable[Outcome]]) -> Outcome:
+    async def run_until_answered(
+        self, run: Callable[[DryRunAnswers], Awaitable[Outcome]]
+    ) -> Outcome:
         """Runs the engine until each template that it moves to has a verdict, or must wait."""
         if (
             time.monotonic() - self._known_since > _MEMORY_SECONDS
@@ -50,16 +52,16 @@ class PodDryRunner:
             self._known, self._known_since = {}, time.monotonic()
         known, deadline = self._known, _deadline()
         while True:
-            outcome = await run(verdicts := Verdicts(known))
-            if not verdicts.questions:
+            outcome = await run(answers := DryRunAnswers(known))
+            if not answers.questions:
                 return outcome
             try:
-                await self._ask(verdicts.questions, known, deadline)
+                await self._ask(answers.questions, known, deadline)
             except ApiError as error:
                 logger.warning("a move waits, as its dry run failed: %s", safe_to_log(error))
-                return await run(Verdicts(known, cautious=True))
-            accepted = not any(known[key] for key in verdicts.questions)
-            if accepted and not verdicts.doubted:
+                return await run(DryRunAnswers(known, cautious=True))
+            accepted = not any(known[key] for key in answers.questions)
+            if accepted and not answers.doubted:
                 return outcome
 
     async def examine(self, pods: Sequence[SamplePod]) -> tuple[list[Problem], list[Problem]]:

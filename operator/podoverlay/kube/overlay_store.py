@@ -13,7 +13,7 @@ from podoverlay.resource import Resource
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, overlay_key
 from podoverlay.spec.reading import read_overlay
-from podoverlay.spec.status import is_from_first_release
+from podoverlay.spec.status import may_have_been_left_out
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
@@ -104,8 +104,8 @@ class OverlayStore:
 
     def _note_release(self, key: OverlayKey, obj: Json) -> bool:
         """Whether that is news."""
-        known = self.index.from_first_release
-        if news := is_from_first_release(obj) != (key in known):
+        known = self.index.left_out_earlier
+        if news := may_have_been_left_out(obj) != (key in known):
             known.symmetric_difference_update([key])
         return news
 

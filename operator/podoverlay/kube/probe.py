@@ -120,15 +120,20 @@ def _answer_in(refusal: ApiError) -> Any:
 
 
 def _facts(answer: Any) -> InstallFacts | None:
-    if not isinstance(answer, dict):
+    if not isinstance(answer, dict) or "refusedAPod" not in answer:
         return None
     checks = {
         kind: UpdateChecks(digest, tuple(in_the_way))
         for kind, (digest, in_the_way) in answer["updateChecks"].items()
     }
-    later = answer.get("kinds", []), answer.get("brokenKinds", {}), answer.get("refusedAPod", False)
+    kinds = answer["kinds"], answer["brokenKinds"]
     return InstallFacts(
-        answer["version"], answer["account"], answer["replacesPods"], checks, *later
+        answer["version"],
+        answer["account"],
+        answer["replacesPods"],
+        checks,
+        *kinds,
+        answer["refusedAPod"],
     )
 
 

@@ -2,8 +2,8 @@
 
 from podoverlay.names import CLUSTER_KIND, GROUP, NAMESPACED_KIND, VERSION, WORKLOAD_KIND
 from podoverlay.resource import Resource
-from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import OverlayKey
+from podoverlay.spec.version import CLUSTER_PREFIX
 
 _ADMISSION = "admissionregistration.k8s.io"
 

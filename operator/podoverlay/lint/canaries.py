@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from podoverlay.engine import OverlayIndex
 from podoverlay.errors import Problem, nearest
-from podoverlay.spec.content import CLUSTER_PREFIX, OverlayVersion
 from podoverlay.spec.overlay import REPLACES, Overlay, key_of
+from podoverlay.spec.version import CLUSTER_PREFIX, OverlayVersion
 
 
 def why_it_replaces_nothing(
@@ -40,16 +40,11 @@ def replacing_warnings(
 
 
 def _other_roles(canary: OverlayVersion, replaced: OverlayVersion) -> Iterator[Problem]:
-    """A swap is for a whole workload, so the canary's own patch says which roles get what."""
+    """A canary takes the other's podSelector along, but not its `when`."""
     own, theirs, name = canary.content.body, replaced.content.body, replaced.name
     if theirs.get("when") and not own.get("when"):
         yield Problem(
             ("spec", "when"),
             f"{name} has a `when`, which is not handed on, so this overlay patches every role of "
             "a workload that it reaches; copy the condition to keep to the same roles",
-        )
-    if own.get("podSelector") and own["podSelector"] != theirs.get("podSelector"):
-        yield Problem(
-            ("spec", "selector", "podSelector"),
-            f"it takes the place of {name} in a whole workload, so other roles get neither overlay",
         )

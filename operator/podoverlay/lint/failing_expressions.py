@@ -3,9 +3,10 @@
 from podoverlay.engine import (
     Context,
     WorkloadMerger,
-    as_authored,
     is_skipped,
+    original_of,
     overlay_miss,
+    selector_input_of,
     with_field_targets,
     with_todays_inputs,
 )
@@ -29,13 +30,13 @@ class FailureSearch:
         return not self._left or bool(self.warnings)
 
     def look_at(self, workload: Workload, context: Context) -> None:
-        overlay, selected = self._overlay, context.selected(workload)
+        overlay, selected = self._overlay, selector_input_of(workload, context)
         miss = overlay_miss(overlay, selected, context.namespace, context.namespace_labels)
         if self.settled or miss or is_skipped(self._version, selected, overlay.required):
             return
         self._left -= 1
         merger = WorkloadMerger(
-            as_authored(with_field_targets(workload, context), context), context
+            original_of(with_field_targets(workload, context), context), context
         )
         if failure := merger.failure(with_todays_inputs(self._version, selected, context)):
             title = f"{workload.kind.name} {context.namespace}/{workload.name}"

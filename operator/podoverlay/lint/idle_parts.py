@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from podoverlay.engine import Context, as_authored, resources_asked, role_miss, selector_miss
+from podoverlay.engine import Context, original_of, resources_asked, role_miss, selector_miss
 from podoverlay.errors import Problem, abridge, nearest
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import Target
@@ -20,11 +20,11 @@ _MOST_KNOWN = 200
 _Labels = Mapping[str, str]
 
 
-def unmatched_entries(content: OverlayContent, base: Workload) -> frozenset[int]:
+def unmatched_entries(content: OverlayContent, original: Workload) -> frozenset[int]:
     """The numbers of the patches whose conditions no role of this workload meets."""
     if not (entries := _conditional(content)):
         return frozenset()
-    roles = [it for it in _roles(base) if not content.pod_selector.miss(it.pod_labels)]
+    roles = [it for it in _roles(original) if not content.pod_selector.miss(it.pod_labels)]
     return frozenset(n for n, patch in entries.items() if all(role_miss(patch, it) for it in roles))
 
 
@@ -78,16 +78,16 @@ class IdleParts:
         return False
 
     def look_at(self, workload: Workload, context: Context) -> None:
-        base, selector = as_authored(workload, context), self._content.pod_selector
-        for target in base.targets.values():
+        original, selector = original_of(workload, context), self._content.pod_selector
+        for target in original.targets.values():
             if len(self._pod_labels) < _MOST_KNOWN:
                 self._pod_labels.append(target.pod_labels)
             if not selector.miss(target.pod_labels) and len(self._role_names) < _MOST_KNOWN:
                 self._role_names |= dict.fromkeys(target.names)
                 self._resources |= dict.fromkeys(sorted(resources_asked(target)))
-        misses = (selector.miss(it.pod_labels) for it in base.targets.values())
+        misses = (selector.miss(it.pod_labels) for it in original.targets.values())
         if not selector.requirements or not all(misses):
-            self.note_reached(unmatched_entries(self._content, base))
+            self.note_reached(unmatched_entries(self._content, original))
 
     def warnings(
         self, namespaces: Iterable[_Labels], if_there_is_none: bool = True

@@ -11,8 +11,8 @@ from podoverlay.merge.resource_fit import LIMITS, REQUESTS, Setter
 from podoverlay.merge.target import POD_TEMPLATE, PROBES, Target
 from podoverlay.schema.containers import is_sidecar
 from podoverlay.schema.node import Node
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.paths import MAIN_CONTAINER, Path, Where
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json, dig
 
 _ONLY_WHILE_RUNNING = (*PROBES, "lifecycle")
@@ -33,7 +33,6 @@ class ContainerPatcher:
     def __init__(self, draft: Draft, version: OverlayVersion, position: int) -> None:
         self._draft = draft
         self.overlay, self.override = version.id, version.content.overrides
-        self.first_rules = draft.target.key in version.first_rules_on
         self._rank = float(position if self.override else -position)
 
     def next_step(self) -> None:
@@ -58,7 +57,7 @@ class ContainerPatcher:
             named: Path = ("spec", container_list, Where((("name", str(name)),)))
             place = (MAIN_CONTAINER,) if name == target.main else named
             fragment = self.yielding(fragment, implied, place, draft.schema.container)
-        if "env" in fragment and not self.first_rules:
+        if "env" in fragment:
             if self.override:
                 fragment = extend_override(draft, self.overlay, name, container, fragment)
             else:
@@ -73,7 +72,7 @@ class ContainerPatcher:
 
     def yielding(self, fragment: Json, implied: Iterable[Implied], place: Path, node: Node) -> Json:
         """A Default's fragment without what the author set indirectly."""
-        for path, cause in () if self.first_rules else implied:
+        for path, cause in implied:
             self._draft.notes.implied.append((self.overlay, (*place, *path), cause))
             fragment = remove(fragment, path, node) or {}
         return fragment
@@ -90,7 +89,7 @@ class ContainerPatcher:
     def _note_port_names(self, ports: list[Json]) -> None:
         named = self._draft.ports_named_by_defaults
         for number in (port["containerPort"] for port in ports if port.get("name")):
-            if self.override or self.first_rules:
+            if self.override:
                 named[number] = ""
             else:
                 named.setdefault(number, self.overlay)

@@ -87,13 +87,17 @@ def _extended(
     if not (spans := _own_references(draft, overlay, variable)):
         return variable
     name, value = variable["name"], str(variable["value"])
+    around = value[: spans[0][0]], value[spans[0][1] :]
+    if len(spans) == 1 and below.startswith(around[0]) and below.endswith(around[1]):
+        # It has been extended already, as in a manifest that was rendered with no record.
+        value, spans = below, []
     # One copy only moves the value. More could double it with each overlay.
-    draft.extension_bytes += (len(spans) - 1) * text_size(below)
+    draft.extension_bytes += len(spans[1:]) * text_size(below)
     if draft.extension_bytes > EXTENSION_BYTES:
         limit = EXTENSION_BYTES // KIB
         raise OverLimit(f"{name} repeats its own value past {limit} KiB; name it fewer times")
     extended = _spliced(value, spans, below)
-    if draft.written_parts and written_below is not None:
+    if spans and draft.written_parts and written_below is not None:
         written = _spliced(_written_part(draft, overlay, value), spans, written_below)
         draft.written_parts.setdefault(overlay, {})[extended] = written
     return {**variable, "value": extended}
@@ -130,3 +134,17 @@ def order_env(env: list[Json], own_names: Container[object]) -> list[Json]:
 
 def _references(entry: Json) -> Iterator[str]:
     return iter(REFERENCE.findall(str(entry.get("value"))))
+
+
+def without_extension(edited: Json, ours: Json, original: Any) -> Json:
+    """Returns a variable that we extended, and that someone has edited since, without the text
+    that we put before and after its `original` value."""
+    below = original.get("value", "") if original else f"$({ours.get('name')})"
+    text, extended = edited.get("value"), ours.get("value")
+    if not (isinstance(text, str) and isinstance(extended, str) and isinstance(below, str)):
+        return edited
+    for start in dict.fromkeys((extended.rfind(below), extended.find(below))):
+        before, after = extended[:start], extended[start + len(below) :]
+        if start >= 0 and before in text and after in (rest := text.replace(before, "", 1)):
+            return edited | {"value": "".join(rest.rsplit(after, 1)) if after else rest}
+    return edited

@@ -11,10 +11,10 @@ from podoverlay.merge.draft import Draft
 from podoverlay.merge.target import FieldRules, Guard
 from podoverlay.names import KUEUE_QUEUE
 from podoverlay.schema.crd import child_schema, defaults_in, with_defaults
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.expansion import as_text
 from podoverlay.spec.field_checks import why_reserved
 from podoverlay.spec.patch import Patch
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import ABSENT, Json, Location, labels_of, with_value
 
 _ONLY_ON_CREATE = f"the label {KUEUE_QUEUE} is set only when a workload is created"
@@ -33,7 +33,7 @@ def cut_out(holder: Json, guard: Guard, name: str = "") -> Json:
     return kept
 
 
-def put_back(
+def changes_to_paste(
     holder: Json, old: Json, new: Json, guard: Guard, location: Location
 ) -> Iterator[tuple[Location, Any]]:
     """The changes to the workload that turn `old`, which was cut out of `holder`, into `new`."""
@@ -46,7 +46,7 @@ def put_back(
         if inner is None or is_emptied:
             yield (*location, key), after
         elif isinstance(after or {}, dict):
-            yield from put_back(whole, before or {}, after or {}, inner, (*location, key))
+            yield from changes_to_paste(whole, before or {}, after or {}, inner, (*location, key))
 
 
 def with_queue(value: Json, queue: str | None) -> Json:

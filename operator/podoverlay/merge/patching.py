@@ -12,9 +12,9 @@ from podoverlay.merge.removal import remove, reset
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of, main_container
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import ALL_CONTAINERS, MAIN_CONTAINER, Path, format_path
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
 
@@ -116,7 +116,7 @@ class _PodPatcher:
         self._id, self._override = containers.overlay, containers.override
         self._unmountable: set[str] = set()
         if not self._override:
-            self._prepare_default_volumes(patches, () if containers.first_rules else sidecar_mounts)
+            self._prepare_default_volumes(patches, sidecar_mounts)
 
     def steps(self, patches: tuple[Patch, ...]) -> _Steps:
         steps: _Steps = []

@@ -11,9 +11,9 @@ from podoverlay.merge.target import POD_TEMPLATE, Target, main_container
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.rules import ListRule
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import Path
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import ABSENT, Json
 
 
@@ -75,6 +75,10 @@ class Provenance:
             return remover
         last = next(n for n in reversed(range(count)) if self._changes_at(n, path))
         return self._matches[last].version
+
+    def asking_for(self, path: Path) -> list[OverlayVersion]:
+        """Returns the overlays whose patches name a field, whether or not they got their way."""
+        return [version for version, _ in self._wishes.get(path, ())]
 
     def changes(self) -> list[FieldChange]:
         first, final = self._stage(0), self._stage(len(self._matches))

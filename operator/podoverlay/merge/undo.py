@@ -16,6 +16,7 @@ from podoverlay.merge.edits import (
     TermsEdit,
     slots_of,
 )
+from podoverlay.merge.env import without_extension
 from podoverlay.schema.equality import canonical, identity, same, same_to_go
 from podoverlay.schema.node import Node
 from podoverlay.schema.rules import ListRule
@@ -30,6 +31,7 @@ class Undo:
 
     `lenient` also knows our values after the API server has pruned or defaulted them.
     `former_containers` has the containers by name as they were stored, where that is known.
+    `extended` says by name whether an overlay extends a variable.
     """
 
     def __init__(
@@ -38,8 +40,9 @@ class Undo:
         lenient: bool,
         checkpoint: Callable[[], None],
         former_containers: Mapping[Any, Json] | None = None,
+        extended: Callable[[Any], bool] = lambda _: False,
     ) -> None:
-        self._checkpoint = checkpoint
+        self._checkpoint, self._extended = checkpoint, extended
         self._target_key, self._lenient, self._former = target_key, lenient, former_containers
         # Whether every edit was found just as it was made.
         self.intact = True
@@ -85,6 +88,9 @@ class Undo:
         self.intact = False
         old = None if edit.old is ABSENT else edit.old
         self.reverted |= value is ABSENT or same(value, old, node)
+        is_edited = node.type_name == "EnvVar" and value and edit.new and not same(value, old, node)
+        if is_edited and self._extended(value.get("name")):
+            return without_extension(value, edit.new, old)
         return value
 
     def _is_ours(self, value: Any, ours: Any, node: Node) -> bool:
@@ -141,7 +147,7 @@ class Undo:
             if missing[_RENAME_CANDIDATES:]:
                 self._note_reverted()
         entries = [entry for entry in entries if entry is not ABSENT]
-        return self._put_back(removed, entries, node) if removed else entries
+        return self._reinsert(removed, entries, node) if removed else entries
 
     def _undo_renamed(
         self, edit: Changed, entries: list[Json], newcomers: list[int], node: Node
@@ -151,7 +157,7 @@ class Undo:
         former = (self._former or {}).get(name)
         tried = {}
         for at in newcomers[:_RENAME_CANDIDATES]:
-            run = Undo(self._target_key, self._lenient, self._checkpoint)
+            run = Undo(self._target_key, self._lenient, self._checkpoint, None, self._extended)
             tried[at] = run, run.run(entries[at], edit.edit, node.item)
         # From the surest sign to the weakest. Each counts only if just one container shows it.
         unedited = [
@@ -171,7 +177,7 @@ class Undo:
             self._note_reverted()
             self.unrecognised += [str(name)] if marked else []
 
-    def _put_back(self, removed: list[Removed], entries: list[Any], node: Node) -> list[Any]:
+    def _reinsert(self, removed: list[Removed], entries: list[Any], node: Node) -> list[Any]:
         keys = [identity(entry, node) for entry in entries]
         counts = Counter(keys)
         for edit in removed:

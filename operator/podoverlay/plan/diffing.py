@@ -13,12 +13,11 @@ from podoverlay.engine import (
     REPLACED,
     Outcome,
     OverlayIndex,
-    reaches_the_spec,
     recorded_field_names,
 )
 from podoverlay.files.writer import to_yaml
 from podoverlay.kinds.field_targets import FieldScope
-from podoverlay.kinds.hooks import Move, TargetChange
+from podoverlay.kinds.hooks import Move, TargetChange, reaches_pods
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.merge.target import Target
@@ -87,7 +86,7 @@ class Difference:
         changes = [
             TargetChange(targets[k], old, new) for k, old, new in self._pairs() if k in targets
         ]
-        changes = list(filter(reaches_the_spec, changes))
+        changes = [it for it in changes if reaches_pods(workload.kind, it)]
         if not changes or workload.suspended or workload.finished:
             return None
         move = Move(changes, always=True, replaces_pods=False, rolls_anyway=False, schema=schema)

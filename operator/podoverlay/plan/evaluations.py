@@ -19,6 +19,7 @@ from podoverlay.engine import (
     State,
     is_skipped,
     overlay_miss,
+    selector_input_of,
     with_todays_inputs,
 )
 from podoverlay.errors import abridge
@@ -26,8 +27,8 @@ from podoverlay.expressions.reads import NAMESPACE, OBJECT, Read, as_written
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import Target
 from podoverlay.plan.folding import fold
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import Overlay
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json, dig
 
 
@@ -40,9 +41,9 @@ def evaluations_by_role(
         for overlay, version in merged.versions.items()
         if outcomes.get(overlay, PENDING).state is not State.APPLIED
     }
-    found: dict[str, list[Json]] = {key: [] for key in merged.base.targets}
-    for version in (_todays_versions(merged.base, context.index, context) | behind).values():
-        for target, container, evaluation in _evaluations(version, merged.base, context):
+    found: dict[str, list[Json]] = {key: [] for key in merged.original.targets}
+    for version in (_todays_versions(merged.original, context.index, context) | behind).values():
+        for target, container, evaluation in _evaluations(version, merged.original, context):
             is_main = container in (None, target.main)
             found[target.key].append(_entry(version.id, None if is_main else container, evaluation))
     return [{"roles": keys, "evaluations": some} for keys, some in fold(found.items()) if some]
@@ -72,7 +73,7 @@ def _evaluations(
 def changed_inputs(merged: MergedWorkload, context: Context) -> dict[str, str]:
     """By overlay, in words, the labels and annotations that differ today from its record."""
     found = {}
-    for overlay, today in _todays_versions(merged.base, context.index, context).items():
+    for overlay, today in _todays_versions(merged.original, context.index, context).items():
         carried = merged.versions.get(overlay)
         if (
             carried
@@ -91,7 +92,7 @@ def changed_inputs(merged: MergedWorkload, context: Context) -> dict[str, str]:
 def _todays_versions(
     workload: Workload, overlays: Iterable[Overlay], context: Context
 ) -> dict[str, OverlayVersion]:
-    selected, labels = context.selected(workload), context.namespace_labels
+    selected, labels = selector_input_of(workload, context), context.namespace_labels
     return {
         overlay.id: with_todays_inputs(overlay.version, selected, context)
         for overlay in sorted(overlays, key=lambda overlay: overlay.id)

@@ -15,6 +15,7 @@ from podoverlay.engine import (
     provenance_of,
     quota_warnings,
     reach_miss,
+    selector_input_of,
     unlike_targets,
     with_field_targets,
     with_todays_inputs,
@@ -135,8 +136,8 @@ def _field(change: FieldChange) -> Json:
 def _overlays(
     found: Assessment, merged: MergedWorkload, of_tasks: dict[str, str], inputs: Inputs
 ) -> Iterator[Json]:
-    base = merged.base
-    namespace, context = inputs.namespace_of(base), inputs.context(base)
+    original = merged.original
+    namespace, context = inputs.namespace_of(original), inputs.context(original)
     yielded, changed = _yielded_fields(merged, context), changed_inputs(merged, context)
     for overlay_id, entry in overlay_entries(found).items():
         more = (yielded if entry["state"] == State.APPLIED else changed).get(overlay_id)
@@ -148,7 +149,7 @@ def _overlays(
             not nearby and overlay.key in inputs.proposed
         ):
             task = nearby and of_tasks.get(overlay.id)
-            why = f"it is for its {task} task alone" if task else why_not(overlay, base, inputs)
+            why = f"it is for its {task} task alone" if task else why_not(overlay, original, inputs)
             yield {"overlay": overlay.id, "state": NOT_MATCHED, "reason": "", "message": why}
     for key in inputs.cluster_overlays:
         if (
@@ -160,33 +161,37 @@ def _overlays(
             yield {"overlay": key[1], "state": NOT_MATCHED, "reason": "Invalid", "message": why}
 
 
-def why_not(overlay: Overlay, base: Workload, inputs: Inputs) -> str:
-    context = inputs.context(base)
-    if not inputs.is_watched(base):
+def why_not(overlay: Overlay, original: Workload, inputs: Inputs) -> str:
+    context = inputs.context(original)
+    if not inputs.is_watched(original):
         return f"namespace {context.namespace} is never watched"
-    if parent := base.parent:
+    if parent := original.parent:
         return f"overlays reach this workload through {parent['kind']}/{parent.get('name')}"
-    base = with_field_targets(base, context)
-    selected, labels = context.selected(base), context.namespace_labels
+    original = with_field_targets(original, context)
+    selected, labels = selector_input_of(original, context), context.namespace_labels
     if miss := overlay_miss(overlay, selected, context.namespace, labels):
         return miss
-    if base.metadata.get("deletionTimestamp"):
+    if original.metadata.get("deletionTimestamp"):
         return "the workload is being deleted"
-    if (replaced := overlay.replaced) and (why := _why_it_has_no_place(replaced, base, inputs)):
+    if (replaced := overlay.replaced) and (why := _why_it_has_no_place(replaced, original, inputs)):
         return f"it replaces {replaced.id}, which does not reach this workload: {why}"
-    unmet = list(false_conditions(overlay, base, context))
-    for job in filter(None, map(inputs.kinds.workload, base.hooks.future_tasks(base))):
-        unmet += false_conditions(overlay, job, replace(context, owner=base))
-    return "; ".join(unmet) or reach_miss(overlay.version, base.targets)
+    unmet = list(false_conditions(overlay, original, context))
+    for job in filter(None, map(inputs.kinds.workload, original.hooks.future_tasks(original))):
+        unmet += false_conditions(overlay, job, replace(context, owner=original))
+    return "; ".join(unmet) or reach_miss(overlay.version, original.targets)
 
 
-def _why_it_has_no_place(replaced: Overlay, base: Workload, inputs: Inputs) -> str:
-    context = inputs.context(base)
-    selected = context.selected(base)
+def _why_it_has_no_place(replaced: Overlay, original: Workload, inputs: Inputs) -> str:
+    context = inputs.context(original)
+    selected = selector_input_of(original, context)
     if is_skipped(replaced.version, selected, replaced.required):
         return f"it is named in {SKIP}"
     version = with_todays_inputs(replaced.version, selected, context)
-    return "" if WorkloadMerger(base, context).reach(version) else why_not(replaced, base, inputs)
+    return (
+        ""
+        if WorkloadMerger(original, context).reach(version)
+        else why_not(replaced, original, inputs)
+    )
 
 
 def _overlay_order(entry: Json) -> tuple[bool, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from podoverlay.engine import selector_miss
+from podoverlay.engine import selector_input_of, selector_miss
 from podoverlay.kinds.workload import Workload
 from podoverlay.lint.idle_parts import IdleParts
 from podoverlay.plan.explanation import why_not
@@ -19,7 +19,7 @@ def idle_warnings(
         if parts.settled:
             break
         context = inputs.context(workload)
-        selected = context.selected(workload)
+        selected = selector_input_of(workload, context)
         if parts.selects(selected, context.namespace, context.namespace_labels):
             parts.look_at(workload, context)
     namespaces = {*inputs.namespaces, *map(inputs.namespace_of, ordinary)}
@@ -40,5 +40,5 @@ def idle_warnings(
 
 def _selects(overlay: Overlay, workload: Workload, inputs: Inputs) -> bool:
     context = inputs.context(workload)
-    selected = context.selected(workload)
+    selected = selector_input_of(workload, context)
     return not selector_miss(overlay, selected, context.namespace, context.namespace_labels)

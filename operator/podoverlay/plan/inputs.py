@@ -1,7 +1,11 @@
 """What a command works on: overlays, workloads and namespaces, from files or from a cluster."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+import orjson
 
 from podoverlay.engine import (
     IMMUTABLE,
@@ -17,6 +21,7 @@ from podoverlay.engine import (
     assess,
     is_child_of,
     lost_conflicts,
+    three_way,
 )
 from podoverlay.errors import InvalidObject, Problem, UserError, abridge, suggest
 from podoverlay.expressions.reads import NAMESPACE
@@ -28,12 +33,11 @@ from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
 from podoverlay.lint.canaries import replacing_warnings
 from podoverlay.names import LAST_APPLIED, OPERATOR_NAMESPACE, RECORD, SYSTEM_NAMESPACE
-from podoverlay.plan.applying import applied_over
 from podoverlay.plan.kinds import kinds_named_by, why_it_is_no_workload
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, Overlay, OverlayKey, overlay_key
 from podoverlay.spec.reading import is_overlay, read_overlay
-from podoverlay.spec.status import is_from_first_release
+from podoverlay.spec.status import may_have_been_left_out
 from podoverlay.status.pods import WAS_REFUSED
 from podoverlay.tree import Json, annotations_of, dig
 
@@ -123,7 +127,7 @@ class Inputs:
         live = self.cluster_overlays.get(overlay_key(manifest.obj, self.default_namespace))
         if not live or LAST_APPLIED not in annotations_of(live):
             return manifest
-        [spec] = applied_over(live, manifest.obj, ("spec",))
+        spec = applied_over(live, manifest.obj).get("spec")
         return replace(manifest, obj=manifest.obj | {"spec": spec})
 
     def _warn_of_canaries(self) -> None:
@@ -220,8 +224,8 @@ class Inputs:
 
     def add_cluster_overlay(self, obj: Json) -> None:
         self.cluster_overlays[overlay_key(obj)] = obj
-        if is_from_first_release(obj):
-            self.index.from_first_release.add(overlay_key(obj))
+        if may_have_been_left_out(obj):
+            self.index.left_out_earlier.add(overlay_key(obj))
         for listed in dig(obj, "status", "workloads") or ():
             key = listed["kind"], listed["namespace"], listed["name"]
             if listed.get("reason") in (IMMUTABLE.name, REFUSED):
@@ -257,7 +261,7 @@ class Inputs:
                 self.errors.append(manifest.describe(Problem(("metadata", "name"), message)))
             live = self.index.get(overlay.key)
             if not live or not live.version.merges_like(overlay.version):
-                self.index.from_first_release.discard(overlay.key)
+                self.index.left_out_earlier.discard(overlay.key)
             if live and overlay.dry_run and not live.as_written.dry_run:
                 self.warnings.append(manifest.describe(DRY_RUN_TURNED_ON))
             self.index.put(overlay)
@@ -380,3 +384,11 @@ class Inputs:
         pairs = ((self.live_index.get(key), self.index.get(key)) for key in self.proposed)
         same = all(old and new and old.version.merges_like(new.version) for old, new in pairs)
         return bool(self.deleted) or not same
+
+
+def applied_over(live: Json, file: Json) -> Json:
+    """Returns a custom resource as `kubectl apply` leaves it."""
+    applied_before: Any = {}
+    with contextlib.suppress(orjson.JSONDecodeError):
+        applied_before = orjson.loads(annotations_of(live).get(LAST_APPLIED, "{}"))
+    return three_way(applied_before, live, file)

@@ -9,8 +9,8 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.names import CLUSTER_KIND, GROUP, NAMESPACED_KIND
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.sources import Sources
-from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import OverlayKey, key_of
+from podoverlay.spec.version import CLUSTER_PREFIX
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _OVERLAY_KINDS = {NAMESPACED_KIND: "pto", CLUSTER_KIND: "cpto"}

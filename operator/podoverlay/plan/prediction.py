@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+import orjson
+
 from podoverlay.engine import (
     Intent,
     Outcome,
@@ -13,11 +15,11 @@ from podoverlay.engine import (
 )
 from podoverlay.kinds.declared_hooks import as_the_server_has_it
 from podoverlay.kinds.workload import Workload
-from podoverlay.plan.applying import applied_over
-from podoverlay.plan.inputs import Inputs
+from podoverlay.names import LAST_APPLIED
+from podoverlay.plan.inputs import Inputs, applied_over
 from podoverlay.schema.equality import spelt_like
 from podoverlay.schema.node import PodSchema
-from podoverlay.tree import ABSENT, Json, with_values
+from podoverlay.tree import ABSENT, Json, dig, with_annotation, with_values
 
 # One patch may clear the way for another.
 _MOST_PATCHES = 4
@@ -91,7 +93,7 @@ def _update(sent: Workload, live: Workload, inputs: Inputs) -> Result:
     result = admit_update(sent, live, context, Intent.AUTHOR)
     is_checked = context.update_checks(live.kind, context.namespace_labels).digest
     if is_checked and _templates(live.with_obj(result.obj)) != _templates(live):
-        result.warn(_REFUSED_BY_VOLCANO)
+        return replace(result, warnings=result.warnings | {_REFUSED_BY_VOLCANO: ""})
     return result
 
 
@@ -109,8 +111,12 @@ def _stored(obj: Json, before: Workload) -> Workload:
 def _as_applied(file: Workload, live: Workload, schema: PodSchema) -> Workload:
     """The file's templates, and its other fields over the live ones."""
     places = ("metadata", "labels"), ("metadata", "annotations"), ("spec",)
-    values = (it or ABSENT for it in applied_over(live.obj, file.obj, *places))
-    sent = live.with_obj(with_values(live.obj, zip(places, values, strict=True)))
+    applied = applied_over(live.obj, file.obj)
+    if LAST_APPLIED in live.annotations:
+        applied = with_annotation(applied, LAST_APPLIED, orjson.dumps(file.obj).decode())
+    sent = live.with_obj(
+        with_values(live.obj, ((it, dig(applied, *it) or ABSENT) for it in places))
+    )
     own = {
         key: as_the_server_has_it(it.value) if it.rules.filled_in else it.value
         for key, it in file.targets.items()

@@ -1,6 +1,12 @@
 """Whom one overlay reaches, as data. `explain pto/NAME` prints this."""
 
-from podoverlay.engine import Assessment, Context, WorkloadMerger, with_todays_inputs
+from podoverlay.engine import (
+    Assessment,
+    Context,
+    WorkloadMerger,
+    selector_input_of,
+    with_todays_inputs,
+)
 from podoverlay.errors import UserError
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import ROLE_SPEC_SUFFIX
@@ -42,12 +48,12 @@ def _entry(overlay: Overlay, workload: Workload, inputs: Inputs) -> Json | None:
     if not entry and not reached:
         return None
     # An auxiliary task gets its overlays only when its Job is made.
-    standing = entry or {"state": "", "reason": "", "message": ""}
+    unchanged = entry or {"state": "", "reason": "", "message": ""}
     return {
         "kind": workload.kind.name,
         "namespace": inputs.namespace_of(workload),
         "name": workload.name,
-        **{field: standing[field] for field in ("state", "reason", "message")},
+        **{field: unchanged[field] for field in ("state", "reason", "message")},
         "roles": _roles(overlay, found, inputs.context(current)) if entry else [],
         "tasks": reached,
     }
@@ -56,6 +62,8 @@ def _entry(overlay: Overlay, workload: Workload, inputs: Inputs) -> Json | None:
 def _roles(overlay: Overlay, found: Assessment, context: Context) -> list[str]:
     if not (merged := found.result.merged):
         return []
-    version = with_todays_inputs(overlay.version, context.selected(merged.base), context)
-    keys = WorkloadMerger(merged.base, context).reach(version)
+    version = with_todays_inputs(
+        overlay.version, selector_input_of(merged.original, context), context
+    )
+    keys = WorkloadMerger(merged.original, context).reach(version)
     return list(dict.fromkeys(key.removesuffix(ROLE_SPEC_SUFFIX) for key in keys))

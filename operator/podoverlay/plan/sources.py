@@ -8,7 +8,7 @@ from podoverlay.kinds.registry import catalogue, offline_kinds
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.kinds import add_kinds_from
 from podoverlay.schema.node import bundled_schema
-from podoverlay.spec.content import CLUSTER_PREFIX
+from podoverlay.spec.version import CLUSTER_PREFIX
 
 
 @dataclass(frozen=True)

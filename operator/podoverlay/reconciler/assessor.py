@@ -11,8 +11,8 @@ from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.engine import (
     Assessment,
     Context,
+    DryRunAnswers,
     PodsStarted,
-    Verdicts,
     assess,
     held,
     is_child_of,
@@ -27,7 +27,7 @@ from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.pods.watches import PodWatches
 from podoverlay.reconciler.queues import PatchQueues
 from podoverlay.reconciler.snapshot import Snapshot
-from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
+from podoverlay.reconciler.workload_index import IndexedWorkload, Summary, WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
 from podoverlay.tree import Json
 
@@ -38,12 +38,12 @@ _TOO_COSTLY = Reason(_NOT_ASSESSED, f"assessing it takes more than {CPU_SECONDS}
 _FAILED = Reason(_NOT_ASSESSED, "internal error; the operator's log has the place")
 # About what one byte of JSON takes once it is parsed.
 _PARSED_BYTES = 16
-# Shared by the thousands of standings that have nothing there.
+# Shared by the thousands of summaries that have nothing there.
 _EMPTY: Mapping[str, Any] = {}
 
 
 class WorkloadAssessor:
-    """Keeps each workload's standing current. Those that are behind go into `behind`."""
+    """Keeps each workload's summary current. Those that are behind go into `behind`."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class WorkloadAssessor:
 
     def assess_if_quick(self, entry: IndexedWorkload) -> bool:
         snapshot = entry.snapshot
-        job = self._job(entry, self._view.dry_runs.verdicts())
+        job = self._job(entry, self._view.dry_runs.answers())
         done = self._cpu.run_if_quick(snapshot.key.namespace, snapshot.size * _PARSED_BYTES, job)
         if done:
             entry.assessments += 1
@@ -75,14 +75,14 @@ class WorkloadAssessor:
 
     async def assess_in_turn(self, entry: IndexedWorkload) -> None:
         snapshot, started_after = entry.snapshot, entry.assessments
-        standing = await self._in_turn(entry, self._view.dry_runs.verdicts())
+        summary = await self._in_turn(entry, self._view.dry_runs.answers())
         # Slow ones end in the order that they began in, but a quick one may have overtaken this.
         if entry.assessments == started_after:
-            self._note(entry, snapshot, standing)
+            self._note(entry, snapshot, summary)
 
     async def consult(self, entry: IndexedWorkload) -> None:
         """Asks the API server what the webhook asked it, which another replica may have done."""
-        await self._view.dry_runs.settle(partial(self._in_turn, entry))
+        await self._view.dry_runs.run_until_answered(partial(self._in_turn, entry))
         await self.assess(entry)
 
     async def moved_object(self, entry: IndexedWorkload) -> Json:
@@ -99,18 +99,18 @@ class WorkloadAssessor:
             return await self._cpu.run_in_turn(snapshot.key.namespace, 0, job)
         return {}
 
-    async def _in_turn(self, entry: IndexedWorkload, verdicts: Verdicts) -> Standing:
+    async def _in_turn(self, entry: IndexedWorkload, answers: DryRunAnswers) -> Summary:
         try:
             # It holds only the packed snapshot while it waits.
             return await self._cpu.run_in_turn(
-                entry.snapshot.key.namespace, 0, self._job(entry, verdicts)
+                entry.snapshot.key.namespace, 0, self._job(entry, answers)
             )
         except OutOfTime:
             return self._not_assessed(entry.snapshot, _TOO_COSTLY)
 
     def _job(
-        self, entry: IndexedWorkload, verdicts: Verdicts
-    ) -> Callable[[Callable[[], None]], Standing]:
+        self, entry: IndexedWorkload, answers: DryRunAnswers
+    ) -> Callable[[Callable[[], None]], Summary]:
         """The job may run in a thread, so it must not read the entry."""
         snapshot, refusal = entry.snapshot, entry.refusal
         kind, namespace, name = snapshot.key
@@ -118,19 +118,19 @@ class WorkloadAssessor:
         owner = parent.snapshot if parent and parent.snapshot.packed else None
         parent_then = hash(owner.packed) if owner and owner.changed else 0
         # A RayService stops naming its old cluster a while before that goes.
-        was_named = entry.standing and entry.standing.child_of == snapshot.parent is not None
+        was_named = entry.summary and entry.summary.child_of == snapshot.parent is not None
 
         started = PodsStarted(self._pods.any_has_started(snapshot))
 
-        def job(checkpoint: Callable[[], None]) -> Standing:
+        def job(checkpoint: Callable[[], None]) -> Summary:
             if not snapshot.packed or namespace in self._unwatched:
-                return Standing(parent_then=parent_then)
+                return Summary(parent_then=parent_then)
             if was_named and not (owner and owner.changed):
-                return Standing(child_of=snapshot.parent)
+                return Summary(child_of=snapshot.parent)
             try:
                 workload, parent = snapshot.unpack(), owner.unpack() if owner else None
                 context = self._view.context(
-                    namespace, parent, verdicts, refusal, checkpoint, started=started
+                    namespace, parent, answers, refusal, checkpoint, started=started
                 )
                 found = assess(workload, context)
                 unmatched = _unmatched(found, context)
@@ -140,11 +140,11 @@ class WorkloadAssessor:
                 place = {"kind": kind, "namespace": namespace, "workload": name}
                 logger.exception("cannot assess", extra=place)
                 return self._not_assessed(snapshot, _FAILED)
-            carried = found.result.replayed.versions.values() if found.result.replayed else ()
-            return Standing(
+            recorded = found.result.replayed.versions.values() if found.result.replayed else ()
+            return Summary(
                 outcomes={sys.intern(key): outcome for key, outcome in found.outcomes.items()},
                 conflicts=found.conflicts,
-                carried={sys.intern(it.id): sys.intern(it.digest) for it in carried},
+                recorded={sys.intern(it.id): sys.intern(it.digest) for it in recorded},
                 intent=found.intent,
                 goal=sys.intern(found.result.goal),
                 record=hash(tuple(our_annotations(workload.obj).values())),
@@ -158,24 +158,24 @@ class WorkloadAssessor:
 
         return job
 
-    def _not_assessed(self, snapshot: Snapshot, reason: Reason) -> Standing:
+    def _not_assessed(self, snapshot: Snapshot, reason: Reason) -> Summary:
         """It still shows in the status of each overlay that selects it."""
         overlays = selecting(snapshot.selector_input, self._view.context(snapshot.key.namespace))
-        return Standing(dict.fromkeys(overlays, held(reason)))
+        return Summary(dict.fromkeys(overlays, held(reason)))
 
-    def _note(self, entry: IndexedWorkload, snapshot: Snapshot, standing: Standing) -> None:
+    def _note(self, entry: IndexedWorkload, snapshot: Snapshot, summary: Summary) -> None:
         """A result for a workload that has changed since is dropped, as another is on its way."""
-        key, before = snapshot.key, entry.standing
+        key, before = snapshot.key, entry.summary
         if self._workloads.get(key) is not entry or entry.snapshot.packed != snapshot.packed:
             return
-        if entry.refusal and entry.refusal.goal != standing.goal:
+        if entry.refusal and entry.refusal.goal != summary.goal:
             entry.refusal, entry.refusals = None, 0
-        for overlay in self._workloads.set_standing(entry, standing):
+        for overlay in self._workloads.set_summary(entry, summary):
             self._status_is_due(overlay)
         self._events.workload_assessed(entry, before)
-        if standing.intent and (not before or not standing.wants_the_overlays_of(before)):
+        if summary.intent and (not before or not summary.wants_the_overlays_of(before)):
             self._behind.of(key).hurry(key)
-        elif standing.intent:
+        elif summary.intent:
             self._behind.of(key).add(key)
 
 
@@ -187,7 +187,7 @@ def _unmatched(found: Assessment, context: Context) -> dict[str, frozenset[int]]
         if (
             live
             and replayed
-            and (numbers := unmatched_entries(live.version.content, replayed.base))
+            and (numbers := unmatched_entries(live.version.content, replayed.original))
         ):
             unmatched[sys.intern(overlay)] = numbers
     return unmatched

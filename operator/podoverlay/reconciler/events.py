@@ -22,11 +22,12 @@ from podoverlay.kube.resources import EVENTS, overlay_resource
 from podoverlay.names import INSTALL_NAME
 from podoverlay.reconciler.queues import RateCap
 from podoverlay.reconciler.snapshot import Snapshot
-from podoverlay.reconciler.workload_index import IndexedWorkload, Standing
+from podoverlay.reconciler.workload_index import IndexedWorkload, Summary
 from podoverlay.resource import Resource
-from podoverlay.spec.content import alike_but_for_inputs, digest_of
+from podoverlay.spec.content import digest_of
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.status import LISTED_WORKLOADS
+from podoverlay.spec.version import alike_but_for_inputs
 from podoverlay.status.pods import STUCK_PODS, Pod, StuckPods
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
@@ -69,7 +70,7 @@ class EventRecorder:
         self._filled = asyncio.Event()
         self._on_overlays: dict[OverlayKey, Counter[str]] = {}
 
-    def workload_assessed(self, entry: IndexedWorkload, before: Standing | None) -> None:
+    def workload_assessed(self, entry: IndexedWorkload, before: Summary | None) -> None:
         self._announce(entry.snapshot, self._news(entry, before))
 
     def pods_stuck(self, snapshot: Snapshot, by_overlay: Mapping[str, StuckPods]) -> None:
@@ -111,19 +112,19 @@ class EventRecorder:
             occasion = stalled["observedGeneration"], stalled["lastTransitionTime"]
             self._on_overlay(key, stalled["reason"], stalled["message"], occasion)
 
-    def _news(self, entry: IndexedWorkload, before: Standing | None) -> Iterator[_News]:
-        now, generation = entry.standing or Standing(), entry.snapshot.generation
-        had = before.carried if before else {} if entry.is_new else now.carried
-        for overlay, version in now.carried.items():
+    def _news(self, entry: IndexedWorkload, before: Summary | None) -> Iterator[_News]:
+        now, generation = entry.summary or Summary(), entry.snapshot.generation
+        had = before.recorded if before else {} if entry.is_new else now.recorded
+        for overlay, version in now.recorded.items():
             if had.get(overlay) != version:
                 text = "its edit is applied" if overlay in had else "applied"
                 if alike_but_for_inputs(had.get(overlay, ""), version):
                     text = "applied anew, as a label or annotation that it reads has changed"
                 yield _News(overlay, "Applied", text, (version, generation))
         if now.goal and not now.unreadable:
-            for overlay in had.keys() - now.carried.keys():
+            for overlay in had.keys() - now.recorded.keys():
                 yield _News(overlay, "Undone", "its changes are taken out", generation)
-        before = before or Standing()
+        before = before or Summary()
         for overlay, outcome in now.outcomes.items():
             live = self._view.overlays.index.get(key_of(overlay, entry.snapshot.key.namespace))
             occasion = live and live.version.content.digest

@@ -67,8 +67,8 @@ def _narrow_down(
         if parts.settled:
             break
         # A held workload may still carry an overlay that no longer selects it.
-        if entry and entry.standing and selects(entry.snapshot):
-            parts.note_reached(entry.standing.unmatched.get(overlay.id, ()))
+        if entry and entry.summary and selects(entry.snapshot):
+            parts.note_reached(entry.summary.unmatched.get(overlay.id, ()))
     samples, room = [], _SAMPLE_BYTES
     for snapshot in (entry.snapshot for entry in workloads.entries(overlay.namespace)):
         if parts.settled or room <= 0:

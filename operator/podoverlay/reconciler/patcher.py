@@ -21,7 +21,7 @@ from podoverlay.names import RECONCILE_MANAGER, RECORD_ONLY_MANAGER
 from podoverlay.reconciler.assessor import WorkloadAssessor
 from podoverlay.reconciler.queues import RateCap, WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey, take_snapshot
-from podoverlay.reconciler.workload_index import IndexedWorkload, Standing, WorkloadIndex
+from podoverlay.reconciler.workload_index import IndexedWorkload, Summary, WorkloadIndex
 from podoverlay.spec.overlay import key_of
 
 logger = logging.getLogger(__name__)
@@ -63,13 +63,13 @@ class WorkloadPatcher:
             else:
                 self._queue.done(key)
 
-    def _due(self, key: WorkloadKey) -> tuple[IndexedWorkload, Standing] | None:
+    def _due(self, key: WorkloadKey) -> tuple[IndexedWorkload, Summary] | None:
         entry = self._workloads.get(key)
-        if entry and entry.standing and (entry.standing.intent or entry.retry_is_due):
-            return entry, entry.standing
+        if entry and entry.summary and (entry.summary.intent or entry.retry_is_due):
+            return entry, entry.summary
         return None
 
-    async def _move(self, entry: IndexedWorkload, before: Standing) -> str:
+    async def _move(self, entry: IndexedWorkload, before: Summary) -> str:
         """Returns the result, as the metric names it."""
         key, kind = entry.snapshot.key, entry.snapshot.kind
         only_the_record = before.intent is Intent.RECORD_ONLY
@@ -103,10 +103,10 @@ class WorkloadPatcher:
             if not unchanged:
                 self._workload_changed(snapshot)
         await self._assessor.assess(entry)
-        after = entry.standing
+        after = entry.summary
         if after and after.intent and after.is_no_further_than(before):
             await self._assessor.consult(entry)
-            if entry.standing and not entry.standing.intent:
+            if entry.summary and not entry.summary.intent:
                 return "refused"
             logger.warning("the webhook left the workload behind; will retry", extra=place)
             return "unmoved"
@@ -114,7 +114,7 @@ class WorkloadPatcher:
         return "moved"
 
     async def _note_refusal(
-        self, entry: IndexedWorkload, before: Standing, message: str, only_the_record: bool
+        self, entry: IndexedWorkload, before: Summary, message: str, only_the_record: bool
     ) -> None:
         key, index = entry.snapshot.key, self._view.overlays.index
         overlays = (index.get(key_of(overlay, key.namespace)) for overlay in before.outcomes)

@@ -186,7 +186,7 @@ class Reconciler:
     def _mark_if_pods_differ(self, entries: Iterable[IndexedWorkload]) -> None:
         """From what their last assessment was told of them."""
         for entry in entries:
-            told = entry.standing.pods_started if entry.standing else None
+            told = entry.summary.pods_started if entry.summary else None
             if told is not None and told != self._pod_watches.any_has_started(entry.snapshot):
                 self._mark([entry.snapshot.key])
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import orjson
 
-from podoverlay.engine import with_authors_metadata
+from podoverlay.engine import with_original_metadata
 from podoverlay.kinds.conditions import paths_read
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
@@ -57,7 +57,7 @@ class Snapshot:
 
 def take_snapshot(workload: Workload) -> Snapshot:
     kind, metadata = workload.kind, workload.metadata
-    selected = with_authors_metadata(workload).selector_input()
+    selected = with_original_metadata(workload).selector_input()
     kept: Json = {
         "metadata": {key: metadata[key] for key in _METADATA if key in metadata},
         "spec": workload.obj.get("spec"),

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 
-from podoverlay.engine import REPLACED, State
+from podoverlay.engine import OUTDATED, REPLACED, State
 from podoverlay.errors import Problem, abridge
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.lint.canaries import why_it_replaces_nothing
@@ -37,23 +37,24 @@ def status_of(
     warnings: list[str],
 ) -> Json:
     stored, overlay_id = view.overlays.stored[key], key[1]
-    is_older = key in view.overlays.index.from_first_release
+    is_older = key in view.overlays.index.left_out_earlier
     conflicts, listed = 0, []
     state_of: dict[WorkloadKey, State] = {}
     for workload in workloads.concerning(key):
         entry = workloads.get(workload)
-        assert entry and entry.standing
-        state, reason, message = entry.standing.outcomes[overlay_id]
+        assert entry and entry.summary
+        state, reason, message = entry.summary.outcomes[overlay_id]
         for child in workloads.children_of(entry.snapshot) if entry.snapshot.changed else ():
-            if child.standing and overlay_id in child.standing.lags and state is State.APPLIED:
-                state, reason, message = child.standing.lags[overlay_id]
+            if child.summary and overlay_id in child.summary.lags and state is State.APPLIED:
+                state, reason, message = child.summary.lags[overlay_id]
         state_of[workload] = state
-        if lost := entry.standing.conflicts.get(overlay_id):
+        if lost := entry.summary.conflicts.get(overlay_id):
             conflicts += 1
             reason, message = reason or "Conflict", message or lost
         if reason and reason != REPLACED:
             rank = _LAST if reason in ("Finished", "OptedOut") else _MIDDLE
             listed.append((rank, workload, state.value, reason, message))
+    is_left_out = any(it[2:4] == (State.HELD, OUTDATED) for it in listed)
     states, stuck_pods = Counter(state_of.values()), list(stuck.of_overlay(key))
     for workload, pods in stuck_pods:
         # With no outcome, the overlay is only for a task, or has been taken out.
@@ -68,7 +69,7 @@ def status_of(
         "conflicts": conflicts,
         "stuckPods": sum(pods.number for _, pods in stuck_pods),
         **({"warnings": [text[:_LONGEST_MESSAGE] for text in warnings]} if warnings else {}),
-        "rulesVersion": FIRST_RULES if is_older else TODAYS_RULES,
+        "rulesVersion": FIRST_RULES if is_older and is_left_out else TODAYS_RULES,
         "workloads": [
             workload._asdict()
             | {"state": state, "reason": reason, "message": text[:_LONGEST_MESSAGE]}
@@ -80,7 +81,7 @@ def status_of(
 def _split(key: OverlayKey, view: ClusterView, workloads: WorkloadIndex) -> Json:
     def carriers(overlay: OverlayKey) -> int:
         entries = map(workloads.get, workloads.concerning(overlay))
-        return sum(overlay[1] in it.standing.carried for it in entries if it and it.standing)
+        return sum(overlay[1] in it.summary.recorded for it in entries if it and it.summary)
 
     family = view.overlays.index.family(key)
     return {"split": {it[1]: carriers(it) for it in family}} if len(family) > 1 else {}

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 from podoverlay.engine import REPLACED, Intent, Outcome, Refusal, State
 from podoverlay.kinds.kind import Kind
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
-from podoverlay.spec.content import alike_but_for_inputs
 from podoverlay.spec.overlay import OverlayKey, key_of
+from podoverlay.spec.version import alike_but_for_inputs
 
 _WORST_FIRST = (State.PENDING, State.HELD, State.SKIPPED, State.APPLIED)
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class Summary:
     """What is kept of a workload's last assessment."""
 
     # By overlay: how it stands, what it loses to others, and the digest in the stored record.
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     conflicts: dict[str, str] = field(default_factory=dict)
-    carried: dict[str, str] = field(default_factory=dict)
+    recorded: dict[str, str] = field(default_factory=dict)
     # The request that would bring it up to date, if it is behind.
     intent: Intent | None = None
     goal: str = ""
@@ -42,11 +42,11 @@ class Standing:
     def has_caught_up_with(self, parent: Snapshot) -> bool:
         return not self.lags and self.parent_then == hash(parent.packed)
 
-    def wants_the_overlays_of(self, before: "Standing") -> bool:
+    def wants_the_overlays_of(self, before: "Summary") -> bool:
         """Whatever has become of the labels and annotations that they read."""
         return alike_but_for_inputs(self.goal, before.goal)
 
-    def is_no_further_than(self, before: "Standing") -> bool:
+    def is_no_further_than(self, before: "Summary") -> bool:
         """If only the inputs are new, another webhook may be changing one at each of our writes."""
         if self.goal == before.goal:
             return self.record == before.record
@@ -60,7 +60,7 @@ class IndexedWorkload:
     snapshot: Snapshot
     # False for one that was there before we started, so that its past is not announced again.
     is_new: bool
-    standing: Standing | None = None
+    summary: Summary | None = None
     # How many quick assessments it has had.
     assessments: int = 0
     # The cluster's last refusal of a move, how many came in a row, and whether to try again now.
@@ -85,7 +85,7 @@ class WorkloadIndex:
         self._by_namespace[entry.snapshot.key.namespace][entry.snapshot.key] = entry
 
     def remove(self, entry: IndexedWorkload) -> set[OverlayKey]:
-        key, concerned = entry.snapshot.key, self.set_standing(entry, None)
+        key, concerned = entry.snapshot.key, self.set_summary(entry, None)
         del self._by_namespace[key.namespace][key]
         if not self._by_namespace[key.namespace]:
             del self._by_namespace[key.namespace]
@@ -106,10 +106,10 @@ class WorkloadIndex:
     def concerning(self, overlay: OverlayKey) -> set[WorkloadKey]:
         return self._by_overlay.get(overlay, set())
 
-    def set_standing(self, entry: IndexedWorkload, standing: Standing | None) -> set[OverlayKey]:
+    def set_summary(self, entry: IndexedWorkload, summary: Summary | None) -> set[OverlayKey]:
         """Returns the overlays whose status this may change."""
-        key, old, entry.standing = entry.snapshot.key, entry.standing, standing
-        before, after = _overlays(old, key), _overlays(standing, key)
+        key, old, entry.summary = entry.snapshot.key, entry.summary, summary
+        before, after = _overlays(old, key), _overlays(summary, key)
         for overlay in before - after:
             self._by_overlay[overlay].discard(key)
             if not self._by_overlay[overlay]:
@@ -117,18 +117,18 @@ class WorkloadIndex:
         for overlay in after:
             self._by_overlay[overlay].add(key)
         self.states.subtract(_worst(old))
-        self.states.update(_worst(standing))
-        if old == standing:
+        self.states.update(_worst(summary))
+        if old == summary:
             return set()
-        lags = (overlay for each in (old, standing) if each for overlay in each.lags)
+        lags = (overlay for each in (old, summary) if each for overlay in each.lags)
         return before | after | {key_of(overlay, key.namespace) for overlay in lags}
 
 
-def _overlays(standing: Standing | None, key: WorkloadKey) -> set[OverlayKey]:
-    return {key_of(overlay, key.namespace) for overlay in standing.outcomes} if standing else set()
+def _overlays(summary: Summary | None, key: WorkloadKey) -> set[OverlayKey]:
+    return {key_of(overlay, key.namespace) for overlay in summary.outcomes} if summary else set()
 
 
-def _worst(standing: Standing | None) -> list[State]:
-    outcomes = standing.outcomes.values() if standing else ()
+def _worst(summary: Summary | None) -> list[State]:
+    outcomes = summary.outcomes.values() if summary else ()
     states = {outcome.state for outcome in outcomes if outcome.reason != REPLACED}
     return [state for state in _WORST_FIRST if state in states][:1]

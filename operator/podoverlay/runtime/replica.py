@@ -92,7 +92,7 @@ class _Operator:
             ),
             *self._certificates.informers,
         ]
-        # Admission goes on without these, as under a copy of an earlier release's RBAC rules.
+        # Admission goes on without these, so that a missing right costs only the feature.
         seconds, crds = settings.watch_seconds, kind_store.crds
         self._kind_informer = Informer(client, WORKLOAD_KINDS, kind_store, seconds, custom=True)
         self._lesser_informers = [
@@ -108,7 +108,7 @@ class _Operator:
         )
         validator = Validator(view, self._kinds, peers.tell, gate, cpu)
         webhooks: dict[str, Webhook] = {
-            "mutate": Mutator(view, self._kinds, cpu),
+            **dict.fromkeys(("mutate", "apply"), Mutator(view, self._kinds, cpu)),
             "validate": validator,
             "notice": validator.note_labels,
         }

@@ -155,7 +155,6 @@ class AuxiliaryPatch(PatchSpec):
 class OverlaySpec(PatchSpec):
     """The spec of a PodTemplateOverlay."""
 
-    # A new field gets no default in the CRD, as an older replica would find each overlay invalid.
     description: str | None = Field(
         None,
         max_length=DESCRIPTION_LENGTH,

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from podoverlay.errors import Problem
 from podoverlay.names import CLUSTER_KIND, HOST_ACCESS_LABEL
-from podoverlay.spec.content import CLUSTER_PREFIX, OverlayVersion
 from podoverlay.spec.host_access import BREACHES_BASELINE
 from podoverlay.spec.selectors import Globs, LabelMatcher
+from podoverlay.spec.version import CLUSTER_PREFIX, OverlayVersion
 from podoverlay.tree import Json, Location, dig
 
 # The namespace, empty for a cluster overlay, and the id.

@@ -73,7 +73,9 @@ class Patch:
     selector, what is merged is the copy that `for_target` makes.
     """
 
-    def __init__(self, body: Json, location: Location = (), has_variables: bool = False) -> None:
+    def __init__(self, body: Json, number: int, location: Location, has_variables: bool) -> None:
+        # Its position among the overlay's patches.
+        self.number = number
         self.tasks: tuple[str, ...] = tuple(body.get("tasks", ()))
         self.resets = body.get("strategy") == "Reset"
         self.names = _globs(body.get("names"))
@@ -137,7 +139,7 @@ class Patch:
         if "template" in once:
             patch.template = once["template"].fragment
             if self.inherited_field:
-                patch.template = _only(self.inherited_field, patch.template)
+                patch.template = only_in_spec(patch.template, self.inherited_field)
         if MAIN_CONTAINER in once:
             patch.main_container = once[MAIN_CONTAINER].fragment
         if WORKLOAD in once:
@@ -161,18 +163,19 @@ class Patch:
 
 def inherited_patch(top_level: Json, field: str, has_variables: bool) -> Patch | None:
     """One field of the top-level patch's pod spec, as a patch of its own."""
-    if not (template := _only(field, top_level.get("template", {}))):
+    if not (template := only_in_spec(top_level.get("template", {}), field)):
         return None
-    patch = Patch({"template": template}, ("spec",), has_variables)
+    patch = Patch({"template": template}, 0, ("spec",), has_variables)
     patch.inherited_field = field
     return patch
 
 
-def _only(field: str, template: Json) -> Json:
-    """A spec that is one reference stays whole until it is computed."""
+def only_in_spec(template: Json, *fields: str) -> Json:
+    """Returns a template with just these pod fields. A spec that is one reference stays whole."""
     if isinstance(spec := template.get("spec", {}), str):
         return {"spec": spec}
-    return {"spec": {field: spec[field]}} if field in spec else {}
+    kept = {field: spec[field] for field in fields if field in spec}
+    return {"spec": kept} if kept else {}
 
 
 def condition(body: Json, location: Location) -> Expression | None:

@@ -10,12 +10,13 @@ from podoverlay.errors import InvalidObject, Problem, suggest, type_of
 from podoverlay.limits import KIB, NESTING, OVERLAY_BYTES
 from podoverlay.names import API_VERSION, CLUSTER_KIND, GROUP, NAMESPACED_KIND, WORKLOAD_KIND
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.content import CLUSTER_PREFIX, OverlayContent, OverlayVersion
+from podoverlay.spec.content import OverlayContent
 from podoverlay.spec.model import ClusterOverlaySpec, OverlaySpec
 from podoverlay.spec.model_errors import problems_of
 from podoverlay.spec.overlay import OVERLAY_NAME, REPLACES, Overlay, overlay_key
 from podoverlay.spec.patches import PatchReader
 from podoverlay.spec.selectors import Globs, LabelMatcher, selector_faults, selector_problems
+from podoverlay.spec.version import CLUSTER_PREFIX, OverlayVersion
 from podoverlay.tree import Json, Location, dig, nests_deeper_than
 
 KINDS = (NAMESPACED_KIND, CLUSTER_KIND)

@@ -26,7 +26,7 @@ class ListedWorkload(Model):
     kind: str = Field(description="The workload's kind.")
     namespace: str = Field(description="The workload's namespace.")
     name: str = Field(description="The workload's name.")
-    state: str = Field(description="applied, pending, held or skipped.")
+    state: str = Field(description="applied, pending, held, skipped or undone.")
     reason: str = Field(description="Why it needs a look, in one word.")
     message: str = Field(description="Why it needs a look, for people.")
 
@@ -56,19 +56,21 @@ class OverlayStatus(Model):
     )
     warnings: list[str] = Field([], description="Parts of it that have no effect, and why.")
     rules_version: int | None = Field(
-        None, description="The oldest merge rules under which this generation has been in force."
+        None, description="1 while the first release has left it out of a workload, and else 2."
     )
     workloads: list[ListedWorkload] = Field(
         [], max_length=LISTED_WORKLOADS, description="Some workloads that need a look."
     )
 
 
-def is_from_first_release(overlay: Json) -> bool:
-    """Whether its present generation was in force before the upgrade. That release's status has no
-    rulesVersion, and later ones carry the fact forward."""
+def may_have_been_left_out(overlay: Json) -> bool:
+    """Returns whether the first release, whose status had no rulesVersion, may have kept this
+    generation from a workload. No record says so, so status carries the fact while one is held."""
     status = overlay.get("status") or {}
-    seen = status.get("observedGeneration") == dig(overlay, "metadata", "generation")
-    return seen and status.get("rulesVersion", FIRST_RULES) == FIRST_RULES
+    if status.get("observedGeneration") != dig(overlay, "metadata", "generation"):
+        return False
+    rules = status.get("rulesVersion")
+    return rules is None or (rules == FIRST_RULES and bool(status.get("held")))
 
 
 def stall_of(overlay: Json) -> str:

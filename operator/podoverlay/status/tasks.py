@@ -19,7 +19,7 @@ from podoverlay.kinds.batch import as_new
 from podoverlay.kinds.hooks import TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.schema.equality import same
-from podoverlay.spec.content import differing_overlays
+from podoverlay.spec.version import differing_overlays
 
 # A Job's pods all have its one template, however young they are.
 _AFTER_EVERY_POD = 2**33
@@ -48,5 +48,5 @@ def changes_to_task(
 def _replayed(job: Workload, context: Context) -> MergedWorkload:
     job = with_field_targets(job, context)
     record = read_record(job, context)
-    base = undo_own_record(job, record, context, [])
-    return WorkloadMerger(base, context).replay(record.versions, {})
+    original = undo_own_record(job, record, context, [])
+    return WorkloadMerger(original, context).replay(record.versions, {})

@@ -71,6 +71,6 @@ class AdmissionHandler:
             logger.exception("admission failed", extra={"namespace": review.namespace})
         workload = self._kinds.workload(review.obj)
         fails_open = workload and workload.hooks.fails_open(workload)
-        if review.operation == "DELETE" or name == "notice" or fails_open:
+        if review.operation == "DELETE" or name in ("notice", "apply") or fails_open:
             return Answer("failed", warnings=[f"no overlay is applied: {cause}"])
         return Answer(result, refusal=cause, code=code)

@@ -22,8 +22,7 @@ async def judge_kind(obj: Json, view: ClusterView) -> list[str]:
         raise InvalidObject([problem])
     warnings = []
     if own and own.kind and not own.stall and (paths := _templates_dropped(own.kind, kind)):
-        cause = f"what overlays have given {abridge(paths)} can no longer be undone"
-        warnings.append(f"{cause}; to keep that, put the role back before any overlay changes")
+        warnings.append(f"what overlays have given {abridge(paths)} stays until the role is back")
     with contextlib.suppress(ApiError):  # its status will say what was not checked
         installed = await look_up(view.client, kind.resource)
         if problems := problems_in_cluster(kind, installed):

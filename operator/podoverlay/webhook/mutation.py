@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 
-from podoverlay.cpu_sharing import CpuSharing
+from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
 from podoverlay.engine import (
     Context,
+    DryRunAnswers,
     Intent,
     PodsStarted,
     Requester,
-    Verdicts,
     admit_create,
     admit_update,
     with_changed,
@@ -28,17 +30,25 @@ from podoverlay.names import (
     PODS_CURRENT_MANAGER,
     PROBE,
     RECONCILE_MANAGER,
+    RECORD,
     RECORD_ONLY_MANAGER,
+    REFUSED_MANAGER,
 )
+from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, key_of
-from podoverlay.tree import ABSENT, nests_deeper_than, with_value
+from podoverlay.tree import ABSENT, Json, annotations_of, nests_deeper_than, with_value
 from podoverlay.webhook.requesters import Requesters
 from podoverlay.webhook.review import Answer, Review, encode_patch, json_patch
+from podoverlay.webhook.second_calls import marking, without_mark
 
 # A reconciler that moves thousands of workloads need not cause a read for each.
 _TRUSTED_SECONDS = 1.0
 _MOST_REFUSALS = 5
-_INTENTS = {RECONCILE_MANAGER: Intent.RECONCILE, RECORD_ONLY_MANAGER: Intent.RECORD_ONLY}
+_INTENTS = {
+    RECONCILE_MANAGER: Intent.RECONCILE,
+    RECORD_ONLY_MANAGER: Intent.RECORD_ONLY,
+    REFUSED_MANAGER: Intent.NOTE_REFUSAL,
+}
 
 
 class Mutator:
@@ -59,19 +69,19 @@ class Mutator:
                 return Answer("unchanged")
         try:
             return await self._mutate(review, workload)
+        except (ApiError, Busy, OutOfTime):
+            raise
         except Exception:
             # A workload comes to us before its CRD has checked it. Checking each one first would
             # slow them all, so a failure is the workload's only if the check then finds its fault.
-            if nests_deeper_than(review.obj, NESTING):
-                return Answer("refused", refusal=f"nested more than {NESTING} levels deep")
-            # Its CRD will refuse it in a moment, and words that better than we could.
-            if problems := workload.shape_problems(self._view.overlays.schema):
-                return Answer("unchanged", warnings=[f"no overlay is applied: {problems[0]}"])
+            check = partial(_answer_if_misshapen, workload, self._view.overlays.schema)
+            if answer := await self._cpu.run_in_turn(review.namespace, review.held_bytes, check):
+                return answer
             raise
 
     async def _mutate(self, review: Review, workload: Workload) -> Answer:
         view, namespace = self._view, review.namespace
-        await view.settle_doubts(namespace)
+        await view.read_announced(namespace)
         labels = view.namespaces.labels.get(namespace)
         # The API server sends a plain Job only once its namespace has the label.
         if namespace and (
@@ -83,31 +93,33 @@ class Mutator:
                 "unchanged", refusal=probe_answer(view, namespace, workload.annotations[PROBE])
             )
         if review.operation == "UPDATE" and await self._requesters.is_the_operator(review):
-            requester = Requester()
+            requester, manager = Requester(), review.field_manager
         else:
-            requester = await self._requesters.judge(review, workload)
-            # Anyone can send the name of one of the operator's.
-            review = review._replace(field_manager=None)
-        owner, started = await self._owner(workload, review, requester), PodsStarted(answer=True)
+            # Anyone can send the name of one of the operator's field managers.
+            requester, manager = await self._requesters.judge(review, workload), None
+        owner, started = (
+            await self._owner(workload, review, requester, manager),
+            PodsStarted(answer=True),
+        )
 
-        async def run(verdicts: Verdicts | None) -> tuple[Answer, list[str]]:
+        async def run(answers: DryRunAnswers | None) -> tuple[Answer, list[str]]:
             def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
                 now = int(view.client.server_time()) if review.operation == "UPDATE" else None
                 context = view.context(
-                    namespace, owner, verdicts, None, checkpoint, now, started, requester
+                    namespace, owner, answers, None, checkpoint, now, started, requester
                 )
-                return _run_engine(review, workload, context)
+                return _run_engine(review, workload, manager, context)
 
             return await self._cpu.run(namespace, review.held_bytes, job)
 
         if review.operation == "CREATE":
             return (await run(None))[0]
-        answer, moved = await view.dry_runs.settle(run)
+        answer, moved = await view.dry_runs.run_until_answered(run)
         if started.was_asked and not await self._has_started_pods(workload.with_obj(review.old)):
             started.answer = False
-            answer, moved = await view.dry_runs.settle(run)
+            answer, moved = await view.dry_runs.run_until_answered(run)
         if moved and await self._was_behind(namespace, moved):
-            answer, _ = await view.dry_runs.settle(run)
+            answer, _ = await view.dry_runs.run_until_answered(run)
         return answer
 
     async def _has_started_pods(self, stored: Workload) -> bool:
@@ -122,9 +134,9 @@ class Mutator:
             return True
 
     async def _owner(
-        self, workload: Workload, review: Review, requester: Requester
+        self, workload: Workload, review: Review, requester: Requester, manager: object
     ) -> Workload | None:
-        follows = review.field_manager == RECONCILE_MANAGER and workload.parent
+        follows = manager == RECONCILE_MANAGER and workload.parent
         is_edited = review.old and not requester.is_controller and not workload.parent
         above = is_edited and workload.with_obj(review.old).maker
         if not (reference := workload.selected_through or follows or above):
@@ -157,24 +169,40 @@ class Mutator:
         return known() != before
 
 
-def _run_engine(review: Review, workload: Workload, context: Context) -> tuple[Answer, list[str]]:
-    """The answer, and the overlays that it moves."""
+def _run_engine(
+    review: Review, sent: Workload, manager: object, context: Context
+) -> tuple[Answer, list[str]]:
+    """Returns the answer, and the overlays that it moves. `manager` is the operator's, or None."""
+    marks: list[Json] = []
     if review.operation == "CREATE":
-        result = admit_create(workload, context)
+        result = admit_create(sent, context)
     else:
-        intent = _INTENTS.get(str(review.field_manager), Intent.AUTHOR)
-        forgets = (
-            review.field_manager == PODS_CURRENT_MANAGER and CHANGED not in workload.annotations
-        )
-        stored = with_changed(review.old, None) if forgets else review.old
+        forgets = manager == PODS_CURRENT_MANAGER and CHANGED not in sent.annotations
+        stored = sent.with_obj(with_changed(review.old, None) if forgets else review.old)
         # The API server drops the status in an update's body, but only after it has called us.
-        status = stored.get("status", ABSENT)
-        workload = workload.with_obj(with_value(workload.obj, "status", status))
-        result = admit_update(workload, workload.with_obj(stored), context, intent)
+        status = stored.obj.get("status", ABSENT)
+        sent = sent.with_obj(with_value(sent.obj, "status", status))
+        obj = sent.obj
+        if not manager and (unmarked := without_mark(review)) is not review.obj:
+            obj = with_value(unmarked, "status", status)
+            context = replace(context, requester=context.requester._replace(is_second_call=True))
+        intent = _INTENTS.get(str(manager), Intent.AUTHOR)
+        result = admit_update(sent.with_obj(obj), stored, context, intent)
+        if not manager and RECORD in annotations_of(result.obj):
+            marks = marking(result.obj, review)
     if result.refusals:
         refusal = "; and ".join(result.refusals[:_MOST_REFUSALS])
         # With the overlays concerned, so that a lagging replica refuses nothing in vain.
         return Answer("refused", refusal=refusal, code=HTTPStatus.FORBIDDEN), list(result.outcomes)
-    sent = workload.obj
-    patch = encode_patch(json_patch(sent, result.obj)) if result.obj is not sent else ""
+    operations = json_patch(sent.obj, result.obj) if result.obj is not sent.obj else []
+    patch = encode_patch(operations and operations + marks)
     return Answer("patched" if patch else "unchanged", patch, list(result.warnings)), result.moved
+
+
+def _answer_if_misshapen(workload: Workload, schema: PodSchema, _: object) -> Answer | None:
+    if nests_deeper_than(workload.obj, NESTING):
+        return Answer("refused", refusal=f"nested more than {NESTING} levels deep")
+    # Its CRD will refuse it in a moment, and words that better than we could.
+    if problems := workload.shape_problems(schema):
+        return Answer("unchanged", warnings=[f"no overlay is applied: {problems[0]}"])
+    return None

@@ -32,11 +32,7 @@ class Peers:
 
     async def tell(self, notice: Notice) -> None:
         """A peer that is out of reach still has its watch, so no failure is worth a refusal."""
-        # A namespace goes as an overlay with no name, which replicas of any release can read.
-        parts = (
-            [notice[0], "", *notice[1:]] if isinstance(notice, NamespaceNotice) else list(notice)
-        )
-        await self._ask_all("POST", NOTICE_PATH, orjson.dumps(parts))
+        await self._ask_all("POST", NOTICE_PATH, orjson.dumps(list(notice)))
 
     async def all_serve(self, certificate: bytes) -> bool:
         """One that does not answer may serve another, but one that is not listening serves none."""
@@ -75,9 +71,9 @@ class Peers:
 def parse_notice(body: bytes) -> Notice | None:
     with contextlib.suppress(ValueError):
         match orjson.loads(body):
-            case [str(namespace), str(overlay), str(uid), int(generation)] if overlay:
+            case [str(namespace), str(overlay), str(uid), int(generation)]:
                 return OverlayNotice(namespace, overlay, uid, generation)
-            case [str(namespace), "", str(uid), int(version)] if namespace:
+            case [str(namespace), str(uid), int(version)] if namespace:
                 return NamespaceNotice(namespace, uid, version)
     return None
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 import orjson
 
-from podoverlay.engine import Requester
+from podoverlay.engine import Requester, apply_entry
 from podoverlay.kinds.workload import FROM_KUEUE, Claim, Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.resources import ACCESS_REVIEWS, OVERLAYS
 from podoverlay.names import LAST_APPLIED, OPERATOR_MANAGERS, RECORD
-from podoverlay.tree import Json, annotations_of, dig, managers_of_annotation
+from podoverlay.tree import Json, annotations_of, managers_of_annotation
 from podoverlay.webhook.review import Review
 
 _TRUSTED_SECONDS = 10
@@ -45,7 +45,7 @@ class Requesters:
         flips = stored.queued and sent.suspended_for_queue != stored.suspended_for_queue
         may_be_kueue = flips and not _sends_a_manifest(review)
         is_kueue = may_be_kueue and await self._may_write_status(review, FROM_KUEUE)
-        return Requester(is_controller, is_kueue)
+        return Requester(is_controller, is_kueue, str(review.field_manager or ""))
 
     async def _made_all(self, review: Review, claims: Iterable[Claim]) -> bool:
         for claim in claims:
@@ -93,8 +93,5 @@ def _sends_a_manifest(review: Review) -> bool:
     manager = review.field_manager
     if not str(manager or "kueue").startswith(_SEND_ONLY_CHANGES):
         return True
-    return manager in managers_of_annotation(review.obj, LAST_APPLIED) or any(
-        (entry.get("manager"), entry.get("operation")) == (manager, "Apply")
-        for entry in dig(review.obj, "metadata", "managedFields") or ()
-        if not entry.get("subresource")
-    )
+    is_client_side = manager in managers_of_annotation(review.obj, LAST_APPLIED)
+    return is_client_side or bool(apply_entry(review.obj, str(manager)))

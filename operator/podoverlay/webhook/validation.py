@@ -116,7 +116,7 @@ class Validator:
             warnings.append(str(DRY_RUN_TURNED_ON))
         if overlay.version.replaces:
             # The same `kubectl apply` may just have made the one that it replaces.
-            await view.settle_doubts(overlay.namespace)
+            await view.read_announced(overlay.namespace)
             index, labels = view.overlays.index, view.context(overlay.namespace).namespace_labels
             overlay = index.placed(overlay)
             warnings += map(str, replacing_warnings(overlay, index, labels))

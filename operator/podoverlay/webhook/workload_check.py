@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
+from podoverlay.engine import selector_input_of
 from podoverlay.errors import Problem
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry, workload_of
@@ -68,7 +69,9 @@ class WorkloadCheck:
             for listed in (workload_of(kind, item) for item in page["items"]):
                 namespace = listed.metadata["namespace"]
                 labels = (context := view.context(namespace)).namespace_labels
-                if not listed.parent and parts.selects(context.selected(listed), namespace, labels):
+                if not listed.parent and parts.selects(
+                    selector_input_of(listed, context), namespace, labels
+                ):
                     await self._read(kind, namespace, listed.name)
                 if self._settled:
                     return

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from podoverlay.engine.apply import merger, role_cache
-from podoverlay.engine.apply.role_cache import AlikeRoles
+from podoverlay.engine.apply.role_cache import RoleCache
 from tests.support.builders import (
     fresh,
     overlay,
@@ -28,7 +28,7 @@ def report(result):
 def shared_and_alone(run):
     shared = report(run())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(AlikeRoles, "merged_like", lambda *_: None)
+        patch.setattr(RoleCache, "merged_like", lambda *_: None)
         return shared, report(run())
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from podoverlay.engine.context import Refusal
-from podoverlay.engine.update import IMMUTABLE, Intent
+from podoverlay.engine.context import Intent, Refusal
+from podoverlay.engine.rollout.policy import IMMUTABLE
 from podoverlay.kinds.hooks import Reason
 from podoverlay.reconciler.patcher import reason_for
 from tests.support.builders import (

@@ -6,14 +6,14 @@ import json
 import pytest
 import yaml
 
+from podoverlay.engine.dry_runs import Cause, DryRunAnswers
+from podoverlay.engine.record.codec import record_json
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.select.match import bucket_of
-from podoverlay.engine.verdicts import Cause, Verdicts
 from podoverlay.errors import InvalidObject
 from podoverlay.lint.canaries import replacing_warnings
 from tests.support.builders import (
     BATCH_JOBS,
-    RECORD,
     ROOT,
     SKIP,
     USE,
@@ -143,7 +143,10 @@ def test_it_takes_the_others_kinds_roles_and_place():
     narrower = canary(selector=y("podSelector: {matchLabels: {size: big}}"))
     workers = {name: template(labels=y(labels)) for name, labels in (("a", "gpu: 'yes', size: big"), ("b", "size: big"), ("c", "gpu: 'yes'"))}  # fmt: skip
     merged = create(ray_cluster(workers=workers), labelled, narrower).obj
-    assert [key for key, pod in pods(merged).items() if "nodeSelector" in pod] == ["worker/a"]
+    assert [key for key, pod in pods(merged).items() if "nodeSelector" in pod] == [
+        "worker/a",
+        "worker/c",
+    ]
     for rival, wins in ((pool("r", "r"), False), (pool("r", "t"), True), (pool("r", "a", priority=1), True)):  # fmt: skip
         merged = create(ray_cluster(), stable(), canary(priority=9), rival).obj
         assert pool_of(merged) == ("r" if wins else "next")
@@ -229,12 +232,12 @@ def test_if_it_is_left_out_the_other_stays_follows_its_edits_or_comes_back():
 
 
 def test_the_other_stays_where_the_api_server_refuses_the_canary():
-    stored, asked = create(volcano_job(), stable()).obj, Verdicts({})
-    reconcile(stored, stable(), canary(), verdicts=asked)
+    stored, asked = create(volcano_job(), stable()).obj, DryRunAnswers({})
+    reconcile(stored, stable(), canary(), answers=asked)
     known = dict.fromkeys(asked.questions, (Cause("spec", "Invalid", "no"),))
-    reconcile(stored, stable(), canary(), verdicts=(asked := Verdicts(known)))
-    verdicts = Verdicts(known | dict.fromkeys(asked.questions, ()))
-    assert standing(stored, stable(), canary(), verdicts=verdicts) == {
+    reconcile(stored, stable(), canary(), answers=(asked := DryRunAnswers(known)))
+    answers = DryRunAnswers(known | dict.fromkeys(asked.questions, ()))
+    assert standing(stored, stable(), canary(), answers=answers) == {
         "stable": ("applied", ""),
         "next": ("skipped", "WouldBreak"),
     }
@@ -292,12 +295,10 @@ def test_a_new_role_of_a_held_workload_gets_the_one_that_the_others_have():
     assert pool_of(grown.obj) == "old"
 
 
-def test_format_4_is_written_only_for_a_canary_and_is_read_whole():
-    assert create(ray_cluster(), stable(required=True, percent=100)).obj["metadata"]["annotations"][RECORD][0] == "2"  # fmt: skip
-    assert create(ray_cluster(), stable(), canary()).obj["metadata"]["annotations"][RECORD][0] == "4"  # fmt: skip
+def test_format_4_is_read_whole():
     stored, original = yaml.safe_load_all((ROOT / "tests/fixtures/record-format-4.yaml").read_text())  # fmt: skip
     assert undone(stored) == original
-    entries = json.loads(record_of(stored).as_json())["overlays"]
+    entries = json.loads(record_json(record_of(stored)))["overlays"]
     assert [(it["id"], it.get("replaces"), it.get("hadHostAccess")) for it in entries] == [("other", None, True), ("next", "stable", None)]  # fmt: skip
     index = OverlayIndex()
     for name in ("other", "next"):
@@ -366,7 +367,7 @@ GPUS = "selector: {podSelector: {matchLabels: {gpu: 'yes'}}}"
     [
         ("when: 'true'", "", "stable has a `when`"),
         ("when: 'true'", "when: 'false'", None),
-        ("", GPUS, "other roles get neither"),
+        ("", GPUS, None),
         (GPUS, GPUS, None),
         (GPUS, "", None),
     ],

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from podoverlay.engine.context import Intent
 from podoverlay.engine.rollout.changed_at import read_changes
 from podoverlay.engine.select.index import OverlayIndex
-from podoverlay.engine.update import Intent
 from podoverlay.schema.node import bundled_schema
 from podoverlay.status.pods import PodsBehind, asks_for_replacement, judge_pods, stuck_by_overlay
 from podoverlay.timestamps import timestamp

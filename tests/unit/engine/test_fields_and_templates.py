@@ -48,7 +48,7 @@ def test_a_role_spec_comes_and_goes_with_the_roles_gpu():
 
     stored = create(edited(ray_cluster(), asking_for("cpu")), patch).obj
     for resource, expected in (("nvidia.com/gpu", {"num-gpus": "1"}), ("cpu", None)):
-        stored = update(edited(stored, asking_for(resource)), stored, patch).obj
+        stored = settled(update(edited(stored, asking_for(resource)), stored, patch).obj, patch)
         assert stored["spec"]["workerGroupSpecs"][-1].get("rayStartParams") == expected
 
 

@@ -105,15 +105,13 @@ def meaning(obj):
 
 
 def recorded_labels(version):
-    inputs = json.loads(version.inputs)
+    inputs = json.loads(version.inputs or "{}")
     places = ("object", "team"), ("namespaceObject", "tier")
-    return tuple(labels_of(inputs[root]).get(key, "none") for root, key in places)
+    return tuple(labels_of(inputs.get(root)).get(key, "none") for root, key in places)
 
 
 def patches_of(version):
-    return version.id, json.dumps(
-        [version.content.body[key] for key in ("mode", "patches")], sort_keys=True
-    )
+    return version.id, version.digest.partition(".")[0]
 
 
 def in_its_place(manifest, version):
@@ -207,7 +205,8 @@ class OverTime(RuleBasedStateMachine):
         if "role" in fields:
             patch["spec"]["roles"].append(fields["role"])
         self.overlays[patch["metadata"]["name"]] = patch
-        self.manifests[patches_of(compiled(patch).version)] = patch
+        for live in context(self.overlays.values()).index:
+            self.manifests[patches_of(live.version)] = self.overlays[live.version.name]
 
     @precondition(lambda self: self.overlays)
     @rule(
@@ -366,7 +365,7 @@ class OverTime(RuleBasedStateMachine):
         outcomes = assessed(self.stored, *self.overlays.values(), labels=self.labels).outcomes
         carried = {version.id: version for version in record_of(self.stored).versions}
         assert carried.keys() <= outcomes.keys()
-        assert len({version.place for version in carried.values()}) == len(carried)
+        assert len({(it.place, bool(it.replaces)) for it in carried.values()}) == len(carried)
         live = {compiled(each).id: each for each in self.overlays.values()}
         today = context(self.overlays.values())
         for overlay in (key for key, outcome in outcomes.items() if outcome.state == "applied"):

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 import yaml
 
+from podoverlay.engine.record.codec import record_json
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.recent import RecentResults
 from podoverlay.schema.node import bundled_schema
@@ -19,7 +20,6 @@ from tests.support.builders import (
     applied,
     as_workload,
     edited,
-    env,
     fresh,
     main_of,
     meaning,
@@ -97,11 +97,8 @@ def carrying(text):
 def test_an_unreadable_record_warns_and_loses_nothing(damage):
     stored = carrying(UNREADABLE[damage])
     reset = stored | {"spec": ray_cluster()["spec"]}
-    for result in (
-        update(stored, stored, pool()),
-        update(reset, stored, pool()),
-        reconcile(stored, pool()),
-    ):
+    resets = [] if damage == "newer" else [update(reset, stored, pool())]
+    for result in (update(stored, stored, pool()), *resets, reconcile(stored, pool())):
         assert result.obj["spec"] == stored["spec"]
         assert RECORD in result.warnings[-1]
     assert create(stored, pool()).obj["spec"] == stored["spec"]
@@ -120,10 +117,10 @@ def test_a_damaged_record_is_written_anew_once():
     assert reconcile(healed, pool()).warnings == []
 
 
-def test_a_newer_record_is_kept_for_the_release_that_wrote_it():
+def test_a_newer_record_is_never_overwritten():
     stored = carrying("9:whatever")
     assert reconcile(stored, pool("new")).obj == stored
-    assert update(ray_cluster(), stored, pool()).obj == stored
+    assert update(ray_cluster(), stored, pool()).obj["metadata"] == stored["metadata"]
     assert standing(stored, pool("new")) == {"patch": ("held", "UnreadableRecord")}
 
 
@@ -180,7 +177,7 @@ def running_under_kueue():
 @pytest.mark.parametrize("number", [1, 2, 3])
 def test_a_record_with_any_one_value_changed_is_refused_or_safe_to_use(number):
     stored = running_under_kueue() if number == 2 else fixture(number)[0]
-    chance, body, verdicts = random.Random(1), body_of(stored), Counter()
+    chance, body, answers = random.Random(1), body_of(stored), Counter()
     assert number != 2 or {"queueAdded", "queueStale"} <= body["targets"][0].keys()
     for _ in range(ROUNDS):
         damaged = fresh(body)
@@ -192,7 +189,7 @@ def test_a_record_with_any_one_value_changed_is_refused_or_safe_to_use(number):
         workload["metadata"]["annotations"][RECORD] = packed(damaged, number)
         changed = edited(workload, lambda o: main_of(o).update(image="other"))
         result = update(changed, workload)
-        verdicts[bool(result.unreadable)] += 1
+        answers[bool(result.unreadable)] += 1
         if result.unreadable:
             assert result.obj["spec"] == changed["spec"]
             assert "is damaged" in result.warnings[-1]
@@ -201,7 +198,7 @@ def test_a_record_with_any_one_value_changed_is_refused_or_safe_to_use(number):
             assert as_workload(obj).shape_problems(bundled_schema()) == []
         must = overlay(cluster=True, template={"spec": {"subdomain": "must"}})
         assert pod_of(create(workload, must).obj)["subdomain"] == "must"
-    assert verdicts[True] > ROUNDS / 2 > verdicts[False] > ROUNDS / 20
+    assert answers[True] > ROUNDS / 2 > answers[False] > ROUNDS / 20
 
 
 def test_undoing_a_hand_written_record_can_be_stopped_at_each_step():
@@ -212,14 +209,6 @@ def test_undoing_a_hand_written_record_can_be_stopped_at_each_step():
     main_of(workload)["env"] = [{"name": "A"}]
     create(workload, checkpoint=lambda: steps.append(1))
     assert 8 < len(steps) < 50
-
-
-def test_what_a_later_release_adds_to_an_overlays_entry_is_kept():
-    stored = create(ray_cluster(), pool()).obj
-    body, later = body_of(stored), {"wave": "second"}
-    body["overlays"][0] |= later
-    stored["metadata"]["annotations"][RECORD] = packed(body, 2)
-    assert later.items() <= body_of(settled(stored, pool(), env("z")))["overlays"][0].items()
 
 
 def test_the_record_holds_nothing_that_changes():
@@ -245,6 +234,13 @@ def fixture(number=1):
     return tuple(yaml.safe_load_all(file.read_text()))
 
 
+def rewritten(stored):
+    """Its record's body once it is read and written again, but for the format that merged it."""
+    body = json.loads(record_json(record_of(stored)))
+    assert all(entry.pop("format") < 6 for entry in body["targets"])
+    return body
+
+
 def test_format_1_is_undone_whole():
     stored, original = fixture()
     assert stored["metadata"]["annotations"][RECORD].startswith("1:")
@@ -260,27 +256,17 @@ def test_format_1_is_repeated_after_its_overlays_are_gone():
 
 def test_format_2_is_read_whole():
     stored, original = fixture(2)
-    assert json.loads(record_of(stored).as_json()) == body_of(stored)
+    assert rewritten(stored) == body_of(stored)
     stopped = update(evicted(stored, original), stored).obj
     assert meaning(undone(stopped)) == meaning(original)
 
 
 def test_format_3_is_read_whole_and_evaluated_from_the_record_alone():
     stored, original = fixture(3)
-    assert json.loads(record_of(stored).as_json()) == body_of(stored)
+    assert rewritten(stored) == body_of(stored)
     assert undone(stored) == original
     main_of(original)["image"] = "app:2"
     index = OverlayIndex()
     index.put_invalid(key_of("patch", "default"))
     changed = update(original, stored, index=index).obj
     assert (main_of(changed)["image"], pool_of(changed)) == ("mirror/library/app:2", "rl-pool")
-
-
-def test_format_3_is_written_only_where_an_older_release_would_merge_wrongly():
-    def number(**spec):
-        return create(ray_cluster(), overlay(**spec)).obj["metadata"]["annotations"][RECORD][0]
-
-    parts = y("allContainers: {args: [$(variables.x)]}, template: {spec: {initContainers: [{name: a, image: a}]}}")  # fmt: skip
-    options = y("when: 'true', containerSelector: {types: [Init]}, initContainersFirst: true, variables: [{name: x, expression: '1'}]")  # fmt: skip
-    assert number(**parts) == "2"
-    assert {number(**parts, **{key: value}) for key, value in options.items()} == {"3"}

@@ -16,6 +16,7 @@ from tests.support.builders import (
     overlay,
     owned_by,
     pod_of,
+    pods,
     pool,
     pool_of,
     ray_cluster,
@@ -96,7 +97,6 @@ UPDATES = {
     "a finalizer": (lambda obj: obj["metadata"].update(finalizers=["a.io/b"]), False),
     "autoscaling": (lambda obj: obj["spec"].update(enableInTreeAutoscaling=True), False),
     "Go's spelling": (lambda obj: main_of(obj).update(resources={}), False),
-    "a label as it is deleted": (lambda obj: obj["metadata"].update(labels={"a": "b"}, deletionTimestamp="2026-01-01T00:00:00Z"), False),
 }  # fmt: skip
 
 
@@ -118,6 +118,8 @@ def test_nor_for_other_fields_that_bear_on_its_pods():
 
 
 def test_a_finished_workload_is_never_refused():
+    leaving = edited(with_http_port(ray_cluster()), lambda obj: obj["metadata"].update(deletionTimestamp="2026-01-01T00:00:00Z"))  # fmt: skip
+    assert not update(edited(leaving, relabel), leaving, audit()).refusals
     stored = with_http_port(ray_job()) | {"status": {"jobDeploymentStatus": "Complete"}}
     assert not update(edited(stored, relabel), stored, audit()).refusals
 
@@ -135,10 +137,12 @@ def test_an_author_cannot_push_it_out(rollout):
     assert update(with_http_port(ray_cluster()), stored, audit(rollout=rollout)).refusals
 
 
-def test_nor_the_earlier_version_at_which_the_workload_is_held():
+def test_a_changed_role_gets_its_present_version_in_place_of_one_that_no_longer_fits():
     stored = create(ray_cluster(), audit(rollout="OnCreate")).obj
     today = pool(name="audit", required=True, rollout="OnCreate")
-    assert update(with_http_port(ray_cluster()), stored, today).refusals
+    result = update(with_http_port(ray_cluster()), stored, today)
+    assert (result.refusals, pool_of(result.obj)) == ([], "gpu")
+    assert pods(result.obj)["head"] == pods(stored)["head"]
     assert not update(edited(stored, relabel), stored, today).refusals
 
 

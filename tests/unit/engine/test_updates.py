@@ -2,7 +2,7 @@
 
 import pytest
 
-from podoverlay.engine.update import Intent
+from podoverlay.engine.context import Intent
 from tests.support.builders import (
     QUEUE,
     RECORD,

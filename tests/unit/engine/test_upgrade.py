@@ -16,7 +16,7 @@ from tests.support.builders import (
     pool,
     pool_of,
 )
-from tests.support.steps import assessed, create, reconcile, settled, undone, update
+from tests.support.steps import assessed, create, reconcile, settled, standing, undone, update
 
 CASES = first_release()
 
@@ -33,11 +33,30 @@ def test_it_stands_through_the_reconciler_and_a_reapply(case):
     assert update(authored, stored, overlay, from_before=True).obj == stored
 
 
-def test_it_stands_while_another_overlay_comes_and_goes(case):
-    overlay, _, stored = case
-    both = reconcile(stored, overlay, pool(name="other"), from_before=True).obj
-    assert (pool_of(both), set(applied(both))) == ("gpu", {"other", "patch"})
-    assert reconcile(both, overlay, from_before=True).obj["spec"] == stored["spec"]
+def test_another_overlay_that_moves_on_its_role_brings_todays_rules(case):
+    overlay, authored, stored = case
+    both = overlay, pool(name="other")
+    moved, today = (it.obj for it in (reconcile(stored, *both, from_before=True), create(authored, *both, from_before=True)))  # fmt: skip
+    assert pool_of(moved) == "gpu"
+    # A fault that it let in is no cause to take it out.
+    assert moved["spec"] == today["spec"] or "patch" not in applied(today)
+
+
+def test_rollout_judges_the_whole_difference():
+    overlay, _, stored = CASES["a variable that names itself"].values()
+    stored = edited(stored, lambda obj: obj["spec"].update(upgradeStrategy={"type": "Recreate"}))
+    harmless = edited(overlay, lambda obj: obj["spec"].update(priority=1))
+    assert standing(stored, harmless) == {"patch": ("held", "WouldRestart")}
+
+
+def test_an_edit_beside_its_containers_keeps_what_was_merged(case):
+    overlay, authored, stored = case
+    changed, expected = (edited(it, lambda obj: pod_of(obj).update(hostname="a")) for it in (authored, stored))  # fmt: skip
+    result = update(changed, stored, overlay, from_before=True)
+    if "patch" in applied(create(authored, overlay, from_before=True).obj):
+        assert result.obj["spec"] == expected["spec"]
+        assert standing(result.obj, overlay, from_before=True) == {"patch": ("applied", "Outdated")}
+    assert settled(result.obj) == changed
 
 
 def test_an_edit_to_the_role_brings_todays_rules(case):
@@ -65,11 +84,12 @@ def test_an_edit_to_the_overlay_brings_todays_rules(case):
     assert settled(stored, edit, from_before=True)["spec"] == today["spec"]
 
 
-def test_it_still_stands_once_its_record_has_format_2(case):
+def test_it_still_stands_once_its_record_has_format_6(case):
     overlay, authored, stored = case
-    overlays = overlay, pool(name="other")
+    on_the_head = pool(name="other") | {"spec": {"roles": [{"names": ["head"], **pool()["spec"]}]}}
+    overlays = overlay, on_the_head
     stored = settled(stored, *overlays, from_before=True)
-    assert stored["metadata"]["annotations"][RECORD].startswith("2:")
+    assert stored["metadata"]["annotations"][RECORD].startswith("6:")
     assert assessed(stored, *overlays, from_before=True).outcomes["patch"].reason == "Outdated"
     assert update(authored, stored, *overlays, from_before=True).obj == stored
     assert undone(stored) == authored

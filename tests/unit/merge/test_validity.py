@@ -206,4 +206,4 @@ def test_a_copy_keeps_what_it_relies_on(relies_on_a_limit):
     result = create(relies_on_a_limit)
     assert main_of(result.obj) == main_of(relies_on_a_limit)
     assert result.obj["spec"]["headGroupSpec"] == ray_cluster()["spec"]["headGroupSpec"]
-    assert "keeps what earlier overlays added" in result.warnings[0]
+    assert "keeps what earlier overlays added" in result.warnings[-1]

@@ -576,7 +576,7 @@ spec:
                   type: string
               rulesVersion:
                 type: integer
-                description: The oldest merge rules under which this generation has been in force.
+                description: 1 while the first release has left it out of a workload, and else 2.
               workloads:
                 type: array
                 description: Some workloads that need a look.
@@ -603,7 +603,7 @@ spec:
                       description: The workload's name.
                     state:
                       type: string
-                      description: applied, pending, held or skipped.
+                      description: applied, pending, held, skipped or undone.
                     reason:
                       type: string
                       description: Why it needs a look, in one word.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import orjson
 
 from podoverlay.engine.apply.merged import MergedWorkload
-from podoverlay.engine.record.model import annotated
+from podoverlay.engine.record.codec import annotated, annotations_for, record_json
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import (
     ANNOTATION_BYTES,
@@ -22,8 +22,8 @@ from podoverlay.limits import (
 )
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.sizes import go_size, holds_more_values
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.patch import Patch
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import ABSENT, Json, annotations_of, dig, with_value
 
 ANNOTATIONS_TOO_LARGE = "annotations would pass the API server's limit of 256 KiB"
@@ -75,7 +75,11 @@ def beyond(limit: int, costs: Mapping[OverlayVersion, int]) -> list[OverlayVersi
 
 
 def beyond_expression_limit(versions: Iterable[OverlayVersion]) -> list[OverlayVersion]:
-    lengths = {it: it.content.expressions_length for it in versions if it.content.expressions}
+    lengths = {
+        it: sum(each.content.expressions_length for each in (it, *it.newer))
+        for it in versions
+        if it.content.expressions or it.newer
+    }
     return beyond(WORKLOAD_EXPRESSIONS, lengths)
 
 
@@ -117,9 +121,9 @@ def patch_costs(
 class Room:
     """What one workload can still take before the API server, or a later read, would refuse it."""
 
-    def __init__(self, base: Workload) -> None:
-        self._base = base
-        bare = annotated(base.obj, {})
+    def __init__(self, original: Workload) -> None:
+        self._original = original
+        bare = annotated(original.obj, {})
         self._object, self._annotations = _object_bytes(bare), annotation_bytes(bare)
         # An object that is over etcd's usual limit already is on a cluster that allows more.
         self._limit = OBJECT_BYTES if self._object <= OBJECT_BYTES else LARGEST_OBJECT_BYTES
@@ -135,10 +139,12 @@ class Room:
         ):
             return None
         record = overlaid.record()
-        text = record.as_json()
+        text = record_json(record)
         if len(text) > EDIT_BYTES or holds_more_values(text, RECORD_VALUES):
             return Excess(ANNOTATIONS_TOO_LARGE, 1 - min(EDIT_BYTES / len(text), 0.9))
-        merged = annotated(self._base.with_targets(overlaid.values()).obj, record.annotations())
+        merged = annotated(
+            self._original.with_targets(overlaid.values()).obj, annotations_for(record)
+        )
         if (size := annotation_bytes(merged)) > ANNOTATION_BYTES >= self._annotations:
             share = (size - ANNOTATION_BYTES) / (size - self._annotations)
             return Excess(ANNOTATIONS_TOO_LARGE, share)
@@ -157,7 +163,7 @@ def _container_count(value: Json) -> int:
 
 def _bounds(merged: MergedWorkload) -> tuple[int, int]:
     """The most that the targets grow by, and the most that the record holds before compression."""
-    growth, sizes, keys = 0, dict[bytes, int](), merged.base.targets
+    growth, sizes, keys = 0, dict[bytes, int](), merged.original.targets
     record = sum(map(len, keys)) + 3 * len(keys) + _ENTRY_BYTES
     for each in merged.targets.values():
         if (text := each.result.edit_json) not in sizes:
@@ -166,11 +172,13 @@ def _bounds(merged: MergedWorkload) -> tuple[int, int]:
         growth += sizes[text]
         # An annotation that it adds shares the room with the record.
         record += len(text) if each.target.fields else 0
-    for version in merged.versions.values():
+    if merged.original.kind.is_declared:
+        record += sum(len(key) + len(str(keys[key].location)) for key in merged.targets)
+    for version in (it for each in merged.versions.values() for it in (each, *each.newer)):
         record += (
             len(version.content.json) + len(version.inputs) + 2 * len(version.id) + _ENTRY_BYTES
         )
-        record += sum(len(name) + 1 for name in version.content.field_names)
+        record += sum(2 * len(name) + 2 for name in version.content.field_names)
     return growth, record
 
 

@@ -13,9 +13,10 @@ from podoverlay.merge.leaves import step_to
 from podoverlay.merge.target import Target, containers_of
 from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.schema.validity.checks import FaultKind
-from podoverlay.spec.content import OverlayContent, OverlayVersion
+from podoverlay.spec.content import OverlayContent
 from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import FIELD_PARTS, Exactly, Path, format_path
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Location, dig
 
 # Each trial merges one target again.

@@ -12,7 +12,7 @@ from podoverlay.merge.faults import FaultFinder, PodState
 from podoverlay.merge.patching import merge_target
 from podoverlay.merge.side_doors import MOUNTS_INTO_A_GUARDED_CONTAINER, guarded_containers
 from podoverlay.merge.target import Target
-from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from podoverlay.engine.context import Context
 from podoverlay.merge.patching import MatchedPatches
 from podoverlay.merge.target import Target, containers_of
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.patch import Patch
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json, dig
 
 # The reason of an overlay that is left out for a side door.

@@ -3,15 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from podoverlay.engine.record.model import UNTOUCHED, Record, TargetResult
+from podoverlay.engine.context import Context
+from podoverlay.engine.record.model import UNTOUCHED, Record, TargetRecord, locations_of
 from podoverlay.errors import abridge
-from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.hooks import Reason, TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.draft import MergeNotes
 from podoverlay.merge.faults import PodState
 from podoverlay.merge.patching import MatchedPatches
+from podoverlay.merge.provenance import Provenance
 from podoverlay.merge.target import Target
-from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.patch import Patch
+from podoverlay.spec.paths import format_path
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json
 
 
@@ -22,15 +26,15 @@ class MergedTarget:
     target: Target
     matches: list[MatchedPatches]
     value: Json
-    result: TargetResult
+    result: TargetRecord
     notes: MergeNotes
 
 
 @dataclass(slots=True)
 class MergedWorkload:
-    """Targets that no overlay reaches are not listed, and keep the value that `base` has."""
+    """Targets that no overlay reaches are not listed, and keep the value that `original` has."""
 
-    base: Workload
+    original: Workload
     # By id, in merging order.
     versions: dict[str, OverlayVersion] = field(default_factory=dict)
     targets: dict[str, MergedTarget] = field(default_factory=dict)
@@ -38,19 +42,28 @@ class MergedWorkload:
     left_out: dict[str, Reason] = field(default_factory=dict)
 
     def value(self, key: str) -> Json:
-        return self.targets[key].value if key in self.targets else self.base.targets[key].value
+        return self.targets[key].value if key in self.targets else self.original.targets[key].value
 
     def values(self) -> dict[str, Json]:
         return {key: each.value for key, each in self.targets.items() if each.result.edit}
 
-    def result(self, key: str) -> TargetResult:
+    def result(self, key: str) -> TargetRecord:
         return self.targets[key].result if key in self.targets else UNTOUCHED
 
     def record(self) -> Record:
-        versions = sorted(self.versions.values(), key=lambda version: version.strength)
-        results = {key: self.result(key) for key in self.base.targets}
-        kind = self.base.kind.name if self.base.controller else ""
-        return Record(tuple(versions), results, kind=kind)
+        """Returns its record, which holds only those parts of the overlays that reached it."""
+        used: dict[OverlayVersion, set[Patch]] = {}
+        for version, patches in {it for each in self.targets.values() for it in each.matches}:
+            used.setdefault(version, set()).update(patches)
+        versions = sorted(self.versions.values(), key=lambda it: (it.strength, it.replaces))
+        workload = self.original
+        targets = {key: self.result(key) for key in workload.targets}
+        return Record(
+            versions=tuple([version.excerpt(used) for version in versions]),
+            targets=targets,
+            locations=locations_of(workload, targets),
+            kind=workload.kind.name if workload.controller else "",
+        )
 
     def warnings(self) -> Iterator[str]:
         """Of patches that did not apply as written, or probably not as meant."""
@@ -58,8 +71,10 @@ class MergedWorkload:
         for key, each in self.targets.items():
             for overlay, message in each.notes.warnings:
                 keys.setdefault((f"overlay {overlay} on", message), []).append(key)
-            target, base = each.target, self.base
-            for message in () if target.fields else base.hooks.cautions(base, target, each.value):
+            target, original = each.target, self.original
+            for message in (
+                () if target.fields else original.hooks.cautions(original, target, each.value)
+            ):
                 keys.setdefault(("overlays on", message), []).append(key)
         for (about, message), some in keys.items():
             yield f"{about} {abridge(dict.fromkeys(some))}: {message}"
@@ -70,3 +85,40 @@ def pod_state(workload: Workload, target: Target, value_of: Callable[[str], Json
     host = workload.targets.get(target.rules.joins) if target.rules.joins else None
     joined = (host, value_of(host.key)) if host else None
     return PodState(target.as_pod(value_of(target.key)), joined)
+
+
+def changes_between(before: MergedWorkload, after: MergedWorkload) -> list[TargetChange]:
+    targets = before.original.targets
+    changes = (
+        TargetChange(targets[key], before.value(key), after.value(key))
+        for key in before.targets | after.targets
+    )
+    return [change for change in changes if change.before != change.after]
+
+
+def lost_conflicts(merged: MergedWorkload, context: Context) -> dict[str, str]:
+    """What each overlay loses, and to whom. Admission has no time for this."""
+    lost: dict[str, dict[str, None]] = {}
+    for _, provenance in unlike_targets(merged, context, least_overlays=2):
+        for conflict in provenance.conflicts():
+            what = f"{format_path(conflict.path)} to overlay {conflict.winner}"
+            lost.setdefault(conflict.loser, {})[what] = None
+    return {overlay: f"loses {abridge(fields)}" for overlay, fields in lost.items()}
+
+
+def unlike_targets(
+    merged: MergedWorkload, context: Context, least_overlays: int = 1
+) -> Iterator[tuple[str, Provenance]]:
+    """One of each set of replicas, which get the same patches and the same edits."""
+    seen = set()
+    for key, each in merged.targets.items():
+        likeness = tuple(each.matches), each.result.edit_json
+        if likeness not in seen and len(each.matches) >= least_overlays:
+            seen.add(likeness)
+            yield key, provenance_of(merged, key, context)
+
+
+def provenance_of(merged: MergedWorkload, key: str, context: Context) -> Provenance:
+    matches = merged.targets[key].matches if key in merged.targets else []
+    target, value = merged.original.targets[key], merged.value(key)
+    return Provenance(target, matches, value, context.schema, context.checkpoint)

@@ -23,12 +23,12 @@ from podoverlay.engine.apply.culprits import FEW, find_culprits, weakest_until_s
 from podoverlay.engine.apply.field_clashes import FieldClashes
 from podoverlay.engine.apply.host_access import SIDE_DOOR, loosens, suspects, untrusted, whole_pod
 from podoverlay.engine.apply.merged import MergedTarget, MergedWorkload, pod_state
-from podoverlay.engine.apply.role_cache import AlikeRoles
+from podoverlay.engine.apply.role_cache import RoleCache
 from podoverlay.engine.compute.evaluate import ComputationFailed
 from podoverlay.engine.compute.inputs import RoleInputs
 from podoverlay.engine.compute.patches import EXPRESSION_FAILED, Computation
 from podoverlay.engine.context import Context
-from podoverlay.engine.record.model import UNTOUCHED, TargetResult
+from podoverlay.engine.record.model import UNTOUCHED, TargetRecord
 from podoverlay.engine.select.match import patches_for
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import Workload
@@ -38,11 +38,11 @@ from podoverlay.merge.edits import EditFinder
 from podoverlay.merge.faults import FaultFinder, TemplateFault
 from podoverlay.merge.patching import MatchedPatches, merge_target, merging_order
 from podoverlay.merge.side_doors import added_loosenings, has_added_host_access, side_doors
-from podoverlay.merge.target import Target
+from podoverlay.merge.target import ROLE_SPEC_SUFFIX, WORKLOAD_KEY, Target
 from podoverlay.merge.walker import OverLimit
 from podoverlay.schema.validity.checks import FaultKind
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.patch import Patch
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json
 
 # One merge has this many trials for the overlays that it left out.
@@ -64,8 +64,8 @@ class WorkloadMerger:
     """Serves one run on one workload. Each overlay is matched against the targets once, and a trial
     merges again only the targets whose patches differ from the merge that it starts from."""
 
-    def __init__(self, base: Workload, context: Context) -> None:
-        self.base, self.context = base, context
+    def __init__(self, original: Workload, context: Context) -> None:
+        self.original, self.context = original, context
         self._finder, self._edits = FaultFinder(context.schema), EditFinder()
         self._clashes = FieldClashes(self._finder, context)
         self._last_result = UNTOUCHED
@@ -75,8 +75,8 @@ class WorkloadMerger:
         self._room: Room | None = None
         # By the key of a pod, the sidecars that run in it.
         self._sidecars: dict[str, list[Target]] = {}
-        for target in base.targets.values():
-            if target.runs and (host := target.rules.joins) in base.targets:
+        for target in original.targets.values():
+            if target.runs and (host := target.rules.joins) in original.targets:
                 self._sidecars.setdefault(str(host), []).append(target)
         # For each of those and its pod, the keys of them all.
         self._in_one_pod: dict[str, tuple[str, ...]] = {}
@@ -85,21 +85,37 @@ class WorkloadMerger:
             self._in_one_pod |= dict.fromkeys(keys, keys)
         # What the workload has already: its recorded overlays, and the targets that stand.
         self._recorded: Collection[OverlayVersion] = ()
-        self._standing: Mapping[str, Json] = {}
+        self._unchanged: Mapping[str, Json] = {}
 
     def reach(self, version: OverlayVersion) -> dict[str, tuple[Patch, ...]]:
-        """By target, the overlay's patches that reach it."""
-        return self._reach(version).patches
+        """Returns by target the overlay's patches that reach it."""
+        if not version.newer:
+            return self._reach(version).patches
+        return {key: match.patches for key, match in self._matches_of(version).items()}
+
+    def keeps_a_role(self, replaced: OverlayVersion, canary: OverlayVersion) -> bool:
+        """Returns whether an overlay stays on a role, since its canary does not reach that."""
+        return not self.reach(replaced).keys() <= self._taken_by(canary)
+
+    def _taken_by(self, canary: OverlayVersion) -> set[str]:
+        """Returns the keys of the workload's own fields, and of all parts of the canary's roles."""
+        targets = self.original.targets.items()
+        roles = {key: it.rules.joins or key.removesuffix(ROLE_SPEC_SUFFIX) for key, it in targets}
+        reached = {WORKLOAD_KEY, *map(roles.get, self.reach(canary))}
+        return {key for key, role in roles.items() if role in reached}
 
     def failure(self, version: OverlayVersion) -> str:
         """Why its expressions leave it out of this workload. Empty if they don't."""
-        return self._reach(version).failure if version.content.is_computed else ""
+        computed = (it for it in (version, *version.newer) if it.content.is_computed)
+        return next(filter(None, (self._reach(it).failure for it in computed)), "")
 
     def _reach(self, version: OverlayVersion) -> _Reach:
         if (known := self._reaches.get(likeness := _likeness(version))) is None:
             self.context.checkpoint()
             self._finder.trust(version.content.sound_parts)
-            known = self._reaches[likeness] = self._reach_among(version, self.base.targets.values())
+            known = self._reaches[likeness] = self._reach_among(
+                version, self.original.targets.values()
+            )
         return known
 
     def _reach_among(self, version: OverlayVersion, targets: Iterable[Target]) -> _Reach:
@@ -113,20 +129,23 @@ class WorkloadMerger:
             return _Reach({}, str(error))
 
     def replay(
-        self, recorded: Sequence[OverlayVersion], standing: Mapping[str, Json]
+        self, recorded: Sequence[OverlayVersion], unchanged: Mapping[str, Json]
     ) -> MergedWorkload:
-        """Repeats recorded overlays. `standing` has the stored values of the targets that the
+        """Repeats recorded overlays. `unchanged` has the stored values of the targets that the
         author left alone. Those are not judged again, and keep any fault while its causes stay."""
-        self._recorded, self._standing = set(recorded), standing
-        merged = MergedWorkload(self.base, {each.id: each for each in merging_order(recorded)})
-        return self._settle(merged, {}, unjudged=standing.keys())
+        self._recorded, self._unchanged = (
+            {it for each in recorded for it in (each, *each.newer)},
+            unchanged,
+        )
+        merged = MergedWorkload(self.original, {each.id: each for each in merging_order(recorded)})
+        return self._fit(merged, {}, unjudged=unchanged.keys())
 
     def merge(
         self, versions: Iterable[OverlayVersion], start: MergedWorkload | None = None
     ) -> MergedWorkload:
         """All of these overlays but those that would make a pod invalid, or pass a limit."""
-        merged = MergedWorkload(self.base, {each.id: each for each in merging_order(versions)})
-        return self._settle(merged, start.targets if start else {}, unjudged=())
+        merged = MergedWorkload(self.original, {each.id: each for each in merging_order(versions)})
+        return self._fit(merged, start.targets if start else {}, unjudged=())
 
     def faults_of_change(
         self, before: Mapping[str, Json], after: Mapping[str, Json]
@@ -134,7 +153,7 @@ class WorkloadMerger:
         """The targets that break if some of the values in `before` become those in `after`."""
         both = {**before, **after}
         for target in self.pods_touched_by(after):
-            old, new = (pod_state(self.base, target, it.__getitem__) for it in (before, both))
+            old, new = (pod_state(self.original, target, it.__getitem__) for it in (before, both))
             if faults := self._finder.added(target, new, old):
                 yield target.key, min(faults, key=str)
 
@@ -143,11 +162,11 @@ class WorkloadMerger:
         found = (
             each
             for key in changed
-            for each in (self.base.targets[key], *self._sidecars.get(key, ()))
+            for each in (self.original.targets[key], *self._sidecars.get(key, ()))
         )
         return list(dict.fromkeys(found))
 
-    def _settle(
+    def _fit(
         self, merged: MergedWorkload, known: Mapping[str, MergedTarget], unjudged: Collection[str]
     ) -> MergedWorkload:
         self._searches = 0
@@ -157,7 +176,7 @@ class WorkloadMerger:
             if failure := self.failure(version):
                 _leave_out(merged, version, failure, EXPRESSION_FAILED)
         candidates, matches = dict(merged.versions), self._matches(merged.versions.values())
-        sizes = self._costs(merged) if len(unjudged) < len(self.base.targets) else {}
+        sizes = self._costs(merged) if len(unjudged) < len(self.original.targets) else {}
         for version in beyond(PATCH_BYTES, sizes):
             _leave_out(merged, version, TOO_MANY_BYTES)
         tried = last = list(merged.versions.values())
@@ -176,7 +195,7 @@ class WorkloadMerger:
 
         def with_more(start: MergedWorkload, more: list[OverlayVersion]) -> MergedWorkload | None:
             versions = merging_order([*start.versions.values(), *more])
-            trial = MergedWorkload(self.base, {each.id: each for each in versions})
+            trial = MergedWorkload(self.original, {each.id: each for each in versions})
             may_fit = sum(sizes.get(it, 0) for it in versions) <= room
             fits = may_fit and self._sweep(trial, start.targets, unjudged, matches, gives_up=True)
             return trial if fits else None
@@ -194,12 +213,18 @@ class WorkloadMerger:
         """Merges each target in turn. False if it had to leave an overlay out, which the targets
         before that one still hold."""
         count, edit_bytes, merged.targets = len(merged.versions), 0, {}
-        alike = AlikeRoles()
+        alike = RoleCache()
+        canaries = (it for it in merged.versions.values() if it.replaces)
+        taken = [(it, self._taken_by(it)) for it in canaries if it.place in merged.versions]
 
         def matches_on(key: str) -> list[MatchedPatches]:
-            return [each for each in offered.get(key, ()) if each.version.id in merged.versions]
+            found = [each for each in offered.get(key, ()) if each.version.id in merged.versions]
+            for canary, keys in taken:
+                if key in keys and canary.id in merged.versions:
+                    found = [each for each in found if each.version.id != canary.place]
+            return found
 
-        for done, (key, target) in enumerate(self.base.targets.items(), start=1):
+        for done, (key, target) in enumerate(self.original.targets.items(), start=1):
             keys, judges = self._in_one_pod.get(key) or (key,), key not in unjudged
             if offered.keys().isdisjoint(keys) and known.keys().isdisjoint(keys):
                 continue
@@ -227,16 +252,16 @@ class WorkloadMerger:
                         alike.remember(merged.targets[key], judges)
             edit_bytes += len(merged.result(key).edit_json)
             if edit_bytes > EDIT_BYTES and key not in unjudged:
-                share = 1 - done / len(self.base.targets)
+                share = 1 - done / len(self.original.targets)
                 self._shrink(merged, Excess(OBJECT_TOO_LARGE, share))
                 return False
         if len(merged.versions) < count:
             return False
-        if self.base.scope and (clash := self._clashes.culprit(merged, unjudged)):
+        if self.original.scope and (clash := self._clashes.culprit(merged, unjudged)):
             _leave_out(merged, clash[0], clash[1].message, clash[1].name)
             return False
-        if merged.versions and len(unjudged) < len(self.base.targets):
-            self._room = self._room or Room(self.base)
+        if merged.versions and len(unjudged) < len(self.original.targets):
+            self._room = self._room or Room(self.original)
             if excess := self._room.excess(merged):
                 self._shrink(merged, excess)
                 return False
@@ -256,14 +281,27 @@ class WorkloadMerger:
             _leave_out(merged, version, excess.why)
 
     def _costs(self, merged: MergedWorkload) -> dict[OverlayVersion, int]:
-        return patch_costs(self.base, {it: self.reach(it) for it in merged.versions.values()})
+        return patch_costs(self.original, {it: self.reach(it) for it in merged.versions.values()})
 
-    def _matches(self, versions: Iterable[OverlayVersion]) -> _Matches:
+    def _matches(self, versions: Collection[OverlayVersion]) -> _Matches:
         matches: _Matches = {}
         for version in versions:
-            for key, patches in self.reach(version).items():
-                matches.setdefault(key, []).append(MatchedPatches(version, patches))
+            for key, match in self._matches_of(version).items():
+                matches.setdefault(key, []).append(match)
+        # A newer version may have another priority or mode.
+        for key, some in matches.items() if any(it.newer for it in versions) else ():
+            by_version = {it.version: it for it in some}
+            matches[key] = [by_version[it] for it in merging_order(by_version)]
         return matches
+
+    def _matches_of(self, version: OverlayVersion) -> dict[str, MatchedPatches]:
+        found: dict[str, MatchedPatches] = {}
+        for each in (version, *version.newer):
+            for key in each.only_roles or () if each is not version else ():
+                found.pop(key, None)
+            for key, patches in self._reach(each).patches.items():
+                found[key] = MatchedPatches(each, patches)
+        return found
 
     def _with_its_edit(self, draft: Draft, matches: list[MatchedPatches]) -> MergedTarget:
         target = draft.target
@@ -271,31 +309,31 @@ class WorkloadMerger:
         edit = self._edits.diff(target.value, draft.value, node, target.key)
         # Most roles share the edit of the one before them.
         if edit != self._last_result.edit:
-            self._last_result = TargetResult.of(edit)
+            self._last_result = TargetRecord.of(edit)
         return MergedTarget(target, matches, draft.value, self._last_result, draft.notes)
 
     def _new_faults(
         self, target: Target, matches: _Matches, draft: Draft | None, faults: set[TemplateFault]
     ) -> set[TemplateFault]:
         """Of those that `_merged` found. `matches` also covers what shares the target's pod."""
-        if draft and faults and target.key in self._standing:
+        if draft and faults and target.key in self._unchanged:
             recorded = {
                 key: [each for each in some if each.version in self._recorded]
                 for key, some in matches.items()
             }
-            stored = pod_state(self.base, target, self._stored_value)
+            stored = pod_state(self.original, target, self._stored_value)
             there = self._finder.all(target, stored)
             earlier = self._merged(target, recorded)[1]
             faults -= {it for it in earlier if it in there or it.kind is FaultKind.HOST_ACCESS}
         return faults
 
     def _stored_value(self, key: str) -> Json:
-        return self._standing.get(key, self.base.targets[key].value)
+        return self._unchanged.get(key, self.original.targets[key].value)
 
     def _merged(
         self, target: Target, matches: _Matches, checks: bool = True
     ) -> tuple[Draft | None, set[TemplateFault]]:
-        host = self.base.targets.get(target.rules.joins) if target.rules.joins else None
+        host = self.original.targets.get(target.rules.joins) if target.rules.joins else None
         try:
             draft = self._draft(target, matches)
             # A sidecar can also break when its pod loses a volume.
@@ -308,9 +346,9 @@ class WorkloadMerger:
             doors = self._side_doors(matches, values)
         except OverLimit as error:
             return None, {TemplateFault("", str(error), FaultKind.OVER_LIMIT)}
-        before = pod_state(self.base, target, lambda key: self.base.targets[key].value)
+        before = pod_state(self.original, target, lambda key: self.original.targets[key].value)
         faults = doors | self._finder.added(
-            target, pod_state(self.base, target, values.__getitem__), before
+            target, pod_state(self.original, target, values.__getitem__), before
         )
         grew = draft.value.get("metadata") is not target.value.get("metadata")
         if grew and annotation_bytes(draft.value) > ANNOTATION_BYTES:
@@ -321,7 +359,7 @@ class WorkloadMerger:
         """`values` has a target as it is merged, and the pod that it joins."""
         if not (possible := suspects(matches, self.context)):
             return set()
-        targets = [self.base.targets[key] for key in values]
+        targets = [self.original.targets[key] for key in values]
         own, is_a_pod = targets[0].key, not targets[0].fields
         authored, merged = (whole_pod(targets, it) if is_a_pod else {} for it in (None, values))
         has_access = has_added_host_access(authored, merged)
@@ -341,7 +379,7 @@ class WorkloadMerger:
         return {*doors, *added_loosenings(platform[own], values[own])}
 
     def has_a_side_door(self, merged: MergedWorkload) -> bool:
-        """For a replayed workload, whose standing targets were not judged."""
+        """For a replayed workload, whose unchanged targets were not judged."""
         for key, each in merged.targets.items():
             keys = self._in_one_pod.get(key) or (key,)
             matches = {it: merged.targets[it].matches for it in keys if it in merged.targets}
@@ -363,7 +401,7 @@ class WorkloadMerger:
     def _culprits(
         self, target: Target, matches: _Matches, faults: set[TemplateFault]
     ) -> list[tuple[OverlayVersion, str]]:
-        targets = [self.base.targets[key] for key in matches]
+        targets = [self.original.targets[key] for key in matches]
 
         accused = dict.fromkeys(each.version for some in matches.values() for each in some)
         bystanders: list[OverlayVersion] = []
@@ -409,7 +447,7 @@ def _with_second_chances(
 
 def _likeness(version: OverlayVersion) -> object:
     """No two overlays share their content, so that also says whose it is."""
-    return version.content, version.inputs, version.only_roles, version.first_rules_on
+    return version.content, version.inputs, version.only_roles
 
 
 def _removes(version: OverlayVersion) -> bool:

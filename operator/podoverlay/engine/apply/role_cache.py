@@ -45,7 +45,7 @@ class _Family:
     patience: int = _SHAPES
 
 
-class AlikeRoles:
+class RoleCache:
     """Serves one pass over a workload's targets, so it keeps no merge that has been given up."""
 
     def __init__(self) -> None:
@@ -87,7 +87,7 @@ class AlikeRoles:
 def _unnamed_by(matches: Sequence[MatchedPatches]) -> _Unnamed | None:
     """None if they could move what they leave, or merge by a role's key."""
     fields, variables, labels, main_name = _OWN_FIELDS, set[Any](), set[str](), True
-    for version, patches in matches:
+    for _, patches in matches:
         for patch in patches:
             if patch.remove or patch.resets or patch.init_containers_first:
                 return None
@@ -97,8 +97,6 @@ def _unnamed_by(matches: Sequence[MatchedPatches]) -> _Unnamed | None:
             for part in (patch.template.get("spec") or {}, *named, *patch.container_fragments()):
                 fields = fields.difference(part)
                 variables.update(entry.get("name") for entry in part.get("env", ()))
-        if version.first_rules_on:
-            return None
     return _Unnamed(fields, variables, labels, main_name)
 
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from podoverlay.engine.compute.inputs import HOST_ACCESS, RoleInputs
+from podoverlay.engine.compute.inputs import RoleInputs
 from podoverlay.engine.context import Context
 from podoverlay.expressions.outcomes import ExpressionOutcome
 from podoverlay.expressions.reads import CONTAINER, NAMESPACE, OBJECT, VARIABLES, only_what_is_read
 from podoverlay.expressions.sizes import weight_of
 from podoverlay.limits import MIB, OVERLAY_STEPS, PATCH_BYTES
 from podoverlay.sizes import exact_json
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.patch import Expression
+from podoverlay.spec.version import HOST_ACCESS, OverlayVersion
 from podoverlay.tree import Json
 
 # What our own work counts as, to look up a value and to have a new one made.

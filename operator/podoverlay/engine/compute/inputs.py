@@ -20,11 +20,8 @@ from podoverlay.names import GROUP, LAST_APPLIED
 from podoverlay.schema.equality import defaults_of, is_set, standard_spelling
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.sizes import exact_json
-from podoverlay.spec.content import OverlayVersion
+from podoverlay.spec.version import HOST_ACCESS, OverlayVersion
 from podoverlay.tree import ABSENT, Json, annotations_of
-
-# Beside the inputs, so that a held workload can repeat values that were allowed when it got them.
-HOST_ACCESS = "hostAccess"
 
 
 def with_todays_inputs(
@@ -36,7 +33,9 @@ def with_todays_inputs(
         return version
     reads, metadata = version.content.metadata_reads, dict[str, Any]()
     if OBJECT in reads:
-        own = _metadata(selected.name, selected.labels, selected.annotations)
+        own = _metadata(
+            selected.name, selected.labels, selected.annotations, selected.annotations_written
+        )
         metadata[OBJECT] = {
             "kind": selected.kind,
             "metadata": own | {"namespace": context.namespace},
@@ -57,12 +56,18 @@ def noting_host_access(version: OverlayVersion, context: Context) -> OverlayVers
     return replace(version, had_host_access=True) if is_news else version
 
 
-def _metadata(name: str, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Json:
-    """kubectl's copy of the whole object would bring our record and the replica counts along."""
+def _metadata(
+    name: str,
+    labels: Mapping[str, str],
+    annotations: Mapping[str, str],
+    hidden: tuple[str, ...] = (),
+) -> Json:
+    """Returns it without the annotations that follow from our writes, on which an overlay would
+    feed itself: ours, kubectl's copy of the manifest, and those with a `hidden` prefix."""
     authors = {
         key: value
         for key, value in annotations.items()
-        if key != LAST_APPLIED and not key.startswith(f"{GROUP}/")
+        if key != LAST_APPLIED and not key.startswith((f"{GROUP}/", *hidden))
     }
     return {"name": name, "labels": dict(labels), "annotations": authors}
 

@@ -19,10 +19,10 @@ from podoverlay.errors import InvalidObject, format_location
 from podoverlay.merge.target import POD_TEMPLATE, Target
 from podoverlay.names import HOST_ACCESS_LABEL
 from podoverlay.schema.containers import containers_in
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.expansion import ComputedFragment, Expanded
 from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import ALL_CONTAINERS, FIELD_PARTS
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import dig
 
 EXPRESSION_FAILED = "ExpressionFailed"

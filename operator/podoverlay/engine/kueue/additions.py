@@ -11,26 +11,24 @@ from hashlib import blake2b
 
 import orjson
 
-from podoverlay.engine.apply.merged import MergedWorkload
 from podoverlay.engine.context import Context
-from podoverlay.engine.kueue.pod_fields import (
+from podoverlay.engine.record.model import FORMAT, Record, TargetRecord
+from podoverlay.kinds.hooks import TargetChange
+from podoverlay.kinds.workload import Workload
+from podoverlay.limits import QUEUE_BYTES
+from podoverlay.merge.queue_fields import (
     QueueFields,
+    QueueValue,
     as_fields,
     as_values,
     queue_fields_of,
     with_queue_fields,
 )
-from podoverlay.engine.record.model import QueueValue, Record, TargetResult
-from podoverlay.kinds.hooks import TargetChange
-from podoverlay.kinds.workload import Workload
-from podoverlay.limits import QUEUE_BYTES
-from podoverlay.merge.removal import remove
 from podoverlay.merge.target import POD_TEMPLATE, Target
 from podoverlay.names import RECORD
 from podoverlay.schema.containers import same_containers
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.paths import format_path
 from podoverlay.tree import Json, dig
 
 
@@ -41,7 +39,7 @@ def record_of_admission(
     if incoming.suspended_for_queue or not is_its_update(incoming, stored, context):
         return None
     schema = context.schema
-    results = {key: record.result(key) for key in stored.targets}
+    results = {key: record.target(key) for key in stored.targets}
     for key, target in _pods(incoming):
         before = queue_fields_of(stored.targets[key].value, schema)
         after = queue_fields_of(target.value, schema)
@@ -50,7 +48,7 @@ def record_of_admission(
         added = {name: value for name, value in after.items() if name not in before}
         added = as_fields(results[key].queue_added) | added
         results[key] = replace(results[key], queue_added=as_values(added))
-    return within_bounds(replace(record, targets=results, lists_every_target=True))
+    return within_bounds(replace(record, targets=results, format=FORMAT))
 
 
 def is_eviction(incoming: Workload, stored: Workload, context: Context) -> bool:
@@ -61,7 +59,7 @@ def is_eviction(incoming: Workload, stored: Workload, context: Context) -> bool:
 def without_additions(workload: Workload, record: Record, schema: PodSchema) -> Workload:
     values = {}
     for key, target in _pods(workload):
-        if added := as_fields(record.result(key).queue_added):
+        if added := as_fields(record.target(key).queue_added):
             fields = queue_fields_of(target.value, schema)
             kept = {name: v for name, v in fields.items() if not _alike(v, added.get(name))}
             values[key] = with_queue_fields(target.value, kept, schema)
@@ -69,14 +67,14 @@ def without_additions(workload: Workload, record: Record, schema: PodSchema) -> 
 
 
 def without_stale_values(
-    evicted: Workload, stored: Workload, base: Workload, record: Record, schema: PodSchema
+    evicted: Workload, stored: Workload, original: Workload, record: Record, schema: PodSchema
 ) -> Workload:
-    """`stored` is without Kueue's additions, and `base` without ours too."""
+    """`stored` is without Kueue's additions, and `original` without ours too."""
     values = {}
     for key, target in _pods(evicted):
-        result = record.result(key)
+        result = record.target(key)
         restored, current, own = (
-            queue_fields_of(each.targets[key].value, schema) for each in (evicted, stored, base)
+            queue_fields_of(each.targets[key].value, schema) for each in (evicted, stored, original)
         )
         digests = set(result.queue_stale)
         stale = [name for name in restored | current if _digest(name, restored) in digests]
@@ -90,7 +88,7 @@ def without_stale_values(
 
 
 def additions_that_stay(
-    result: TargetResult, incoming: Workload, key: str, merged: Json, schema: PodSchema
+    result: TargetRecord, incoming: Workload, key: str, merged: Json, schema: PodSchema
 ) -> tuple[tuple[QueueValue, ...], tuple[QueueValue, ...]]:
     """Those that only Kueue has, and those that an overlay sets too. While the workload runs, even
     a reset to Git keeps them. A value that the author has changed is theirs."""
@@ -110,7 +108,7 @@ def with_additions(template: Json, added: tuple[QueueValue, ...], schema: PodSch
 
 
 def stale_values(
-    result: TargetResult, before: tuple[Json, Json], after: Json, schema: PodSchema
+    result: TargetRecord, before: tuple[Json, Json], after: Json, schema: PodSchema
 ) -> tuple[str, ...]:
     """`before` is the stored template with and without our changes, and `after` the new one."""
     current, own = (queue_fields_of(template, schema) for template in before)
@@ -130,22 +128,10 @@ def within_bounds(record: Record) -> Record:
     if len(orjson.dumps(lists)) <= QUEUE_BYTES:
         return record
     results = {
-        k: TargetResult(it.edit, it.edit_json, it.put_back) for k, it in record.targets.items()
+        key: replace(it, queue_added=(), queue_shared=(), queue_stale=())
+        for key, it in record.targets.items()
     }
     return replace(record, targets=results)
-
-
-def spared_additions(
-    merged: MergedWorkload, record: Record, schema: PodSchema
-) -> Iterator[tuple[str, str]]:
-    """The overlays that would remove one of Kueue's additions, each with the words for that."""
-    for key, each in merged.targets.items():
-        if added := with_additions({}, record.result(key).queue_added, schema):
-            for version, patches in each.matches:
-                for path in (path for patch in patches for path in patch.remove):
-                    if remove(added, path, schema.template) is not added:
-                        what = format_path(path)
-                        yield version.id, f"on {key}, what Kueue added stays, in spite of {what}"
 
 
 def copy_is_renewed(stored: Workload, values: Mapping[str, Json], schema: PodSchema) -> bool:
@@ -159,7 +145,7 @@ def copy_is_renewed(stored: Workload, values: Mapping[str, Json], schema: PodSch
     )
 
 
-def would_take_an_addition(result: TargetResult, change: TargetChange, schema: PodSchema) -> bool:
+def would_take_an_addition(result: TargetRecord, change: TargetChange, schema: PodSchema) -> bool:
     """If its admission is not on record, any value but ours may be Kueue's."""
     own, was, will_be = (
         queue_fields_of(value, schema)

@@ -1,43 +1,49 @@
 """The label that names a workload's Kueue queue. An overlay sets it on create, and no move
 changes it."""
 
-from collections.abc import Iterator
-
-from podoverlay.engine.apply.merged import MergedWorkload
 from podoverlay.engine.context import Context
-from podoverlay.engine.record.codec import (
-    has_recorded_fields,
-    with_authors_metadata,
-)
+from podoverlay.engine.record.peek import has_recorded_fields, with_original_metadata
 from podoverlay.engine.select.match import names_in
-from podoverlay.kinds.lineage import ADMITTED_WITH_CHILDREN, WRAPPERS, api_kind_of
+from podoverlay.kinds.lineage import ADMITTED_WITH_CHILDREN, api_kind_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.field_merger import with_queue
-from podoverlay.merge.target import POD_TEMPLATE, containers_of
 from podoverlay.names import APPLIED, KUEUE_QUEUE
-from podoverlay.spec.content import SUBMITTER
-from podoverlay.tree import ABSENT, Json, dig, labels_of, with_values
+from podoverlay.tree import Json, labels_of, with_values
+
+_STAYS_SUSPENDED = "it stays suspended until Kueue admits it, as an overlay has queued it"
 
 
-def enforce_the_queue(
+def queue_to_keep(
+    incoming: Workload, stored: Workload, context: Context
+) -> tuple[str | None, list[str]]:
+    """Returns the queue that an update leaves the workload in, and warnings. A reset to Git takes
+    none away that an overlay gave, and nobody takes it out of the queue of a required overlay."""
+    sent, kept = queue_of(incoming), queue_of(stored)
+    if sent == kept or not kept or not has_recorded_fields(stored):
+        return sent, []
+    authors, required = queue_of(with_original_metadata(stored)), _requires_a_queue(stored, context)
+    if sent in (authors, None):
+        return kept if required or kept != authors else sent, []
+    if required:
+        return kept, [f"the label {KUEUE_QUEUE} stays, as overlay {required} is required"]
+    return sent, []
+
+
+def resumed_only_by_kueue(
     incoming: Workload, stored: Workload, context: Context
 ) -> tuple[Workload, list[str]]:
-    """An update, and warnings. Only Kueue resumes a workload that an overlay has queued, whatever
-    its manifest says, and nobody takes one out of the queue of a required overlay."""
-    if not has_recorded_fields(stored) or not (queue := queue_of(stored)):
-        return incoming, []
-    obj, sent, warnings = incoming.obj, queue_of(incoming), []
-    authors, required = queue_of(with_authors_metadata(stored)), _requires_a_queue(stored, context)
-    if required and sent != queue:
-        obj = with_queue(obj, queue)
-        if sent not in (authors, None):
-            warnings.append(f"the label {KUEUE_QUEUE} stays, as overlay {required} is required")
+    """Returns the update, and warnings. A workload that an overlay has queued stays suspended,
+    whatever its manifest says."""
     resumes = stored.suspended_for_queue and not incoming.suspended_for_queue
-    may_resume = context.requester.is_kueue or _is_admitted_with_its_parent(stored, context)
-    if resumes and (required or queue != authors) and not may_resume:
-        obj = with_values(obj, [(stored.kind.suspend_field, True)])
-        warnings.append("it stays suspended until Kueue admits it, as an overlay has queued it")
-    return incoming.with_obj(obj), warnings
+    if not (resumes and has_recorded_fields(stored) and (queue := queue_of(stored))):
+        return incoming, []
+    is_ours = _requires_a_queue(stored, context) or queue != queue_of(
+        with_original_metadata(stored)
+    )
+    if not is_ours or context.requester.is_kueue or _is_admitted_with_its_parent(stored, context):
+        return incoming, []
+    obj = with_values(incoming.obj, [(stored.kind.suspend_field, True)])
+    return incoming.with_obj(obj), [_STAYS_SUSPENDED]
 
 
 def _requires_a_queue(stored: Workload, context: Context) -> str:
@@ -52,19 +58,15 @@ def queue_of(workload: Workload) -> str | None:
     return labels_of(workload.obj).get(KUEUE_QUEUE)
 
 
-def keeping_its_queue(obj: Json, incoming: Workload) -> Json:
-    """For an update, also once the overlay that gave it has gone."""
-    queue = incoming.scope.queue if incoming.scope else ABSENT
-    return obj if queue is ABSENT else with_queue(obj, queue)
-
-
-def queued(obj: Json, sent: Workload, base: Workload, context: Context) -> tuple[Json, list[str]]:
+def queued(
+    obj: Json, sent: Workload, original: Workload, context: Context
+) -> tuple[Json, list[str]]:
     """A new workload with the overlays, and warnings. Kueue's own webhook has run by now, so one
     that gets its queue from us is suspended by us. A copy keeps the queue of its original."""
-    if not base.scope:
+    if not original.scope:
         return obj, []
     queue, kind = labels_of(obj).get(KUEUE_QUEUE), sent.kind
-    if queue == queue_of(base):
+    if queue == queue_of(original):
         return with_queue(obj, queue_of(sent)), []
     if queue == queue_of(sent) or _is_admitted_with_its_parent(sent, context):
         return obj, []
@@ -79,25 +81,3 @@ def _is_admitted_with_its_parent(workload: Workload, context: Context) -> bool:
     controller, owner = workload.controller, context.owner
     has_one = controller and api_kind_of(controller) in ADMITTED_WITH_CHILDREN
     return bool(has_one or (controller and owner and owner.queued)) and not workload.is_standalone
-
-
-def quota_warnings(merged: MergedWorkload, context: Context) -> Iterator[str]:
-    if not (above := _counted_by(merged.base, context)):
-        return
-    for key, each in merged.targets.items():
-        if each.target.shape is POD_TEMPLATE and _asked(each.value) != _asked(each.target.value):
-            yield f"overlays change the resources of {key}, whose quota Kueue counts from {above}"
-
-
-def _counted_by(workload: Workload, context: Context) -> str:
-    """What Kueue admits in this workload's place, if anything."""
-    controller, owner = workload.controller, context.owner
-    if controller and api_kind_of(controller) in WRAPPERS:
-        return f"its {controller['kind']}"
-    is_submitter = owner and workload.hooks.task(workload) == SUBMITTER
-    return f"its {owner.kind.name}" if owner and is_submitter and owner.queued else ""
-
-
-def _asked(template: Json) -> list[object]:
-    holders = (template.get("spec"), *containers_of(template))
-    return [resources for it in holders if (resources := dig(it, "resources"))]

@@ -1,20 +1,17 @@
 """Works out what the author of an update wrote, whatever became of our changes on the way."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.kueue.additions import is_eviction, without_additions, without_stale_values
-from podoverlay.engine.original.undo import (
-    known_targets,
-    undo_as_stored,
-    undo_fields_as_stored,
-    undo_own_record,
-)
+from podoverlay.engine.original.applies import original_of_an_apply
+from podoverlay.engine.original.targets import KnownTarget, known_targets
+from podoverlay.engine.original.undo import undo_as_stored, undo_own_record
 from podoverlay.engine.record.codec import UnreadableRecord
 from podoverlay.engine.record.model import Record
 from podoverlay.engine.record.read import has_a_copied_record, read_record
-from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import Target, main_container
 from podoverlay.names import RECORD
@@ -22,24 +19,27 @@ from podoverlay.schema.equality import same
 from podoverlay.tree import Json, dig
 
 
-@dataclass(slots=True)
-class Authored:
+@dataclass(frozen=True, slots=True)
+class Recovered:
     """Both sides of an update without what Kueue added, and without what overlays did."""
 
-    base: Workload
-    stored_base: Workload
+    original: Workload
+    # The original of the stored workload.
+    previous: Workload
     # The stored workload with the overlays, but not Kueue's additions.
     stored: Workload
     # The stored targets whose edits are not all there any more.
-    disturbed: set[str]
+    disturbed: frozenset[str]
     # Existing targets that the author changed, and targets that are new.
-    changed: set[str] = field(default_factory=set)
-    added: set[str] = field(default_factory=set)
+    changed: frozenset[str] = frozenset()
+    added: frozenset[str] = frozenset()
     # What changed is only what Kueue restored.
     evicted: bool = False
-    # The recorded overlays that the author's changes leave out of a target.
-    left_out: dict[str, Reason] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    warnings: Sequence[str] = ()
+
+    @property
+    def touched(self) -> frozenset[str]:
+        return self.changed | self.added
 
     def with_new_images(self) -> frozenset[str]:
         """The existing targets whose main image the author changed."""
@@ -47,79 +47,90 @@ class Authored:
         def image(target: Target) -> Any:
             return main_container(target.value, target.main).get("image")
 
-        now, before = self.base.targets, self.stored_base.targets
+        now, before = self.original.targets, self.previous.targets
         return frozenset(key for key in self.changed if image(now[key]) != image(before[key]))
 
     def unchanged(self) -> dict[str, Json]:
-        """The stored values of all other targets."""
-        touched = self.changed | self.added
-        return {k: self.stored.targets[k].value for k in self.base.targets if k not in touched}
+        """Returns the stored values of the targets that the author left alone."""
+        touched, stored = self.touched, self.stored.targets
+        return {key: stored[key].value for key in self.original.targets if key not in touched}
 
 
-def recover_authored(
+def recover_original(
     incoming: Workload, stored: Workload, record: Record, context: Context
-) -> Authored:
-    """An update may be an edit of the stored object, a reset to Git, half of each, Kueue's eviction
-    or our own first answer. Each comes out as the author's object, and as how that has changed."""
-    schema = context.schema
-    ours = without_additions(stored, record, schema)
+) -> Recovered:
+    """Returns the original of an update, and how it differs from that of the stored workload."""
+    ours = without_additions(stored, record, context.schema)
     known = known_targets(ours, record, context)
-    before = ours.with_targets({key: known[key].base for key in ours.targets})
-    authored = Authored(before, before, ours, {key for key in known if not known[key].intact})
-    if incoming.obj == stored.obj:
-        return authored
+    previous = ours.with_targets({key: known[key].original for key in ours.targets})
+    disturbed = frozenset(key for key in known if not known[key].intact)
+    # A server-side apply that changes nothing may still adopt our values.
+    if incoming.obj == stored.obj and not context.requester.field_manager:
+        return Recovered(previous, previous, ours, disturbed)
+    sent, warnings = without_additions(incoming, record, context.schema), list[str]()
+    if evicted := is_eviction(incoming, stored, context):
+        sent = without_stale_values(sent, ours, previous, record, context.schema)
+    now = _undone(sent, ours, known, context, warnings)
 
-    authored.evicted = is_eviction(incoming, stored, context)
-    if (own := _own_record(incoming, stored, context, authored.warnings)) is not None:
-        sent = without_additions(incoming, own, schema)
-        now = undo_own_record(sent, own, context, authored.warnings)
-        # `kubectl rollout undo` brings an earlier template and its record back, and no other field.
-        now = undo_fields_as_stored(now, known, context)
-    else:
-        sent = without_additions(incoming, record, schema)
-        if authored.evicted:
-            sent = without_stale_values(sent, ours, before, record, schema)
-        now = undo_as_stored(sent, known, context, authored.warnings)
-
-    unchanged = {}
+    changed, added, unchanged = set(), set(), {}
     for key, target in now.targets.items():
-        old = before.targets.get(key)
+        old = previous.targets.get(key)
         if old is None or (target.runs and not old.runs):
-            authored.added.add(key)
+            added.add(key)
         elif _is_edited(target, old, ours.targets[key].value, incoming, context):
-            authored.changed.add(key)
+            changed.add(key)
         elif target.value != old.value:
             unchanged[key] = old.value
-    authored.base = now.with_targets(unchanged)
-    authored.changed.update(_fields_of_changed_roles(authored))
-    return authored
+    original = now.with_targets(unchanged)
+    changed.update(_fields_of_changed_roles(original, previous, changed | added))
+    keys = frozenset(changed), frozenset(added)
+    return Recovered(original, previous, ours, disturbed, *keys, evicted, warnings)
 
 
-def _fields_of_changed_roles(authored: Authored) -> list[str]:
+def _undone(
+    sent: Workload,
+    stored: Workload,
+    known: Mapping[str, KnownTarget],
+    context: Context,
+    warnings: list[str],
+) -> Workload:
+    """Returns the update without our values. How those are found depends on how it was sent."""
+    requester, text = context.requester, sent.annotations.get(RECORD)
+    own = None
+    if text not in (None, stored.annotations.get(RECORD)) and not has_a_copied_record(
+        sent, context
+    ):
+        try:
+            own = read_record(sent, context)
+            sent = without_additions(sent, own, context.schema)
+        except UnreadableRecord as error:
+            warnings.append(f"{error}; the stored record is used instead")
+
+    # Our own answer, and a manifest that replaces the workload, hold only what their record lists.
+    is_whole = requester.is_second_call or requester.field_manager == "kubectl-replace"
+    if not is_whole and (applied := original_of_an_apply(sent, stored, known, context, warnings)):
+        return applied
+    is_whole = is_whole or ("uid" in stored.metadata and "uid" not in sent.metadata)
+    if own:
+        sent = undo_own_record(sent, own, context, warnings)
+    if is_whole and (own or text is None):
+        return sent
+    # An edit, a reset to Git, or half of each. An older record, as `kubectl rollout undo` brings
+    # one back, lacks what overlays have added since.
+    return undo_as_stored(sent, known, context, [] if own else warnings)
+
+
+def _fields_of_changed_roles(
+    original: Workload, previous: Workload, touched: set[str]
+) -> list[str]:
     """Which overlays reach fields, and with which values, depends on the templates beside them."""
-    touched, before = authored.changed | authored.added, authored.stored_base.targets
     return [
         key
-        for key, target in authored.base.targets.items()
-        if target.fields and key not in touched and (old := before[key].fields)
+        for key, target in original.targets.items()
+        if target.fields and key not in touched and (old := previous.targets[key].fields)
         if (keys := [it.key for it in target.fields.pods]) != [it.key for it in old.pods]
         or not touched.isdisjoint(keys)
     ]
-
-
-def _own_record(
-    incoming: Workload, stored: Workload, context: Context, warnings: list[str]
-) -> Record | None:
-    """One that differs from the stored record says what is in the incoming templates."""
-    if incoming.annotations.get(RECORD) in (None, stored.annotations.get(RECORD)):
-        return None
-    if has_a_copied_record(incoming, context):
-        return None
-    try:
-        return read_record(incoming, context)
-    except UnreadableRecord as error:
-        warnings.append(f"{error}; the stored record is used instead")
-        return None
 
 
 def _is_edited(target: Target, old: Target, stored: Json, of: Workload, context: Context) -> bool:
@@ -135,11 +146,11 @@ def _is_edited(target: Target, old: Target, stored: Json, of: Workload, context:
     return of.kind.moves_with_author and _resists(target.value, old.value, stored)
 
 
-def _resists(authored: Any, before: Any, stored: Any) -> bool:
+def _resists(recovered: Any, before: Any, stored: Any) -> bool:
     """Whether the author now spells out `false` or another implied value, where a default had
     filled in."""
-    if isinstance(authored, dict) and isinstance(stored, dict):
-        return any(_resists(v, dig(before, key), stored.get(key)) for key, v in authored.items())
-    if isinstance(authored, list) and isinstance(stored, list):
-        return any(map(_resists, authored, before or (), stored))
-    return before is None and authored is not None and stored not in (None, authored)
+    if isinstance(recovered, dict) and isinstance(stored, dict):
+        return any(_resists(v, dig(before, key), stored.get(key)) for key, v in recovered.items())
+    if isinstance(recovered, list) and isinstance(stored, list):
+        return any(map(_resists, recovered, before or (), stored))
+    return before is None and recovered is not None and stored not in (None, recovered)

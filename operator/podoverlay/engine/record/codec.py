@@ -1,29 +1,24 @@
-"""A record's annotation as JSON, and the little that can be read from that with no overlay."""
+"""A record as the text of an annotation. docs/architecture.md has the format."""
 
 import base64
 import binascii
-import contextlib
 import re
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import orjson
 
-from podoverlay.engine.record.model import FIELDS_FORMAT, FORMAT
+from podoverlay.engine.record.model import FORMAT, Record, TargetRecord
 from podoverlay.errors import BadShape, expect
-from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, NESTING, RECORD_BYTES, RECORD_VALUES
-from podoverlay.merge.edit_json import read_edit
-from podoverlay.merge.edits import MapEdit
-from podoverlay.merge.target import WORKLOAD_KEY
-from podoverlay.merge.undo import Undo
-from podoverlay.names import RECORD
-from podoverlay.schema.node import FREE
+from podoverlay.merge.target import is_fields_key
+from podoverlay.names import APPLIED, RECORD
 from podoverlay.sizes import holds_more_values
-from podoverlay.tree import Json, dig, nests_deeper_than
+from podoverlay.spec.version import OverlayVersion
+from podoverlay.tree import ABSENT, Json, annotations_of, nests_deeper_than, with_value
 
 _FORM = re.compile(r"([1-9]\d{0,4}):(.*)", re.ASCII | re.DOTALL)
-_WITH_FIELDS = f"{FIELDS_FORMAT}:"
 
 
 class UnreadableRecord(Exception):
@@ -45,7 +40,7 @@ def unpack(text: Any) -> tuple[int, Json]:
         raise NewerRecord(f"has format {number}, from a newer release")
     if len(form[2]) > ANNOTATION_BYTES:
         raise UnreadableRecord("is too large")
-    packed = form[2].rpartition(":")[2] if number >= FIELDS_FORMAT else form[2]
+    packed = form[2].rpartition(":")[2]
     inflater = zlib.decompressobj()
     try:
         data = inflater.decompress(base64.b64decode(packed.encode(), validate=True), RECORD_BYTES)
@@ -60,62 +55,89 @@ def unpack(text: Any) -> tuple[int, Json]:
     return number, body
 
 
-def has_recorded_fields(workload: Workload) -> bool:
-    return str(workload.annotations.get(RECORD)).startswith(_WITH_FIELDS)
+def our_annotations(obj: Json) -> dict[str, str]:
+    annotations = annotations_of(obj)
+    return {key: annotations[key] for key in (APPLIED, RECORD) if key in annotations}
 
 
-def recorded_field_names(workload: Workload) -> list[str]:
-    """Every key in the `workload` and `roleSpec` parts of its overlays."""
-    if not has_recorded_fields(workload):
+def annotated(obj: Json, ours: Mapping[str, str]) -> Json:
+    """Returns `obj` with these in place of our two annotations."""
+    if our_annotations(obj) == ours:
+        return obj
+    others = {k: v for k, v in annotations_of(obj).items() if k != APPLIED and k != RECORD}
+    metadata = with_value(obj.get("metadata") or {}, "annotations", {**others, **ours} or ABSENT)
+    return {**obj, "metadata": metadata}
+
+
+def annotations_for(record: Record) -> dict[str, str]:
+    """Returns `podoverlay.dev/record` and `podoverlay.dev/applied`, or nothing for an empty one."""
+    if record.is_empty:
+        return {}
+    packed = base64.b64encode(_deflate(record_json(record))).decode()
+    annotations = {RECORD: ":".join((str(FORMAT), *_field_names(record), packed))}
+    names = ",".join(version.id for version in record.versions)
+    return {APPLIED: names} | annotations if names else annotations
+
+
+def record_json(record: Record) -> bytes:
+    alike: dict[tuple[object, ...], Json] = {}
+    for key, it in record.listed().items():
+        likeness = it.edit_json, it.format, it.put_back, it.is_about_the_queue and repr(it)
+        if likeness not in alike:
+            alike[likeness] = _target_entry(it)
+        alike[likeness]["keys"].append(key)
+    body = {"overlays": list(map(_overlay_entry, record.versions)), "targets": [*alike.values()]}
+    refusals = _set(immutableFor=record.immutable_for, refused=record.refused)
+    return orjson.dumps(body | refusals | _set(locations=record.locations, kind=record.kind))
+
+
+def _field_names(record: Record) -> list[str]:
+    """Returns two lists for the webhook's match conditions, if any field is set: the names of all
+    such fields, and of those that may be in a role's entry."""
+    contents = [it.content for it in record.all_versions() if it.content.field_names]
+    if not contents and not any(it.edit and is_fields_key(k) for k, it in record.targets.items()):
         return []
-    return workload.annotations[RECORD].split(":")[1].split(",")
+    lists = [it.field_names for it in contents], [it.entry_field_names for it in contents]
+    return [
+        ",".join(
+            sorted({name for it in some for name in it if ":" not in name and "," not in name})
+        )
+        for some in lists
+    ]
 
 
-def with_authors_metadata(workload: Workload) -> Workload:
-    """Without the labels and annotations that overlays gave it. It needs nothing but metadata."""
-    if not has_recorded_fields(workload):
-        return workload
-    with contextlib.suppress(UnreadableRecord, BadShape):
-        for keys, entry in _targets(workload):
-            if WORKLOAD_KEY in keys and (
-                found := dig(entry, "edit", "fields", "metadata", "fields")
-            ):
-                if not isinstance(edit := read_edit({"fields": found}, FREE), MapEdit):
-                    raise BadShape
-                metadata = Undo(WORKLOAD_KEY, False, lambda: None).run(
-                    workload.metadata, edit, FREE
-                )
-                return workload.with_obj(workload.obj | {"metadata": _checked(metadata)})
-    return workload
+def _overlay_entry(version: OverlayVersion) -> Json:
+    entry: Json = {"id": version.id, "rollout": version.rollout} | _set(
+        pendingPods=version.replaces_pods and "Replace",
+        inputs=version.inputs and orjson.Fragment(version.inputs),
+        excerptOf=version.excerpt_of,
+        replaces=version.replaces,
+        hadHostAccess=version.had_host_access,
+        note=version.note,
+        newer=list(map(_overlay_entry, version.newer)),
+    )
+    if version.only_roles is not None:
+        entry["onlyRoles"] = version.only_roles
+    return entry | {"content": orjson.Fragment(version.content.json)}
 
 
-def _checked(metadata: Json) -> Json:
-    for key in ("labels", "annotations"):
-        for value in expect(metadata.get(key) or {}, dict).values():
-            expect(value, str)
-    return metadata
+def _target_entry(target: TargetRecord) -> Json:
+    return {"keys": []} | _set(
+        edit=target.edit_json and orjson.Fragment(target.edit_json),
+        format=target.format < FORMAT and target.format,
+        putBack=target.put_back,
+        queueAdded=target.queue_added,
+        queueShared=target.queue_shared,
+        queueStale=target.queue_stale,
+    )
 
 
-def recorded_kind(workload: Workload) -> object:
-    with contextlib.suppress(UnreadableRecord, BadShape):
-        return unpack(workload.annotations[RECORD])[1].get("kind")
-    return None
+def _set(**values: Any) -> Json:
+    return {key: value for key, value in values.items() if value}
 
 
-def is_about_other_roles(workload: Workload) -> bool:
-    """Whether its record knows none of the roles that it has."""
-    with contextlib.suppress(UnreadableRecord, BadShape):
-        recorded = [key for keys, _ in _targets(workload) for key in keys]
-        return not any(key in workload.with_fields(None).targets for key in set(map(str, recorded)))
-    return False
-
-
-def has_an_edit(workload: Workload, key: str) -> bool:
-    with contextlib.suppress(UnreadableRecord, BadShape, KeyError):
-        return any(key in keys and "edit" in entry for keys, entry in _targets(workload))
-    return False
-
-
-def _targets(workload: Workload) -> list[tuple[list[Any], Json]]:
-    entries = expect(unpack(workload.annotations[RECORD])[1].get("targets"), list)
-    return [(expect(expect(entry, dict).get("keys"), list), entry) for entry in entries]
+def _deflate(data: bytes) -> bytes:
+    # Setting up zlib's default tables takes longer than compressing a usual record.
+    small = len(data) < 4096
+    deflater = zlib.compressobj(6, zlib.DEFLATED, 12 if small else 15, 4 if small else 8)
+    return deflater.compress(data) + deflater.flush()

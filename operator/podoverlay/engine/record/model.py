@@ -1,35 +1,24 @@
-"""The annotations that say what was done to a workload, and how they are written.
-docs/architecture.md has the format."""
+"""The record as a value. `codec.py` turns it into an annotation, and `read.py` back."""
 
-import base64
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-import orjson
-
+from podoverlay.kinds.workload import Workload
 from podoverlay.merge.edit_json import edit_to_json
 from podoverlay.merge.edits import Edit
+from podoverlay.merge.queue_fields import QueueValue
 from podoverlay.merge.target import is_fields_key
-from podoverlay.names import APPLIED, RECORD
 from podoverlay.sizes import exact_json
-from podoverlay.spec.content import BARE_ENTRY, OverlayVersion
-from podoverlay.tree import ABSENT, Json, annotations_of, with_value
+from podoverlay.spec.version import OverlayVersion
+from podoverlay.tree import Location
 
-# Formats 3 to 5 are format 2 with overlays that an older release would merge wrongly. That release
-# holds such a workload as it is, so each is written only where one of those overlays is in it.
-FORMAT = 5
-# It lists the names of its overlays' fields in the clear, for the webhook's match conditions.
-FIELDS_FORMAT = 5
-
-# One key or entry in the pod fields that Kueue writes: the field, the key and the value.
-QueueValue = tuple[str, str, Any]
+# Every record is written in this format. The earlier ones are only read.
+FORMAT = 6
 
 
 @dataclass(slots=True)
-class TargetResult:
-    """What became of one target. Two are equal if they would be written alike."""
+class TargetRecord:
+    """What became of one target. It is never changed, and two are equal if they undo alike."""
 
     edit: Edit | None = field(default=None, compare=False, repr=False)
     edit_json: bytes = field(default=b"", repr=False)
@@ -41,17 +30,19 @@ class TargetResult:
     queue_shared: tuple[QueueValue, ...] = ()
     # Digests of our earlier values, which Kueue may still restore.
     queue_stale: tuple[str, ...] = ()
+    # That of the release which merged it. An earlier one may have had other rules.
+    format: int = field(default=FORMAT, compare=False, repr=False)
 
     @property
     def is_about_the_queue(self) -> bool:
         return bool(self.queue_added or self.queue_shared or self.queue_stale)
 
     @staticmethod
-    def of(edit: Edit | None) -> "TargetResult":
-        return TargetResult(edit, exact_json(edit_to_json(edit))) if edit else UNTOUCHED
+    def of(edit: Edit | None) -> "TargetRecord":
+        return TargetRecord(edit, exact_json(edit_to_json(edit))) if edit else UNTOUCHED
 
 
-UNTOUCHED = TargetResult()
+UNTOUCHED = TargetRecord()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -60,127 +51,65 @@ class Record:
 
     # Weakest first.
     versions: tuple[OverlayVersion, ...] = ()
-    targets: Mapping[str, TargetResult] = field(default_factory=dict)
+    targets: Mapping[str, TargetRecord] = field(default_factory=dict)
+    # Where each edited target of a declared kind is, since its WorkloadKind may rename or drop it.
+    locations: Mapping[str, Location] = field(default_factory=dict)
     # The goal for which the cluster has said that the templates may not change.
     immutable_for: str = ""
-    # Format 1 lists only the targets that were edited.
-    lists_every_target: bool = True
+    # The overlays whose move it has refused, for that cause or another.
+    refused: tuple[str, ...] = ()
     # That of its workload, if that has a controller, which may hand down a record of its own.
     kind: str = ""
+    format: int = FORMAT
 
-    def result(self, key: str) -> TargetResult:
-        return self.targets.get(key, UNTOUCHED)
+    def target(self, key: str) -> TargetRecord:
+        # Format 1 lists only the targets that were edited.
+        return self.targets.get(key) or (TargetRecord(format=1) if self.format == 1 else UNTOUCHED)
 
-    def listed(self) -> Mapping[str, TargetResult]:
-        """Fields are listed only where they are edited, as not every run has targets for them."""
+    def listed(self) -> Mapping[str, TargetRecord]:
+        """Returns every template, and the fields that are edited: not all runs have the others."""
         return {k: it for k, it in self.targets.items() if it.edit or not is_fields_key(k)}
+
+    def all_versions(self) -> Iterator[OverlayVersion]:
+        return (each for version in self.versions for each in (version, *version.newer))
+
+    def extends(self, variable: object) -> bool:
+        """Returns whether one of its overlays names this env variable, as an extension does."""
+        return any(f"$({variable})".encode() in it.content.json for it in self.all_versions())
 
     @property
     def is_empty(self) -> bool:
-        stale = (result.queue_stale for result in self.targets.values())
-        return not (self.versions or self.immutable_for or any(stale))
+        has_a_use = (it.edit or it.queue_stale for it in self.targets.values())
+        return not (self.versions or self.immutable_for or self.refused or any(has_a_use))
 
     def entries(self) -> dict[str, object]:
-        """By overlay, what is recorded of it."""
+        """Returns by overlay what tells one recorded version of it from another."""
         return {
             v.id: (
-                *(v.content.json, v.inputs, v.replaces),
-                *(v.rollout, v.replaces_pods, v.only_roles, v.note),
+                *(v.digest, v.replaces, v.rollout, v.replaces_pods, v.only_roles, v.note),
+                [(it.digest, it.only_roles) for it in v.newer],
             )
             for v in self.versions
         }
+
+    def holds_more_than(self, other: "Record") -> bool:
+        """Returns whether it has patches that the other has left out, as earlier formats do."""
+        sizes = [sum(len(it.content.json) for it in side.versions) for side in (self, other)]
+        return sizes[0] > sizes[1]
 
     def says_the_same_as(self, other: "Record") -> bool:
         if self.is_empty or other.is_empty:
             return self.is_empty and other.is_empty
         keys = self.targets.keys() | other.targets.keys()
         return (
-            (self.entries(), self.immutable_for) == (other.entries(), other.immutable_for)
-            and all(self.result(key) == other.result(key) for key in keys)
-            and (not other.lists_every_target or self.listed().keys() == other.listed().keys())
+            (self.immutable_for, self.refused) == (other.immutable_for, other.refused)
+            and self.entries() == other.entries()
+            and all(self.target(key) == other.target(key) for key in keys)
+            and (other.format == 1 or self.listed().keys() == other.listed().keys())
         )
 
-    def annotations(self) -> dict[str, str]:
-        if self.is_empty:
-            return {}
-        number = max(map(_format_for, self.versions), default=2)
-        head = f"{number}:{self._field_names()}" if number >= FIELDS_FORMAT else number
-        record = {RECORD: f"{head}:{base64.b64encode(_deflate(self.as_json())).decode()}"}
-        names = ",".join(version.id for version in self.versions)
-        return {APPLIED: names} | record if names else record
 
-    def _field_names(self) -> str:
-        names = frozenset[str]().union(*(version.content.field_names for version in self.versions))
-        return ",".join(sorted(name for name in names if ":" not in name and "," not in name))
-
-    def as_json(self) -> bytes:
-        first_rules = frozenset[str]().union(*(v.first_rules_on for v in self.versions))
-        alike: dict[tuple[object, ...], Json] = {}
-        for key, result in self.listed().items():
-            queue = result.is_about_the_queue and repr(result)
-            likeness = result.edit_json, key in first_rules, result.put_back, queue
-            if likeness not in alike:
-                alike[likeness] = _target_entry(result, key in first_rules)
-            alike[likeness]["keys"].append(key)
-        body: Json = {
-            "overlays": list(map(_overlay_entry, self.versions)),
-            "targets": list(alike.values()),
-        }
-        return orjson.dumps(body | _set(immutableFor=self.immutable_for, kind=self.kind))
-
-
-def our_annotations(obj: Json) -> dict[str, str]:
-    annotations = annotations_of(obj)
-    return {key: annotations[key] for key in (APPLIED, RECORD) if key in annotations}
-
-
-def annotated(obj: Json, ours: Mapping[str, str]) -> Json:
-    """`obj` with these in place of our annotations."""
-    if our_annotations(obj) == ours:
-        return obj
-    others = {k: v for k, v in annotations_of(obj).items() if k != APPLIED and k != RECORD}
-    metadata = with_value(obj.get("metadata") or {}, "annotations", {**others, **ours} or ABSENT)
-    return {**obj, "metadata": metadata}
-
-
-def _format_for(version: OverlayVersion) -> int:
-    if version.content.field_names:
-        return FIELDS_FORMAT
-    return 4 if version.replaces else 3 if version.content.needs_record_format_3 else 2
-
-
-def _overlay_entry(version: OverlayVersion) -> Json:
-    entry = {"id": version.id, "rollout": version.rollout, **version.extras}
-    if version.replaces_pods:
-        entry["pendingPods"] = "Replace"
-    if version.only_roles is not None:
-        entry["onlyRoles"] = version.only_roles
-    if version.first_patch_is_an_entry:
-        entry[BARE_ENTRY] = True
-    if version.inputs:
-        entry["inputs"] = orjson.Fragment(version.inputs)
-    entry |= _set(replaces=version.replaces, hadHostAccess=version.had_host_access)
-    entry |= _set(note=version.note, rules=int(bool(version.first_rules_on)))
-    return entry | {"content": orjson.Fragment(version.content.json)}
-
-
-def _target_entry(result: TargetResult, first_rules: bool) -> Json:
-    return {"keys": []} | _set(
-        edit=result.edit_json and orjson.Fragment(result.edit_json),
-        rules=int(first_rules),
-        putBack=result.put_back,
-        queueAdded=result.queue_added,
-        queueShared=result.queue_shared,
-        queueStale=result.queue_stale,
-    )
-
-
-def _set(**values: Any) -> Json:
-    return {key: value for key, value in values.items() if value}
-
-
-def _deflate(data: bytes) -> bytes:
-    # Setting up zlib's default tables takes longer than compressing a usual record.
-    small = len(data) < 4096
-    deflater = zlib.compressobj(6, zlib.DEFLATED, 12 if small else 15, 4 if small else 8)
-    return deflater.compress(data) + deflater.flush()
+def locations_of(workload: Workload, targets: Mapping[str, TargetRecord]) -> dict[str, Location]:
+    """Returns what `Record.locations` holds for these of a workload's targets."""
+    keys = (key for key in targets if targets[key].edit) if workload.kind.is_declared else ()
+    return {key: workload.targets[key].location for key in keys}

@@ -1,19 +1,16 @@
 """Reads a record of any format. It is input from the workload's author, so all of it is checked
 here, and nothing after this takes a failure for a damaged record."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, get_args
 
 import orjson
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.kueue.pod_fields import read_queue_values
-from podoverlay.engine.record.codec import (
-    UnreadableRecord,
-    is_about_other_roles,
-    recorded_kind,
-    unpack,
-)
-from podoverlay.engine.record.model import Record, TargetResult, our_annotations
+from podoverlay.engine.record.codec import UnreadableRecord, our_annotations, unpack
+from podoverlay.engine.record.model import Record, TargetRecord
+from podoverlay.engine.record.peek import is_about_other_roles, recorded_kind
 from podoverlay.engine.select.match import names_in
 from podoverlay.errors import BadShape, expect
 from podoverlay.kinds.workload import Workload
@@ -24,21 +21,19 @@ from podoverlay.limits import (
 )
 from podoverlay.merge.edit_json import read_edit
 from podoverlay.merge.edits import Edit, MapEdit
+from podoverlay.merge.queue_fields import read_queue_values
 from podoverlay.merge.target import CONTAINER_OPTIONS, is_fields_key
 from podoverlay.names import APPLIED, BATCH_JOB, RECORD
 from podoverlay.recent import RecentResults
-from podoverlay.schema.node import FREE, Node
+from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.sizes import exact_json, parsed_size
-from podoverlay.spec.content import CLUSTER_PREFIX, OverlayContent, OverlayVersion
+from podoverlay.spec.content import OverlayContent
 from podoverlay.spec.model import Rollout
 from podoverlay.spec.overlay import OVERLAY_NAME
 from podoverlay.spec.recorded import read_content
+from podoverlay.spec.version import CLUSTER_PREFIX, OverlayVersion
 from podoverlay.tree import Json, dig
 
-_OVERLAY_KEYS = {
-    *("id", "rollout", "pendingPods", "content", "inputs", "onlyRoles", "note", "rules"),
-    *("replaces", "hadHostAccess"),
-}
 # Format 1 kept a sidecar's options as the only container of a pod.
 _IN_A_POD = ("fields", "spec", "fields", "containers", "entries", 0, "edit")
 
@@ -53,9 +48,9 @@ def read_record(workload: Workload, context: Context) -> Record:
         return Record()
     try:
         number, body = unpack(text)
-        if number == 1:
-            return _read(_from_format_1(body, workload), workload, context, from_format_1=True)
-        return _read(body, workload, context, from_format_1=False)
+        return _read(
+            _from_format_1(body, workload) if number == 1 else body, number, workload, context
+        )
     except BadShape as error:
         raise UnreadableRecord("is damaged") from error
 
@@ -92,76 +87,96 @@ def _from_format_1(body: Json, workload: Workload) -> Json:
             # Options that were not there, or were emptied, came and went with the container's name.
             edit = {"fields": edit.get("fields")}
         targets.append({"keys": keys, "edit": edit})
-    overlays = [expect(entry, dict) | {"rules": 1} for entry in expect(body.get("overlays"), list)]
-    return {"overlays": overlays, "targets": targets}
+    return {"overlays": body.get("overlays"), "targets": targets}
 
 
-def _read(body: Json, workload: Workload, context: Context, from_format_1: bool) -> Record:
-    targets: dict[str, TargetResult] = {}
-    first_rules = set(workload.targets) if from_format_1 else set()
-    size = 0
-    for entry in expect(body.get("targets"), list):
+def _read(body: Json, number: int, workload: Workload, context: Context) -> Record:
+    locations = expect(body.get("locations", {}), dict)
+    if any(type(step) not in (str, int) for it in locations.values() for step in expect(it, list)):
+        raise BadShape
+    return Record(
+        versions=_versions(expect(body.get("overlays"), list), context),
+        targets=dict(_targets(expect(body.get("targets"), list), number, workload, context)),
+        locations={key: tuple(it) for key, it in locations.items()},
+        immutable_for=expect(body.get("immutableFor", ""), str),
+        refused=_texts(body.get("refused", [])),
+        kind=expect(body.get("kind", ""), str),
+        format=number,
+    )
+
+
+def _targets(
+    entries: list[Any], number: int, workload: Workload, context: Context
+) -> Iterator[tuple[str, TargetRecord]]:
+    size, schema = 0, context.schema
+    for entry in entries:
         context.checkpoint()
-        keys = [expect(key, str) for key in expect(expect(entry, dict).get("keys"), list)]
+        keys = _texts(expect(entry, dict).get("keys"))
         if (size := size + len(orjson.dumps(entry | {"keys": 0})) * len(keys)) > RECORD_BYTES:
             raise UnreadableRecord("is too large")
         by_node = {}
         for key in keys:
             target = workload.targets.get(key)
-            gone = FREE if is_fields_key(key) else context.schema.template
-            node = target.node(context.schema) if target else gone
-            if node not in by_node:
-                edit, text = _edit(entry["edit"], node) if "edit" in entry else (None, b"")
-                if node is FREE and not isinstance(edit, MapEdit | None):
-                    raise BadShape
-                by_node[node] = TargetResult(
-                    edit=edit,
-                    edit_json=text,
-                    put_back=expect(entry.get("putBack", False), bool),
-                    queue_added=read_queue_values(entry.get("queueAdded", []), context.schema),
-                    queue_shared=read_queue_values(entry.get("queueShared", []), context.schema),
-                    queue_stale=tuple(
-                        expect(it, str) for it in expect(entry.get("queueStale", []), list)
-                    ),
-                )
-            targets[key] = by_node[node]
-        first_rules.update(keys if entry.get("rules") == 1 else ())
-    standing = frozenset(first_rules)
-    versions, compiled = [], 0
-    for entry in expect(body.get("overlays"), list):
-        versions.append(_version(entry, standing, context))
-        if (compiled := compiled + versions[-1].content.expressions_length) > WORKLOAD_EXPRESSIONS:
-            raise UnreadableRecord("is too large")
-    if len({version.id for version in versions}) < len(versions):
+            gone = FREE if is_fields_key(key) else schema.template
+            if (node := target.node(schema) if target else gone) not in by_node:
+                by_node[node] = _target(entry, number, node, schema)
+            yield key, by_node[node]
+
+
+def _target(entry: Json, number: int, node: Node, schema: PodSchema) -> TargetRecord:
+    edit, text = _edit(entry["edit"], node) if "edit" in entry else (None, b"")
+    if node is FREE and not isinstance(edit, MapEdit | None):
         raise BadShape
-    immutable_for = expect(body.get("immutableFor", ""), str)
-    kind = expect(body.get("kind", ""), str)
-    return Record(tuple(versions), targets, immutable_for, not from_format_1, kind)
+    return TargetRecord(
+        edit=edit,
+        edit_json=text,
+        put_back=expect(entry.get("putBack", False), bool),
+        queue_added=read_queue_values(entry.get("queueAdded", []), schema),
+        queue_shared=read_queue_values(entry.get("queueShared", []), schema),
+        queue_stale=_texts(entry.get("queueStale", [])),
+        # Formats 2 to 5 had `rules: 1` in place of `format: 1`.
+        format=expect(entry.get("format", entry.get("rules", number)), int),
+    )
 
 
-def _version(entry: Any, first_rules_on: frozenset[str], context: Context) -> OverlayVersion:
+def _versions(entries: list[Any], context: Context) -> tuple[OverlayVersion, ...]:
+    versions, compiled = dict[str, OverlayVersion](), 0
+    for entry in entries:
+        group = []
+        for each in (entry, *expect(expect(entry, dict).get("newer", []), list)):
+            group.append(_version(each, context))
+            if (compiled := compiled + group[-1].content.expressions_length) > WORKLOAD_EXPRESSIONS:
+                raise UnreadableRecord("is too large")
+        version, *newer = group
+        if version.id in versions or any(it.id != version.id or not it.only_roles for it in newer):
+            raise BadShape
+        versions[version.id] = replace(version, newer=tuple(newer)) if newer else version
+    return tuple(versions.values())
+
+
+def _version(entry: Any, context: Context) -> OverlayVersion:
     context.checkpoint()
     overlay, rollout = (expect(expect(entry, dict).get(key), str) for key in ("id", "rollout"))
     replaces = expect(entry.get("replaces", ""), str)
     names = overlay.removeprefix(CLUSTER_PREFIX), *filter(None, [replaces])
     if not all(map(OVERLAY_NAME.fullmatch, names)) or rollout not in get_args(Rollout):
         raise BadShape
-    only_roles = None
-    if "onlyRoles" in entry:
-        only_roles = tuple(expect(key, str) for key in expect(entry["onlyRoles"], list))
     return OverlayVersion(
         id=overlay,
         content=_content(overlay, entry.get("content"), context),
         rollout=rollout,
         replaces_pods=entry.get("pendingPods") == "Replace",
-        only_roles=only_roles,
+        only_roles=_texts(entry["onlyRoles"]) if "onlyRoles" in entry else None,
         note=expect(entry.get("note", ""), str),
-        first_rules_on=first_rules_on if entry.get("rules") == 1 else frozenset(),
         inputs=exact_json(expect(entry["inputs"], dict)) if "inputs" in entry else b"",
         replaces=replaces,
         had_host_access=expect(entry.get("hadHostAccess", False), bool),
-        extras={key: value for key, value in entry.items() if key not in _OVERLAY_KEYS},
+        excerpt_of=expect(entry.get("excerptOf", ""), str),
     )
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    return tuple([expect(text, str) for text in expect(value, list)])
 
 
 def _content(overlay: str, body: Any, context: Context) -> OverlayContent:

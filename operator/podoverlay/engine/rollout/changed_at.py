@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from podoverlay.engine.apply.budget import annotation_bytes
-from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.apply.merged import MergedWorkload, provenance_of
 from podoverlay.engine.context import Context
-from podoverlay.engine.report import provenance_of
 from podoverlay.errors import BadShape, expect
 from podoverlay.kinds.hooks import TargetChange
 from podoverlay.kinds.workload import Workload
@@ -107,7 +106,7 @@ def changes_made(
     """What one request did, between these two merges. `updated_changes` adds the settings."""
     if context.now is None:
         return
-    doubt = DOUBTFUL_SECONDS + _pod_count(merges[1].base) // _PODS_A_SECOND
+    doubt = DOUBTFUL_SECONDS + _pod_count(merges[1].original) // _PODS_A_SECOND
     settles = context.now + min(doubt, _MOST_DOUBTFUL_SECONDS)
     known: dict[object, dict[str, tuple[str, ...]]] = {}
     for change in (it for it in changed if not it.target.fields):

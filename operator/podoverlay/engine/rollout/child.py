@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from podoverlay.engine.apply.merged import changes_between
 from podoverlay.engine.apply.merger import WorkloadMerger
-from podoverlay.engine.apply.previews import changes_between
 from podoverlay.engine.context import Context
 from podoverlay.engine.original.undo import undo_own_record
-from podoverlay.engine.record.codec import UnreadableRecord
-from podoverlay.engine.record.model import annotated
+from podoverlay.engine.record.codec import UnreadableRecord, annotated, annotations_for
 from podoverlay.engine.record.read import read_record
 from podoverlay.engine.result import PENDING, Result, held
 from podoverlay.engine.rollout.changed_at import (
@@ -21,7 +20,8 @@ from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import is_fields_key
 from podoverlay.names import CHANGED
-from podoverlay.spec.content import differing_overlays, digest_of
+from podoverlay.spec.content import digest_of
+from podoverlay.spec.version import differing_overlays
 from podoverlay.tree import Json, dig, with_values
 
 
@@ -53,8 +53,8 @@ def follow_parent(child: Workload, context: Context) -> Result:
         return unchanged
 
     added = parent.hooks.added_to_child(parent)
-    base = undo_own_record(_as_parent(child, parent, added), record, context, [])
-    merger = WorkloadMerger(base, context)
+    original = undo_own_record(_as_parent(child, parent, added), record, context, [])
+    merger = WorkloadMerger(original, context)
     before, after = merger.replay(record.versions, {}), merger.merge(wanted)
     moved = differing_overlays(record.versions, after.versions.values())
     outcomes = dict.fromkeys(moved, PENDING)
@@ -71,7 +71,7 @@ def follow_parent(child: Workload, context: Context) -> Result:
     # The child keeps the fields that it was made with, so their edits stand.
     fields = {key: result for key, result in record.targets.items() if is_fields_key(key)}
     written = replace(written := after.record(), targets={**written.targets, **fields})
-    obj = annotated(child.with_targets(values).obj, written.annotations())
+    obj = annotated(child.with_targets(values).obj, annotations_for(written))
     news = changes_made(changed, (before, after), set(moved), context)
     settings = {change.overlay: change.replaces_pods for change in in_parent}
     changes = updated_changes(read_changes(child.annotations.get(CHANGED)), news, settings)

@@ -1,83 +1,144 @@
-"""Finds what the record's overlays ask for, and the stored templates lack all the same."""
+"""Finds where a stored target differs from what its recorded overlays give today."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from podoverlay.engine.apply.host_access import SIDE_DOOR
-from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.apply.merged import MergedWorkload, provenance_of
 from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.context import Context
-from podoverlay.engine.first_release import left_out_today, outdated_by_first_rules
-from podoverlay.engine.original.recover import Authored
+from podoverlay.engine.record.model import FORMAT, Record
+from podoverlay.engine.result import Outcome, State
 from podoverlay.errors import abridge
 from podoverlay.kinds.hooks import Reason
 from podoverlay.merge.leaves import Leaves, differing, leaves_of
-from podoverlay.merge.provenance import Provenance
 from podoverlay.schema.equality import same, same_to_go
 from podoverlay.spec.paths import Path, format_path
+from podoverlay.tree import Json
+
+OUTDATED = "Outdated"
+_CURE = "an upgrade changes no template, so this stands until the overlay or the role is edited"
+LEFT_OUT_EARLIER = Reason(
+    OUTDATED, f"an earlier release left it out, and today's would not; {_CURE}"
+)
 
 
-@dataclass(slots=True)
-class LostValues:
-    """One overlay's, on one target."""
+class DriftCause(Enum):
+    """Why a target differs."""
 
+    # An overlay asks for values that are not there.
+    LOST = auto()
+    # It has values of ours that no overlay asks for, as after an edit of its WorkloadKind.
+    LEFT_OVER = auto()
+    # An earlier release merged it by other rules. It stands until an overlay on it moves.
+    OUTDATED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """The fields of one target that differ for one overlay."""
+
+    # Empty for values that no recorded overlay accounts for.
     overlay: str
     target: str
-    paths: list[Path]
+    paths: Sequence[Path]
     # Whether something else stands in the place of any of them.
-    overwritten: bool = False
+    overwritten: bool
+    cause: DriftCause
+
+    @property
+    def outdated(self) -> bool:
+        return self.cause is DriftCause.OUTDATED
 
 
-def find_lost_values(
-    replayed: MergedWorkload, authored: Authored, context: Context
-) -> Iterator[LostValues]:
-    """Only on the targets that the author left alone, since the others are merged anew."""
+def find_drift(
+    merged: MergedWorkload,
+    kept: Mapping[str, Json],
+    record: Record,
+    disturbed: Collection[str],
+    context: Context,
+) -> Iterator[Drift]:
+    """Yields the drift of the targets whose values are `kept`. All others are merged anew."""
     schema = context.schema
-    for key, stored in authored.unchanged().items():
-        each, target = replayed.targets.get(key), replayed.base.targets[key]
-        if not each or same(each.value, stored, target.node(schema)):
+    for key, value in kept.items():
+        target, recorded = merged.original.targets[key], record.target(key)
+        if same(merged.value(key), value, target.node(schema)):
             continue
-        asked, kept = (leaves_of(value, target, schema) for value in (each.value, stored))
-        provenance = Provenance(target, each.matches, each.value, schema, context.checkpoint)
-        lost: dict[str, LostValues] = {}
-        for path in differing(asked, kept):
-            if target.fields and same_to_go(*(it.get(path, [None])[0] for it in (asked, kept))):
+        has_another_edit = recorded.edit_json != merged.result(key).edit_json
+        is_intact = has_another_edit and key not in disturbed
+        outdated = recorded.format == 1 or (recorded.format < FORMAT and is_intact)
+        asked, found = (leaves_of(it, target, schema) for it in (merged.value(key), value))
+        provenance = provenance_of(merged, key, context)
+        # A gap that a Default never filled is where Go has dropped the author's `false`.
+        counts_defaults = outdated or key in disturbed or (target.key not in record.targets)
+        paths: dict[tuple[str, DriftCause], list[Path]] = {}
+        for path in differing(asked, found):
+            if target.fields and same_to_go(*(it.get(path, [None])[0] for it in (asked, found))):
                 continue
-            # A gap that a Default never filled is where Go has dropped the author's `false`.
-            version = provenance.setter(path)
-            if version and (version.content.overrides or key in authored.disturbed):
-                values = lost.setdefault(version.id, LostValues(version.id, key, []))
-                values.paths.append(path)
-                values.overwritten |= path in kept and not _is_part_of(kept[path][0], asked, path)
-        yield from lost.values()
+            if version := provenance.setter(path):
+                owners = [version.id] if version.content.overrides or counts_defaults else []
+            else:
+                asking = [it.id for it in provenance.asking_for(path)]
+                owners = (asking or [*merged.versions] or [""]) if has_another_edit else []
+            cause = DriftCause.LOST if version else DriftCause.LEFT_OVER
+            for overlay in owners:
+                paths.setdefault((overlay, DriftCause.OUTDATED if outdated else cause), []).append(
+                    path
+                )
+        for (overlay, cause), some in paths.items():
+            overwritten = any(
+                it in found and not _is_part_of(found[it][0], asked, it) for it in some
+            )
+            yield Drift(overlay, key, some, overwritten, cause)
 
 
-def what_is_lost(lost: list[LostValues]) -> str:
-    return abridge(dict.fromkeys(format_path(path) for each in lost for path in each.paths))
+def fields_of(drift: Iterable[Drift]) -> str:
+    return abridge(dict.fromkeys(format_path(path) for each in drift for path in each.paths))
 
 
-def would_not_stay(lost: list[LostValues]) -> Reason:
-    """For values that are missing right after we wrote them."""
-    if any(each.overwritten for each in lost):
+def would_not_stay(drift: Sequence[Drift]) -> Reason:
+    """Returns the reason for values that are missing right after we wrote them."""
+    if any(each.overwritten for each in drift):
         cause = "something after us, such as another webhook, keeps overwriting it"
-        return Reason("Overwritten", f"{what_is_lost(lost)} did not stay; {cause}")
+        return Reason("Overwritten", f"{fields_of(drift)} did not stay; {cause}")
     cause = "the workload's CRD may be too old to know it, or another webhook takes it out"
-    return Reason("Pruned", f"{what_is_lost(lost)} did not stay; {cause}")
+    return Reason("Pruned", f"{fields_of(drift)} did not stay; {cause}")
 
 
-def _is_part_of(kept: object, asked: Leaves, path: Path) -> bool:
+def outdated_outcomes(drift: Iterable[Drift], disturbed: Collection[str]) -> dict[str, Outcome]:
+    """Returns an outcome for each overlay that stands as an earlier release merged it."""
+    keys: dict[str, list[str]] = {}
+    for each in (it for it in drift if it.outdated and it.overlay):
+        keys.setdefault(each.overlay, []).append(each.target)
+    return {
+        overlay: Outcome(
+            State.HELD if any(key in disturbed for key in some) else State.APPLIED,
+            OUTDATED,
+            f"today's rules would change {abridge(some)}; {_CURE}",
+        )
+        for overlay, some in keys.items()
+    }
+
+
+def no_longer_allowed(
+    merged: MergedWorkload, record: Record, merger: WorkloadMerger
+) -> dict[str, Outcome]:
+    """Returns the same for the faults and the host access that an earlier release let in. Finding
+    those takes a second merge, which only status has the time for."""
+    has_first_rules = any(record.target(key).format == 1 for key in merged.targets)
+    if not has_first_rules and not merger.has_a_side_door(merged):
+        return {}
+    today = WorkloadMerger(merger.original, merger.context).merge(merged.versions.values())
+    words = "it would be left out today: {}; " + _CURE
+    return {
+        overlay: Outcome(State.APPLIED, OUTDATED, words.format(why.message))
+        for overlay, why in today.left_out.items()
+        if has_first_rules or why.name == SIDE_DOOR
+    }
+
+
+def _is_part_of(found: object, asked: Leaves, path: Path) -> bool:
     """A list's entry that has only lost a field was pruned."""
     whole = asked[path][0] if path in asked else None
-    return isinstance(kept, dict) and isinstance(whole, dict) and kept.keys() < whole.keys()
-
-
-def outdated(
-    current: MergedWorkload, merger: WorkloadMerger, with_side_doors: bool
-) -> Iterator[tuple[str, Reason]]:
-    """Side doors take a second merge to find, which only status has the time for."""
-    yield from outdated_by_first_rules(current, merger)
-    if with_side_doors and merger.has_a_side_door(current):
-        today = WorkloadMerger(merger.base, merger.context).merge(current.versions.values())
-        for overlay, why in today.left_out.items():
-            if why.name == SIDE_DOOR:
-                yield overlay, left_out_today(why)
+    return isinstance(found, dict) and isinstance(whole, dict) and found.keys() < whole.keys()

@@ -2,151 +2,147 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from podoverlay.engine.apply.culprits import FEW
 from podoverlay.engine.apply.host_access import SIDE_DOOR
-from podoverlay.engine.apply.merged import MergedWorkload, pod_state
+from podoverlay.engine.apply.merged import MergedWorkload, changes_between, pod_state
 from podoverlay.engine.apply.merger import WorkloadMerger
-from podoverlay.engine.apply.previews import Previews, changes_between
-from podoverlay.engine.first_release import CURE, LEFT_OUT, OUTDATED, was_left_out
-from podoverlay.engine.kueue.additions import would_take_an_addition
-from podoverlay.engine.original.recover import Authored
+from podoverlay.engine.desired import Desired
+from podoverlay.engine.dry_runs import NoAnswer
 from podoverlay.engine.record.model import Record
 from podoverlay.engine.result import PENDING, Outcome, State, held, skipped
-from podoverlay.engine.rollout.drift import LostValues, what_is_lost, would_not_stay
-from podoverlay.engine.verdicts import NoVerdict
-from podoverlay.errors import format_location
-from podoverlay.kinds.hooks import WOULD_BREAK, Move, Reason, TargetChange, never_changes
-from podoverlay.kinds.kind import Changes
-from podoverlay.merge.target import POD_TEMPLATE, WORKLOAD_KEY
-from podoverlay.names import refresh_command
-from podoverlay.schema.crd import fixed_places
-from podoverlay.spec.content import OverlayVersion
-from podoverlay.spec.overlay import key_of
-
-FINISHED = Reason("Finished", "the workload has finished")
-ON_CREATE = Reason("OnCreate", "rollout is OnCreate, so existing templates stay as they are")
-FIXED_FIELD = "FixedField"
-_ADMITTED = Reason(
-    "WouldRestart", "it could change what Kueue added; it waits until the workload is suspended"
+from podoverlay.engine.rollout.drift import (
+    LEFT_OUT_EARLIER,
+    Drift,
+    DriftCause,
+    fields_of,
+    would_not_stay,
 )
+from podoverlay.engine.rollout.policy import RolloutPolicy
+from podoverlay.engine.rollout.previews import Previews
+from podoverlay.engine.rollout.replay import Replay
+from podoverlay.kinds.hooks import WOULD_BREAK, Reason, TargetChange
+from podoverlay.spec.overlay import key_of
+from podoverlay.spec.version import OverlayVersion
+from podoverlay.tree import Json
 
 # Overlays that make one move: usually one alone, or a canary and the overlay that it swaps with.
 _Together = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class AllowedChanges:
-    """What one request may do to the targets that are already stored."""
+class Plan:
+    """What the workload is once every move has been made that is allowed."""
 
-    templates: bool
-    record: bool
-    by_author: bool = False
-    # The author is changing a container in the same request.
-    rolls_anyway: bool = False
-    # Holds every change to a template.
-    frozen: Reason | None = None
-    # As `Context.release_of` has them, the overlays that move as if their rollout were Always.
-    # Each takes its canaries along.
-    released: Collection[str] = ()
+    # The overlays that it is to have, and the values of its targets.
+    merged: MergedWorkload
+    values: Mapping[str, Json]
+    # Without the canaries that gave way.
+    desired: Desired
+    # Why the other overlays did not move.
+    outcomes: Mapping[str, Outcome]
+    # The targets that no longer stand as stored.
+    rewritten: Collection[str]
+    # The drift that is put right, and by target the drift that stays.
+    put_back: Sequence[Drift]
+    drift: Mapping[str, Sequence[Drift]]
+    # By overlay that moved, the name of what its kind has to say of that.
+    notes: Mapping[str, str]
 
+    def is_behind(self, overlay: str) -> bool:
+        return _differ(self.merged.versions.get(overlay), self.desired.versions.get(overlay))
 
-class RolloutPlanner:
-    """Starts from the replayed workload, and makes each move that is allowed.
-
-    Afterwards `current` has the overlays that the workload is to carry, `values` its targets, and
-    `outcomes` says why the other overlays did not move.
-    """
-
-    def __init__(
-        self,
-        merger: WorkloadMerger,
-        replayed: MergedWorkload,
-        authored: Authored,
-        record: Record,
-        allowed: AllowedChanges,
-    ) -> None:
-        self._merger, self._authored, self._record, self._allowed = (
-            merger,
-            authored,
-            record,
-            allowed,
-        )
-        self._base, self._context = merger.base, merger.context
-        self._wanted: Mapping[str, OverlayVersion] = {}
-        self._lost: dict[str, list[LostValues]] = {}
-        self._swaps: list[_Together] = []
-        self._released_places: set[str] = set()
-        self.current = replayed
-        self.values = {
-            key: replayed.value(key) for key in self._base.targets
-        } | authored.unchanged()
-        # The targets that no longer stand as stored, and those of them that got lost values back.
-        self.rewritten = authored.changed | authored.added
-        self.put_back: set[str] = set()
-        self.notes: dict[str, str] = {}
-        self.outcomes: dict[str, Outcome] = {}
-
-    def approach(self, wanted: Mapping[str, OverlayVersion], lost: Iterable[LostValues]) -> None:
-        self._wanted, carried = wanted, self.current.versions
-        versions, released = [*carried.values(), *wanted.values()], self._allowed.released
-        self._released_places = {
-            it.place for it in versions if released and self._context.release_of(it.id) in released
-        }
-        for each in lost:
-            self._lost.setdefault(each.target, []).append(each)
-        waiting = list(filter(self._is_behind, sorted(carried.keys() | wanted.keys())))
-        if waiting and not self._only_read_anew(waiting):
-            moves = _by_place(waiting, versions)
-            self._swaps = [some for some in moves if len(some) > 1]
-            self._move_what_may(moves)
-        self._put_lost_values_back()
-
-    def misfits(self, overlays: Iterable[str]) -> dict[str, Reason]:
-        """Those of these wanted overlays that are left out, or would be if no hold kept an earlier
-        version of them in."""
-        if not (behind := list(filter(self._is_behind, overlays))):
+    def causes_to_leave_out(
+        self, overlays: Iterable[str], merger: WorkloadMerger
+    ) -> dict[str, Reason]:
+        """Returns why, for those of these desired overlays that are left out, or would be if no
+        hold kept an earlier version of them in."""
+        if not (behind := list(filter(self.is_behind, overlays))):
             return {}
-        causes = self._merger.merge(self._wanted.values(), start=self.current).left_out
-        causes |= self.current.left_out
+        causes = merger.merge(self.desired.versions.values(), start=self.merged).left_out
+        causes |= self.merged.left_out
         for overlay, (state, *why) in self.outcomes.items():
             if state is State.SKIPPED:
                 causes[overlay] = Reason(*why)
         return {overlay: causes[overlay] for overlay in behind if overlay in causes}
 
+
+def plan_rollout(replay: Replay, record: Record, desired: Desired, policy: RolloutPolicy) -> Plan:
+    """Returns the plan. If a canary is left out, it is made again for the next in line."""
+    while True:
+        plan = _Planner(replay, record, desired, policy).plan()
+        left_out = plan.causes_to_leave_out(desired.canaries, replay.merger)
+        if not (others := desired.without(left_out, replay.merger)):
+            return plan
+        desired = others
+
+
+class _Planner:
+    """Starts from the replay, and makes each move that is allowed."""
+
+    def __init__(
+        self, replay: Replay, record: Record, desired: Desired, policy: RolloutPolicy
+    ) -> None:
+        self._merger, self._record, self._policy = replay.merger, record, policy
+        self._original, self._context = replay.merger.original, replay.merger.context
+        self._desired, self._wanted, self._added = desired, desired.versions, replay.recovered.added
+        self._swaps: list[_Together] = []
+        # The rest becomes the plan.
+        self._merged, self._rewritten = replay.merged, set(replay.recovered.touched)
+        self._values = {key: replay.value(key) for key in self._original.targets}
+        self._drift: dict[str, list[Drift]] = {}
+        for each in replay.drift:
+            self._drift.setdefault(each.target, []).append(each)
+        self._put_back: list[Drift] = []
+        self._notes: dict[str, str] = {}
+        self._outcomes: dict[str, Outcome] = {}
+
+    def plan(self) -> Plan:
+        recorded, wanted = self._merged.versions, self._wanted
+        if not self._original.metadata.get("deletionTimestamp"):
+            waiting = list(filter(self._is_behind, sorted(recorded.keys() | wanted.keys())))
+            if waiting and not self._only_read_anew(waiting):
+                moves = _by_place(waiting, [*recorded.values(), *wanted.values()])
+                self._swaps = [some for some in moves if len(some) > 1]
+                self._move_what_may(moves)
+            self._put_lost_values_back()
+        return Plan(
+            merged=self._merged,
+            values=self._values,
+            desired=self._desired,
+            outcomes=self._outcomes,
+            rewritten=self._rewritten,
+            put_back=self._put_back,
+            drift=self._drift,
+            notes=self._notes,
+        )
+
     def _is_behind(self, overlay: str) -> bool:
-        has, wants = self.current.versions.get(overlay), self._wanted.get(overlay)
-        if not has or not wants:
-            return has is not wants
-        return not has.merges_like(wants) or has.had_host_access > wants.had_host_access
+        return _differ(self._merged.versions.get(overlay), self._wanted.get(overlay))
 
     def _only_read_anew(self, waiting: list[str]) -> bool:
         """New inputs that change no template are not worth a write of their own. An overlay may
         read all annotations, and someone else may change one at each write."""
-        carried, wanted = self.current.versions, self._wanted
-        if (self._allowed.by_author and self._allowed.record) or not all(
-            it in carried
+        recorded, wanted = self._merged.versions, self._wanted
+        if (self._policy.by_author and self._policy.may_change_the_record) or not all(
+            it in recorded
             and it in wanted
-            and carried[it].merges_like(wanted[it], but_for_inputs=True)
+            and recorded[it].merges_like(wanted[it], but_for_inputs=True)
             for it in waiting
         ):
             return False
         trial = self._merger.merge(
-            (carried | {it: wanted[it] for it in waiting}).values(), self.current
+            (recorded | {it: wanted[it] for it in waiting}).values(), self._merged
         )
-        return not trial.left_out and not changes_between(self.current, trial)
-
-    def still_lacks_values(self, key: str) -> bool:
-        return key in self._lost and key not in self.rewritten
+        return not trial.left_out and not changes_between(self._merged, trial)
 
     def _move_what_may(self, waiting: list[_Together]) -> None:
         """Overlays move together where the strictest of them allows that, since one may need
         another's volume. Otherwise they are halved until each is judged on its own."""
         if not waiting or self._try(waiting) or len(waiting) == 1:
             return
-        if len(waiting) + len(self.current.versions) > FEW:
-            previews = Previews(self._merger, self.current.versions.values())
+        if len(waiting) + len(self._merged.versions) > FEW:
+            previews = Previews(self._merger, self._merged.versions.values())
             waiting = [
                 some
                 for some in waiting
@@ -154,17 +150,17 @@ class RolloutPlanner:
             ]
         # One move can clear the way for another.
         while waiting:
-            start = self.current
+            start = self._merged
             self._halve(waiting)
             needy = [some for some in waiting if WOULD_BREAK in self._reasons(some)]
             if len(needy) > 1:
                 self._try(needy)
             waiting = [
-                some for some in waiting if self._reasons(some) and self.current is not start
+                some for some in waiting if self._reasons(some) and self._merged is not start
             ]
 
     def _reasons(self, overlays: _Together) -> list[str]:
-        return [self.outcomes[overlay].reason for overlay in overlays if overlay in self.outcomes]
+        return [self._outcomes[overlay].reason for overlay in overlays if overlay in self._outcomes]
 
     def _halve(self, moves: list[_Together]) -> None:
         for half in (moves[: len(moves) // 2], moves[len(moves) // 2 :]):
@@ -173,59 +169,60 @@ class RolloutPlanner:
 
     def _is_surely_held(self, overlay: str, previews: Previews) -> bool:
         changes = previews.changes(overlay, self._wanted.get(overlay)) or ()
-        if not (changes := [it for it in changes if it.target.key not in self._authored.added]):
+        if not (changes := [it for it in changes if it.target.key not in self._added]):
             return False
-        version = self._wanted.get(overlay) or self.current.versions[overlay]
-        if outcome := self._rollout_says(self._move(changes, [version]), [version]):
-            self.outcomes[overlay] = outcome
+        version = self._wanted.get(overlay) or self._merged.versions[overlay]
+        if outcome := self._policy.judge(changes, [version]):
+            self._outcomes[overlay] = outcome
         return bool(outcome)
 
     def _try(self, moves: Sequence[_Together]) -> bool:
         """Whether these are settled, by moving or by being left out. A hold is noted for a move
         that was tried alone, or that breaks the workload only without the others."""
         overlays = [overlay for some in moves for overlay in some if self._is_behind(overlay)]
-        carried, trial = self.current.versions, self._trial(overlays)
+        recorded, trial = self._merged.versions, self._trial(overlays)
         while swaps := self._swaps_forced_by(trial, overlays):
             overlays += swaps
             trial = self._trial(overlays)
-        broken = {it: why for it, why in trial.left_out.items() if it not in carried}
+        broken = {it: why for it, why in trial.left_out.items() if it not in recorded}
         moving = [overlay for overlay in overlays if overlay not in broken]
-        if outcome := self._obstacle(trial, moving) if moving else None:
+        if outcome := self._why_not(trial, moving) if moving else None:
             for overlay in moving:
-                is_left_out = self.outcomes.get(overlay, PENDING).state is State.SKIPPED
+                is_left_out = self._outcomes.get(overlay, PENDING).state is State.SKIPPED
                 if len(moves) == 1 or (is_left_out and outcome.reason != WOULD_BREAK):
-                    self.outcomes[overlay] = outcome
+                    self._outcomes[overlay] = outcome
         elif moving:
             self._accept(trial, moving)
         if not outcome or len(moves) == 1:
-            self.outcomes |= {overlay: skipped(why) for overlay, why in broken.items()}
+            self._outcomes |= {overlay: skipped(why) for overlay, why in broken.items()}
         return not outcome
 
     def _trial(self, moving: list[str]) -> MergedWorkload:
-        carried, wanted, leaving = self.current.versions, self._wanted, set(moving)
-        versions = [version for version in carried.values() if version.id not in leaving]
+        recorded, wanted, leaving = self._merged.versions, self._wanted, set(moving)
+        versions = [version for version in recorded.values() if version.id not in leaving]
         versions += [wanted[overlay] for overlay in moving if overlay in wanted]
-        return self._merger.merge(versions, start=self.current)
+        return self._merger.merge(versions, start=self._merged)
 
     def _swaps_forced_by(self, trial: MergedWorkload, moving: list[str]) -> list[str]:
         """An overlay that waits for a swap can't be pushed out before its successor comes."""
-        pushed_out = {it for it in trial.left_out if it in self.current.versions}
+        pushed_out = {it for it in trial.left_out if it in self._merged.versions}
         swaps = (some for some in self._swaps if pushed_out.intersection(some))
         return [it for some in swaps for it in some if it not in moving and self._is_behind(it)]
 
-    def _obstacle(self, trial: MergedWorkload, moving: list[str]) -> Outcome | None:
-        carried, changes = self.current.versions, self._changes(trial)
+    def _why_not(self, trial: MergedWorkload, moving: list[str]) -> Outcome | None:
+        """Returns None if the move to a trial may be made."""
+        recorded, changes = self._merged.versions, self._changes(trial, moving)
         concerned = self._concerned(trial, moving, changes)
-        existing = [change for change in changes if change.target.key not in self._authored.added]
-        if outcome := self._rollout_says(self._move(existing, concerned), concerned):
+        existing = [change for change in changes if change.target.key not in self._added]
+        if outcome := self._policy.judge(existing, concerned):
             return outcome
-        leaving = {carried[overlay].place for overlay in moving if overlay in carried}
+        leaving = {recorded[overlay].place for overlay in moving if overlay in recorded}
         if why := self._loss_of_a_required(trial, leaving):
             return held(Reason(why.name, f"{why.message}; it keeps what it has of the overlay"))
-        newcomers = [self._wanted[overlay] for overlay in moving if overlay not in carried]
+        newcomers = [self._wanted[overlay] for overlay in moving if overlay not in recorded]
         unplaced = (version for version in newcomers if version.place not in leaving)
         if any(map(self._was_left_out_before_the_upgrade, unplaced)):
-            return held(LEFT_OUT)
+            return held(LEFT_OUT_EARLIER)
         if not existing:
             return None
         # A canary that is refused hands its place back, so nothing need be held for it.
@@ -241,165 +238,102 @@ class RolloutPlanner:
         return None
 
     def _accept(self, trial: MergedWorkload, moving: list[str]) -> None:
-        changes = self._changes(trial)
-        existing = [change for change in changes if change.target.key not in self._authored.added]
-        note = existing and self._base.hooks.note(self._base, self._move(existing, []))
+        changes, original = self._changes(trial, moving), self._original
+        existing = [change for change in changes if change.target.key not in self._added]
+        note = existing and original.hooks.note(original, self._policy.move(existing, []))
         for overlay in moving:
-            self.outcomes.pop(overlay, None)
-            self.notes[overlay] = note.name if note else ""
-        self.values |= {change.target.key: change.after for change in changes}
-        self.rewritten.update(change.target.key for change in changes)
-        earlier = {k: why for k, why in self.current.left_out.items() if k not in trial.versions}
-        trial.left_out = earlier | trial.left_out
-        self.current = trial
+            self._outcomes.pop(overlay, None)
+            self._notes[overlay] = note.name if note else ""
+        self._rewrite(changes)
+        earlier = {k: why for k, why in self._merged.left_out.items() if k not in trial.versions}
+        self._merged = replace(trial, left_out=earlier | trial.left_out)
 
-    def _changes(self, trial: MergedWorkload) -> list[TargetChange]:
-        """A target that is rewritten also gets its lost values back, unless they won't stay."""
-        return [
-            change
-            if self._record.result(key := change.target.key).put_back
-            or not self.still_lacks_values(key)
-            else change._replace(before=self.values[key])
-            for change in changes_between(self.current, trial)
-        ]
+    def _rewrite(self, changes: list[TargetChange]) -> None:
+        for target, _, after in changes:
+            self._values[target.key] = after
+            self._rewritten.add(target.key)
+            self._drift.pop(target.key, None)
+
+    def _changes(self, trial: MergedWorkload, moving: list[str]) -> list[TargetChange]:
+        """Returns the whole difference that a move makes. A target on which an overlay moves loses
+        its drift too, unless that is values which won't stay."""
+        changes = {it.target.key: it for it in changes_between(self._merged, trial)}
+        for key in filter(self._has_drift_to_lose, self._drift):
+            sides = (it.targets[key].matches for it in (self._merged, trial) if key in it.targets)
+            on_it = {match.version.id for matches in sides for match in matches}
+            stale = [it.overlay for it in self._drift[key] if it.cause is not DriftCause.LOST]
+            if key in changes or (stale and not on_it.union(stale).isdisjoint(moving)):
+                target = self._original.targets[key]
+                changes[key] = TargetChange(target, self._values[key], trial.value(key))
+        return list(changes.values())
+
+    def _has_drift_to_lose(self, key: str) -> bool:
+        return key in self._drift and not self._record.target(key).put_back
 
     def _concerned(
         self, trial: MergedWorkload, moving: list[str], changes: list[TargetChange]
     ) -> list[OverlayVersion]:
-        """An overlay that a move pushes out, or whose lost values it restores, has a say too."""
-        carried = self.current.versions
-        others = list(trial.left_out)
-        for key in (change.target.key for change in changes):
-            if self.still_lacks_values(key) and not self._record.result(key).put_back:
-                others += (each.overlay for each in self._lost[key])
-        movers = [self._wanted.get(overlay) or carried[overlay] for overlay in moving]
-        return movers + [carried[overlay] for overlay in others if overlay in carried]
+        """Returns those that have a say: also any that the move pushes out, or whose drift it
+        ends."""
+        recorded, others = self._merged.versions, list(trial.left_out)
+        for key in filter(self._has_drift_to_lose, (change.target.key for change in changes)):
+            others += (each.overlay for each in self._drift[key])
+        movers = [self._wanted.get(overlay) or recorded[overlay] for overlay in moving]
+        return movers + [recorded[overlay] for overlay in others if overlay in recorded]
 
     def _put_lost_values_back(self) -> None:
-        """Once. What is missing again after that is reported, and not fought over."""
-        groups: dict[tuple[frozenset[str], bool, bool], list[LostValues]] = {}
-        for key in filter(self.still_lacks_values, self._lost):
-            if lost := [each for each in self._lost[key] if each.overlay in self.current.versions]:
-                standing = all(key in self.current.versions[e.overlay].first_rules_on for e in lost)
+        """Does so once. What is missing again after that is reported, and not fought over."""
+        groups: dict[tuple[frozenset[str], bool], list[Drift]] = {}
+        for key, drift in self._drift.items():
+            known = (it for it in drift if not it.overlay or it.overlay in self._merged.versions)
+            if lost := [it for it in known if not it.outdated]:
                 owners = frozenset(each.overlay for each in lost)
-                tried = self._record.result(key).put_back
-                groups.setdefault((owners, tried, standing), []).extend(lost)
-        for (_, tried, standing), lost in groups.items():
-            # Nothing has changed its spec since we admitted it.
-            as_admitted = self._base.metadata.get("generation") == 1
-            outcome = None if tried else self._put_back(lost, standing)
-            if tried or (outcome and outcome.state is State.HELD and as_admitted):
-                for overlay in {each.overlay for each in lost}:
-                    own = [each for each in lost if each.overlay == overlay]
-                    self.outcomes.setdefault(overlay, held(would_not_stay(own)))
-            elif outcome:
-                for overlay in {each.overlay for each in lost}:
-                    what = what_is_lost([each for each in lost if each.overlay == overlay])
-                    text = outcome.message and f"{what} is not as it asks; {outcome.message}"
-                    self.outcomes.setdefault(overlay, outcome._replace(message=text))
+                groups.setdefault((owners, self._record.target(key).put_back), []).extend(lost)
+        # Nothing has changed its spec since we admitted it.
+        is_as_admitted = self._original.metadata.get("generation") == 1
+        for (owners, was_tried), lost in groups.items():
+            outcome = None if was_tried else self._try_to_put_back(lost)
+            for overlay in filter(None, owners):
+                own = [each for each in lost if each.overlay == overlay]
+                if was_tried or (outcome and outcome.state is State.HELD and is_as_admitted):
+                    self._outcomes.setdefault(overlay, held(would_not_stay(own)))
+                elif outcome:
+                    text = (
+                        outcome.message and f"{fields_of(own)} is not as it asks; {outcome.message}"
+                    )
+                    self._outcomes.setdefault(overlay, outcome._replace(message=text))
 
-    def _put_back(self, lost: list[LostValues], standing: bool) -> Outcome | None:
-        if standing:
-            return held(Reason(OUTDATED, CURE))
+    def _try_to_put_back(self, lost: list[Drift]) -> Outcome | None:
+        targets, merged = self._original.targets, self._merged
         keys = dict.fromkeys(each.target for each in lost)
-        targets, current = self._base.targets, self.current
-        changes = [TargetChange(targets[key], self.values[key], current.value(key)) for key in keys]
-        owners = [current.versions[each.overlay] for each in lost]
-        outcome = self._rollout_says(self._move(changes, owners), owners)
-        if not (outcome := outcome or self._breakage(changes, stays=True)):
-            self.values |= {key: current.value(key) for key in keys}
-            self.rewritten.update(keys)
-            self.put_back.update(keys)
-        return outcome
-
-    def restored_overlays(self) -> list[str]:
-        return [each.overlay for key in self.put_back for each in self._lost[key]]
-
-    def _move(self, changes: list[TargetChange], concerned: Collection[OverlayVersion]) -> Move:
-        context = self._context
-        always = all(self._rollout(version) == "Always" for version in concerned)
-        replaces_pods = all(context.replaces_pods(it.id, it.replaces_pods) for it in concerned)
-        # A condition that the author's new image makes true must not wait for yet another one.
-        computes = all(version.content.expressions for version in concerned)
-        reimaged = self._authored.with_new_images() if computes else frozenset()
-        rolls, started = self._allowed.rolls_anyway, partial(context.has_started_pods, self._base)
-        return Move(changes, always, replaces_pods, rolls, context.schema, reimaged, started)
-
-    def _rollout(self, version: OverlayVersion) -> str:
-        is_released = version.place in self._released_places
-        return "Always" if is_released else self._context.rollout(version)
-
-    def _rollout_says(self, move: Move, concerned: Collection[OverlayVersion]) -> Outcome | None:
-        """None if the move may be made now."""
-        base, allowed = self._base, self._allowed
-        if self._authored.stored.finished:
-            return held(FINISHED)
-        if not move.changes:
-            never = base.kind.changes is Changes.NEVER and held(never_changes(base.kind))
-            return None if allowed.record else never or PENDING
-        reason = ON_CREATE if "OnCreate" in map(self._rollout, concerned) else self._hold(move)
-        if not reason:
-            return None if allowed.templates else PENDING
-        if move.always or self._hold(replace(move, always=True)):
-            return held(reason)
-        return held(reason._replace(message=f"{reason.message}; {self._cure(concerned)}"))
-
-    def _hold(self, move: Move) -> Reason | None:
-        base = self._base
-        if base.kind.changes is Changes.NEVER:
-            return never_changes(base.kind)
-        # The workload's own labels and annotations disturb no pod.
-        if not (changes := list(filter(reaches_the_spec, move.changes))):
-            return None
-        move = replace(move, changes=changes)
-        return (
-            _fixed_field(move, base.kind.name)
-            or base.hooks.hold(base, move)
-            or self._hold_for_kueue(move)
-            or self._allowed.frozen
-        )
-
-    def _cure(self, concerned: Collection[OverlayVersion]) -> str:
-        """For a hold that rollout Always would pass. A deleted overlay has no rollout to set."""
-        base, context = self._base, self._context
-        refresh = refresh_command(base.kind.name, base.name, context.namespace, " --held")
-        exist = all(context.live(version.id) for version in concerned)
-        return f"to move it now, {'set rollout Always, or ' * exist}run {refresh}"
-
-    def _hold_for_kueue(self, move: Move) -> Reason | None:
-        if not self._base.queued or self._base.suspended or move.rolls_anyway:
-            return None
-        takes = (
-            would_take_an_addition(self._record.result(it.target.key), it, move.schema)
-            for it in move.changes
-            if it.target.shape is POD_TEMPLATE
-        )
-        return _ADMITTED if any(takes) else None
+        changes = [TargetChange(targets[key], self._values[key], merged.value(key)) for key in keys]
+        owners = [merged.versions[each.overlay] for each in lost if each.overlay]
+        if outcome := self._policy.judge(changes, owners) or self._breakage(changes, stays=True):
+            return outcome
+        self._put_back += (each for key in keys for each in self._drift[key])
+        self._rewrite(changes)
+        return None
 
     def _was_left_out_before_the_upgrade(self, version: OverlayVersion) -> bool:
-        context = self._context
-        return (
-            not self._allowed.by_author
-            and key_of(version.id, context.namespace) in context.index.from_first_release
-            and was_left_out(version, self.current, self._merger)
-        )
+        key = key_of(version.id, self._context.namespace)
+        return not self._policy.by_author and key in self._context.index.left_out_earlier
 
     def _breakage(self, changes: list[TargetChange], stays: bool) -> Outcome | None:
         """The author may have come to rely on what an overlay added, and the API server may have a
         rule that we lack. `stays` says that the workload would keep a version of the overlay."""
-        before, after = self.values, {change.target.key: change.after for change in changes}
+        before, after = self._values, {change.target.key: change.after for change in changes}
         for key, fault in self._merger.faults_of_change(before, after):
             return held(Reason(WOULD_BREAK, f"on {key}, {fault}"))
-        verdicts, both = self._context.verdicts, before | after
-        for target in self._merger.pods_touched_by(after) if verdicts else ():
-            assert verdicts
+        answers, both = self._context.answers, before | after
+        for target in self._merger.pods_touched_by(after) if answers else ():
+            assert answers
             if target.fields:
                 continue
             self._context.checkpoint()
-            old, new = (pod_state(self._base, target, it.__getitem__) for it in (before, both))
+            old, new = (pod_state(self._original, target, it.__getitem__) for it in (before, both))
             try:
-                cause = verdicts.objection(target, old, new)
-            except NoVerdict:
+                cause = answers.added_cause(target, old, new)
+            except NoAnswer:
                 return PENDING
             if cause:
                 why = f"on {target.key}, Kubernetes refuses {cause.field}: {cause.message}"
@@ -407,17 +341,10 @@ class RolloutPlanner:
         return None
 
 
-def reaches_the_spec(change: TargetChange) -> bool:
-    target, before, after = change
-    return target.key != WORKLOAD_KEY or before.get("spec") != after.get("spec")
-
-
-def _fixed_field(move: Move, kind: str) -> Reason | None:
-    for target, before, after in move.changes:
-        for place in fixed_places(before, after, target.fields.schema) if target.fields else ():
-            field = format_location((*map(str, target.root), *place))
-            return Reason(FIXED_FIELD, f"{field} can't change on a {kind} that exists")
-    return None
+def _differ(has: OverlayVersion | None, wants: OverlayVersion | None) -> bool:
+    if not has or not wants:
+        return has is not wants
+    return not has.merges_like(wants) or has.had_host_access > wants.had_host_access
 
 
 def _by_place(overlays: list[str], versions: Iterable[OverlayVersion]) -> list[_Together]:

@@ -1,109 +1,247 @@
-"""Repeats the recorded overlays on the author's object, before any of them moves."""
+"""Repeats the recorded overlays on the original of an update, before any of them moves."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from podoverlay.engine.apply.host_access import grants_host_access
 from podoverlay.engine.apply.merged import MergedWorkload
 from podoverlay.engine.apply.merger import WorkloadMerger
-from podoverlay.engine.first_release import under_todays_rules_where_alike
-from podoverlay.engine.original.recover import Authored
-from podoverlay.engine.record.model import Record
+from podoverlay.engine.compute.inputs import with_todays_inputs
+from podoverlay.engine.context import Context
+from podoverlay.engine.desired import Desired
+from podoverlay.engine.original.recover import Recovered
+from podoverlay.engine.record.model import FORMAT, Record
+from podoverlay.engine.record.peek import selector_input_of
+from podoverlay.engine.rollout.drift import Drift, find_drift
 from podoverlay.errors import format_location
+from podoverlay.kinds.hooks import Reason
+from podoverlay.merge.edits import EditFinder
+from podoverlay.merge.undo import Undo
+from podoverlay.schema.containers import same_containers
 from podoverlay.schema.crd import fixed_places
-from podoverlay.spec.content import OverlayVersion
-from podoverlay.tree import ABSENT, Location, dig, with_values
+from podoverlay.schema.equality import same
+from podoverlay.spec.version import OverlayVersion
+from podoverlay.tree import ABSENT, Json, Location, dig, with_values
 
 
-def replay(
-    record: Record, authored: Authored, merger: WorkloadMerger, spared: Collection[str] = ()
-) -> MergedWorkload:
-    """An overlay that the author's change would break stays on the targets that did not change.
-    Whether it leaves those too is then for its rollout to say. None reaches a `spared` target."""
-    standing = authored.unchanged()
-    if authored.evicted:
-        standing = {key: target.value for key, target in authored.stored.targets.items()}
-    versions = under_todays_rules_where_alike(record.versions, standing, merger)
-    versions = [_tried_afresh(version, authored, merger) for version in versions]
-    if authored.added and not merger.context.allows_host_access:
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """What the workload is if no overlay moves."""
+
+    # With the original that `merger` is for. A field that can't change may have been put into it.
+    recovered: Recovered
+    merger: WorkloadMerger
+    merged: MergedWorkload
+    # The targets that keep a value of their own: the stored one, if the author left them alone.
+    kept: Mapping[str, Json]
+    drift: Sequence[Drift]
+    # The recorded overlays that the author's changes leave out of a target.
+    left_out: Mapping[str, Reason]
+    warnings: Sequence[str]
+
+    def value(self, key: str) -> Json:
+        return self.kept[key] if key in self.kept else self.merged.value(key)
+
+
+def replay_record(
+    record: Record, recovered: Recovered, desired: Desired, merger: WorkloadMerger
+) -> Replay:
+    """Returns the replay. A field that can't change, and that it would change, keeps its stored
+    value instead, which then counts as the author's."""
+    context, warnings = merger.context, []
+    merged, left_out = _merge(record, recovered, desired, merger)
+    if fixed := list(_fixed_fields_changed(recovered, merged)):
+        original = recovered.original
+        for key, place in fixed:
+            target, value = original.targets[key], dig(recovered.stored.targets[key].value, *place)
+            value = with_values(target.value, [(place, ABSENT if value is None else value)])
+            original = original.with_targets({key: value})
+            field = format_location((*map(str, target.root), *place))
+            warnings.append(f"{field} can't change, so it keeps an overlay's value for good")
+        recovered, merger = replace(recovered, original=original), WorkloadMerger(original, context)
+        merged, left_out = _merge(record, recovered, desired, merger)
+        if overridden := {key for key, _ in _fixed_fields_changed(recovered, merged)}:
+            merged, left_out = _merge(record, recovered, desired, merger, spared=overridden)
+    kept = recovered.unchanged() | dict(_outdated_values(record, recovered, merged, context))
+    drift = list(find_drift(merged, kept, record, recovered.disturbed, context))
+    warnings += (f"overlay {it} is left out: {why.message}" for it, why in left_out.items())
+    return Replay(recovered, merger, merged, kept, drift, left_out, warnings)
+
+
+def _merge(
+    record: Record,
+    recovered: Recovered,
+    desired: Desired,
+    merger: WorkloadMerger,
+    spared: Collection[str] = (),
+) -> tuple[MergedWorkload, Mapping[str, Reason]]:
+    """Returns the merge, and the overlays that the author's change would break. Those stay on the
+    targets that did not change, and their rollout says whether they leave those too."""
+    unchanged, keys = recovered.unchanged(), merger.original.targets
+    if recovered.evicted:
+        unchanged = {key: target.value for key, target in recovered.stored.targets.items()}
+    versions = [_tried_afresh(_whole(it, merger), recovered, merger) for it in record.versions]
+    if recovered.added and not merger.context.allows_host_access:
         # No new role gets host access from a record once its namespace has lost the label.
-        existing = [key for key in authored.stored.targets if key not in authored.added]
+        existing = [key for key in recovered.stored.targets if key not in recovered.added]
         granting = [v.id for v in versions if not v.cluster_wide and _grants_host_access(v, merger)]
         versions = _confined(versions, granting, existing)
     if spared:
         reaching = [it.id for it in versions if not merger.reach(it).keys().isdisjoint(spared)]
-        versions = _confined(
-            versions, reaching, [k for k in merger.base.targets if k not in spared]
+        versions = _confined(versions, reaching, [key for key in keys if key not in spared])
+    merged = merger.replay(versions, unchanged)
+
+    if (
+        required := _with_required_versions(versions, merged, recovered, desired, merger)
+    ) != versions:
+        versions, merged = required, merger.replay(required, unchanged)
+    left_out = merged.left_out
+    fitting = _confined(versions, left_out, list(unchanged))
+    fitting += _replaced_overlays(fitting, record, recovered, desired, merger)
+    return merged if fitting == versions else merger.replay(fitting, unchanged), left_out
+
+
+def _whole(version: OverlayVersion, merger: WorkloadMerger) -> OverlayVersion:
+    """Returns a recorded excerpt with the rest of its overlay, if that is still the same."""
+    context = merger.context
+    if version.newer:
+        version = replace(version, newer=tuple(_whole(it, merger) for it in version.newer))
+    if not version.excerpt_of or not (live := context.live(version.id)):
+        return version
+    today = with_todays_inputs(live.version, selector_input_of(merger.original, context), context)
+    if today.digest != version.excerpt_of:
+        return version
+    return replace(version, content=today.content, inputs=today.inputs, excerpt_of="")
+
+
+def _with_required_versions(
+    versions: list[OverlayVersion],
+    merged: MergedWorkload,
+    recovered: Recovered,
+    desired: Desired,
+    merger: WorkloadMerger,
+) -> list[OverlayVersion]:
+    """Returns the versions once each role that the author adds or visibly changes has the present
+    version of every required overlay. An excerpt may lack the patch that is meant for it."""
+    context, stored, targets = merger.context, recovered.stored.targets, merger.original.targets
+    behind = [
+        it
+        for it in (versions if recovered.touched and not recovered.evicted else ())
+        if context.is_required(it.id) and desired.versions.get(it.id, it).digest != it.digest
+    ]
+    keys = [
+        key
+        for key, it in (targets.items() if behind else ())
+        if key in recovered.added
+        or (
+            key in recovered.changed
+            and not it.fields
+            and not same(merged.value(key), stored[key].value, it.node(context.schema))
         )
-    replayed = merger.replay(versions, standing)
-    if broken := replayed.left_out:
-        authored.left_out = broken
-        authored.warnings += (
-            f"overlay {it} is left out: {why.message}" for it, why in broken.items()
+    ]
+
+    def renewed(version: OverlayVersion) -> OverlayVersion:
+        today = desired.versions[version.id]
+        older = [it for it in version.newer if it.digest != today.digest]
+        own = {*keys, *(k for it in version.newer if it not in older for k in it.only_roles or ())}
+        rest = (_only_on(it, [key for key in targets if key not in own]) for it in older)
+        today = replace(today, only_roles=tuple(key for key in targets if key in own), newer=())
+        return replace(version, newer=(*(it for it in rest if it.only_roles), today))
+
+    return [renewed(it) if keys and it in behind else it for it in versions]
+
+
+def _replaced_overlays(
+    versions: list[OverlayVersion],
+    record: Record,
+    recovered: Recovered,
+    desired: Desired,
+    merger: WorkloadMerger,
+) -> Iterator[OverlayVersion]:
+    """Yields the overlay that a recorded canary replaces, for a role that would have neither.
+    Before format 6 a canary had every role, so there it shows as outdated."""
+    for canary in (it for it in versions if it.replaces):
+        line = desired.lines.get(canary.place, [canary])
+        if line[-1].replaces or any(it.id == canary.place for it in versions):
+            continue
+        keys = merger.original.targets
+        is_open = [k for k in keys if k in recovered.touched or record.target(k).format < FORMAT]
+        replaced = replace(line[-1], only_roles=tuple(is_open))
+        if merger.keeps_a_role(replaced, canary):
+            is_all = merger.reach(replaced).keys() == merger.reach(line[-1]).keys()
+            yield line[-1] if is_all else replaced
+
+
+def _outdated_values(
+    record: Record, recovered: Recovered, merged: MergedWorkload, context: Context
+) -> Iterator[tuple[str, Json]]:
+    """Yields the changed roles that an earlier release merged otherwise, with that difference kept.
+    Today's rules come in only with a change to the role's containers."""
+    schema, now, before = context.schema, recovered.original.targets, recovered.previous.targets
+    renewed = {
+        k for it in merged.versions.values() for new in it.newer for k in new.only_roles or ()
+    }
+    keys = [
+        key
+        for key in sorted(recovered.changed - recovered.disturbed - renewed)
+        if record.target(key).format < FORMAT
+        and not now[key].fields
+        and same_containers(
+            now[key].as_pod(now[key].value), now[key].as_pod(before[key].value), schema
         )
-        replayed = merger.replay(_confined(versions, broken, list(standing)), standing)
-    return replayed
+    ]
+    if not keys:
+        return
+    stored = {key: target.value for key, target in recovered.stored.targets.items()}
+    today = WorkloadMerger(recovered.previous, context).replay([*merged.versions.values()], stored)
+    for key in keys:
+        node = now[key].node(schema)
+        if today.result(key).edit_json != record.target(key).edit_json and (
+            edit := EditFinder().diff(stored[key], today.value(key), node, key)
+        ):
+            yield key, Undo(key, False, context.checkpoint).run(merged.value(key), edit, node) or {}
 
 
 def _tried_afresh(
-    version: OverlayVersion, authored: Authored, merger: WorkloadMerger
+    version: OverlayVersion, recovered: Recovered, merger: WorkloadMerger
 ) -> OverlayVersion:
     """An expression that failed on a role may not fail on its next edit, or on a new role."""
-    touched = authored.changed | authored.added
-    if version.only_roles is None or not version.content.expressions or not touched:
+    if version.only_roles is None or not version.content.expressions or not recovered.touched:
         return version
-    allowed = touched.union(version.only_roles)
-    keys = tuple(key for key in merger.base.targets if key in allowed)
-    wider = replace(version, only_roles=keys if len(keys) < len(merger.base.targets) else None)
+    allowed, targets = recovered.touched.union(version.only_roles), merger.original.targets
+    keys = tuple(key for key in targets if key in allowed)
+    wider = replace(version, only_roles=keys if len(keys) < len(targets) else None)
     is_allowed = version.cluster_wide or merger.context.allows_host_access
     return wider if is_allowed or not _grants_host_access(wider, merger) else version
 
 
 def _grants_host_access(version: OverlayVersion, merger: WorkloadMerger) -> bool:
-    return grants_host_access(
-        version, {it for some in merger.reach(version).values() for it in some}
-    )
+    patches = {it for some in merger.reach(version).values() for it in some}
+    return any(grants_host_access(it, patches) for it in (version, *version.newer))
 
 
 def _confined(
     versions: Iterable[OverlayVersion], overlays: Collection[str], keys: list[str]
 ) -> list[OverlayVersion]:
-    def confined(version: OverlayVersion) -> OverlayVersion:
-        allowed = set(keys if version.only_roles is None else version.only_roles)
-        return replace(version, only_roles=tuple(key for key in keys if key in allowed))
-
-    return [confined(version) if version.id in overlays else version for version in versions]
+    """Returns the versions, of which those of `overlays` reach no target but these."""
+    return [_only_on(it, keys) if it.id in overlays else it for it in versions]
 
 
-def replay_around_fixed_fields(
-    record: Record, authored: Authored, merger: WorkloadMerger
-) -> tuple[MergedWorkload, WorkloadMerger]:
-    """Such a field keeps its stored value, which then counts as the author's."""
-    warned = len(authored.warnings)
-    replayed = replay(record, authored, merger)
-    if not (disturbed := list(_disturbed(authored, replayed))):
-        return replayed, merger
-    del authored.warnings[warned:]
-    for key, place in disturbed:
-        target, kept = authored.base.targets[key], dig(authored.stored.targets[key].value, *place)
-        value = with_values(target.value, [(place, ABSENT if kept is None else kept)])
-        authored.base = authored.base.with_targets({key: value})
-        field = format_location((*map(str, target.root), *place))
-        authored.warnings.append(f"{field} can't change, so it keeps an overlay's value for good")
-    merger = WorkloadMerger(authored.base, merger.context)
-    replayed = replay(record, authored, merger)
-    if overridden := {key for key, _ in _disturbed(authored, replayed)}:
-        replayed = replay(record, authored, merger, spared=overridden)
-    return replayed, merger
+def _only_on(version: OverlayVersion, keys: list[str]) -> OverlayVersion:
+    allowed = set(keys if version.only_roles is None else version.only_roles)
+    newer = tuple(filter(lambda it: it.only_roles, (_only_on(it, keys) for it in version.newer)))
+    return replace(version, only_roles=tuple(key for key in keys if key in allowed), newer=newer)
 
 
-def _disturbed(authored: Authored, replayed: MergedWorkload) -> Iterator[tuple[str, Location]]:
+def _fixed_fields_changed(
+    recovered: Recovered, merged: MergedWorkload
+) -> Iterator[tuple[str, Location]]:
     """A change that the author makes to such a field is the API server's to refuse."""
-    for key in sorted(authored.changed):
-        if fields := (now := authored.base.targets[key]).fields:
+    for key in sorted(recovered.changed):
+        if fields := (now := recovered.original.targets[key]).fields:
             stored, before = (
-                it.targets[key].value for it in (authored.stored, authored.stored_base)
+                it.targets[key].value for it in (recovered.stored, recovered.previous)
             )
-            for place in fixed_places(stored, replayed.value(key), fields.schema):
+            for place in fixed_places(stored, merged.value(key), fields.schema):
                 if dig(now.value, *place) in (dig(before, *place), dig(stored, *place)):
                     yield key, place

@@ -1,5 +1,6 @@
-"""Puts a decided update into the incoming object. What did not change keeps its stored bytes."""
+"""Puts a plan into the incoming object. What did not change keeps its stored bytes."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from podoverlay.engine.compute.inputs import noting_host_access
@@ -11,87 +12,136 @@ from podoverlay.engine.kueue.additions import (
     with_additions,
     within_bounds,
 )
-from podoverlay.engine.original.recover import Authored
-from podoverlay.engine.record.model import (
-    QueueValue,
-    Record,
-    TargetResult,
-    annotated,
-    our_annotations,
+from podoverlay.engine.original.recover import Recovered
+from podoverlay.engine.record.model import FORMAT, UNTOUCHED, Record, TargetRecord, locations_of
+from podoverlay.engine.rollout.changed_at import (
+    changes_made,
+    read_changes,
+    updated_changes,
+    with_changed,
+    with_changes,
 )
-from podoverlay.engine.record.read import or_the_copied_record
-from podoverlay.engine.rollout.planner import AllowedChanges, RolloutPlanner
+from podoverlay.engine.rollout.planner import Plan
+from podoverlay.engine.rollout.policy import RolloutPolicy
+from podoverlay.engine.rollout.replay import Replay
+from podoverlay.kinds.hooks import TargetChange, reaches_pods
 from podoverlay.kinds.workload import Workload
+from podoverlay.merge.edits import EditFinder
 from podoverlay.merge.target import POD_TEMPLATE
+from podoverlay.names import CHANGED
 from podoverlay.schema.equality import same
-from podoverlay.spec.content import OverlayVersion
-from podoverlay.tree import Json
+from podoverlay.spec.version import OverlayVersion
+from podoverlay.tree import Json, dig
 
 
 def new_record(
-    incoming: Workload,
-    record: Record,
-    authored: Authored,
-    plan: RolloutPlanner,
-    allowed: AllowedChanges,
-    context: Context,
+    incoming: Workload, record: Record, replay: Replay, plan: Plan, policy: RolloutPolicy
 ) -> Record:
+    """Returns the record of the workload as it is planned. `record` is the stored one."""
+    context, recovered = replay.merger.context, replay.recovered
+
     def refreshed(version: OverlayVersion) -> OverlayVersion:
         """A deleted overlay is judged by its recorded settings, so those are kept current."""
         version = noting_host_access(version, context)
-        if not allowed.record:
+        if not policy.may_change_the_record:
             return version
         rollout = context.rollout(version)
-        note = plan.notes.get(version.id, "" if allowed.rolls_anyway else version.note)
+        note = plan.notes.get(version.id, "" if policy.rolls_anyway else version.note)
         replaces_pods = context.replaces_pods(version.id, version.replaces_pods)
         return replace(version, rollout=rollout, replaces_pods=replaces_pods, note=note)
 
-    schema, results = context.schema, {}
-    keeps_stale = incoming.queued and not copy_is_renewed(authored.stored, plan.values, schema)
-    for key, target in authored.base.targets.items():
-        old = record.result(key) if key not in authored.added else TargetResult()
-        added: tuple[QueueValue, ...] = ()
-        shared = added
-        stale: tuple[str, ...] = ()
-        context.checkpoint()
-        if incoming.queued and target.shape is POD_TEMPLATE:
-            added, shared = additions_that_stay(old, incoming, key, plan.values[key], schema)
-            stale = old.queue_stale if keeps_stale else ()
-            if keeps_stale and key in plan.rewritten and key not in authored.added:
-                before = authored.stored.targets[key].value, authored.stored_base.targets[key].value
-                stale = stale_values(old, before, plan.values[key], schema)
-        # The mark goes once the values are seen to stay, or what displaced them has gone.
-        tried = old.put_back and key not in plan.rewritten and added == old.queue_added
-        tried = tried and (allowed.by_author or plan.still_lacks_values(key))
-        edited = plan.current.result(key) if key in plan.rewritten else old
-        results[key] = TargetResult(
-            edited.edit, edited.edit_json, tried or key in plan.put_back, added, shared, stale
-        )
-    merged = plan.current.record()
+    targets = dict(_target_records(incoming, record, replay, plan, policy.by_author))
+    locations = locations_of(recovered.original, targets)
+    for key in _roles_taken_out(record, recovered):
+        targets[key] = replace(record.targets[key], format=FORMAT)
+        locations |= {key: record.locations[key]} if key in record.locations else {}
+    merged = plan.merged.record()
     versions = tuple(map(refreshed, merged.versions))
-    return within_bounds(replace(merged, versions=versions, targets=results))
+    refusals = policy.refusals_to_record(plan.outcomes)
+    return within_bounds(Record(versions, targets, locations, *refusals, merged.kind))
 
 
 def admitted_object(
-    incoming: Workload,
-    stored: Workload,
-    records: tuple[Record, Record],
-    plan: RolloutPlanner,
-    context: Context,
+    incoming: Workload, stored: Workload, old: Record, new: Record, plan: Plan, context: Context
 ) -> Json:
-    """`records` are the stored one and the new one."""
-    (old, new), schema, values = records, context.schema, {}
+    """Returns the incoming object with the planned targets. `old` and `new` are its records."""
+    schema, values = context.schema, {}
     for key, sent in incoming.targets.items():
-        value = with_additions(plan.values[key], new.result(key).queue_added, schema)
+        value = with_additions(plan.values[key], new.target(key).queue_added, schema)
         kept, node = stored.targets.get(key), sent.node(schema)
         # A `false` that an overlay adds or takes out is written, though it means "not set".
-        spelt_anew = key in plan.rewritten and old.result(key) != new.result(key)
+        spelt_anew = key in plan.rewritten and old.target(key) != new.target(key)
         if kept and not spelt_anew and same(value, kept.value, node):
             value = kept.value
         elif key not in plan.rewritten and same(value, sent.value, node):
             value = sent.value
         values[key] = sent.value if sent.value == value else value
-    as_it_was = new.says_the_same_as(old) and not old.is_empty
-    ours = our_annotations(stored.obj) if as_it_was else new.annotations()
-    ours = or_the_copied_record(ours, incoming, context)
-    return annotated(incoming.with_targets(values).obj, ours)
+    return incoming.with_targets(values).obj
+
+
+def with_time_of_change(
+    admitted: Workload, replay: Replay, plan: Plan, moved: Collection[str]
+) -> Json:
+    """Returns the object with the time at which these overlays changed its roles. The author's own
+    changes, and new roles, leave no pod behind."""
+    context, recovered, changed = replay.merger.context, replay.recovered, []
+    for key, target in recovered.original.targets.items() if not admitted.suspended else ():
+        change = TargetChange(target, replay.value(key), plan.values[key])
+        if key not in recovered.added and change.before != change.after:
+            changed += [change] if reaches_pods(admitted.kind, change) else []
+    if changed and not admitted.hooks.keeps_its_pods(admitted, changed, context.schema):
+        return with_changed(admitted.obj, None)
+    news = changes_made(changed, (replay.merged, plan.merged), moved, context)
+    versions = (replay.merged.versions | plan.merged.versions).values()
+    settings = {it.id: context.replaces_pods(it.id, it.replaces_pods) for it in versions}
+    earlier = read_changes(admitted.annotations.get(CHANGED))
+    return with_changes(admitted.obj, updated_changes(earlier, news, settings))
+
+
+def _target_records(
+    incoming: Workload, record: Record, replay: Replay, plan: Plan, by_author: bool
+) -> Iterator[tuple[str, TargetRecord]]:
+    context, recovered = replay.merger.context, replay.recovered
+    schema, queued, put_back = context.schema, incoming.queued, {it.target for it in plan.put_back}
+    keeps_stale = queued and not copy_is_renewed(recovered.stored, plan.values, schema)
+    for key, target in recovered.original.targets.items():
+        context.checkpoint()
+        is_new, is_rewritten, value = (
+            key in recovered.added,
+            key in plan.rewritten,
+            plan.values[key],
+        )
+        old = UNTOUCHED if is_new else record.target(key)
+        added, shared, stale = UNTOUCHED.queue_added, UNTOUCHED.queue_shared, UNTOUCHED.queue_stale
+        if queued and target.shape is POD_TEMPLATE:
+            added, shared = additions_that_stay(old, incoming, key, value, schema)
+            stale = old.queue_stale if keeps_stale else ()
+            if keeps_stale and is_rewritten and not is_new:
+                before = recovered.stored.targets[key].value, recovered.previous.targets[key].value
+                stale = stale_values(old, before, value, schema)
+        edited = plan.merged.result(key) if is_rewritten else old
+        if is_rewritten and key in replay.kept and value is replay.kept[key]:
+            edited = TargetRecord.of(
+                EditFinder().diff(target.value, value, target.node(schema), key)
+            )
+        # The mark goes once the values are seen to stay, or what displaced them has gone.
+        was_tried = old.put_back and not is_rewritten and added == old.queue_added
+        was_tried = key in put_back or (was_tried and (by_author or key in plan.drift))
+        is_outdated = any(it.outdated for it in plan.drift.get(key, ()))
+        number = old.format if is_outdated or (old.format == 1 and not is_rewritten) else FORMAT
+        yield (
+            key,
+            TargetRecord(edited.edit, edited.edit_json, was_tried, added, shared, stale, number),
+        )
+
+
+def _roles_taken_out(record: Record, recovered: Recovered) -> list[str]:
+    """Returns the edited roles that the WorkloadKind no longer has. They are undone once it
+    does."""
+    workload = recovered.original
+    return [
+        key
+        for key, it in (record.targets.items() if workload.kind.is_declared else ())
+        if it.edit and key not in recovered.stored.targets and key not in workload.targets
+        if dig(workload.obj, *record.locations.get(key, ())) is not None
+    ]

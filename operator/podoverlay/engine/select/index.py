@@ -7,9 +7,9 @@ from podoverlay.engine.select.match import names_in
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target
 from podoverlay.names import BATCH_JOB, DEFAULT_KINDS, USE
-from podoverlay.spec.content import CLUSTER_PREFIX
 from podoverlay.spec.overlay import Overlay, OverlayKey, in_place_of
 from podoverlay.spec.selectors import Globs, LabelMatcher
+from podoverlay.spec.version import CLUSTER_PREFIX
 
 # A facet of a workload, and what it must hold.
 Token = tuple[str, object]
@@ -27,8 +27,8 @@ class OverlayIndex:
         self._invalid: set[OverlayKey] = set()
         # The rollout of deleted overlays, and whether they replaced pods.
         self._last_settings: dict[OverlayKey, tuple[str, bool]] = {}
-        # Those whose present generation was in force under the first release.
-        self.from_first_release: set[OverlayKey] = set()
+        # Those that an earlier release may have left out of a workload, where an upgrade adds none.
+        self.left_out_earlier: set[OverlayKey] = set()
         # By the overlay that they name in `replaces`, whether or not it exists.
         self._canaries: dict[OverlayKey, frozenset[OverlayKey]] = {}
         # By namespace, those that have a `workload` or a `roleSpec`.
@@ -47,7 +47,7 @@ class OverlayIndex:
     def copy(self) -> "OverlayIndex":
         twin = OverlayIndex(self)
         twin._invalid, twin._last_settings = set(self._invalid), dict(self._last_settings)
-        twin.from_first_release = set(self.from_first_release)
+        twin.left_out_earlier = set(self.left_out_earlier)
         return twin
 
     def get(self, key: OverlayKey) -> Overlay | None:
@@ -140,7 +140,7 @@ class OverlayIndex:
                 del self._last_settings[next(iter(self._last_settings))]
         self._remove(key)
         self._invalid.discard(key)
-        self.from_first_release.discard(key)
+        self.left_out_earlier.discard(key)
 
     def candidates(
         self,

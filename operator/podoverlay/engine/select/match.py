@@ -5,12 +5,12 @@ from hashlib import sha256
 
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import SelectorInput, Workload
-from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
+from podoverlay.merge.target import Target, containers_of
 from podoverlay.names import BATCH_JOBS_LABEL, BUILT_IN_KINDS, SKIP, USE
 from podoverlay.schema.quantity import parse_quantity
-from podoverlay.spec.content import OverlayVersion
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.patch import Patch
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import dig
 
 
@@ -94,14 +94,10 @@ def _selecting(
     version: OverlayVersion, target: Target, owner: Workload | None = None
 ) -> tuple[Patch, ...]:
     content = version.content
-    if content.pod_selector.requirements:
-        # The first release saw no labels on a sidecar, in place of those of the pod that it is in.
-        blind = target.shape is not POD_TEMPLATE and target.key in version.first_rules_on
-        if content.pod_selector.miss({} if blind else target.pod_labels):
-            return ()
+    if content.pod_selector.requirements and content.pod_selector.miss(target.pod_labels):
+        return ()
     if target.task:
         fields = target.rules.from_top_level(target.value, owner.obj if owner else None)
-        fields = () if version.first_patch_is_an_entry else fields
         entries = [p for p in content.patches if target.runs and target.task in p.tasks]
         return (*filter(None, map(content.inherited, fields)), *entries)
     return tuple([p for p in content.patches if not p.tasks and not role_miss(p, target)])

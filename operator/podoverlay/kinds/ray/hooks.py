@@ -1,7 +1,7 @@
 """Hooks for RayCluster, RayJob and RayService."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from podoverlay.kinds.hooks import (
     WOULD_BREAK,
@@ -160,6 +160,8 @@ class RayJobHooks(_RayHooks):
 class RayServiceHooks(_RayHooks):
     """KubeRay builds a second cluster for any change but those that it ignores. Until the service
     first serves, that disturbs nobody, and a cluster that KubeRay would keep follows in place."""
+
+    notes: ClassVar[Mapping[str, Reason]] = {NEXT_CLUSTER.name: NEXT_CLUSTER}
 
     def hold(self, workload: Workload, move: Move) -> Reason | None:
         if not _is_starting(workload):

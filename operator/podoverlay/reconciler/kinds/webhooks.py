@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 
 # API servers learn of new rules through their own watches.
 _SPREAD_SECONDS = 1
-_COPIED = ("clientConfig", "namespaceSelector")
 
 
 class _Configuration:
@@ -61,8 +60,7 @@ class KindWebhooks:
             missing = KINDS_NAME if model else INSTALL_NAME
             why = f"the {MUTATING.kind} {missing} is missing, or the operator may not read it"
             return {kind.name: f"{why}; apply the manifests again" for kind in kinds}
-        shared = {key: model[key] for key in _COPIED}
-        wanted = {it.name: [hook | shared for hook in declared_webhooks(it)] for it in kinds}
+        wanted = {it.name: [_like(model, hook) for hook in declared_webhooks(it)] for it in kinds}
         failures: dict[str, str] = {}
         try:
             try:
@@ -99,6 +97,14 @@ class KindWebhooks:
             except Refused as error:
                 refusals[name] = f"the API server refuses its webhook rules: {str(error)[:200]}"
         return refusals
+
+
+def _like(model: Json, hook: Json) -> Json:
+    """Returns a hook that calls the same Service for the same namespaces, at its own path."""
+    client, own = model["clientConfig"], dig(hook, "clientConfig", "service")
+    if own and "service" in client:
+        client = client | {"service": client["service"] | own}
+    return hook | {"clientConfig": client, "namespaceSelector": model["namespaceSelector"]}
 
 
 def _are_among(hooks: list[Json], present: list[Json]) -> bool:

@@ -218,7 +218,7 @@ class PodReviewer:
             for child in (it for it in children if it.snapshot.packed):
                 if child.snapshot.changed:
                     return True
-                if not (child.standing and child.standing.has_caught_up_with(snapshot)):
+                if not (child.summary and child.summary.has_caught_up_with(snapshot)):
                     return False
         if snapshot.kind.pods and (await self._pods_behind(snapshot)).pods:
             return True

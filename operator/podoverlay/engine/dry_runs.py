@@ -31,12 +31,12 @@ class Cause(NamedTuple):
         return _INDEX.sub("", self.field), self.reason
 
 
-class NoVerdict(Exception):
+class NoAnswer(Exception):
     """A move must wait, as the API server has not been asked about it."""
 
 
 @dataclass(slots=True)
-class Verdicts:
+class DryRunAnswers:
     """The answers so far, by a digest of the template, and the questions of one run."""
 
     known: Mapping[bytes, tuple[Cause, ...]]
@@ -46,7 +46,7 @@ class Verdicts:
     # A refused template passed, as nothing is known yet of the one that it replaces.
     doubted: bool = False
 
-    def objection(self, target: Target, before: PodState, after: PodState) -> Cause | None:
+    def added_cause(self, target: Target, before: PodState, after: PodState) -> Cause | None:
         if not (causes := self._causes(target, after)):
             return None
         if (earlier := self._causes(target, before)) is None:
@@ -60,7 +60,7 @@ class Verdicts:
         key = blake2b(orjson.dumps(template, option=orjson.OPT_SORT_KEYS), digest_size=16).digest()
         if (causes := self.known.get(key)) is None:
             if self.cautious:
-                raise NoVerdict
+                raise NoAnswer
             self.questions[key] = template
         return causes
 

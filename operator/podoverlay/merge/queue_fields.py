@@ -6,7 +6,6 @@ from typing import Any
 
 import orjson
 
-from podoverlay.engine.record.model import QueueValue
 from podoverlay.errors import BadShape, expect
 from podoverlay.merge.edits import slots_of
 from podoverlay.schema.node import Node, PodSchema
@@ -16,6 +15,8 @@ from podoverlay.tree import ABSENT, Json, dig, with_value
 # By field and key. A list's entry has its identity, and how many before it share that, as its key.
 QueueFields = dict[tuple[str, str], Any]
 
+# One key or entry in the pod fields that Kueue writes: the field, the key and the value.
+QueueValue = tuple[str, str, Any]
 _PARENTS = {
     **dict.fromkeys(("labels", "annotations"), "metadata"),
     **dict.fromkeys(("nodeSelector", "tolerations", "schedulingGates"), "spec"),

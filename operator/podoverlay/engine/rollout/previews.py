@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from podoverlay.engine.apply.culprits import FEW
-from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.apply.merged import changes_between
 from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.kinds.hooks import TargetChange
 from podoverlay.merge.target import containers_of
 from podoverlay.schema.containers import CONTAINER_LISTS
-from podoverlay.spec.content import OverlayContent, OverlayVersion
+from podoverlay.spec.content import OverlayContent
 from podoverlay.spec.paths import FIELD_PARTS
+from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json
 
 # Lists whose entries are set one by one, with the field that tells them apart.
@@ -25,10 +26,10 @@ _Field = tuple[object, ...]
 
 
 class Previews:
-    """Tries an overlay among its neighbours: those carried overlays that set any field it sets."""
+    """Tries an overlay among its neighbours: those recorded overlays that set any field it sets."""
 
-    def __init__(self, merger: WorkloadMerger, carried: Iterable[OverlayVersion]) -> None:
-        self._merger, self._carried = merger, {version.id: version for version in carried}
+    def __init__(self, merger: WorkloadMerger, recorded: Iterable[OverlayVersion]) -> None:
+        self._merger, self._carried = merger, {version.id: version for version in recorded}
         self._by_field: dict[_Field, list[OverlayVersion]] = {}
         for version in self._carried.values():
             for each in set(_fields(version.content)):
@@ -44,15 +45,6 @@ class Previews:
         near = {version for crowd in crowds for version in crowd if version is not old}
         before, after = (self._merger.merge([*near, it] if it else near) for it in (old, new))
         return None if before.left_out or after.left_out else changes_between(before, after)
-
-
-def changes_between(before: MergedWorkload, after: MergedWorkload) -> list[TargetChange]:
-    targets = before.base.targets
-    changes = (
-        TargetChange(targets[key], before.value(key), after.value(key))
-        for key in before.targets | after.targets
-    )
-    return [change for change in changes if change.before != change.after]
 
 
 def _fields(content: OverlayContent) -> Iterator[_Field]:
