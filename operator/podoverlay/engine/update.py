@@ -38,7 +38,7 @@ from podoverlay.merge.field_merger import with_queue
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import APPLIED, CHANGED, RECORD, REFRESH
 from podoverlay.schema.equality import same
-from podoverlay.tree import Json, labels_of, with_annotation
+from podoverlay.tree import Json, labels_of, with_annotation, with_values
 
 
 def admit_update(incoming: Workload, stored: Workload, context: Context, intent: Intent) -> Result:
@@ -113,6 +113,10 @@ def _admit(
     # 6. Write the targets, the record and the time of the change.
     written = new_record(incoming, record, replay, plan, policy)
     obj = admitted_object(incoming, stored, record, written, plan, context)
+    if (owners := recovered.original.metadata.get("managedFields")) is not incoming.metadata.get(
+        "managedFields"
+    ):
+        obj = with_values(obj, [(("metadata", "managedFields"), owners)])
     sheds = (
         not policy.by_author and policy.may_change_the_record and record.holds_more_than(written)
     )

@@ -21,6 +21,8 @@ _OUT_OF_TIME = (
     f"this takes more than the limit of {CPU_SECONDS} s of CPU time; "
     "use fewer or smaller overlays, or fewer roles"
 )
+# The API server calls this path where it may go on without us.
+_COUNTED_AS = {"apply": "mutate"}
 _BUSY = "too many large requests from this namespace are waiting; try again"
 
 
@@ -44,14 +46,14 @@ class AdmissionHandler:
             return error.status, f"{error}\n".encode()
         answer = await self._answer(name, review)
         encoded = encode_answer(review, answer)
-        observation = name, answer.result, time.perf_counter() - started
+        observation = _COUNTED_AS.get(name, name), answer.result, time.perf_counter() - started
         # Once the answer is on its way.
         asyncio.get_running_loop().call_soon(self._metrics.observe_admission, *observation)
         return HTTPStatus.OK, encoded
 
     def count_malformed(self, name: str) -> None:
         if name in self._webhooks:
-            self._metrics.observe_admission(name, "malformed", 0)
+            self._metrics.observe_admission(_COUNTED_AS.get(name, name), "malformed", 0)
 
     async def _answer(self, name: str, review: Review) -> Answer:
         result, code = "failed", HTTPStatus.SERVICE_UNAVAILABLE

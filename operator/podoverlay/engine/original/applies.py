@@ -7,12 +7,17 @@ adopts is the author's, and one that it drops stays away.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.original.managed_fields import applied_fields
+from podoverlay.engine.original.managed_fields import (
+    OwnedFields,
+    applied_fields,
+    with_applied_fields,
+)
 from podoverlay.engine.original.renames import list_of
 from podoverlay.engine.original.targets import KnownTarget, attempt_undo
 from podoverlay.engine.original.undo import undo_own_record
@@ -20,14 +25,14 @@ from podoverlay.engine.record.codec import UnreadableRecord
 from podoverlay.engine.record.read import read_record
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import NESTING, ROLES
-from podoverlay.merge.edits import EditFinder
+from podoverlay.merge.edits import EditFinder, slots_of
 from podoverlay.merge.target import Target
 from podoverlay.merge.undo import Undo
 from podoverlay.names import LAST_APPLIED, RECORD
-from podoverlay.schema.equality import identity, same, spelt_like
+from podoverlay.schema.equality import same, spelt_like
 from podoverlay.schema.node import FREE, Node
 from podoverlay.schema.rules import ListRule
-from podoverlay.tree import ABSENT, Json, nests_deeper_than
+from podoverlay.tree import Json, nests_deeper_than
 
 
 class _Part(NamedTuple):
@@ -37,12 +42,9 @@ class _Part(NamedTuple):
     original: Json | None
 
 
-class _Apply(NamedTuple):
-    """For each target, its part of this manifest and of the one before."""
-
-    parts: Callable[[Target, KnownTarget], tuple[_Part, _Part]]
-    has_a_record: bool
-    merges_lists: bool
+# For a target, its parts of this manifest and of the one before.
+_PartsOf = Callable[[Target, KnownTarget], tuple[_Part, _Part]]
+_NO_PART = _Part(None, None)
 
 
 def original_of_an_apply(
@@ -53,16 +55,33 @@ def original_of_an_apply(
     warnings: list[str],
 ) -> Workload | None:
     """Returns None if the update is no apply. `known` is about the stored workload."""
-    find = _server_side(sent, stored, context, warnings)
-    if not (apply := find or _client_side(sent, stored, context, warnings)):
+    manager, schema = context.requester.field_manager, context.schema
+    if found := applied_fields(sent.obj, stored.obj, manager):
+        (fields, earlier), merges_lists = found, True
+        has_a_record = fields.has_a_record
+        undone = _without_its_own_record(sent, context, warnings) if has_a_record else sent
+        parts_of: _PartsOf = partial(_server_side_parts, fields, earlier, undone, stored, context)
+    elif manifest := _client_side_manifest(sent, stored, context):
+        # kubectl knows the keys of lists only in Kubernetes' own kinds.
+        has_a_record, merges_lists = RECORD in manifest.annotations, sent.kind.is_native
+        now = _parts_of(manifest, context, warnings)
+        before = _parts_of(it, context, []) if (it := _last_applied(stored, context)) else {}
+        parts_of = partial(_client_side_parts, now, before)
+    else:
         return None
+
     values, unknown = {}, KnownTarget("", None, lambda _: False)
     for key, target in sent.targets.items():
         context.checkpoint()
         own = known[key] if key in stored.targets else unknown
-        is_reset = same(target.value, own.original, target.node(context.schema))
-        if apply.has_a_record or not is_reset:
-            values[key] = _original(target, own, apply, context)
+        if has_a_record or not same(target.value, own.original, target.node(schema)):
+            parts = parts_of(target, own)
+            values[key] = _original(target, own, *parts, merges_lists, context)
+            if found and parts[0].original and parts[0].original is not parts[0].written:
+                fields = fields.with_part(parts[0].original, target, sent.obj, schema)
+    if found and fields != found[0]:
+        # The manifest stands for what its record had removed, too. So a later one can drop that.
+        sent = sent.with_obj(with_applied_fields(sent.obj, manager, fields))
     return sent.with_targets(values)
 
 
@@ -71,49 +90,72 @@ def three_way(
     live: Any,
     manifest: Any,
     node: Node = FREE,
-    sent: Any = None,
     merges_lists: bool = False,
+    remains: Any = None,
 ) -> Any:
     """Returns what applying a manifest makes of a live value: it sets what it holds, and drops what
-    only the manifest `before` held. `sent` is the real outcome, if that is known. It shows the maps
-    and entries that were dropped only in part."""
-    if isinstance(manifest, dict) and isinstance(live, dict | None):
-        before, live, sent = (it if isinstance(it, dict) else {} for it in (before, live, sent))
-        merged = {}
-        for key in live | manifest:
-            value = manifest.get(key, ABSENT)
-            if value is ABSENT and key not in before:
-                merged[key] = live[key]
-                continue
-            if value is ABSENT and isinstance(sent.get(key), dict | list):
-                value = type(sent[key])()
-            if value is not ABSENT and value is not None:
-                sides = before.get(key), live.get(key), value
-                merged[key] = three_way(*sides, node.child(key), sent.get(key), merges_lists)
-        return merged
-    if not (merges_lists and node.list_rule is ListRule.KEYED and isinstance(manifest, list)):
+    only the manifest `before` held. The maps and entries in `remains` are dropped only in part."""
+    is_a_list = merges_lists and node.list_rule is ListRule.KEYED and isinstance(manifest, list)
+    if not is_a_list and not (isinstance(manifest, dict) and isinstance(live, dict | None)):
         return manifest
-    by_key = (
-        {identity(it, node): it for it in side or ()} for side in (before, live, manifest, sent)
+    before, live, stated, remains = (
+        _children(it, node) for it in (before, live, manifest, remains)
     )
-    before, live, stated, sent = by_key
-    for key in (key for key in live if key not in stated and key in before and key in sent):
-        stated[key] = {name: live[key][name] for name in node.keys if name in live[key]}
-    merged_entries = [
-        three_way(before.get(key), live.get(key), entry, node.item, sent.get(key), True)
-        for key, entry in stated.items()
-    ]
-    return merged_entries + [
-        it for key, it in live.items() if key not in stated and key not in before
-    ]
+    merged = {}
+    for key in stated | live if is_a_list else live | stated:
+        value, inner = stated.get(key), node.item if is_a_list else node.child(key)
+        if key not in stated and key not in before:
+            merged[key] = live[key]
+            continue
+        if is_left := key not in stated and key in remains:
+            value = _emptied(remains[key], node if is_a_list else FREE)
+        if value is not None:
+            value = three_way(
+                before.get(key), live.get(key), value, inner, merges_lists, remains.get(key)
+            )
+            merged |= {key: value} if value or not is_left else {}
+    return list(merged.values()) if is_a_list else merged
 
 
-def _original(sent: Target, known: KnownTarget, apply: _Apply, context: Context) -> Json:
+def _children(value: Any, node: Node) -> dict[Any, Any]:
+    """Returns a map's fields, or a keyed list's entries by their identity and how many share it."""
+    if isinstance(value, list) and node.list_rule is ListRule.KEYED:
+        return {slot: value[at] for slot, at in slots_of(value, node).items()}
+    return value if isinstance(value, dict) else {}
+
+
+def _emptied(value: Any, holder: Node) -> Any:
+    """Returns an empty list or map. The entry of a keyed list keeps its keys."""
+    return [] if isinstance(value, list) else {k: value[k] for k in holder.keys if k in value}
+
+
+def _remains(before: Any, manifest: Any, sent: Any, node: Node) -> Any:
+    """Returns the maps and entries that the manifest dropped, and that are in the request all the
+    same, as another manager has a field in them."""
+    earlier, stated, found = (_children(it, node) for it in (before, manifest, sent))
+    remains = {}
+    for key in (key for key in found if key in earlier and isinstance(found[key], dict | list)):
+        inner = node.item if isinstance(sent, list) else node.child(key)
+        part = _remains(earlier[key], stated.get(key), found[key], inner)
+        if part or key not in stated:
+            remains[key] = _emptied(found[key], node) | part if isinstance(sent, list) else part
+    return list(remains.values()) if isinstance(sent, list) else remains
+
+
+def _original(
+    sent: Target,
+    known: KnownTarget,
+    now: _Part,
+    before: _Part,
+    merges_lists: bool,
+    context: Context,
+) -> Json:
     node, stored = sent.node(context.schema), known.target.value if known.target else {}
-    now, before = apply.parts(sent, known)
+
+    remains = _remains(before.written, now.written, sent.value, node)
 
     def applied(before: Json | None, live: Json, manifest: Json | None) -> Json:
-        return three_way(before, live, manifest or {}, node, sent.value, apply.merges_lists)
+        return three_way(before, live, manifest or {}, node, merges_lists, remains)
 
     original = applied(before.original, known.original, now.original)
     if same(original, known.original, node) and same(sent.value, stored, node):
@@ -126,32 +168,26 @@ def _original(sent: Target, known: KnownTarget, apply: _Apply, context: Context)
     return attempt_undo(sent, KnownTarget(sent.key, edit, known.extended), context, False).original
 
 
-def _server_side(
-    sent: Workload, stored: Workload, context: Context, warnings: list[str]
-) -> _Apply | None:
-    if not (found := applied_fields(sent.obj, stored.obj, context.requester.field_manager)):
-        return None
-    (fields, earlier), schema = found, context.schema
-
-    undone = _without_its_own_record(sent, context, warnings) if fields.has_a_record else sent
-
-    def parts(target: Target, known: KnownTarget) -> tuple[_Part, _Part]:
-        part = fields.part_of(target.value, target, sent.obj, schema)
-        now = _Part(part, _undone_like(part, target, undone.targets[target.key].value, context))
-        if not known.target:
-            return now, _Part(None, None)
-        if part is target.value:
-            return now, _Part(known.target.value, known.original)
-        was, own = (
-            earlier.part_of(it, known.target, stored.obj, schema)
-            for it in (known.target.value, known.original)
-        )
-        if earlier.has_a_record:
-            # An exported manifest stood for what overlays had removed from it, too.
-            own = _undone_like(was, known.target, known.original, context)
-        return now, _Part(was, own)
-
-    return _Apply(parts, fields.has_a_record, merges_lists=True)
+def _server_side_parts(
+    fields: OwnedFields,
+    earlier: OwnedFields,
+    undone: Workload,
+    stored: Workload,
+    context: Context,
+    sent: Target,
+    known: KnownTarget,
+) -> tuple[_Part, _Part]:
+    """`undone` is the request without what the manifest's own record lists."""
+    part = fields.part_of(sent.value, sent, undone.obj, context.schema)
+    now = _Part(part, _undone_like(part, sent, undone.targets[sent.key].value, context))
+    if not known.target:
+        return now, _NO_PART
+    sides = known.target.value, known.original
+    if part is sent.value:
+        return now, _Part(*sides)
+    return now, _Part(
+        *(earlier.part_of(it, known.target, stored.obj, context.schema) for it in sides)
+    )
 
 
 def _undone_like(part: Json | None, whole: Target, original: Json, context: Context) -> Json | None:
@@ -162,29 +198,24 @@ def _undone_like(part: Json | None, whole: Target, original: Json, context: Cont
     return Undo(whole.key, False, context.checkpoint).run(part, edit, node) or {}
 
 
-def _client_side(
-    sent: Workload, stored: Workload, context: Context, warnings: list[str]
-) -> _Apply | None:
+def _client_side_manifest(sent: Workload, stored: Workload, context: Context) -> Workload | None:
+    """Returns None unless the update is a client-side apply that may change the original."""
     text, record = (sent.annotations.get(key) for key in (LAST_APPLIED, RECORD))
     is_new = text != stored.annotations.get(LAST_APPLIED)
     # The same export, applied again, brings its older record back.
     if not is_new and record in (None, stored.annotations.get(RECORD)):
         return None
     manifest = _last_applied(sent, context)
-    if not manifest or not (is_new or manifest.annotations.get(RECORD) == record):
-        return None
-    now = _parts_of(manifest, context, warnings)
-    before = _parts_of(earlier, context, []) if (earlier := _last_applied(stored, context)) else {}
-    # kubectl knows the keys of lists only in Kubernetes' own kinds.
-    merges_lists = sent.kind.is_native
+    return manifest if manifest and (is_new or manifest.annotations.get(RECORD) == record) else None
 
-    def parts(target: Target, known: KnownTarget) -> tuple[_Part, _Part]:
-        nothing, is_in_a_list = _Part(None, None), list_of(target.location) != target.location
-        if is_in_a_list and not merges_lists and known.target and target.key in now:
-            return now[target.key], _Part(known.target.value, known.original)
-        return now.get(target.key, nothing), before.get(target.key, nothing)
 
-    return _Apply(parts, RECORD in manifest.annotations, merges_lists)
+def _client_side_parts(
+    now: Mapping[str, _Part], before: Mapping[str, _Part], sent: Target, known: KnownTarget
+) -> tuple[_Part, _Part]:
+    """A list of roles is the manifest's, whole."""
+    if known.target and sent.key in now and list_of(sent.location) != sent.location:
+        return now[sent.key], _Part(known.target.value, known.original)
+    return now.get(sent.key, _NO_PART), before.get(sent.key, _NO_PART)
 
 
 def _last_applied(workload: Workload, context: Context) -> Workload | None:

@@ -15,7 +15,8 @@ from podoverlay.merge.target import Target
 from podoverlay.names import RECORD
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule
-from podoverlay.tree import Json, dig
+from podoverlay.sizes import exact_json
+from podoverlay.tree import Json, Location, dig, with_values
 
 _RECORD = ("f:metadata", "f:annotations", f"f:{RECORD}")
 # We merge these by name, but Kubernetes replaces them whole.
@@ -37,19 +38,31 @@ class OwnedFields(NamedTuple):
     def part_of(self, value: Json, target: Target, obj: Json, schema: PodSchema) -> Json | None:
         """Returns what the manifest holds of a value at the place that a target has in `obj`. That
         is `value` itself in a list that is owned whole, and None if it holds nothing."""
-        fields: Any = self.tree
-        for step in target.location:
-            obj = obj[step] if isinstance(step, int) else obj.get(step) or {}  # type: ignore[index]
-            if isinstance(step, int) and fields == {}:
-                return value
-            fields = (
-                _entry_fields(fields, obj) if isinstance(step, int) else fields.get(f"f:{step}")
-            )
-            if not isinstance(fields, dict):
-                return None
+        if (path := self._path_to(target, obj)) is None:
+            return value
+        if not isinstance(fields := dig(self.tree, *path), dict):
+            return None
         # In a CRD that keys no list, a leaf is never a list that the manifest left null.
         has_keys = bool(dig(fields, "f:spec", "f:containers"))
         return _owned(value, fields, target.node(schema), "", has_keys)
+
+    def with_part(self, part: Json, target: Target, obj: Json, schema: PodSchema) -> "OwnedFields":
+        """Returns these fields, and those of a part of a target."""
+        path = self._path_to(target, obj)
+        if path is None or not isinstance(fields := dig(self.tree, *path), dict):
+            return self
+        fields = _with(fields, part, target.node(schema), "")
+        return OwnedFields(with_values(self.tree, [(path, fields)]) if path else fields)
+
+    def _path_to(self, target: Target, obj: Any) -> Location | None:
+        """Returns None for a target in a list that is owned whole."""
+        path: Location = ()
+        for step in target.location:
+            fields, obj = dig(self.tree, *path), dig(obj, step)
+            if isinstance(step, int) and fields == {}:
+                return None
+            path += (_entry_key(fields, obj) if isinstance(step, int) else f"f:{step}",)
+        return path
 
 
 def apply_entry(obj: Json, manager: str) -> Json | None:
@@ -108,36 +121,70 @@ def _without(fields: Json, other: Json) -> Json:
     return left
 
 
-def _entry_fields(fields: Json, entry: Any) -> Any:
-    """A key that the entry lacks is one that has its default, such as a port's protocol."""
-    if isinstance(entry, dict) and (by_name := fields.get(f'k:{{"name":"{entry.get("name")}"}}')):
+def _entry_key(fields: Any, entry: Any) -> str:
+    """Returns the key of a list's entry, or an empty one. A key field that the entry lacks has its
+    default, as a port's protocol may."""
+    if not (isinstance(fields, dict) and isinstance(entry, dict)):
+        return ""
+    if (by_name := f'k:{{"name":"{entry.get("name")}"}}') in fields:
         return by_name
-    for text, inner in fields.items() if isinstance(entry, dict) else ():
-        if text.startswith("k:") and not text.startswith('k:{"name":'):
-            with contextlib.suppress(orjson.JSONDecodeError, AttributeError):
-                if all(entry.get(k, v) == v for k, v in orjson.loads(text[2:]).items()):
-                    return inner
-    return None
+    for text in (it for it in fields if it.startswith("k:") and not it.startswith('k:{"name":')):
+        with contextlib.suppress(orjson.JSONDecodeError, AttributeError):
+            if all(entry.get(name, it) == it for name, it in orjson.loads(text[2:]).items()):
+                return text
+    return ""
+
+
+def _is_one_value(value: Any, node: Node, name: str) -> bool:
+    """Returns whether Kubernetes replaces it whole."""
+    if isinstance(value, list):
+        return node.list_rule is not ListRule.KEYED or name in _WHOLE_LISTS
+    is_atomic = name == "nodeSelector" or node.type_name.endswith(("Selector", "Reference"))
+    return is_atomic or not isinstance(value, dict)
 
 
 def _owned(value: Any, fields: Any, node: Node, name: str, has_keys: bool) -> Any:
-    if not isinstance(fields, dict):
+    if not isinstance(fields, dict) or not isinstance(value, dict | list):
+        return value
+    if not fields and (_is_one_value(value, node, name) or (type(value) is list and not has_keys)):
         return value
     if isinstance(value, dict):
-        if not fields and (name == "nodeSelector" or node.type_name.endswith("Selector")):
-            return value
         return {
-            key: _owned(item, inner, node.child(key), key, has_keys)
+            key: _owned(item, fields[f"f:{key}"], node.child(key), key, has_keys)
             for key, item in value.items()
-            if (inner := fields.get(f"f:{key}")) is not None
+            if f"f:{key}" in fields
         }
-    is_keyed = isinstance(value, list) and node.list_rule is ListRule.KEYED
-    if not is_keyed or not (fields or (has_keys and name not in _WHOLE_LISTS)):
+    if node.list_rule is not ListRule.KEYED:
         return value
-    owned = ((entry, _entry_fields(fields, entry)) for entry in value)
     return [
-        {key: entry[key] for key in node.keys if key in entry}
-        | _owned(entry, inner, node.item, "", has_keys)
-        for entry, inner in owned
-        if isinstance(inner, dict)
+        {name: entry[name] for name in node.keys if name in entry}
+        | _owned(entry, fields[key], node.item, "", has_keys)
+        for entry in value
+        if (key := _entry_key(fields, entry))
     ]
+
+
+def _with(fields: Any, value: Any, node: Node, name: str) -> Any:
+    """Returns `fields`, which is None for a value that is not owned yet, with all of the value."""
+    if not isinstance(fields, dict | None) or _is_one_value(value, node, name):
+        return fields or {}
+    if isinstance(value, dict):
+        inner = ((f"f:{key}", key, item) for key, item in value.items())
+        return (fields or {}) | {
+            f: _with(dig(fields, f), it, node.child(k), k) for f, k, it in inner
+        }
+    if fields == {}:
+        return fields
+    fields = dict(fields or {})
+    for entry in value:
+        names = {name: entry.get(name) or node.item.fields[name].default for name in node.keys}
+        key = _entry_key(fields, entry) or f"k:{exact_json(names).decode()}"
+        fields[key] = _with(fields.get(key, {".": {}}), entry, node.item, "")
+    return fields
+
+
+def with_applied_fields(obj: Json, manager: str, fields: OwnedFields) -> Json:
+    """Returns `obj` with these as the fields of a manager's server-side apply."""
+    own = apply_entry(obj, manager)
+    entries = [it | {"fieldsV1": fields.tree} if it is own else it for it in _entries(obj)]
+    return with_values(obj, [(("metadata", "managedFields"), entries)])
