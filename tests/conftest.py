@@ -11,7 +11,13 @@ from tests.support.kinds import catalogue_crds, catalogue_files, turned_on
 
 # A cluster that has podoverlay installed already, as `make e2e-kind` provides.
 EXTERNAL = os.environ.get("E2E_KUBECONFIG")
-WITH_MORE_KINDS = ("test_agreement", "test_catalogue", "test_kinds")
+WITH_MORE_KINDS = (
+    "test_twins",
+    "test_authors_updates",
+    "test_agreement",
+    "test_catalogue",
+    "test_kinds",
+)
 
 # Kubernetes' programs use less CPU when they collect garbage less often.
 os.environ.setdefault("GOGC", "300")

@@ -55,5 +55,5 @@ PATCH_USE_BYTES = 64
 # A backstop for what the estimates miss. It is well within a webhook's ten seconds.
 CPU_SECONDS = 5
 
-# Values that aliases may add to one YAML document.
+# Values that aliases may add to one YAML file.
 ALIASED_VALUES = 1_000_000

@@ -75,3 +75,8 @@ def refresh_command(kind: str, name: str, namespace: str, flags: str = "") -> st
 
 def operator_account(namespace: str) -> str:
     return f"system:serviceaccount:{namespace}:{INSTALL_NAME}"
+
+
+NEEDS_CHART_VALUE = (
+    "pendingPods Replace needs the chart value pendingPods.enabled, or manifests/pending-pods.yaml"
+)

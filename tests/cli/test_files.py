@@ -190,3 +190,11 @@ def test_a_folder_may_hold_other_files(tmp_path):
     for recursive, count in ((False, 2), (True, 3)):
         manifests, errors = read_manifests([str(tmp_path)], recursive)
         assert (len(manifests), errors) == (count, [])
+
+
+def test_the_limit_on_aliases_is_for_the_whole_file():
+    levels = "".join(f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 10)}]\n" for n in range(5))
+    document = f"{HEAD}l0: &l0 x\n{levels}---\n"
+    assert len(parse_manifests(document.encode(), "f.yaml")) == 1
+    with pytest.raises(UserError, match="aliases expand to more than"):
+        parse_manifests(document.encode() * 20, "f.yaml")

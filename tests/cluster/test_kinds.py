@@ -155,7 +155,7 @@ def test_a_wrong_or_repeated_declaration_is_refused(api, cluster, kind):
         typo = overlay(selector={"kinds": [kind]}, workload=y("spec: {gaol: max}"))
         assert 'did you mean "goal"?' in refusal_of(api, typo)
         api.apply(sweep_kind(kind, **y("roles: [{name: planner, template: spec.planner}]")), dryRun="All")  # fmt: skip
-        assert "spec.trials.*.pod can no longer be undone" in api.warnings
+        assert "spec.trials.*.pod stays until the role is back" in api.warnings
 
 
 def test_broken_and_forbidden_kinds_harm_no_other(api, cluster, kind):

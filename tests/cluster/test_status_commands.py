@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.api import Refusal, eventually
 from tests.support.builders import (
+    applied,
     batch_job,
     env,
     overlay,
@@ -197,3 +198,22 @@ def test_a_namespace_selector_that_matches_no_namespace_warns(api):
     typo = overlay(api.namespace, True, namespaceSelector={"matchLabels": {api.namespace: "reserch"}}, **pool()["spec"])  # fmt: skip
     done = api.kubectl("apply", "--dry-run=server", objects=[typo])
     assert f'matches no namespace; no namespace has {api.namespace}=reserch; did you mean "{api.namespace}=research"?' in done.stderr  # fmt: skip
+
+
+def test_an_overlay_that_no_longer_reaches_its_stuck_pods_is_undone_in_both_places(api):
+    api.create(pool())
+    make_pod(api, cluster := api.create(ray_cluster()), WORKER, "stuck")
+    eventually(lambda: api.get(pool())["status"]["applied"])
+    listed = api.settled(api.apply(pool(selector={"names": ["other"]}), force="true"), stuckPods=1)["workloads"]  # fmt: skip
+    [shown] = json.loads(on_cluster(api, "status", "-o", "json").stdout)["workloads"]
+    assert not applied(api.get(cluster))
+    assert [it["state"] for it in listed + shown["overlays"]] == ["undone", "undone"]
+
+
+def test_status_shows_refused_workloads_beyond_those_that_an_overlay_lists(api):
+    refuse_template_changes(api, message="not during the freeze")
+    for number in range(25):
+        api.create(volcano_job(f"job-{number}"))
+    assert len(api.settled(api.create(pool()), held=25)["workloads"]) == 20
+    shown = json.loads(on_cluster(api, "status", "-o", "json").stdout)["workloads"]
+    assert [(it["state"], it["reason"]) for each in shown for it in each["overlays"]] == [("held", "Refused")] * 25  # fmt: skip

@@ -36,7 +36,7 @@ def refused():
 
 
 def hook(rule="", **more):
-    [first, _] = declared_webhooks(catalogue()["JobSet"])
+    [first, *_] = declared_webhooks(catalogue()["JobSet"])
     return first | ADDRESS | {"rules": [first["rules"][0] | y(rule)]} | more
 
 

@@ -16,6 +16,7 @@ from tests.support.api import Api, Refusal, eventually
 from tests.support.builders import (
     applied,
     main_of,
+    overlay,
     owned_by,
     pool,
     pool_of,
@@ -175,3 +176,16 @@ def test_with_no_replica_up_a_controllers_child_passes_and_a_tenants_does_not(ap
         child, [y("op: replace, path: /spec/workerGroupSpecs/0/replicas, value: 3")]
     )
     assert main_of(scaled)["image"] == "app:2"
+
+
+def test_an_apply_that_changes_no_template_passes_while_no_replica_is_up(api, deployment):
+    replica = deployment.start()
+    api.create(overlay(template=y("spec: {hostname: a}")))
+    manifest = ray_cluster(workers={})
+    api.apply(manifest)
+    deployment.stop(replica)
+    manifest["spec"]["rayVersion"] = "9"
+    assert api.apply(manifest)["spec"]["rayVersion"] == "9"
+    main_of(manifest)["image"] = "app:2"
+    with pytest.raises(Refusal, match="failed calling webhook"):
+        api.apply(manifest)

@@ -6,6 +6,8 @@ import re
 import pytest
 
 from podoverlay.engine.record.codec import our_annotations
+from podoverlay.names import REFRESH
+from podoverlay.tree import annotations_of
 from tests.faults.test_leading import LEASE
 from tests.support.api import eventually
 from tests.support.builders import (
@@ -70,7 +72,7 @@ def test_a_move_that_is_refused_is_left_and_lets_no_later_edit_through(api, serv
     finally:
         api.delete(binding)
     assert (done.stderr, "not today" in done.stdout) == ("0 workloads moved, 2 left\n", True)
-    assert [api.get(it)["metadata"].get("annotations") for it in services] == [None, None]
+    assert not [it for it in map(api.get, services) if applied(it) or REFRESH in annotations_of(it)]
 
 
 def test_the_documented_uninstall_undoes_all_that_it_can_and_says_what_is_left(api, deployment):

@@ -1,11 +1,11 @@
-"""Today's operator starts on what commit 23ef6c5 stored, and keeps what that release offered."""
+"""Today's operator starts on what commits 23ef6c5 and 9522dac stored, and keeps what they offered."""
 
 import click
 import pytest
 import yaml
 
 from podoverlay.cli.main import commands
-from podoverlay.tree import dig
+from podoverlay.tree import dig, labels_of
 from tests.support.api import eventually
 from tests.support.builders import (
     BATCH_JOBS,
@@ -15,6 +15,8 @@ from tests.support.builders import (
     main_of,
     meaning,
     pod_of,
+    pods,
+    release_9522dac,
 )
 from tests.support.clusters import webhooks_pass_over
 from tools.generate import CHART, render_chart
@@ -44,16 +46,16 @@ def stored(api, deployment):
 
 
 def written(obj):
-    return obj["spec"], obj["metadata"].get("annotations"), obj["metadata"]["generation"]
+    return obj["spec"], applied(obj), obj["metadata"]["generation"]
 
 
 def test_nothing_changes_and_later_edits_and_undo_are_exact(api, deployment, stored):
     replica = deployment.start()
     for name, state in OUTDATED.items():
-        status = api.settled(OVERLAYS[name], rulesVersion=1, matched=1)
+        status = api.settled(OVERLAYS[name], rulesVersion=1 if state == "held" else 2, matched=1)
         assert [(it["state"], it["reason"]) for it in status["workloads"]] == [(state, "Outdated")]
     for name in ("team", "defaults"):
-        api.settled(OVERLAYS[name], rulesVersion=1, applied=4)
+        api.settled(OVERLAYS[name], applied=4)
     for name, before in stored.items():
         assert written(api.get(before)) == written(before), name
         relabelled = api.patch(before, {"metadata": {"annotations": {"podoverlay.dev/applied": None}}})  # fmt: skip
@@ -104,3 +106,30 @@ def test_the_chart_keeps_its_values(tmp_path):
     assert [path for path in paths(BEFORE["values"]) if dig(today, *path) is None] == []
     (tmp_path / "values.yaml").write_text(yaml.safe_dump(BEFORE["values"] | {"replicas": 7}))
     assert "replicas: 7" in render_chart(f"--values={tmp_path / 'values.yaml'}")
+
+
+def test_what_9522dac_stored_keeps_its_templates_and_is_edited_and_undone_exactly(api, deployment):
+    release = release_9522dac()
+    pairs = [it for it in zip(release["authored"], release["stored"], strict=True) if it[0]["kind"] != "Deployment"]  # fmt: skip
+    with webhooks_pass_over(api):
+        overlays = [api.create(each) for each in release["overlays"]]
+        before = [eventually(lambda: api.create(stored)) for _, stored in pairs]  # noqa: B023
+    deployment.start()
+    reasons = {(it["name"], it["reason"]) for each in overlays for it in api.settled(each)["workloads"]}  # fmt: skip
+    assert reasons == {("extended", "Outdated"), ("split", "Outdated")}
+    assert [api.get(it)["spec"] for it in before] == [it["spec"] for it in before]
+
+    def with_a_new_image(obj):
+        for pod in pods(obj).values():
+            pod["containers"][0]["image"] = "app:2"
+
+    for authored, stored in pairs:
+        with_a_new_image(authored)
+        now = eventually(lambda: api.edit(stored, with_a_new_image))  # noqa: B023
+        twin = edited(authored, lambda obj: obj["metadata"].update(generateName=obj["metadata"]["name"], name="new"))  # fmt: skip
+        assert meaning(now) == meaning(api.try_out(twin))
+    for each in overlays:
+        api.delete(each)
+    for authored, _ in pairs:
+        undone = eventually(lambda: not applied(obj := api.get(authored)) and obj)  # noqa: B023
+        assert (meaning(undone), labels_of(undone)) == (meaning(authored), labels_of(authored))

@@ -27,7 +27,17 @@ EVENTS = {"Applied", "Undone", "Held", "ReplacedPods"}
 NO_REASONS = {
     *("Ready", "Stalled", "True", "Normal", "Warning", "All", "Pending", "Succeeded", "Failed"),
     *("False", "PodScheduled", "ContainerCreating", "PodInitializing"),
-    *("Override", "Default", "Always", "Replace", "Key"),
+    *(
+        "Override",
+        "Default",
+        "Always",
+        "Replace",
+        "Key",
+        "Apply",
+        "Update",
+        "Selector",
+        "Reference",
+    ),
     *("Container", "PodSpec", "AppWrapper", "TrainJob", "JobSet", "MPIJob"),
 }
 
@@ -116,7 +126,9 @@ def test_every_reason_of_a_kind_has_a_cure():
 
 
 def test_every_reason_of_an_overlay_or_a_workload_has_a_cure():
-    nodes = nodes_of("engine/**/*.py", "status/*.py", "reconciler/**/*.py", "spec/overlay.py")
+    nodes = nodes_of(
+        "engine/[!_]*.py", "engine/*/*.py", "status/*.py", "reconciler/**/*.py", "spec/overlay.py"
+    )
     in_kinds = nodes_of("kinds/**/*.py")
     assigned = [it.value for it in nodes_of("kinds/hooks.py") if isinstance(it, ast.Assign)]
     types = [getattr(it, key, None) for it in nodes for key in ("annotation", "returns")]

@@ -251,3 +251,8 @@ def computed(text, name="patch", cluster=False, **variables):
     """An overlay from flow YAML, with these variables."""
     listed = [{"name": key, "expression": value} for key, value in variables.items()]
     return overlay(name, cluster, **({"variables": listed} if listed else {}), **y(text))
+
+
+def release_9522dac():
+    """Overlays, and workloads as their authors wrote them and as that commit stored them."""
+    return yaml.safe_load((ROOT / "tests/fixtures/release-9522dac.yaml").read_text())

@@ -122,3 +122,28 @@ def tenant_of(api, plane, folder):
         verbs: [create, get, list, update, patch, delete]
     """)
     return Api(account_login(api, plane, folder, "tenant", [rule]), api.namespace)
+
+
+@contextmanager
+def denying(api, probe, change, validation, message):
+    """A policy for the updates of one kind in the client's namespace. `change` is a patch to the
+    `probe` workload that it denies."""
+    group, _, _ = probe["apiVersion"].rpartition("/")
+    rule = {"apiGroups": [group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [f"{probe['kind'].lower()}s"]}  # fmt: skip
+    here = {"matchLabels": {"kubernetes.io/metadata.name": api.namespace}}
+    head = y(f"apiVersion: admissionregistration.k8s.io/v1, metadata: {{name: {api.namespace}}}")
+    spec = {"matchConstraints": {"resourceRules": [rule], "namespaceSelector": here}, "validations": [{"expression": validation, "message": message}]}  # fmt: skip
+    api.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": spec})
+    binding = api.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": {"policyName": api.namespace, "validationActions": ["Deny"]}})  # fmt: skip
+
+    def is_denied():
+        try:
+            api.send("PATCH", api.path(probe), change, "application/merge-patch+json", dryRun="All")
+        except Refusal as refusal:
+            return message in refusal.message
+
+    try:
+        eventually(is_denied)
+        yield
+    finally:
+        api.delete(binding)

@@ -36,6 +36,7 @@ from podoverlay.kube.resources import (
 from podoverlay.kube.schemas import fetch_schema
 from podoverlay.names import APPLIED, CHANGED
 from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.intake import add_files
 from podoverlay.plan.kinds import add_kinds_from
 from podoverlay.plan.lookup import key_to_delete
 from podoverlay.plan.sources import Sources
@@ -139,7 +140,7 @@ class Loader:
             await self._add_cluster_overlays(inputs)
         wanted_schemas = kinds_whose_fields_matter(inputs, self._manifests, not needed)
         inputs.warnings += await add_schemas(self._client, self._kinds, wanted_schemas)
-        inputs.add_files(self._manifests)
+        add_files(inputs, self._manifests)
         if self._kinds_are_guessed and not name:
             self._drop_bystanders(inputs)
         for key in self._deleted:
@@ -291,8 +292,8 @@ class Loader:
         for namespace in sorted(set(map(inputs.namespace_of, concerned))):
             with contextlib.suppress(ApiError):
                 if isinstance(facts := await probe(self._client, namespace), InstallFacts):
-                    inputs.update_checks[namespace] = facts.update_checks
-                    inputs.may_replace_pods = facts.replaces_pods
+                    inputs.operator.update_checks[namespace] = facts.update_checks
+                    inputs.operator.may_replace_pods = facts.replaces_pods
 
     async def _try_out_overlays(self, inputs: Inputs) -> None:
         """The cluster may refuse what our own rules let through, so each gets a dry run."""

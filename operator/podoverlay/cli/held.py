@@ -15,6 +15,7 @@ from podoverlay.kube.errors import ApiError, NotFound
 from podoverlay.names import INSTALL_NAME, REFRESH
 from podoverlay.plan.diffing import Difference, note_if_unchecked
 from podoverlay.plan.inputs import Inputs
+from podoverlay.status.workload import outcome_of
 from podoverlay.tree import Json, with_annotation
 
 # It waits for the reconciler for as long as that gets on, and this much longer.
@@ -90,7 +91,9 @@ def _look(selection: Selection, loudly: bool = False) -> list[_Behind]:
 
 
 def _judged(workload: Workload, selection: Selection, inputs: Inputs) -> _Behind:
-    outcomes = inputs.standing(workload).outcomes
+    found = inputs.assess(workload, exists=True)
+    children = [inputs.assess(it, exists=True) for it in inputs.children_of(workload)]
+    outcomes = {overlay: outcome_of(overlay, found, children) for overlay in found.outcomes}
     note_if_unchecked(workload, outcomes, inputs)
     outcomes = {
         k: it for k, it in outcomes.items() if selection.includes(k) and it.reason != DRY_RUN

@@ -3,6 +3,7 @@
 from podoverlay.cli.loading import load
 from podoverlay.cli.output import counted, show, warn
 from podoverlay.files.manifests import Manifest
+from podoverlay.plan.intake import check_stored_overlay
 from podoverlay.plan.sources import Sources
 from podoverlay.spec.overlay import STILL_IN_FORCE
 
@@ -10,7 +11,9 @@ from podoverlay.spec.overlay import STILL_IN_FORCE
 def validate(sources: Sources) -> None:
     inputs = load(sources)
     for (namespace, _), overlay in inputs.cluster_overlays.items():
-        inputs.checked(Manifest(overlay, source=namespace and f"namespace {namespace}"))
+        check_stored_overlay(
+            inputs, Manifest(overlay, source=namespace and f"namespace {namespace}")
+        )
     for stored in inputs.index:
         is_forbidden = stored.forbidden(inputs.labels_of(stored.namespace))
         is_stored = stored.key not in inputs.proposed

@@ -47,7 +47,7 @@ from podoverlay.engine.rollout.changed_at import (
     with_changed,
 )
 from podoverlay.engine.rollout.child import is_child_of
-from podoverlay.engine.rollout.drift import OUTDATED
+from podoverlay.engine.rollout.drift import LEFT_OUT_EARLIER
 from podoverlay.engine.rollout.policy import IMMUTABLE, REFUSED
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.select.match import (
@@ -66,7 +66,7 @@ __all__ = [
     "DOUBTFUL_SECONDS",
     "DRY_RUN",
     "IMMUTABLE",
-    "OUTDATED",
+    "LEFT_OUT_EARLIER",
     "PENDING",
     "REFUSED",
     "REPLACED",

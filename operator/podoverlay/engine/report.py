@@ -84,7 +84,7 @@ def report_update(
     """Returns the same for an update. `damage` says why the stored record was of no use."""
     merger, recovered = replay.merger, replay.recovered
     drift = (each for some in plan.drift.values() for each in some)
-    decided = outdated_outcomes(drift, recovered.disturbed) | dict(plan.outcomes)
+    decided = outdated_outcomes(drift, record, recovered.disturbed) | dict(plan.outcomes)
     warnings = [*recovered.warnings, *replay.warnings, *filter(None, [damage])]
     if by_author:
         warnings += annotation_warnings(recovered.original, merger.context)

@@ -58,6 +58,8 @@ class Result:
     replayed: MergedWorkload | None = None
     # Stands for the overlays that it should have, so that a refusal of them can be remembered.
     goal: str = ""
+    # The overlays whose move the stored record knows the cluster to refuse.
+    refused: Collection[str] = ()
     # Why the stored record was of no use.
     unreadable: str = ""
     # The overlays that the stored templates have lost a value of.

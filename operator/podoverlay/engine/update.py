@@ -140,6 +140,7 @@ def _admit(
         merged=plan.merged,
         replayed=replay.merged,
         goal=policy.goal,
+        refused=record.refused,
         unreadable=damage,
         lost={
             it.overlay for it in replay.drift if it.target in recovered.disturbed or not it.outdated

@@ -62,10 +62,12 @@ def read_yaml(text: str) -> Iterator[tuple[Any, Lines]]:
     if pasted := _PASTED_SPACE.search(text):
         raise SyntaxProblem(text.count("\n", 0, pasted.start()) + 1, _NO_BREAK_SPACE)
     events = yaml.parse(text, Loader=_Loader)
+    aliased = 0
     try:
         for event in events:
             if isinstance(event, yaml.DocumentStartEvent):
-                yield _Document(events).read(next(events), depth=0)
+                yield (document := _Document(events, aliased)).read(next(events), depth=0)
+                aliased = document.aliased
     except yaml.MarkedYAMLError as error:
         raise _worded(error, text) from error
     except yaml.reader.ReaderError as error:
@@ -91,11 +93,13 @@ def _worded(error: yaml.MarkedYAMLError, text: str) -> SyntaxProblem:
 class _Document:
     """Builds one document from the parser's events."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
+    def __init__(self, events: Iterator[Any], aliased: int) -> None:
         self._events = events
         self._anchors: dict[str, _Anchored] = {}
         # In values, where a long string counts as many.
-        self._size = self._aliased = self._deepest = 0
+        self._size = self._deepest = 0
+        # What aliases have added to the file so far.
+        self.aliased = aliased
 
     def read(self, event: Any, depth: int) -> tuple[Any, Lines]:
         lines = Lines(event.start_mark.line + 1)
@@ -122,9 +126,9 @@ class _Document:
             hint = "if this is a glob, put it in quotes"
             raise SyntaxProblem(line, f"*{name} refers to no finished anchor; {hint}")
         self._size += anchored.size
-        self._aliased += anchored.size
+        self.aliased += anchored.size
         self._deepest = max(self._deepest, depth + anchored.height)
-        if self._aliased > ALIASED_VALUES:
+        if self.aliased > ALIASED_VALUES:
             raise SyntaxProblem(line, f"aliases expand to more than {ALIASED_VALUES:,} values")
         if self._deepest > NESTING:
             raise SyntaxProblem(line, f"nested more than {NESTING} levels deep")

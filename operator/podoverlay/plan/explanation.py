@@ -1,6 +1,6 @@
 """Why a workload looks as it does, as data. `explain -o json` prints this."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from podoverlay.engine import (
@@ -30,6 +30,7 @@ from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.prediction import predict, predict_tasks, task_warnings
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.paths import format_path
+from podoverlay.status.workload import Entry
 from podoverlay.tree import ABSENT, Json
 
 NOT_MATCHED = "unmatched"
@@ -55,7 +56,9 @@ def explanation(workload: Workload, inputs: Inputs) -> Json:
         "kind": workload.kind.name,
         "namespace": inputs.namespace_of(workload),
         "name": workload.name,
-        "overlays": sorted(_overlays(found, merged, of_tasks, inputs), key=_overlay_order),
+        "overlays": sorted(
+            _overlays(inputs.entries(current, found), merged, of_tasks, inputs), key=_overlay_order
+        ),
         "roles": _fields_by_role(merged, context),
         "tasks": [
             {"task": task, "fields": group["fields"]}
@@ -78,24 +81,9 @@ def assessed(workload: Workload, inputs: Inputs) -> tuple[Workload, Assessment]:
         found = inputs.assess(workload, exists=False)
         return workload.with_obj(found.result.obj), found
     if workload is live and not inputs.proposed:
-        return live, inputs.standing(live)
+        return live, inputs.assess(live, exists=True)
     after = predict(workload, inputs).after
     return after, inputs.assess(after, exists=True)
-
-
-def overlay_entries(found: Assessment) -> dict[str, Json]:
-    """By overlay, how the workload stands with it."""
-    entries = {}
-    for overlay, (state, reason, message) in sorted(found.outcomes.items()):
-        if overlay in found.conflicts and not reason:
-            reason, message = "Conflict", found.conflicts[overlay]
-        entries[overlay] = {
-            "overlay": overlay,
-            "state": state.value,
-            "reason": reason,
-            "message": message,
-        }
-    return entries
 
 
 def _fields_by_role(merged: MergedWorkload, context: Context) -> list[Json]:
@@ -134,29 +122,24 @@ def _field(change: FieldChange) -> Json:
 
 
 def _overlays(
-    found: Assessment, merged: MergedWorkload, of_tasks: dict[str, str], inputs: Inputs
+    entries: Mapping[str, Entry], merged: MergedWorkload, of_tasks: dict[str, str], inputs: Inputs
 ) -> Iterator[Json]:
     original = merged.original
     namespace, context = inputs.namespace_of(original), inputs.context(original)
     yielded, changed = _yielded_fields(merged, context), changed_inputs(merged, context)
-    for overlay_id, entry in overlay_entries(found).items():
-        more = (yielded if entry["state"] == State.APPLIED else changed).get(overlay_id)
-        entry["message"] = "; ".join(filter(None, (entry["message"], more)))
-        yield entry
+    for entry in entries.values():
+        more = (yielded if entry.state == State.APPLIED else changed).get(entry.overlay)
+        yield entry._asdict() | {"message": "; ".join(filter(None, (entry.message, more)))}
     for overlay in inputs.index:
         nearby = overlay.namespace in ("", namespace)
-        if (nearby and overlay.id not in found.outcomes) or (
+        if (nearby and overlay.id not in entries) or (
             not nearby and overlay.key in inputs.proposed
         ):
             task = nearby and of_tasks.get(overlay.id)
             why = f"it is for its {task} task alone" if task else why_not(overlay, original, inputs)
             yield {"overlay": overlay.id, "state": NOT_MATCHED, "reason": "", "message": why}
     for key in inputs.cluster_overlays:
-        if (
-            inputs.index.is_invalid(key)
-            and key[0] in ("", namespace)
-            and key[1] not in found.outcomes
-        ):
+        if inputs.index.is_invalid(key) and key[0] in ("", namespace) and key[1] not in entries:
             why = "it is invalid; `podoverlay validate` says where"
             yield {"overlay": key[1], "state": NOT_MATCHED, "reason": "Invalid", "message": why}
 

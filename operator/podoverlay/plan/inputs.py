@@ -1,15 +1,10 @@
 """What a command works on: overlays, workloads and namespaces, from files or from a cluster."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import orjson
 
 from podoverlay.engine import (
     IMMUTABLE,
-    REFUSED,
     Assessment,
     Context,
     OverlayIndex,
@@ -21,28 +16,22 @@ from podoverlay.engine import (
     assess,
     is_child_of,
     lost_conflicts,
-    three_way,
 )
-from podoverlay.errors import InvalidObject, Problem, UserError, abridge, suggest
-from podoverlay.expressions.reads import NAMESPACE
+from podoverlay.errors import InvalidObject, UserError, suggest
 from podoverlay.files.manifests import BadInput, Manifest
-from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
-from podoverlay.kinds.overlay_checks import check_against_kinds
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
-from podoverlay.lint.canaries import replacing_warnings
-from podoverlay.names import LAST_APPLIED, OPERATOR_NAMESPACE, RECORD, SYSTEM_NAMESPACE
-from podoverlay.plan.kinds import kinds_named_by, why_it_is_no_workload
+from podoverlay.names import OPERATOR_NAMESPACE, RECORD, SYSTEM_NAMESPACE
+from podoverlay.plan.operator_word import OperatorWord
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.overlay import DRY_RUN_TURNED_ON, Overlay, OverlayKey, overlay_key
-from podoverlay.spec.reading import is_overlay, read_overlay
+from podoverlay.spec.overlay import OverlayKey, overlay_key
+from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.status import may_have_been_left_out
-from podoverlay.status.pods import WAS_REFUSED
-from podoverlay.tree import Json, annotations_of, dig
+from podoverlay.status.workload import Entry, entry_of
+from podoverlay.tree import Json, dig
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
-_OFFLINE_HINT = "; on files, the Namespace object must be in the input"
 
 
 @dataclass
@@ -65,12 +54,7 @@ class Inputs:
     # From the cluster.
     existing: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
     cluster_overlays: dict[OverlayKey, Json] = field(default_factory=dict)
-    # The workloads that the operator's status lists as refused, by kind, namespace and name.
-    refused: dict[tuple[str, str, str], Reason] = field(default_factory=dict)
-    # Likewise, its message for those whose pods it has tried in vain to replace.
-    pods_refused: dict[tuple[str, str, str], str] = field(default_factory=dict)
-    # By namespace and kind, where the operator could be asked.
-    update_checks: dict[str, Mapping[str, UpdateChecks]] = field(default_factory=dict)
+    operator: OperatorWord = field(default_factory=OperatorWord)
     namespaces: dict[str, Json] = field(default_factory=dict)
     namespace_annotations: dict[str, Json] = field(default_factory=dict)
     owners: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
@@ -88,71 +72,12 @@ class Inputs:
     has_cluster_overlays: bool = False
     # The API server's time when the pods were read.
     now: int | None = None
-    # False only if the operator has said so.
-    may_replace_pods: bool = True
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    _named_kinds: set[str] = field(default_factory=set)
+    # The kinds that any overlay names.
+    named_kinds: set[str] = field(default_factory=set)
     # The ids of the bystanders that are misshapen, as a Deployment with a placeholder may be.
-    _unread: set[int] = field(default_factory=set)
-
-    def add_files(self, manifests: list[Manifest]) -> None:
-        self.live_index = self.index.copy()
-        named = {it for m in manifests if is_overlay(m.obj) for it in kinds_named_by(m.obj)}
-        self._named_kinds = named.union(*(overlay.kinds or () for overlay in self.index))
-        for manifest in manifests:
-            if is_overlay(manifest.obj):
-                continue
-            self.objects.append(manifest)
-            if workload := self.kinds.workload(manifest.obj):
-                if not (problems := workload.shape_problems(self.schema)):
-                    self.add_owner(workload)
-                elif self.is_a_bystander(workload):
-                    self._unread.add(id(manifest.obj))
-                else:
-                    self.errors += map(manifest.describe, problems)
-            elif problem := why_it_is_no_workload(manifest.obj, self.kinds):
-                self.warnings.append(manifest.describe(problem))
-            elif (manifest.obj["apiVersion"], manifest.obj["kind"]) == ("v1", "Namespace"):
-                self.add_namespace(manifest.obj)
-        for manifest in manifests:
-            if is_overlay(manifest.obj):
-                self._propose(self._as_applied(manifest))
-        if not self.errors:
-            self._warn_of_unknown_namespaces()
-            self._warn_of_canaries()
-
-    def _as_applied(self, manifest: Manifest) -> Manifest:
-        """Where `kubectl apply` manages an overlay, it keeps fields that were patched in."""
-        live = self.cluster_overlays.get(overlay_key(manifest.obj, self.default_namespace))
-        if not live or LAST_APPLIED not in annotations_of(live):
-            return manifest
-        spec = applied_over(live, manifest.obj).get("spec")
-        return replace(manifest, obj=manifest.obj | {"spec": spec})
-
-    def _warn_of_canaries(self) -> None:
-        hint = "; on files, it must be in the input" if self.is_offline else ""
-        for overlay in self.index:
-            own, labels = self.proposed.get(overlay.key), self.labels_of(overlay.namespace)
-            if own or overlay.place_key in self.proposed:
-                manifest = own or Manifest(self.cluster_overlays[overlay.key])
-                self.warnings += map(
-                    manifest.describe, replacing_warnings(overlay, self.index, labels, hint)
-                )
-
-    def _warn_of_unknown_namespaces(self) -> None:
-        """An expression with a default would hide that it was given nothing to read."""
-        unknown = sorted(set(map(self.namespace_of, self.workloads())) - self.namespaces.keys())
-        for overlay in self.index if unknown else ():
-            reads = (
-                it for each in overlay.version.content.expressions for it in each.program.reads
-            )
-            reached = [name for name in unknown if overlay.namespace in ("", name)]
-            if reached and any(it[0] == NAMESPACE and it[2:] != ("name",) for it in reads):
-                self.warnings.append(
-                    f"overlay {overlay.id} reads the labels or annotations of namespace "
-                    f"{abridge(reached)}, which are taken to be none{_OFFLINE_HINT}"
-                )
+    unread: set[int] = field(default_factory=set)
 
     def add_namespace(self, obj: Json) -> None:
         for key, maps in (("labels", self.namespaces), ("annotations", self.namespace_annotations)):
@@ -161,7 +86,7 @@ class Inputs:
                 known |= {name: str(value) for name, value in found.items()}
 
     def add_existing(self, workload: Workload) -> None:
-        self.existing[self._key_of(workload)] = workload
+        self.existing[self.key_of(workload)] = workload
         if uid := (workload.parent or {}).get("uid"):
             self.dependents.setdefault(uid, []).append(workload)
         self.add_owner(workload)
@@ -189,7 +114,7 @@ class Inputs:
 
     def live_of(self, workload: Workload) -> Workload | None:
         """The one of its name in the cluster. With only a generateName, it is always new."""
-        return self.existing.get(self._key_of(workload)) if "name" in workload.metadata else None
+        return self.existing.get(self.key_of(workload)) if "name" in workload.metadata else None
 
     def children_of(self, parent: Workload) -> list[Workload]:
         """Those that it names as its own, and whose pods count as its pods."""
@@ -220,51 +145,17 @@ class Inputs:
         return not is_there and self.title(workload) not in self.unreadable_owners
 
     def add_owner(self, workload: Workload) -> None:
-        self.owners[self._key_of(workload)] = workload
+        self.owners[self.key_of(workload)] = workload
 
     def add_cluster_overlay(self, obj: Json) -> None:
         self.cluster_overlays[overlay_key(obj)] = obj
         if may_have_been_left_out(obj):
             self.index.left_out_earlier.add(overlay_key(obj))
-        for listed in dig(obj, "status", "workloads") or ():
-            key = listed["kind"], listed["namespace"], listed["name"]
-            if listed.get("reason") in (IMMUTABLE.name, REFUSED):
-                self.refused[key] = Reason(listed["reason"], listed["message"])
-            if WAS_REFUSED in listed.get("message", ""):
-                self.pods_refused.setdefault(key, listed["message"])
+        self.operator.add_status(obj)
         try:
             self.index.put(read_overlay(obj, self.schema, stored=True))
         except InvalidObject:
             self.index.put_invalid(overlay_key(obj))
-
-    def checked(self, manifest: Manifest) -> Overlay | None:
-        """Notes its problems in `errors`."""
-        try:
-            overlay = read_overlay(manifest.obj, self.schema, self.default_namespace)
-        except InvalidObject as error:
-            self.errors += map(manifest.describe, error.problems)
-            return None
-        hint = "" if overlay.namespace in self.namespaces else _OFFLINE_HINT
-        forbidden = overlay.forbidden(self.labels_of(overlay.namespace))
-        self.errors += (manifest.describe(problem) + hint for problem in forbidden)
-        named_before = dig(self.cluster_overlays.get(overlay.key), "spec", "selector", "kinds")
-        problems, warnings = check_against_kinds(overlay, self.kinds, named_before or ())
-        self.errors += map(manifest.describe, problems)
-        self.warnings += map(manifest.describe, (*overlay.warnings, *warnings))
-        return overlay
-
-    def _propose(self, manifest: Manifest) -> None:
-        if overlay := self.checked(manifest):
-            twin = self.proposed.setdefault(overlay.key, manifest)
-            if twin.obj["spec"] != manifest.obj["spec"]:
-                message = f"{twin.source} has another overlay with this name"
-                self.errors.append(manifest.describe(Problem(("metadata", "name"), message)))
-            live = self.index.get(overlay.key)
-            if not live or not live.version.merges_like(overlay.version):
-                self.index.left_out_earlier.discard(overlay.key)
-            if live and overlay.dry_run and not live.as_written.dry_run:
-                self.warnings.append(manifest.describe(DRY_RUN_TURNED_ON))
-            self.index.put(overlay)
 
     def raise_errors(self) -> None:
         if self.errors:
@@ -285,13 +176,13 @@ class Inputs:
         return filter(None, (self.workload_in(manifest) for manifest in self.objects))
 
     def workload_in(self, manifest: Manifest) -> Workload | None:
-        return None if id(manifest.obj) in self._unread else self.kinds.workload(manifest.obj)
+        return None if id(manifest.obj) in self.unread else self.kinds.workload(manifest.obj)
 
     def is_a_bystander(self, workload: Workload) -> bool:
         """Files hold many Deployments and the like that have nothing to do with any overlay."""
         kind, annotations = workload.kind, dig(workload.obj, "metadata", "annotations")
         return (
-            kind.is_declared and kind.name not in self._named_kinds and not dig(annotations, RECORD)
+            kind.is_declared and kind.name not in self.named_kinds and not dig(annotations, RECORD)
         )
 
     def namespace_of(self, workload: Workload) -> str:
@@ -310,7 +201,7 @@ class Inputs:
         return self.namespace_context(namespace, owner)
 
     def namespace_context(self, namespace: str, owner: Workload | None = None) -> Context:
-        known = self.update_checks.get(namespace, {})
+        known = self.operator.update_checks.get(namespace, {})
 
         def checks(kind: Kind, _: object) -> UpdateChecks:
             return known.get(kind.name, UpdateChecks())
@@ -339,56 +230,48 @@ class Inputs:
         if workload.parent and self.title(workload) in self.unreadable_owners:
             return Assessment(Result(workload.obj), {})
         if exists and self.is_watched(workload):
-            return assess(workload, replace(context, refusal=self._refusal(workload)))
+            return self._assess_stored(workload, context)
         result = self.create(workload)
         conflicts = lost_conflicts(result.merged, context) if result.merged else {}
         return Assessment(result, result.outcomes, conflicts)
 
-    def standing(self, workload: Workload) -> Assessment:
-        """How one that exists stands right now, as status has it."""
-        found = self.assess(workload, exists=True)
-        lags = (self.assess(child, exists=True).lags for child in self.children_of(workload))
-        for overlay, outcome in (each for some in lags for each in some.items()):
-            if overlay in found.outcomes and found.outcomes[overlay].state is State.APPLIED:
-                found.outcomes[overlay] = outcome
-        return found
+    def entries(self, workload: Workload, found: Assessment) -> dict[str, Entry]:
+        """Returns by overlay how an assessed workload stands, as the overlay's status has it."""
+        is_stored = workload is self.live_of(workload) and not self.proposed
+        children = [self.assess(it, exists=True) for it in self.children_of(workload) if is_stored]
+        return {overlay: entry_of(overlay, found, children) for overlay in sorted(found.outcomes)}
 
     def is_taken_for_immutable(self, workload: Workload) -> bool:
         """For want of the operator's word."""
-        asked = self.namespace_of(workload) in self.update_checks
+        asked = self.namespace_of(workload) in self.operator.update_checks
         return bool(workload.kind.update_webhook) and not asked
 
     def title(self, workload: Workload) -> str:
-        return "{} {}/{}".format(*self._key_of(workload))
+        return "{} {}/{}".format(*self.key_of(workload))
 
-    def _key_of(self, workload: Workload) -> tuple[str, str, str]:
+    def key_of(self, workload: Workload) -> tuple[str, str, str]:
         return workload.kind.name, self.namespace_of(workload), workload.name
 
-    def _refusal(self, workload: Workload) -> Refusal | None:
-        """Where a kind's own webhook refuses new templates for one workload, it does for all."""
-        kind, namespace, _ = key = self._key_of(workload)
-        own = self.refused.get(key)
-        if own and own.name == REFUSED and not self._changes_an_overlay():
-            return Refusal(own)
-        if not workload.kind.update_webhook:
-            return None
-        seen = (it.name for other, it in self.refused.items() if other[:2] == (kind, namespace))
-        checks = self.update_checks.get(namespace, {}).get(kind)
-        return (
-            Refusal(IMMUTABLE)
-            if not checks or checks.in_the_way or IMMUTABLE.name in seen
+    def _assess_stored(self, workload: Workload, context: Context) -> Assessment:
+        key = kind, namespace, _ = self.key_of(workload)
+        is_immutable = workload.kind.update_webhook and self.operator.is_immutable(kind, namespace)
+        found = assess(
+            workload, replace(context, refusal=Refusal(IMMUTABLE) if is_immutable else None)
+        )
+        pending = [overlay for overlay, it in found.outcomes.items() if it.state is State.PENDING]
+        reason = (
+            self.operator.refusal(key, pending, found.result.refused)
+            if pending or found.lags
             else None
         )
+        if reason and not self._changes_an_overlay():
+            return assess(workload, replace(context, refusal=Refusal(reason)))
+        return found
 
     def _changes_an_overlay(self) -> bool:
         pairs = ((self.live_index.get(key), self.index.get(key)) for key in self.proposed)
-        same = all(old and new and old.version.merges_like(new.version) for old, new in pairs)
+        same = all(
+            old and new and old.dry_run == new.dry_run and old.version.merges_like(new.version)
+            for old, new in pairs
+        )
         return bool(self.deleted) or not same
-
-
-def applied_over(live: Json, file: Json) -> Json:
-    """Returns a custom resource as `kubectl apply` leaves it."""
-    applied_before: Any = {}
-    with contextlib.suppress(orjson.JSONDecodeError):
-        applied_before = orjson.loads(annotations_of(live).get(LAST_APPLIED, "{}"))
-    return three_way(applied_before, live, file)

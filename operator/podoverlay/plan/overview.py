@@ -1,18 +1,17 @@
 """Every workload with its overlays and its pods, as data. `status` prints this."""
 
-from podoverlay.engine import State, lacking_overlays
+from podoverlay.engine import Outcome, State, lacking_overlays
 from podoverlay.kinds.workload import Workload
+from podoverlay.names import NEEDS_CHART_VALUE
 from podoverlay.plan.diffing import note_if_unchecked
-from podoverlay.plan.explanation import overlay_entries
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.pending_pods import pending_pods
 from podoverlay.spec.status import stall_of
-from podoverlay.status.pods import NEEDS_CHART_VALUE, STUCK_PODS, Pod, PodsBehind, stuck_by_overlay
+from podoverlay.status.pods import STUCK_PODS, Pod, PodsBehind, stuck_by_overlay
+from podoverlay.status.workload import stuck_entry
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json, dig
 
-# The workload no longer has the overlay, and some of its pods still do.
-_UNDONE = "undone"
 _PODS_UNKNOWN = {"pods": None, "otherPendingPods": None}
 
 
@@ -20,27 +19,28 @@ def workload_overview(
     workload: Workload, behind: PodsBehind | None, inputs: Inputs, with_pods: bool
 ) -> Json:
     """`behind` is None if its pods could not be read."""
-    found, context = inputs.standing(workload), inputs.context(workload)
+    found, context = inputs.assess(workload, exists=True), inputs.context(workload)
     note_if_unchecked(workload, found.outcomes, inputs)
-    entries, more = overlay_entries(found), []
+    entries, more = inputs.entries(workload, found), []
+    outcomes = {key: Outcome(State(it.state), it.reason) for key, it in entries.items()}
     if behind and behind.pods:
-        is_off = any(NEEDS_CHART_VALUE in text for text in overlay_warnings(inputs))
-        hindrance = NEEDS_CHART_VALUE if is_off else ""
+        hindrance = "" if inputs.operator.may_replace_pods else NEEDS_CHART_VALUE
         stuck = stuck_by_overlay(behind, workload.kind, workload.name, context, hindrance)
-        refusal = inputs.pods_refused.get((workload.kind.name, context.namespace, workload.name))
         for overlay, pods in stuck.items():
-            state = State.HELD.value if pods.of_a_task else _UNDONE
-            entry = entries.get(overlay, {"overlay": overlay, "state": state})
-            message = refusal if refusal and pods.in_hand else pods.message
-            more.append(entry | {"reason": STUCK_PODS, "message": message})
-            if not entry.get("reason"):
-                entries.pop(overlay, None)
+            # Only the operator knows whether it has tried in vain to replace them.
+            listed = inputs.operator.entry(inputs.key_of(workload), STUCK_PODS, overlay)
+            pods = pods._replace(message=listed.message) if listed and pods.in_hand else pods
+            more.append(stuck_entry(overlay, own := entries.get(overlay), pods))
+            if own and not own.reason:
+                del entries[overlay]
     overview: Json = {
         "kind": workload.kind.name,
         "namespace": context.namespace,
         "name": workload.name,
-        "overlays": sorted([*more, *entries.values()], key=lambda entry: entry["overlay"]),
-        "lacksRequired": lacking_overlays(found.outcomes, found.result, context),
+        "overlays": [
+            it._asdict() for it in sorted([*more, *entries.values()], key=lambda it: it.overlay)
+        ],
+        "lacksRequired": lacking_overlays(outcomes, found.result, context),
         "stuckPods": behind and sum(pod.stuck for pod in behind.pods),
     }
     if with_pods:

@@ -42,7 +42,7 @@ def stuck_outlook(live: Workload, after: Workload, inputs: Inputs) -> StuckOutlo
         pods = inputs.pods.get(owner.metadata["uid"], ())
         behind = PodsBehind.among(list(judge_pods(owner, changes, pods, inputs.schema)))
         for pod in (pod for pod in behind.pods if pod.stuck):
-            goes = inputs.may_replace_pods and behind.is_to_be_replaced(pod, context)
+            goes = inputs.operator.may_replace_pods and behind.is_to_be_replaced(pod, context)
             (outlook.replaced if goes else outlook.left).append(pod.name)
     return outlook
 

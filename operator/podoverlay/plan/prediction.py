@@ -16,7 +16,8 @@ from podoverlay.engine import (
 from podoverlay.kinds.declared_hooks import as_the_server_has_it
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import LAST_APPLIED
-from podoverlay.plan.inputs import Inputs, applied_over
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.intake import applied_over
 from podoverlay.schema.equality import spelt_like
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import ABSENT, Json, dig, with_annotation, with_values

@@ -11,11 +11,12 @@ from podoverlay.errors import UserError
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import ROLE_SPEC_SUFFIX
 from podoverlay.names import CLUSTER_KIND, NAMESPACED_KIND
-from podoverlay.plan.explanation import assessed, overlay_entries
+from podoverlay.plan.explanation import assessed
 from podoverlay.plan.idle_warnings import idle_warnings
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.prediction import predict_tasks
 from podoverlay.spec.overlay import Overlay, OverlayKey
+from podoverlay.status.workload import Entry
 from podoverlay.tree import Json
 
 
@@ -44,16 +45,18 @@ def _entry(overlay: Overlay, workload: Workload, inputs: Inputs) -> Json | None:
     current, found = assessed(workload, inputs)
     tasks = {} if workload.parent else predict_tasks(current, inputs, inputs.index)
     reached = [task for task, (_, result) in tasks.items() if overlay.id in result.outcomes]
-    entry = overlay_entries(found).get(overlay.id)
+    entry = inputs.entries(current, found).get(overlay.id)
     if not entry and not reached:
         return None
     # An auxiliary task gets its overlays only when its Job is made.
-    unchanged = entry or {"state": "", "reason": "", "message": ""}
+    _, state, reason, message = entry or Entry(overlay.id, "", "", "")
     return {
         "kind": workload.kind.name,
         "namespace": inputs.namespace_of(workload),
         "name": workload.name,
-        **{field: unchanged[field] for field in ("state", "reason", "message")},
+        "state": state,
+        "reason": reason,
+        "message": message,
         "roles": _roles(overlay, found, inputs.context(current)) if entry else [],
         "tasks": reached,
     }

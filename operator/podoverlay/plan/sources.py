@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.registry import catalogue, offline_kinds
 from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.intake import add_files
 from podoverlay.plan.kinds import add_kinds_from
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.version import CLUSTER_PREFIX
@@ -47,5 +48,5 @@ def from_files(
     errors = [*errors, *add_kinds_from(manifests, kinds, replaceable=catalogue())]
     inputs = Inputs(bundled_schema(), kinds, namespace or "default", is_offline=True, errors=errors)
     inputs.operator_namespace = operator_namespace or inputs.operator_namespace
-    inputs.add_files(manifests)
+    add_files(inputs, manifests)
     return inputs

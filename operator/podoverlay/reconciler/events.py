@@ -29,6 +29,7 @@ from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.status import LISTED_WORKLOADS
 from podoverlay.spec.version import alike_but_for_inputs
 from podoverlay.status.pods import STUCK_PODS, Pod, StuckPods
+from podoverlay.status.workload import CONFLICT
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
 
@@ -135,7 +136,7 @@ class EventRecorder:
                 word = reason if state is State.APPLIED else state.title()
                 yield _News(overlay, word, f"{state} ({reason}): {message}", occasion)
             if (lost := now.conflicts.get(overlay)) and lost != before.conflicts.get(overlay):
-                yield _News(overlay, "Conflict", lost, occasion)
+                yield _News(overlay, CONFLICT, lost, occasion)
         if now.unreadable and not before.unreadable:
             yield _News("", "UnreadableRecord", now.unreadable, None)
 

@@ -1,7 +1,9 @@
 """Sends the empty patch that makes the webhook bring a workload up to date."""
 
 import asyncio
+import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -17,17 +19,26 @@ from podoverlay.kube.errors import (
     safe_to_log,
 )
 from podoverlay.metrics import Metrics
-from podoverlay.names import RECONCILE_MANAGER, RECORD_ONLY_MANAGER
+from podoverlay.names import RECONCILE_MANAGER, RECORD_ONLY_MANAGER, REFUSED_MANAGER
 from podoverlay.reconciler.assessor import WorkloadAssessor
 from podoverlay.reconciler.queues import RateCap, WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey, take_snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Summary, WorkloadIndex
 from podoverlay.spec.overlay import key_of
+from podoverlay.spec.version import alike_but_for_inputs
 
 logger = logging.getLogger(__name__)
 
 # A refused move waits half a watch at first, and twice as long each time, up to ten watches.
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 10
+_MOST_ECHOES, _ECHO_SECONDS = 3, 5
+# The count of echoes once a workload that was held for them has been tried again.
+_RETRIED = 1000
+_KEEPS_MOVING = Reason(
+    "KeepsMoving",
+    "each of its moves changes a label or annotation that it reads, so it would never come to "
+    "rest; have it read only those that it needs",
+)
 _KEEPS_NO_RECORD = Reason(REFUSED, "the cluster refuses even a change to its annotations")
 
 
@@ -72,6 +83,13 @@ class WorkloadPatcher:
     async def _move(self, entry: IndexedWorkload, before: Summary) -> str:
         """Returns the result, as the metric names it."""
         key, kind = entry.snapshot.key, entry.snapshot.kind
+        if not entry.retry_is_due:
+            entry.echoes = entry.echoes + 1 if _is_an_echo(entry, before) else 0
+            if entry.echoes >= _MOST_ECHOES:
+                await self._hold_for_echoes(entry, before)
+                return "refused"
+        elif entry.echoes >= _MOST_ECHOES:
+            entry.echoes = _RETRIED
         only_the_record = before.intent is Intent.RECORD_ONLY
         manager = RECORD_ONLY_MANAGER if only_the_record else RECONCILE_MANAGER
         place = {"kind": key.kind, "namespace": key.namespace, "workload": key.name}
@@ -87,6 +105,11 @@ class WorkloadPatcher:
             if may_be_old_news and self._view.rules.may_just_have_lifted(kind, labels):
                 return "failed"
             await self._note_refusal(entry, before, str(error), only_the_record)
+            may_join = kind.moves_with_author and not entry.snapshot.parent
+            if entry.refusals == 1 and may_join and not only_the_record:
+                # The record then keeps the move out of the author's updates.
+                with contextlib.suppress(ApiError):
+                    await self._view.client.patch(path, {}, fieldManager=REFUSED_MANAGER)
             return "refused"
         except ApiError as error:
             logger.warning("cannot patch: %s", safe_to_log(error), extra=place)
@@ -96,6 +119,7 @@ class WorkloadPatcher:
             return "gone"
         unchanged = snapshot.packed == entry.snapshot.packed
         entry.retry_is_due, entry.refusals = False, 0
+        entry.last_move = before.goal, time.monotonic()
         if not (only_the_record and unchanged):
             entry.refusal = None
         if snapshot.version > entry.snapshot.version:
@@ -132,6 +156,15 @@ class WorkloadPatcher:
             asyncio.get_running_loop().call_later(wait, self._retry, key, entry.refusal)
         await self._assessor.assess(entry)
 
+    async def _hold_for_echoes(self, entry: IndexedWorkload, before: Summary) -> None:
+        """It stays held until someone else changes an input. The first time it is tried once more,
+        since a person may just have been quick."""
+        entry.refusal = Refusal(_KEEPS_MOVING, before.goal)
+        if entry.echoes < _RETRIED:
+            loop, wait = asyncio.get_running_loop(), self._seconds * _FIRST_WAIT
+            loop.call_later(wait, self._retry, entry.snapshot.key, entry.refusal)
+        await self._assessor.assess(entry)
+
     def _retry(self, key: WorkloadKey, refusal: Refusal) -> None:
         """Status goes on saying `Refused` meanwhile."""
         entry = self._workloads.get(key)
@@ -143,6 +176,13 @@ class WorkloadPatcher:
 _LONGEST_TEXT = 600
 # Shorter values are no secrets, and would garble any text.
 _SHORTEST_SECRET = 4
+
+
+def _is_an_echo(entry: IndexedWorkload, due: Summary) -> bool:
+    """Returns whether a move is due only for new inputs that came right after our last one."""
+    goal, moved_at = entry.last_move
+    is_prompt = due.since - moved_at < _ECHO_SECONDS
+    return is_prompt and goal != due.goal and alike_but_for_inputs(goal, due.goal)
 
 
 def reason_for(message: str, quotable: Iterable[Any]) -> Reason:

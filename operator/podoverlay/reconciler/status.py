@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 
-from podoverlay.engine import OUTDATED, REPLACED, State
+from podoverlay.engine import LEFT_OUT_EARLIER, REPLACED, State
 from podoverlay.errors import Problem, abridge
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.lint.canaries import why_it_replaces_nothing
@@ -14,12 +14,13 @@ from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
 from podoverlay.spec.status import FIRST_RULES, LISTED_WORKLOADS, TODAYS_RULES
 from podoverlay.status.pods import STUCK_PODS
+from podoverlay.status.workload import Entry, entry_of, stuck_entry
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
 
 _LONGEST_MESSAGE = 1000
 # The order of the list: stuck pods come first, and what nobody can act on last.
-_FIRST, _MIDDLE, _LAST = range(3)
+_RANKS = {STUCK_PODS: -1, "Finished": 1, "OptedOut": 1}
 
 
 def stall(key: OverlayKey, view: ClusterView) -> tuple[str, Sequence[Problem]] | None:
@@ -38,28 +39,20 @@ def status_of(
 ) -> Json:
     stored, overlay_id = view.overlays.stored[key], key[1]
     is_older = key in view.overlays.index.left_out_earlier
-    conflicts, listed = 0, []
-    state_of: dict[WorkloadKey, State] = {}
+    entries: dict[WorkloadKey, Entry] = {}
+    conflicts = 0
     for workload in workloads.concerning(key):
-        entry = workloads.get(workload)
-        assert entry and entry.summary
-        state, reason, message = entry.summary.outcomes[overlay_id]
-        for child in workloads.children_of(entry.snapshot) if entry.snapshot.changed else ():
-            if child.summary and overlay_id in child.summary.lags and state is State.APPLIED:
-                state, reason, message = child.summary.lags[overlay_id]
-        state_of[workload] = state
-        if lost := entry.summary.conflicts.get(overlay_id):
-            conflicts += 1
-            reason, message = reason or "Conflict", message or lost
-        if reason and reason != REPLACED:
-            rank = _LAST if reason in ("Finished", "OptedOut") else _MIDDLE
-            listed.append((rank, workload, state.value, reason, message))
-    is_left_out = any(it[2:4] == (State.HELD, OUTDATED) for it in listed)
-    states, stuck_pods = Counter(state_of.values()), list(stuck.of_overlay(key))
-    for workload, pods in stuck_pods:
-        # With no outcome, the overlay is only for a task, or has been taken out.
-        state = state_of.get(workload, State.HELD if pods.of_a_task else State.APPLIED)
-        listed.append((_FIRST, workload, state.value, STUCK_PODS, pods.message))
+        indexed = workloads.get(workload)
+        assert indexed and indexed.summary
+        children = workloads.children_of(indexed.snapshot) if indexed.snapshot.changed else ()
+        entries[workload] = entry_of(
+            overlay_id, indexed.summary, filter(None, (it.summary for it in children))
+        )
+        conflicts += overlay_id in indexed.summary.conflicts
+    states, stuck_pods = Counter(it.state for it in entries.values()), list(stuck.of_overlay(key))
+    listed = [(at, it) for at, it in entries.items() if it.reason not in ("", REPLACED)]
+    listed += ((at, stuck_entry(overlay_id, entries.get(at), pods)) for at, pods in stuck_pods)
+    is_left_out = any((it.reason, it.message) == LEFT_OUT_EARLIER for _, it in listed)
     return {
         "observedGeneration": stored.generation,
         "conditions": _conditions(key, view),
@@ -73,9 +66,15 @@ def status_of(
         "workloads": [
             workload._asdict()
             | {"state": state, "reason": reason, "message": text[:_LONGEST_MESSAGE]}
-            for _, workload, state, reason, text in heapq.nsmallest(LISTED_WORKLOADS, listed)
+            for workload, (_, state, reason, text) in heapq.nsmallest(
+                LISTED_WORKLOADS, listed, _rank
+            )
         ],
     }
+
+
+def _rank(listed: tuple[WorkloadKey, Entry]) -> tuple[object, ...]:
+    return _RANKS.get(listed[1].reason, 0), *listed
 
 
 def _split(key: OverlayKey, view: ClusterView, workloads: WorkloadIndex) -> Json:

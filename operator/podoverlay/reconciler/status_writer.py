@@ -9,11 +9,11 @@ from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, Denied, NotFound, Refused, safe_to_log
 from podoverlay.kube.resources import overlay_path
 from podoverlay.reconciler.events import EventRecorder
-from podoverlay.reconciler.idle_warnings import warnings_of
 from podoverlay.reconciler.kinds.follower import KindFollower
 from podoverlay.reconciler.pods.stuck_index import StuckIndex
 from podoverlay.reconciler.queues import RateCap, WorkQueue
 from podoverlay.reconciler.status import status_of
+from podoverlay.reconciler.status_warnings import warnings_of
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
 

@@ -1,5 +1,6 @@
 """The workloads that exist, and which overlays each has to do with."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -38,6 +39,7 @@ class Summary:
     unmatched: Mapping[str, frozenset[int]] = field(default_factory=dict)
     # Whether any of its pods had started, if the assessment turned on that.
     pods_started: bool | None = None
+    since: float = field(default_factory=time.monotonic, compare=False)
 
     def has_caught_up_with(self, parent: Snapshot) -> bool:
         return not self.lags and self.parent_then == hash(parent.packed)
@@ -67,6 +69,9 @@ class IndexedWorkload:
     refusal: Refusal | None = None
     refusals: int = 0
     retry_is_due: bool = False
+    # The goal and the time of our last move, and how many in a row have each caused the next.
+    last_move: tuple[str, float] = ("", 0)
+    echoes: int = 0
 
 
 class WorkloadIndex:

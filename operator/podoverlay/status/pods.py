@@ -17,10 +17,6 @@ from podoverlay.timestamps import seconds_of
 from podoverlay.tree import Json, annotations_of, dig, labels_of
 
 STUCK_PODS = "StuckPods"
-NEEDS_CHART_VALUE = (
-    "pendingPods Replace needs the chart value pendingPods.enabled, or manifests/pending-pods.yaml"
-)
-WAS_REFUSED = "the operator was refused when it tried"
 _MARKED = (
     "it is marked for Volcano to replace, which Volcano does from 1.14 on; "
     "with an older one, delete the pod yourself"

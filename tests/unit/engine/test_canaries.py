@@ -405,3 +405,38 @@ def test_a_canary_stays_frozen_until_it_has_its_place_again():
     index.put_invalid(("default", "stable"))
     index.put(compiled(stable()))
     assert (seen[-1], index.is_invalid(("default", "stable"))) == (True, False)
+
+
+def on_gpus(**spec):
+    return canary(selector=y("podSelector: {matchLabels: {gpu: 'yes'}}"), **spec)
+
+
+def pools_of(obj):
+    return [pod.get("nodeSelector", {}).get("pool") for pod in pods(obj).values()]
+
+
+@pytest.mark.parametrize(
+    "narrow",
+    [on_gpus(), canary(when="'gpu' in template.metadata.labels")],
+    ids=["podSelector", "when"],
+)
+def test_a_role_that_the_canary_does_not_reach_keeps_the_other(narrow):
+    cluster = ray_cluster(workers={"a": template(labels={"gpu": "yes"})})
+    before = create(cluster, stable()).obj
+    swapped = settled(before, stable(), narrow)
+    assert swapped == create(cluster, stable(), narrow).obj
+    assert pools_of(swapped) == [pools_of(before)[0], "next"]
+    assert standing(swapped, stable(), narrow) == dict.fromkeys(("stable", "next"), ("applied", ""))
+    assert settled(swapped, stable()) == before
+
+
+@pytest.mark.parametrize("change", ["no longer selects it", "would break it"])
+def test_and_so_does_one_that_its_author_takes_from_the_canary(change):
+    pair = stable(rollout="OnCreate"), on_gpus(mainContainer=audit()["spec"]["mainContainer"])
+    cluster = ray_cluster(head=template(labels={"gpu": "yes"}), workers={"a": template(labels={"gpu": "yes"})})  # fmt: skip
+    stored = create(cluster, *pair).obj
+    if change == "would break it":
+        with_http_port(cluster)
+    else:
+        del cluster["spec"]["workerGroupSpecs"][0]["template"]["metadata"]
+    assert pools_of(update(cluster, stored, *pair).obj) == ["next", pool_of(create(cluster, stable()).obj)]  # fmt: skip

@@ -375,7 +375,8 @@ class OverTime(RuleBasedStateMachine):
                 if key.endswith(("small", "job", "pod", "orker")):
                     assert wanted.keys() <= labels_of(pod).keys()
         assert not {"Pruned", "Overwritten"} & {outcome.reason for outcome in outcomes.values()}
-        if all(version.only_roles is None for version in carried.values()):
+        is_plain = len({it.place for it in carried.values()}) == len(carried)
+        if is_plain and all(it.only_roles is None and not it.newer for it in carried.values()):
             # What is called applied must be what today's labels give.
             manifests = [
                 in_its_place(live[key] if outcomes[key].state == "applied" else as_recorded(self.manifests[patches_of(it)], it), it)

@@ -155,7 +155,9 @@ def test_a_bug_of_ours_is_not_taken_for_a_damaged_record(broken, monkeypatch):
 
 
 def body_of(obj):
-    return json.loads(zlib.decompress(base64.b64decode(obj["metadata"]["annotations"][RECORD][2:])))
+    return json.loads(
+        zlib.decompress(base64.b64decode(obj["metadata"]["annotations"][RECORD].rpartition(":")[2]))
+    )
 
 
 def running_under_kueue():
@@ -270,3 +272,10 @@ def test_format_3_is_read_whole_and_evaluated_from_the_record_alone():
     index.put_invalid(key_of("patch", "default"))
     changed = update(original, stored, index=index).obj
     assert (main_of(changed)["image"], pool_of(changed)) == ("mirror/library/app:2", "rl-pool")
+
+
+def test_format_6_is_read_whole():
+    stored, original = fixture(6)
+    assert json.loads(record_json(record_of(stored))) == body_of(stored)
+    assert undone(stored) == original
+    assert update(original, stored).obj == stored

@@ -207,3 +207,14 @@ def test_a_stranger_may_edit_a_child_unless_a_required_overlay_would_reach_the_r
         sent = edited(child, lambda it: main_of(it).update(resources={"limits": limits}))  # noqa: B023
         assert bool(update(sent, child, for_gpus, requester=TENANT).refusals) == is_refused
         assert not update(sent, child, for_gpus).refusals
+
+
+@pytest.mark.parametrize(("required", "fate"), [(True, "would have the workload refused"), (False, "would be left out")])  # fmt: skip
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_dry_run_among_many_overlays_sees_a_clash_with_one_that_sets_other_fields(required, fate, alone):  # fmt: skip
+    crowd = [env(f"o{n}", f"V{n}") for n in range(8)]
+    crowd.append(overlay("z", cluster=True, required=True, template=y("spec: {hostPID: true}")))
+    crowd += [] if alone else [env("other", dryRun=True)]
+    clash = {"required": required, "template": y("spec: {shareProcessNamespace: true}")}
+    assert "patch" not in applied(create(ray_cluster(), *crowd, overlay(**clash)).obj)
+    assert create(ray_cluster(), *crowd, overlay(dryRun=True, **clash)).outcomes["patch"].message.startswith(fate)  # fmt: skip

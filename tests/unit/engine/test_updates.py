@@ -10,6 +10,7 @@ from tests.support.builders import (
     applied,
     edited,
     env,
+    fresh,
     main_of,
     overlay,
     pod_of,
@@ -22,7 +23,8 @@ from tests.support.builders import (
     volcano_job,
     y,
 )
-from tests.support.steps import create, reconcile, undone, update
+from tests.support.kinds import catalogued
+from tests.support.steps import create, reconcile, standing, undone, update
 
 OLD, NEW = pool("old"), pool("new")
 
@@ -286,3 +288,49 @@ def test_a_volcano_job_whose_false_was_dropped_can_be_applied_again():
         update(volcano_job(tasks={"trainer": template(hostIPC=False)}), stored, default).obj
         == stored
     )
+
+
+@pytest.mark.parametrize(
+    ("extension", "own", "edits", "stored_value", "original"),
+    [
+        ("/efa:$(P)", "/app", [":/a", ":/b"], "/efa:/app:/a:/b", "/app:/a:/b"),
+        ("$(P):/efa", "/app", [":/a", ":/b"], "/app:/a:/b:/efa", "/app:/a:/b"),
+        ("/a:$(P):/z", "/a", [":/b"], "/a:/a:/b:/z", "/a:/b"),
+        ("/efa:$(P)", None, [":/a", ":/b"], "/efa:$(P):/a:/b", "$(P):/a:/b"),
+    ],
+)
+def test_a_variable_that_is_edited_live_is_not_extended_twice(extension, own, edits, stored_value, original):  # fmt: skip
+    patch, manifest = env(variable="P", value=extension), ray_cluster()
+    main_of(manifest).update({"env": [{"name": "P", "value": own}]} if own else {})
+    stored = create(manifest, patch).obj
+    for more in edits:
+        sent = fresh(stored)
+        main_of(sent)["env"][0]["value"] += more
+        stored = update(sent, stored, patch).obj
+    assert [main_of(it)["env"][0]["value"] for it in (stored, undone(stored))] == [stored_value, original]  # fmt: skip
+
+
+def test_nor_is_one_that_a_manifest_has_adopted():
+    patch, manifest = env(variable="P", value="/efa:$(P)"), ray_cluster()
+    main_of(manifest)["env"] = [{"name": "P", "value": "/efa:/app"}]
+    assert main_of(create(manifest, patch).obj) == main_of(manifest)
+
+
+@pytest.mark.parametrize("labels", [QUEUE, None], ids=["the author's queue", "an overlay's"])
+@pytest.mark.parametrize("change", ["a label", "an image"])
+def test_what_kueue_refuses_on_a_stateful_set_never_joins_the_authors_update(labels, change):
+    only = {"kinds": ["StatefulSet"]}
+    queuing = overlay("queue", selector=only, workload={"metadata": {"labels": QUEUE}})
+    stored = create(catalogued("StatefulSet", labels=labels), queuing).obj
+    sent = fresh(stored)
+    (sent["metadata"]["labels"] if change == "a label" else main_of(sent))["image"] = "b"
+    assert pool_of(update(sent, stored, queuing, pool(selector=only, rollout="Always")).obj) is None
+
+
+@pytest.mark.parametrize(
+    ("key", "state"),
+    [("leaderworkerset.sigs.k8s.io/exclusive-topology", ("held", "WouldRestart")), ("owner", ("pending", ""))],
+)  # fmt: skip
+def test_an_annotation_that_a_leader_worker_set_hands_to_its_pods_is_held(key, state):
+    patch = overlay(selector={"kinds": ["LeaderWorkerSet"]}, workload={"metadata": {"annotations": {key: "rack"}}})  # fmt: skip
+    assert standing(catalogued("LeaderWorkerSet"), patch) == {"patch": state}

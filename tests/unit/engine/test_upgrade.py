@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from podoverlay.engine.record.codec import record_json
 from tests.support.builders import (
     RECORD,
     ROOT,
@@ -12,11 +13,23 @@ from tests.support.builders import (
     first_release,
     first_release_cluster,
     main_of,
+    meaning,
     pod_of,
+    pods,
     pool,
     pool_of,
+    release_9522dac,
 )
-from tests.support.steps import assessed, create, reconcile, settled, standing, undone, update
+from tests.support.steps import (
+    assessed,
+    create,
+    reconcile,
+    record_of,
+    settled,
+    standing,
+    undone,
+    update,
+)
 
 CASES = first_release()
 
@@ -119,3 +132,25 @@ def test_a_stored_reference_in_an_overlay_without_variables_stays_text():
     main_of(authored)["image"] = "app:1"
     pod_of(authored)["hostname"] = "edited"
     assert main_of(update(authored, stored).obj) == main_of(stored)
+
+
+RELEASE = release_9522dac()
+
+
+@pytest.mark.parametrize("at", range(len(RELEASE["stored"])))
+def test_what_9522dac_stored_keeps_its_templates_and_is_then_edited_and_undone(at):
+    overlays, authored, stored = RELEASE["overlays"], RELEASE["authored"][at], RELEASE["stored"][at]
+    assert update(authored, stored, *overlays).obj == stored
+    upgraded = settled(stored, *overlays)
+    assert upgraded["spec"] == stored["spec"]
+    # The reconciler takes the patches for other roles out of its record.
+    assert [b"for-others" in record_json(record_of(it)) for it in (stored, upgraded)] == [
+        True,
+        False,
+    ]
+    assert update(authored, upgraded, *overlays).obj == upgraded
+    changed = edited(authored, lambda obj: [pod["containers"][0].update(image="app:2") for pod in pods(obj).values()])  # fmt: skip
+    for before in (stored, upgraded):
+        after = settled(update(changed, before, *overlays).obj, *overlays)
+        assert after["spec"] == create(changed, *overlays).obj["spec"]
+        assert meaning(settled(after)) == meaning(changed)

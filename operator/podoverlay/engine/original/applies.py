@@ -30,7 +30,7 @@ from podoverlay.merge.target import Target
 from podoverlay.merge.undo import Undo
 from podoverlay.names import LAST_APPLIED, RECORD
 from podoverlay.schema.equality import same, spelt_like
-from podoverlay.schema.node import FREE, Node
+from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.tree import Json, nests_deeper_than
 
@@ -59,14 +59,14 @@ def original_of_an_apply(
     if found := applied_fields(sent.obj, stored.obj, manager):
         (fields, earlier), merges_lists = found, True
         has_a_record = fields.has_a_record
-        undone = _without_its_own_record(sent, context, warnings) if has_a_record else sent
-        parts_of: _PartsOf = partial(_server_side_parts, fields, earlier, undone, stored, context)
+        now = _server_side_manifest(sent, fields, context, warnings)
+        parts_of: _PartsOf = partial(_server_side_parts, now, earlier, stored, schema)
     elif manifest := _client_side_manifest(sent, stored, context):
         # kubectl knows the keys of lists only in Kubernetes' own kinds.
         has_a_record, merges_lists = RECORD in manifest.annotations, sent.kind.is_native
-        now = _parts_of(manifest, context, warnings)
+        parts = _parts_of(manifest, context, warnings)
         before = _parts_of(it, context, []) if (it := _last_applied(stored, context)) else {}
-        parts_of = partial(_client_side_parts, now, before)
+        parts_of = partial(_client_side_parts, parts, before)
     else:
         return None
 
@@ -75,10 +75,10 @@ def original_of_an_apply(
         context.checkpoint()
         own = known[key] if key in stored.targets else unknown
         if has_a_record or not same(target.value, own.original, target.node(schema)):
-            parts = parts_of(target, own)
-            values[key] = _original(target, own, *parts, merges_lists, context)
-            if found and parts[0].original and parts[0].original is not parts[0].written:
-                fields = fields.with_part(parts[0].original, target, sent.obj, schema)
+            part, earlier_part = parts_of(target, own)
+            values[key] = _original(target, own, part, earlier_part, merges_lists, context)
+            if found and part.original and part.original is not part.written:
+                fields = fields.with_part(part.original, target, sent.obj, schema)
     if found and fields != found[0]:
         # The manifest stands for what its record had removed, too. So a later one can drop that.
         sent = sent.with_obj(with_applied_fields(sent.obj, manager, fields))
@@ -168,34 +168,44 @@ def _original(
     return attempt_undo(sent, KnownTarget(sent.key, edit, known.extended), context, False).original
 
 
+def _server_side_manifest(
+    sent: Workload, fields: OwnedFields, context: Context, warnings: list[str]
+) -> Callable[[Target], _Part]:
+    """Returns a function, since a re-apply needs the parts of few targets."""
+
+    def written(target: Target) -> Json | None:
+        return fields.part_of(target.value, target, sent.obj, context.schema)
+
+    if not fields.has_a_record:
+        return lambda target: _Part(*[written(target)] * 2)
+    # Cutting the fields beside them out too would cut out the names of the roles.
+    templates = {key: written(it) or {} for key, it in sent.targets.items() if not it.fields}
+    parts = _parts_of(sent.with_targets(templates), context, warnings)
+
+    def part_of(target: Target) -> _Part:
+        part, (whole, undone) = written(target), parts[target.key]
+        node = target.node(context.schema)
+        if part is None or not (edit := EditFinder().diff(undone, whole, node, target.key)):
+            return _Part(part, part)
+        return _Part(part, Undo(target.key, False, context.checkpoint).run(part, edit, node) or {})
+
+    return part_of
+
+
 def _server_side_parts(
-    fields: OwnedFields,
+    manifest: Callable[[Target], _Part],
     earlier: OwnedFields,
-    undone: Workload,
     stored: Workload,
-    context: Context,
+    schema: PodSchema,
     sent: Target,
     known: KnownTarget,
 ) -> tuple[_Part, _Part]:
-    """`undone` is the request without what the manifest's own record lists."""
-    part = fields.part_of(sent.value, sent, undone.obj, context.schema)
-    now = _Part(part, _undone_like(part, sent, undone.targets[sent.key].value, context))
     if not known.target:
-        return now, _NO_PART
+        return manifest(sent), _NO_PART
     sides = known.target.value, known.original
-    if part is sent.value:
-        return now, _Part(*sides)
-    return now, _Part(
-        *(earlier.part_of(it, known.target, stored.obj, context.schema) for it in sides)
+    return manifest(sent), _Part(
+        *(earlier.part_of(it, known.target, stored.obj, schema) for it in sides)
     )
-
-
-def _undone_like(part: Json | None, whole: Target, original: Json, context: Context) -> Json | None:
-    """Returns a part of a target without the difference between that target and its original."""
-    node = whole.node(context.schema)
-    if part is None or not (edit := EditFinder().diff(original, whole.value, node, whole.key)):
-        return part
-    return Undo(whole.key, False, context.checkpoint).run(part, edit, node) or {}
 
 
 def _client_side_manifest(sent: Workload, stored: Workload, context: Context) -> Workload | None:

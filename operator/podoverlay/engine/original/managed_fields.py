@@ -5,7 +5,6 @@ keyed list. A leaf is a value that the manager owns whole, or else a map that it
 """
 
 import contextlib
-from collections.abc import Iterable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -31,9 +30,6 @@ class OwnedFields(NamedTuple):
     @property
     def has_a_record(self) -> bool:
         return dig(self.tree, *_RECORD) is not None
-
-    def without(self, others: Iterable[Json]) -> "OwnedFields":
-        return OwnedFields(reduce(_without, others, self.tree))
 
     def part_of(self, value: Json, target: Target, obj: Json, schema: PodSchema) -> Json | None:
         """Returns what the manifest holds of a value at the place that a target has in `obj`. That
@@ -72,8 +68,9 @@ def apply_entry(obj: Json, manager: str) -> Json | None:
 
 
 def applied_fields(new: Json, old: Json, manager: str) -> tuple[OwnedFields, OwnedFields] | None:
-    """Returns the fields of this request's manifest, and those of the manifest before that no other
-    manager keeps. Returns None if the request is no server-side apply."""
+    """Returns the fields of this request's manifest, and all that it replaces: those, and the ones
+    of the manifest before that no other manager keeps. Returns None if the request is no
+    server-side apply."""
     if not (entry := apply_entry(new, manager)):
         return None
     earlier = apply_entry(old, manager) or {}
@@ -87,11 +84,10 @@ def applied_fields(new: Json, old: Json, manager: str) -> tuple[OwnedFields, Own
         return None
     if others.keys() != were.keys() and new.get("spec") == old.get("spec"):
         return None
-    before = OwnedFields(_fields(earlier))
-    dropped = (
-        before if _fields(entry) == before.tree else before.without(map(_fields, others.values()))
-    )
-    return OwnedFields(_fields(entry)), dropped
+    now, replaced = _fields(entry), _fields(earlier)
+    if now != replaced:
+        replaced = _union(reduce(_without, map(_fields, others.values()), replaced), now)
+    return OwnedFields(now), OwnedFields(replaced)
 
 
 def _entries(obj: Json) -> list[Json]:
@@ -119,6 +115,12 @@ def _without(fields: Json, other: Json) -> Json:
         elif isinstance(inner, dict) and (rest := _without(inner, other[key])):
             left[key] = rest
     return left
+
+
+def _union(fields: Any, other: Any) -> Any:
+    if not (isinstance(fields, dict) and isinstance(other, dict)):
+        return other
+    return fields | {key: _union(fields.get(key), inner) for key, inner in other.items()}
 
 
 def _entry_key(fields: Any, entry: Any) -> str:

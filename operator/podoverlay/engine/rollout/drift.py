@@ -106,14 +106,18 @@ def would_not_stay(drift: Sequence[Drift]) -> Reason:
     return Reason("Pruned", f"{fields_of(drift)} did not stay; {cause}")
 
 
-def outdated_outcomes(drift: Iterable[Drift], disturbed: Collection[str]) -> dict[str, Outcome]:
+def outdated_outcomes(
+    drift: Iterable[Drift], record: Record, disturbed: Collection[str]
+) -> dict[str, Outcome]:
     """Returns an outcome for each overlay that stands as an earlier release merged it."""
-    keys: dict[str, list[str]] = {}
+    keys, recorded = dict[str, list[str]](), {it.id for it in record.versions}
     for each in (it for it in drift if it.outdated and it.overlay):
         keys.setdefault(each.overlay, []).append(each.target)
     return {
         overlay: Outcome(
-            State.HELD if any(key in disturbed for key in some) else State.APPLIED,
+            State.APPLIED
+            if overlay in recorded and set(some).isdisjoint(disturbed)
+            else State.HELD,
             OUTDATED,
             f"today's rules would change {abridge(some)}; {_CURE}",
         )

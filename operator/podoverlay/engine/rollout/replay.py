@@ -164,12 +164,11 @@ def _replaced_overlays(
         line = desired.lines.get(canary.place, [canary])
         if line[-1].replaces or any(it.id == canary.place for it in versions):
             continue
-        keys = merger.original.targets
+        keys, replaced = merger.original.targets, line[-1]
         is_open = [k for k in keys if k in recovered.touched or record.target(k).format < FORMAT]
-        replaced = replace(line[-1], only_roles=tuple(is_open))
-        if merger.keeps_a_role(replaced, canary):
-            is_all = merger.reach(replaced).keys() == merger.reach(line[-1]).keys()
-            yield line[-1] if is_all else replaced
+        here, elsewhere = (_only_on(replaced, it) for it in (is_open, [*keys.keys() - is_open]))
+        if merger.keeps_a_role(here, canary):
+            yield here if merger.keeps_a_role(elsewhere, canary) else replaced
 
 
 def _outdated_values(

@@ -56,7 +56,11 @@ def new_record(
         targets[key] = replace(record.targets[key], format=FORMAT)
         locations |= {key: record.locations[key]} if key in record.locations else {}
     merged = plan.merged.record()
-    versions = tuple(map(refreshed, merged.versions))
+    # The replay may show an overlay that an earlier release kept from the workload.
+    on_it = {it.id for it in record.versions}.union(plan.notes)
+    rewritten = filter(None, map(plan.merged.targets.get, plan.rewritten))
+    on_it.update(match.version.id for each in rewritten for match in each.matches)
+    versions = tuple(refreshed(it) for it in merged.versions if it.id in on_it)
     refusals = policy.refusals_to_record(plan.outcomes)
     return within_bounds(Record(versions, targets, locations, *refusals, merged.kind))
 

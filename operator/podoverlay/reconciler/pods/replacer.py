@@ -6,9 +6,10 @@ from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, Conflict, NotAllowed, NotFound, Refused, safe_to_log
 from podoverlay.kube.pods import replace_pod, unmark_started_pod
 from podoverlay.metrics import Metrics
+from podoverlay.names import NEEDS_CHART_VALUE
 from podoverlay.reconciler.queues import RateCap
 from podoverlay.reconciler.snapshot import WorkloadKey
-from podoverlay.status.pods import NEEDS_CHART_VALUE, Pod, PodsBehind
+from podoverlay.status.pods import Pod, PodsBehind
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from podoverlay.reconciler.pods.watches import PodWatches
 from podoverlay.reconciler.queues import Job, RateCap, WorkQueue
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.workload_index import WorkloadIndex
-from podoverlay.status.pods import WAS_REFUSED, PodsBehind, stuck_by_overlay
+from podoverlay.status.pods import PodsBehind, stuck_by_overlay
 
 logger = logging.getLogger(__name__)
 
@@ -138,7 +138,7 @@ class PodReviewer:
             self._events.pods_replaced(top, replaced)
         hindrance = self._replacer.hindrance
         if isinstance(failure, NotAllowed | Refused):
-            hindrance = f"{WAS_REFUSED}: {safe_to_log(failure)}"
+            hindrance = f"the operator was refused when it tried: {safe_to_log(failure)}"
         gone = {pod.uid for pod in replaced}
         left = behind._replace(pods=[pod for pod in behind.pods if pod.uid not in gone])
         self._report(key, top, left, hindrance)

@@ -5,17 +5,15 @@ from collections.abc import Callable
 
 from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.errors import Problem, abridge
-from podoverlay.kinds.overlay_checks import check_against_kinds
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.limits import KIB
-from podoverlay.lint.canaries import why_it_replaces_nothing
 from podoverlay.lint.idle_parts import IdleParts
+from podoverlay.lint.overlay import check_overlay
 from podoverlay.names import WORKLOAD_KIND
 from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.status import LISTED_WORKLOADS
-from podoverlay.status.pods import NEEDS_CHART_VALUE
 
 # The assessments say what is idle. Workloads are unpacked only to suggest names, and only so many.
 _SAMPLE_BYTES = 64 * KIB
@@ -44,13 +42,11 @@ async def warnings_of(
     if unseen:
         cause = f"no {abridge(unseen)} that exists is followed; its {WORKLOAD_KIND} says why"
         idle = [Problem(("spec", "selector", "kinds"), cause)]
-    labels = view.namespaces.labels.get(overlay.namespace, {})
-    if nothing := why_it_replaces_nothing(overlay, view.overlays.index, labels):
-        idle = [nothing]
-    misfits, doubts = check_against_kinds(overlay, view.kind_store.kinds, overlay.kinds or ())
-    idle = [*misfits, *doubts, *idle][:LISTED_WORKLOADS]
-    lacks_rights = overlay.version.replaces_pods and not view.rules.allow_replacing_pods
-    return [NEEDS_CHART_VALUE] * lacks_rights + [str(problem) for problem in idle]
+    context, kinds = view.context(overlay.namespace), view.kind_store.kinds
+    found = check_overlay(overlay, overlay, kinds, context, view.rules.allow_replacing_pods)
+    if overlay.version.replaces and not overlay.replaced:
+        idle = []
+    return [str(problem) for problem in (*found.lasting, *idle)][:LISTED_WORKLOADS]
 
 
 def _narrow_down(

@@ -1,0 +1,135 @@
+"""Adds the objects of a command's files to its inputs, with their errors and warnings."""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from podoverlay.engine import (
+    three_way,
+)
+from podoverlay.errors import InvalidObject, Problem, abridge
+from podoverlay.expressions.reads import NAMESPACE
+from podoverlay.files.manifests import Manifest
+from podoverlay.lint.canaries import replacing_warnings
+from podoverlay.lint.overlay import check_overlay, merges_as_stored
+from podoverlay.names import LAST_APPLIED
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.kinds import kinds_named_by, why_it_is_no_workload
+from podoverlay.spec.overlay import Overlay, overlay_key
+from podoverlay.spec.reading import is_overlay, read_overlay
+from podoverlay.tree import Json, annotations_of
+
+_OFFLINE_HINT = "; on files, the Namespace object must be in the input"
+
+
+def applied_over(live: Json, file: Json) -> Json:
+    """Returns a custom resource as `kubectl apply` leaves it."""
+    applied_before: Any = {}
+    with contextlib.suppress(orjson.JSONDecodeError):
+        applied_before = orjson.loads(annotations_of(live).get(LAST_APPLIED, "{}"))
+    return three_way(applied_before, live, file)
+
+
+def add_files(inputs: Inputs, manifests: list[Manifest]) -> None:
+    inputs.live_index = inputs.index.copy()
+    overlays = [it for it in manifests if is_overlay(it.obj)]
+    named = {name for it in overlays for name in kinds_named_by(it.obj)}
+    inputs.named_kinds = named.union(*(overlay.kinds or () for overlay in inputs.index))
+    for manifest in (it for it in manifests if not is_overlay(it.obj)):
+        _add_object(inputs, manifest)
+    applied = [_as_applied(inputs, it) for it in overlays]
+    proposed = [(it, overlay) for it in applied if (overlay := _propose(inputs, it))]
+    for manifest, overlay in proposed:
+        _check(inputs, manifest, overlay)
+    if not inputs.errors:
+        _warn_of_unknown_namespaces(inputs)
+        _warn_of_stored_canaries(inputs)
+
+
+def check_stored_overlay(inputs: Inputs, manifest: Manifest) -> None:
+    """Notes why it would be refused if it were written today."""
+    if overlay := _read(inputs, manifest):
+        _check(inputs, manifest, overlay)
+
+
+def _add_object(inputs: Inputs, manifest: Manifest) -> None:
+    inputs.objects.append(manifest)
+    if workload := inputs.kinds.workload(manifest.obj):
+        if not (problems := workload.shape_problems(inputs.schema)):
+            inputs.add_owner(workload)
+        elif inputs.is_a_bystander(workload):
+            inputs.unread.add(id(manifest.obj))
+        else:
+            inputs.errors += map(manifest.describe, problems)
+    elif problem := why_it_is_no_workload(manifest.obj, inputs.kinds):
+        inputs.warnings.append(manifest.describe(problem))
+    elif (manifest.obj["apiVersion"], manifest.obj["kind"]) == ("v1", "Namespace"):
+        inputs.add_namespace(manifest.obj)
+
+
+def _as_applied(inputs: Inputs, manifest: Manifest) -> Manifest:
+    """Where `kubectl apply` manages an overlay, it keeps fields that were patched in."""
+    live = inputs.cluster_overlays.get(overlay_key(manifest.obj, inputs.default_namespace))
+    if not live or LAST_APPLIED not in annotations_of(live):
+        return manifest
+    return replace(
+        manifest, obj=manifest.obj | {"spec": applied_over(live, manifest.obj).get("spec")}
+    )
+
+
+def _read(inputs: Inputs, manifest: Manifest) -> Overlay | None:
+    try:
+        return read_overlay(manifest.obj, inputs.schema, inputs.default_namespace)
+    except InvalidObject as error:
+        inputs.errors += map(manifest.describe, error.problems)
+        return None
+
+
+def _propose(inputs: Inputs, manifest: Manifest) -> Overlay | None:
+    if not (overlay := _read(inputs, manifest)):
+        return None
+    twin = inputs.proposed.setdefault(overlay.key, manifest)
+    if twin.obj["spec"] != manifest.obj["spec"]:
+        message = f"{twin.source} has another overlay with this name"
+        inputs.errors.append(manifest.describe(Problem(("metadata", "name"), message)))
+    if not merges_as_stored(overlay, inputs.index.get(overlay.key)):
+        inputs.index.left_out_earlier.discard(overlay.key)
+    inputs.index.put(overlay)
+    return overlay
+
+
+def _check(inputs: Inputs, manifest: Manifest, overlay: Overlay) -> None:
+    context, stored = (
+        inputs.namespace_context(overlay.namespace),
+        inputs.live_index.get(overlay.key),
+    )
+    hint = "; on files, it must be in the input" if inputs.is_offline else ""
+    found = check_overlay(overlay, stored, inputs.kinds, context, hint=hint, is_strict=True)
+    unlabelled = () if overlay.namespace in inputs.namespaces else overlay.forbidden({})
+    inputs.errors += (
+        manifest.describe(it) + _OFFLINE_HINT * (it in unlabelled) for it in found.problems
+    )
+    inputs.warnings += map(manifest.describe, (*found.on_writing, *found.lasting))
+
+
+def _warn_of_stored_canaries(inputs: Inputs) -> None:
+    """For those that replace an overlay from the files."""
+    for canary in inputs.index:
+        if canary.key not in inputs.proposed and canary.place_key in inputs.proposed:
+            warnings = replacing_warnings(canary, inputs.index, inputs.labels_of(canary.namespace))
+            inputs.warnings += map(Manifest(inputs.cluster_overlays[canary.key]).describe, warnings)
+
+
+def _warn_of_unknown_namespaces(inputs: Inputs) -> None:
+    """An expression with a default would hide that it was given nothing to read."""
+    unknown = sorted(set(map(inputs.namespace_of, inputs.workloads())) - inputs.namespaces.keys())
+    for overlay in inputs.index if unknown else ():
+        reads = (it for each in overlay.version.content.expressions for it in each.program.reads)
+        reached = [name for name in unknown if overlay.namespace in ("", name)]
+        if reached and any(it[0] == NAMESPACE and it[2:] != ("name",) for it in reads):
+            inputs.warnings.append(
+                f"overlay {overlay.id} reads the labels or annotations of namespace "
+                f"{abridge(reached)}, which are taken to be none{_OFFLINE_HINT}"
+            )

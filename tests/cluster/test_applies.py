@@ -1,0 +1,139 @@
+"""The manifest of an apply decides what is the author's."""
+
+import pytest
+
+from tests.cluster.other_webhook import other_webhook
+from tests.support.api import eventually
+from tests.support.builders import (
+    GPU_TOLERATION,
+    RECORD,
+    applied,
+    edited,
+    fresh,
+    main_of,
+    meaning,
+    overlay,
+    pods,
+    pool,
+    ray_cluster,
+    volcano_job,
+    y,
+)
+
+WAYS = {
+    "client-side": ["apply"],
+    "server-side": ["apply", "--server-side", "--force-conflicts"],
+    "replace": ["replace"],
+}
+
+
+@pytest.fixture(params=WAYS)
+def send(request, api):
+    def send(manifest):
+        exists = api.list("ray.io/v1", "RayCluster")
+        command = WAYS[request.param] if exists or request.param != "replace" else ["create"]
+        eventually(lambda: api.kubectl(*command, objects=[manifest]))
+        return api.get(manifest)
+
+    return send
+
+
+def on_every_pod(obj, **fields):
+    return edited(obj, lambda it: [pod.update(fresh(fields)) for pod in pods(it).values()])
+
+
+def exported(api):
+    obj = api.get(ray_cluster())
+    for key in ("resourceVersion", "managedFields"):
+        del obj["metadata"][key]
+    return obj
+
+
+def once_it_is_deleted(api, patch, workload=None):
+    api.delete(patch)
+    return eventually(lambda: not applied(obj := api.get(workload or ray_cluster())) and obj)
+
+
+def test_an_export_that_is_applied_again_keeps_nothing_that_its_overlay_has_gained(api, send):
+    api.apply(pool())
+    send(ray_cluster())
+    send(export := exported(api))
+    gained = overlay(template=y("spec: {nodeSelector: {pool: gpu}, serviceAccountName: trainer}"))
+    api.settled(api.apply(gained), applied=1)
+    assert [it["serviceAccountName"] for it in pods(send(export)).values()] == ["trainer"] * 2
+    assert meaning(once_it_is_deleted(api, gained)) == meaning(ray_cluster())
+
+
+@pytest.mark.parametrize("through_an_export", [False, True])
+def test_a_field_that_git_drops_while_an_overlay_removes_it_stays_away(
+    api, send, through_an_export
+):
+    patch = api.apply(overlay(remove=["spec.hostNetwork"]))
+    send(on_every_pod(ray_cluster(), hostNetwork=True))
+    if through_an_export:
+        send(exported(api))
+    send(ray_cluster())
+    assert meaning(once_it_is_deleted(api, patch)) == meaning(ray_cluster())
+
+
+def test_a_toleration_that_git_adopts_outlasts_its_overlay(api, send):
+    patch = api.apply(overlay(template={"spec": {"tolerations": [GPU_TOLERATION]}}))
+    before = send(ray_cluster())
+    adopted = on_every_pod(ray_cluster(), tolerations=[GPU_TOLERATION])
+    assert send(adopted)["metadata"]["generation"] == before["metadata"]["generation"]
+    assert meaning(once_it_is_deleted(api, patch)) == meaning(adopted)
+
+
+def test_a_worker_group_that_adopts_all_is_seen_though_the_apply_changes_nothing(api):
+    patch = api.apply(overlay(roles=[{"names": ["worker"], **pool()["spec"]}]))
+    adopted = ray_cluster() | {"spec": api.apply(ray_cluster())["spec"]}
+    api.apply(adopted)
+    assert meaning(once_it_is_deleted(api, patch)) == meaning(adopted)
+
+
+@pytest.mark.parametrize("changes_the_image", [False, True])
+def test_our_own_answer_is_not_taken_for_a_manifest_that_adopts_it(
+    api, tmp_path, changes_the_image
+):
+    patch, calls = api.apply(pool()), []
+
+    def stamps(*_):
+        calls.append(1)
+        return [{"op": "add", "path": "/metadata/labels", "value": {"stamp": str(len(calls))}}]
+
+    manifest = volcano_job()
+    before = api.apply(manifest)
+    with other_webhook(api, tmp_path, stamps):
+        eventually(lambda: "labels" in api.try_out(volcano_job("probe"))["metadata"])
+        main_of(manifest)["image"] = "app:2" if changes_the_image else "app:1"
+        stored = api.apply(manifest)
+    assert stored["metadata"]["annotations"][RECORD] == before["metadata"]["annotations"][RECORD]
+    assert stored["metadata"]["generation"] == 1 + changes_the_image
+    assert not [it for it in stored["metadata"]["managedFields"] if it["time"] < "2000"]
+    assert meaning(once_it_is_deleted(api, patch, manifest)) == meaning(manifest)
+
+
+def test_a_move_from_client_side_to_server_side_apply_adopts_nothing(api):
+    patch = api.apply(pool())
+    for flags in ([], ["--server-side", "--force-conflicts"]):
+        api.kubectl("apply", *flags, objects=[ray_cluster()])
+    # Tools also send plain patches under the name of their applies.
+    api.send("PATCH", api.path(ray_cluster()), y("metadata: {labels: {a: b}}"), "application/merge-patch+json", fieldManager="kubectl")  # fmt: skip
+    assert meaning(once_it_is_deleted(api, patch)) == meaning(ray_cluster())
+
+
+def test_setting_last_applied_adopts_nothing(api):
+    patch = api.apply(pool())
+    api.create(ray_cluster())
+    api.kubectl("apply", "set-last-applied", "--create-annotation", objects=[ray_cluster()])
+    assert meaning(once_it_is_deleted(api, patch)) == meaning(ray_cluster())
+
+
+@pytest.mark.parametrize(
+    "text", ["{", "[]", '{"spec": {"workerGroupSpecs": 1}}', '{"metadata": 1}']
+)
+def test_any_text_as_last_applied_costs_no_undo(api, text):
+    patch = api.apply(pool())
+    api.create(ray_cluster())
+    api.patch(ray_cluster(), {"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": text}}})  # fmt: skip
+    assert meaning(once_it_is_deleted(api, patch)) == meaning(ray_cluster())

@@ -1,0 +1,67 @@
+"""Editing a WorkloadKind never costs an undo."""
+
+import pytest
+
+from podoverlay.engine.assess import assess
+from podoverlay.engine.create import admit_create
+from podoverlay.kinds.declaring import read_workload_kind
+from podoverlay.kinds.registry import KindRegistry
+from tests.support.builders import RECORD, edited, fresh, overlay, pool, y
+from tests.support.kinds import sweep, sweep_kind
+from tests.support.steps import context
+
+TRIALS = y("each: spec.trials, nameFrom: id, template: pod")
+AS_FIRST = [y("name: planner, template: spec.planner"), TRIALS]
+RENAMED = [y("name: leader, template: spec.planner"), TRIALS | {"name": "trial"}]
+SWAPPED = [y("name: small, template: spec.planner")]
+SELECTOR = {"kinds": ["Sweep"]}
+EVERY_ROLE = pool(selector=SELECTOR)
+BY_NAME = overlay(selector=SELECTOR, roles=[{"names": ["planner"], **pool("a")["spec"]}, {"names": ["small"], "roleSpec": {"retries": 1}, **pool("b")["spec"]}])  # fmt: skip
+
+
+def under(roles, obj):
+    return KindRegistry([read_workload_kind(sweep_kind(roles=roles))]).workload(fresh(obj))
+
+
+def created(patch):
+    return admit_create(under(AS_FIRST, sweep()), context([patch])).obj
+
+
+def followed(roles, obj, *overlays):
+    for _ in range(4):
+        if not (found := assess(under(roles, obj), context(overlays))).intent:
+            return obj
+        obj = found.result.obj
+    raise AssertionError("the reconciler does not come to rest")
+
+
+@pytest.mark.parametrize("patch", [EVERY_ROLE, BY_NAME], ids=["every role", "by name"])
+@pytest.mark.parametrize("follows_first", [False, True])
+def test_a_renamed_role_keeps_its_undo(patch, follows_first):
+    stored = followed(RENAMED, created(patch), patch) if follows_first else created(patch)
+    assert followed(RENAMED, stored) == sweep()
+
+
+def test_a_rename_alone_changes_no_template():
+    assert followed(RENAMED, stored := created(EVERY_ROLE), EVERY_ROLE)["spec"] == stored["spec"]
+
+
+def test_a_patch_by_name_leaves_the_role_that_lost_the_name():
+    assert (
+        followed(RENAMED, created(BY_NAME), BY_NAME)["spec"]["planner"]
+        == sweep()["spec"]["planner"]
+    )
+
+
+@pytest.mark.parametrize("roles", [AS_FIRST[:1], AS_FIRST[1:], SWAPPED], ids=["trials", "planner", "its name goes to another"])  # fmt: skip
+@pytest.mark.parametrize("patch", [EVERY_ROLE, BY_NAME], ids=["every role", "by name"])
+def test_a_role_that_is_taken_out_is_undone_once_it_is_back(roles, patch):
+    stored = followed(roles, followed(roles, created(patch), patch))
+    assert RECORD in stored["metadata"]["annotations"]
+    assert followed(AS_FIRST, stored) == sweep()
+
+
+def test_its_entry_goes_with_its_template():
+    stored = followed(AS_FIRST[1:], created(EVERY_ROLE))
+    without = edited(stored, lambda obj: obj["spec"].pop("planner"))
+    assert "annotations" not in followed(AS_FIRST[1:], without)["metadata"]
