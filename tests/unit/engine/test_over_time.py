@@ -32,6 +32,7 @@ from tests.support.builders import (
     main_of,
     pod_of,
     pods,
+    pool,
     ray_cluster,
     ray_job,
     ray_service,
@@ -123,17 +124,23 @@ def in_its_place(manifest, version):
 
 
 def as_recorded(manifest, version):
-    """With the labels that a held workload keeps written into its first two variables."""
-    manifest = fresh(manifest)
-    if variables := manifest["spec"].get("variables"):
-        for variable, value in zip(variables, recorded_labels(version), strict=False):
-            variable["expression"] = repr(value)
-    return manifest
+    """With only what the record holds, and the labels that it keeps written into its variables."""
+    body = fresh(version.content.body)
+    labels = dict(zip(("team", "tier"), recorded_labels(version), strict=True))
+    spec = {key: manifest["spec"][key] for key in ("mode", "selector")}
+    for patch in body["patches"]:
+        is_top_level = "workload" in patch
+        spec.update(patch) if is_top_level else spec.setdefault("roles", []).append(patch)
+    for variable in body.get("variables", ()):
+        if variable["name"] in labels:
+            variable["expression"] = repr(labels[variable["name"]])
+    more = {key: body[key] for key in ("variables", "when") if key in body}
+    return manifest | {"spec": {"roles": [{"names": ["none"], **pool()["spec"]}]} | spec | more}
 
 
 class OverTime(RuleBasedStateMachine):
-    """`git` is what the author means. Authors and overlays never use the same value, since undo
-    can't see Git adopt one."""
+    """`git` is what the author means. Authors and overlays never use the same value, since these
+    updates show no manifest. tests/cluster/test_twins.py has those that do."""
 
     def __init__(self, kind):
         super().__init__()
@@ -174,7 +181,8 @@ class OverTime(RuleBasedStateMachine):
             return
         if labels_of(sides[0]) != labels_of(sides[1]):
             missing = lacking(first.obj, *self.overlays.values(), labels=self.labels)
-            assert all(first.outcomes[overlay].state != "skipped" for overlay in missing)
+            skipped = [it for it in map(first.outcomes.get, missing) if it.state == "skipped"]
+            assert all(it.reason == "Replaced" for it in skipped)
         self.accepted = fresh(self.git)
         again = update(first.obj, self.stored, *self.overlays.values(), labels=self.labels)
         assert meaning(again.obj) == meaning(first.obj), "a second call changes nothing"
@@ -274,7 +282,7 @@ class OverTime(RuleBasedStateMachine):
     @precondition(may_edit_a_list)
     @rule(name=ROLES, pod=templates())
     def commit_to_git(self, name, pod):
-        """It replaces a role, or adds one. Undo can't see Git drop what an overlay had removed."""
+        """It replaces a role, or adds one. With no manifest, undo can't see Git drop what was removed."""
         if not self.something_is_removed():
             entries, field = role_list(self.git)
             pod["spec"]["hostname"] = name
