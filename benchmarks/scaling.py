@@ -11,7 +11,7 @@ import orjson
 
 from benchmarks import work
 from benchmarks.rig import Rig, ms, print_table
-from podoverlay.engine.assess import assess
+from podoverlay.engine.assessment import assess
 from podoverlay.engine.context import Context, Intent
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.select.index import OverlayIndex

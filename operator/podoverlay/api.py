@@ -86,7 +86,7 @@ def render(
     record: bool = True,
     on_warning: _OnWarning = None,
 ) -> list[dict[str, Any]]:
-    """Gives every object but the overlays, in order, as the webhook would admit it.
+    """Returns every object but the overlays, in order, as the webhook would admit it.
 
     `namespace` is that of the objects that name none. `record=False` leaves our annotations out,
     for overlays that the cluster does not have. Raises OverlayError.
@@ -109,7 +109,7 @@ def explain(
     namespace: str | None = None,
     on_warning: _OnWarning = None,
 ) -> dict[str, Any]:
-    """Gives what `podoverlay explain TARGET -o json` prints for these objects.
+    """Returns what `podoverlay explain TARGET -o json` prints for these objects.
 
     `target` is KIND/NAME, such as `raycluster/train` or `pto/gpu`. It may be left out where the
     objects hold one workload. Raises OverlayError.

@@ -62,7 +62,8 @@ class CpuSharing:
         self._lanes: dict[str, _Lane] = {}
 
     async def run(self, namespace: str, held_bytes: int, job: Job[Outcome]) -> Outcome:
-        """`held_bytes` is about the memory that its input takes. Raises OutOfTime or Busy."""
+        """Returns the job's result. `held_bytes` is about the memory that its input takes. Raises
+        OutOfTime or Busy."""
         done = self.run_if_quick(namespace, held_bytes, job)
         return done[0] if done else await self.run_in_turn(namespace, held_bytes, job)
 

@@ -67,7 +67,7 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The nearest right name, or else some of the right names."""
+    """Returns the nearest right name, or else some of the right names."""
     names = list(known)
     if close := nearest(word, names):
         return f'did you mean "{close}"?'
@@ -81,6 +81,6 @@ def abridge(words: Iterable[str], most: int = 3) -> str:
 
 
 def type_of(value: object) -> str:
-    """A value's type in YAML's words. Messages give this, as the value may be a secret."""
+    """Returns a value's type in YAML's words. Messages give this, as the value may be a secret."""
     words = {bool: "a boolean", int: "a number", float: "a number", str: "a string"}
     return (words | {list: "a list", dict: "a map"}).get(type(value), "null")

@@ -55,5 +55,6 @@ class Settings:
 
     @property
     def listen_address(self) -> str | None:
-        """A caller is looked up by its pod's first address, so no other family may reach us."""
+        """Returns the address to listen on. A caller is looked up by its pod's first address, so no
+        other family may reach us."""
         return self.host or (self.pod_ip and ("::" if ":" in self.pod_ip else "0.0.0.0")) or None

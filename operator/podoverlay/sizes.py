@@ -10,7 +10,8 @@ _LINE_SEPARATORS = ("\u2028".encode(), "\u2029".encode())
 
 
 def go_size(text: bytes) -> int:
-    """Go's encoder writes `<`, `>`, `&` and Unicode's two line separators as six bytes each."""
+    """Returns the size of JSON as Go writes it. Go's encoder writes `<`, `>`, `&` and Unicode's two
+    line separators as six bytes each."""
     size = 6 * len(text) - 5 * len(text.translate(None, b"<>&"))
     return size if text.isascii() else size + 3 * sum(map(text.count, _LINE_SEPARATORS))
 
@@ -20,7 +21,8 @@ def text_size(text: str) -> int:
 
 
 def holds_more_values(text: bytes, limit: int) -> bool:
-    """Counts keys and values by the punctuation before them, without parsing."""
+    """Returns whether JSON has more keys and values than a limit. Counts keys and values by the
+    punctuation before them, without parsing."""
     if len(text) <= limit or punctuation(text) <= limit:
         return False
     bare, strings = _STRING.subn(b"", text, count=limit + 1)
@@ -28,16 +30,16 @@ def holds_more_values(text: bytes, limit: int) -> bool:
 
 
 def parsed_size(text: bytes) -> int:
-    """About the most memory that the text and its parsed values take."""
+    """Returns about the most memory that the text and its parsed values take."""
     return 3 * len(text) + 100 * punctuation(text)
 
 
 def exact_json(value: Any) -> bytes:
-    """With sorted keys, so that equal values give equal bytes. They are copied, since orjson
-    leaves spare room in what it returns."""
+    """Returns JSON. With sorted keys, so that equal values give equal bytes. They are copied, since
+    orjson leaves spare room in what it returns."""
     return bytes(memoryview(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)))
 
 
 def punctuation(text: bytes) -> int:
-    """No fewer than the keys and values inside the JSON."""
+    """Returns a count that is no less than that of the keys and values inside the JSON."""
     return len(text) - len(text.translate(None, b"{[,:"))

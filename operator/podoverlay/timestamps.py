@@ -10,5 +10,5 @@ def timestamp(seconds: float | None = None) -> str:
 
 
 def seconds_of(text: str) -> int:
-    """Raises ValueError."""
+    """Returns a timestamp as seconds since 1970. Raises ValueError."""
     return int(datetime.fromisoformat(text).timestamp())

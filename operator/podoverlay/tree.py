@@ -22,7 +22,7 @@ ABSENT: Any = _Absent()
 
 
 def dig(tree: Any, *location: str | int) -> Any:
-    """The value at a location, or None where the way there is missing."""
+    """Returns the value at a location, or None where the way there is missing."""
     for step in location:
         if type(tree) is dict:
             tree = tree.get(step)
@@ -34,7 +34,7 @@ def dig(tree: Any, *location: str | int) -> Any:
 
 
 def with_value(tree: Json, key: str, value: Any) -> Json:
-    """`tree` with one key set, or dropped if the value is ABSENT."""
+    """Returns `tree` with one key set, or dropped if the value is ABSENT."""
     if tree.get(key, ABSENT) is value:
         return tree
     if value is ABSENT:
@@ -43,7 +43,7 @@ def with_value(tree: Json, key: str, value: Any) -> Json:
 
 
 def with_values(tree: Json, changes: Iterable[tuple[Location, Any]]) -> Json:
-    """`tree` with many locations set or dropped. Each parent is copied once."""
+    """Returns `tree` with many locations set or dropped. Each parent is copied once."""
     result, copies = tree, set[int]()
     parent: Any = None
     way: Location = ()
@@ -66,7 +66,7 @@ def with_values(tree: Json, changes: Iterable[tuple[Location, Any]]) -> Json:
 
 
 def with_annotation(obj: Json, key: str, text: str | None) -> Json:
-    """`obj` with this annotation, or without it."""
+    """Returns `obj` with this annotation, or without it."""
     annotations = annotations_of(obj)
     if annotations.get(key) == text:
         return obj
@@ -83,7 +83,7 @@ def annotations_of(obj: Any) -> dict[str, str]:
 
 
 def managers_of_annotation(obj: Json, key: str) -> list[str]:
-    """The field managers that own it."""
+    """Returns the field managers that own it."""
     return [
         entry.get("manager")
         for entry in dig(obj, "metadata", "managedFields") or ()

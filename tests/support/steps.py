@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import jsonpatch
 
-from podoverlay.engine.assess import assess
+from podoverlay.engine.assessment import assess
 from podoverlay.engine.context import Context, Intent, Requester
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.field_targets import with_field_targets

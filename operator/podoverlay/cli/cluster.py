@@ -64,7 +64,8 @@ def load_with_cluster(
     needed: Needed | None,
     with_pods: bool,
 ) -> Inputs:
-    """`local` is what the files give by themselves."""
+    """Returns the inputs from the files and the cluster. `local` is what the files give by
+    themselves."""
     try:
         return with_client(
             sources, lambda it: Loader(it, sources, manifests).load(needed, with_pods)
@@ -86,7 +87,8 @@ class Loader:
         self._deleted = [key_to_delete(each, self._default) for each in sources.deleted]
 
     async def _start(self) -> Inputs:
-        """A WorkloadKind among the files is taken as applied."""
+        """Returns inputs with only the schema and the kinds. A WorkloadKind among the files is
+        taken as applied."""
         schema, install = (
             await fetch_schema(self._client),
             await find_install(self._client, self._default),
@@ -101,7 +103,7 @@ class Loader:
 
     @property
     def scope(self) -> str:
-        """For a command with no files: its namespace, or empty for all."""
+        """Returns the namespace of a command with no files, or nothing for all."""
         return "" if self._sources.all_namespaces else self._default
 
     def _has_started_pods(
@@ -110,7 +112,8 @@ class Loader:
         started: Callable[[Kind, str], set[tuple[str, str]] | None],
         workload: Workload,
     ) -> bool:
-        """Few runs ask, so pods are read only then: after `load`, with a client of their own."""
+        """Returns whether a workload has any. Few runs ask, so pods are read only then: after
+        `load`, with a client of their own."""
         kind, names = self._kinds.pod_owners(workload.kind, workload.name, workload.children)
         namespace = inputs.namespace_of(workload)
         owners = started(kind, self.scope and namespace) if kind.pod_label else None
@@ -155,7 +158,7 @@ class Loader:
         return inputs
 
     async def load_workloads(self, wanted: Needed) -> Inputs:
-        """For a command that needs no overlay, and so no right to read one."""
+        """Returns the inputs for a command that needs no overlay, and so no right to read one."""
         inputs = await self._start()
         needed, name = wanted(self._kinds)
         await self._add_workloads(inputs, needed, self.scope, name)
@@ -175,7 +178,7 @@ class Loader:
             inputs.warnings.append(KINDS_ARE_GUESSED)
 
     def _scopes(self, by_name: bool) -> list[str]:
-        """The namespaces to read, where an empty one means all."""
+        """Returns the namespaces to read, where an empty one means all."""
         objects = [
             m.obj for m in self._manifests if is_overlay(m.obj) or self._kinds.workload(m.obj)
         ]

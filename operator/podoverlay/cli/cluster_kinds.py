@@ -38,7 +38,8 @@ class FoundInstall(NamedTuple):
 
 
 async def find_install(client: Client, namespace: str) -> FoundInstall:
-    """What the caller may not read, the webhook is asked for in the caller's `namespace`."""
+    """Returns the operator's namespace and kinds. What the caller may not read, the webhook is
+    asked for in the caller's `namespace`."""
     home, kinds = await namespace_of_the_service(client), await _stored_kinds(client)
     if home and kinds:
         return FoundInstall(home, kinds)
@@ -72,7 +73,8 @@ async def _stored_kinds(client: Client) -> KindRegistry | None:
 def kinds_whose_fields_matter(
     inputs: Inputs, manifests: list[Manifest], checks_stored_overlays: bool
 ) -> list[Kind]:
-    """A CRD can be megabytes, so a command reads only those of its workloads and overlays."""
+    """Returns the kinds whose CRDs are needed. A CRD can be megabytes, so a command reads only
+    those of its workloads and overlays."""
     proposed = [it.obj for it in manifests if is_overlay(it.obj) and sets_fields(it.obj)]
     stored = list(filter(sets_fields, inputs.cluster_overlays.values()))
     if not (proposed or stored or any(map(has_recorded_fields, inputs.existing.values()))):

@@ -20,7 +20,7 @@ _FATES = ("would be replaced", "would keep the old template")
 
 
 def diff(sources: Sources, form: str) -> bool:
-    """Whether anything would change."""
+    """Returns whether anything would change."""
     inputs = load(sources, all_workloads, with_pods=True)
     inputs.raise_errors()
     warn(inputs.no_overlay_warning())
@@ -58,7 +58,8 @@ def diff(sources: Sources, form: str) -> bool:
 
 
 def _idle(diffs: list[WorkloadDiff], inputs: Inputs, sources: Sources) -> Iterator[str]:
-    """Of the overlays in the files, or else of those whose workloads have all been read."""
+    """Yields the warnings of the overlays in the files, or else of those whose workloads were
+    read."""
     workloads = [found.predicted.after for found in diffs]
     reached = {key for found in diffs for key in found.reached_by}
     for overlay in inputs.index:

@@ -13,7 +13,7 @@ _COLOURS = {Verdict.FAULT: "red", Verdict.WARNING: "yellow"}
 
 
 def doctor(sources: Sources, form: str) -> bool:
-    """Whether it found a fault."""
+    """Returns whether it found a fault."""
     findings = with_client(sources, lambda client: examine(client, sources.namespace))
     if form == "json":
         write(

@@ -51,7 +51,7 @@ class _Behind(NamedTuple):
 
 
 def move_held(selection: Selection, yes: bool, form: str) -> bool:
-    """Whether anything is left behind."""
+    """Returns whether anything is left behind."""
     found = _look(selection, loudly=True)
     chosen = [it for it in found if it.movable]
     if chosen and (form == "text" or not yes):
@@ -156,7 +156,8 @@ def _to_move(behind: _Behind) -> _Lines:
 
 
 def _left(behind: _Behind, was_asked: bool) -> _Lines:
-    """Those that the caller declined to move have just been shown."""
+    """Returns the workloads that did not move. Those that the caller declined to move have just
+    been shown."""
     staying = [(overlay, it.reason, it.message) for overlay, it in behind.staying.items()]
     unmoved = [*behind.pending, *(behind.movable if was_asked else ())]
     return staying + [(overlay, "", _NOT_MOVED) for overlay in unmoved]

@@ -8,7 +8,8 @@ from podoverlay.plan.sources import Sources, from_files
 
 
 def load(sources: Sources, needed: Needed | None = None, with_pods: bool = False) -> Inputs:
-    """A command that needs workloads takes them from the cluster if the files have none."""
+    """Returns a command's inputs. A command that needs workloads takes them from the cluster if the
+    files have none."""
     manifests, errors = read_manifests(sources.files, sources.recursive)
     inputs = from_files(manifests, sources.namespace, errors, sources.operator_namespace)
     self_sufficient = not needed or _has_workloads(inputs, needed)
@@ -22,7 +23,8 @@ def load(sources: Sources, needed: Needed | None = None, with_pods: bool = False
 
 
 def _has_workloads(inputs: Inputs, needed: Needed) -> bool:
-    """A bystander counts only for a command that names a workload."""
+    """Returns whether the files hold any. A bystander counts only for a command that names a
+    workload."""
     return any(
         needed is not all_workloads or not inputs.is_a_bystander(it) for it in inputs.workloads()
     )

@@ -16,6 +16,7 @@ def all_workloads(kinds: KindRegistry) -> tuple[Sequence[Kind], str]:
 
 
 def workload_named(reference: str) -> Needed:
-    """What is wrong with its form is said before any cluster is asked."""
+    """Returns what must be read for one workload. What is wrong with its form is said before any
+    cluster is asked."""
     split_reference(reference)
     return partial(parse_reference, reference)

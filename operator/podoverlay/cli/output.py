@@ -78,7 +78,8 @@ def show_wrapped(text: str, colour: str | None = None, err: bool = False) -> Non
 
 
 def _lines(cells: Sequence[str], widths: Sequence[int]) -> Iterator[str]:
-    """After a cell that is too long, the row goes on in the next line."""
+    """Yields the lines of a row. After a cell that is too long, the row goes on in the next
+    line."""
     line = ""
     starts = accumulate((width + len(_GAP) for width in widths), initial=0)
     for cell, width, start in zip(cells, widths, starts, strict=False):

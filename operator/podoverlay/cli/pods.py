@@ -75,7 +75,8 @@ def _last_seen(event: Json) -> str:
 async def pods_behind(
     client: Client, workload: Workload, inputs: Inputs, afresh: bool = False
 ) -> PodsBehind:
-    """Its own, its children's and its tasks'. Those in `inputs` are read again only `afresh`."""
+    """Returns a workload's pods that are behind, its children's and its tasks' too. Those in
+    `inputs` are read again only `afresh`."""
     owners: list[tuple[Workload, list[Change]]] = []
     if CHANGED in workload.annotations and not workload.parent:
         for owner in inputs.children_of(workload) or [workload]:
@@ -93,7 +94,8 @@ async def pods_behind(
 
 
 async def _changes_to_task(client: Client, job: Workload, inputs: Inputs) -> list[Change]:
-    """The webhook is asked, as it also knows the overlays that the caller may not read."""
+    """Returns what a task's Job lacks. The webhook is asked, as it also knows the overlays that the
+    caller may not read."""
     context = inputs.context(job)
     try:
         return changes_to_task(job, context, await try_out_a_copy(client, job))

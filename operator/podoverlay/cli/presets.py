@@ -35,7 +35,8 @@ def presets(sources: Sources, form: str) -> None:
 
 
 async def _in_the_cluster(sources: Sources, client: "Client") -> tuple[str, list[Json]]:
-    """Most who may create workloads may not list cluster overlays, so the operator is asked."""
+    """Returns the presets. Most who may create workloads may not list cluster overlays, so the
+    operator is asked."""
     from podoverlay.cli.cluster import Loader
     from podoverlay.cli.cluster_kinds import find_install
     from podoverlay.kube.probe import ask_for_presets

@@ -61,7 +61,8 @@ _Judge = Callable[[PodsBehind], list[tuple[Pod, str]]]
 
 
 def _judged(selection: Selection, running: bool, behind: PodsBehind) -> list[tuple[Pod, str]]:
-    """Among many workloads, the pods that have started are left unsaid unless they are to go."""
+    """Returns the pods to replace. Among many workloads, the pods that have started are left unsaid
+    unless they are to go."""
     if running:
         behind = behind._replace(bound_to_others=frozenset())
     return [

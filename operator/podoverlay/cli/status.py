@@ -49,7 +49,8 @@ def status(sources: Sources, with_pods: bool, form: str) -> None:
 async def _read(
     sources: Sources, with_pods: bool, client: Client
 ) -> tuple[Inputs, dict[Workload, PodsBehind | None]]:
-    """With each workload's pods that are behind, or None if the caller may not list pods."""
+    """Returns the inputs, and each workload's pods that are behind, or None if the caller may not
+    list pods."""
     loader = Loader(client, sources, [])
     inputs = await loader.load(all_workloads, with_pods)
     found: dict[Workload, PodsBehind | None] = dict.fromkeys(inputs.existing.values())
@@ -69,7 +70,8 @@ async def _read(
 
 
 def _is_listed(workload: Workload, inputs: Inputs) -> bool:
-    """A child's pods are shown with its parent, while that is there."""
+    """Returns whether it has a row of its own. A child's pods are shown with its parent, while that
+    is there."""
     return not workload.parent or (inputs.stands_alone(workload) and bool(inputs.pods_of(workload)))
 
 
@@ -116,7 +118,8 @@ def _pending_rows(workload: Json) -> Iterator[Row]:
 
 
 def _with_messages(pods: list[Json]) -> Iterator[tuple[Json, str]]:
-    """Pods in a row that wait for one reason have it below the last of them."""
+    """Yields each pod with the message to show. Pods in a row that wait for one reason have it
+    below the last of them."""
     for pod, after in pairwise([*pods, {}]):
         yield pod, "" if pod["message"] == after.get("message") else pod["message"]
 

@@ -62,7 +62,7 @@ class Install:
     is_starting: bool = False
 
     def fault_once_started(self, message: str, cure: str) -> Finding:
-        """For what only a running replica puts right."""
+        """Returns the finding for what only a running replica puts right."""
         if self.is_starting:
             return Finding("", Verdict.UNCHECKED, "the operator is still starting")
         return fault(message, cure)

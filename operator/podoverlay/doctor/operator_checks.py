@@ -70,7 +70,7 @@ async def replicas(install: Install) -> AsyncIterator[Finding]:
 
 
 async def _outside_address(install: Install) -> str:
-    """Where the API server calls it, by a URL or through an ExternalName Service."""
+    """Returns where the API server calls it, by a URL or through an ExternalName Service."""
     hooks = await install.client.find(MUTATING.path(name=INSTALL_NAME))
     called = dig(hooks, "webhooks", 0, "clientConfig") or {}
     if url := called.get("url"):
@@ -143,7 +143,7 @@ async def certificate(install: Install) -> AsyncIterator[Finding]:
 
 
 async def _trusting_others(client: Client, bundle: str) -> list[str]:
-    """The webhook configurations whose caBundles hold more than this one."""
+    """Returns the webhook configurations whose caBundles hold more than this one."""
 
     def held_by(encoded: str) -> set[x509.Certificate]:
         return set(authorities(base64.b64decode(encoded), datetime.now(UTC)))
@@ -199,7 +199,7 @@ async def _is_confined(client: Client) -> bool:
 
 
 def shipped_rights(manifests: list[Json], namespace: str) -> Iterator[Json]:
-    """What these manifests bind to the operator, each as an access review asks it."""
+    """Yields what these manifests bind to the operator, each as an access review asks it."""
     bound = [obj["roleRef"] for obj in manifests if "roleRef" in obj]
     for role in manifests:
         if any(

@@ -15,7 +15,8 @@ _START_SECONDS, _SETTLING_SECONDS = 300, 10
 
 
 async def is_starting(client: Client, namespace: str) -> bool:
-    """False if the caller may not see the Deployment."""
+    """Returns whether the install is still starting. False if the caller may not see the
+    Deployment."""
     with contextlib.suppress(ApiError):
         deployment = await client.get(DEPLOYMENTS.path(namespace, INSTALL_NAME))
         conditions = {it["type"]: it for it in dig(deployment, "status", "conditions") or ()}
@@ -30,7 +31,7 @@ async def is_starting(client: Client, namespace: str) -> bool:
 
 
 async def why_no_replica_starts(client: Client, deployment: Json) -> str:
-    """Empty unless the Deployment or one of its pods names a cause."""
+    """Returns the cause. Empty unless the Deployment or one of its pods names a cause."""
     for condition in dig(deployment, "status", "conditions") or ():
         if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
             return condition["message"]

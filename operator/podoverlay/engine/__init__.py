@@ -1,6 +1,9 @@
-"""A workload and overlays in, a workload and a report out. `update.py` is the place to start."""
+"""A workload and overlays in, a workload and a report out. Other packages import only from here.
 
-from podoverlay.engine.annotation_warnings import annotation_warnings, offered_presets, preset_entry
+`update.py` is the place to start, and docs/architecture.md follows one update through its stages.
+"""
+
+from podoverlay.engine.annotations import annotation_warnings, offered_presets, preset_entry
 from podoverlay.engine.apply.merged import (
     MergedWorkload,
     lost_conflicts,
@@ -8,7 +11,7 @@ from podoverlay.engine.apply.merged import (
     unlike_targets,
 )
 from podoverlay.engine.apply.merger import WorkloadMerger
-from podoverlay.engine.assess import UNKNOWN_OWNER, Assessment, assess
+from podoverlay.engine.assessment import UNKNOWN_OWNER, Assessment, assess
 from podoverlay.engine.compute.evaluate import ComputationFailed, Evaluation, Scopes
 from podoverlay.engine.compute.inputs import with_todays_inputs
 from podoverlay.engine.compute.patches import Computation

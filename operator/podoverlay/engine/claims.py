@@ -22,7 +22,8 @@ from podoverlay.tree import with_annotation
 
 
 def with_claims_judged(incoming: Workload, stored: Workload | None, context: Context) -> Workload:
-    """Marks a workload whose new claim is not believed. Only we set that mark, and it stays."""
+    """Returns the workload, marked if its new claim is not believed. Only we set that mark, and it
+    stays."""
     is_forged = not context.requester.is_controller and any(
         not stored or claim not in stored.claims for claim in incoming.claims
     )
@@ -34,8 +35,9 @@ def with_claims_judged(incoming: Workload, stored: Workload | None, context: Con
 
 
 def refusals_of_an_edit(incoming: Workload, stored: Workload, context: Context) -> list[str]:
-    """For an update by anyone but a controller. In a child or a copy, nothing would put back a
-    required overlay that it got somewhere else. A declared kind's child needs `context.owner`."""
+    """Returns why an update by anyone but a controller is refused. In a child or a copy, nothing
+    would put back a required overlay that it got somewhere else. A declared kind's child needs
+    `context.owner`."""
     overlays = _from_elsewhere(incoming, stored, context)
     required = list(filter(context.is_required, dict.fromkeys(overlays)))
     if not required or not _changes_a_target(incoming, stored, context):
@@ -50,7 +52,8 @@ def refusals_of_an_edit(incoming: Workload, stored: Workload, context: Context) 
 
 
 def _from_elsewhere(incoming: Workload, stored: Workload, context: Context) -> Iterator[str]:
-    """The overlays that it has from its maker or its original, or would get there as it is now."""
+    """Yields the overlays that it has from its maker or its original, or would get there as it is
+    now."""
     maker = incoming.maker
     if not (incoming.parent or incoming.is_a_copy):
         if maker and context.owner:
@@ -66,7 +69,8 @@ def _from_elsewhere(incoming: Workload, stored: Workload, context: Context) -> I
 
 
 def _changes_a_target(incoming: Workload, stored: Workload, context: Context) -> bool:
-    """Its record counts, since that says what it carries."""
+    """Returns whether the update changes a target. Its record counts, since that says what it
+    carries."""
     sides = both_with_field_targets(
         incoming, stored, queue_to_keep(incoming, stored, context)[0], context
     )
@@ -90,7 +94,8 @@ _TOO_MANY_ROLES = Reason(WOULD_BREAK, f"the workload has more than {ROLES:,} rol
 
 
 def passed_over(workload: Workload, context: Context, may_be_refused: bool) -> Result | None:
-    """None for a workload that is ours to patch."""
+    """Returns the result for a workload that is admitted as it comes, or None for one that is ours
+    to patch."""
     if workload.parent:
         return Result(workload.obj)
     if workload.role_count > ROLES:

@@ -106,17 +106,19 @@ class Context:
         return self.index.get(key_of(overlay, self.namespace))
 
     def is_required(self, overlay: str) -> bool:
-        """Today, and not as a dry run."""
+        """Returns whether an overlay is required today, and is no dry run."""
         live = self.live(overlay)
         return bool(live and live.required and not live.dry_run)
 
     def rollout(self, version: OverlayVersion) -> str:
-        """Today's, or else the recorded one. A canary's is the stricter of the two overlays'."""
+        """Returns today's rollout of an overlay, or else the recorded one. A canary's is the
+        stricter of the two overlays'."""
         keys = (key_of(it, self.namespace) for it in {version.id, version.place})
         return strictest(self.index.rollout(key) or version.rollout for key in keys)
 
     def release_of(self, overlay: str) -> str:
-        """In the annotation `refresh`, this lets today's version move, and no later one."""
+        """Returns the entry of the annotation `refresh` that lets today's version move, and no
+        later one."""
         live = self.live(overlay)
         return f"{overlay}:{live.version.content.digest if live else 'deleted'}"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from podoverlay.engine.annotation_warnings import annotation_warnings
+from podoverlay.engine.annotations import annotation_warnings
 from podoverlay.engine.apply.merged import MergedWorkload
 from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.claims import passed_over, with_claims_judged
@@ -24,9 +24,9 @@ from podoverlay.tree import with_annotation
 
 
 def admit_create(workload: Workload, context: Context) -> Result:
-    """Gives the workload with every overlay that selects it and breaks none of its pods, and with
-    the record of that. A record that it arrives with is undone first, and never kept. It is to
-    be refused if a required overlay is left out."""
+    """Returns the workload with every overlay that selects it and breaks none of its pods, and with
+    the record of that. A record that it arrives with is undone first, and never kept. It is to be
+    refused if a required overlay is left out."""
     workload = with_claims_judged(workload, None, context)
     if not workload.parent:
         # A new workload has no pod that could be behind, and nothing that is held.
@@ -76,7 +76,9 @@ def _without_earlier_overlays(
 def _keeping_what_it_needs(
     copy: Workload, merged: MergedWorkload, merger: WorkloadMerger, warnings: list[str]
 ) -> Workload | None:
-    """The author of a copy may have come to rely on what an overlay added to the original."""
+    """Returns the original with those old values that its pods would break without, or None if
+    there are none. The author of a copy may have come to rely on what an overlay added to the
+    original."""
     original, sent = merged.original, {key: target.value for key, target in copy.targets.items()}
     undone = {
         k: merged.value(k) for k, target in original.targets.items() if target.value != sent[k]

@@ -113,7 +113,7 @@ def merge_desired(merger: WorkloadMerger, desired: Desired) -> tuple[MergedWorkl
 
 
 def selecting(selected: SelectorInput, context: Context) -> list[str]:
-    """The overlays that match, for a workload whose targets can't be looked at."""
+    """Returns the overlays that match, for a workload whose targets can't be looked at."""
     namespace, labels = context.namespace, context.namespace_labels
     return [it.id for it in context.index if not overlay_miss(it, selected, namespace, labels)]
 
@@ -131,7 +131,7 @@ def _holders(
 
 
 def _canaries_last(overlays: list[Overlay]) -> list[Overlay]:
-    """Among those, the strongest comes last."""
+    """Returns the overlays with the canaries last, and among those the strongest last."""
     canaries = sorted(
         (it for it in overlays if it.replaced),
         key=lambda it: (it.as_written.version.content.priority, it.id),

@@ -27,7 +27,7 @@ class Cause(NamedTuple):
 
     @property
     def kind(self) -> tuple[str, str]:
-        """The same for a fault that has only moved within its list."""
+        """Returns what stays the same for a fault that has only moved within its list."""
         return _INDEX.sub("", self.field), self.reason
 
 
@@ -66,7 +66,8 @@ class DryRunAnswers:
 
 
 def _as_asked(target: Target, pod_state: PodState) -> Json:
-    """With what its controller will add, and without what makes like pods differ for no gain."""
+    """Returns the template to ask about: with what its controller will add, and without what makes
+    like pods differ for no gain."""
     template = map_containers(pod_state.template, lambda container, _: _plain(container, target))
     spec = dict(template.get("spec") or {})
     at_hand = volumes_at_hand(target, pod_state)
@@ -82,7 +83,8 @@ def _as_asked(target: Target, pod_state: PodState) -> Json:
 
 
 def _plain(container: Json, target: Target) -> Json:
-    """Kubernetes checks neither commands nor the values of variables, and they may be secret."""
+    """Returns a container without its commands and env values. Kubernetes checks neither commands
+    nor the values of variables, and they may be secret."""
     plain = {key: value for key, value in container.items() if key not in ("command", "args")}
     if env := container.get("env"):
         plain["env"] = [entry | {"value": "x"} if entry.get("value") else entry for entry in env]

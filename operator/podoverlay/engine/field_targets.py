@@ -15,7 +15,8 @@ from podoverlay.tree import dig
 
 
 def with_field_targets(workload: Workload, context: Context) -> Workload:
-    """Only if an overlay that sets fields may reach it, or has."""
+    """Returns the workload with targets for its fields, if an overlay that sets fields may reach
+    it, or has."""
     if workload.scope or not _may_have_fields(workload, context):
         return workload
     tasks = _tasks_turned_on(workload, context)
@@ -35,7 +36,8 @@ def both_with_field_targets(
 
 
 def _tasks_turned_on(workload: Workload, context: Context) -> frozenset[str]:
-    """A sidecar that an overlay turns on gets its patches, as if the author had done that."""
+    """Returns the sidecars that an overlay turns on, which get their patches as if the author had
+    done that."""
     if not (sidecars := workload.kind.sidecars):
         return frozenset()
     selected, labels = selector_input_of(workload, context), context.namespace_labels
@@ -51,7 +53,8 @@ def _tasks_turned_on(workload: Workload, context: Context) -> frozenset[str]:
 
 
 def _tasks_still_patched(stored: Workload) -> frozenset[str]:
-    """Also once the overlay that turned one on has gone, so that those patches can be undone."""
+    """Returns the sidecars whose patches must be undone, also once the overlay that turned one on
+    has gone."""
     tasks = set()
     for sidecar in stored.kind.sidecars:
         if dig(stored.obj, *sidecar.enabled_by):

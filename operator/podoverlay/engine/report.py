@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from podoverlay.engine.annotation_warnings import annotation_warnings
+from podoverlay.engine.annotations import annotation_warnings
 from podoverlay.engine.apply.culprits import FEW
 from podoverlay.engine.apply.merged import MergedWorkload, changes_between
 from podoverlay.engine.apply.merger import WorkloadMerger
@@ -103,7 +103,7 @@ def report_update(
 
 
 def kept_from_all(workload: Workload, context: Context, outcome: Outcome) -> dict[str, Outcome]:
-    """For a workload that is passed over, the same outcome for each overlay that it should have."""
+    """Returns the same outcome for each overlay that a workload should have, and does not get."""
     desired = find_desired(WorkloadMerger(with_field_targets(workload, context), context))
     return dict.fromkeys([*desired.versions, *desired.left_out], outcome)
 
@@ -152,7 +152,8 @@ def _in_words(changes: Sequence[TargetChange], schema: PodSchema) -> str:
 def spared_additions(
     merged: MergedWorkload, record: Record, schema: PodSchema
 ) -> Iterator[tuple[str, str, str]]:
-    """The overlays that would remove one of Kueue's additions, each with the words for that."""
+    """Yields the overlays that would remove one of Kueue's additions, each with the words for
+    that."""
     for key, each in merged.targets.items() if merged.original.queued else ():
         if added := with_additions({}, record.target(key).queue_added, schema):
             for version, patches in each.matches:
@@ -171,7 +172,7 @@ def quota_warnings(merged: MergedWorkload, context: Context) -> Iterator[str]:
 
 
 def _counted_by(workload: Workload, context: Context) -> str:
-    """What Kueue admits in this workload's place, if anything."""
+    """Returns what Kueue admits in this workload's place, if anything."""
     controller, owner = workload.controller, context.owner
     if controller and api_kind_of(controller) in WRAPPERS:
         return f"its {controller['kind']}"

@@ -15,7 +15,8 @@ _CURE = "change the workload so that the overlay fits, or ask the overlay's owne
 def refusals(
     workload: Workload, left_out: Mapping[str, Reason], fitting: Iterable[str], context: Context
 ) -> list[str]:
-    """A required canary and the required overlay that it replaces each make up for the other."""
+    """Returns why a workload is refused: each required overlay that is left out. A required canary
+    and the required overlay that it replaces each make up for the other."""
     if not left_out or workload.hooks.fails_open(workload):
         return []
     met = _places((it for it in fitting if it not in left_out), context)
@@ -45,7 +46,8 @@ def refusals_of_update(replay: Replay, plan: Plan) -> list[str]:
 def lacking_overlays(
     outcomes: Mapping[str, Outcome], result: Result, context: Context
 ) -> list[str]:
-    """The required overlays that an assessed workload's templates do not hold as they are today."""
+    """Returns the required overlays that an assessed workload's templates do not hold as they are
+    today."""
     whole = [overlay for overlay, outcome in outcomes.items() if outcome.state is State.APPLIED]
     # One that waits for a swap is held, and is there all the same.
     for version in result.replayed.versions.values() if result.replayed else ():
@@ -64,6 +66,6 @@ def lacking_overlays(
 
 
 def _places(overlays: Iterable[str], context: Context) -> set[str]:
-    """Of those that are required."""
+    """Returns the places that the required ones among these overlays have."""
     found = map(context.live, filter(context.is_required, overlays))
     return {live.version.place for live in found if live}

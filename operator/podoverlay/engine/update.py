@@ -174,7 +174,8 @@ def _is_an_edit(
 
 
 def _removes_the_record(incoming: Workload, stored: Workload) -> bool:
-    """On purpose, and not by a reset to Git, which would change the templates too."""
+    """Returns whether the update removes it on purpose, and not by a reset to Git, which would
+    change the templates too."""
     return RECORD not in incoming.annotations and incoming.obj.get("spec") == stored.obj.get("spec")
 
 
@@ -191,8 +192,8 @@ def _held_for_a_newer_release(
 def _replay_with_no_record(
     stored: Workload, recovered: Recovered, desired: Desired, merger: WorkloadMerger
 ) -> Replay:
-    """For a damaged record. The update may be a reset to Git, so all targets are merged anew, with
-    today's version of the overlays that `podoverlay.dev/applied` names."""
+    """Returns the replay for a damaged record. The update may be a reset to Git, so all targets are
+    merged anew, with today's version of the overlays that `podoverlay.dev/applied` names."""
     known = {version.id: version for version in desired.in_line()}
     named = tuple(known[it] for it in names_in(stored.annotations, APPLIED) if it in known)
     changed = frozenset(recovered.original.targets) - recovered.added

@@ -83,5 +83,6 @@ def _plain_checker() -> TypeChecker:
 
 
 def _type_of(program: Program, checker: TypeChecker) -> str:
-    """Where that would cost too much, a wrong type shows only when it is evaluated."""
+    """Returns an expression's type. Where that would cost too much, a wrong type shows only when it
+    is evaluated."""
     return checker.type_of(program.text) if program.type_parts <= _MOST_TYPE_PARTS else DYNAMIC

@@ -41,7 +41,7 @@ class Estimator:
         self.steps, self._turns = 0, 1
 
     def estimate(self, expr: Expr, inputs: Mapping[str, Size]) -> Size:
-        """The bounds of its value. Raises EvaluationFailed unless it may be run."""
+        """Returns the bounds of its value. Raises EvaluationFailed unless it may be run."""
         self._spend(sum(size.weight for size in inputs.values()), "reading its inputs")
         return self._size(expr, inputs)
 

@@ -11,7 +11,7 @@ _DOCKER_HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 
 
 def image(reference: str) -> dict[str, str]:
-    """The parts of an image's name, as a container runtime reads it."""
+    """Returns the parts of an image's name, as a container runtime reads it."""
     name, _, digest = reference.partition("@")
     registry, slash, rest = name.partition("/")
     is_host = "." in registry or ":" in registry or registry != registry.lower()
@@ -31,7 +31,7 @@ def image(reference: str) -> dict[str, str]:
 
 
 def amount(quantity: str) -> int:
-    """What `limit` and `request` give."""
+    """Returns what `limit` and `request` give."""
     if (number := parse_quantity(quantity)) is None:
         raise ValueError("a request or limit is no quantity")
     return math.ceil(number)

@@ -67,15 +67,15 @@ def _environment(
 
 @cache
 def _runtime() -> cel.Env:
-    """With what `rewriting` needs. Our functions take only strings, since the library crashes
-    when it hands Python a list or map that holds an optional value."""
+    """Returns the library's runtime, with what `rewriting` needs. Our functions take only strings,
+    since the library crashes when it hands Python a list or map that holds an optional value."""
     amount = cel.Overload("amount", _Type.INT, [_Type.STRING], impl=functions.amount)
     inputs = dict.fromkeys(INPUTS, _Type.DYN)
     return _environment(_EXTENSIONS | {"lists": 2}, inputs, [cel.FunctionDecl("amount", [amount])])
 
 
 def parse(text: str) -> Any:
-    """The packed syntax tree. Raises BadExpression."""
+    """Returns the packed syntax tree. Raises BadExpression."""
     try:
         return Packed.FromString(_runtime().compile(text, disable_check=True).serialize())
     except RuntimeError as error:
@@ -107,7 +107,7 @@ class TypeChecker:
         self._environment = _environment(_EXTENSIONS, inputs, own)
 
     def type_of(self, text: str) -> str:
-        """Raises BadExpression."""
+        """Returns raises BadExpression."""
         try:
             name = self._environment.compile(text).return_type().name()
         except RuntimeError as error:
@@ -121,7 +121,7 @@ class TypeChecker:
 
 
 def run(runnable: Runnable, inputs: Json) -> Any:
-    """The value as JSON. Raises EvaluationFailed."""
+    """Returns the value as JSON. Raises EvaluationFailed."""
     try:
         result = runnable.eval(None, inputs)
         if (kind := result.type().name()) in ("BOOL", "INT"):

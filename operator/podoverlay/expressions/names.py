@@ -68,7 +68,8 @@ class Names:
             self.accesses.append(access)
 
     def _access(self, expr: Expr, bound: _Bound) -> Access:
-        """The part of an input that this node stands for, if any. What it uses up is noted."""
+        """Returns the part of an input that this node stands for, if any. What it uses up is
+        noted."""
         kind, offset = kind_of(expr), self._offsets.get(expr.id, 0)
         if kind == "ident":
             return self._named(expr.ident.name, offset, bound)

@@ -109,7 +109,7 @@ def _text(growth: int) -> Rule:
 
 
 def _reverse(args: list[Size]) -> tuple[Size, int]:
-    """The library also reverses a list."""
+    """Returns the bounds of a result. The library also reverses a list."""
     return Size(args[0].weight, args[0].entries, item_of_any(args)), 3 * args[0].weight
 
 
@@ -157,7 +157,7 @@ def _format(args: list[Size]) -> tuple[Size, int]:
 
 
 def _matches(args: list[Size]) -> tuple[Size, int]:
-    """A pattern is compiled at each call."""
+    """Returns the bounds of a match. A pattern is compiled at each call."""
     if (patterns := args[1].texts()) is None:
         raise EvaluationFailed(
             "the cost of matches() can't be told; write its pattern out, or give it a variable"
@@ -178,7 +178,8 @@ def _amount(args: list[Size]) -> tuple[Size, int]:
 
 
 def _worked_out(rule: Rule, function: Callable[..., Any], further_arguments: int = 0) -> Rule:
-    """`function` does in Python just what the library does, or gives None where that fails."""
+    """Returns a rule for a function's cost. `function` does in Python just what the library does,
+    or gives None where that fails."""
 
     def closer(args: list[Size]) -> tuple[Size, int]:
         (size, steps), first = rule(args), args[0]

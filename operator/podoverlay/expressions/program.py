@@ -74,7 +74,7 @@ class Program:
     def evaluate(
         self, inputs: Json, as_json: bytes, checkpoint: Callable[[], None]
     ) -> ExpressionOutcome:
-        """`inputs` hold only what it reads, and `as_json` is the same."""
+        """Returns the outcome. `inputs` hold only what it reads, and `as_json` is the same."""
         if outcome := _OUTCOMES.get(key := (self.text, as_json)):
             return outcome
         if b"\\u0000" in as_json.replace(b"\\\\", b""):
@@ -102,14 +102,16 @@ class Program:
         return outcome
 
     def bounds(self, inputs: Json, checkpoint: Callable[[], None]) -> tuple[Size, int]:
-        """On its value and its steps. Raises EvaluationFailed if it must not be run."""
+        """Returns the bounds on its value and its steps. Raises EvaluationFailed if it must not be
+        run."""
         estimator = Estimator(checkpoint)
         sizes = {name: Size.among([value], estimator.meter) for name, value in inputs.items()}
         return estimator.estimate(self._expr, sizes), estimator.steps
 
 
 def compiled(text: str) -> Program:
-    """A live overlay keeps its programs. This serves the versions that only records hold."""
+    """Returns a compiled program. A live overlay keeps its programs. This serves the versions that
+    only records hold."""
     if not (program := _PROGRAMS.get(text)):
         _PROGRAMS.put(text, program := Program(text), len(text) + 32)
     return program
@@ -121,8 +123,8 @@ _EMPTY = {"list": "[]", "map": "{}", "object": "{}", "boolean": "false", "int32"
 
 
 def missing_key_cause(key: str, text: str, reads: Iterable[Read], inputs: Json) -> str:
-    """A key that the expression's `text` does not spell out was read from an input, and whoever
-    sees this message may have no right to that."""
+    """Returns the failure in words. A key that the expression's `text` does not spell out was read
+    from an input, and whoever sees this message may have no right to that."""
     if key not in _WORDS.findall(text) and not any(q + key + q in text for q in "'\""):
         return "a map lacks the key that it computes; for a default, write MAP[?KEY].orValue(…)"
     quoted = json.dumps(key[:_LONGEST_KEY])

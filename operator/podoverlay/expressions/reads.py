@@ -38,7 +38,7 @@ def only_what_is_read(value: Json, tree: ReadTree) -> Json:
 
 
 def as_written(read: Read, optional_from: int = 0) -> str:
-    """In CEL. From that position on, if any, each step has a `?`."""
+    """Returns a read in CEL. From that position on, if any, each step has a `?`."""
     text = read[0]
     for at, key in enumerate(read[1:], start=1):
         mark = "?" if 0 < optional_from <= at else ""

@@ -18,7 +18,7 @@ Meter = Callable[[int], None]
 
 
 def weight_of(text: bytes) -> int:
-    """The size of a value, from its JSON."""
+    """Returns the size of a value, from its JSON."""
     return len(text) + ENTRY * (1 + punctuation(text))
 
 
@@ -52,7 +52,7 @@ class Size:
         return Size(weight, entries, None, dict not in map(type, known), known, meter)
 
     def texts(self) -> list[str] | None:
-        """The strings among its values, for a rule that is about to read them."""
+        """Returns the strings among its values, for a rule that is about to read them."""
         if self.values is None:
             return None
         found = [it for it in self.values if type(it) is str]
@@ -64,7 +64,7 @@ class Size:
         return values[0] if len(values) == 1 and type(values[0]) is str else None
 
     def item(self) -> "Size":
-        """Any of its keys or entries."""
+        """Returns the bounds of any of its keys or entries."""
         if self.values is None:
             return self.inner or replace(self, is_no_map=False)
         self.meter(_LOOK * len(self.values))
@@ -90,7 +90,7 @@ def any_of(sizes: Sequence[Size]) -> Size:
 
 
 def item_of_any(sizes: Sequence[Size]) -> Size | None:
-    """What has no entries adds nothing."""
+    """Returns the bounds of an entry of any of these. What has no entries adds nothing."""
     filled = [it for it in sizes if it.entries]
     if all(it.values is None and it.inner is None for it in filled):
         return None

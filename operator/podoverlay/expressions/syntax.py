@@ -74,17 +74,18 @@ Packed = _declared()
 
 
 def kind_of(expr: Expr) -> str:
-    """The name of the one field of `Expr` that it has beside its id."""
+    """Returns the name of the one field of `Expr` that it has beside its id."""
     return expr.ListFields()[-1][0].name
 
 
 def text_of(expr: Expr) -> str | None:
-    """None unless it is a string literal."""
+    """Returns a string literal's text, or None for any other node."""
     return expr.constant.text if expr.constant.HasField("text") else None
 
 
 def call_of(expr: Expr) -> tuple[str, list[Expr]]:
-    """A call's function, such as `split` or `math.ceil`, and its arguments with the receiver."""
+    """Returns a call's function, such as `split` or `math.ceil`, and its arguments with the
+    receiver."""
     call = expr.call
     if not call.HasField("target"):
         return call.function, list(call.args)
@@ -110,7 +111,7 @@ def children_of(expr: Expr) -> list[Expr]:
 
 
 def nodes_of(expr: Expr) -> Iterator[Expr]:
-    """Each comes after those inside it."""
+    """Yields each node, after those inside it."""
     for child in children_of(expr):
         yield from nodes_of(child)
     yield expr

@@ -12,7 +12,7 @@ _BETWEEN = re.compile(r"(?:\s|^---$)*", re.MULTILINE)
 
 
 def read_json(text: str) -> list[tuple[Any, int, str]] | None:
-    """Each value with its first line and its text. None if YAML should have a try."""
+    """Returns each value with its first line and its text. None if YAML should have a try."""
     decoder = json.JSONDecoder(
         object_pairs_hook=_without_repeats,
         parse_constant=_refuse,
@@ -37,7 +37,8 @@ def read_json(text: str) -> list[tuple[Any, int, str]] | None:
 
 
 def lines_in(text: str, first_line: int) -> Lines:
-    """Found only when a message needs them, by reading the JSON as YAML."""
+    """Returns the lines of a value. Found only when a message needs them, by reading the JSON as
+    YAML."""
     try:
         return next(read_yaml("\n" * (first_line - 1) + text.replace("\t", " ")))[1]
     except SyntaxProblem:

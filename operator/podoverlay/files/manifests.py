@@ -53,7 +53,7 @@ class BadInput(UserError):
 def read_manifests(
     paths: Iterable[str], recursive: bool = False
 ) -> tuple[list[Manifest], list[str]]:
-    """The objects that could be read, and a message for each place that could not."""
+    """Returns the objects that could be read, and a message for each place that could not."""
     manifests: list[Manifest] = []
     errors: list[str] = []
     for name in paths:
@@ -89,7 +89,8 @@ def _files_in(folder: Path, recursive: bool) -> list[str]:
 
 
 def parse_manifests(data: bytes, source: str, skip_others: bool = False) -> list[Manifest]:
-    """`skip_others` passes over documents that are no Kubernetes objects, such as Helm values."""
+    """Returns the objects in a file. `skip_others` passes over documents that are no Kubernetes
+    objects, such as Helm values."""
     manifests = []
     try:
         for value, lines in _documents(_decode(data)):
@@ -135,7 +136,7 @@ def _is_other(value: Any) -> bool:
 def objects_in(
     value: Any, source: str = "", lines: Callable[[], Lines] | None = None, within: Location = ()
 ) -> list[Manifest]:
-    """One document's object, or those of its List. Raises InvalidObject."""
+    """Returns one document's object, or those of its List. Raises InvalidObject."""
     if not isinstance(value, dict):
         raise InvalidObject([Problem(within, f"expected an object, got {type_of(value)}")])
     for key in ("apiVersion", "kind"):

@@ -18,7 +18,7 @@ _LONGEST_NUMBER = 400
 
 
 def read_plain(text: str) -> Any:
-    """Raises ValueError for a number that JSON can't hold."""
+    """Returns a plain scalar's value. Raises ValueError for a number that JSON can't hold."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "+-.0123456789" or len(text) > _LONGEST_NUMBER or not text.isascii():
@@ -44,5 +44,6 @@ def needs_quotes(text: str) -> bool:
 
 
 def as_key(value: Any) -> str:
-    """kubectl turns every key into a string, so `on:` becomes `true`."""
+    """Returns a map's key as text. kubectl turns every key into a string, so `on:` becomes
+    `true`."""
     return str(value).lower() if isinstance(value, bool) else str(value)

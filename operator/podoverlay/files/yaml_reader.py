@@ -40,7 +40,7 @@ class Lines:
         return self.at(location).line
 
     def at(self, location: Location) -> "Lines":
-        """The nearest place that exists."""
+        """Returns the nearest place that exists."""
         lines = self
         for step in location:
             if step not in lines.parts:

@@ -75,7 +75,8 @@ def only_applies(concerns_us: str) -> str:
 
 
 def controlled_by(side: str, condition: str) -> str:
-    """Whether `object` or `oldObject` has a controller `o` that meets the condition."""
+    """Returns the condition that `object` or `oldObject` has a controller `o` that meets
+    another."""
     return f"{_OWNERS.replace('@', side)}.exists(o, o.?controller.orValue(false) && {condition})"
 
 
@@ -90,7 +91,8 @@ def _resumes_what_we_queued(kind: Kind) -> Iterator[str]:
 
 
 def _changes_to_targets(kind: Kind) -> Iterator[str]:
-    """And to what decides about them. Replicas are neither."""
+    """Yields the conditions that a target changes, or what decides about it. Replicas are
+    neither."""
     for role in kind.roles:
         inner = [_steps(path) for path in (role.name_from, role.template, *role.watches) if path]
         yield from _changes_in_entries(kind, role, inner)
@@ -128,7 +130,8 @@ def _changes_a_recorded_field(kind: Kind) -> str:
 
 
 def _holders(guard: Guard, path: FieldPath) -> Iterator[tuple[str, str]]:
-    """Each map in which an overlay may set a field, and the condition that `k` is such a field."""
+    """Yields each map in which an overlay may set a field, and the condition that `k` is such a
+    field."""
     yield _steps(path), f"!(k in {sorted(guard)}) && " if guard else ""
     for key, inner in guard.items():
         if not isinstance(inner, str):

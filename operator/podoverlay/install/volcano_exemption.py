@@ -9,13 +9,14 @@ STOCK_CONFIGURATION = "volcano-admission-service-jobs-validate"
 
 
 def exemption(account: str) -> Json:
-    """By user name, since anyone can send a field manager."""
+    """Returns the condition that exempts the operator, by user name, since anyone can send a field
+    manager."""
     expression = f"request.operation != 'UPDATE' || request.userInfo.username != '{account}'"
     return {"name": f"exempt-{INSTALL_NAME}", "expression": expression}
 
 
 def exemption_patch(kind: Kind, account: str) -> Json:
-    """A strategic merge patch, for kustomize and for `kubectl patch --patch-file`."""
+    """Returns a strategic merge patch, for kustomize and for `kubectl patch --patch-file`."""
     return {
         "apiVersion": VALIDATING.api_version,
         "kind": VALIDATING.kind,
@@ -25,7 +26,8 @@ def exemption_patch(kind: Kind, account: str) -> Json:
 
 
 def exemption_command(check: str, kind: Kind, account: str) -> str:
-    """`check` is one of `UpdateChecks.in_the_way`. The patch may be broken at any of its spaces."""
+    """Returns the command that exempts the operator. `check` is one of `UpdateChecks.in_the_way`.
+    The patch may be broken at any of its spaces."""
     name, expression = exemption(account).values()
     expression = expression.replace("'", '\\"')
     conditions = f'matchConditions: [{{name: {name}, expression: "{expression}"}}]'

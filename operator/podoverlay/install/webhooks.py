@@ -41,7 +41,8 @@ def mutating_webhooks(kinds: KindRegistry) -> list[Json]:
 
 
 def declared_webhooks(kind: Kind) -> list[Json]:
-    """For the second configuration. The API server converts a request for any other version."""
+    """Returns a kind's entries for the second configuration. The API server converts a request for
+    any other version."""
     more = {"reinvocationPolicy": "IfNeeded"}
     return [
         hook | more | {"rules": [rule | {"scope": "Namespaced"} for rule in hook["rules"]]}
@@ -50,7 +51,8 @@ def declared_webhooks(kind: Kind) -> list[Json]:
 
 
 def _workload_hooks(kind: Kind) -> Iterator[Json]:
-    """Creates have entries of their own, since any CEL at all costs the API server time."""
+    """Yields a kind's entries. Creates have entries of their own, since any CEL at all costs the
+    API server time."""
     name, resources = kind.name.lower(), [kind.resource]
     creates = _webhook(f"create.{name}", resources, ["CREATE"], {})
     on_update = update_conditions(kind)
@@ -162,7 +164,7 @@ def _webhook(
 
 
 def workload_rules(kinds: KindRegistry) -> list[Json]:
-    """The RBAC rules for the kinds that the reconciler follows."""
+    """Returns the RBAC rules for the kinds that the reconciler follows."""
     verbs = list(WORKLOAD_VERBS)
     return [
         {"apiGroups": [kind.resource.group], "resources": [kind.resource.plural], "verbs": verbs}

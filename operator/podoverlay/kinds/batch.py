@@ -72,12 +72,13 @@ class BatchJobHooks(KindHooks):
                 yield Fault(("spec", key), "must not be negative")
 
     def fails_open(self, workload: Workload) -> bool:
-        """A clean-up task with no overlay is better than none at all."""
+        """Returns true for a clean-up task. A clean-up task with no overlay is better than none at
+        all."""
         return _mark(workload) in (REDIS_CLEANUP, CHECKPOINT_GC)
 
 
 def as_new(job: Workload) -> Workload:
-    """A stored Job as it could be created again: without what the API server gave it."""
+    """Returns a stored Job as it could be created again: without what the API server gave it."""
     kept = ("name", "namespace", "labels", "annotations", "ownerReferences")
     metadata = {key: job.metadata[key] for key in kept if key in job.metadata}
     obj = {key: job.obj[key] for key in ("apiVersion", "kind", "spec")} | {"metadata": metadata}
@@ -96,7 +97,8 @@ def _mark(workload: Workload) -> tuple[str, str] | None:
 
 
 def _under_job_rules(rules: PlatformRules, spec: Json) -> PlatformRules:
-    """A Job's selector and its podFailurePolicy each bind its template."""
+    """Returns the rules with those of the Job added. A Job's selector and its podFailurePolicy each
+    bind its template."""
     if selector := spec.get("selector"):
         keys = tuple(str(key) for key in selector_keys(selector))
         rules = replace(rules, reserved_labels=rules.reserved_labels + keys)

@@ -20,7 +20,8 @@ _SELF = re.compile(r"(?<![.\w])self\b")
 
 
 def field_of(condition: str) -> tuple[str, ...]:
-    """The path, for a condition such as `object.spec.?suspend.orValue(false)`. Empty otherwise."""
+    """Returns the path, for a condition such as `object.spec.?suspend.orValue(false)`. Empty
+    otherwise."""
     found = _ONE_FIELD.fullmatch(condition.strip())
     return tuple(found[1].replace("?", "").split(".")[1:]) if found else ()
 
@@ -31,7 +32,8 @@ def paths_read(condition: str) -> list[tuple[str, ...]]:
 
 
 def verdict(condition: str, value: object) -> bool | None:
-    """None if it gives neither true nor false, as for a field that is not there yet."""
+    """Returns a condition's value, or None if it gives neither true nor false, as for a field that
+    is not there yet."""
     if not (program := _program(condition)):
         return None
     inputs = only_what_is_read({OBJECT: value}, program.read_tree)
@@ -40,8 +42,8 @@ def verdict(condition: str, value: object) -> bool | None:
 
 
 def rule_faults(value: object, sound: object, schema: Json, at: Location = ()) -> Iterator[Fault]:
-    """The schema's rules that are false where `value` differs from `sound`, and were not before.
-    One with a function that only Kubernetes has is left to the API server."""
+    """Yields the schema's rules that are false where `value` differs from `sound`, and were not
+    before. One with a function that only Kubernetes has is left to the API server."""
     if value is sound or value is None:
         return
     for rule, message in schema.get(RULES, ()):

@@ -33,12 +33,12 @@ def is_workload_kind(obj: Json) -> bool:
 
 
 def name_of(obj: Json) -> str:
-    """As selectors spell it, also for one that can't be read."""
+    """Returns the kind's name as selectors spell it, also for one that can't be read."""
     return str(dig(obj, "spec", "name") or dig(obj, "spec", "resource", "kind"))
 
 
 def read_workload_kind(obj: Json) -> Kind:
-    """Raises InvalidObject. Its paths are for `path_problems` to check."""
+    """Returns the kind. Raises InvalidObject. Its paths are for `path_problems` to check."""
     if obj.get("apiVersion") != API_VERSION:
         raise InvalidObject([Problem(("apiVersion",), f"expected {API_VERSION}")])
     if not isinstance(spec := obj.get("spec"), dict) or nests_deeper_than(spec, NESTING):
@@ -161,7 +161,7 @@ def clash(kind: Kind, served: Iterable[Kind]) -> Problem | None:
 
 
 def path_problems(kind: Kind, schema: Json) -> list[Problem]:
-    """Where the paths of a declared kind do not fit its CRD."""
+    """Returns where the paths of a declared kind do not fit its CRD."""
     problems: list[Problem] = []
     for index, source in enumerate(kind.roles):
         problems += _role_path_problems(source, schema, ("spec", "roles", index))
@@ -229,7 +229,7 @@ def _templates_in(schema: Json, path: FieldPath) -> Iterator[FieldPath]:
 
 
 def _follow(schema: Json, path: FieldPath, start: FieldPath) -> Json | str:
-    """The schema at the path, or why there is none."""
+    """Returns the schema at the path, or why there is none."""
     for depth, key in enumerate(path):
         if (child := child_schema(schema, key)) is None:
             place, names = ".".join(start + path[:depth]) or "the object", field_names(schema)

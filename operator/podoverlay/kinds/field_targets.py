@@ -97,7 +97,7 @@ def _tree(reasons: dict[FieldPath, str]) -> Json:
 
 
 def workload_schema(whole: Json) -> Json:
-    """What `workload` may hold, of a whole object's schema."""
+    """Returns what `workload` may hold, of a whole object's schema."""
     spec = schema_at(whole, ("spec",)) or {}
     return {"type": "object", "properties": {"metadata": METADATA_SCHEMA, "spec": spec}}
 

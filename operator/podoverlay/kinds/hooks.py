@@ -73,18 +73,18 @@ class KindHooks:
         return _PLAIN
 
     def own_names(self, name: str, index: int, template: Json) -> tuple[str, ...]:
-        """What an entry of a list of roles answers to. The first is also its key."""
+        """Returns what an entry of a list of roles answers to. The first is also its key."""
         return (name,)
 
     def main_container(self, kind: Kind, role: str, template: Json) -> Any:
         return choose_main(template, default_container(template), *kind.main_container)
 
     def task(self, workload: "Workload") -> str | None:
-        """The auxiliary task that the whole workload is."""
+        """Returns the auxiliary task that the whole workload is."""
         return None
 
     def selected_through(self, workload: "Workload") -> Json | None:
-        """A reference to the object that selectors look at in place of this one."""
+        """Returns a reference to the object that selectors look at in place of this one."""
         return None
 
     def selector_input(
@@ -105,7 +105,7 @@ class KindHooks:
         return ""
 
     def hold(self, workload: "Workload", move: Move) -> Reason | None:
-        """Why an existing workload must not make this move."""
+        """Returns why an existing workload must not make this move."""
         kind = workload.kind
         if kind.changes is Changes.NEVER:
             return never_changes(kind)
@@ -132,53 +132,55 @@ class KindHooks:
         return "Kueue would evict it" if workload.queued else None
 
     def note(self, workload: "Workload", move: Move) -> Reason | None:
-        """What its owner should know about a move that is allowed."""
+        """Returns what its owner should know about a move that is allowed."""
         return None
 
     def cautions(self, workload: "Workload", target: Target, merged: Json) -> Iterator[str]:
-        """Changes that are valid, and probably not what was meant."""
+        """Yields changes that are valid, and probably not what was meant."""
         return iter(())
 
     def field_faults(self, workload: "Workload") -> Iterator[Fault]:
-        """What its controller, or Kueue, refuses in the fields beside its templates."""
+        """Yields what its controller, or Kueue, refuses in the fields beside its templates."""
         return iter(())
 
     def role_faults(self, workload: "Workload", entry: Json) -> Iterator[Fault]:
-        """The same for one role's entry."""
+        """Yields the same as `field_faults`, for one role's entry."""
         return iter(())
 
     def missing_task(self, workload: "Workload", task: str) -> str | None:
-        """Why a patch for this auxiliary task will surprisingly do nothing."""
+        """Returns why a patch for this auxiliary task will surprisingly do nothing."""
         return None
 
     def future_tasks(self, workload: "Workload") -> Iterator[Json]:
-        """The Jobs that its controller will make for auxiliary tasks, for a preview."""
+        """Yields the Jobs that its controller will make for auxiliary tasks, for a preview."""
         return iter(())
 
     def role_of_pod(self, labels: Mapping[str, str]) -> str:
-        """The key of the target that one of its pods was made from."""
+        """Returns the key of the target that one of its pods was made from."""
         return ""
 
     def pod_count(self, role: Json) -> int:
-        """`role` is the object that holds the template."""
+        """Returns how many pods a role has. `role` is the object that holds the template."""
         return whole_number(role, "replicas")
 
     def why_pending_pods_stay(self, workload: "Workload") -> Mapping[str, str]:
-        """By role, what makes it harmful to have a Pending pod replaced, and the way round it."""
+        """Returns by role, what makes it harmful to have a Pending pod replaced, and the way round
+        it."""
         return {}
 
     def keeps_its_pods(
         self, workload: "Workload", changes: list[TargetChange], schema: PodSchema
     ) -> bool:
-        """Whether the pods that exist are to be looked after once the templates have changed so."""
+        """Returns whether the pods that exist are to be looked after once the templates have
+        changed so."""
         return True
 
     def awaits_child(self, workload: "Workload") -> bool:
-        """Whether the child that its status names may be yet to come."""
+        """Returns whether the child that its status names may be yet to come."""
         return False
 
     def added_to_child(self, workload: "Workload") -> Mapping[str, str]:
-        """By target, the container that its controller adds when it makes the child."""
+        """Returns by target, the container that its controller adds when it makes the child."""
         return {}
 
 
@@ -207,12 +209,13 @@ def _changes_the_image(change: TargetChange) -> bool:
 
 
 def whole_number(role: Json, field: str) -> int:
-    """The webhook sees a workload before its CRD has checked or defaulted it."""
+    """Returns a role's count, or 1 if it has none. The webhook sees a workload before its CRD has
+    checked or defaulted it."""
     return max(number, 0) if isinstance(number := role.get(field), int) else 1
 
 
 def choose_main(template: Json, *preferred: str) -> Any:
-    """The first of these names that a container has, or else the first container's."""
+    """Returns the first of these names that a container has, or else the first container's."""
     names = [
         container.get("name") for container in (template.get("spec") or {}).get("containers") or ()
     ]

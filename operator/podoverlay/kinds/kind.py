@@ -142,7 +142,7 @@ class Kind:
 
     @property
     def is_declared(self) -> bool:
-        """By a WorkloadKind, which can name no hooks."""
+        """Returns whether it comes from a WorkloadKind, which can name no hooks."""
         return not self.hooks
 
     @property
@@ -152,7 +152,8 @@ class Kind:
 
     @property
     def pod_label(self) -> str:
-        """The label with a workload's name on the pods that it controls. Empty if none is known."""
+        """Returns the label with a workload's name on the pods that it controls. Empty if none is
+        known."""
         return self.pods.owner_label if self.pods else _POD_LABELS.get(self.resource.crd_name, "")
 
     @property
@@ -167,7 +168,8 @@ class Kind:
 
     @property
     def runs_separately(self) -> bool:
-        """Its templates are those of the jobs that it starts, as a CronJob's are."""
+        """Returns whether its templates are those of the jobs that it starts, as a CronJob's
+        are."""
         return all("jobTemplate" in (*role.path, *role.template) for role in self.roles)
 
     def with_own_facts(self, schema: Json) -> Json:
@@ -176,7 +178,7 @@ class Kind:
         return schema
 
     def shape(self) -> Iterator[tuple[FieldPath, tuple[type, ...]]]:
-        """The maps, lists and names on the way to its targets, outermost first."""
+        """Yields the maps, lists and names on the way to its targets, outermost first."""
         yield self.root, (dict,)
         for source in self.roles:
             if source.is_list:
@@ -193,7 +195,8 @@ class Kind:
 
 
 def read_kind(description: Json) -> Kind:
-    """Paths start at `root`, but for those of the fields beside it that say so in the docs."""
+    """Returns the kind that a description gives. Paths start at `root`, but for those of the fields
+    beside it that say so in the docs."""
     root = _path(description.get("root", ""))
     phase, parents = description.get("phase") or {}, description.get("parents") or {}
 
@@ -292,7 +295,7 @@ def values_at(
 
 
 def misshapen(obj: Json, shape: Iterable[tuple[FieldPath, tuple[type, ...]]]) -> list[Problem]:
-    """Maps where lists belong, and the like."""
+    """Returns maps where lists belong, and the like."""
     return [
         Problem(location, f"expected {type_of(expected[0]())}, got {type_of(value)}")
         for path, expected in shape

@@ -27,12 +27,12 @@ class Lineage:
         self.resources: Mapping[str, Resource] = {}
 
     def kind_of(self, reference: Json) -> str:
-        """Empty unless the reference is to a kind that is on."""
+        """Returns the name of the kind that a reference is to, or nothing if that is not on."""
         return self.by_api.get(api_kind_of(reference), "")
 
     def maker(self, kind: str, controller: Json, labels: Mapping[str, str]) -> Json | None:
-        """A reference to the workload that is said to have made one of this kind. It names the
-        maker's kind as selectors do."""
+        """Returns a reference to the workload that is said to have made one of this kind. It names
+        the maker's kind as selectors do."""
         if name := self.kind_of(controller):
             return controller | {"kind": name}
         for label, owner in self.by_child_label.items():
@@ -42,7 +42,7 @@ class Lineage:
 
 
 def api_kind_of(obj: Json) -> tuple[str, str]:
-    """The group and kind of an object, or of a reference to one."""
+    """Returns the group and kind of an object, or of a reference to one."""
     return str(obj.get("apiVersion")).rpartition("/")[0], str(obj.get("kind"))
 
 

@@ -51,7 +51,7 @@ class _Place(NamedTuple):
 def check_against_kinds(
     overlay: Overlay, kinds: KindRegistry, named_before: Collection[str] = ()
 ) -> KindFindings:
-    """A kind that the overlay has `named_before` may have gone since."""
+    """Returns the findings. A kind that the overlay has `named_before` may have gone since."""
     found = KindFindings([], [])
     for index, name in enumerate(overlay.kinds or ()):
         at = (*_KINDS, index)
@@ -72,7 +72,7 @@ def check_against_kinds(
 
 
 def kinds_meant(overlay: Overlay, kinds: KindRegistry) -> list[Kind]:
-    """Those that are on, and that one of its patches may reach."""
+    """Returns the kinds that are on, and that one of its patches may reach."""
     has_tasks = any(patch.tasks for patch in overlay.version.content.patches)
     names = dict.fromkeys([*(overlay.kinds or DEFAULT_KINDS), *[BATCH_JOB] * has_tasks])
     return list(filter(None, map(kinds.get, names)))
@@ -189,7 +189,8 @@ def _guarded(part: Json, guard: Guard, schema: Json, at: Location) -> Iterator[P
 
 
 def _holds_a_template(schema: Json, in_a_list: bool = False) -> bool:
-    """As its own value, or anywhere in a list, which would be replaced whole."""
+    """Returns whether a field has one as its value, or anywhere in a list, which would be replaced
+    whole."""
     inner = [schema["items"]] if "items" in schema else []
     if in_a_list:
         inner += filter(None, schema.get("properties", {}).values())

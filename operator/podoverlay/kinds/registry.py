@@ -96,13 +96,14 @@ class KindRegistry:
     def pod_owners(
         self, kind: Kind, name: str, children: tuple[str, ...]
     ) -> tuple[Kind, tuple[str, ...]]:
-        """The kind and the names of the workloads that control one workload's pods."""
+        """Returns the kind and the names of the workloads that control one workload's pods."""
         if not kind.pods_through_child:
             return kind, (name,)
         return next(it for it in self if kind.name in it.parent_kinds), children
 
     def misspelt(self, obj: Json) -> str | None:
-        """The kind that an object in one of the served groups was probably meant to have."""
+        """Returns the kind that an object in one of the served groups was probably meant to
+        have."""
         own_group, own_kind = api_kind_of(obj)
         kinds = [kind for group, kind in self._lineage.by_api if group == own_group]
         return None if own_kind in kinds else nearest(own_kind, kinds, 0.85)
@@ -113,7 +114,7 @@ def builtin_kinds() -> KindRegistry:
 
 
 def offline_kinds() -> KindRegistry:
-    """With no cluster to say otherwise, the whole catalogue is on."""
+    """Returns the built-in kinds and the whole catalogue, for work with no cluster."""
     return KindRegistry((*_builtin(), *catalogue().values()))
 
 

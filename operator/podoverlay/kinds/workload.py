@@ -77,7 +77,8 @@ class Workload:
         return self if obj is self.obj else Workload(self.kind, self.hooks, obj, self.scope)
 
     def with_fields(self, scope: FieldScope | None) -> "Workload":
-        """Only a workload whose fields an overlay may set pays for those targets."""
+        """Returns the workload with or without field targets. Only a workload whose fields an
+        overlay may set pays for those targets."""
         return self if scope is self.scope else Workload(self.kind, self.hooks, self.obj, scope)
 
     def with_targets(self, values: Mapping[str, Json]) -> "Workload":
@@ -111,7 +112,7 @@ class Workload:
 
     @property
     def role_count(self) -> int:
-        """Without reading any of them."""
+        """Returns the number of roles in its lists, without reading any."""
         lists = (dig(self.obj, *source.path) for source in self.kind.roles if source.is_list)
         return sum(len(entries or ()) for entries in lists)
 
@@ -135,7 +136,7 @@ class Workload:
 
     @property
     def suspended_for_queue(self) -> bool:
-        """By the field that Kueue flips."""
+        """Returns whether the field that Kueue flips is set."""
         return bool(self.kind.suspend_field and dig(self.obj, *self.kind.suspend_field))
 
     @property
@@ -157,7 +158,7 @@ class Workload:
 
     @property
     def claims(self) -> list[Claim]:
-        """What it says of itself, whether or not that is believed."""
+        """Returns what it says of itself, whether or not that is believed."""
         claims, maker, controller = [], self._claimed_maker, self.controller
         if maker:
             made_by = self.kind.lineage.resources[maker["kind"]]
@@ -171,22 +172,22 @@ class Workload:
 
     @property
     def is_standalone(self) -> bool:
-        """Its claims came from someone who had no right to make them."""
+        """Returns whether its claims came from someone who had no right to make them."""
         return self.annotations.get(STANDALONE) == self.kind.name
 
     @property
     def maker(self) -> Json | None:
-        """A reference to the workload, of a kind that is on, whose child it is."""
+        """Returns a reference to the workload, of a kind that is on, whose child it is."""
         return maker if (maker := self._claimed_maker) and not self.is_standalone else None
 
     @property
     def parent(self) -> Json | None:
-        """Its maker, if that carries all overlays in this one's place, as a RayJob does."""
+        """Returns its maker, if that carries all overlays in this one's place, as a RayJob does."""
         return maker if (maker := self.maker) and maker["kind"] in self.kind.parent_kinds else None
 
     @property
     def is_a_copy(self) -> bool:
-        """MultiKueue has made it from one in a manager cluster."""
+        """Returns whether MultiKueue has made it from one in a manager cluster."""
         return self._claims_to_be_a_copy and not self.is_standalone
 
     @property
@@ -195,7 +196,8 @@ class Workload:
 
     @property
     def _claimed_maker(self) -> Json | None:
-        """A task only gains patches, and among the built-in kinds only Ray's have children."""
+        """Returns the maker that it names, whether or not that is believed. A task only gains
+        patches, and among the built-in kinds only Ray's have children."""
         if not (controller := self.controller) or self.hooks.task(self):
             return None
         kind = self.kind
@@ -210,7 +212,7 @@ class Workload:
 
     @property
     def children(self) -> tuple[str, ...]:
-        """The names of the workloads that its controller says it has made."""
+        """Returns the names of the workloads that its controller says it has made."""
         return tuple(filter(None, (dig(self.obj, *path) for path in self.kind.child_fields)))
 
     @property
@@ -233,7 +235,8 @@ class Workload:
         return self.hooks.selector_input(self, own, owner)
 
     def shape_problems(self, schema: PodSchema) -> list[Problem]:
-        """Maps where lists belong and the like, in all that podoverlay reads of the object."""
+        """Returns maps where lists belong and the like, in all that podoverlay reads of the
+        object."""
         problems = misshapen(self.obj, (*_METADATA_SHAPE.items(), *self.kind.shape()))
         nodes = {
             ("metadata",): schema.template.fields["metadata"],
@@ -315,7 +318,8 @@ class Workload:
 
 
 def _in_step(template: Json, target: Target) -> Json:
-    """In its own kinds the API server keeps an older name of the field, and restores from that."""
+    """Returns the template with both names of the account field alike. In its own kinds the API
+    server keeps an older name of the field, and restores from that."""
     spec, before = template.get("spec") or {}, target.value.get("spec") or {}
     if before.get("serviceAccount", ABSENT) != before.get("serviceAccountName"):
         return template

@@ -47,7 +47,8 @@ class AdmissionRules:
 
     @property
     def allow_replacing_pods(self) -> bool:
-        """The rights come with the policy, and we never use them without it."""
+        """Returns whether the operator may. The rights come with the policy, and we never use them
+        without it."""
         denying = self._rules.get((POLICY_BINDINGS.kind, PENDING_PODS_NAME), ())
         is_bound = any(rule.subject == PENDING_PODS_NAME for rule in denying)
         return is_bound and (POLICIES.kind, PENDING_PODS_NAME) in self._rules
@@ -63,7 +64,8 @@ class AdmissionRules:
         return UpdateChecks(digest, tuple(in_the_way))
 
     def may_just_have_lifted(self, kind: Kind, namespace_labels: Mapping[str, str]) -> bool:
-        """If so, a refusal may come from an API server that has yet to hear of it."""
+        """Returns whether an exemption has just come, so that a refusal may be from an API server
+        that has not seen it."""
         is_recent = time.monotonic() - self._changed_at < _SPREAD_SECONDS
         return is_recent and not self.update_checks(kind, namespace_labels).in_the_way
 

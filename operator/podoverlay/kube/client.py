@@ -35,7 +35,7 @@ class Client:
         self._last_date = ""
 
     def server_time(self) -> float:
-        """By the clock that dates pods, and up to a second behind it."""
+        """Returns the time by the clock that dates pods, up to a second behind it."""
         if not self._last_date:
             return time.time()
         since = time.monotonic() - self.last_answer
@@ -58,7 +58,8 @@ class Client:
             return None
 
     async def serves(self, resource: Resource) -> bool:
-        """Anyone who is logged in may ask this."""
+        """Returns whether the API server has this resource. Anyone who is logged in may ask
+        this."""
         listed = await self.find(f"/apis/{resource.api_version}") or {"resources": ()}
         return any(entry["name"] == resource.plural for entry in listed["resources"])
 
@@ -92,7 +93,7 @@ class Client:
     async def watch(
         self, path: str, version: str, seconds: int, metadata_only: bool = False, **params: str
     ) -> AsyncIterator[Json]:
-        """Ends when the server ends it, after about `seconds`."""
+        """Returns each event. Ends when the server ends it, after about `seconds`."""
         params |= {"watch": "1", "allowWatchBookmarks": "1", "resourceVersion": version}
         params["timeoutSeconds"] = str(seconds)
         headers = {"Accept": _METADATA.format("") if metadata_only else _JSON}

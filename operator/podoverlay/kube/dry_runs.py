@@ -1,4 +1,4 @@
-"""Gives the API server the last word on pods, by dry-run creates of a PodTemplate."""
+"""Returns the API server the last word on pods, by dry-run creates of a PodTemplate."""
 
 import asyncio
 import logging
@@ -38,13 +38,14 @@ class PodDryRunner:
         self._known_since = time.monotonic()
 
     def answers(self) -> DryRunAnswers:
-        """What has been said so far."""
+        """Returns what has been said so far."""
         return DryRunAnswers(self._known)
 
     async def run_until_answered(
         self, run: Callable[[DryRunAnswers], Awaitable[Outcome]]
     ) -> Outcome:
-        """Runs the engine until each template that it moves to has a verdict, or must wait."""
+        """Returns the engine's outcome once each template that it moves to has an answer, or must
+        wait."""
         if (
             time.monotonic() - self._known_since > _MEMORY_SECONDS
             or len(self._known) > _MOST_VERDICTS
@@ -65,7 +66,7 @@ class PodDryRunner:
                 return outcome
 
     async def examine(self, pods: Sequence[SamplePod]) -> tuple[list[Problem], list[Problem]]:
-        """An overlay's faults that no workload could mend, and those that one could."""
+        """Returns an overlay's faults that no workload could mend, and those that one could."""
         answers: dict[int, tuple[Cause, ...]] = {}
         await self._ask(dict(enumerate(pod.template for pod in pods)), answers, _deadline())
         faults: list[Problem] = []

@@ -79,7 +79,8 @@ def error_for(status: int, message: str, causes: Sequence[Json] = ()) -> ApiErro
 
 
 def safe_to_log(error: BaseException) -> str:
-    """Other messages may quote a workload, and with it the values of env variables."""
+    """Returns as much of an error as may be logged. Other messages may quote a workload, and with
+    it the values of env variables."""
     if isinstance(error, Unreachable | NotAllowed | NotFound | Throttled):
         return str(error)
     if isinstance(error, Denied) and (denier := _DENIER.search(str(error))):

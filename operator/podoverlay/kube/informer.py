@@ -73,7 +73,8 @@ class Informer:
 
     @property
     def unexcused_seconds(self) -> float:
-        """How long it has been silent, though the API server was up and not throttling us."""
+        """Returns how long it has been silent, though the API server was up and not throttling
+        us."""
         return time.monotonic() - max(self._last_excuse, self._client.login.throttled_until)
 
     async def run(self) -> None:
@@ -109,7 +110,8 @@ class Informer:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _has_no_crd(self) -> bool:
-        """A 404 alone may come from a server that is starting, and must not undo every overlay."""
+        """Returns whether its CRD is surely missing. A 404 alone may come from a server that is
+        starting, and must not undo every overlay."""
         selector = f"metadata.name={self.resource.crd_name}"
         try:
             pages = self._client.pages(CRDS, metadata_only=True, fieldSelector=selector)

@@ -18,7 +18,7 @@ _TRIES, _PAUSE_SECONDS = 10, 1
 
 
 async def try_out_a_copy(client: Client, job: Workload) -> Workload:
-    """The Job as it would be admitted if it were created now."""
+    """Returns the Job as it would be admitted if it were created now."""
     names = [(("metadata", "name"), ABSENT), (("metadata", "generateName"), f"{job.name}-")]
     path = job.kind.resource.path(job.metadata["namespace"])
     return job.with_obj(
@@ -50,7 +50,8 @@ async def make_anew(client: Client, job: Workload) -> None:
 
 
 async def _delete_and_create(client: Client, job: Workload, copy: Json) -> str:
-    """Gives why the copy was not created, if it was not. Raises only if the deletion is refused."""
+    """Returns why the copy was not created, if it was not. Raises only if the deletion is
+    refused."""
     resource, namespace = job.kind.resource, job.metadata["namespace"]
     as_read, cause = {key: job.metadata[key] for key in ("uid", "resourceVersion")}, ""
     # With no answer it may be gone all the same.
@@ -72,6 +73,7 @@ async def _delete_and_create(client: Client, job: Workload, copy: Json) -> str:
 
 
 async def _has_a_successor(client: Client, job: Workload) -> bool:
-    """KubeRay does make a clean-up Job again, and may be quicker than we are."""
+    """Returns whether another Job has taken its name. KubeRay does make a clean-up Job again, and
+    may be quicker than we are."""
     found = await client.find(job.kind.resource.path(job.metadata["namespace"], job.name))
     return bool(found and found["metadata"]["uid"] != job.metadata["uid"])

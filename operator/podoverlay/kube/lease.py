@@ -66,7 +66,7 @@ class Lease:
         return LEASES.path(self._namespace, self._name)
 
     async def _try(self) -> bool | None:
-        """Whether it is ours, or None if the API server did not say."""
+        """Returns whether it is ours, or None if the API server did not say."""
         started = asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(self._seconds * 0.3):

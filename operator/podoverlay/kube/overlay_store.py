@@ -69,7 +69,7 @@ class OverlayStore:
             self._drop(key)
 
     def version_of(self, key: OverlayKey) -> tuple[str, int] | None:
-        """Its uid and generation."""
+        """Returns its uid and generation."""
         stored = self.stored.get(key)
         return (stored.uid, stored.generation) if stored else None
 
@@ -103,7 +103,7 @@ class OverlayStore:
         self._compile(key)
 
     def _note_release(self, key: OverlayKey, obj: Json) -> bool:
-        """Whether that is news."""
+        """Returns whether it is news that an earlier release may have left it out."""
         known = self.index.left_out_earlier
         if news := may_have_been_left_out(obj) != (key in known):
             known.symmetric_difference_update([key])

@@ -24,7 +24,7 @@ _REPLACES_A_STARTED_POD = f"{INSTALL_NAME}-refresh"
 async def find_pods_behind(
     client: Client, owner: Workload, changes: Sequence[Change], schema: PodSchema
 ) -> PodsBehind:
-    """Always from the API server, since a cache could show a pod that has started as Pending."""
+    """Returns them from the API server, never from a cache."""
     pods: list[Pod] = []
     if owner.kind.pod_label and changes:
         async for page in _pages_of(client, owner):
@@ -33,13 +33,13 @@ async def find_pods_behind(
 
 
 async def find_pending_pods(client: Client, label: str, scope: str) -> list[Json]:
-    """Only their metadata. `scope` is a namespace, or empty for all."""
+    """Returns only their metadata. `scope` is a namespace, or empty for all."""
     pages = client.pages(PODS, scope, True, labelSelector=label, fieldSelector=PENDING)
     return [pod async for page in pages for pod in page["items"]]
 
 
 async def find_pods_at(client: Client, address: str) -> list[tuple[str, str]]:
-    """The namespace and name of each live pod that has this address to itself."""
+    """Returns the namespace and name of each live pod that has this address to itself."""
     fields = f"status.podIP={address},spec.hostNetwork=false,{_NOT_OVER}"
     # From the API server's cache, as etcd would have to read every pod.
     pages = client.pages(PODS, "", True, fieldSelector=fields, resourceVersion="0")
@@ -55,7 +55,8 @@ async def find_pods_of(client: Client, owner: Workload) -> list[Json]:
 async def find_owners_of_started_pods(
     client: Client, kind: Kind, scope: str, names: Iterable[str] | None = None
 ) -> set[tuple[str, str]]:
-    """The namespace and name of each workload of the kind, or of those named, that has one."""
+    """Returns the namespace and name of each workload of the kind, or of those named, that has
+    one."""
     label = kind.pod_label if names is None else f"{kind.pod_label} in ({','.join(names)})"
     found = set()
     for phases, surely in ((_AT_WORK, True), (PENDING, False)):

@@ -51,7 +51,7 @@ class InstallFacts(NamedTuple):
 def probe_answer(
     view: ClusterView, namespace: str, question: str = _ABOUT_THE_INSTALL, refused: bool = False
 ) -> str:
-    """The text with which the webhook refuses a probe."""
+    """Returns the text with which the webhook refuses a probe."""
     context, rules, kinds = view.context(namespace), view.rules, view.kind_store.kinds
     if question != _ABOUT_THE_INSTALL:
         return _MARK + orjson.dumps(list(map(preset_entry, offered_presets(context)))).decode()
@@ -70,7 +70,8 @@ def probe_answer(
 
 
 async def probe(client: Client, namespace: str) -> InstallFacts | str:
-    """Gives the refusal's text if that is no answer, and an empty one if the probe is admitted."""
+    """Returns the refusal's text if that is no answer, and an empty one if the probe is
+    admitted."""
     try:
         await _send_probe(client, OVERLAYS, namespace, _ABOUT_THE_INSTALL)
     except Denied as refusal:
@@ -79,7 +80,8 @@ async def probe(client: Client, namespace: str) -> InstallFacts | str:
 
 
 async def ask_about_the_install(client: Client, namespace: str) -> InstallFacts | None:
-    """None if the caller may create neither an overlay nor a workload, or no replica answers."""
+    """Returns the webhook's answer. None if the caller may create neither an overlay nor a
+    workload, or no replica answers."""
     with contextlib.suppress(ApiError):
         try:
             answer = await probe(client, namespace)
@@ -92,12 +94,13 @@ async def ask_about_the_install(client: Client, namespace: str) -> InstallFacts 
 async def ask_for_presets(
     client: Client, kinds: Iterable[Kind], namespace: str
 ) -> list[Json] | None:
-    """None if the caller may create no kind of workload there, or the operator does not answer."""
+    """Returns the webhook's answer. None if the caller may create no kind of workload there, or the
+    operator does not answer."""
     return await _ask(client, kinds, namespace, "presets")
 
 
 async def namespace_of_the_service(client: Client) -> str:
-    """Where the API server calls the operator. Empty if the caller may not see that."""
+    """Returns where the API server calls the operator. Empty if the caller may not see that."""
     with contextlib.suppress(ApiError):
         hooks = await client.get(MUTATING.path(name=INSTALL_NAME))
         return dig(hooks, "webhooks", 0, "clientConfig", "service", "namespace") or ""

@@ -44,7 +44,7 @@ WORKLOAD_VERBS = ("get", "list", "watch", "patch")
 
 
 def overlay_resource(key: OverlayKey) -> tuple[Resource, str]:
-    """An overlay's resource and name."""
+    """Returns an overlay's resource and name."""
     return OVERLAYS if key[0] else CLUSTER_OVERLAYS, key[1].removeprefix(CLUSTER_PREFIX)
 
 

@@ -34,8 +34,8 @@ def version_of(crd: Json) -> CrdVersion:
 
 
 async def look_up(client: Client, resource: Resource, had_a_crd: bool = False) -> Installed:
-    """Built-in kinds have no CRD, and few users may read one. Anyone may read the OpenAPI document,
-    which is larger, and slower to follow a change."""
+    """Returns what the cluster has of a kind. Built-in kinds have no CRD, and few users may read
+    one. Anyone may read the OpenAPI document, which is larger, and slower to follow a change."""
     absent = Installed(None, f"the CRD {resource.crd_name} is not installed")
     with contextlib.suppress(NotAllowed):
         listed = await client.get(CRDS.path(), fieldSelector=f"metadata.name={resource.crd_name}")

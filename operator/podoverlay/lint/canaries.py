@@ -11,7 +11,8 @@ from podoverlay.spec.version import CLUSTER_PREFIX, OverlayVersion
 def why_it_replaces_nothing(
     canary: Overlay, index: OverlayIndex, namespace_labels: Mapping[str, str], hint: str = ""
 ) -> Problem | None:
-    """For one that is not stalled. What it replaces may be yet to come, or to be mended."""
+    """Returns why a canary that is not stalled reaches nothing. What it replaces may be yet to
+    come, or to be mended."""
     name, replaced = canary.version.replaces, canary.replaced
     if not name or canary.mismatch or (replaced and not replaced.stall(namespace_labels)):
         return None
@@ -29,8 +30,9 @@ def why_it_replaces_nothing(
 def replacing_warnings(
     overlay: Overlay, index: OverlayIndex, namespace_labels: Mapping[str, str], hint: str = ""
 ) -> Iterator[Problem]:
-    """For an overlay that is about to be stored. Git may apply a pair in any order, so nothing
-    that depends on another overlay is refused. `hint` is for a name that nothing is near to."""
+    """Yields the warnings about an overlay's `replaces`. Git may apply a pair in any order, so
+    nothing that depends on another overlay is refused. `hint` is for a name that nothing is near
+    to."""
     if overlay.mismatch:
         yield Problem(REPLACES, f"this overlay is stalled: {overlay.mismatch.message}")
     if nothing := why_it_replaces_nothing(overlay, index, namespace_labels, hint):
@@ -40,7 +42,8 @@ def replacing_warnings(
 
 
 def _other_roles(canary: OverlayVersion, replaced: OverlayVersion) -> Iterator[Problem]:
-    """A canary takes the other's podSelector along, but not its `when`."""
+    """Yields a warning if it reaches more roles than the other. A canary takes the other's
+    podSelector along, but not its `when`."""
     own, theirs, name = canary.content.body, replaced.content.body, replaced.name
     if theirs.get("when") and not own.get("when"):
         yield Problem(

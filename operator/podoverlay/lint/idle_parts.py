@@ -21,7 +21,7 @@ _Labels = Mapping[str, str]
 
 
 def unmatched_entries(content: OverlayContent, original: Workload) -> frozenset[int]:
-    """The numbers of the patches whose conditions no role of this workload meets."""
+    """Returns the numbers of the patches whose conditions no role of this workload meets."""
     if not (entries := _conditional(content)):
         return frozenset()
     roles = [it for it in _roles(original) if not content.pod_selector.miss(it.pod_labels)]
@@ -64,7 +64,7 @@ class IdleParts:
         self._entries.intersection_update(unmatched)
 
     def selects(self, selected: SelectorInput, namespace: str, namespace_labels: _Labels) -> bool:
-        """If so, `look_at` is to be called with the workload."""
+        """Returns whether the overlay selects a workload, which is then for `look_at`."""
         overlay = self._overlay
         if overlay.namespace not in ("", namespace) or overlay.namespaces.miss(namespace_labels):
             return False
@@ -92,8 +92,9 @@ class IdleParts:
     def warnings(
         self, namespaces: Iterable[_Labels], if_there_is_none: bool = True
     ) -> list[Problem]:
-        """`namespaces` are the labels of all that exist. Applying overlays before their workloads
-        is the right order, so the webhook does not warn `if_there_is_none` at all."""
+        """Returns a warning for each part that matches nothing. `namespaces` are the labels of all
+        that exist. Applying overlays before their workloads is the right order, so the webhook does
+        not warn `if_there_is_none` at all."""
         overlay = self._overlay
         if self.settled:
             return []
@@ -118,7 +119,7 @@ class IdleParts:
         ]
 
     def _selector_hint(self) -> str:
-        """About the first condition that leaves no workload."""
+        """Returns a hint about the first condition that leaves no workload."""
         overlay = self._overlay
         found = [it for it in self._others if it.kind in (overlay.kinds or (it.kind,))]
         if not found:

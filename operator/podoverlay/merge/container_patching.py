@@ -19,7 +19,7 @@ _ONLY_WHILE_RUNNING = (*PROBES, "lifecycle")
 
 
 def fragment_for(fragment: Json, target: Target, container: Json, container_list: str) -> Json:
-    """The part of a container fragment that this container can take."""
+    """Returns the part of a container fragment that this container can take."""
     if only := target.rules.only_fields:
         return {key: value for key, value in fragment.items() if key in only}
     if container_list == "initContainers" and not is_sidecar(container):
@@ -48,7 +48,7 @@ class ContainerPatcher:
     def prepared(
         self, name: Any, container: Json, fragment: Json, container_list: str
     ) -> tuple[Json, Json]:
-        """Both, as they are to be merged."""
+        """Returns the container and the fragment, as they are to be merged."""
         draft, target = self._draft, self._draft.target
         if not self.override:
             own = draft.own_containers.get(name) if target.shape is POD_TEMPLATE else draft.own
@@ -71,7 +71,7 @@ class ContainerPatcher:
         return container, fragment
 
     def yielding(self, fragment: Json, implied: Iterable[Implied], place: Path, node: Node) -> Json:
-        """A Default's fragment without what the author set indirectly."""
+        """Returns a Default's fragment without what the author set indirectly."""
         for path, cause in implied:
             self._draft.notes.implied.append((self.overlay, (*place, *path), cause))
             fragment = remove(fragment, path, node) or {}

@@ -73,7 +73,8 @@ class Draft:
 
 
 def map_containers(template: Json, change: Callable[[Json, str], Any]) -> Json:
-    """`change` gets each container and the name of its list, and may return ABSENT."""
+    """Returns the template with each container changed. `change` gets each container and the name
+    of its list, and may return ABSENT."""
     spec = original = template.get("spec") or {}
     for key in CONTAINER_LISTS:
         if not (containers := spec.get(key)):

@@ -54,8 +54,8 @@ def edit_to_json(edit: Edit) -> Json:
 
 
 def read_edit(body: Any, node: Node) -> Edit:
-    """Raises BadShape unless the edit fits this node, and so do the values that it restores. A
-    field that today's schema lacks may hold anything."""
+    """Returns an edit. Raises BadShape unless the edit fits this node, and so do the values that it
+    restores. A field that today's schema lacks may hold anything."""
     expect(body, dict)
     if "fields" in body:
         _expect_kind(node, "object", "map")
@@ -105,7 +105,7 @@ def _read_entry(body: Any, node: Node) -> Added | Removed | Changed:
 
 
 def _read_item_edit(body: Any, list_node: Node) -> Edit:
-    """Undone, it must leave an entry, not a null."""
+    """Returns the edit of a list's entry. Undone, it must leave an entry, not a null."""
     edit = read_edit(body, list_node.item)
     if isinstance(edit, Replaced):
         _fitting(edit.old, list_node.item)

@@ -166,7 +166,7 @@ class EditFinder:
 
 
 def slots_of(entries: list[Any], node: Node) -> dict[Slot, int]:
-    """Each entry's position."""
+    """Returns each entry's position."""
     slots: dict[Slot, int] = {}
     seen: dict[Hashable, int] = {}
     for position, entry in enumerate(entries):
@@ -196,7 +196,8 @@ def _key_of(entry: Any, node: Node, target_key: str) -> EntryKey:
 
 
 def _longest_rising(positions: list[int]) -> list[int]:
-    """The most entries that kept their order. One that moved counts as removed and added."""
+    """Returns the most entries that kept their order. One that moved counts as removed and
+    added."""
     if positions == sorted(positions):
         return positions
     ends: list[int] = []

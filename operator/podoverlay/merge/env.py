@@ -15,7 +15,7 @@ from podoverlay.tree import Json
 def extend_override(
     draft: Draft, overlay: str, owner: Any, container: Json, fragment: Json
 ) -> Json:
-    """The fragment, with the container's values in place of its references to them."""
+    """Returns the fragment, with the container's values in place of its references to them."""
     env = fragment["env"]
     for index, variable in enumerate(fragment["env"]):
         if _own_references(draft, overlay, variable):
@@ -29,7 +29,7 @@ def extend_override(
 
 
 def extend_default(draft: Draft, overlay: str, owner: Any, container: Json, fragment: Json) -> Json:
-    """The container, with this Default's values below those of stronger Defaults."""
+    """Returns the container, with this Default's values below those of stronger Defaults."""
     env = container.get("env") or []
     for variable in fragment["env"]:
         name = variable["name"]
@@ -62,7 +62,8 @@ def _written_part(draft: Draft, overlay: str, text: str) -> str:
 
 
 def _own_references(draft: Draft, overlay: str, variable: Json) -> list[tuple[int, int]]:
-    """Where its value names it. What was computed is data, and names nothing."""
+    """Returns where a variable's value names that variable. What was computed is data, and names
+    nothing."""
     if not isinstance(value := variable.get("value"), str) or "$(" not in value:
         return []
     references = REFERENCE.finditer(_written_part(draft, overlay, value))
@@ -70,7 +71,8 @@ def _own_references(draft: Draft, overlay: str, variable: Json) -> list[tuple[in
 
 
 def _plain_value(draft: Draft, container: Json, name: str) -> str | None:
-    """A name that is listed twice may already extend itself."""
+    """Returns a variable's value, or None if it has no plain one. A name that is listed twice may
+    already extend itself."""
     value: Any = None
     for entry in container.get("env") or ():
         if entry.get("name") == name:
@@ -83,7 +85,8 @@ def _plain_value(draft: Draft, container: Json, name: str) -> str | None:
 def _extended(
     draft: Draft, overlay: str, variable: Json, below: str, written_below: str | None = None
 ) -> Json:
-    """`written_below` is for a value that a weaker Default may go on to extend."""
+    """Returns the variable with `below` in place of its own name. `written_below` is for a value
+    that a weaker Default may go on to extend."""
     if not (spans := _own_references(draft, overlay, variable)):
         return variable
     name, value = variable["name"], str(variable["value"])

@@ -85,7 +85,8 @@ class FaultFinder:
         return faults
 
     def _of_fields(self, target: Target, rules: FieldRules, value: Json) -> set[TemplateFault]:
-        """A field may also change what the controller adds to pods, or asks of them."""
+        """Returns the faults of a field target. A field may also change what the controller adds to
+        pods, or asks of them."""
         found, pods = rules.judge(value)
         faults = {
             TemplateFault(format_location((*map(str, target.root), *it.location)), it.message)
@@ -114,7 +115,8 @@ class FaultFinder:
 
 
 def volumes_at_hand(target: Target, pod_state: PodState) -> dict[Any, Json]:
-    """By name: those of the pod that the role runs in, and those that its controller adds."""
+    """Returns volumes by name: those of the pod that the role runs in, and those that its
+    controller adds."""
     host, template = pod_state.host or (target, pod_state.template)
     volumes = {
         volume.get("name"): volume for volume in (template.get("spec") or {}).get("volumes") or ()

@@ -21,7 +21,8 @@ _ONLY_ON_CREATE = f"the label {KUEUE_QUEUE} is set only when a workload is creat
 
 
 def cut_out(holder: Json, guard: Guard, name: str = "") -> Json:
-    """A map on the way to a guarded field counts as absent while it holds nothing else."""
+    """Returns the fields without those that are guarded. A map on the way to a guarded field counts
+    as absent while it holds nothing else."""
     kept = {}
     for key, value in holder.items():
         inner = guard.get(key)
@@ -36,7 +37,8 @@ def cut_out(holder: Json, guard: Guard, name: str = "") -> Json:
 def changes_to_paste(
     holder: Json, old: Json, new: Json, guard: Guard, location: Location
 ) -> Iterator[tuple[Location, Any]]:
-    """The changes to the workload that turn `old`, which was cut out of `holder`, into `new`."""
+    """Yields the changes to the workload that turn `old`, which was cut out of `holder`, into
+    `new`."""
     for key in old | new:
         before, after, inner = old.get(key, ABSENT), new.get(key, ABSENT), guard.get(key)
         if before is after or isinstance(inner, str):
@@ -50,7 +52,8 @@ def changes_to_paste(
 
 
 def with_queue(value: Json, queue: str | None) -> Json:
-    """`value` has a workload's metadata. With no `queue`, it loses the label."""
+    """Returns the value with this queue's label. `value` has a workload's metadata. With no
+    `queue`, it loses the label."""
     if labels_of(value).get(KUEUE_QUEUE) == queue:
         return value
     labels = with_value(labels_of(value), KUEUE_QUEUE, ABSENT if queue is None else queue)

@@ -68,7 +68,8 @@ def _finish_container(draft: Draft, name: Any, container: Json, own: Json) -> Js
 
 
 def _with_platform_defaults(draft: Draft, container: Json) -> Json:
-    """A first value would make the controller drop its own defaults, so they are written out."""
+    """Returns the container with its controller's defaults. A first value would make the controller
+    drop its own defaults, so they are written out."""
     target, rules = draft.target, draft.target.rules
     if not rules.default_ports and not rules.default_resources:
         return container
@@ -87,7 +88,8 @@ def _with_platform_defaults(draft: Draft, container: Json) -> Json:
 
 
 def _after_default_ports(draft: Draft, ports: list[Json]) -> list[Json]:
-    """An overlay may move one of the controller's ports. Only an Override may rename one."""
+    """Returns the controller's ports, and then these. An overlay may move one of the controller's
+    ports. Only an Override may rename one."""
     defaults = [
         default
         for default in draft.target.rules.default_ports

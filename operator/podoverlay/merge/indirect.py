@@ -11,7 +11,7 @@ Implied = tuple[Path, str]
 
 
 def set_on_pod(fragment: Json, own: Json, target: Target) -> Iterator[Implied]:
-    """Both are pod specs."""
+    """Yields the pod fields that the author set indirectly. Both are pod specs."""
     yield from _requests(fragment, own)
     for key in target.rules.inherited_fields:
         if key in fragment and not own.get(key):
@@ -21,7 +21,8 @@ def set_on_pod(fragment: Json, own: Json, target: Target) -> Iterator[Implied]:
 def set_on_container(
     fragment: Json, own: Json | None, container_list: str, pod: Json, target: Target
 ) -> Iterator[Implied]:
-    """`own` is the author's container, if it is theirs, and `pod` their pod spec."""
+    """Yields the container fields that the author set indirectly. `own` is the author's container,
+    if it is theirs, and `pod` their pod spec."""
     for mount in fragment.get("volumeMounts", ()) if target.rules.mounted_paths else ():
         if (container_list, path := mount.get("mountPath")) in target.rules.mounted_paths:
             yield ("volumeMounts", Where((("mountPath", path),))), "the Job's volumes or plugins"

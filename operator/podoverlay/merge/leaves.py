@@ -14,7 +14,8 @@ Leaves = dict[Path, tuple[Any, Node]]
 
 
 def leaves_of(value: Json, target: Target, schema: PodSchema, choices: bool = False) -> Leaves:
-    """With `choices`, which either-or field is used counts as a value too."""
+    """Returns a target's values by path. With `choices`, which either-or field is used counts as a
+    value too."""
     flattener = _Flattener(target, choices)
     flattener.walk(value, target.node(schema), target.root)
     return flattener.leaves
@@ -67,7 +68,8 @@ def differing(left: Leaves, right: Leaves) -> list[Path]:
 
 
 def differ_at(left: Leaves, right: Leaves, path: Path) -> bool:
-    """A value that means "not set" is the same as none."""
+    """Returns whether two values at a path differ. A value that means "not set" is the same as
+    none."""
     node = (left.get(path) or right.get(path) or (None, UNKNOWN))[1]
     one, other = (side[path][0] if path in side else None for side in (left, right))
     return not same(one, other, node)

@@ -26,8 +26,8 @@ class MatchedPatches(NamedTuple):
 
 
 def merging_order(versions: Iterable[OverlayVersion]) -> list[OverlayVersion]:
-    """Defaults go strongest first, since the first to fill a gap keeps it. Then Overrides go
-    weakest first, since the last to write wins."""
+    """Returns the versions in the order of merging. Defaults go strongest first, since the first to
+    fill a gap keeps it. Then Overrides go weakest first, since the last to write wins."""
     ranked = sorted(versions, key=lambda version: version.strength)
     defaults = [version for version in reversed(ranked) if not version.content.overrides]
     return defaults + [version for version in ranked if version.content.overrides]
@@ -40,7 +40,8 @@ def merge_target(
     sidecar_mounts: Collection[str] = (),
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Draft:
-    """Merges each overlay in turn, and then runs the rules that look at more than one field.
+    """Returns the target once each overlay is merged in turn, and the rules have run that look at
+    more than one field.
 
     `matches` must be in merging order. `sidecar_mounts` names the volumes that the controller's own
     sidecars in this pod mount. `checkpoint` is called before each part of a patch, and may raise.
@@ -153,7 +154,7 @@ class _PodPatcher:
         return map_containers(template, change)
 
     def _part_for(self, container: Json, patch: Patch) -> Json | None:
-        """None unless the patch's `allContainers` is for this container."""
+        """Returns the patch's `allContainers` for this container, or None if it is not selected."""
         name = container.get("name")
         return patch.for_container(name) if name in self._draft.own_containers else None
 

@@ -63,7 +63,7 @@ class Provenance:
                 self._wishes.setdefault(path, []).append((version, wish))
 
     def setter(self, path: Path) -> OverlayVersion | None:
-        """The overlay that gave a field its merged value, or took it out."""
+        """Returns the overlay that gave a field its merged value, or took it out."""
         count = len(self._matches)
         # A stronger overlay that asks for the same value changes nothing, yet it is the cause.
         for version, wish in self._wishes.get(path, ()):
@@ -115,7 +115,7 @@ class Provenance:
                     yield FieldConflict(path, winner.id, version.id)
 
     def yielded(self) -> Iterator[tuple[str, Path]]:
-        """Each Default that wanted another value than the workload has, with the field."""
+        """Yields each Default that wanted another value than the workload has, with the field."""
         own = leaves_of(self._target.value, self._target, self._schema, choices=True)
         for path, wishes in self._wishes.items():
             for version, wish in wishes if path in own else ():
@@ -148,7 +148,7 @@ class Provenance:
         return wish
 
     def _as_values(self, patch: Patch) -> Iterator[Json]:
-        """Each part of a patch, where it would stand in the target."""
+        """Yields each part of a patch, where it would stand in the target."""
         target = self._target
         if target.fields:
             yield from target.fields.parts_of(patch)
@@ -170,5 +170,6 @@ class Provenance:
 
 
 def _differ(left: Leaves, right: Leaves, path: Path) -> bool:
-    """Unlike `differ_at`, it counts a `false` that was added as a change."""
+    """Returns whether a path differs. Unlike `differ_at`, it counts a `false` that was added as a
+    change."""
     return (path in left) != (path in right) or differ_at(left, right, path)

@@ -36,7 +36,7 @@ def queue_fields_of(template: Json, schema: PodSchema) -> QueueFields:
 
 
 def with_queue_fields(template: Json, fields: QueueFields, schema: PodSchema) -> Json:
-    """Only the fields that differ are written anew."""
+    """Returns the template with these fields. Only the fields that differ are written anew."""
     present = queue_fields_of(template, schema)
     for name in {key[0] for key in present | fields if present.get(key) != fields.get(key)}:
         values = {key: value for (field, key), value in fields.items() if field == name}
@@ -55,7 +55,7 @@ def as_values(fields: QueueFields) -> tuple[QueueValue, ...]:
 
 
 def read_queue_values(body: Any, schema: PodSchema) -> tuple[QueueValue, ...]:
-    """Raises BadShape."""
+    """Returns the values that a record lists. Raises BadShape."""
     for entry in expect(body, list):
         if len(expect(entry, list)) != 3 or expect(entry[0], str) not in _PARENTS:
             raise BadShape

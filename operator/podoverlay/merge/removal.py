@@ -11,7 +11,8 @@ from podoverlay.tree import ABSENT, Json, dig, with_value
 
 
 def remove(value: Any, path: Path, node: Node) -> Any:
-    """ABSENT if nothing is left. The same object if the path finds nothing."""
+    """Returns the value without a path, or ABSENT if nothing is left. The same object if the path
+    finds nothing."""
     if not path:
         return ABSENT
     step, rest = path[0], path[1:]

@@ -25,7 +25,8 @@ Setters = dict[tuple[str, str], Setter]
 
 
 def fit(resources: Json, setters: Setters, warn: Callable[[str, str], None]) -> Json:
-    """The weaker side gives way: a Default's value is skipped, and any other is moved."""
+    """Returns resources whose requests are within their limits. The weaker side gives way: a
+    Default's value is skipped, and any other is moved."""
     for name in clashes(resources):
         by_side = {side: setters.get((side, name), WORKLOAD) for side in (REQUESTS, LIMITS)}
         if by_side[REQUESTS] == by_side[LIMITS] == WORKLOAD:

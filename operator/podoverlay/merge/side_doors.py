@@ -19,12 +19,13 @@ MOUNTS_INTO_A_GUARDED_CONTAINER = (
 
 
 def has_added_host_access(authored: Json, merged: Json) -> bool:
-    """Without it, only a removal can open a door."""
+    """Returns whether overlays have added any. Without it, only a removal can open a door."""
     return bool(_added_host_paths(authored, merged)) or bool(guarded_containers(authored, merged))
 
 
 def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[TemplateFault]:
-    """Each is a pod template: with no overlay, with all but the tenant's, and with all."""
+    """Yields a fault for each. Each is a pod template: with no overlay, with all but the tenant's,
+    and with all."""
     host_paths = _added_host_paths(authored, merged)
     guarded = guarded_containers(authored, platform) | guarded_containers(authored, merged)
     containers = {container.get("name"): container for container in containers_of(platform)}
@@ -50,7 +51,8 @@ def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[Templat
 
 
 def added_loosenings(platform: Json, merged: Json) -> Iterator[TemplateFault]:
-    """Each is a target's value: with all overlays but the tenant's, and with all."""
+    """Yields a fault for each breach of `baseline` that a tenant adds. Each is a target's value:
+    with all overlays but the tenant's, and with all."""
 
     def found_in(value: Json) -> set[tuple[Path, str]]:
         return {(_by_names(value, it.location), str(it.value)) for it in loosenings(value)}
@@ -59,7 +61,7 @@ def added_loosenings(platform: Json, merged: Json) -> Iterator[TemplateFault]:
 
 
 def _by_names(value: Json, location: Location) -> Path:
-    """So that a place stays the same as lists change."""
+    """Returns a place by its entries' names, so that it stays the same as lists change."""
     return tuple(
         step if isinstance(step, str) else _entry("name", dig(value, *location[:end], "name"))
         for end, step in enumerate(location, start=1)
@@ -86,7 +88,7 @@ def _added_host_paths(authored: Json, merged: Json) -> set[Any]:
 
 
 def guarded_containers(authored: Json, pod: Json) -> set[Any]:
-    """The names of those with host access that overlays added."""
+    """Returns the names of the containers with host access that overlays added."""
     return {container.get("name") for container in _added_with_access(authored, pod)}
 
 

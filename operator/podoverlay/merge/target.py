@@ -105,13 +105,13 @@ class FieldRules:
     def pods_under_new_rules(
         self, judged: Sequence["Target"]
     ) -> Iterator[tuple["Target", "Target"]]:
-        """Each before and after, of the templates as `judge` gave them."""
+        """Yields each template whose rules `judge` has changed, before and after."""
         for old, new in zip(self.pods, judged, strict=False):
             if (old.rules, len(old.rules.checks)) != (new.rules, len(new.rules.checks)):
                 yield old, new
 
     def parts_of(self, patch: Patch) -> list[Json]:
-        """Weakest first."""
+        """Returns the parts of a patch that are for these fields, weakest first."""
         parts = [dig(patch.workload, *self.entry), patch.role_spec if self.entry else None]
         return [part for part in parts if part and isinstance(part, dict)]
 
@@ -149,13 +149,13 @@ class Target:
 
     @property
     def root(self) -> Path:
-        """What the paths that we print start with."""
+        """Returns what the paths that we print start with."""
         if self.fields:
             return (ROLE_SPEC if self.fields.entry else WORKLOAD,)
         return () if self.shape is POD_TEMPLATE else (MAIN_CONTAINER,)
 
     def as_pod(self, value: Json) -> Json:
-        """What Kubernetes will be asked to run, for the rules that judge pods."""
+        """Returns what Kubernetes will be asked to run, for the rules that judge pods."""
         if self.shape is not CONTAINER_OPTIONS:
             return value
         built = {key: item for key, item in value.items() if key in self.rules.only_fields}

@@ -62,7 +62,7 @@ class Undo:
             return value
         if isinstance(edit, TermsEdit):
             return self._terms(value, edit.terms, node)
-        # A free map may have gone with a zero of ours that Go dropped.
+        # Go omits a free map that holds only our zero value, so that one is undone all the same.
         is_missing = (value is ABSENT or value is None) and not node.is_free
         if is_missing and not edit.whole.gone and not edit.whole.made:
             self._note_reverted()
@@ -227,7 +227,9 @@ def _within(value: Any, ours: Any) -> bool:
 
 
 def without_our_choices(value: Any, stored: Any, own: Any, node: Node) -> Any:
-    """`stored` is the value that was applied over, and `own` the author's part of that."""
+    """Returns the value without our choice in an either-or field, where server-side apply has put
+    the author's beside it. `stored` is the value that was applied over, and `own` the author's part
+    of that."""
     if value == stored:
         return value
     if isinstance(value, dict) and isinstance(stored, dict):

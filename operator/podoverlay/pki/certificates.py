@@ -23,7 +23,7 @@ class KeyPair:
 
     @classmethod
     def load(cls, certificate_pem: bytes, key_pem: bytes) -> "KeyPair":
-        """Raises ValueError unless the two belong together."""
+        """Returns the pair. Raises ValueError unless the two belong together."""
         certificate = x509.load_pem_x509_certificate(certificate_pem)
         key = serialization.load_pem_private_key(key_pem, password=None)
         if not isinstance(key, ec.EllipticCurvePrivateKey):

@@ -17,7 +17,7 @@ _AUTHORITY_LIFETIMES = 12
 def renewed(
     data: Mapping[str, bytes], hosts: Collection[str], now: datetime, lifetime: timedelta
 ) -> dict[str, bytes] | None:
-    """The Secret's next data, or None while it is fine.
+    """Returns the Secret's next data, or None while it is fine.
 
     The bundle's first certificate signs. A successor takes that place one renewal before it signs
     anything, so API servers trust it long before they meet it. The bundle holds no other authority
@@ -56,7 +56,7 @@ def as_bundle(certificates: Iterable[x509.Certificate]) -> bytes:
 
 
 def renewal_time(certificate: x509.Certificate) -> datetime:
-    """Two thirds of the way through its life."""
+    """Returns the time two thirds of the way through its life."""
     end = certificate.not_valid_after_utc
     return end - (end - certificate.not_valid_before_utc - CLOCK_SKEW) / 3
 
@@ -69,7 +69,7 @@ def _load(data: Mapping[str, bytes], certificate: str, key: str) -> KeyPair | No
 
 
 def authorities(bundle: bytes, now: datetime) -> list[x509.Certificate]:
-    """Those in it that have not expired."""
+    """Returns the authorities in a bundle that have not expired."""
     try:
         certificates = x509.load_pem_x509_certificates(bundle)
     except ValueError:

@@ -46,7 +46,8 @@ class Difference:
 
     @cached_property
     def _targets(self) -> tuple[dict[str, Target], dict[str, Target]]:
-        """Of the fields beside the templates, only those that an overlay names are compared."""
+        """Returns the targets before and after. Of the fields beside the templates, only those that
+        an overlay names are compared."""
         sides = self.before, self.after
         names = {name for it in sides for name in recorded_field_names(it)}
         before, after = (
@@ -62,7 +63,7 @@ class Difference:
         return any(self._pairs())
 
     def lines(self) -> list[tuple[list[str], list[str]]]:
-        """Roles that change alike, and the lines of that change."""
+        """Returns roles that change alike, and the lines of that change."""
         targets = self._targets[0] | self._targets[1]
         return fold((key, template_diff(old, new, targets[key])) for key, old, new in self._pairs())
 
@@ -81,7 +82,7 @@ class Difference:
         return [{"roles": keys, "fields": fields} for keys, fields in folded]
 
     def restart_cause(self, schema: PodSchema) -> str | None:
-        """Why this change to a workload that exists would stop its pods."""
+        """Returns why this change to a workload that exists would stop its pods."""
         workload, targets = self.before, self._targets[0]
         changes = [
             TargetChange(targets[k], old, new) for k, old, new in self._pairs() if k in targets
@@ -181,7 +182,8 @@ def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
 
 
 def _news(predicted: Prediction, inputs: Inputs) -> dict[str, Outcome]:
-    """A preview of some overlays is not the place for old news about others."""
+    """Returns the outcomes that need a look. A preview of some overlays is not the place for old
+    news about others."""
     notes = {k: it for k, it in predicted.outcomes.items() if it.reason not in _NO_NEWS}
     previewed, namespace = (
         {*inputs.proposed, *inputs.deleted},
@@ -212,7 +214,8 @@ def template_diff(before: Json, after: Json, target: Target) -> list[str]:
 
 
 def _lines(template: Json, target: Target) -> list[tuple[str, ...]]:
-    """Each line of YAML with its ancestors, so that like lines in unlike places never pair up."""
+    """Returns each line of YAML with its ancestors, so that like lines in unlike places never pair
+    up."""
     lines: list[tuple[str, ...]] = []
     if template:
         _add(template, (), "", "", lines, target)

@@ -35,7 +35,8 @@ from podoverlay.tree import Json, dig
 def evaluations_by_role(
     merged: MergedWorkload, outcomes: Mapping[str, Outcome], context: Context
 ) -> list[Json]:
-    """For the overlays that select it. One that it is behind with is shown as it is recorded."""
+    """Returns the evaluations of the overlays that select a workload. One that it is behind with is
+    shown as it is recorded."""
     behind = {
         overlay: version
         for overlay, version in merged.versions.items()
@@ -50,7 +51,7 @@ def evaluations_by_role(
 
 
 def false_conditions(overlay: Overlay, workload: Workload, context: Context) -> Iterator[str]:
-    """In words, for an overlay that reaches none of its targets."""
+    """Yields them in words, for an overlay that reaches none of its targets."""
     roles: dict[str, list[str]] = {}
     for version in _todays_versions(workload, [overlay], context).values():
         for target, _, (expression, _, outcome) in _evaluations(version, workload, context):
@@ -71,7 +72,8 @@ def _evaluations(
 
 
 def changed_inputs(merged: MergedWorkload, context: Context) -> dict[str, str]:
-    """By overlay, in words, the labels and annotations that differ today from its record."""
+    """Returns by overlay, in words, the labels and annotations that differ today from its
+    record."""
     found = {}
     for overlay, today in _todays_versions(merged.original, context.index, context).items():
         carried = merged.versions.get(overlay)
@@ -119,7 +121,7 @@ def _shown(inputs: Json, read: Read) -> str:
 
 
 def _entry(overlay: str, container: Any, evaluation: Evaluation) -> Json:
-    """An input that is not set is null."""
+    """Returns one evaluation as JSON. An input that is not set is null."""
     expression, inputs, outcome = evaluation
     return {
         "overlay": overlay,
@@ -132,7 +134,8 @@ def _entry(overlay: str, container: Any, evaluation: Evaluation) -> Json:
 
 
 def _as_read(inputs: Json, read: Read) -> tuple[str, Any]:
-    """`'a' in LIST` looks like the read of a key, and reads the whole list."""
+    """Returns a read in CEL, and its value. `'a' in LIST` looks like the read of a key, and reads
+    the whole list."""
     for depth in range(1, len(read)):
         if not isinstance(value := dig(inputs, *read[:depth]), dict | None):
             return as_written(read[:depth]), value

@@ -37,7 +37,8 @@ NOT_MATCHED = "unmatched"
 
 
 def explanation(workload: Workload, inputs: Inputs) -> Json:
-    """The fields are those of the overlays that it has now, or would get from the files."""
+    """Returns what `explain` shows of a workload. The fields are those of the overlays that it has
+    now, or would get from the files."""
     (current, found), context = assessed(workload, inputs), inputs.context(workload)
     result = found.result
     merged = result.replayed or result.merged or MergedWorkload(workload)
@@ -76,7 +77,7 @@ def explanation(workload: Workload, inputs: Inputs) -> Json:
 
 
 def assessed(workload: Workload, inputs: Inputs) -> tuple[Workload, Assessment]:
-    """As it is now, or with files given, as it would be once they are applied."""
+    """Returns a workload and its assessment: as it is now, or once the files are applied."""
     if (live := inputs.live_of(workload)) is None:
         found = inputs.assess(workload, exists=False)
         return workload.with_obj(found.result.obj), found
@@ -95,7 +96,7 @@ def _fields_by_role(merged: MergedWorkload, context: Context) -> list[Json]:
 
 
 def _yielded_fields(merged: MergedWorkload, context: Context) -> dict[str, str]:
-    """What each Default leaves alone, because the workload has set it."""
+    """Returns what each Default leaves alone, because the workload has set it."""
     yielded: dict[str, dict[str, None]] = {}
     for key, provenance in unlike_targets(merged, context):
         for overlay, path in provenance.yielded():

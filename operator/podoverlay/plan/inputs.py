@@ -107,23 +107,25 @@ class Inputs:
         return UserError(f"there is no overlay {key[1]}{where}{hint}")
 
     def all_workloads(self) -> list[Workload]:
-        """One from the files stands for the live one of its name."""
+        """Returns those from the files and the cluster. One from the files stands for the live one
+        of its name."""
         from_files = list(self.workloads())
         replaced = set(map(self.live_of, from_files))
         return [*from_files, *(it for it in self.existing.values() if it not in replaced)]
 
     def live_of(self, workload: Workload) -> Workload | None:
-        """The one of its name in the cluster. With only a generateName, it is always new."""
+        """Returns the one of its name in the cluster. With only a generateName, it is always
+        new."""
         return self.existing.get(self.key_of(workload)) if "name" in workload.metadata else None
 
     def children_of(self, parent: Workload) -> list[Workload]:
-        """Those that it names as its own, and whose pods count as its pods."""
+        """Returns the children that it names as its own, and whose pods count as its pods."""
         dependents = self.dependents.get(parent.metadata.get("uid", ""), ())
         children = (it for it in dependents if it.parent and is_child_of(it, parent))
         return list(children) if parent.kind.pods_through_child else []
 
     def family_of(self, workload: Workload) -> list[Workload]:
-        """Itself, its children, and the tasks' Jobs of either."""
+        """Returns the workload, its children, and the tasks' Jobs of either."""
         family = [workload]
         for member in family:
             family += (
@@ -132,12 +134,13 @@ class Inputs:
         return family
 
     def pods_of(self, workload: Workload) -> list[tuple[Workload, Json]]:
-        """Those of its family that have been read, each with its controller."""
+        """Returns the pods of its family that have been read, each with its controller."""
         family = self.family_of(workload)
         return [(it, pod) for it in family for pod in self.pods.get(it.metadata["uid"], ())]
 
     def stands_alone(self, workload: Workload) -> bool:
-        """It has no parent, or has outlived it, as a cluster does that waits for its clean-up."""
+        """Returns whether it has no parent, or has outlived it, as a cluster does that waits for
+        its clean-up."""
         if not (parent := workload.parent):
             return True
         owner = self.context(workload).owner
@@ -166,20 +169,21 @@ class Inputs:
         return warnings
 
     def no_overlay_warning(self) -> list[str]:
-        """A wrong path must not pass for a clean check."""
+        """Returns a warning if there is none. A wrong path must not pass for a clean check."""
         if self.proposed or self.cluster_overlays:
             return []
         return ["found no overlay; check -n and the paths, and note that subfolders need -R"]
 
     def workloads(self) -> Iterable[Workload]:
-        """Those from files."""
+        """Returns the workloads from files."""
         return filter(None, (self.workload_in(manifest) for manifest in self.objects))
 
     def workload_in(self, manifest: Manifest) -> Workload | None:
         return None if id(manifest.obj) in self.unread else self.kinds.workload(manifest.obj)
 
     def is_a_bystander(self, workload: Workload) -> bool:
-        """Files hold many Deployments and the like that have nothing to do with any overlay."""
+        """Returns whether no overlay can concern it. Files hold many Deployments and the like that
+        have nothing to do with any overlay."""
         kind, annotations = workload.kind, dig(workload.obj, "metadata", "annotations")
         return (
             kind.is_declared and kind.name not in self.named_kinds and not dig(annotations, RECORD)
@@ -225,7 +229,8 @@ class Inputs:
         return admit_create(workload, self.context(workload))
 
     def assess(self, workload: Workload, exists: bool) -> Assessment:
-        """What the reconciler would do with one that exists, or the webhook with a new one."""
+        """Returns what the reconciler would do with one that exists, or the webhook with a new
+        one."""
         context = self.context(workload)
         if workload.parent and self.title(workload) in self.unreadable_owners:
             return Assessment(Result(workload.obj), {})
@@ -242,7 +247,7 @@ class Inputs:
         return {overlay: entry_of(overlay, found, children) for overlay in sorted(found.outcomes)}
 
     def is_taken_for_immutable(self, workload: Workload) -> bool:
-        """For want of the operator's word."""
+        """Returns whether it is, for want of the operator's word."""
         asked = self.namespace_of(workload) in self.operator.update_checks
         return bool(workload.kind.update_webhook) and not asked
 

@@ -70,7 +70,8 @@ def _add_object(inputs: Inputs, manifest: Manifest) -> None:
 
 
 def _as_applied(inputs: Inputs, manifest: Manifest) -> Manifest:
-    """Where `kubectl apply` manages an overlay, it keeps fields that were patched in."""
+    """Returns an overlay's manifest as it would be stored. Where `kubectl apply` manages an
+    overlay, it keeps fields that were patched in."""
     live = inputs.cluster_overlays.get(overlay_key(manifest.obj, inputs.default_namespace))
     if not live or LAST_APPLIED not in annotations_of(live):
         return manifest

@@ -17,7 +17,8 @@ _CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 def add_kinds_from(
     manifests: Sequence[Manifest], kinds: KindRegistry, replaceable: Collection[str]
 ) -> list[str]:
-    """Gives the errors. A WorkloadKind takes the place of a `replaceable` kind that it repeats."""
+    """Returns the errors. A WorkloadKind takes the place of a `replaceable` kind that it
+    repeats."""
     errors: list[str] = []
     declared: dict[str, Manifest] = {}
     for manifest in (it for it in manifests if is_workload_kind(it.obj)):
@@ -55,7 +56,7 @@ def _put(kind: Kind, kinds: KindRegistry, replaceable: Collection[str]) -> None:
 
 
 def why_it_is_no_workload(obj: Json, kinds: KindRegistry) -> Problem | None:
-    """For an object that its author may well take for one."""
+    """Returns a problem for an object that its author may well take for one."""
     if kind := kinds.kind_of(obj):
         served = kind.resource.api_version
         return Problem(("apiVersion",), f"no overlay is applied; {kind.name} is known as {served}")
@@ -67,6 +68,6 @@ def why_it_is_no_workload(obj: Json, kinds: KindRegistry) -> Problem | None:
 
 
 def kinds_named_by(overlay: Json) -> list[str]:
-    """For a manifest that has not been checked."""
+    """Returns the kinds in the selector of a manifest that has not been checked."""
     names = dig(overlay, "spec", "selector", "kinds")
     return list(map(str, names)) if isinstance(names, list) else []

@@ -17,7 +17,7 @@ _OVERLAY_KINDS = {NAMESPACED_KIND: "pto", CLUSTER_KIND: "cpto"}
 
 
 def join_reference(words: Sequence[str]) -> str:
-    """kubectl takes both KIND/NAME and KIND NAME."""
+    """Returns KIND/NAME. kubectl takes both KIND/NAME and KIND NAME."""
     if len(words) == 1 or (len(words) == 2 and "/" not in words[0]):
         return "/".join(words)
     extra = words[-1]
@@ -28,7 +28,7 @@ def join_reference(words: Sequence[str]) -> str:
 
 
 def overlay_id(reference: str) -> str | None:
-    """None unless it refers to an overlay."""
+    """Returns the id of the overlay that it refers to, or None."""
     word, _, name = reference.partition("/")
     for kind, short in _OVERLAY_KINDS.items():
         if name and word.lower().removesuffix(f".{GROUP}") in (
@@ -56,7 +56,7 @@ def split_reference(reference: str) -> tuple[str, str]:
 
 
 def parse_reference(reference: str, kinds: KindRegistry) -> tuple[list[Kind], str]:
-    """The kinds that it may mean, and the name."""
+    """Returns the kinds that it may mean, and the name."""
     word, name = split_reference(reference)
     if not (meant := [kind for kind in kinds if word.lower() in _spellings(kind)]):
         for kind in (it for it in catalogue().values() if word.lower() in _spellings(it)):
@@ -67,7 +67,8 @@ def parse_reference(reference: str, kinds: KindRegistry) -> tuple[list[Kind], st
 
 
 def find_workload(reference: str, inputs: Inputs, sources: Sources) -> Workload:
-    """One from the files goes before one from the cluster."""
+    """Returns the one workload that is meant. One from the files goes before one from the
+    cluster."""
     meant, name = parse_reference(reference, inputs.kinds)
     from_files = [each for each in inputs.workloads() if each.kind in meant]
     live = [each for each in inputs.existing.values() if each.kind in meant and each.name == name]
@@ -89,7 +90,8 @@ def find_workload(reference: str, inputs: Inputs, sources: Sources) -> Workload:
 
 
 def find_overlay(overlay: str, inputs: Inputs, sources: Sources) -> OverlayKey:
-    """With -A, or among files, it may be in any one namespace."""
+    """Returns the key of the overlay that is meant. With -A, or among files, it may be in any one
+    namespace."""
     keys = [
         key
         for key in dict.fromkeys([*inputs.proposed, *inputs.cluster_overlays])

@@ -64,8 +64,8 @@ class OperatorWord:
         return None
 
     def is_immutable(self, kind: str, namespace: str) -> bool:
-        """For a kind whose own webhook refuses new templates. If it does for one, it does for
-        all."""
+        """Returns whether a kind's own webhook refuses new templates there. If it does for one, it
+        does for all."""
         checks = self.update_checks.get(namespace, {}).get(kind)
         neighbours = (it for it in self.listed if it[:2] == (kind, namespace))
         is_seen = (self.entry(it, IMMUTABLE.name) for it in neighbours)

@@ -18,7 +18,7 @@ _PODS_UNKNOWN = {"pods": None, "otherPendingPods": None}
 def workload_overview(
     workload: Workload, behind: PodsBehind | None, inputs: Inputs, with_pods: bool
 ) -> Json:
-    """`behind` is None if its pods could not be read."""
+    """Returns a workload's row in `status`. `behind` is None if its pods could not be read."""
     found, context = inputs.assess(workload, exists=True), inputs.context(workload)
     note_if_unchecked(workload, found.outcomes, inputs)
     entries, more = inputs.entries(workload, found), []
@@ -73,7 +73,7 @@ def pod_entry(pod: Pod) -> Json:
 
 
 def overlay_warnings(inputs: Inputs) -> list[str]:
-    """What the operator has put in the overlays' status."""
+    """Returns what the operator has put in the overlays' status."""
     found: list[str] = []
     for (namespace, name), overlay in inputs.cluster_overlays.items():
         texts = [stall_of(overlay), *(dig(overlay, "status", "warnings") or ())]

@@ -48,7 +48,8 @@ def stuck_outlook(live: Workload, after: Workload, inputs: Inputs) -> StuckOutlo
 
 
 def pending_pods(workload: Workload, inputs: Inputs) -> dict[str, Json]:
-    """By UID, the name and role of each, and why it waits. Its children's and its tasks' count."""
+    """Returns by UID, the name and role of each, and why it waits. Its children's and its tasks'
+    count."""
     return {
         pod["metadata"]["uid"]: {
             "name": pod["metadata"]["name"],

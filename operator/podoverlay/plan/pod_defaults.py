@@ -110,7 +110,7 @@ def _why_not_usable(name: str, taken: set[str]) -> str:
 
 
 def _given(pod_default: Json) -> Json:
-    """The fields that Kubeflow acts on. An entry that is there twice counts once."""
+    """Returns the fields that Kubeflow acts on. An entry that is there twice counts once."""
     given = {}
     for key, value in pod_default["spec"].items():
         if key in _PLACES and (value not in (None, "", [], {}) or key == "selector"):
@@ -137,7 +137,8 @@ def _envelope_problems(pod_default: Json) -> Iterator[Problem]:
 
 
 def _checked(pod_default: Json) -> Overlay:
-    """With all of its fields in one overlay, whose own checks raise InvalidObject."""
+    """Returns a PodDefault with all of its fields in one overlay, whose own checks raise
+    InvalidObject."""
     if problems := list(_envelope_problems(pod_default)):
         raise InvalidObject(problems)
     # With an entry that keeps it from being empty.
@@ -203,7 +204,8 @@ def _overlays(pod_default: Json, namespace: str | None, priority: int) -> Iterat
 
 
 def _patches(fields: Json) -> Json:
-    """A PodDefault is for each regular container of each pod, helpers' pods among them."""
+    """Returns the patches for some of its fields. A PodDefault is for each regular container of
+    each pod, helpers' pods among them."""
     patch, regular = _spec_of(fields), {"types": ["Regular"]}
     roles, autoscaler = [], []
     if entry_point := patch.pop(_ENTRY_POINT, None):

@@ -45,7 +45,8 @@ class Prediction:
 
 
 def predict(workload: Workload, inputs: Inputs) -> Prediction:
-    """The overlays are taken to be applied before the workload."""
+    """Returns what becomes of a workload. The overlays are taken to be applied before the
+    workload."""
     if (live := inputs.live_of(workload)) is None:
         result = inputs.create(workload)
         after = workload.with_obj(result.obj)
@@ -73,7 +74,8 @@ def predict(workload: Workload, inputs: Inputs) -> Prediction:
 def predict_tasks(
     workload: Workload, inputs: Inputs, index: OverlayIndex
 ) -> dict[str, tuple[Workload, Result]]:
-    """By auxiliary task, the Job that its controller will make, and what overlays do to it."""
+    """Returns by auxiliary task, the Job that its controller will make, and what overlays do to
+    it."""
     found = {}
     for obj in workload.hooks.future_tasks(workload) if inputs.is_watched(workload) else ():
         if job := inputs.kinds.workload(obj):
@@ -110,7 +112,7 @@ def _stored(obj: Json, before: Workload) -> Workload:
 
 
 def _as_applied(file: Workload, live: Workload, schema: PodSchema) -> Workload:
-    """The file's templates, and its other fields over the live ones."""
+    """Returns the file's templates, and its other fields over the live ones."""
     places = ("metadata", "labels"), ("metadata", "annotations"), ("spec",)
     applied = applied_over(live.obj, file.obj)
     if LAST_APPLIED in live.annotations:

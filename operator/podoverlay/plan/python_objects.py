@@ -37,7 +37,8 @@ _NO_NAMESPACE = "expected the name of a namespace"
 def built_overlay(
     name: str, namespace: str | None, cluster: bool, fields: Mapping[str, Any]
 ) -> tuple[Json, list[str]]:
-    """With its warnings. Whether it may have host access is for its namespace to say."""
+    """Returns an overlay's manifest, and its warnings. Whether it may have host access is for its
+    namespace to say."""
     metadata = {"name": name} | ({} if namespace is None else {"namespace": namespace})
     kind = CLUSTER_KIND if cluster else NAMESPACED_KIND
     manifest = Manifest({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata})
@@ -92,7 +93,8 @@ def explained(inputs: Inputs, target: str | None, namespace: str | None) -> Json
 
 
 def unshared(tree: Tree) -> Tree:
-    """Results share their parts with each other and with our caches, and a caller may edit them."""
+    """Returns a deep copy. Results share their parts with each other and with our caches, and a
+    caller may edit them."""
     return orjson.loads(orjson.dumps(tree))
 
 
@@ -154,7 +156,7 @@ def _metadata_problems(metadata: Json, cluster: bool) -> list[Problem]:
 
 
 def _as_spec(value: Any, location: Location = ("spec",)) -> Any:
-    """With our own fields in camelCase, and without those that are None."""
+    """Returns a value with our own fields in camelCase, and without those that are None."""
     if isinstance(value, list):
         return [_as_spec(entry, (*location, index)) for index, entry in enumerate(value)]
     if not isinstance(value, dict):
@@ -173,7 +175,8 @@ def _as_spec(value: Any, location: Location = ("spec",)) -> Any:
 
 
 def _without_placeholders(fragment: Json) -> Json:
-    """The client's models can't be made without a container's name, or a pod's containers."""
+    """Returns a fragment without empty names and container lists. The client's models can't be made
+    without a container's name, or a pod's containers."""
     for named in (fragment, dig(fragment, "metadata")):
         if dig(named, "name") == "":
             del named["name"]

@@ -9,7 +9,7 @@ from podoverlay.tree import Json, dig
 
 
 def rendered(inputs: Inputs, keep_record: bool) -> list[Json]:
-    """Every object but the overlays, in order. Warnings and refusals go to `inputs`."""
+    """Returns every object but the overlays, in order. Warnings and refusals go to `inputs`."""
     if not inputs.objects:
         inputs.warnings.append("the input holds no workload, so there is nothing to print")
     objects = []
@@ -26,7 +26,8 @@ def rendered(inputs: Inputs, keep_record: bool) -> list[Json]:
 
 
 def unwrap_resource_list(request: Manifest) -> list[Manifest]:
-    """A KRM function gets its objects, and maybe an overlay as its configuration, in one list."""
+    """Returns the manifests in it. A KRM function gets its objects, and maybe an overlay as its
+    configuration, in one list."""
     items, config = request.obj.get("items") or [], request.obj.get("functionConfig")
     if not isinstance(items, list) or not all(
         dig(i, "kind") and dig(i, "apiVersion") for i in items

@@ -28,7 +28,8 @@ class Sources:
     deleted: Sequence[str] = ()
 
     def for_overlay(self, overlay: str) -> "Sources":
-        """A cluster overlay is looked at in all namespaces, unless one or some files are given."""
+        """Returns where to look for an overlay's workloads. A cluster overlay is looked at in all
+        namespaces, unless one or some files are given."""
         everywhere = overlay.startswith(CLUSTER_PREFIX) and not (self.namespace or self.files)
         return replace(self, all_namespaces=True) if everywhere else self
 

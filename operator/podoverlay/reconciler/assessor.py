@@ -86,7 +86,8 @@ class WorkloadAssessor:
         await self.assess(entry)
 
     async def moved_object(self, entry: IndexedWorkload) -> Json:
-        """The workload as the webhook would move it. Empty if that takes too long to tell."""
+        """Returns the workload as the webhook would move it. Empty if that takes too long to
+        tell."""
         snapshot, started = entry.snapshot, PodsStarted(self._pods.any_has_started(entry.snapshot))
 
         def job(checkpoint: Callable[[], None]) -> Json:
@@ -111,7 +112,8 @@ class WorkloadAssessor:
     def _job(
         self, entry: IndexedWorkload, answers: DryRunAnswers
     ) -> Callable[[Callable[[], None]], Summary]:
-        """The job may run in a thread, so it must not read the entry."""
+        """Returns a job that assesses a workload. The job may run in a thread, so it must not read
+        the entry."""
         snapshot, refusal = entry.snapshot, entry.refusal
         kind, namespace, name = snapshot.key
         parent = self._workloads.get(snapshot.parent) if snapshot.parent else None
@@ -159,7 +161,8 @@ class WorkloadAssessor:
         return job
 
     def _not_assessed(self, snapshot: Snapshot, reason: Reason) -> Summary:
-        """It still shows in the status of each overlay that selects it."""
+        """Returns the summary of a workload that could not be assessed. It still shows in the
+        status of each overlay that selects it."""
         overlays = selecting(snapshot.selector_input, self._view.context(snapshot.key.namespace))
         return Summary(dict.fromkeys(overlays, held(reason)))
 

@@ -157,7 +157,8 @@ def _log_unless_from_the_cluster(loop: asyncio.AbstractEventLoop, context: dict[
 
 
 def _comes_from_the_cluster(error: BaseException) -> bool:
-    """Kopf exports no type for the API server's answers, so its errors are known by module."""
+    """Returns whether the cluster caused an error. Kopf exports no type for the API server's
+    answers, so its errors are known by module."""
     ours = isinstance(error, UserError | aiohttp.ClientError | ConnectionError | TimeoutError)
     if ours or type(error).__module__.startswith("kopf."):
         return True

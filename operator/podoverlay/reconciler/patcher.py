@@ -186,7 +186,8 @@ def _is_an_echo(entry: IndexedWorkload, due: Summary) -> bool:
 
 
 def reason_for(message: str, quotable: Iterable[Any]) -> Reason:
-    """The message may quote the workload, so env values in `quotable` are taken out of it."""
+    """Returns the reason for a refusal. The message may quote the workload, so env values in
+    `quotable` are taken out of it."""
     if TEMPLATES_MAY_NOT_CHANGE.search(message):
         return IMMUTABLE
     secrets = {value for tree in quotable for value in _env_values(tree)}

@@ -109,7 +109,7 @@ class Reconciler:
         return KindWatch(kind, client, self._login, self, self._workloads, self._forget, seconds)
 
     def jobs_for(self, kind: Kind, queue: WorkQueue[WorkloadKey]) -> list[Job]:
-        """For a declared kind."""
+        """Returns the jobs that follow a declared kind."""
         watching: list[Job] = [partial(self._pod_watches.run, kind)] if kind.pod_label else []
         return watching + self._workers_for(queue)
 

@@ -24,7 +24,7 @@ _RANKS = {STUCK_PODS: -1, "Finished": 1, "OptedOut": 1}
 
 
 def stall(key: OverlayKey, view: ClusterView) -> tuple[str, Sequence[Problem]] | None:
-    """Why an overlay is not in force."""
+    """Returns why an overlay is not in force."""
     if (overlay := view.overlays.index.get(key)) is None:
         return "Invalid", view.overlays.stored[key].problems
     return overlay.stall(view.namespaces.labels.get(key[0], {}))
@@ -104,7 +104,7 @@ def _conditions(key: OverlayKey, view: ClusterView) -> list[Json]:
 def conditions(
     holds: dict[str, bool], reason: str, message: str, generation: int, earlier: Json
 ) -> list[Json]:
-    """As kstatus reads them. `earlier` is the stored status."""
+    """Returns them as kstatus reads them. `earlier` is the stored status."""
     since = {
         (old.get("type"), old.get("status")): old.get("lastTransitionTime")
         for old in earlier.get("conditions") or ()

@@ -26,7 +26,8 @@ async def warnings_of(
     cpu: CpuSharing,
     unseen: list[str],
 ) -> list[str]:
-    """`unseen` are the kinds that it names, and whose workloads can't be listed."""
+    """Returns the warnings for an overlay's status. `unseen` are the kinds that it names, and whose
+    workloads can't be listed."""
     parts = IdleParts(overlay)
     samples = _narrow_down(parts, overlay, view, workloads)
 

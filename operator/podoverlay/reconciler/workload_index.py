@@ -45,11 +45,13 @@ class Summary:
         return not self.lags and self.parent_then == hash(parent.packed)
 
     def wants_the_overlays_of(self, before: "Summary") -> bool:
-        """Whatever has become of the labels and annotations that they read."""
+        """Returns whether it does, whatever has become of the labels and annotations that they
+        read."""
         return alike_but_for_inputs(self.goal, before.goal)
 
     def is_no_further_than(self, before: "Summary") -> bool:
-        """If only the inputs are new, another webhook may be changing one at each of our writes."""
+        """Returns whether a patch has achieved nothing. If only the inputs are new, another webhook
+        may be changing one at each of our writes."""
         if self.goal == before.goal:
             return self.record == before.record
         return self.wants_the_overlays_of(before)

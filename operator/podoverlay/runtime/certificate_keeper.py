@@ -92,7 +92,7 @@ class CertificateKeeper:
                 await asyncio.wait_for(self._changed.wait(), pause)
 
     async def _keep(self) -> bool:
-        """False while an earlier authority must stay trusted."""
+        """Returns false while an earlier authority must stay trusted."""
         encoded = dig(self._objects, SECRETS.kind, "data") or {}
         data = {key: base64.b64decode(value) for key, value in encoded.items()}
         now, earlier = datetime.now(UTC), list[x509.Certificate]()
@@ -116,7 +116,8 @@ class CertificateKeeper:
         return not earlier
 
     async def _is_served_by_all(self, certificate: bytes) -> bool:
-        """A replica that has not followed the Secret for so long has been restarted."""
+        """Returns whether every replica serves the new certificate. A replica that has not followed
+        the Secret for so long has been restarted."""
         patience = (SILENT_WATCHES + 1) * self._settings.watch_seconds
         return self.served == certificate and (
             time.monotonic() - self._served_since > patience
@@ -134,7 +135,7 @@ class CertificateKeeper:
         return [it for bundle in bundles for it in authorities(base64.b64decode(bundle), now)]
 
     def _hosts(self) -> set[str]:
-        """Every name by which the webhook configurations call us."""
+        """Returns every name by which the webhook configurations call us."""
         hosts = {f"{INSTALL_NAME}.{self._settings.namespace}.svc"}
         for called in self._client_configs():
             if service := called.get("service"):

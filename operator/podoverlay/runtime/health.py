@@ -65,7 +65,8 @@ class HealthHandler:
         return web.Response(status=404, text="try /healthz, /readyz or /metrics\n")
 
     def _dead_watch(self) -> str:
-        """A restart can't mend an API server that is down or busy, so that alone fails nothing."""
+        """Returns a watch that a restart would mend, if any. A restart can't mend an API server
+        that is down or busy, so that alone fails nothing."""
         for informer in self._informers:
             if informer.unexcused_seconds > self._patience:
                 return f"the watch on {informer.resource.plural} is dead"

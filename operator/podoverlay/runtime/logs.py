@@ -14,7 +14,7 @@ class _Formatter(JsonFormatter):
     """One JSON object for each line."""
 
     def formatException(self, ei: Any) -> str:
-        """The traceback and the type. An exception's own message may hold an env value."""
+        """Returns the traceback and the type. An exception's own message may hold an env value."""
         frames = traceback.extract_tb(ei[2])
         places = (f"{Path(each.filename).name}:{each.lineno} {each.name}" for each in frames)
         return " > ".join([*places, ei[0].__name__])

@@ -17,7 +17,7 @@ _OTHER_WAYS = (
 
 
 def kubernetes_binaries(version: str = DEFAULT_KUBERNETES) -> Path:
-    """The folder that holds etcd, kubectl and the control plane's programs."""
+    """Returns the folder that holds etcd, kubectl and the control plane's programs."""
     return fetch([f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd"])
 
 

@@ -146,7 +146,8 @@ class ControlPlane:
         partial.replace(path)
 
     def _is_ready(self) -> bool:
-        """Asked without kubectl, whose starts would take a core from the server."""
+        """Returns whether the API server is. Asked without kubectl, whose starts would take a core
+        from the server."""
         tls = ssl.create_default_context(cafile=self.ca_file)
         with closing(HTTPSConnection("127.0.0.1", self._port, timeout=10, context=tls)) as server:
             try:

@@ -57,7 +57,7 @@ class Replica(Process):
         )
 
     def fetch(self, path: str) -> str | None:
-        """None unless it answers with success."""
+        """Returns the answer's text, or None unless that is a success."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             with direct.open(f"http://127.0.0.1:{self.http_port}{path}", timeout=10) as response:

@@ -67,7 +67,8 @@ class Process:
 
 
 def free_port() -> int:
-    """One below those that the kernel hands out, or a connection could take it before we listen."""
+    """Returns a free port. One below those that the kernel hands out, or a connection could take it
+    before we listen."""
     for turn in itertools.islice(_turns, len(_PORTS)):
         with contextlib.suppress(OSError), socket.socket() as probe:
             probe.bind(("127.0.0.1", port := _PORTS[turn % len(_PORTS)]))

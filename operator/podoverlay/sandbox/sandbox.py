@@ -20,7 +20,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def prepare_cluster(plane: ControlPlane, crds: Sequence[Json] | None = None) -> Installation:
-    """Everything but the operator's process."""
+    """Returns an installation of everything but the operator's process."""
     plane.start()
     plane.create(sandbox_nodes())
     install_crds(plane, stand_in_crds(builtin_kinds(), bundled_schema()) if crds is None else crds)

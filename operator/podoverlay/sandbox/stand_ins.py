@@ -83,7 +83,7 @@ def volcano_stand_in(
     name: str = STAND_IN_POLICY,
     message: str = "job updates may not change task templates",
 ) -> list[Json]:
-    """The policy and its binding."""
+    """Returns the policy and its binding."""
     rule = {"apiGroups": [kind.resource.group], "resources": [kind.resource.plural]}
     old, new = (f"{it}.spec.tasks.map(task, task.template)" for it in ("oldObject", "object"))
     policy = {

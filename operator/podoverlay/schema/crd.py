@@ -44,7 +44,7 @@ _DEEPEST = 24
 
 
 def crd_schema(crd: Json, version: str) -> Json | None:
-    """None unless the CRD serves this version."""
+    """Returns a version's schema, or None unless the CRD serves it."""
     for each in dig(crd, "spec", "versions") or ():
         if each.get("name") == version and each.get("served"):
             return _distilled(dig(each, "schema", "openAPIV3Schema") or {}, {}, _DEEPEST)
@@ -61,7 +61,7 @@ def openapi_schema(document: Json, resource: Resource) -> Json | None:
 
 
 def _distilled(schema: Json, definitions: Json, levels: int) -> Json:
-    """Without descriptions and without the insides of pod templates, which are most of a CRD."""
+    """Returns a schema without descriptions, and without the insides of pod templates."""
     schema = _resolved(schema, definitions)
     pod = _resolved(dig(schema, "properties", "spec") or {}, definitions)
     if "containers" in pod.get("properties", ()):
@@ -96,7 +96,8 @@ def _resolved(schema: Json, definitions: Json) -> Json:
 
 
 def child_schema(schema: Json, key: str) -> Json | None:
-    """What can't change as a whole can't change in any part."""
+    """Returns a field's schema, or None if there is no such field. What can't change as a whole
+    can't change in any part."""
     fields = schema.get("properties")
     if fields is not None and key in fields:
         child = fields[key]
@@ -120,7 +121,8 @@ def field_names(schema: Json) -> list[str]:
 
 
 def with_facts(schema: Json, path: tuple[str, ...], facts: Json | None) -> Json:
-    """What the schema says itself stands. With no `facts`, the field does not exist."""
+    """Returns the schema with more facts about a field. What the schema says itself stands. With no
+    `facts`, the field does not exist."""
     key, rest = path[0], path[1:]
     if (child := child_schema(schema, key)) is None:
         return schema
@@ -140,7 +142,7 @@ def with_facts(schema: Json, path: tuple[str, ...], facts: Json | None) -> Json:
 
 
 def with_defaults(value: Any, schema: Json) -> Any:
-    """As the API server will store it."""
+    """Returns a value as the API server will store it."""
     if isinstance(value, list):
         return [with_defaults(entry, schema.get("items") or {}) for entry in value]
     if not isinstance(value, dict):
@@ -162,8 +164,9 @@ def value_problems(
     is_whole: bool = True,
     is_unknown: Callable[[Any], bool] = lambda _: False,
 ) -> Iterator[Problem]:
-    """The parts that it shares with `sound` are passed over, and so are values that are as yet
-    unknown. A map that is not whole may lack fields. No message repeats a value."""
+    """Yields what a schema refuses in a value. The parts that it shares with `sound` are passed
+    over, and so are values that are as yet unknown. A map that is not whole may lack fields. No
+    message repeats a value."""
     if value is sound or value is None or is_unknown(value):
         return
     if message := _own_problem(value, schema):
@@ -211,7 +214,7 @@ def _own_problem(value: Any, schema: Json) -> str:
 def fixed_places(
     before: Any, after: Any, schema: Json, location: Location = ()
 ) -> Iterator[Location]:
-    """The fields in which the two differ, and that can't change once they are stored."""
+    """Yields the fields in which the two differ, and that can't change once they are stored."""
     if before == after:
         return
     if all(isinstance(it, dict | None) for it in (before, after)) and (before or after):

@@ -14,7 +14,7 @@ from podoverlay.tree import ABSENT, Json
 
 
 def canonical(value: Any, node: Node) -> Any:
-    """One spelling for each meaning. ABSENT stands for all that means "not set"."""
+    """Returns one spelling for each meaning. ABSENT stands for all that means "not set"."""
     if isinstance(value, dict):
         fields = {}
         for key, item in value.items():
@@ -45,7 +45,8 @@ def same(left: Any, right: Any, node: Node) -> bool:
 
 
 def same_to_go(left: Any, right: Any) -> bool:
-    """For fields that we have no schema of. A Go controller may drop any zero value there."""
+    """Returns whether two values are the same, in fields that we have no schema of. A Go controller
+    may drop any zero value there."""
     return _without_zeroes(left) == _without_zeroes(right)
 
 
@@ -58,7 +59,7 @@ def _without_zeroes(value: Any) -> Any:
 
 
 def spelt_like(value: Any, model: Any, node: Node) -> Any:
-    """`value`, with the model's spelling wherever the two mean the same."""
+    """Returns `value`, with the model's spelling wherever the two mean the same."""
     if same(value, model, node):
         return model
     if isinstance(value, dict) and isinstance(model, dict):
@@ -74,7 +75,7 @@ def spelt_like(value: Any, model: Any, node: Node) -> Any:
 
 
 def identity(entry: Any, list_node: Node) -> Hashable:
-    """What tells an entry from the others in its list."""
+    """Returns what tells an entry from the others in its list."""
     keys = list_node.keys
     if len(keys) == 1:
         return entry.get(keys[0])
@@ -90,13 +91,13 @@ _NANOS = [(unit, int(factor * _BILLION)) for unit, factor in FACTORS.items()]
 
 
 def standard_spelling(value: Any, node: Node) -> Any:
-    """Without what Go drops, with what the API server fills in, and with quantities as text.
-    ABSENT stands for all that means "not set"."""
+    """Returns a value as expressions see it. Without what Go drops, with what the API server fills
+    in, and with quantities as text. ABSENT stands for all that means "not set"."""
     return _completed(canonical(value, node), node)
 
 
 def is_set(value: Any, node: Node) -> bool:
-    """Whether its spelling is not ABSENT, at a fraction of the cost."""
+    """Returns whether its spelling is not ABSENT, at a fraction of the cost."""
     if isinstance(value, dict) and not node.meaningful_when_empty and node.kind != "any":
         return any(is_set(item, node.child(key)) for key, item in value.items())
     return value not in (None, [], *node.unset)
@@ -122,6 +123,6 @@ def defaults_of(node: Node) -> Json:
 
 @lru_cache(maxsize=1024)
 def _shortest(number: Decimal) -> str:
-    """With a whole number before the unit, as in 500m, 2 and 64Gi."""
+    """Returns a quantity with a whole number before the unit, as in 500m, 2 and 64Gi."""
     nanos = math.ceil(number * _BILLION)
     return min((f"{nanos // size}{unit}" for unit, size in _NANOS if not nanos % size), key=len)

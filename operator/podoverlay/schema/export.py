@@ -13,7 +13,8 @@ _REFERENCE = r"\$\(variables\.\w+\)"
 
 
 def as_crd_schema(node: Node) -> Json:
-    """Typed, pruned and defaulted, as controller-gen makes it for a workload's CRD."""
+    """Returns a node as an OpenAPI schema. Typed, pruned and defaulted, as controller-gen makes it
+    for a workload's CRD."""
     if node.kind == "object":
         fields = {key: as_crd_schema(child) for key, child in node.fields.items()}
         if node.type_name == "ContainerPort":
@@ -34,8 +35,8 @@ def as_crd_schema(node: Node) -> Json:
 
 
 def as_json_schema(node: Node, definitions: Json) -> Json:
-    """Nothing is required, since a fragment may give any part, and any value may be a reference
-    to a variable. Types go into `definitions`."""
+    """Returns a node as a JSON Schema. Nothing is required, since a fragment may give any part, and
+    any value may be a reference to a variable. Types go into `definitions`."""
     if node.kind == "object":
         name = f"pod.{node.type_name}"
         if name not in definitions:

@@ -51,7 +51,7 @@ class Node:
 
     @property
     def item(self) -> "Node":
-        """The entries of a list, or the values of a map."""
+        """Returns the entries of a list, or the values of a map."""
         return self.element or UNKNOWN
 
     def child(self, key: str) -> "Node":
@@ -64,7 +64,7 @@ class Node:
         return node
 
     def chosen(self, value: Json) -> str | None:
-        """Which of the either-or fields a value uses."""
+        """Returns which of the either-or fields a value uses."""
         if self.tagged:
             return value.get("type") or ("Localhost" if value.get("localhostProfile") else None)
         for key in value:
@@ -147,5 +147,5 @@ class PodSchema:
 
 @cache
 def bundled_schema() -> PodSchema:
-    """The generated copy, for work without a cluster."""
+    """Returns the generated copy, for work without a cluster."""
     return PodSchema(orjson.loads(BUNDLED_SCHEMA.read_bytes()), _OFF_BY_DEFAULT)

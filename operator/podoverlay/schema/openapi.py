@@ -13,7 +13,7 @@ _TEMPLATE_METADATA = ("labels", "annotations")
 
 
 def distil(document: Json) -> Json:
-    """The types that a pod template can hold, by their short names."""
+    """Returns the types that a pod template can hold, by their short names."""
     definitions = document["components"]["schemas"]
     types: Json = {}
 

@@ -55,7 +55,7 @@ class Breach(NamedTuple):
 
 
 def is_off(value: Any) -> bool:
-    """Text is no such field's value."""
+    """Returns whether a field is turned off. Text is no such field's value."""
     return isinstance(value, str) or (not value and value != {})
 
 
@@ -131,7 +131,7 @@ class Controls:
 
 
 def breaches_of_level(template: Json, level: str) -> Iterator[Breach]:
-    """Why a namespace that enforces this level would refuse the template's pods."""
+    """Yields why a namespace that enforces this level would refuse the template's pods."""
     spec = template.get("spec") or {}
     on_windows = dig(spec, "os", "name") == "windows"
     controls = [

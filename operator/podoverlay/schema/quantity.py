@@ -18,7 +18,7 @@ _LONGEST = 64
 
 
 def parse_quantity(value: object) -> Decimal | None:
-    """None for anything that is no quantity."""
+    """Returns a quantity's number, or None for anything that is no quantity."""
     text = str(value)
     return _parse(text) if len(text) <= _LONGEST else None
 
@@ -33,12 +33,12 @@ def _parse(text: str) -> Decimal | None:
 
 
 def must_be_equal(name: str) -> bool:
-    """GPUs and the like can't be overcommitted."""
+    """Returns whether a request must equal its limit. GPUs and the like can't be overcommitted."""
     return name.startswith("hugepages-") or ("/" in name and "kubernetes.io/" not in name)
 
 
 def clashes(resources: Json) -> list[str]:
-    """The resources whose request does not fit their limit."""
+    """Returns the resources whose request does not fit their limit."""
     limits = resources.get("limits") or {}
     names = []
     for name, value in (resources.get("requests") or {}).items():

@@ -9,7 +9,8 @@ from podoverlay.tree import Location
 
 
 def shape_problems(value: Any, node: Node, location: Location) -> Iterator[Problem]:
-    """Unknown fields and the types of scalars are the API server's business."""
+    """Yields the places where a value has the wrong shape. Unknown fields and the types of scalars
+    are the API server's business."""
     if node.kind == "any":
         return
     if node.kind in ("object", "map"):

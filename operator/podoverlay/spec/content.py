@@ -126,7 +126,8 @@ class OverlayContent:
         self.sound_parts = inspector.sound
 
     def in_place_of(self, other: "OverlayContent") -> "OverlayContent":
-        """With the other's priority, and only for the roles that its podSelector admits too."""
+        """Returns the content with the other's priority, and only for the roles that its
+        podSelector admits too."""
         body: Json = self.body | {"priority": other.priority}
         if theirs := other.body.get("podSelector"):
             body["podSelector"] = both_selectors(theirs, body.get("podSelector", {}))
@@ -142,7 +143,8 @@ class OverlayContent:
 
     @cached_property
     def may_open_a_side_door(self) -> bool:
-        """To host access that others put into a pod; see `merge/side_doors.py`."""
+        """Returns whether it may reach host access that others put into a pod; see
+        `merge/side_doors.py`."""
         return self.loosens or any(
             patch.remove
             or patch.computed
@@ -157,7 +159,8 @@ class OverlayContent:
 
     @cached_property
     def loosens(self) -> bool:
-        """By what it has written, or may with what it computes there."""
+        """Returns whether it breaches `baseline` by what it has written, or may by what it
+        computes."""
         return any(loosenings(self.body["patches"]))
 
 

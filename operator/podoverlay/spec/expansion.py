@@ -59,7 +59,8 @@ class ComputedFragment:
         self._checked = frozenset(map(id, _collections(fragment)))
 
     def expanded(self, outcomes: list[ExpressionOutcome], schema: PodSchema) -> Expanded:
-        """There is an outcome for each of `uses`. Raises InvalidObject."""
+        """Returns the fragment with its values in place. There is an outcome for each of `uses`.
+        Raises InvalidObject."""
         texts = [outcome.as_json for outcome in outcomes]
         if known := _RECENT.get(key := (schema, self._location, self._json, *texts)):
             return known
@@ -96,7 +97,8 @@ class ComputedFragment:
         return expanded
 
     def _without_computed_keys(self, place: Location, root: Node) -> Location:
-        """As far as it is written or the schema has it. Any other key may be an input's value."""
+        """Returns a place as far as it is written or the schema has it. Any other key may be an
+        input's value."""
         start = len(self._location)
         for end, step in enumerate(place[start:], start):
             above = place[start:end]
@@ -107,7 +109,7 @@ class ComputedFragment:
 
 
 def _container_around(fragment: Json, place: Location) -> tuple[str, Any] | None:
-    """Its list and its name."""
+    """Returns the list and the name of the container that a place is in."""
     if len(place) > 3 and place[0] == "spec" and place[1] in CONTAINER_LISTS:
         return str(place[1]), dig(fragment, *place[:3], "name")
     return None
@@ -121,7 +123,7 @@ def _collections(value: Any) -> Iterator[Any]:
 
 
 def _fitted(value: Any, node: Node, written_parts: dict[str, str]) -> Any:
-    """With numbers and booleans as text wherever the field is a string."""
+    """Returns a value with numbers and booleans as text wherever the field is a string."""
     if isinstance(value, dict):
         fields = ((key, item) for key, item in value.items() if item is not None)
         return {key: _fitted(item, node.child(key), written_parts) for key, item in fields}
@@ -133,8 +135,9 @@ def _fitted(value: Any, node: Node, written_parts: dict[str, str]) -> Any:
 
 
 def _without_nulls(value: Any, node: Node) -> Any:
-    """A null sets nothing. The entry of a list that it is in goes along, since half a toleration
-    or an env variable with no value would mean something else. A container stays."""
+    """Returns a value without them. A null sets nothing. The entry of a list that it is in goes
+    along, since half a toleration or an env variable with no value would mean something else. A
+    container stays."""
     if isinstance(value, dict):
         fields = ((key, _without_nulls(item, node.child(key))) for key, item in value.items())
         kept = {key: item for key, item in fields if item is not None}

@@ -137,7 +137,7 @@ _HABITS = {
 
 
 def with_hint(message: str, text: str, variables: Collection[str]) -> str:
-    """For the message about an expression that does not compile."""
+    """Returns the message about an expression that does not compile, with a cure."""
     cause, code = message.partition("; ")[0], _STRINGS.sub("''", text)
     for habit, cure in _HABITS.items():
         if re.search(habit, code):

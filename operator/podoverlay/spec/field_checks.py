@@ -36,7 +36,8 @@ _WORKLOAD_SCHEMA = {
 
 
 def why_reserved(key: str, holder: object) -> str | None:
-    """For a key at any depth, in a map of this name. A kind may hand a map on to its Jobs."""
+    """Returns why no overlay may set a key, or nothing. For a key at any depth, in a map of this
+    name. A kind may hand a map on to its Jobs."""
     if holder == "labels" and key in TASK_LABELS:
         return SAYS_WHAT_IT_IS
     if holder == "annotations" and key in (SKIP, USE):
@@ -84,7 +85,8 @@ def metadata_problems(
 
 
 def nested_metadata_problems(fields: Json, location: Location = ()) -> Iterator[Problem]:
-    """No CRD checks the labels that a controller will give to what it makes."""
+    """Yields the problems in labels and annotations deep in a spec. No CRD checks the labels that a
+    controller will give to what it makes."""
     for key, value in fields.items():
         if isinstance(value, dict) and key == "metadata":
             place = (*location, key)
@@ -109,14 +111,14 @@ def spec_problems(part: Json, location: Location, has_variables: bool) -> Iterat
 
 
 def keys_in(part: Any) -> Iterator[str]:
-    """At any depth, but for those within a list, which is one value."""
+    """Yields the keys at any depth, but for those within a list, which is one value."""
     for key, value in part.items() if isinstance(part, dict) else ():
         yield key
         yield from keys_in(value)
 
 
 def sets_fields(overlay: Json) -> bool:
-    """For a manifest that has not been checked."""
+    """Returns whether a manifest that has not been checked has a `workload` or `roleSpec`."""
     lists = (dig(overlay, "spec", key) for key in ("roles", "auxiliary"))
     patches = [overlay.get("spec"), *(it for some in lists if type(some) is list for it in some)]
     return any(dig(patch, key) for patch in patches for key in FIELD_PARTS)

@@ -67,7 +67,7 @@ class FragmentReader:
         return fragment
 
     def _written(self, fields: Json) -> Json:
-        """Those that hold no reference. The others are checked once they are computed."""
+        """Returns those that hold no reference. The others are checked once they are computed."""
         if not self._has_variables:
             return fields
         return {key: value for key, value in fields.items() if not has_references(value)}
@@ -77,7 +77,8 @@ class FragmentReader:
         return ABSENT
 
     def _read(self, value: Any, node: Node, location: Location, whole: bool) -> Any:
-        """`whole` is for values that are never merged into, so nothing can complete them."""
+        """Returns a checked fragment. `whole` is for values that are never merged into, so nothing
+        can complete them."""
         if id(value) in self._checked:
             return value
         if self._has_variables and isinstance(value, str) and len(pieces := pieces_of(value)) > 1:

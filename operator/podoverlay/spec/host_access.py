@@ -21,16 +21,19 @@ _LOOSENING = Controls(
 
 
 def host_grants(fragment: Any, location: Location = ()) -> Iterator[Location]:
-    """An overlay with one of these counts as deleted while its namespace lacks the label."""
+    """Yields the places that give access to the host. An overlay with one of these counts as
+    deleted while its namespace lacks the label."""
     return (breach.location for breach in _GRANTING.breaches(fragment, location))
 
 
 def loosenings(fragment: Any, location: Location = ()) -> Iterator[Breach]:
-    """Such as an unconfined profile. A stored overlay with one stays in force without the label,
-    and is left out of each workload that it would add it to."""
+    """Yields the other breaches of `baseline`, such as an unconfined profile. A stored overlay with
+    one stays in force without the label, and is left out of each workload that it would add it
+    to."""
     return _LOOSENING.breaches(fragment, location)
 
 
 def written_loosenings(fragment: Any, location: Location = ()) -> Iterator[Location]:
-    """A reference is judged once it has its value."""
+    """Yields the places of those that are written out. A reference is judged once it has its
+    value."""
     return (it.location for it in loosenings(fragment, location) if not has_references(it.value))

@@ -60,7 +60,7 @@ class Overlay:
 
     @property
     def place_key(self) -> OverlayKey:
-        """That of the overlay which it replaces, or else its own."""
+        """Returns the key of the overlay which it replaces, or else its own."""
         return self.namespace, self.version.place
 
     @property
@@ -72,7 +72,7 @@ class Overlay:
         return bool(self.namespace and (self.host_grants or self.loosenings))
 
     def forbidden(self, namespace_labels: Mapping[str, str]) -> list[Problem]:
-        """Why it can't be written in a namespace with these labels."""
+        """Returns why it can't be written in a namespace with these labels."""
         if not self.needs_host_access or allows_host_access(namespace_labels):
             return []
         cure = (
@@ -85,7 +85,7 @@ class Overlay:
         ]
 
     def stall(self, namespace_labels: Mapping[str, str]) -> tuple[str, list[Problem]] | None:
-        """Why it counts as deleted: the reason in its status, and the causes."""
+        """Returns why it counts as deleted: the reason in its status, and the causes."""
         if self.host_grants and (problems := self.forbidden(namespace_labels)):
             return "Forbidden", problems
         return ("CannotReplace", [self.mismatch]) if self.mismatch else None
@@ -110,8 +110,9 @@ REPLACES = ("spec", "replaces")
 
 
 def in_place_of(canary: Overlay, replaced: Overlay | None) -> Overlay:
-    """It takes that one's priority and podSelector, so that it merges exactly as its patch will
-    once that is promoted. `replaced` is None if there is no valid overlay of that name."""
+    """Returns a canary as it merges. It takes that one's priority and podSelector, so that it
+    merges exactly as its patch will once that is promoted. `replaced` is None if there is no valid
+    overlay of that name."""
     canary = canary.as_written
     if replaced is None:
         return canary

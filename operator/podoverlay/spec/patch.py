@@ -43,7 +43,7 @@ class Expression(NamedTuple):
 
 
 def compile_expression(title: str, text: str) -> Expression:
-    """Raises BadExpression."""
+    """Returns a compiled expression. Raises BadExpression."""
     # Here, so that the CEL library is loaded only where an overlay has an expression.
     from podoverlay.expressions.program import compiled
 
@@ -58,7 +58,8 @@ class ContainerMatcher:
         self.when = condition(selector, location)
 
     def admits(self, container: Json, container_list: str) -> bool:
-        """By its name and type. `when` is for the caller to evaluate."""
+        """Returns whether it selects a container by its name and type. `when` is for the caller to
+        evaluate."""
         kind = "Regular"
         if container_list == "initContainers":
             kind = "Sidecar" if is_sidecar(container) else "Init"
@@ -125,13 +126,15 @@ class Patch:
             self.searches -= once.count(b"$(variables.") + each.count(b"$(variables.")
 
     def for_container(self, name: object) -> Json | None:
-        """Its `allContainers` for one of the author's containers. None if that is not selected."""
+        """Returns its `allContainers` for one of the author's containers. None if that is not
+        selected."""
         return self.all_containers if self.by_container is None else self.by_container.get(name)
 
     def for_target(
         self, once: Mapping[str, Expanded], by_container: Mapping[object, Expanded | None] | None
     ) -> "Patch":
-        """`once` has the computed parts but for `allContainers`."""
+        """Returns the patch with its computed values. `once` has the computed parts but for
+        `allContainers`."""
         patch = object.__new__(Patch)
         # It takes a fifth of the time of `copy.copy`.
         patch.__dict__ = self.__dict__.copy()
@@ -157,12 +160,12 @@ class Patch:
         return patch
 
     def container_fragments(self) -> list[Json]:
-        """Its `mainContainer`, and each form of its `allContainers`."""
+        """Returns its `mainContainer`, and each form of its `allContainers`."""
         return [self.main_container, self.all_containers, *(self.by_container or {}).values()]
 
 
 def inherited_patch(top_level: Json, field: str, has_variables: bool) -> Patch | None:
-    """One field of the top-level patch's pod spec, as a patch of its own."""
+    """Returns one field of the top-level patch's pod spec, as a patch of its own."""
     if not (template := only_in_spec(top_level.get("template", {}), field)):
         return None
     patch = Patch({"template": template}, 0, ("spec",), has_variables)

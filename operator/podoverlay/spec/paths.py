@@ -93,7 +93,7 @@ def _format_step(step: Step) -> str:
 
 
 def removes_a_container_whole(path: Path) -> bool:
-    """Whether it would take the main container along, in any pod."""
+    """Returns whether it would take the main container along, in any pod."""
     return path in ((MAIN_CONTAINER,), (ALL_CONTAINERS,), ("spec",), ("spec", "containers"))
 
 

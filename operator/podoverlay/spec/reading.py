@@ -28,7 +28,8 @@ _NOTHING = (
 
 
 def is_overlay(obj: Json) -> bool:
-    """Also for one with a misspelt kind or version, which must not pass in silence."""
+    """Returns whether an object is meant as one. Also for one with a misspelt kind or version,
+    which must not pass in silence."""
     is_ours = str(obj.get("apiVersion")).startswith(f"{GROUP}/")
     return obj.get("kind") in KINDS or (is_ours and obj.get("kind") != WORKLOAD_KIND)
 
@@ -36,7 +37,8 @@ def is_overlay(obj: Json) -> bool:
 def read_overlay(
     obj: Json, schema: PodSchema, default_namespace: str = "default", stored: bool = False
 ) -> Overlay:
-    """A `stored` overlay stays in force with its faults, and is left out where they arise."""
+    """Returns a checked and compiled overlay. A `stored` overlay stays in force with its faults,
+    and is left out where they arise."""
     namespace, overlay_id = overlay_key(obj, default_namespace)
     problems = list(_envelope_problems(obj, overlay_id.removeprefix(CLUSTER_PREFIX)))
     if unreadable := _unreadable(obj.get("spec")):
@@ -131,7 +133,8 @@ def _unreadable(spec: Any) -> str | None:
 
 
 def without_nulls(value: Any, location: Location, nulls: list[Location]) -> Any:
-    """`kubectl apply` drops them, so files must mean the same without them."""
+    """Returns a value without them. `kubectl apply` drops them, so files must mean the same without
+    them."""
     if isinstance(value, list):
         return [without_nulls(item, (*location, at), nulls) for at, item in enumerate(value)]
     if not isinstance(value, dict):

@@ -38,7 +38,7 @@ _SCALARS: dict[str, tuple[type, ...]] = {
 
 
 def read_content(body: Any, schema: PodSchema, checkpoint: Callable[[], None]) -> OverlayContent:
-    """Raises BadShape."""
+    """Returns the compiled content. Raises BadShape."""
     if expect(expect(body, dict).get("mode"), str) not in get_args(Mode):
         raise BadShape
     expect(body.get("priority"), int)
@@ -66,7 +66,7 @@ def read_content(body: Any, schema: PodSchema, checkpoint: Callable[[], None]) -
 def _check_expressions(
     body: Json, conditional: list[Json], checkpoint: Callable[[], None]
 ) -> Collection[str]:
-    """Gives the names of the variables."""
+    """Returns the names of the variables."""
     listed = [expect(variable, dict) for variable in expect(body.get("variables", []), list)]
     names = _texts([variable.get("name") for variable in listed])
     conditions = [each["when"] for each in conditional if "when" in each]

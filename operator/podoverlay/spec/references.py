@@ -12,7 +12,8 @@ _START = "$(variables."
 
 
 def pieces_of(text: str) -> list[str]:
-    """Written text and the names of variables in turn. It starts and ends with written text."""
+    """Returns written text and the names of variables in turn. It starts and ends with written
+    text."""
     pieces, done = list[str](), 0
     for found in _REFERENCE.finditer(text) if _START in text else ():
         if found[1] is not None:
@@ -22,7 +23,7 @@ def pieces_of(text: str) -> list[str]:
 
 
 def is_whole(pieces: list[str]) -> bool:
-    """Whether one reference is all of the value, which then keeps its type."""
+    """Returns whether one reference is all of the value, which then keeps its type."""
     return len(pieces) == 3 and not pieces[0] and not pieces[2]
 
 
@@ -35,7 +36,7 @@ def texts_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, st
 
 
 def references_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, list[str]]]:
-    """Each value that holds any, with its pieces."""
+    """Yields each value that holds any, with its pieces."""
     found = ((place, pieces_of(text)) for place, text in texts_in(value, location))
     return ((place, pieces) for place, pieces in found if len(pieces) > 1)
 
@@ -45,8 +46,8 @@ def has_references(value: Any) -> bool:
 
 
 def without_references(value: Any) -> Any:
-    """What is written out in full, sharing its parts with `value`. A list with a reference for an
-    entry goes whole, so that no index shifts."""
+    """Returns what is written out in full, sharing its parts with `value`. A list with a reference
+    for an entry goes whole, so that no index shifts."""
     if not has_references(value):
         return value
     if isinstance(value, dict):

@@ -26,7 +26,7 @@ class SamplePod(NamedTuple):
     root: Location
 
     def place_of(self, field: str) -> Location:
-        """The place in the overlay, for a field of the template as Kubernetes writes it."""
+        """Returns the place in the overlay, for a field of the template as Kubernetes writes it."""
         steps = tuple(int(i) if i else key or name for i, key, name in _STEP.findall(field))
         inside = steps[: len(self.root)] == self.root
         return (*self.source, *steps[len(self.root) :]) if inside else self.source
@@ -46,7 +46,8 @@ def sample_pods(
 
 
 def _sound(fragment: Json, schema: PodSchema, checkpoint: Callable[[], None]) -> Json | None:
-    """Without what our own rules find wanting, since a workload may supply the rest of that."""
+    """Returns a sample pod. Without what our own rules find wanting, since a workload may supply
+    the rest of that."""
     template = copy.deepcopy(fragment)
     spec = template.setdefault("spec", {})
     spec["containers"] = spec.get("containers") or [dict(_STAND_IN)]
@@ -73,7 +74,8 @@ def _faults(template: Json, schema: PodSchema) -> list[Location]:
 
 
 def _cut(template: Json, location: Location) -> bool:
-    """Takes out the innermost field on the way. Lists go whole, so that no index shifts."""
+    """Returns a value without one place. Takes out the innermost field on the way. Lists go whole,
+    so that no index shifts."""
     in_container = location[1:2] in (("containers",), ("initContainers",))
     for depth in range(len(location), 3 if in_container else 1, -1):
         parent: Any = dig(template, *location[: depth - 1])

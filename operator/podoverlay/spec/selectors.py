@@ -59,7 +59,7 @@ class LabelMatcher:
         ]
 
     def miss(self, labels: Mapping[str, str]) -> str | None:
-        """The first condition that the labels fail, in words."""
+        """Returns the first condition that the labels fail, in words."""
         for requirement in self.requirements:
             if not requirement.holds(labels):
                 key = requirement.key
@@ -69,7 +69,7 @@ class LabelMatcher:
 
 
 def both_selectors(one: Json, other: Json) -> Json:
-    """The label selector that matches what both do."""
+    """Returns the label selector that matches what both do."""
     more = [
         {"key": key, "operator": "In", "values": [value]}
         for key, value in other.get("matchLabels", {}).items()
@@ -86,7 +86,7 @@ def selector_problems(selector: Json, location: Location) -> Iterator[Problem]:
 
 
 def selector_faults(selector: Json, location: Location) -> Iterator[Problem]:
-    """Keys and values that no label can have."""
+    """Yields the keys and values that no label can have."""
     labels, expressions = selector.get("matchLabels", {}), selector.get("matchExpressions", ())
     faults = [fault.under("matchLabels") for check in LABELS for fault in check(labels)]
     for index, expression in enumerate(expressions):

@@ -74,7 +74,7 @@ def may_have_been_left_out(overlay: Json) -> bool:
 
 
 def stall_of(overlay: Json) -> str:
-    """Why a stored overlay is not in force, by its status. Empty if it is."""
+    """Returns why a stored overlay is not in force, by its status. Empty if it is."""
     for condition in dig(overlay, "status", "conditions") or ():
         if (condition["type"], condition["status"]) == ("Stalled", "True"):
             return f"{condition['reason']}: {condition['message']}"

@@ -88,7 +88,8 @@ class OverlayVersion:
 def differing_overlays(
     some: Iterable[OverlayVersion], others: Iterable[OverlayVersion]
 ) -> list[str]:
-    """The ids of those that only one side has, or that the two have in different versions."""
+    """Returns the ids of those that only one side has, or that the two have in different
+    versions."""
     before, after = ({it.id: it.digest for it in side} for side in (some, others))
     return [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
 

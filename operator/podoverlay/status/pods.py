@@ -71,7 +71,7 @@ class PodsBehind(NamedTuple):
         return PodsBehind([pod for pod in pods if pod.behind], bound)
 
     def why_it_stays(self, pod: Pod) -> str:
-        """For a stuck pod. Empty if it may be replaced."""
+        """Returns why a stuck pod stays. Empty if it may be replaced."""
         if pod.gated:
             return "it has a scheduling gate, and a gated pod is never replaced"
         if pod.marked:
@@ -81,7 +81,8 @@ class PodsBehind(NamedTuple):
         return pod.harm
 
     def is_to_be_replaced(self, pod: Pod, context: Context) -> bool:
-        """By an operator that may. `diff` asks this too, so that the two agree."""
+        """Returns whether an operator that may would replace it. `diff` asks this too, so that the
+        two agree."""
         return pod.stuck and not self.why_it_stays(pod) and asks_for_replacement(pod, context)
 
 
@@ -98,7 +99,7 @@ def has_started(pod: Json) -> bool:
 
 
 def why_it_waits(pod: Json) -> Json:
-    """The scheduler's condition, or else the state of the container that holds it up."""
+    """Returns the scheduler's condition, or else the state of the container that holds it up."""
     status = pod["status"]
     for condition in status.get("conditions", ()):
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
@@ -121,7 +122,7 @@ def is_over(pod: Json) -> bool:
 
 
 def owner_name(pod: Json, kind: Kind) -> str:
-    """That of the workload of this kind which controls it, or empty."""
+    """Returns the name of the workload of this kind that controls a pod, or nothing."""
     is_controlled = api_kind_of(controller_of(pod)) == (kind.resource.group, kind.resource.kind)
     return labels_of(pod).get(kind.pod_label, "") if is_controlled else ""
 
@@ -133,7 +134,7 @@ def role_of(pod: Json, owner: Workload) -> str:
 def judge_pods(
     workload: Workload, changes: Sequence[Change], pods: Iterable[Json], schema: PodSchema
 ) -> Iterator[Pod]:
-    """Those that the workload controls, and that are not over."""
+    """Yields the pods that the workload controls, and that are not over."""
     source, by_role = workload.kind.pods, dict[str, dict[str, Change]]()
     task = workload.hooks.task(workload)
     for change in changes:
@@ -203,7 +204,8 @@ class StuckPods(NamedTuple):
 def stuck_by_overlay(
     behind: PodsBehind, kind: Kind, name: str, context: Context, hindrance: str = ""
 ) -> dict[str, StuckPods]:
-    """`kind` and `name` are the top-level workload's. `hindrance` is what stops the operator."""
+    """Returns by overlay the count of its stuck pods, and the cure. `kind` and `name` are the
+    top-level workload's. `hindrance` is what stops the operator."""
     by_overlay: dict[str, list[Pod]] = {}
     for pod in behind.pods:
         for change in pod.behind if pod.stuck else ():

@@ -28,8 +28,8 @@ _AFTER_EVERY_POD = 2**33
 def changes_to_task(
     stored: Workload, context: Context, admitted: Workload | None = None
 ) -> list[Change]:
-    """What a Job lacks, by overlay. `admitted` is its copy as the webhook would admit that now, if
-    the caller has asked."""
+    """Returns what a Job lacks, by overlay. `admitted` is its copy as the webhook would admit that
+    now, if the caller has asked."""
     stored = as_new(stored)
     admitted = as_new(admitted) if admitted else stored.with_obj(admit_create(stored, context).obj)
     [(key, target)], schema = stored.targets.items(), context.schema

@@ -52,7 +52,8 @@ class CallerGate:
         return time.monotonic() < self._refused_until
 
     async def refusal(self, request: web.BaseRequest, port: str) -> web.Response | None:
-        """None if the request may go on. `port` is for the metric."""
+        """Returns the answer to a tenant's pod, or None if the request may go on. `port` is for the
+        metric."""
         if request.task in self._trusted_connections:
             return None
         address = request.remote or ""
@@ -87,7 +88,8 @@ class CallerGate:
             del self._callers[address]
 
     async def _look_up(self, address: str, caller: _Caller) -> bool:
-        """Whether the address is known to be no pod's. If that can't be told, admission goes on."""
+        """Returns whether the address is known to be no pod's. If that can't be told, admission
+        goes on."""
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 pods = await find_pods_at(self._client, address)

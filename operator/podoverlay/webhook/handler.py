@@ -35,7 +35,7 @@ class AdmissionHandler:
         self._webhooks, self._kinds, self._metrics = webhooks, kinds, metrics
 
     async def handle(self, name: str, body: bytes) -> tuple[HTTPStatus, bytes]:
-        """The body that it returns is JSON if the status is OK, and otherwise text."""
+        """Returns a status and a body, which is JSON if the status is OK, and otherwise text."""
         started = time.perf_counter()
         if name not in self._webhooks:
             return HTTPStatus.NOT_FOUND, b"POST an AdmissionReview to /mutate or /validate\n"

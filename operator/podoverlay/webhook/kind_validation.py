@@ -13,7 +13,7 @@ from podoverlay.tree import Json, dig
 
 
 async def judge_kind(obj: Json, view: ClusterView) -> list[str]:
-    """Gives its warnings. Raises InvalidObject."""
+    """Returns its warnings. Raises InvalidObject."""
     kind, store = read_workload_kind(obj), view.kind_store
     await store.refresh()
     own = store.stored.get(dig(obj, "metadata", "name"))

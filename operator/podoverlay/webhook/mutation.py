@@ -123,7 +123,7 @@ class Mutator:
         return answer
 
     async def _has_started_pods(self, stored: Workload) -> bool:
-        """True where that can't be told."""
+        """Returns whether one of a workload's pods has, and true where that can't be told."""
         kind, names = self._kinds.pod_owners(stored.kind, stored.name, stored.children)
         if not (kind.pod_label and names):
             return not kind.pod_label
@@ -149,7 +149,8 @@ class Mutator:
         return workload_of(kind, obj) if obj else None
 
     async def _was_behind(self, namespace: str, overlays: Iterable[str]) -> bool:
-        """Reads the overlays from the API server, so that a lagging replica moves nothing back."""
+        """Returns whether our cache was. Reads the overlays from the API server, so that a lagging
+        replica moves nothing back."""
         view, now = self._view, time.monotonic()
         self._confirmed = {
             k: at for k, at in self._confirmed.items() if now - at < _TRUSTED_SECONDS

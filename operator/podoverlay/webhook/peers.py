@@ -35,7 +35,8 @@ class Peers:
         await self._ask_all("POST", NOTICE_PATH, orjson.dumps(list(notice)))
 
     async def all_serve(self, certificate: bytes) -> bool:
-        """One that does not answer may serve another, but one that is not listening serves none."""
+        """Returns whether every replica serves this certificate. One that does not answer may serve
+        another, but one that is not listening serves none."""
         return all(
             (isinstance(it, bytes) and it in (certificate, b""))
             or (isinstance(it, OSError) and it.errno == errno.ECONNREFUSED)
@@ -43,7 +44,7 @@ class Peers:
         )
 
     async def _ask_all(self, method: str, path: str, body: bytes | None = None) -> list[object]:
-        """Each answer, or the error in its place."""
+        """Returns each answer, or the error in its place."""
         deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
 
         async def ask(host: str, port: int) -> bytes:

@@ -28,7 +28,8 @@ class Requesters:
         self._allowed: dict[bytes, float] = {}
 
     async def is_the_operator(self, review: Review) -> bool:
-        """Outside a cluster it may run under another account than its own."""
+        """Returns whether a request is the operator's own. Outside a cluster it may run under
+        another account than its own."""
         return review.field_manager in OPERATOR_MANAGERS and (
             review.user.get("username") == self._account
             or await self._may_write_status(review, Claim(OVERLAYS.group, OVERLAYS.plural), "patch")
@@ -86,7 +87,8 @@ class Requesters:
 
 
 def _sends_a_manifest(review: Review) -> bool:
-    """Whether it is an apply, client- or server-side, or a replace. Kueue only ever patches."""
+    """Returns whether it is an apply, client- or server-side, or a replace. Kueue only ever
+    patches."""
     now, before = annotations_of(review.obj), annotations_of(review.old)
     if now.get(LAST_APPLIED) != before.get(LAST_APPLIED) or (RECORD in before) > (RECORD in now):
         return True

@@ -117,9 +117,9 @@ def encode_answer(review: Review, answer: Answer) -> bytes:
 
 
 def json_patch(old: Json, new: Json) -> list[Json]:
-    """Whole values, since the API server parses the object anew for each level of a path. One deep
-    path costs it more than all of `spec` does. Only `metadata` is entered, to spare managedFields.
-    """
+    """Returns the operations that turn one object into another. Whole values, since the API server
+    parses the object anew for each level of a path. One deep path costs it more than all of `spec`
+    does. Only `metadata` is entered, to spare managedFields."""
     return list(_operations(old, new, ""))
 
 

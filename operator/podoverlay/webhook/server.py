@@ -62,7 +62,7 @@ class AdmissionServer:
 
 
 async def _read(request: web.BaseRequest) -> bytes | None:
-    """None if it is too large."""
+    """Returns a request's body, or None if it is too large."""
     if (request.content_length or 0) > REQUEST_BYTES:
         return None
     try:

@@ -67,7 +67,7 @@ class Validator:
         return answer
 
     async def note_labels(self, review: Review) -> Answer:
-        """For a namespace whose labels or annotations are about to change."""
+        """Returns the answer for a namespace whose labels or annotations are about to change."""
         old = review.old.get("metadata") or {}
         if not review.dry_run and str(old.get("resourceVersion")).isdecimal():
             name, uid = str(old.get("name")), str(old.get("uid"))

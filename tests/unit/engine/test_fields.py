@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from podoverlay.engine.assess import assess
+from podoverlay.engine.assessment import assess
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.kinds.declaring import read_workload_kind

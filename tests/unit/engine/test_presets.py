@@ -1,6 +1,6 @@
 import pytest
 
-from podoverlay.engine.annotation_warnings import offered_presets, preset_entry
+from podoverlay.engine.annotations import offered_presets, preset_entry
 from podoverlay.engine.select.index import OverlayIndex
 from tests.support.builders import (
     SKIP,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from podoverlay.engine.assess import assess
+from podoverlay.engine.assessment import assess
 from podoverlay.engine.create import admit_create
 from podoverlay.errors import InvalidObject
 from podoverlay.expressions.checking import Types

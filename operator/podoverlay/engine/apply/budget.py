@@ -57,12 +57,13 @@ class Excess(NamedTuple):
 
 
 def rank(version: OverlayVersion) -> tuple[object, ...]:
-    """Who gets room first: any cluster overlay before a tenant's, and then the stronger."""
+    """Returns the order in which overlays get room: any cluster overlay before a tenant's, and then
+    the stronger."""
     return version.cluster_wide, version.strength, version.id
 
 
 def beyond(limit: int, costs: Mapping[OverlayVersion, int]) -> list[OverlayVersion]:
-    """Those that don't fit into what the overlays of higher rank have left of a limit."""
+    """Returns the overlays that don't fit into what those of higher rank have left of a limit."""
     if sum(costs.values()) <= limit:
         return []
     left_out = []
@@ -84,8 +85,8 @@ def beyond_expression_limit(versions: Iterable[OverlayVersion]) -> list[OverlayV
 
 
 def first_to_yield(costs: Mapping[OverlayVersion, int], share: float) -> list[OverlayVersion]:
-    """Those of lowest rank that together stay within this share of the cost, and at least one.
-    Costs are only estimates, so no cluster overlay is among them while a tenant's is."""
+    """Returns the overlays of lowest rank that together stay within this share of the cost, and at
+    least one. Costs are only estimates, so no cluster overlay is among them while a tenant's is."""
     first, *others = sorted(costs, key=rank)
     chosen, missing = [first], share * sum(costs.values()) - costs[first]
     for version in others:
@@ -98,7 +99,7 @@ def first_to_yield(costs: Mapping[OverlayVersion, int], share: float) -> list[Ov
 def patch_costs(
     workload: Workload, reaches: Mapping[OverlayVersion, Mapping[str, tuple[Patch, ...]]]
 ) -> dict[OverlayVersion, int]:
-    """By overlay, the bytes of its patches, once for each place that they go into."""
+    """Returns by overlay, the bytes of its patches, once for each place that they go into."""
     costs, searching = dict.fromkeys(reaches, 0), []
     growth = dict.fromkeys(workload.targets, 0)
     for version, reach in reaches.items():
@@ -129,7 +130,8 @@ class Room:
         self._limit = OBJECT_BYTES if self._object <= OBJECT_BYTES else LARGEST_OBJECT_BYTES
 
     def excess(self, overlaid: MergedWorkload) -> Excess | None:
-        """The record is compressed, and the object measured, only if a bound comes close."""
+        """Returns the limit that a merge passes, if any. The record is compressed, and the object
+        measured, only if a bound comes close."""
         growth, most = _bounds(overlaid)
         packed = most * 3 // 2
         if (
@@ -162,7 +164,8 @@ def _container_count(value: Json) -> int:
 
 
 def _bounds(merged: MergedWorkload) -> tuple[int, int]:
-    """The most that the targets grow by, and the most that the record holds before compression."""
+    """Returns the most that the targets grow by, and the most that the record holds before
+    compression."""
     growth, sizes, keys = 0, dict[bytes, int](), merged.original.targets
     record = sum(map(len, keys)) + 3 * len(keys) + _ENTRY_BYTES
     for each in merged.targets.values():

@@ -34,8 +34,9 @@ def find_culprits(
     faults_with: _FaultsWith,
     context: Context,
 ) -> list[tuple[OverlayVersion, str]]:
-    """At least one overlay to leave out, each with the reason in words. If overlays break a pod
-    only together, it is the one that yields first. `faults_with` merges the target with some."""
+    """Returns at least one overlay to leave out, each with the reason in words. If overlays break a
+    pod only together, it is the one that yields first. `faults_with` merges the target with
+    some."""
     schema = context.schema
 
     def blamed(
@@ -55,8 +56,8 @@ def find_culprits(
     fault = min(faults, key=str)
 
     def blame_order(version: OverlayVersion) -> tuple[object, ...]:
-        """One that only adds the container which another breaks goes last, but no tenant's
-        overlay outlasts a cluster Override for that."""
+        """Returns a sort key. One that only adds the container which another breaks goes last, but
+        no tenant's overlay outlasts a cluster Override for that."""
         if fault.kind is FaultKind.OVER_LIMIT or fault.message in NO_ROOM:
             return rank(version)
         added = (c for patch in suspects[version] for c in containers_of(patch.template))
@@ -76,7 +77,7 @@ def find_culprits(
 def _first_to_go(
     ordered: list[OverlayVersion], fault: TemplateFault, faults_with: _FaultsWith
 ) -> tuple[OverlayVersion, list[OverlayVersion]]:
-    """With the others beside which it causes the fault."""
+    """Returns the culprit, and the others beside which it causes the fault."""
     for at, suspect in enumerate(ordered if len(ordered) <= FEW else ()):
         others = [other for other in ordered if other is not suspect]
         if not _shows(fault, faults_with(others)):
@@ -95,7 +96,8 @@ def _first_to_go(
 def weakest_until_sound(
     target: Target, suspects: Sequence[OverlayVersion], faults_with: _FaultsWith, context: Context
 ) -> list[tuple[OverlayVersion, str]]:
-    """For when there are too many faults to find the cause of each."""
+    """Returns the weakest overlays without which the target is sound, where there are too many
+    faults to find the cause of each."""
     ordered = sorted(suspects, key=lambda version: _yielding_order(version, context))
     positions = range(len(ordered) - 1)
     last = bisect_left(positions, True, key=lambda n: not faults_with(ordered[n + 1 :]))
@@ -104,21 +106,23 @@ def weakest_until_sound(
 
 
 def _yielding_order(version: OverlayVersion, context: Context) -> tuple[object, ...]:
-    """The weakest first. A required overlay outlasts the others of its level, but a tenant can't
-    push out a cluster Override with one."""
+    """Returns a sort key that puts the weakest first. A required overlay outlasts the others of its
+    level, but a tenant can't push out a cluster Override with one."""
     required, (level, *rest) = context.is_required(version.id), version.strength
     return required and version.cluster_wide, level, required, rest
 
 
 def _shows(fault: TemplateFault, found: set[TemplateFault]) -> bool:
-    """A merge that stopped at a limit may have had the fault too."""
+    """Returns whether the fault is among those found. A merge that stopped at a limit may have had
+    the fault too."""
     return fault in found or any(each.kind is FaultKind.OVER_LIMIT for each in found)
 
 
 def _place_in_overlay(
     version: OverlayVersion, schema: PodSchema, breaks: Callable[[OverlayVersion], bool]
 ) -> str:
-    """The innermost part without which the overlay does no harm, as far as it can be found."""
+    """Returns the innermost part without which the overlay does no harm, as far as it can be
+    found."""
     content, container = version.content, schema.container
     patches = content.body["patches"]
     parts = {"template": schema.template, "allContainers": container, "mainContainer": container}

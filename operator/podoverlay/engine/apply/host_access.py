@@ -15,7 +15,8 @@ SIDE_DOOR = "HostAccess"
 
 
 def grants_host_access(version: OverlayVersion, patches: Iterable[Patch]) -> bool:
-    """`patches` are its own, with their values in place."""
+    """Returns whether an overlay gives access to the host. `patches` are its own, with their values
+    in place."""
     if version.content.grants_host_access or not version.content.variables:
         return version.content.grants_host_access
     parts = [[it.template, it.workload, it.role_spec, *it.container_fragments()] for it in patches]
@@ -25,7 +26,7 @@ def grants_host_access(version: OverlayVersion, patches: Iterable[Patch]) -> boo
 def suspects(
     matches: Mapping[str, Sequence[MatchedPatches]], context: Context
 ) -> list[MatchedPatches]:
-    """A tenant's overlays that could open a side door, by the parts that they have."""
+    """Returns a tenant's overlays that could open a side door, by the parts that they have."""
     if context.allows_host_access:
         return []
     return [
@@ -39,7 +40,8 @@ def suspects(
 def untrusted(
     matches: Mapping[str, Sequence[MatchedPatches]], context: Context
 ) -> set[OverlayVersion]:
-    """One that grants host access itself is from a record, and was allowed to when it came."""
+    """Returns the suspects that may not reach the host. One that grants host access itself is from
+    a record, and was allowed to when it came."""
     return {it.version for it in suspects(matches, context) if not grants_host_access(*it)}
 
 
@@ -48,8 +50,8 @@ def loosens(matched: MatchedPatches) -> bool:
 
 
 def whole_pod(targets: Sequence[Target], values: Mapping[str, Json] | None) -> Json:
-    """A role's template, or a sidecar beside the volumes of the pod that it joins, which comes
-    second. With no `values`, as the author wrote them."""
+    """Returns a role's template, or a sidecar beside the volumes of the pod that it joins, which
+    comes second. With no `values`, as the author wrote them."""
     own, *host = (it.as_pod(values[it.key] if values else it.value) for it in targets)
     if not host:
         return own

@@ -66,7 +66,7 @@ class MergedWorkload:
         )
 
     def warnings(self) -> Iterator[str]:
-        """Of patches that did not apply as written, or probably not as meant."""
+        """Yields warnings about patches that did not apply as written, or probably not as meant."""
         keys: dict[tuple[str, str], list[str]] = {}
         for key, each in self.targets.items():
             for overlay, message in each.notes.warnings:
@@ -81,7 +81,8 @@ class MergedWorkload:
 
 
 def pod_state(workload: Workload, target: Target, value_of: Callable[[str], Json]) -> PodState:
-    """A target as the rules for pods see it, when the workload's targets have these values."""
+    """Returns a target as the rules for pods see it, when the workload's targets have these
+    values."""
     host = workload.targets.get(target.rules.joins) if target.rules.joins else None
     joined = (host, value_of(host.key)) if host else None
     return PodState(target.as_pod(value_of(target.key)), joined)
@@ -97,7 +98,7 @@ def changes_between(before: MergedWorkload, after: MergedWorkload) -> list[Targe
 
 
 def lost_conflicts(merged: MergedWorkload, context: Context) -> dict[str, str]:
-    """What each overlay loses, and to whom. Admission has no time for this."""
+    """Returns what each overlay loses, and to whom. Admission has no time for this."""
     lost: dict[str, dict[str, None]] = {}
     for _, provenance in unlike_targets(merged, context, least_overlays=2):
         for conflict in provenance.conflicts():
@@ -109,7 +110,7 @@ def lost_conflicts(merged: MergedWorkload, context: Context) -> dict[str, str]:
 def unlike_targets(
     merged: MergedWorkload, context: Context, least_overlays: int = 1
 ) -> Iterator[tuple[str, Provenance]]:
-    """One of each set of replicas, which get the same patches and the same edits."""
+    """Yields one of each set of replicas, which get the same patches and the same edits."""
     seen = set()
     for key, each in merged.targets.items():
         likeness = tuple(each.matches), each.result.edit_json

@@ -105,7 +105,7 @@ class WorkloadMerger:
         return {key for key, role in roles.items() if role in reached}
 
     def failure(self, version: OverlayVersion) -> str:
-        """Why its expressions leave it out of this workload. Empty if they don't."""
+        """Returns why its expressions leave it out of this workload. Empty if they don't."""
         computed = (it for it in (version, *version.newer) if it.content.is_computed)
         return next(filter(None, (self._reach(it).failure for it in computed)), "")
 
@@ -131,8 +131,9 @@ class WorkloadMerger:
     def replay(
         self, recorded: Sequence[OverlayVersion], unchanged: Mapping[str, Json]
     ) -> MergedWorkload:
-        """Repeats recorded overlays. `unchanged` has the stored values of the targets that the
-        author left alone. Those are not judged again, and keep any fault while its causes stay."""
+        """Returns the merge of the recorded overlays. `unchanged` has the stored values of the
+        targets that the author left alone. Those are not judged again, and keep any fault while its
+        causes stay."""
         self._recorded, self._unchanged = (
             {it for each in recorded for it in (each, *each.newer)},
             unchanged,
@@ -143,14 +144,16 @@ class WorkloadMerger:
     def merge(
         self, versions: Iterable[OverlayVersion], start: MergedWorkload | None = None
     ) -> MergedWorkload:
-        """All of these overlays but those that would make a pod invalid, or pass a limit."""
+        """Returns the merge of all these overlays but those that would make a pod invalid, or pass
+        a limit."""
         merged = MergedWorkload(self.original, {each.id: each for each in merging_order(versions)})
         return self._fit(merged, start.targets if start else {}, unjudged=())
 
     def faults_of_change(
         self, before: Mapping[str, Json], after: Mapping[str, Json]
     ) -> Iterator[tuple[str, TemplateFault]]:
-        """The targets that break if some of the values in `before` become those in `after`."""
+        """Yields the targets that break if some of the values in `before` become those in
+        `after`."""
         both = {**before, **after}
         for target in self.pods_touched_by(after):
             old, new = (pod_state(self.original, target, it.__getitem__) for it in (before, both))
@@ -158,7 +161,7 @@ class WorkloadMerger:
                 yield target.key, min(faults, key=str)
 
     def pods_touched_by(self, changed: Iterable[str]) -> list[Target]:
-        """The changed targets, and the sidecars that run in their pods."""
+        """Returns the changed targets, and the sidecars that run in their pods."""
         found = (
             each
             for key in changed
@@ -315,7 +318,8 @@ class WorkloadMerger:
     def _new_faults(
         self, target: Target, matches: _Matches, draft: Draft | None, faults: set[TemplateFault]
     ) -> set[TemplateFault]:
-        """Of those that `_merged` found. `matches` also covers what shares the target's pod."""
+        """Returns those faults from `_merged` that the stored target lacks. `matches` also covers
+        what shares the target's pod."""
         if draft and faults and target.key in self._unchanged:
             recorded = {
                 key: [each for each in some if each.version in self._recorded]
@@ -356,7 +360,8 @@ class WorkloadMerger:
         return draft, faults
 
     def _side_doors(self, matches: _Matches, values: Mapping[str, Json]) -> set[TemplateFault]:
-        """`values` has a target as it is merged, and the pod that it joins."""
+        """Returns the ways in which a tenant's overlays reach the host. `values` has a target as it
+        is merged, and the pod that it joins."""
         if not (possible := suspects(matches, self.context)):
             return set()
         targets = [self.original.targets[key] for key in values]
@@ -379,7 +384,7 @@ class WorkloadMerger:
         return {*doors, *added_loosenings(platform[own], values[own])}
 
     def has_a_side_door(self, merged: MergedWorkload) -> bool:
-        """For a replayed workload, whose unchanged targets were not judged."""
+        """Returns whether a replayed workload, whose unchanged targets were not judged, has one."""
         for key, each in merged.targets.items():
             keys = self._in_one_pod.get(key) or (key,)
             matches = {it: merged.targets[it].matches for it in keys if it in merged.targets}
@@ -430,7 +435,8 @@ def _with_second_chances(
     dropped: list[OverlayVersion],
     with_more: Callable[[MergedWorkload, list[OverlayVersion]], MergedWorkload | None],
 ) -> MergedWorkload:
-    """Tries them together, and then in halves, of which that of higher rank goes first."""
+    """Returns the merge with those of the dropped overlays that fit after all. Tries them together,
+    and then in halves, of which that of higher rank goes first."""
     groups = [sorted(dropped, key=rank)]
     for _ in range(_SECOND_CHANCES):
         if not groups or not (group := groups.pop()):
@@ -446,7 +452,8 @@ def _with_second_chances(
 
 
 def _likeness(version: OverlayVersion) -> object:
-    """No two overlays share their content, so that also says whose it is."""
+    """Returns the cache key of a version's reach. No two overlays share their content, so that also
+    says whose it is."""
     return version.content, version.inputs, version.only_roles
 
 

@@ -60,7 +60,7 @@ class RoleCache:
     def merged_like(
         self, target: Target, matches: list[MatchedPatches], checked: bool
     ) -> MergedTarget | None:
-        """The merge of a role like this one, with this one's own values in it."""
+        """Returns the merge of a role like this one, with this one's own values in it."""
         family = self._families.get((id(target.rules), checked, *matches))
         if not family or not family.patience:
             return None
@@ -85,7 +85,8 @@ class RoleCache:
 
 
 def _unnamed_by(matches: Sequence[MatchedPatches]) -> _Unnamed | None:
-    """None if they could move what they leave, or merge by a role's key."""
+    """Returns what the patches leave to each role, or None if they could move that or merge by a
+    role's key."""
     fields, variables, labels, main_name = _OWN_FIELDS, set[Any](), set[str](), True
     for _, patches in matches:
         for patch in patches:
@@ -126,7 +127,8 @@ def _own_places(target: Target, unnamed: _Unnamed) -> Iterator[tuple[Location, A
 
 
 def _shape(target: Target, own: dict[Location, Any]) -> object:
-    """All else. None if that holds an entry named like the role, whose edit would differ."""
+    """Returns the cache key: the template without its per-role values. None if that holds an entry
+    named like the role, whose edit would differ."""
     rest = orjson.dumps(with_values(target.value, dict.fromkeys(own).items()))
     if orjson.dumps({"name": target.key})[1:-1] in rest:
         return None
@@ -134,7 +136,8 @@ def _shape(target: Target, own: dict[Location, Any]) -> object:
 
 
 def _keeps_its_variables_in_place(merged: MergedTarget) -> bool:
-    """A new variable goes before its first use."""
+    """Returns whether the author's variables keep their positions. A new variable goes before its
+    first use."""
 
     def names(container: Json) -> list[Any]:
         return [variable.get("name") for variable in container.get("env") or ()]

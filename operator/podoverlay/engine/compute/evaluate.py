@@ -56,7 +56,8 @@ class Scopes:
         return self._by_name.setdefault(container.get("name"), new)
 
     def evaluations(self) -> Iterator[tuple[Any, Evaluation]]:
-        """Each with the name of its container, or once with None if it depends on none."""
+        """Yields each evaluation with the name of its container, or once with None if it depends on
+        none."""
         seen = set()
         for name, scope in self._by_name.items():
             titles: set[str] = set()
@@ -108,7 +109,8 @@ class Evaluator:
         return outcome
 
     def _evaluation(self, expression: Expression, scope: Scope) -> Evaluation:
-        """A variable that fails is only left out of the inputs, so it counts where it is used."""
+        """Returns an expression's inputs and outcome. A variable that fails is only left out of the
+        inputs, so it counts where it is used."""
         if known := scope.known.get(expression):
             return known
         if for_all := self._for_all_roles.get(expression):

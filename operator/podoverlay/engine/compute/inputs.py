@@ -27,7 +27,8 @@ from podoverlay.tree import ABSENT, Json, annotations_of
 def with_todays_inputs(
     version: OverlayVersion, selected: SelectorInput, context: Context
 ) -> OverlayVersion:
-    """A live overlay's version, with the metadata that its expressions read here and now."""
+    """Returns a live overlay's version, with the metadata that its expressions read here and
+    now."""
     version = noting_host_access(version, context)
     if not version.content.expressions:
         return version
@@ -83,7 +84,7 @@ class RoleInputs:
         self._spelt: dict[tuple[int, Node], Any] = {}
 
     def read(self, name: str, reads: ReadTree | None, container: Json) -> Json:
-        """One input, with only what `reads` asks for."""
+        """Returns one input, with only what `reads` asks for."""
         if name == CONTAINER:
             return self._part(container, self._schema.container, reads) or {}
         target = self.target
@@ -100,7 +101,7 @@ class RoleInputs:
         return found
 
     def _part(self, value: Any, node: Node, reads: ReadTree | None) -> Any:
-        """ABSENT if it is not set."""
+        """Returns the part of a value that is read, or ABSENT if it is not set."""
         if not reads or type(value) is not dict:
             if value is None:
                 return ABSENT

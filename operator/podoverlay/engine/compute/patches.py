@@ -52,8 +52,8 @@ class Computation:
         self._patches: dict[tuple[object, ...], Patch] = {}
 
     def patches(self, target: Target, seen: list[Scopes] | None = None) -> tuple[Patch, ...]:
-        """Those that reach it, with their values in place. `seen` is for a caller that wants to see
-        what was evaluated. Raises ComputationFailed.
+        """Returns the patches that reach a target, with their values in place. `seen` is for a
+        caller that wants to see what was evaluated. Raises ComputationFailed.
 
         Fields get their values from the first of their templates on which the conditions hold.
         """
@@ -115,7 +115,8 @@ class Computation:
     def _selected_containers(
         self, patch: Patch, scopes: Scopes
     ) -> Iterator[tuple[Any, Expanded | None]]:
-        """By name, each with its own `allContainers` if that is computed."""
+        """Yields the selected containers by name, each with its own `allContainers` if that is
+        computed."""
         selector, computed = patch.selector, patch.computed.get(ALL_CONTAINERS)
         for at, container in containers_in(scopes.target.value.get("spec") or {}):
             self._evaluator.spend(LOOKUP_STEPS)
@@ -127,7 +128,8 @@ class Computation:
                 yield container.get("name"), part
 
     def _named_scope(self, container_list: str, name: Any, scopes: Scopes) -> Scope:
-        """Within `template`, a container that the author has is the one being patched."""
+        """Returns the scope of a container. Within `template`, a container that the author has is
+        the one being patched."""
         listed = dig(scopes.target.value, "spec", container_list) or ()
         self._evaluator.spend(LOOKUP_STEPS * len(listed) // 100)
         return next((scopes.of(it) for it in listed if it.get("name") == name), scopes.main)

@@ -35,7 +35,8 @@ from podoverlay.tree import Json, dig
 def record_of_admission(
     incoming: Workload, stored: Workload, record: Record, context: Context
 ) -> Record | None:
-    """The record with Kueue's additions in it, or None if this update is not Kueue's admission."""
+    """Returns the record with Kueue's additions in it, or None if this update is not Kueue's
+    admission."""
     if incoming.suspended_for_queue or not is_its_update(incoming, stored, context):
         return None
     schema = context.schema
@@ -69,7 +70,8 @@ def without_additions(workload: Workload, record: Record, schema: PodSchema) -> 
 def without_stale_values(
     evicted: Workload, stored: Workload, original: Workload, record: Record, schema: PodSchema
 ) -> Workload:
-    """`stored` is without Kueue's additions, and `original` without ours too."""
+    """Returns an evicted workload without the earlier values of ours that Kueue has restored.
+    `stored` is without Kueue's additions, and `original` without ours too."""
     values = {}
     for key, target in _pods(evicted):
         result = record.target(key)
@@ -90,8 +92,9 @@ def without_stale_values(
 def additions_that_stay(
     result: TargetRecord, incoming: Workload, key: str, merged: Json, schema: PodSchema
 ) -> tuple[tuple[QueueValue, ...], tuple[QueueValue, ...]]:
-    """Those that only Kueue has, and those that an overlay sets too. While the workload runs, even
-    a reset to Git keeps them. A value that the author has changed is theirs."""
+    """Returns Kueue's additions: those that only Kueue has, and those that an overlay sets too.
+    While the workload runs, even a reset to Git keeps them. A value that the author has changed is
+    theirs."""
     added = as_fields((*result.queue_added, *result.queue_shared))
     if not added or incoming.suspended_for_queue:
         return (), ()
@@ -110,7 +113,8 @@ def with_additions(template: Json, added: tuple[QueueValue, ...], schema: PodSch
 def stale_values(
     result: TargetRecord, before: tuple[Json, Json], after: Json, schema: PodSchema
 ) -> tuple[str, ...]:
-    """`before` is the stored template with and without our changes, and `after` the new one."""
+    """Returns the digests of our values that Kueue may still restore. `before` is the stored
+    template with and without our changes, and `after` the new one."""
     current, own = (queue_fields_of(template, schema) for template in before)
     now = queue_fields_of(after, schema)
     known = dict.fromkeys(
@@ -122,7 +126,8 @@ def stale_values(
 
 
 def within_bounds(record: Record) -> Record:
-    """Far past anything that Kueue writes, the record goes without these lists, to stay small."""
+    """Returns the record, without its lists about Kueue if those are far past anything that Kueue
+    writes."""
     about = [it for it in record.targets.values() if it.is_about_the_queue]
     lists = [(it.queue_added, it.queue_shared, it.queue_stale) for it in about]
     if len(orjson.dumps(lists)) <= QUEUE_BYTES:
@@ -135,7 +140,8 @@ def within_bounds(record: Record) -> Record:
 
 
 def copy_is_renewed(stored: Workload, values: Mapping[str, Json], schema: PodSchema) -> bool:
-    """Kueue takes a new copy of a waiting workload whose containers or tolerations change."""
+    """Returns whether Kueue takes a new copy, as it does of a waiting workload whose containers or
+    tolerations change."""
     place, node = ("spec", "tolerations"), schema.template.fields["spec"].fields["tolerations"]
     return stored.suspended_for_queue and any(
         not same_containers(target.value, values[key], schema)
@@ -146,7 +152,8 @@ def copy_is_renewed(stored: Workload, values: Mapping[str, Json], schema: PodSch
 
 
 def would_take_an_addition(result: TargetRecord, change: TargetChange, schema: PodSchema) -> bool:
-    """If its admission is not on record, any value but ours may be Kueue's."""
+    """Returns whether a change would undo something that Kueue added. If its admission is not on
+    record, any value but ours may be Kueue's."""
     own, was, will_be = (
         queue_fields_of(value, schema)
         for value in (change.target.value, change.before, change.after)
@@ -157,7 +164,8 @@ def would_take_an_addition(result: TargetRecord, change: TargetChange, schema: P
 
 
 def is_its_update(incoming: Workload, stored: Workload, context: Context) -> bool:
-    """Whether Kueue flips a queued workload's suspend field, and changes only its own with that."""
+    """Returns whether Kueue flips a queued workload's suspend field, and changes only its own with
+    that."""
     if not (context.requester.is_kueue and stored.queued and incoming.queued):
         return False
     schema = context.schema
@@ -186,14 +194,15 @@ def _ours(current: QueueFields, own: QueueFields) -> list[tuple[str, str]]:
 
 
 def _digest(name: tuple[str, str], fields: QueueFields) -> str:
-    """Of what one field holds, or that it is not there."""
+    """Returns a digest of what one field holds, or of its absence."""
     value = fields.get(name)
     held = [value.get("tolerationSeconds")] if isinstance(value, dict) else value
     return blake2b(orjson.dumps([name, held]), digest_size=5).hexdigest()
 
 
 def _alike(left: object, right: object) -> bool:
-    """Two entries under one key differ only in how Go spells them, or in `tolerationSeconds`."""
+    """Returns whether two values mean the same. Two entries under one key differ only in how Go
+    spells them, or in `tolerationSeconds`."""
     if isinstance(left, dict) and isinstance(right, dict):
         return left.get("tolerationSeconds") == right.get("tolerationSeconds")
     return left == right

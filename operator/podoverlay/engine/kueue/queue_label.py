@@ -47,7 +47,7 @@ def resumed_only_by_kueue(
 
 
 def _requires_a_queue(stored: Workload, context: Context) -> str:
-    """The required overlay on it that sets its queue, if there is one."""
+    """Returns the required overlay on it that sets its queue, if there is one."""
     for overlay in filter(context.is_required, names_in(stored.annotations, APPLIED)):
         if (live := context.live(overlay)) and KUEUE_QUEUE in live.version.content.field_names:
             return overlay
@@ -61,8 +61,8 @@ def queue_of(workload: Workload) -> str | None:
 def queued(
     obj: Json, sent: Workload, original: Workload, context: Context
 ) -> tuple[Json, list[str]]:
-    """A new workload with the overlays, and warnings. Kueue's own webhook has run by now, so one
-    that gets its queue from us is suspended by us. A copy keeps the queue of its original."""
+    """Returns a new workload with its queue, and warnings. Kueue's own webhook has run by now, so
+    one that gets its queue from us is suspended by us. A copy keeps the queue of its original."""
     if not original.scope:
         return obj, []
     queue, kind = labels_of(obj).get(KUEUE_QUEUE), sent.kind
@@ -77,7 +77,8 @@ def queued(
 
 
 def _is_admitted_with_its_parent(workload: Workload, context: Context) -> bool:
-    """Kueue never resumes such a one. If it is not, Kueue suspends it a moment later."""
+    """Returns whether Kueue admits it along with its parent. Kueue never resumes such a one. If it
+    is not, Kueue suspends it a moment later."""
     controller, owner = workload.controller, context.owner
     has_one = controller and api_kind_of(controller) in ADMITTED_WITH_CHILDREN
     return bool(has_one or (controller and owner and owner.queued)) and not workload.is_standalone

@@ -222,7 +222,8 @@ def _client_side_manifest(sent: Workload, stored: Workload, context: Context) ->
 def _client_side_parts(
     now: Mapping[str, _Part], before: Mapping[str, _Part], sent: Target, known: KnownTarget
 ) -> tuple[_Part, _Part]:
-    """A list of roles is the manifest's, whole."""
+    """Returns a target's parts of this manifest and of the one before. A list of roles is the
+    manifest's, whole."""
     if known.target and sent.key in now and list_of(sent.location) != sent.location:
         return now[sent.key], _Part(known.target.value, known.original)
     return now.get(sent.key, _NO_PART), before.get(sent.key, _NO_PART)
@@ -247,7 +248,8 @@ def _parts_of(manifest: Workload, context: Context, warnings: list[str]) -> dict
 
 
 def _without_its_own_record(manifest: Workload, context: Context, warnings: list[str]) -> Workload:
-    """The record in an exported or rendered manifest says which of its own values are ours."""
+    """Returns the manifest with its own record undone. The record in an exported or rendered
+    manifest says which of its own values are ours."""
     try:
         record = read_record(manifest, context)
     except UnreadableRecord as error:

@@ -42,7 +42,7 @@ class Recovered:
         return self.changed | self.added
 
     def with_new_images(self) -> frozenset[str]:
-        """The existing targets whose main image the author changed."""
+        """Returns the existing targets whose main image the author changed."""
 
         def image(target: Target) -> Any:
             return main_container(target.value, target.main).get("image")
@@ -123,7 +123,8 @@ def _undone(
 def _fields_of_changed_roles(
     original: Workload, previous: Workload, touched: set[str]
 ) -> list[str]:
-    """Which overlays reach fields, and with which values, depends on the templates beside them."""
+    """Returns the field targets that must be merged anew. Which overlays reach fields, and with
+    which values, depends on the templates beside them."""
     return [
         key
         for key, target in original.targets.items()
@@ -147,8 +148,8 @@ def _is_edited(target: Target, old: Target, stored: Json, of: Workload, context:
 
 
 def _resists(recovered: Any, before: Any, stored: Any) -> bool:
-    """Whether the author now spells out `false` or another implied value, where a default had
-    filled in."""
+    """Returns whether the author now spells out `false` or another implied value, where a default
+    had filled in."""
     if isinstance(recovered, dict) and isinstance(stored, dict):
         return any(_resists(v, dig(before, key), stored.get(key)) for key, v in recovered.items())
     if isinstance(recovered, list) and isinstance(stored, list):

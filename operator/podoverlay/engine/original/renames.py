@@ -33,8 +33,9 @@ def undo_role_specs(
     known: Mapping[str, KnownTarget],
     context: Context,
 ) -> dict[str, Json]:
-    """A role's entry is undone as that of the role which its template was recognised as. One whose
-    template tells nothing may still hold the values of just one entry that has gone."""
+    """Returns the originals of the entries of renamed roles. A role's entry is undone as that of
+    the role which its template was recognised as. One whose template tells nothing may still hold
+    the values of just one entry that has gone."""
     values = {}
     gone = [it for key, it in known.items() if is_fields_key(key) and key not in workload.targets]
     for key in dict.fromkeys([*origins, *(it.key for it in strangers)]):
@@ -76,8 +77,8 @@ class RoleRecogniser:
         self.origins: dict[str, str] = {}
 
     def as_swapped(self, target: Target, own: KnownTarget, unsettled: set[str]) -> Json | None:
-        """The target undone as another role whose own key no longer holds it, if it is more like
-        that one than like the role that had this key."""
+        """Returns the target undone as another role whose own key no longer holds it, if it is more
+        like that one than like the role that had this key."""
         if len(unsettled) < 2 or target.shape is not POD_TEMPLATE:
             return None
         if twin := _only(each for each in self._twins(target) if each.key in unsettled):
@@ -93,7 +94,7 @@ class RoleRecogniser:
         return original
 
     def is_renamed(self, target: Target) -> bool:
-        """Whether it is, unedited, a role whose key is gone."""
+        """Returns whether it is, unedited, a role whose key is gone."""
         return any(each.key in self._gone for each in self._twins(target))
 
     def undo(self, strangers: Iterable[Target]) -> dict[str, Json]:
@@ -150,8 +151,9 @@ class RoleRecogniser:
         return exact_json(canonical(target.value, self._context.schema.template) or {})
 
     def _likeness(self, target: Target, known: KnownTarget, renamed: bool) -> float:
-        """A copy must be like its original in the fields that no overlay changed, since a new role
-        may well have the values that an overlay gives another."""
+        """Returns the share of its fields that a target has in common with a known one. A copy must
+        be like its original in the fields that no overlay changed, since a new role may well have
+        the values that an overlay gives another."""
         schema = self._context.schema
         self._context.checkpoint()
         if not known.target:
@@ -176,7 +178,8 @@ def _is_a_template(known: KnownTarget) -> bool:
 
 
 def _only(twins: Iterable[KnownTarget]) -> KnownTarget | None:
-    """Roles that were stored alike may have been written differently, and then none is meant."""
+    """Returns the first twin, if all have the same original. Roles that were stored alike may have
+    been written differently, and then none is meant."""
     found = list(twins)
     return found[0] if found and all(each.original == found[0].original for each in found) else None
 
@@ -209,7 +212,7 @@ def _keys_by_location(record: Record, stored: Workload, _: Context) -> dict[str,
 
 
 def _keys_by_content(record: Record, stored: Workload, context: Context) -> dict[str, str]:
-    """For the formats that have no locations."""
+    """Returns the new key of each renamed role, for the formats that have no locations."""
     if not (gone := {k for k, it in record.targets.items() if it.edit and k not in stored.targets}):
         return {}
     known = [KnownTarget(key, record.targets[key].edit, record.extends) for key in sorted(gone)]

@@ -28,7 +28,7 @@ from podoverlay.schema.equality import same
 def undo_own_record(
     workload: Workload, record: Record, context: Context, warnings: list[str]
 ) -> Workload:
-    """For a record that came along with the object, as in a copied manifest."""
+    """Returns the workload undone by a record that came along with it, as in a copied manifest."""
     known = known_targets(workload, record, context)
     values = {key: known[key].original for key in workload.targets}
     for each in known.values():
@@ -49,7 +49,8 @@ def undo_own_record(
 
 
 def original_of(workload: Workload, context: Context) -> Workload:
-    """For a look at a stored workload. One whose record is of no use is taken as it is."""
+    """Returns the original of a stored workload. One whose record is of no use is taken as it
+    is."""
     with contextlib.suppress(UnreadableRecord):
         if not (record := read_record(workload, context)).is_empty:
             return undo_own_record(
@@ -61,7 +62,7 @@ def original_of(workload: Workload, context: Context) -> Workload:
 def undo_as_stored(
     incoming: Workload, known: Mapping[str, KnownTarget], context: Context, warnings: list[str]
 ) -> Workload:
-    """For an update of the workload that `known` is about."""
+    """Returns an update undone by the stored record, which `known` is about."""
     schema, values = context.schema, {}
     edited, reset_lists = [], set()
     for key, target in incoming.targets.items():
@@ -110,7 +111,7 @@ def undo_as_stored(
 
 
 def _as_kept(known: KnownTarget, context: Context) -> KnownTarget:
-    """With the edit as the API server kept it, after pruning and defaulting."""
+    """Returns the target with its edit as the API server kept it, after pruning and defaulting."""
     if known.intact or not known.target:
         return known
     node = known.target.node(context.schema)

@@ -33,7 +33,7 @@ class NewerRecord(UnreadableRecord):
 
 
 def unpack(text: Any) -> tuple[int, Json]:
-    """Its format and its body. Raises UnreadableRecord and BadShape."""
+    """Returns a record's format and body. Raises UnreadableRecord and BadShape."""
     if not (form := _FORM.fullmatch(str(text))):
         raise BadShape
     if (number := int(form[1])) > FORMAT:

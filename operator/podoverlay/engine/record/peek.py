@@ -21,14 +21,15 @@ def has_recorded_fields(workload: Workload) -> bool:
 
 
 def recorded_field_names(workload: Workload) -> list[str]:
-    """Every key in the `workload` and `roleSpec` parts of its overlays."""
+    """Returns every key in the `workload` and `roleSpec` parts of its overlays."""
     if not has_recorded_fields(workload):
         return []
     return workload.annotations[RECORD].split(":")[1].split(",")
 
 
 def with_original_metadata(workload: Workload) -> Workload:
-    """Without the labels and annotations that overlays gave it. It needs nothing but metadata."""
+    """Returns the workload without the labels and annotations that overlays gave it. It needs
+    nothing but metadata."""
     if not has_recorded_fields(workload):
         return workload
     with contextlib.suppress(UnreadableRecord, BadShape):
@@ -65,7 +66,7 @@ def recorded_kind(workload: Workload) -> object:
 
 
 def is_about_other_roles(workload: Workload) -> bool:
-    """Whether its record knows none of the roles that it has."""
+    """Returns whether its record knows none of the roles that it has."""
     with contextlib.suppress(UnreadableRecord, BadShape):
         recorded = [key for keys, _ in _targets(workload) for key in keys]
         return not any(key in workload.with_fields(None).targets for key in set(map(str, recorded)))

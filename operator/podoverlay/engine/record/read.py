@@ -43,7 +43,8 @@ _CONTENTS = RecentResults[OverlayContent](room=2 * MIB)
 
 
 def read_record(workload: Workload, context: Context) -> Record:
-    """An empty record if the workload has none of its own. Raises UnreadableRecord."""
+    """Returns a workload's record, or an empty one if it has none of its own. Raises
+    UnreadableRecord."""
     if (text := workload.annotations.get(RECORD)) is None or has_a_copied_record(workload, context):
         return Record()
     try:
@@ -56,8 +57,8 @@ def read_record(workload: Workload, context: Context) -> Record:
 
 
 def has_a_copied_record(workload: Workload, context: Context) -> bool:
-    """Whether its controller has handed down the record of another workload, whose overlays are
-    then part of what this one's author wrote. A Ray child's is about its own templates."""
+    """Returns whether its controller has handed down the record of another workload, whose overlays
+    are then part of what this one's author wrote. A Ray child's is about its own templates."""
     if not workload.controller or RECORD not in workload.annotations or workload.parent:
         return False
     kind, maker = workload.kind, workload.maker
@@ -73,7 +74,8 @@ def has_a_copied_record(workload: Workload, context: Context) -> bool:
 
 
 def or_the_copied_record(ours: dict[str, str], sent: Workload, context: Context) -> dict[str, str]:
-    """The annotations to write. With none of its own, a workload keeps those it was handed."""
+    """Returns the annotations to write. With none of its own, a workload keeps those it was
+    handed."""
     return ours if ours or not has_a_copied_record(sent, context) else our_annotations(sent.obj)
 
 
@@ -180,7 +182,8 @@ def _texts(value: Any) -> tuple[str, ...]:
 
 
 def _content(overlay: str, body: Any, context: Context) -> OverlayContent:
-    """Most records hold the live version, which is checked and compiled already."""
+    """Returns an overlay's compiled content. Most records hold the live version, which is checked
+    and compiled already."""
     live, text = context.live(overlay), exact_json(body)
     if live and live.version.content.json == text:
         return live.version.content

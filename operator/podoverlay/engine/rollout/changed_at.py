@@ -46,7 +46,8 @@ class Change(NamedTuple):
 
 
 def read_changes(text: str | None) -> list[Change]:
-    """One that is damaged counts as none, so that no pod is behind."""
+    """Returns the changes in the annotation. One that is damaged counts as none, so that no pod is
+    behind."""
     try:
         return [_change(expect(entry, dict)) for entry in expect(orjson.loads(text or "[]"), list)]
     except (BadShape, ValueError):
@@ -69,7 +70,8 @@ def with_changed(obj: Json, text: str | None) -> Json:
 
 
 def with_changes(obj: Json, changes: Iterable[Change]) -> Json:
-    """Where there is no room for all, the newest are kept."""
+    """Returns the object with these changes in the annotation. Where there is no room for all, the
+    newest are kept."""
     others = annotation_bytes(with_changed(obj, None))
     room, entries = min(CHANGES_BYTES, ANNOTATION_BYTES - others - len(CHANGED)) - 1, []
     for change in sorted(changes, key=lambda it: (-it.time, not it.replaces_pods, it)):
@@ -88,7 +90,8 @@ def with_changes(obj: Json, changes: Iterable[Change]) -> Json:
 def updated_changes(
     earlier: Iterable[Change], news: Iterable[Change], settings: Mapping[str, bool]
 ) -> list[Change]:
-    """`settings` says by overlay whether it replaces pods, where that is known anew."""
+    """Returns the latest change of each overlay to each role. `settings` says by overlay whether it
+    replaces pods, where that is known anew."""
     latest = {(it.overlay, role): it[:-1] for it in (*earlier, *news) for role in it.roles}
     roles: dict[tuple[str, int, int, bool, tuple[str, ...]], list[str]] = {}
     for (overlay, role), (_, time, settles, replaces_pods, fields) in latest.items():
@@ -103,7 +106,8 @@ def changes_made(
     moved: Collection[str],
     context: Context,
 ) -> Iterator[Change]:
-    """What one request did, between these two merges. `updated_changes` adds the settings."""
+    """Yields what one request did, between these two merges. `updated_changes` adds the
+    settings."""
     if context.now is None:
         return
     doubt = DOUBTFUL_SECONDS + _pod_count(merges[1].original) // _PODS_A_SECOND
@@ -153,5 +157,6 @@ def _fields_by_overlay(
 
 
 def _rank(field: str) -> tuple[bool, int]:
-    """Controllers rewrite containers, and copy the rest of a template as it is."""
+    """Returns a sort key that puts the fields first which pods show most surely. Controllers
+    rewrite containers, and copy the rest of a template as it is."""
     return "ontainer" in field, len(field)

@@ -1,4 +1,5 @@
-"""Gives a RayJob's or RayService's cluster the overlays that its parent took after it was made."""
+"""Returns a RayJob's or RayService's cluster the overlays that its parent took after it was
+made."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,14 +27,16 @@ from podoverlay.tree import Json, dig, with_values
 
 
 def is_child_of(workload: Workload, owner: Workload | None) -> bool:
-    """Anyone can write an owner reference, but only the owner's controller writes its status."""
+    """Returns whether the owner has made this workload. Anyone can write an owner reference, but
+    only the owner's controller writes its status."""
     uid = (workload.parent or {}).get("uid")
     return bool(owner and owner.metadata.get("uid") == uid and workload.name in owner.children)
 
 
 def follow_parent(child: Workload, context: Context) -> Result:
-    """Only while `context.owner` says that an overlay has changed it. The outcomes are those of the
-    overlays that the child lacks until the result is stored, or will lack even then.
+    """Returns the child with its parent's overlays, while `context.owner` says that one has changed
+    it. The outcomes are those of the overlays that the child lacks until the result is stored, or
+    will lack even then.
 
     The child has a copy of the record from when it was made. That is undone, and the parent's
     recorded overlays are merged, so what the author has since changed in the parent stays out.
@@ -81,7 +84,8 @@ def follow_parent(child: Workload, context: Context) -> Result:
 
 
 def _as_parent(child: Workload, parent: Workload, added: Mapping[str, str]) -> Workload:
-    """The child's templates where the parent has its own, so that they merge by the same rules."""
+    """Returns the child's templates where the parent has its own, so that they merge by the same
+    rules."""
     values = {}
     for key, name in added.items():
         template = child.targets[key].value

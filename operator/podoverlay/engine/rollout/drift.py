@@ -143,6 +143,7 @@ def no_longer_allowed(
 
 
 def _is_part_of(found: object, asked: Leaves, path: Path) -> bool:
-    """A list's entry that has only lost a field was pruned."""
+    """Returns whether a value is what was asked for, less some fields. A list's entry that has only
+    lost a field was pruned."""
     whole = asked[path][0] if path in asked else None
     return isinstance(found, dict) and isinstance(whole, dict) and found.keys() < whole.keys()

@@ -121,8 +121,9 @@ class _Planner:
         return _differ(self._merged.versions.get(overlay), self._wanted.get(overlay))
 
     def _only_read_anew(self, waiting: list[str]) -> bool:
-        """New inputs that change no template are not worth a write of their own. An overlay may
-        read all annotations, and someone else may change one at each write."""
+        """Returns whether the waiting overlays differ only in inputs that change nothing. New
+        inputs that change no template are not worth a write of their own. An overlay may read all
+        annotations, and someone else may change one at each write."""
         recorded, wanted = self._merged.versions, self._wanted
         if (self._policy.by_author and self._policy.may_change_the_record) or not all(
             it in recorded
@@ -177,8 +178,8 @@ class _Planner:
         return bool(outcome)
 
     def _try(self, moves: Sequence[_Together]) -> bool:
-        """Whether these are settled, by moving or by being left out. A hold is noted for a move
-        that was tried alone, or that breaks the workload only without the others."""
+        """Returns whether these are decided, by moving or by being left out. A hold is noted for a
+        move that was tried alone, or that breaks the workload only without the others."""
         overlays = [overlay for some in moves for overlay in some if self._is_behind(overlay)]
         recorded, trial = self._merged.versions, self._trial(overlays)
         while swaps := self._swaps_forced_by(trial, overlays):
@@ -204,7 +205,8 @@ class _Planner:
         return self._merger.merge(versions, start=self._merged)
 
     def _swaps_forced_by(self, trial: MergedWorkload, moving: list[str]) -> list[str]:
-        """An overlay that waits for a swap can't be pushed out before its successor comes."""
+        """Returns the overlays that must join a move. An overlay that waits for a swap can't be
+        pushed out before its successor comes."""
         pushed_out = {it for it in trial.left_out if it in self._merged.versions}
         swaps = (some for some in self._swaps if pushed_out.intersection(some))
         return [it for some in swaps for it in some if it not in moving and self._is_behind(it)]
@@ -230,7 +232,8 @@ class _Planner:
         return self._breakage(changes, stays)
 
     def _loss_of_a_required(self, trial: MergedWorkload, leaving: set[str]) -> Reason | None:
-        """A workload that today's version does not fit is better off with the one that it has."""
+        """Returns why a move would leave a required overlay out. A workload that today's version
+        does not fit is better off with the one that it has."""
         for overlay, why in trial.left_out.items():
             wanted, is_required = self._wanted.get(overlay), self._context.is_required(overlay)
             if wanted and is_required and wanted.place in leaving and why.name != SIDE_DOOR:
@@ -319,8 +322,9 @@ class _Planner:
         return not self._policy.by_author and key in self._context.index.left_out_earlier
 
     def _breakage(self, changes: list[TargetChange], stays: bool) -> Outcome | None:
-        """The author may have come to rely on what an overlay added, and the API server may have a
-        rule that we lack. `stays` says that the workload would keep a version of the overlay."""
+        """Returns an outcome if the changes would break a pod. The author may have come to rely on
+        what an overlay added, and the API server may have a rule that we lack. `stays` says that
+        the workload would keep a version of the overlay."""
         before, after = self._values, {change.target.key: change.after for change in changes}
         for key, fault in self._merger.faults_of_change(before, after):
             return held(Reason(WOULD_BREAK, f"on {key}, {fault}"))
@@ -348,7 +352,8 @@ def _differ(has: OverlayVersion | None, wants: OverlayVersion | None) -> bool:
 
 
 def _by_place(overlays: list[str], versions: Iterable[OverlayVersion]) -> list[_Together]:
-    """An overlay whose `replaces` was edited has two places, and moves with those of both."""
+    """Returns the overlays grouped into moves. An overlay whose `replaces` was edited has two
+    places, and moves with those of both."""
     linked: dict[str, set[str]] = {}
     for version in versions:
         if version.replaces:

@@ -166,7 +166,8 @@ class RolloutPolicy:
         return _ADMITTED if any(takes) else None
 
     def _cure(self, concerned: Collection[OverlayVersion]) -> str:
-        """For a hold that rollout Always would pass. A deleted overlay has no rollout to set."""
+        """Returns in words how to pass a hold that rollout Always would pass. A deleted overlay has
+        no rollout to set."""
         workload, context = self._workload, self._context
         refresh = refresh_command(workload.kind.name, workload.name, context.namespace, " --held")
         exist = all(context.live(version.id) for version in concerned)

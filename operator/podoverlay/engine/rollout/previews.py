@@ -36,7 +36,8 @@ class Previews:
                 self._by_field.setdefault(each, []).append(version)
 
     def changes(self, overlay: str, new: OverlayVersion | None) -> list[TargetChange] | None:
-        """None if only a full trial can tell: it has many neighbours, or needs one that is none."""
+        """Returns what a new version changes, or None if only a full trial can tell: it has many
+        neighbours, or needs an overlay that is not one."""
         old = self._carried.get(overlay)
         fields = {each for version in (old, new) if version for each in _fields(version.content)}
         crowds = [self._by_field.get(each, ()) for each in (*fields, _ANYTHING)]
@@ -48,7 +49,7 @@ class Previews:
 
 
 def _fields(content: OverlayContent) -> Iterator[_Field]:
-    """Whichever role or container they are in."""
+    """Yields the fields that an overlay sets, in whichever role or container."""
     for patch in content.patches:
         if patch.remove or patch.resets or patch.computed:
             yield _ANYTHING

@@ -204,7 +204,8 @@ def _outdated_values(
 def _tried_afresh(
     version: OverlayVersion, recovered: Recovered, merger: WorkloadMerger
 ) -> OverlayVersion:
-    """An expression that failed on a role may not fail on its next edit, or on a new role."""
+    """Returns a confined version that also reaches the touched roles. An expression that failed on
+    a role may not fail on its next edit, or on a new role."""
     if version.only_roles is None or not version.content.expressions or not recovered.touched:
         return version
     allowed, targets = recovered.touched.union(version.only_roles), merger.original.targets
@@ -235,7 +236,8 @@ def _only_on(version: OverlayVersion, keys: list[str]) -> OverlayVersion:
 def _fixed_fields_changed(
     recovered: Recovered, merged: MergedWorkload
 ) -> Iterator[tuple[str, Location]]:
-    """A change that the author makes to such a field is the API server's to refuse."""
+    """Yields the fields that can't change, and that the merge would. A change that the author makes
+    to such a field is the API server's to refuse."""
     for key in sorted(recovered.changed):
         if fields := (now := recovered.original.targets[key]).fields:
             stored, before = (

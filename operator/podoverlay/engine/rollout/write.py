@@ -41,7 +41,8 @@ def new_record(
     context, recovered = replay.merger.context, replay.recovered
 
     def refreshed(version: OverlayVersion) -> OverlayVersion:
-        """A deleted overlay is judged by its recorded settings, so those are kept current."""
+        """Returns the version with today's settings. A deleted overlay is judged by its recorded
+        settings, so those are kept current."""
         version = noting_host_access(version, context)
         if not policy.may_change_the_record:
             return version

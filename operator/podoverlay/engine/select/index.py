@@ -57,22 +57,24 @@ class OverlayIndex:
         return key in self._invalid
 
     def rollout(self, key: OverlayKey) -> str | None:
-        """None where the record's word stands. `OnCreate` outlasts a deletion, in case that came
-        before it had reached every record."""
+        """Returns today's rollout, or None where the record's word stands. `OnCreate` outlasts a
+        deletion, in case that came before it had reached every record."""
         overlay = self._overlays.get(key)
         if overlay:
             return None if overlay.dry_run else overlay.version.rollout
         return "OnCreate" if self._last_settings.get(key, ("",))[0] == "OnCreate" else None
 
     def replaces_pods(self, key: OverlayKey, recorded: bool) -> bool:
-        """In the same way, `Keep` outlasts a deletion."""
+        """Returns whether an overlay has pendingPods Replace. In the same way, `Keep` outlasts a
+        deletion."""
         overlay = self._overlays.get(key)
         if overlay:
             return recorded if overlay.dry_run else overlay.version.replaces_pods
         return recorded and self._last_settings.get(key, ("", True))[1]
 
     def may_set_fields(self, namespace: str, kind: str) -> bool:
-        """A task's Job is selected as its owner is, so any overlay may be for a batch Job."""
+        """Returns whether any overlay may set fields of this kind here. A task's Job is selected as
+        its owner is, so any overlay may be for a batch Job."""
         for scope in ("", namespace) if self._setting_fields else ():
             for overlay in list(self._setting_fields.get(scope, {}).values()):
                 if kind == BATCH_JOB or kind in (overlay.kinds or DEFAULT_KINDS):
@@ -83,19 +85,19 @@ class OverlayIndex:
         return self._canaries.get(key, frozenset())
 
     def family(self, key: OverlayKey) -> list[OverlayKey]:
-        """An overlay and its canaries, starting with the one that is replaced."""
+        """Returns an overlay and its canaries, starting with the one that is replaced."""
         place = overlay.place_key if (overlay := self.get(key)) and overlay.replaced else key
         canaries = filter(None, map(self.get, sorted(self.canaries(place))))
         return [place, *(canary.key for canary in canaries if canary.replaced)]
 
     def presets(self, namespace: str) -> list[Overlay]:
-        """Those of the namespace, and those of the cluster."""
+        """Returns the presets of the namespace and of the cluster."""
         buckets = (list(self._index.get((it, "use"), {}).values()) for it in (namespace, ""))
         presets = (preset for some in buckets for bucket in some for preset in bucket)
         return sorted(presets, key=lambda preset: (preset.version.name, preset.id))
 
     def placed(self, overlay: Overlay) -> Overlay:
-        """As it would be in this index."""
+        """Returns the overlay as it would be in this index."""
         if not overlay.version.replaces:
             return overlay
         return in_place_of(overlay, self._overlays.get(overlay.place_key))
@@ -149,7 +151,8 @@ class OverlayIndex:
         namespace: str,
         labels: Mapping[str, str],
     ) -> list[Overlay]:
-        """Every overlay that matches, and a few that don't. `labels` are the namespace's."""
+        """Returns every overlay that matches, and a few that don't. `labels` are the
+        namespace's."""
         found: dict[OverlayKey, Overlay] = {}
         for scope in ("", namespace):
             for facet in ("any", "kind", "name", "label", "pod", "role", "namespace", "use"):
@@ -189,7 +192,7 @@ class OverlayIndex:
 
 
 def _alternatives(overlay: Overlay) -> list[list[Token]]:
-    """Lists of tokens. A workload that the overlay reaches has a token from each list."""
+    """Returns lists of tokens. A workload that the overlay reaches has a token from each list."""
     if overlay.opt_in:
         return [[("use", overlay.version.name)]]
     content = overlay.version.content

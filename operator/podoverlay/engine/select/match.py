@@ -17,7 +17,8 @@ from podoverlay.tree import dig
 def overlay_miss(
     overlay: Overlay, selected: SelectorInput, namespace: str, namespace_labels: Mapping[str, str]
 ) -> str | None:
-    """Why it is not for this workload, in words: by its selectors, or by what narrows them."""
+    """Returns why an overlay is not for this workload, in words: by its selectors, or by what
+    narrows them."""
     version = overlay.version
     if miss := selector_miss(overlay, selected, namespace, namespace_labels):
         return miss
@@ -41,7 +42,7 @@ def overlay_miss(
 def selector_miss(
     overlay: Overlay, selected: SelectorInput, namespace: str, namespace_labels: Mapping[str, str]
 ) -> str | None:
-    """The first condition that fails, in words."""
+    """Returns the first condition that fails, in words."""
     if overlay.namespace and overlay.namespace != namespace:
         return f"it is in namespace {overlay.namespace}, and the workload is in {namespace}"
     if miss := overlay.namespaces.miss(namespace_labels):
@@ -67,7 +68,8 @@ def selector_miss(
 def patches_for(
     version: OverlayVersion, target: Target, owner: Workload | None
 ) -> tuple[Patch, ...]:
-    """Weakest first. `owner` is that of an auxiliary task's Job."""
+    """Returns the patches that reach a target, weakest first. `owner` is that of an auxiliary
+    task's Job."""
     if target.fields:
         return next((patches for _, patches in patches_for_fields(version, target)), ())
     if version.only_roles is not None and target.key not in version.only_roles:
@@ -79,7 +81,8 @@ def patches_for(
 def patches_for_fields(
     version: OverlayVersion, target: Target
 ) -> Iterator[tuple[Target, tuple[Patch, ...]]]:
-    """Each template through which the overlay may reach these fields, with its patches for them."""
+    """Yields each template through which the overlay may reach these fields, with its patches for
+    them."""
     rules, content = target.fields, version.content
     is_confined = version.only_roles is not None and target.key not in version.only_roles
     if not rules or not content.field_names or is_confined:
@@ -104,7 +107,7 @@ def _selecting(
 
 
 def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
-    """Why no patch reaches any role, for an overlay whose selector matches."""
+    """Returns why no patch reaches any role, for an overlay whose selector matches."""
     pods = [target for target in roles.values() if target.runs and not target.fields]
     misses = [version.content.pod_selector.miss(target.pod_labels) for target in pods]
     if not pods:
@@ -155,7 +158,7 @@ def can_be_skipped(version: OverlayVersion, required: bool) -> bool:
 
 
 def is_skipped(version: OverlayVersion, selected: SelectorInput, required: bool) -> bool:
-    """Who skips an overlay skips its canaries too."""
+    """Returns whether the workload opts out. Who skips an overlay skips its canaries too."""
     names = names_in(selected.annotations, SKIP) if can_be_skipped(version, required) else ()
     return bool(names) and any(
         name in names for name in ("*", version.name, version.id, version.replaces, version.place)
@@ -163,7 +166,7 @@ def is_skipped(version: OverlayVersion, selected: SelectorInput, required: bool)
 
 
 def names_in(annotations: Mapping[str, str], key: str) -> Collection[str]:
-    """In the order of one of our annotations, which has commas between them."""
+    """Returns the names in one of our annotations, in order."""
     if not (listed := annotations.get(key)):
         return ()
     return dict.fromkeys(filter(None, map(str.strip, str(listed).split(","))))
@@ -174,7 +177,7 @@ def _is_named(version: OverlayVersion, names: Collection[str]) -> bool:
 
 
 def bucket_of(overlay_name: str, namespace: str, workload_name: str) -> int:
-    """From 0 to 99. It is within any percent above that.
+    """Returns a workload's number from 0 to 99. It is within any percent above that.
 
     This must never change, or an upgrade would move workloads between a canary and its original.
     """

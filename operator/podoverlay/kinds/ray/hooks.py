@@ -92,7 +92,7 @@ class _RayHooks(KindHooks):
         return False
 
     def _head_checks(self, workload: Workload) -> list[TemplateCheck]:
-        """What this kind's own controller needs of the head."""
+        """Returns what this kind's own controller needs of the head."""
         ports = dig(_cluster(workload), "headGroupSpec", "headService", "spec", "ports") or ()
         named_there = any(port.get("name") == "dashboard" for port in ports)
         return [] if named_there else [keeps_dashboard_port]
@@ -217,7 +217,7 @@ def _hold_for_the_head(workload: Workload, move: Move) -> Reason | None:
 
 
 def _made_only_once(workload: Workload, before: Json, after: Json) -> str | None:
-    """What KubeRay made from the head's template, and this change would no longer fit."""
+    """Returns what KubeRay made from the head's template, and this change would no longer fit."""
     if name_label(before) != name_label(after):
         return f"the head's Service, which selects by the label {NAME_LABEL}"
     default = workload.metadata.get("name")
@@ -228,7 +228,8 @@ def _made_only_once(workload: Workload, before: Json, after: Json) -> str | None
 
 
 def _is_starting(service: Workload) -> bool:
-    """It has never served. One that Kueue has admitted would lose its quota by a change."""
+    """Returns whether it has never served. One that Kueue has admitted would lose its quota by a
+    change."""
     return not (service.suspended or service.queued) and any(
         (it.get("type"), it.get("status"), it.get("reason")) == ("Ready", "False", "Initializing")
         for it in dig(service.obj, "status", "conditions") or ()
@@ -244,7 +245,8 @@ def _is_rebuilt(service: Workload, changes: list[TargetChange], schema: PodSchem
 
 
 def _in_the_cluster(service: Workload, changes: list[TargetChange]) -> list[TargetChange]:
-    """Without those that are only to the service's own fields, which KubeRay does not hash."""
+    """Returns the changes but for those to the service's own fields, which KubeRay does not
+    hash."""
     root = service.kind.root
     return [
         it

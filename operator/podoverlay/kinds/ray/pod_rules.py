@@ -165,7 +165,8 @@ def _worker_rules(features: _Features) -> PlatformRules:
 
 
 def group_rules(rules: PlatformRules, group: Json) -> PlatformRules:
-    """A group with its own `plasma-directory` gets no volume for shared memory."""
+    """Returns one group's rules. A group with its own `plasma-directory` gets no volume for shared
+    memory."""
     if dig(group, "rayStartParams", "plasma-directory") is None:
         return rules
     volumes = tuple(volume for volume in rules.added_volumes if volume != _SHARED_MEMORY)
@@ -204,7 +205,7 @@ def _features(cluster: Json) -> _Features:
 
 @cache
 def _shared(features: _Features) -> PlatformRules:
-    """The rules that heads and workers have in common."""
+    """Returns the rules that heads and workers have in common."""
     tls, history, token, never_restarts = features
     volumes = {
         _SHARED_MEMORY: True,
@@ -255,7 +256,7 @@ def _gcs_storage_is_free(_: Target, template: Json) -> Iterator[Fault]:
 
 
 def _port_numbers(target: Target, template: Json) -> dict[Any, Any]:
-    """By name, as KubeRay gives them to the head's Service."""
+    """Returns the main container's ports by name, as KubeRay gives them to the head's Service."""
     ports = main_container(template, target.main).get("ports") or ()
     return {
         port.get("name") or port.get("containerPort"): port.get("containerPort") for port in ports

@@ -32,7 +32,8 @@ def submitter_job(workload: Workload) -> Json | None:
 
 
 def submitter_inherits(template: Json, ray_job: Json | None) -> tuple[str, ...]:
-    """It needs the head's pull secrets where KubeRay gives it the head's image."""
+    """Returns the pod fields that a submitter takes from a top-level patch. It needs the head's
+    pull secrets where KubeRay gives it the head's image."""
     if not ray_job:
         return ("tolerations",)
     is_default = not dig(ray_job, "spec", "submitterPodTemplate")
@@ -45,7 +46,7 @@ def submitter_inherits(template: Json, ray_job: Json | None) -> tuple[str, ...]:
 
 
 def _head(workload: Workload) -> tuple[Json, Json]:
-    """Its template and its main container."""
+    """Returns the head's template and main container."""
     template = workload.targets["head"].value if "head" in workload.targets else {}
     return template, dig(template, "spec", "containers", 0) or {}
 

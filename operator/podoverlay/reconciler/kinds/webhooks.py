@@ -54,7 +54,7 @@ class KindWebhooks:
         self.informers = [self._first.informer, self._second.informer]
 
     async def publish(self, kinds: Sequence[Kind]) -> dict[str, str]:
-        """By name, why the API server does not call us for a kind. Raises Conflict."""
+        """Returns by name, why the API server does not call us for a kind. Raises Conflict."""
         model, stored = dig(self._first.obj, "webhooks", 0), self._second.obj
         if not model or not stored:
             missing = KINDS_NAME if model else INSTALL_NAME
@@ -108,5 +108,5 @@ def _like(model: Json, hook: Json) -> Json:
 
 
 def _are_among(hooks: list[Json], present: list[Json]) -> bool:
-    """The API server adds its defaults."""
+    """Returns whether each of these hooks is stored. The API server adds its defaults."""
     return all(any(hook.items() <= other.items() for other in present) for hook in hooks)

@@ -81,7 +81,8 @@ class PodReviewer:
                 self._to_review.hurry(key)
 
     def _may_be_stuck(self, owner: WorkloadKey) -> bool:
-        """With no change noted on it: it was found so before, or it is a submitter that waits."""
+        """Returns whether it may be with no change noted on it: it was found so before, or it is a
+        submitter that waits."""
         return owner in self._stuck.reports or bool(self._submitters.ray_job_that_waits_for(owner))
 
     async def _work(
@@ -106,12 +107,13 @@ class PodReviewer:
         return True
 
     def _mark_for(self, key: WorkloadKey) -> str:
-        """The annotation that has one of its pods replaced. Empty if they are deleted instead."""
+        """Returns the annotation that has one of its pods replaced. Empty if they are deleted
+        instead."""
         kind = self._view.kind_store.kinds.get(key.kind)
         return kind.pods.replace_annotation if kind and kind.pods else ""
 
     async def _review(self, key: WorkloadKey) -> bool:
-        """False if it is to be tried again."""
+        """Returns false if it is to be tried again."""
         if top := self._submitters.ray_job_that_waits_for(key):
             self._report(key, top, await self._submitters.pods_behind(top), "")
             return True
@@ -148,8 +150,8 @@ class PodReviewer:
         return not failure
 
     def _changed(self, key: WorkloadKey) -> tuple[Snapshot, Snapshot, list[Change]] | None:
-        """The workload, the top-level one, and the changes. A child's annotation is not guarded by
-        the webhook, and may be a copy of its parent's, so it counts only beside that."""
+        """Returns the workload, the top-level one, and the changes. A child's annotation is not
+        guarded by the webhook, and may be a copy of its parent's, so it counts only beside that."""
         entry = self._workloads.get(key)
         if not entry or not entry.snapshot.changed or not entry.snapshot.packed:
             return None
@@ -163,7 +165,8 @@ class PodReviewer:
         return snapshot, top, read_changes(snapshot.changed)
 
     def _is_settled(self, key: WorkloadKey, changes: Sequence[Change]) -> bool:
-        """Whether every pod that is made from now on is known to be new. If not, it wakes us."""
+        """Returns whether every pod that is made from now on is known to be new. If not, it wakes
+        us."""
         latest = max((change.settles for change in changes), default=0)
         if (wait := latest - self._view.client.server_time()) > 0:
             self._set_alarm(key, wait)
@@ -179,7 +182,7 @@ class PodReviewer:
         self._alarms[key] = asyncio.get_running_loop().call_later(seconds, ring)
 
     def _by_the_index(self, key: WorkloadKey, changes: Sequence[Change]) -> tuple[bool, bool]:
-        """Whether any pod may be stuck, and whether any is behind for sure."""
+        """Returns whether any pod may be stuck, and whether any is behind for sure."""
         times, settles = dict[str, int](), dict[str, int]()
         for change in changes:
             for role in change.roles:

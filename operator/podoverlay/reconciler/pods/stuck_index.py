@@ -34,7 +34,7 @@ class StuckIndex:
             yield self.reports[owner].workload, self.reports[owner].by_overlay[key[1]]
 
     def put(self, owner: WorkloadKey, report: StuckReport | None) -> bool:
-        """Whether that is news."""
+        """Returns whether that is news."""
         report = report if report and report.total else None
         if (old := self.reports.pop(owner, None)) is not None:
             for key in _overlays(old):

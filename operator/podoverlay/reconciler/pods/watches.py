@@ -139,11 +139,11 @@ class PodWatches:
         return self._watches[key.kind][0].pods_of(key) if self.knows(key.kind) else ()
 
     def started_though_marked(self, key: WorkloadKey) -> list[str]:
-        """The names of those of a workload's pods."""
+        """Returns the names of a workload's pods that have started although they are marked."""
         return self._watches[key.kind][0].started_though_marked(key) if self.knows(key.kind) else []
 
     def any_has_started(self, snapshot: Snapshot) -> bool:
-        """True where that can't be told."""
+        """Returns whether one of a workload's pods has, and true where that can't be told."""
         key = snapshot.key
         kind, names = self._kinds.pod_owners(snapshot.kind, key.name, snapshot.children)
         owners = (WorkloadKey(kind.name, key.namespace, name) for name in names)

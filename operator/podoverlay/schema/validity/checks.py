@@ -105,7 +105,7 @@ def each_value(check: Check) -> Check:
 
 
 def inside(key: str, check: Check) -> Check:
-    """For a field of a type that other places use too, with other rules."""
+    """Returns a check. For a field of a type that other places use too, with other rules."""
 
     def check_inside(value: Json) -> Iterator[Fault]:
         if value.get(key) is not None:
@@ -147,14 +147,15 @@ def needs_any(*keys: str) -> Check:
 
 
 def never_both(first: str, second: str) -> Check:
-    """Either may be a dotted path."""
+    """Returns a check that two fields are not both set. Either may be a dotted path."""
     one, other = tuple(first.split(".")), tuple(second.split("."))
     fault = [Fault(one, f"can't be combined with {second}; leave one of them out")]
     return when(one[0], lambda value: fault if dig(value, *one) and dig(value, *other) else ())
 
 
 def unique(key: str, identity: Callable[[Json], Hashable] | None = None) -> Check:
-    """Entries that lack the key are passed over."""
+    """Returns a check that no two entries share a key. Entries that lack the key are passed
+    over."""
 
     def check(entries: list[Json]) -> Iterator[Fault]:
         seen = set()

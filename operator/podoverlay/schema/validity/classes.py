@@ -14,7 +14,8 @@ SET_BY_A_CLASS: dict[str, tuple[str, object]] = {
 
 
 def class_faults(spec: Json, inherited: Collection[str]) -> Iterator[Fault]:
-    """What a named class gives is not known here."""
+    """Yields the faults in the fields that classes fill in. What a named class gives is not known
+    here."""
     for key, (source, default) in SET_BY_A_CLASS.items():
         if (
             key in spec

@@ -55,7 +55,7 @@ _ONLY_WHILE_RUNNING = ("lifecycle", "livenessProbe", "readinessProbe", "startupP
 
 
 def pod_field(*known: str) -> Check:
-    """For the `fieldPath` of the downward API."""
+    """Returns a check for the `fieldPath` of the downward API."""
     keys = {"metadata.labels": formats.KEY.strict, "metadata.annotations": formats.ANNOTATION_KEY}
 
     def check(path: Any) -> Iterator[Fault]:

@@ -71,12 +71,12 @@ def _present(type_name: str, required: tuple[str, ...]) -> Check:
 
 
 def own_faults(value: Json, node: Node) -> list[Fault]:
-    """The faults of one object, but not of the objects in it."""
+    """Returns the faults of one object, but not of the objects in it."""
     return Inspector().object_faults(value, node, {}, descends=False)
 
 
 def field_faults(value: Json, node: Node) -> list[Fault]:
-    """Those of its faults that one field shows by itself."""
+    """Returns those of its faults that one field shows by itself."""
     by_field = _rules_of(node.type_name, node.required).fields
     found = ((key, check(item)) for key, item in value.items() for check in by_field.get(key, ()))
     return [fault.under(key) for key, faults in found for fault in faults]
@@ -90,7 +90,7 @@ class Inspector:
         self.sound: SoundParts = {}
 
     def faults(self, value: Any, node: Node, before: Any = None) -> list[Fault]:
-        """Passes over what `value` shares with `before`."""
+        """Returns a value's faults. Passes over what `value` shares with `before`."""
         if value is before:
             return []
         if node.kind == "object":

@@ -144,7 +144,8 @@ def _host_process(pod: CheckedPod) -> Iterator[Fault]:
 
 
 def has_profile_annotations(template: Json) -> bool:
-    """Those for seccomp and AppArmor, which may name a container."""
+    """Returns whether a template has any. Those for seccomp and AppArmor, which may name a
+    container."""
     return any(".security." in key for key in annotations_of(template))
 
 
@@ -180,7 +181,8 @@ def _as_annotations(profile: Json) -> tuple[str, ...]:
 
 
 def _label_keys(pod: CheckedPod) -> Iterator[Fault]:
-    """The API server adds each of `matchLabelKeys` that the pod has a label for to the selector."""
+    """Yields the faults in a term's label keys. The API server adds each of `matchLabelKeys` that
+    the pod has a label for to the selector."""
     for place, term in _selecting_terms(pod.spec):
         keys = Counter(selector_keys(term.get("labelSelector") or {}))
         for key in term.get("matchLabelKeys") or ():
@@ -224,7 +226,7 @@ def _asked(container: Json, name: str, *sides: str) -> Decimal:
 
 
 def _needed(pod: CheckedPod, name: str) -> Decimal:
-    """The most that the containers request at one time."""
+    """Returns the most that the containers request at one time."""
     sidecars = peak = Decimal()
     for container in (*(pod.spec.get("initContainers") or ()), *pod.added_init_containers):
         peak = max(peak, running := sidecars + _asked(container, name, "requests", "limits"))

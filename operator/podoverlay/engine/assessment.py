@@ -31,8 +31,8 @@ class Assessment:
 
 
 def assess(workload: Workload, context: Context) -> Assessment:
-    """Runs the update pipeline as the webhook would for the reconciler's empty patch. A workload
-    with a parent needs that as `context.owner`."""
+    """Returns how a stored workload stands, by running the update that the reconciler's empty patch
+    would get. A workload with a parent needs that as `context.owner`."""
     if is_child_of(workload, context.owner):
         return _assess_child(workload, context)
     if workload.parent:
@@ -64,8 +64,8 @@ def _assess_child(child: Workload, context: Context) -> Assessment:
 
 
 def _kept_from_a_child(workload: Workload, context: Context) -> dict[str, Outcome]:
-    """For one that its parent does not name. Only cluster Overrides and required overlays are
-    reported, as the author could opt out of any other."""
+    """Returns the outcomes of a child that its parent does not name. Only cluster Overrides and
+    required overlays are reported, as the author could opt out of any other."""
     parent = workload.parent or {}
     title = f"{parent['kind']}/{parent.get('name')}"
     why = Reason(UNKNOWN_OWNER, f"its owner reference is to {title}, which did not make it")

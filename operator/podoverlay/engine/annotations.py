@@ -31,7 +31,7 @@ def offered_presets(context: Context) -> list[Overlay]:
 
 
 def preset_entry(preset: Overlay) -> Json:
-    """`presets -o json` prints these."""
+    """Returns the entry that `presets -o json` prints."""
     conditions = [str(each) for each in preset.labels.requirements]
     conditions += (f"pod {it}" for it in preset.version.content.pod_selector.requirements)
     if preset.names:
@@ -46,7 +46,8 @@ def preset_entry(preset: Overlay) -> Json:
 
 
 def annotation_warnings(workload: Workload, context: Context) -> list[str]:
-    """A task's Job is selected by its owner's annotations, and the owner has had these."""
+    """Returns warnings about our annotations, but none for a task's Job, whose owner has had
+    them."""
     if workload.selected_through:
         return []
     found = (
@@ -127,7 +128,8 @@ def _vain_skips(workload: Workload, context: Context) -> Iterator[str]:
 
 
 def _ids(name: str) -> tuple[str, str]:
-    """A bare name means the namespace's overlay and the cluster's."""
+    """Returns the ids that a name may stand for. A bare name means the namespace's overlay and the
+    cluster's."""
     return name, CLUSTER_PREFIX + name
 
 
