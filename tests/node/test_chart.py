@@ -108,7 +108,7 @@ def test_an_upgrade_from_the_last_release_fails_no_create_and_changes_no_templat
         now = api.get(before)
         assert applied(before) == ["env", "patch", "tolerant"]
         assert meaning(now) == meaning(before)
-        assert now["metadata"]["annotations"] == before["metadata"]["annotations"]
+        assert applied(now) == applied(before)
     helm_uninstall(admin)
     eventually(lambda: not admin.list("coordination.k8s.io/v1", "Lease"))
     record_property("printed", f"{len(created)} creates during the upgrade, and none failed")

@@ -16,29 +16,28 @@ from podoverlay.engine.record.codec import (
     NewerRecord,
     UnreadableRecord,
     annotated,
-    annotations_for,
     our_annotations,
 )
 from podoverlay.engine.record.model import Record
-from podoverlay.engine.record.read import or_the_copied_record, read_record
+from podoverlay.engine.record.read import read_record
 from podoverlay.engine.report import kept_from_all, report_update
 from podoverlay.engine.required import refusals_of_update
-from podoverlay.engine.result import PENDING, Result, held
+from podoverlay.engine.result import Result, held
 from podoverlay.engine.rollout.changed_at import with_changed
 from podoverlay.engine.rollout.child import follow_parent
 from podoverlay.engine.rollout.planner import plan_rollout
 from podoverlay.engine.rollout.policy import RolloutPolicy
 from podoverlay.engine.rollout.replay import Replay, replay_record
-from podoverlay.engine.rollout.write import admitted_object, new_record, with_time_of_change
+from podoverlay.engine.rollout.write import with_record, write_update
 from podoverlay.engine.select.match import names_in
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
 from podoverlay.merge.field_merger import with_queue
 from podoverlay.merge.target import POD_TEMPLATE
-from podoverlay.names import APPLIED, CHANGED, RECORD, REFRESH
+from podoverlay.names import APPLIED, CHANGED, RECORD
 from podoverlay.schema.equality import same
-from podoverlay.tree import Json, labels_of, with_annotation, with_values
+from podoverlay.tree import labels_of
 
 
 def admit_update(incoming: Workload, stored: Workload, context: Context, intent: Intent) -> Result:
@@ -91,7 +90,7 @@ def _admit(
             return _held_for_a_newer_release(incoming, stored, context, error)
         record, damage = Record(), str(error)
     if admission := record_of_admission(incoming, stored, record, context):
-        return Result(_with_record(incoming.obj, admission, record, incoming, stored, context))
+        return Result(with_record(incoming.obj, admission, record, incoming, stored, context))
 
     # 2. Recover the original.
     recovered = recover_original(incoming, stored, record, context)
@@ -111,32 +110,16 @@ def _admit(
     plan = plan_rollout(replay, record, desired, policy)
 
     # 6. Write the targets, the record and the time of the change.
-    written = new_record(incoming, record, replay, plan, policy)
-    obj = admitted_object(incoming, stored, record, written, plan, context)
-    if (owners := recovered.original.metadata.get("managedFields")) is not incoming.metadata.get(
-        "managedFields"
-    ):
-        obj = with_values(obj, [(("metadata", "managedFields"), owners)])
-    sheds = (
-        not policy.by_author and policy.may_change_the_record and record.holds_more_than(written)
-    )
-    obj = _with_record(obj, written, Record() if sheds else record, incoming, stored, context)
-    before, after = record.entries(), written.entries()
-    moved = [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
-    moved = list(dict.fromkeys(moved + [it.overlay for it in plan.put_back if it.overlay]))
-    if moved and (incoming.kind.pods or incoming.kind.pods_through_child):
-        obj = with_time_of_change(incoming.with_obj(obj), replay, plan, moved)
-    if not policy.by_author and PENDING not in plan.outcomes.values():
-        obj = with_annotation(obj, REFRESH, None)
+    written = write_update(incoming, stored, record, replay, plan, policy)
 
     # 7. Report.
-    outcomes, warnings = report_update(replay, plan, written, policy.by_author, damage)
+    outcomes, warnings = report_update(replay, plan, written.record, policy.by_author, damage)
     is_an_edit = may_be_refused and _is_an_edit(incoming, stored, replay.recovered, context)
     return Result(
-        obj=obj,
+        obj=written.obj,
         outcomes=outcomes,
         warnings=warnings,
-        moved=moved,
+        moved=written.moved,
         merged=plan.merged,
         replayed=replay.merged,
         goal=policy.goal,
@@ -147,15 +130,6 @@ def _admit(
         },
         refusals=refusals_of_update(replay, plan) if is_an_edit else [],
     )
-
-
-def _with_record(
-    obj: Json, new: Record, old: Record, incoming: Workload, stored: Workload, context: Context
-) -> Json:
-    """Returns `obj` with a record. One that says nothing new keeps its text, and so its format."""
-    is_as_it_was = not old.is_empty and new.says_the_same_as(old)
-    ours = our_annotations(stored.obj) if is_as_it_was else annotations_for(new)
-    return annotated(obj, or_the_copied_record(ours, incoming, context))
 
 
 def _is_an_edit(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from podoverlay.engine.compute.inputs import noting_host_access
 from podoverlay.engine.context import Context
@@ -13,7 +14,14 @@ from podoverlay.engine.kueue.additions import (
     within_bounds,
 )
 from podoverlay.engine.original.recover import Recovered
+from podoverlay.engine.record.codec import (
+    annotated,
+    annotations_for,
+    our_annotations,
+)
 from podoverlay.engine.record.model import FORMAT, UNTOUCHED, Record, TargetRecord, locations_of
+from podoverlay.engine.record.read import or_the_copied_record
+from podoverlay.engine.result import PENDING
 from podoverlay.engine.rollout.changed_at import (
     changes_made,
     read_changes,
@@ -28,13 +36,49 @@ from podoverlay.kinds.hooks import TargetChange, reaches_pods
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.edits import EditFinder
 from podoverlay.merge.target import POD_TEMPLATE
-from podoverlay.names import CHANGED
+from podoverlay.names import CHANGED, REFRESH
 from podoverlay.schema.equality import same
 from podoverlay.spec.version import OverlayVersion
-from podoverlay.tree import Json, dig
+from podoverlay.tree import Json, dig, with_annotation, with_values
 
 
-def new_record(
+class Written(NamedTuple):
+    """The object to store, and its record."""
+
+    obj: Json
+    record: Record
+    # The overlays that are added, changed, taken out or put back.
+    moved: list[str]
+
+
+def write_update(
+    incoming: Workload,
+    stored: Workload,
+    old: Record,
+    replay: Replay,
+    plan: Plan,
+    policy: RolloutPolicy,
+) -> Written:
+    """Returns the incoming workload as it is planned. `old` is the stored record."""
+    context, new = replay.merger.context, _new_record(incoming, old, replay, plan, policy)
+    obj = _with_planned_targets(incoming, stored, old, new, plan, context)
+    # Recovering the original of a server-side apply may have given its manager more fields.
+    owners = replay.recovered.original.metadata.get("managedFields")
+    if owners is not incoming.metadata.get("managedFields"):
+        obj = with_values(obj, [(("metadata", "managedFields"), owners)])
+    leaks = not policy.by_author and policy.may_change_the_record and old.holds_more_than(new)
+    obj = with_record(obj, new, Record() if leaks else old, incoming, stored, context)
+    before, after = old.entries(), new.entries()
+    moved = [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
+    moved = list(dict.fromkeys(moved + [it.overlay for it in plan.put_back if it.overlay]))
+    if moved and (incoming.kind.pods or incoming.kind.pods_through_child):
+        obj = _with_time_of_change(incoming.with_obj(obj), replay, plan, moved)
+    if not policy.by_author and PENDING not in plan.outcomes.values():
+        obj = with_annotation(obj, REFRESH, None)
+    return Written(obj, new, moved)
+
+
+def _new_record(
     incoming: Workload, record: Record, replay: Replay, plan: Plan, policy: RolloutPolicy
 ) -> Record:
     """Returns the record of the workload as it is planned. `record` is the stored one."""
@@ -66,7 +110,7 @@ def new_record(
     return within_bounds(Record(versions, targets, locations, *refusals, merged.kind))
 
 
-def admitted_object(
+def _with_planned_targets(
     incoming: Workload, stored: Workload, old: Record, new: Record, plan: Plan, context: Context
 ) -> Json:
     """Returns the incoming object with the planned targets. `old` and `new` are its records."""
@@ -84,7 +128,7 @@ def admitted_object(
     return incoming.with_targets(values).obj
 
 
-def with_time_of_change(
+def _with_time_of_change(
     admitted: Workload, replay: Replay, plan: Plan, moved: Collection[str]
 ) -> Json:
     """Returns the object with the time at which these overlays changed its roles. The author's own
@@ -150,3 +194,12 @@ def _roles_taken_out(record: Record, recovered: Recovered) -> list[str]:
         if it.edit and key not in recovered.stored.targets and key not in workload.targets
         if dig(workload.obj, *record.locations.get(key, ())) is not None
     ]
+
+
+def with_record(
+    obj: Json, new: Record, old: Record, incoming: Workload, stored: Workload, context: Context
+) -> Json:
+    """Returns `obj` with a record. One that says nothing new keeps its text, and so its format."""
+    is_as_it_was = not old.is_empty and new.says_the_same_as(old)
+    ours = our_annotations(stored.obj) if is_as_it_was else annotations_for(new)
+    return annotated(obj, or_the_copied_record(ours, incoming, context))
