@@ -39,10 +39,13 @@ _REQUESTS = {
 _STAGES = {
     "Read the record, and undo it": ("update.read_record", "update.recover_original"),
     "Match overlays, and evaluate": ("create.find_desired", "update.find_desired"),
-    "Merge": ("apply.merger.merge_target", "apply.role_cache.RoleCache.merged_like"),
-    "Check the pods": ("apply.merger.FaultFinder.added", "apply.merger.WorkloadMerger._side_doors"),
+    "Merge": ("merging.merger.merge_target", "merging.role_cache.RoleCache.merged_like"),
+    "Check the pods": (
+        "merging.merger.FaultFinder.added",
+        "merging.merger.WorkloadMerger._side_doors",
+    ),
     "Write the record": (
-        "apply.merger.WorkloadMerger._with_its_edit",
+        "merging.merger.WorkloadMerger._with_its_edit",
         "create.annotations_for",
     ),
 }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.other_webhook import other_webhook
+from tests.cluster.other_webhook import adds_a_sidecar, other_webhook
 from tests.support.api import eventually
 from tests.support.builders import (
     GPU_TOLERATION,
@@ -13,12 +13,15 @@ from tests.support.builders import (
     main_of,
     meaning,
     overlay,
+    pod_of,
     pods,
     pool,
+    pool_of,
     ray_cluster,
     volcano_job,
     y,
 )
+from tests.support.steps import create
 
 WAYS = {
     "client-side": ["apply"],
@@ -136,4 +139,29 @@ def test_any_text_as_last_applied_costs_no_undo(api, text):
     patch = api.apply(pool())
     api.create(ray_cluster())
     api.patch(ray_cluster(), {"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": text}}})  # fmt: skip
+    assert meaning(once_it_is_deleted(api, patch)) == meaning(ray_cluster())
+
+
+@pytest.mark.parametrize("removed", ["finalizers", "labels"])
+def test_a_patch_that_removes_something_under_an_appliers_name_adopts_nothing(api, removed):
+    patch, manifest = api.apply(pool()), ray_cluster(labels={"a": "b"})
+    manifest["metadata"]["finalizers"] = ["example.com/wait"]
+    api.apply(manifest)
+    api.send("PATCH", api.path(manifest), {"metadata": {removed: None}}, "application/merge-patch+json", fieldManager="git")  # fmt: skip
+    assert meaning(once_it_is_deleted(api, patch)) == meaning(manifest)
+
+
+def test_a_second_call_is_known_where_only_the_managers_change(api, tmp_path):
+    patch = api.apply(pool())
+    api.create(volcano_job())
+    with other_webhook(api, tmp_path, adds_a_sidecar):
+        eventually(lambda: len(pod_of(api.try_out(volcano_job("probe")))["containers"]) == 2)
+        api.apply(volcano_job(), force="true")
+        assert pool_of(once_it_is_deleted(api, patch, volcano_job())) is None
+
+
+def test_a_field_that_git_drops_from_a_rendered_manifest_stays_away(api, send):
+    patch = api.apply(overlay(remove=["spec.hostNetwork"]))
+    for manifest in (on_every_pod(ray_cluster(), hostNetwork=True), ray_cluster()):
+        send(create(manifest, overlay(remove=["spec.hostNetwork"])).obj)
     assert meaning(once_it_is_deleted(api, patch)) == meaning(ray_cluster())

@@ -22,7 +22,10 @@ from podoverlay.webhook.review import json_patch
 from tests.support.builders import HOST_ACCESS, as_workload, fresh
 
 # Whether an update is Kueue's then depends on what it changes alone.
-ADMIN, TENANT = Requester(is_controller=True, is_kueue=True), Requester(is_controller=False)
+ADMIN, TENANT = (
+    Requester(claims_are_trusted=True, is_kueue=True),
+    Requester(claims_are_trusted=False),
+)
 
 
 def compiled(manifest, stored=False):

@@ -4,13 +4,6 @@
 """
 
 from podoverlay.engine.annotations import annotation_warnings, offered_presets, preset_entry
-from podoverlay.engine.apply.merged import (
-    MergedWorkload,
-    lost_conflicts,
-    provenance_of,
-    unlike_targets,
-)
-from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.assessment import UNKNOWN_OWNER, Assessment, assess
 from podoverlay.engine.compute.evaluate import ComputationFailed, Evaluation, Scopes
 from podoverlay.engine.compute.inputs import with_todays_inputs
@@ -26,11 +19,18 @@ from podoverlay.engine.context import (
 )
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.desired import selecting
-from podoverlay.engine.dry_runs import Cause, DryRunAnswers
 from podoverlay.engine.field_targets import with_field_targets
+from podoverlay.engine.merging.merged import (
+    MergedWorkload,
+    lost_conflicts,
+    provenance_of,
+    unlike_targets,
+)
+from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.original.applies import three_way
 from podoverlay.engine.original.managed_fields import apply_entry
 from podoverlay.engine.original.undo import original_of, undo_own_record
+from podoverlay.engine.pod_checks import Cause, PodChecks
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, our_annotations
 from podoverlay.engine.record.peek import (
     has_recorded_fields,
@@ -47,14 +47,14 @@ from podoverlay.engine.rollout.changed_at import (
     Change,
     changes_made,
     read_changes,
-    with_changed,
+    with_changed_text,
 )
 from podoverlay.engine.rollout.child import is_child_of
 from podoverlay.engine.rollout.drift import LEFT_OUT_EARLIER
 from podoverlay.engine.rollout.policy import IMMUTABLE, REFUSED
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.select.match import (
-    is_skipped,
+    is_opted_out,
     overlay_miss,
     reach_miss,
     resources_asked,
@@ -80,12 +80,12 @@ __all__ = [
     "Computation",
     "ComputationFailed",
     "Context",
-    "DryRunAnswers",
     "Evaluation",
     "Intent",
     "MergedWorkload",
     "Outcome",
     "OverlayIndex",
+    "PodChecks",
     "PodsStarted",
     "Refusal",
     "Requester",
@@ -105,7 +105,7 @@ __all__ = [
     "has_recorded_fields",
     "held",
     "is_child_of",
-    "is_skipped",
+    "is_opted_out",
     "lacking_overlays",
     "lost_conflicts",
     "offered_presets",
@@ -127,7 +127,7 @@ __all__ = [
     "three_way",
     "undo_own_record",
     "unlike_targets",
-    "with_changed",
+    "with_changed_text",
     "with_field_targets",
     "with_original_metadata",
     "with_todays_inputs",

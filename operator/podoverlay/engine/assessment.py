@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from podoverlay.engine.apply.merged import lost_conflicts
 from podoverlay.engine.context import Context, Intent
+from podoverlay.engine.merging.merged import lost_conflicts
 from podoverlay.engine.report import kept_from_all
 from podoverlay.engine.result import PENDING, Outcome, Result, State, held, skipped
 from podoverlay.engine.rollout.child import follow_parent, is_child_of

@@ -24,7 +24,7 @@ from podoverlay.tree import with_annotation
 def with_claims_judged(incoming: Workload, stored: Workload | None, context: Context) -> Workload:
     """Returns the workload, marked if its new claim is not believed. Only we set that mark, and it
     stays."""
-    is_forged = not context.requester.is_controller and any(
+    is_forged = not context.requester.claims_are_trusted and any(
         not stored or claim not in stored.claims for claim in incoming.claims
     )
     if is_forged or (not stored and incoming.is_standalone):
@@ -34,7 +34,9 @@ def with_claims_judged(incoming: Workload, stored: Workload | None, context: Con
     return incoming.with_obj(with_annotation(incoming.obj, STANDALONE, mark))
 
 
-def refusals_of_an_edit(incoming: Workload, stored: Workload, context: Context) -> list[str]:
+def refusals_in_a_child_or_copy(
+    incoming: Workload, stored: Workload, context: Context
+) -> list[str]:
     """Returns why an update by anyone but a controller is refused. In a child or a copy, nothing
     would put back a required overlay that it got somewhere else. A declared kind's child needs
     `context.owner`."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from podoverlay.engine.dry_runs import DryRunAnswers
+from podoverlay.engine.pod_checks import PodChecks
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
@@ -47,8 +47,8 @@ class UpdateChecks(NamedTuple):
 class Requester(NamedTuple):
     """Who sends a request. The defaults are those of a file, which is believed as it is."""
 
-    # It has the right to make the children or copies that the workload claims to be one of.
-    is_controller: bool = True
+    # The workload claims to be no child or copy, or the requester has the right to make such.
+    claims_are_trusted: bool = True
     is_kueue: bool = False
     field_manager: str = ""
     # The object is our own answer, to which a later webhook has added something.
@@ -81,7 +81,7 @@ class Context:
     # What `Workload.selected_through` or `Workload.parent` refers to, if it could be found.
     owner: Workload | None = None
     # Without a cluster, the local rules have the last word.
-    answers: DryRunAnswers | None = None
+    answers: PodChecks | None = None
     refusal: Refusal | None = None
     # Called between small steps of work. The caller may raise from it to stop a run.
     checkpoint: Callable[[], None] = lambda: None

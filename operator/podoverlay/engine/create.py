@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 
 from podoverlay.engine.annotations import annotation_warnings
-from podoverlay.engine.apply.merged import MergedWorkload
-from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.claims import passed_over, with_claims_judged
 from podoverlay.engine.context import Context
 from podoverlay.engine.desired import find_desired, merge_desired
 from podoverlay.engine.field_targets import with_field_targets
 from podoverlay.engine.kueue.queue_label import queued
+from podoverlay.engine.merging.merged import MergedWorkload
+from podoverlay.engine.merging.merger import WorkloadMerger
+from podoverlay.engine.original.applies import owning_what_its_record_removed
 from podoverlay.engine.original.undo import undo_own_record
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, annotations_for
 from podoverlay.engine.record.read import or_the_copied_record, read_record
 from podoverlay.engine.report import report
 from podoverlay.engine.required import refusals
 from podoverlay.engine.result import Result
-from podoverlay.engine.rollout.changed_at import with_changed
+from podoverlay.engine.rollout.changed_at import with_changed_text
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import RECORD, REFRESH
 from podoverlay.spec.version import OverlayVersion
@@ -30,11 +31,12 @@ def admit_create(workload: Workload, context: Context) -> Result:
     workload = with_claims_judged(workload, None, context)
     if not workload.parent:
         # A new workload has no pod that could be behind, and nothing that is held.
-        obj = with_annotation(with_changed(workload.obj, None), REFRESH, None)
+        obj = with_annotation(with_changed_text(workload.obj, None), REFRESH, None)
         workload = workload.with_obj(obj)
     if result := passed_over(workload, context, may_be_refused=True):
         return result
     workload, warnings = with_field_targets(workload, context), list[str]()
+    workload = owning_what_its_record_removed(workload, {}, context)
     earlier, undone = _without_earlier_overlays(workload, context, warnings)
     merger = WorkloadMerger(undone, context)
     desired = find_desired(merger, copied=earlier)

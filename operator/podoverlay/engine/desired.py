@@ -3,18 +3,18 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from podoverlay.engine.apply.budget import (
+from podoverlay.engine.compute.inputs import with_todays_inputs
+from podoverlay.engine.context import Context
+from podoverlay.engine.merging.budget import (
     TOO_MANY_EXPRESSIONS,
     TOO_MANY_MATCHES,
     beyond,
     beyond_expression_limit,
 )
-from podoverlay.engine.apply.merged import MergedWorkload
-from podoverlay.engine.apply.merger import WorkloadMerger
-from podoverlay.engine.compute.inputs import with_todays_inputs
-from podoverlay.engine.context import Context
+from podoverlay.engine.merging.merged import MergedWorkload
+from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.record.peek import selector_input_of
-from podoverlay.engine.select.match import is_skipped, overlay_miss
+from podoverlay.engine.select.match import is_opted_out, overlay_miss
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.limits import PATCH_MATCHES
@@ -79,7 +79,7 @@ def find_desired(
     reaching, dry_runs, opted_out, left_out, warnings = set(), [], [], {}, list[str]()
     for overlay in _canaries_last(matching):
         version = overlay.version
-        skipped = is_skipped(version, selected, overlay.required)
+        skipped = is_opted_out(version, selected, overlay.required)
         if version.replaces and version.place not in reaching:
             continue
         if version in too_many:
@@ -145,7 +145,7 @@ def _is_frozen(version: OverlayVersion, selected: SelectorInput, context: Contex
         frozen = live.dry_run or index.is_invalid(live.place_key)
     else:
         frozen = index.is_invalid(key_of(version.id, context.namespace))
-    return frozen and not is_skipped(version, selected, required=bool(live and live.required))
+    return frozen and not is_opted_out(version, selected, required=bool(live and live.required))
 
 
 def _missing_tasks(version: OverlayVersion, original: Workload) -> list[str]:

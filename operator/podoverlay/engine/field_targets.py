@@ -66,5 +66,5 @@ def _tasks_still_patched(stored: Workload) -> frozenset[str]:
 
 
 def _may_have_fields(workload: Workload, context: Context) -> bool:
-    may_be_set = context.index.may_set_fields(context.namespace, workload.kind.name)
+    may_be_set = context.index.may_set_fields(context.namespace, workload.kind)
     return may_be_set or has_recorded_fields(workload)

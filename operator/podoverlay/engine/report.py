@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from podoverlay.engine.annotations import annotation_warnings
-from podoverlay.engine.apply.culprits import FEW
-from podoverlay.engine.apply.merged import MergedWorkload, changes_between
-from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.context import Context
 from podoverlay.engine.desired import Desired, find_desired
 from podoverlay.engine.field_targets import with_field_targets
 from podoverlay.engine.kueue.additions import with_additions
+from podoverlay.engine.merging.culprits import FEW
+from podoverlay.engine.merging.merged import MergedWorkload, changes_between
+from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.record.model import Record
 from podoverlay.engine.result import REPLACED, Outcome, State, skipped
 from podoverlay.engine.rollout.drift import no_longer_allowed, outdated_outcomes
@@ -18,14 +18,12 @@ from podoverlay.engine.rollout.previews import Previews
 from podoverlay.engine.rollout.replay import Replay
 from podoverlay.errors import abridge
 from podoverlay.kinds.hooks import TargetChange
-from podoverlay.kinds.lineage import WRAPPERS, api_kind_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import leaves_of
 from podoverlay.merge.removal import remove
 from podoverlay.merge.target import POD_TEMPLATE, containers_of
 from podoverlay.names import SKIP
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.content import SUBMITTER
 from podoverlay.spec.paths import format_path
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json, dig
@@ -81,7 +79,8 @@ def report(
 def report_update(
     replay: Replay, plan: Plan, record: Record, by_author: bool, damage: str
 ) -> tuple[dict[str, Outcome], dict[str, str]]:
-    """Returns the same for an update. `damage` says why the stored record was of no use."""
+    """Returns the outcomes and warnings of an update. `damage` says why the stored record was of no
+    use."""
     merger, recovered = replay.merger, replay.recovered
     drift = (each for some in plan.drift.values() for each in some)
     decided = outdated_outcomes(drift, record, recovered.disturbed) | dict(plan.outcomes)
@@ -164,20 +163,13 @@ def spared_additions(
 
 
 def quota_warnings(merged: MergedWorkload, context: Context) -> Iterator[str]:
-    if not (above := _counted_by(merged.original, context)):
+    if not (above := merged.original.hooks.quota_counted_by(merged.original, context.owner)):
         return
     for key, each in merged.targets.items():
         if each.target.shape is POD_TEMPLATE and _asked(each.value) != _asked(each.target.value):
-            yield f"overlays change the resources of {key}, whose quota Kueue counts from {above}"
-
-
-def _counted_by(workload: Workload, context: Context) -> str:
-    """Returns what Kueue admits in this workload's place, if anything."""
-    controller, owner = workload.controller, context.owner
-    if controller and api_kind_of(controller) in WRAPPERS:
-        return f"its {controller['kind']}"
-    is_submitter = owner and workload.hooks.task(workload) == SUBMITTER
-    return f"its {owner.kind.name}" if owner and is_submitter and owner.queued else ""
+            yield (
+                f"overlays change the resources of {key}, whose quota Kueue counts from its {above}"
+            )
 
 
 def _asked(template: Json) -> list[object]:

@@ -28,7 +28,7 @@ def refusals(
 
 
 def refusals_of_update(replay: Replay, plan: Plan) -> list[str]:
-    """Returns the same for an update, which must fit today's version and the one it is held at."""
+    """Returns why an update is refused. It must fit today's version and the one it is held at."""
     context, recorded, pushed_out = replay.merger.context, plan.merged.versions, {}
     for overlay, why in replay.left_out.items():
         if (version := recorded.get(overlay)) and version.only_roles is not None:

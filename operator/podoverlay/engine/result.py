@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.kinds.hooks import Reason
 from podoverlay.tree import Json
 
@@ -49,7 +49,7 @@ class Result:
     obj: Json
     # By overlay, for each that matches or is still recorded.
     outcomes: dict[str, Outcome] = field(default_factory=dict)
-    # Each with the overlay whose outcome it only repeats, if any.
+    # By its text, the overlay whose outcome says the same, or nothing.
     warnings: dict[str, str] = field(default_factory=dict)
     # The overlays that this run adds, changes, takes out or puts back.
     moved: list[str] = field(default_factory=list)
@@ -59,7 +59,7 @@ class Result:
     # Stands for the overlays that it should have, so that a refusal of them can be remembered.
     goal: str = ""
     # The overlays whose move the stored record knows the cluster to refuse.
-    refused: Collection[str] = ()
+    refused_by_cluster: Collection[str] = ()
     # Why the stored record was of no use.
     unreadable: str = ""
     # The overlays that the stored templates have lost a value of.

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from podoverlay.engine.apply.merger import WorkloadMerger
-from podoverlay.engine.claims import passed_over, refusals_of_an_edit, with_claims_judged
+from podoverlay.engine.claims import passed_over, refusals_in_a_child_or_copy, with_claims_judged
 from podoverlay.engine.context import Context, Intent
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.desired import Desired, find_desired
 from podoverlay.engine.field_targets import both_with_field_targets
-from podoverlay.engine.kueue.additions import is_its_update, record_of_admission
+from podoverlay.engine.kueue.additions import is_kueues_update, record_of_admission
 from podoverlay.engine.kueue.queue_label import queue_to_keep, resumed_only_by_kueue
+from podoverlay.engine.merging.merger import WorkloadMerger
+from podoverlay.engine.original.applies import owning_what_its_record_removed
 from podoverlay.engine.original.recover import Recovered, recover_original
 from podoverlay.engine.original.renames import with_todays_keys
 from podoverlay.engine.record.codec import (
@@ -23,7 +24,7 @@ from podoverlay.engine.record.read import read_record
 from podoverlay.engine.report import kept_from_all, report_update
 from podoverlay.engine.required import refusals_of_update
 from podoverlay.engine.result import Result, held
-from podoverlay.engine.rollout.changed_at import with_changed
+from podoverlay.engine.rollout.changed_at import with_changed_text
 from podoverlay.engine.rollout.child import follow_parent
 from podoverlay.engine.rollout.planner import plan_rollout
 from podoverlay.engine.rollout.policy import RolloutPolicy
@@ -50,15 +51,15 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     incoming, by_author = with_claims_judged(incoming, stored, context), intent is Intent.AUTHOR
     has_ended = stored.finished or bool(stored.metadata.get("deletionTimestamp"))
     may_be_refused = by_author and not has_ended
-    is_a_strangers = may_be_refused and not context.requester.is_controller
-    if is_a_strangers and (refusals := refusals_of_an_edit(incoming, stored, context)):
+    is_a_strangers = may_be_refused and not context.requester.claims_are_trusted
+    if is_a_strangers and (refusals := refusals_in_a_child_or_copy(incoming, stored, context)):
         return Result(incoming.obj, refusals=refusals)
     if incoming.parent:
         return Result(incoming.obj) if by_author else follow_parent(incoming, context)
 
     # Only the operator sets `changed`, so a former child's value is discarded.
     changed = None if stored.parent else stored.annotations.get(CHANGED)
-    incoming = incoming.with_obj(with_changed(incoming.obj, changed))
+    incoming = incoming.with_obj(with_changed_text(incoming.obj, changed))
     incoming, about_resuming = resumed_only_by_kueue(incoming, stored, context)
     queue, about_the_queue = queue_to_keep(incoming, stored, context)
     incoming, stored = both_with_field_targets(incoming, stored, queue, context)
@@ -75,12 +76,16 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
 def _admit(
     incoming: Workload, stored: Workload, context: Context, intent: Intent, may_be_refused: bool
 ) -> Result:
+    """Returns the result of the seven stages, for a workload that has its overlays from us."""
     relabels = labels_of(incoming.obj) != labels_of(stored.obj)
     grows = incoming.role_count > stored.role_count
     if result := passed_over(incoming, context, may_be_refused and (relabels or grows)):
         return result
     if stored.role_count > ROLES:
+        # It was passed over until now, so it has no overlay yet.
         return admit_create(incoming.with_fields(None), context)
+
+    incoming = owning_what_its_record_removed(incoming, stored.obj, context)
 
     # 1. Read the record.
     try:
@@ -114,7 +119,9 @@ def _admit(
 
     # 7. Report.
     outcomes, warnings = report_update(replay, plan, written.record, policy.by_author, damage)
-    is_an_edit = may_be_refused and _is_an_edit(incoming, stored, replay.recovered, context)
+    is_checked = may_be_refused and _author_changes_labels_or_templates(
+        incoming, stored, replay.recovered, context
+    )
     return Result(
         obj=written.obj,
         outcomes=outcomes,
@@ -123,28 +130,30 @@ def _admit(
         merged=plan.merged,
         replayed=replay.merged,
         goal=policy.goal,
-        refused=record.refused,
+        refused_by_cluster=record.refused,
         unreadable=damage,
         lost={
-            it.overlay for it in replay.drift if it.target in recovered.disturbed or not it.outdated
+            it.overlay
+            for it in replay.drift
+            if it.target in replay.recovered.disturbed or not it.outdated
         },
-        refusals=refusals_of_update(replay, plan) if is_an_edit else [],
+        refusals=refusals_of_update(replay, plan) if is_checked else [],
     )
 
 
-def _is_an_edit(
+def _author_changes_labels_or_templates(
     incoming: Workload, stored: Workload, recovered: Recovered, context: Context
 ) -> bool:
     """Returns whether the author changes a label or a template. Other fields, such as the
     autoscaler's, change what is merged too, and so does Kueue."""
-    if labels_of(recovered.original.obj) != labels_of(recovered.previous.obj):
+    if labels_of(recovered.original.obj) != labels_of(recovered.stored_original.obj):
         return True
-    now, before = recovered.original.targets, recovered.previous.targets
+    now, before = recovered.original.targets, recovered.stored_original.targets
     return any(
         key not in before or not same(now[key].value, before[key].value, context.schema.template)
         for key in recovered.touched
         if now[key].shape is POD_TEMPLATE
-    ) and not is_its_update(incoming, stored, context)
+    ) and not is_kueues_update(incoming, stored, context)
 
 
 def _removes_the_record(incoming: Workload, stored: Workload) -> bool:

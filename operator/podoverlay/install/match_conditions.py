@@ -36,6 +36,7 @@ _CEL_WORDS = {
 
 
 def update_conditions(kind: Kind) -> dict[str, str]:
+    """Returns by name the conditions that must all hold for an update to reach the webhook."""
     watched = [
         "@.metadata.?labels",
         *(

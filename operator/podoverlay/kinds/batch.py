@@ -71,6 +71,11 @@ class BatchJobHooks(KindHooks):
             if isinstance(number := dig(workload.obj, "spec", key), int) and number < 0:
                 yield Fault(("spec", key), "must not be negative")
 
+    def quota_counted_by(self, workload: Workload, owner: Workload | None) -> str:
+        if owner and owner.queued and self.task(workload) == SUBMITTER:
+            return owner.kind.name
+        return super().quota_counted_by(workload, owner)
+
     def fails_open(self, workload: Workload) -> bool:
         """Returns true for a clean-up task. A clean-up task with no overlay is better than none at
         all."""

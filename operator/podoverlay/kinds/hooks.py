@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from podoverlay.kinds.kind import Changes, Kind, RoleSource
+from podoverlay.kinds.lineage import WRAPPERS, api_kind_of
 from podoverlay.merge.target import WORKLOAD_KEY, PlatformRules, Target, main_container
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.checks import Fault
@@ -46,7 +47,7 @@ class Move:
     always: bool
     replaces_pods: bool
     # The author is changing a container in the same request.
-    rolls_anyway: bool
+    with_a_container_change: bool
     schema: PodSchema
     # Whether it could be made in an author's update, since nothing is known to refuse it.
     may_join_an_update: bool = True
@@ -92,6 +93,11 @@ class KindHooks:
     ) -> "SelectorInput":
         return own
 
+    def quota_counted_by(self, workload: "Workload", owner: "Workload | None") -> str:
+        """Returns the kind of what Kueue admits in this workload's place, if anything."""
+        controller = workload.controller
+        return controller["kind"] if controller and api_kind_of(controller) in WRAPPERS else ""
+
     def fails_open(self, workload: "Workload") -> bool:
         return False
 
@@ -107,8 +113,6 @@ class KindHooks:
     def hold(self, workload: "Workload", move: Move) -> Reason | None:
         """Returns why an existing workload must not make this move."""
         kind = workload.kind
-        if kind.changes is Changes.NEVER:
-            return never_changes(kind)
         if workload.suspended:
             return None
         if kind.changes is Changes.WHILE_SUSPENDED:
@@ -120,7 +124,7 @@ class KindHooks:
             return None
         if cause := self.restart_cause(workload, move):
             message = cause + ", so it waits for a container change" * move.may_join_an_update
-            return None if move.rolls_anyway else Reason("WouldRestart", message)
+            return None if move.with_a_container_change else Reason("WouldRestart", message)
         others = (change for change in move.changes if change.target.key not in move.reimaged)
         skews = not workload.kind.runs_separately and any(map(_changes_the_image, others))
         return _IMAGE_SKEW if skews and move.has_started_pods() else None
@@ -196,10 +200,6 @@ def reaches_pods(kind: Kind, change: TargetChange) -> bool:
         }
 
     return handed_down(change.before) != handed_down(change.after)
-
-
-def never_changes(kind: Kind) -> Reason:
-    return Reason("Immutable", f"the templates of a {kind.name} can't change")
 
 
 def _changes_the_image(change: TargetChange) -> bool:

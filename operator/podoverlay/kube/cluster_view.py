@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from podoverlay.engine import A_FILE, Context, DryRunAnswers, Refusal, Requester
+from podoverlay.engine import A_FILE, Context, PodChecks, Refusal, Requester
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.admission_rules import AdmissionRules
 from podoverlay.kube.client import Client
@@ -61,7 +61,7 @@ class ClusterView:
         self,
         namespace: str,
         owner: Workload | None = None,
-        answers: DryRunAnswers | None = None,
+        answers: PodChecks | None = None,
         refusal: Refusal | None = None,
         checkpoint: Callable[[], None] = lambda: None,
         now: int | None = None,

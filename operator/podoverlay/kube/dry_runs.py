@@ -1,4 +1,4 @@
-"""Returns the API server the last word on pods, by dry-run creates of a PodTemplate."""
+"""Gives the API server the last word on pods, by dry-run creates of a PodTemplate."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from podoverlay.engine import Cause, DryRunAnswers
+from podoverlay.engine import Cause, PodChecks
 from podoverlay.errors import Problem
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, Invalid, Unreachable, safe_to_log
@@ -37,13 +37,11 @@ class PodDryRunner:
         self._known: dict[bytes, tuple[Cause, ...]] = {}
         self._known_since = time.monotonic()
 
-    def answers(self) -> DryRunAnswers:
+    def answers(self) -> PodChecks:
         """Returns what has been said so far."""
-        return DryRunAnswers(self._known)
+        return PodChecks(self._known)
 
-    async def run_until_answered(
-        self, run: Callable[[DryRunAnswers], Awaitable[Outcome]]
-    ) -> Outcome:
+    async def run_until_answered(self, run: Callable[[PodChecks], Awaitable[Outcome]]) -> Outcome:
         """Returns the engine's outcome once each template that it moves to has an answer, or must
         wait."""
         if (
@@ -53,14 +51,14 @@ class PodDryRunner:
             self._known, self._known_since = {}, time.monotonic()
         known, deadline = self._known, _deadline()
         while True:
-            outcome = await run(answers := DryRunAnswers(known))
+            outcome = await run(answers := PodChecks(known))
             if not answers.questions:
                 return outcome
             try:
                 await self._ask(answers.questions, known, deadline)
             except ApiError as error:
                 logger.warning("a move waits, as its dry run failed: %s", safe_to_log(error))
-                return await run(DryRunAnswers(known, cautious=True))
+                return await run(PodChecks(known, cautious=True))
             accepted = not any(known[key] for key in answers.questions)
             if accepted and not answers.doubted:
                 return outcome

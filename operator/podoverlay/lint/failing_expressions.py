@@ -3,7 +3,7 @@
 from podoverlay.engine import (
     Context,
     WorkloadMerger,
-    is_skipped,
+    is_opted_out,
     original_of,
     overlay_miss,
     selector_input_of,
@@ -32,7 +32,7 @@ class FailureSearch:
     def look_at(self, workload: Workload, context: Context) -> None:
         overlay, selected = self._overlay, selector_input_of(workload, context)
         miss = overlay_miss(overlay, selected, context.namespace, context.namespace_labels)
-        if self.settled or miss or is_skipped(self._version, selected, overlay.required):
+        if self.settled or miss or is_opted_out(self._version, selected, overlay.required):
             return
         self._left -= 1
         merger = WorkloadMerger(

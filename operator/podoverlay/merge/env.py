@@ -11,6 +11,8 @@ from podoverlay.merge.walker import OverLimit
 from podoverlay.sizes import text_size
 from podoverlay.tree import Json
 
+_SEPARATORS = ":;, "
+
 
 def extend_override(
     draft: Draft, overlay: str, owner: Any, container: Json, fragment: Json
@@ -148,6 +150,16 @@ def without_extension(edited: Json, ours: Json, original: Any) -> Json:
         return edited
     for start in dict.fromkeys((extended.rfind(below), extended.find(below))):
         before, after = extended[:start], extended[start + len(below) :]
-        if start >= 0 and before in text and after in (rest := text.replace(before, "", 1)):
-            return edited | {"value": "".join(rest.rsplit(after, 1)) if after else rest}
+        rest = _without_prefix(text, before) if start >= 0 else None
+        if rest is not None and (left := _without_prefix(rest[::-1], after[::-1])) is not None:
+            return edited | {"value": left[::-1]}
     return edited
+
+
+def _without_prefix(text: str, prefix: str) -> str | None:
+    """Returns None if the text lacks it. One that ends in a separator, as `/efa:` does, may also
+    have been pushed back by whole entries."""
+    if text.startswith(prefix):
+        return text.removeprefix(prefix)
+    first, found, rest = text.partition(prefix[-1] + prefix)
+    return first + prefix[-1] + rest if found and prefix[-1] in _SEPARATORS else None

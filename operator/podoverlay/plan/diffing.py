@@ -90,7 +90,9 @@ class Difference:
         changes = [it for it in changes if reaches_pods(workload.kind, it)]
         if not changes or workload.suspended or workload.finished:
             return None
-        move = Move(changes, always=True, replaces_pods=False, rolls_anyway=False, schema=schema)
+        move = Move(
+            changes, always=True, replaces_pods=False, with_a_container_change=False, schema=schema
+        )
         return workload.hooks.restart_cause(workload, move)
 
     def _pairs(self) -> Iterator[tuple[str, Json, Json]]:

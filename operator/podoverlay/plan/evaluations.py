@@ -17,7 +17,7 @@ from podoverlay.engine import (
     Outcome,
     Scopes,
     State,
-    is_skipped,
+    is_opted_out,
     overlay_miss,
     selector_input_of,
     with_todays_inputs,
@@ -101,7 +101,7 @@ def _todays_versions(
         if overlay.version.content.expressions
         and not workload.parent
         and not overlay_miss(overlay, selected, context.namespace, labels)
-        and not is_skipped(overlay.version, selected, overlay.required)
+        and not is_opted_out(overlay.version, selected, overlay.required)
     }
 
 

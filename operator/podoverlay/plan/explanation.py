@@ -10,7 +10,7 @@ from podoverlay.engine import (
     State,
     WorkloadMerger,
     annotation_warnings,
-    is_skipped,
+    is_opted_out,
     overlay_miss,
     provenance_of,
     quota_warnings,
@@ -168,7 +168,7 @@ def why_not(overlay: Overlay, original: Workload, inputs: Inputs) -> str:
 def _why_it_has_no_place(replaced: Overlay, original: Workload, inputs: Inputs) -> str:
     context = inputs.context(original)
     selected = selector_input_of(original, context)
-    if is_skipped(replaced.version, selected, replaced.required):
+    if is_opted_out(replaced.version, selected, replaced.required):
         return f"it is named in {SKIP}"
     version = with_todays_inputs(replaced.version, selected, context)
     return (

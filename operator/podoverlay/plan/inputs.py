@@ -265,7 +265,7 @@ class Inputs:
         )
         pending = [overlay for overlay, it in found.outcomes.items() if it.state is State.PENDING]
         reason = (
-            self.operator.refusal(key, pending, found.result.refused)
+            self.operator.refusal(key, pending, found.result.refused_by_cluster)
             if pending or found.lags
             else None
         )

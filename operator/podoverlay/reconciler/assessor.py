@@ -11,7 +11,7 @@ from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.engine import (
     Assessment,
     Context,
-    DryRunAnswers,
+    PodChecks,
     PodsStarted,
     assess,
     held,
@@ -100,7 +100,7 @@ class WorkloadAssessor:
             return await self._cpu.run_in_turn(snapshot.key.namespace, 0, job)
         return {}
 
-    async def _in_turn(self, entry: IndexedWorkload, answers: DryRunAnswers) -> Summary:
+    async def _in_turn(self, entry: IndexedWorkload, answers: PodChecks) -> Summary:
         try:
             # It holds only the packed snapshot while it waits.
             return await self._cpu.run_in_turn(
@@ -110,7 +110,7 @@ class WorkloadAssessor:
             return self._not_assessed(entry.snapshot, _TOO_COSTLY)
 
     def _job(
-        self, entry: IndexedWorkload, answers: DryRunAnswers
+        self, entry: IndexedWorkload, answers: PodChecks
     ) -> Callable[[Callable[[], None]], Summary]:
         """Returns a job that assesses a workload. The job may run in a thread, so it must not read
         the entry."""

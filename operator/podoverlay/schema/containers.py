@@ -20,7 +20,7 @@ def is_sidecar(init_container: Json) -> bool:
 
 
 def same_containers(left: Json, right: Json, schema: PodSchema) -> bool:
-    """Returns whether two pod templates have the same. Both are pod templates."""
+    """Returns whether two pod templates have the same containers."""
     fields = schema.template.fields["spec"].fields
     return all(
         same(dig(left, "spec", k), dig(right, "spec", k), fields[k]) for k in CONTAINER_LISTS

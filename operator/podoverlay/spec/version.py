@@ -40,8 +40,8 @@ class OverlayVersion:
 
     # If a record held only a part of its content and inputs, the digest of the whole version.
     excerpt_of: str = ""
-    # Later versions of a required overlay. Each has the roles in its `only_roles` in this one's
-    # place, since the author added or changed those while the others were held.
+    # Later versions, each for the targets in its `only_roles`. Those came with an author's update,
+    # while the other targets were held.
     newer: tuple["OverlayVersion", ...] = ()
     # The rest follows from those, and is asked for many times in each request.
     name: str = field(init=False)
@@ -68,6 +68,13 @@ class OverlayVersion:
             return False
         digests = self.digest, other.digest
         return alike_but_for_inputs(*digests) if but_for_inputs else digests[0] == digests[1]
+
+    def only_on(self, keys: Iterable[str]) -> "OverlayVersion":
+        """Returns the version as it reaches no target but these."""
+        wanted = dict.fromkeys(keys)
+        own = wanted if self.only_roles is None else set(self.only_roles)
+        newer = tuple(it for it in (each.only_on(wanted) for each in self.newer) if it.only_roles)
+        return replace(self, only_roles=tuple(key for key in wanted if key in own), newer=newer)
 
     def excerpt(self, used: Mapping["OverlayVersion", Iterable[Patch]]) -> "OverlayVersion":
         """Returns what a record holds of it: the patches that were used, and what those read."""

@@ -9,13 +9,13 @@ from http import HTTPStatus
 from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
 from podoverlay.engine import (
     Context,
-    DryRunAnswers,
     Intent,
+    PodChecks,
     PodsStarted,
     Requester,
     admit_create,
     admit_update,
-    with_changed,
+    with_changed_text,
 )
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
@@ -80,6 +80,7 @@ class Mutator:
             raise
 
     async def _mutate(self, review: Review, workload: Workload) -> Answer:
+        """Returns the answer of the engine, which is run again if it turns out to lack a fact."""
         view, namespace = self._view, review.namespace
         await view.read_announced(namespace)
         labels = view.namespaces.labels.get(namespace)
@@ -96,17 +97,21 @@ class Mutator:
             requester, manager = Requester(), review.field_manager
         else:
             # Anyone can send the name of one of the operator's field managers.
-            requester, manager = await self._requesters.judge(review, workload), None
-        owner, started = (
-            await self._owner(workload, review, requester, manager),
-            PodsStarted(answer=True),
-        )
+            requester, manager = await self._requesters.identify(review, workload), None
+        owner = await self._owner(workload, review, requester, manager)
+        started = PodsStarted(answer=True)
 
-        async def run(answers: DryRunAnswers | None) -> tuple[Answer, list[str]]:
+        async def run(answers: PodChecks | None) -> tuple[Answer, list[str]]:
             def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
                 now = int(view.client.server_time()) if review.operation == "UPDATE" else None
                 context = view.context(
-                    namespace, owner, answers, None, checkpoint, now, started, requester
+                    namespace,
+                    owner,
+                    answers,
+                    checkpoint=checkpoint,
+                    now=now,
+                    started=started,
+                    requester=requester,
                 )
                 return _run_engine(review, workload, manager, context)
 
@@ -123,7 +128,8 @@ class Mutator:
         return answer
 
     async def _has_started_pods(self, stored: Workload) -> bool:
-        """Returns whether one of a workload's pods has, and true where that can't be told."""
+        """Returns whether one of a workload's pods has started, and true where that can't be
+        told."""
         kind, names = self._kinds.pod_owners(stored.kind, stored.name, stored.children)
         if not (kind.pod_label and names):
             return not kind.pod_label
@@ -136,10 +142,12 @@ class Mutator:
     async def _owner(
         self, workload: Workload, review: Review, requester: Requester, manager: object
     ) -> Workload | None:
-        follows = manager == RECONCILE_MANAGER and workload.parent
-        is_edited = review.old and not requester.is_controller and not workload.parent
-        above = is_edited and workload.with_obj(review.old).maker
-        if not (reference := workload.selected_through or follows or above):
+        """Returns `Context.owner`: what a task is selected through, the parent that a child is to
+        follow, or the maker of a declared kind's child that a stranger changes."""
+        parent = manager == RECONCILE_MANAGER and workload.parent
+        is_by_a_stranger = review.old and not requester.claims_are_trusted and not workload.parent
+        maker = is_by_a_stranger and workload.with_obj(review.old).maker
+        if not (reference := workload.selected_through or parent or maker):
             return None
         if not (kind := self._kinds.get(reference["kind"])):
             return None
@@ -149,8 +157,8 @@ class Mutator:
         return workload_of(kind, obj) if obj else None
 
     async def _was_behind(self, namespace: str, overlays: Iterable[str]) -> bool:
-        """Returns whether our cache was. Reads the overlays from the API server, so that a lagging
-        replica moves nothing back."""
+        """Returns whether our cache of these overlays, or of their namespace, was out of date.
+        Reads the overlays from the API server, so that a lagging replica moves nothing back."""
         view, now = self._view, time.monotonic()
         self._confirmed = {
             k: at for k, at in self._confirmed.items() if now - at < _TRUSTED_SECONDS
@@ -178,8 +186,10 @@ def _run_engine(
     if review.operation == "CREATE":
         result = admit_create(sent, context)
     else:
-        forgets = manager == PODS_CURRENT_MANAGER and CHANGED not in sent.annotations
-        stored = sent.with_obj(with_changed(review.old, None) if forgets else review.old)
+        clears_changed = manager == PODS_CURRENT_MANAGER and CHANGED not in sent.annotations
+        stored = sent.with_obj(
+            with_changed_text(review.old, None) if clears_changed else review.old
+        )
         # The API server drops the status in an update's body, but only after it has called us.
         status = stored.obj.get("status", ABSENT)
         sent = sent.with_obj(with_value(sent.obj, "status", status))

@@ -35,18 +35,21 @@ class Requesters:
             or await self._may_write_status(review, Claim(OVERLAYS.group, OVERLAYS.plural), "patch")
         )
 
-    async def judge(self, review: Review, sent: Workload) -> Requester:
+    async def identify(self, review: Review, sent: Workload) -> Requester:
+        """Returns who sends a request. One with no claims is trusted, and costs no access
+        review."""
+        manager = str(review.field_manager or "")
         if review.operation == "CREATE":
-            return Requester(await self._made_all(review, sent.claims))
+            return Requester(await self._made_all(review, sent.claims), field_manager=manager)
         stored = sent.with_obj(review.old)
         if new := [claim for claim in sent.claims if claim not in stored.claims]:
-            is_controller = await self._made_all(review, new)
+            claims_are_trusted = await self._made_all(review, new)
         else:
-            is_controller = await self._looks_after(review, sent)
+            claims_are_trusted = await self._looks_after(review, sent)
         flips = stored.queued and sent.suspended_for_queue != stored.suspended_for_queue
         may_be_kueue = flips and not _sends_a_manifest(review)
         is_kueue = may_be_kueue and await self._may_write_status(review, FROM_KUEUE)
-        return Requester(is_controller, is_kueue, str(review.field_manager or ""))
+        return Requester(claims_are_trusted, is_kueue, manager)
 
     async def _made_all(self, review: Review, claims: Iterable[Claim]) -> bool:
         for claim in claims:

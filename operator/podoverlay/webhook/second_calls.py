@@ -31,10 +31,10 @@ def marking(admitted: Json, review: Review) -> list[Json]:
     """
     old, generation = review.old, dig(review.old, "metadata", "generation")
     entry, stored = (apply_entry(it, str(review.field_manager)) for it in (admitted, old))
-    place = _time_of(entry, admitted) if entry and stored and "time" in stored else ()
-    if stored and place and with_values(admitted, [(place, stored["time"])]) == old:
-        return [{"op": "add", "path": "/".join(map(str, ("", *place))), "value": _LONG_AGO}]
-    if not isinstance(generation, int) or _content(admitted) == _content(old):
+    location = _time_of(entry, admitted) if entry and stored and "time" in stored else ()
+    if stored and location and with_values(admitted, [(location, stored["time"])]) == old:
+        return [{"op": "add", "path": "/".join(map(str, ("", *location))), "value": _LONG_AGO}]
+    if not isinstance(generation, int) or (not entry and _content(admitted) == _content(old)):
         return []
     return [{"op": "add", "path": "/metadata/generation", "value": generation + 1}]
 

@@ -10,9 +10,9 @@ import pytest
 
 from podoverlay import cpu_sharing
 from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
-from podoverlay.engine.apply.budget import rank
 from podoverlay.engine.assessment import assess
 from podoverlay.engine.create import admit_create
+from podoverlay.engine.merging.budget import rank
 from podoverlay.limits import MIB
 from podoverlay.sizes import go_size, holds_more_values
 from tests.support.builders import (

@@ -6,7 +6,7 @@ import json
 import pytest
 import yaml
 
-from podoverlay.engine.dry_runs import Cause, DryRunAnswers
+from podoverlay.engine.pod_checks import Cause, PodChecks
 from podoverlay.engine.record.codec import record_json
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.select.match import bucket_of
@@ -232,11 +232,11 @@ def test_if_it_is_left_out_the_other_stays_follows_its_edits_or_comes_back():
 
 
 def test_the_other_stays_where_the_api_server_refuses_the_canary():
-    stored, asked = create(volcano_job(), stable()).obj, DryRunAnswers({})
+    stored, asked = create(volcano_job(), stable()).obj, PodChecks({})
     reconcile(stored, stable(), canary(), answers=asked)
     known = dict.fromkeys(asked.questions, (Cause("spec", "Invalid", "no"),))
-    reconcile(stored, stable(), canary(), answers=(asked := DryRunAnswers(known)))
-    answers = DryRunAnswers(known | dict.fromkeys(asked.questions, ()))
+    reconcile(stored, stable(), canary(), answers=(asked := PodChecks(known)))
+    answers = PodChecks(known | dict.fromkeys(asked.questions, ()))
     assert standing(stored, stable(), canary(), answers=answers) == {
         "stable": ("applied", ""),
         "next": ("skipped", "WouldBreak"),

@@ -11,6 +11,7 @@ from tests.support.builders import (
     computed,
     edited,
     overlay,
+    pod_of,
     pods,
     pool,
     pool_of,
@@ -98,3 +99,11 @@ def test_a_create_warns_when_it_undoes_an_overlay_that_is_not_there():
     assert create(rendered, pool()).warnings == []
     [warning] = create(rendered).warnings
     assert ("overlay patch" in warning, "--no-record" in warning) == (True, True)
+
+
+def test_a_new_role_gets_the_rest_with_the_recorded_inputs_where_only_those_have_changed():
+    patch = for_many(rollout="OnCreate")
+    stored = create(ray_cluster(), patch, labels=LABELS).obj
+    result = update(with_a_gpu_group(stored), stored, patch, labels=LABELS | {"team": "other"})
+    assert (pool_of(result.obj), pod_of(result.obj)["hostname"]) == ("secret-pool", "rl")
+    assert "gets only" not in str(result.warnings)

@@ -142,7 +142,7 @@ def test_an_unreadable_record_can_be_removed(text):
 
 @pytest.mark.parametrize(
     "broken",
-    ["merge.undo.Undo.run", "engine.apply.merger.merge_target", "engine.record.read.read_edit"],
+    ["merge.undo.Undo.run", "engine.merging.merger.merge_target", "engine.record.read.read_edit"],
 )
 def test_a_bug_of_ours_is_not_taken_for_a_damaged_record(broken, monkeypatch):
     stored = create(ray_cluster(), pool()).obj

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from podoverlay.engine.apply import merger, role_cache
-from podoverlay.engine.apply.role_cache import RoleCache
+from podoverlay.engine.merging import merger, role_cache
+from podoverlay.engine.merging.role_cache import RoleCache
 from tests.support.builders import (
     fresh,
     overlay,

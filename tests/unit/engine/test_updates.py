@@ -3,6 +3,7 @@
 import pytest
 
 from podoverlay.engine.context import Intent
+from podoverlay.tree import labels_of
 from tests.support.builders import (
     QUEUE,
     RECORD,
@@ -24,7 +25,7 @@ from tests.support.builders import (
     y,
 )
 from tests.support.kinds import catalogued
-from tests.support.steps import create, reconcile, standing, undone, update
+from tests.support.steps import create, reconcile, settled, standing, undone, update
 
 OLD, NEW = pool("old"), pool("new")
 
@@ -334,3 +335,32 @@ def test_what_kueue_refuses_on_a_stateful_set_never_joins_the_authors_update(lab
 def test_an_annotation_that_a_leader_worker_set_hands_to_its_pods_is_held(key, state):
     patch = overlay(selector={"kinds": ["LeaderWorkerSet"]}, workload={"metadata": {"annotations": {key: "rack"}}})  # fmt: skip
     assert standing(catalogued("LeaderWorkerSet"), patch) == {"patch": state}
+
+
+@pytest.mark.parametrize(
+    ("extension", "own", "edit"),
+    [("/lib:$(P)", "/app", "/usr/lib:/app"), ("$(P):/bin", "/app", "/app:/bin2"), ("$(P) -v", "run", "run -verbose"), ("proxy.db", "db", "proxy.cache")],
+)  # fmt: skip
+def test_an_edit_that_only_looks_like_our_extension_is_the_authors_whole(extension, own, edit):
+    patch = overlay(mainContainer={"env": [{"name": "P", "value": extension}, {"name": "URL", "value": "$(P)"}]})  # fmt: skip
+    manifest = edited(ray_cluster(), lambda obj: main_of(obj).update(env=[{"name": "P", "value": own}]))  # fmt: skip
+    stored = create(manifest, patch).obj
+    sent = edited(stored, lambda obj: main_of(obj)["env"][0].update(value=edit))
+    assert main_of(undone(update(sent, stored, patch).obj))["env"] == [{"name": "P", "value": edit}]
+
+
+def test_a_held_overlays_template_joins_a_container_change_and_its_label_follows():
+    def version(value):
+        return pool(value, selector={"kinds": ["Deployment"]}, workload={"metadata": {"labels": {"pool": value}}})  # fmt: skip
+
+    stored = catalogued("Deployment")
+    for image, (before, value) in enumerate([(None, "a"), ("a", "b"), ("b", None)]):
+        overlays = [version(value)] if value else []
+        assert standing(stored, *overlays) == {"patch": ("held", "WouldRestart")}
+        sent = fresh(stored)
+        main_of(sent)["image"] = f"next:{image}"
+        stored = update(sent, stored, *overlays).obj
+        assert (pool_of(stored), labels_of(stored).get("pool")) == (value, before)
+        stored = settled(stored, *overlays)
+        assert (pool_of(stored), labels_of(stored).get("pool")) == (value, value)
+    assert "annotations" not in stored["metadata"]

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from podoverlay.engine.apply.merged import lost_conflicts, provenance_of
+from podoverlay.engine.merging.merged import lost_conflicts, provenance_of
 from podoverlay.spec.paths import format_path
 from tests.support.builders import (
     SKIP,

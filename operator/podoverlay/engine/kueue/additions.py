@@ -37,7 +37,7 @@ def record_of_admission(
 ) -> Record | None:
     """Returns the record with Kueue's additions in it, or None if this update is not Kueue's
     admission."""
-    if incoming.suspended_for_queue or not is_its_update(incoming, stored, context):
+    if incoming.suspended_for_queue or not is_kueues_update(incoming, stored, context):
         return None
     schema = context.schema
     results = {key: record.target(key) for key in stored.targets}
@@ -54,7 +54,9 @@ def record_of_admission(
 
 def is_eviction(incoming: Workload, stored: Workload, context: Context) -> bool:
     same_record = incoming.annotations.get(RECORD) == stored.annotations.get(RECORD)
-    return incoming.suspended_for_queue and same_record and is_its_update(incoming, stored, context)
+    return (
+        incoming.suspended_for_queue and same_record and is_kueues_update(incoming, stored, context)
+    )
 
 
 def without_additions(workload: Workload, record: Record, schema: PodSchema) -> Workload:
@@ -163,7 +165,7 @@ def would_take_an_addition(result: TargetRecord, change: TargetChange, schema: P
     return any(was.get(name) == value != will_be.get(name) for name, value in own.items())
 
 
-def is_its_update(incoming: Workload, stored: Workload, context: Context) -> bool:
+def is_kueues_update(incoming: Workload, stored: Workload, context: Context) -> bool:
     """Returns whether Kueue flips a queued workload's suspend field, and changes only its own with
     that."""
     if not (context.requester.is_kueue and stored.queued and incoming.queued):

@@ -16,6 +16,7 @@ from podoverlay.engine.context import Context
 from podoverlay.engine.original.managed_fields import (
     OwnedFields,
     applied_fields,
+    apply_entry,
     with_applied_fields,
 )
 from podoverlay.engine.original.renames import list_of
@@ -32,7 +33,7 @@ from podoverlay.names import LAST_APPLIED, RECORD
 from podoverlay.schema.equality import same, spelt_like
 from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.schema.rules import ListRule
-from podoverlay.tree import Json, nests_deeper_than
+from podoverlay.tree import Json, dig, nests_deeper_than
 
 
 class _Part(NamedTuple):
@@ -54,9 +55,10 @@ def original_of_an_apply(
     context: Context,
     warnings: list[str],
 ) -> Workload | None:
-    """Returns None if the update is no apply. `known` is about the stored workload."""
+    """Returns `sent` without the values of overlays, or None if it is no apply. `known` is about
+    the stored workload."""
     manager, schema = context.requester.field_manager, context.schema
-    if found := applied_fields(sent.obj, stored.obj, manager):
+    if found := applied_fields(sent.obj, stored.obj, manager, context.now):
         (fields, earlier), merges_lists = found, True
         has_a_record = fields.has_a_record
         now = _server_side_manifest(sent, fields, context, warnings)
@@ -75,14 +77,28 @@ def original_of_an_apply(
         context.checkpoint()
         own = known[key] if key in stored.targets else unknown
         if has_a_record or not same(target.value, own.original, target.node(schema)):
-            part, earlier_part = parts_of(target, own)
-            values[key] = _original(target, own, part, earlier_part, merges_lists, context)
-            if found and part.original and part.original is not part.written:
-                fields = fields.with_part(part.original, target, sent.obj, schema)
-    if found and fields != found[0]:
-        # The manifest stands for what its record had removed, too. So a later one can drop that.
-        sent = sent.with_obj(with_applied_fields(sent.obj, manager, fields))
+            values[key] = _original(target, own, *parts_of(target, own), merges_lists, context)
     return sent.with_targets(values)
+
+
+def owning_what_its_record_removed(sent: Workload, stored: Json, context: Context) -> Workload:
+    """Returns a server-side apply of an exported or rendered manifest with more fields for its
+    manager: those that overlays had removed from the manifest. So a later one can drop them."""
+    manager, schema = context.requester.field_manager, context.schema
+    has_a_record = OwnedFields(dig(apply_entry(sent.obj, manager), "fieldsV1") or {}).has_a_record
+    if not has_a_record or context.requester.is_second_call:
+        return sent
+    if not (found := applied_fields(sent.obj, stored, manager, context.now)):
+        return sent
+    fields, part_of = found[0], _server_side_manifest(sent, found[0], context, [])
+    for target in sent.targets.values():
+        if (part := part_of(target)).original and part.original is not part.written:
+            fields = fields.with_part(part.original, target, sent.obj, schema)
+    return (
+        sent
+        if fields == found[0]
+        else sent.with_obj(with_applied_fields(sent.obj, manager, fields))
+    )
 
 
 def three_way(

@@ -15,11 +15,13 @@ from podoverlay.names import RECORD
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.sizes import exact_json
+from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json, Location, dig, with_values
 
 _RECORD = ("f:metadata", "f:annotations", f"f:{RECORD}")
 # We merge these by name, but Kubernetes replaces them whole.
 _WHOLE_LISTS = ("sysctls", "options")
+_METADATA = ("labels", "annotations", "finalizers")
 
 
 class OwnedFields(NamedTuple):
@@ -67,7 +69,9 @@ def apply_entry(obj: Json, manager: str) -> Json | None:
     return next((it for it in _entries(obj) if _identity(it) == wanted), None)
 
 
-def applied_fields(new: Json, old: Json, manager: str) -> tuple[OwnedFields, OwnedFields] | None:
+def applied_fields(
+    new: Json, old: Json, manager: str, now: int | None
+) -> tuple[OwnedFields, OwnedFields] | None:
     """Returns the fields of this request's manifest, and all that it replaces: those, and the ones
     of the manifest before that no other manager keeps. Returns None if the request is no
     server-side apply."""
@@ -84,10 +88,12 @@ def applied_fields(new: Json, old: Json, manager: str) -> tuple[OwnedFields, Own
         return None
     if others.keys() != were.keys() and new.get("spec") == old.get("spec"):
         return None
-    now, replaced = _fields(entry), _fields(earlier)
-    if now != replaced:
-        replaced = _union(reduce(_without, map(_fields, others.values()), replaced), now)
-    return OwnedFields(now), OwnedFields(replaced)
+    if entry.get("time") == earlier.get("time") and _is_a_removal(new, old, entry, earlier, now):
+        return None
+    fields, replaced = _fields(entry), _fields(earlier)
+    if fields != replaced:
+        replaced = _union(reduce(_without, map(_fields, others.values()), replaced), fields)
+    return OwnedFields(fields), OwnedFields(replaced)
 
 
 def _entries(obj: Json) -> list[Json]:
@@ -100,6 +106,28 @@ def _identity(entry: Json) -> tuple[object, ...]:
 
 def _fields(entry: Json) -> Json:
     return fields if isinstance(fields := entry.get("fieldsV1"), dict) else {}
+
+
+def _is_a_removal(new: Json, old: Json, entry: Json, earlier: Json, now: int | None) -> bool:
+    """Returns whether a request that left the time of the Apply entry as it was is a patch that
+    only removes something. An apply that changes anything sets that time, but in whole seconds."""
+    before, after = _stated(old), _stated(new)
+    if not (before - after or new.get("spec") != old.get("spec")):
+        return False
+    if now is not None and str(entry.get("time")) < timestamp(now - 1):
+        return True
+    keeps_the_spec = new.get("spec") == old.get("spec") and (
+        _fields(entry).get("f:spec") == _fields(earlier).get("f:spec")
+    )
+    return keeps_the_spec and after < before
+
+
+def _stated(obj: Json) -> set[tuple[str, object]]:
+    """Returns an object's labels, annotations and finalizers."""
+    parts = ((name, dig(obj, "metadata", name) or ()) for name in _METADATA)
+    return {
+        (name, it) for name, part in parts for it in (part.items() if type(part) is dict else part)
+    }
 
 
 def _has_grown(entry: Json, before: Json) -> bool:

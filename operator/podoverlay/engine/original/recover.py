@@ -25,7 +25,7 @@ class Recovered:
 
     original: Workload
     # The original of the stored workload.
-    previous: Workload
+    stored_original: Workload
     # The stored workload with the overlays, but not Kueue's additions.
     stored: Workload
     # The stored targets whose edits are not all there any more.
@@ -47,7 +47,7 @@ class Recovered:
         def image(target: Target) -> Any:
             return main_container(target.value, target.main).get("image")
 
-        now, before = self.original.targets, self.previous.targets
+        now, before = self.original.targets, self.stored_original.targets
         return frozenset(key for key in self.changed if image(now[key]) != image(before[key]))
 
     def unchanged(self) -> dict[str, Json]:
@@ -60,31 +60,33 @@ def recover_original(
     incoming: Workload, stored: Workload, record: Record, context: Context
 ) -> Recovered:
     """Returns the original of an update, and how it differs from that of the stored workload."""
-    ours = without_additions(stored, record, context.schema)
-    known = known_targets(ours, record, context)
-    previous = ours.with_targets({key: known[key].original for key in ours.targets})
+    without_kueues = without_additions(stored, record, context.schema)
+    known = known_targets(without_kueues, record, context)
+    stored_original = without_kueues.with_targets(
+        {key: known[key].original for key in without_kueues.targets}
+    )
     disturbed = frozenset(key for key in known if not known[key].intact)
     # A server-side apply that changes nothing may still adopt our values.
     if incoming.obj == stored.obj and not context.requester.field_manager:
-        return Recovered(previous, previous, ours, disturbed)
+        return Recovered(stored_original, stored_original, without_kueues, disturbed)
     sent, warnings = without_additions(incoming, record, context.schema), list[str]()
     if evicted := is_eviction(incoming, stored, context):
-        sent = without_stale_values(sent, ours, previous, record, context.schema)
-    now = _undone(sent, ours, known, context, warnings)
+        sent = without_stale_values(sent, without_kueues, stored_original, record, context.schema)
+    now = _undone(sent, without_kueues, known, context, warnings)
 
     changed, added, unchanged = set(), set(), {}
     for key, target in now.targets.items():
-        old = previous.targets.get(key)
+        old = stored_original.targets.get(key)
         if old is None or (target.runs and not old.runs):
             added.add(key)
-        elif _is_edited(target, old, ours.targets[key].value, incoming, context):
+        elif _is_edited(target, old, without_kueues.targets[key].value, incoming, context):
             changed.add(key)
         elif target.value != old.value:
             unchanged[key] = old.value
     original = now.with_targets(unchanged)
-    changed.update(_fields_of_changed_roles(original, previous, changed | added))
+    changed.update(_fields_of_changed_roles(original, stored_original, changed | added))
     keys = frozenset(changed), frozenset(added)
-    return Recovered(original, previous, ours, disturbed, *keys, evicted, warnings)
+    return Recovered(original, stored_original, without_kueues, disturbed, *keys, evicted, warnings)
 
 
 def _undone(
@@ -121,14 +123,14 @@ def _undone(
 
 
 def _fields_of_changed_roles(
-    original: Workload, previous: Workload, touched: set[str]
+    original: Workload, stored_original: Workload, touched: set[str]
 ) -> list[str]:
     """Returns the field targets that must be merged anew. Which overlays reach fields, and with
     which values, depends on the templates beside them."""
     return [
         key
         for key, target in original.targets.items()
-        if target.fields and key not in touched and (old := previous.targets[key].fields)
+        if target.fields and key not in touched and (old := stored_original.targets[key].fields)
         if (keys := [it.key for it in target.fields.pods]) != [it.key for it in old.pods]
         or not touched.isdisjoint(keys)
     ]

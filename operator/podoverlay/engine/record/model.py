@@ -1,5 +1,6 @@
 """The record as a value. `codec.py` turns it into an annotation, and `read.py` back."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -74,8 +75,11 @@ class Record:
         return (each for version in self.versions for each in (version, *version.newer))
 
     def extends(self, variable: object) -> bool:
-        """Returns whether one of its overlays names this env variable, as an extension does."""
-        return any(f"$({variable})".encode() in it.content.json for it in self.all_versions())
+        """Returns whether one of its overlays has an env variable of this name that names
+        itself."""
+        name = re.escape(str(variable))
+        entry = re.compile(rf'"name":"{name}","value":"(?:[^"\\]|\\.)*\$\({name}\)'.encode())
+        return any(entry.search(it.content.json) for it in self.all_versions())
 
     @property
     def is_empty(self) -> bool:

@@ -23,7 +23,7 @@ from podoverlay.merge.edit_json import read_edit
 from podoverlay.merge.edits import Edit, MapEdit
 from podoverlay.merge.queue_fields import read_queue_values
 from podoverlay.merge.target import CONTAINER_OPTIONS, is_fields_key
-from podoverlay.names import APPLIED, BATCH_JOB, RECORD
+from podoverlay.names import APPLIED, RECORD
 from podoverlay.recent import RecentResults
 from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.sizes import exact_json, parsed_size
@@ -62,7 +62,7 @@ def has_a_copied_record(workload: Workload, context: Context) -> bool:
     if not workload.controller or RECORD not in workload.annotations or workload.parent:
         return False
     kind, maker = workload.kind, workload.maker
-    if not (maker or kind.is_declared or kind.name == BATCH_JOB):
+    if not (maker or kind.is_declared or not kind.reconciled):
         return False
     if written_for := recorded_kind(workload):
         return written_for != kind.name

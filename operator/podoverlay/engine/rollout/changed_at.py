@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from podoverlay.engine.apply.budget import annotation_bytes
-from podoverlay.engine.apply.merged import MergedWorkload, provenance_of
 from podoverlay.engine.context import Context
+from podoverlay.engine.merging.budget import annotation_bytes
+from podoverlay.engine.merging.merged import MergedWorkload, provenance_of
 from podoverlay.errors import BadShape, expect
 from podoverlay.kinds.hooks import TargetChange
 from podoverlay.kinds.workload import Workload
@@ -65,14 +65,14 @@ def _change(entry: Json) -> Change:
     return Change(overlay, time, settles, replaces_pods, texts("fields"), texts("roles"))
 
 
-def with_changed(obj: Json, text: str | None) -> Json:
+def with_changed_text(obj: Json, text: str | None) -> Json:
     return with_annotation(obj, CHANGED, text)
 
 
 def with_changes(obj: Json, changes: Iterable[Change]) -> Json:
     """Returns the object with these changes in the annotation. Where there is no room for all, the
     newest are kept."""
-    others = annotation_bytes(with_changed(obj, None))
+    others = annotation_bytes(with_changed_text(obj, None))
     room, entries = min(CHANGES_BYTES, ANNOTATION_BYTES - others - len(CHANGED)) - 1, []
     for change in sorted(changes, key=lambda it: (-it.time, not it.replaces_pods, it)):
         entry: dict[str, Any] = {"time": timestamp(change.time), "overlay": change.overlay}
@@ -84,7 +84,7 @@ def with_changes(obj: Json, changes: Iterable[Change]) -> Json:
         if len(text) < room:
             entries.append(text.decode())
             room -= len(text) + 1
-    return with_changed(obj, f"[{','.join(entries)}]" if entries else None)
+    return with_changed_text(obj, f"[{','.join(entries)}]" if entries else None)
 
 
 def updated_changes(

@@ -1,12 +1,12 @@
-"""Returns a RayJob's or RayService's cluster the overlays that its parent took after it was
+"""Gives a RayJob's or RayService's cluster the overlays that its parent took after it was
 made."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from podoverlay.engine.apply.merged import changes_between
-from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.context import Context
+from podoverlay.engine.merging.merged import changes_between
+from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.original.undo import undo_own_record
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, annotations_for
 from podoverlay.engine.record.read import read_record

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from podoverlay.engine.apply.host_access import SIDE_DOOR
-from podoverlay.engine.apply.merged import MergedWorkload, provenance_of
-from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.context import Context
+from podoverlay.engine.merging.host_access import SIDE_DOOR
+from podoverlay.engine.merging.merged import MergedWorkload, provenance_of
+from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.record.model import FORMAT, Record
 from podoverlay.engine.result import Outcome, State
 from podoverlay.errors import abridge
@@ -128,8 +128,8 @@ def outdated_outcomes(
 def no_longer_allowed(
     merged: MergedWorkload, record: Record, merger: WorkloadMerger
 ) -> dict[str, Outcome]:
-    """Returns the same for the faults and the host access that an earlier release let in. Finding
-    those takes a second merge, which only status has the time for."""
+    """Returns an outcome for each overlay whose faults or host access an earlier release let in.
+    Finding those takes a second merge, which only status has the time for."""
     has_first_rules = any(record.target(key).format == 1 for key in merged.targets)
     if not has_first_rules and not merger.has_a_side_door(merged):
         return {}

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from podoverlay.engine.apply.culprits import FEW
-from podoverlay.engine.apply.host_access import SIDE_DOOR
-from podoverlay.engine.apply.merged import MergedWorkload, changes_between, pod_state
-from podoverlay.engine.apply.merger import WorkloadMerger
 from podoverlay.engine.desired import Desired
-from podoverlay.engine.dry_runs import NoAnswer
+from podoverlay.engine.merging.culprits import FEW
+from podoverlay.engine.merging.host_access import SIDE_DOOR
+from podoverlay.engine.merging.merged import MergedWorkload, changes_between, pod_state
+from podoverlay.engine.merging.merger import WorkloadMerger
+from podoverlay.engine.pod_checks import NoAnswer
 from podoverlay.engine.record.model import Record
 from podoverlay.engine.result import PENDING, Outcome, State, held, skipped
 from podoverlay.engine.rollout.drift import (
@@ -27,7 +27,7 @@ from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json
 
 # Overlays that make one move: usually one alone, or a canary and the overlay that it swaps with.
-_Together = tuple[str, ...]
+_OverlayGroup = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +86,7 @@ class _Planner:
         self._merger, self._record, self._policy = replay.merger, record, policy
         self._original, self._context = replay.merger.original, replay.merger.context
         self._desired, self._wanted, self._added = desired, desired.versions, replay.recovered.added
-        self._swaps: list[_Together] = []
+        self._swaps: list[_OverlayGroup] = []
         # The rest becomes the plan.
         self._merged, self._rewritten = replay.merged, set(replay.recovered.touched)
         self._values = {key: replay.value(key) for key in self._original.targets}
@@ -105,6 +105,7 @@ class _Planner:
                 moves = _by_place(waiting, [*recorded.values(), *wanted.values()])
                 self._swaps = [some for some in moves if len(some) > 1]
                 self._move_what_may(moves)
+                self._move_without_fields([some[0] for some in moves if len(some) == 1])
             self._put_lost_values_back()
         return Plan(
             merged=self._merged,
@@ -137,7 +138,7 @@ class _Planner:
         )
         return not trial.left_out and not changes_between(self._merged, trial)
 
-    def _move_what_may(self, waiting: list[_Together]) -> None:
+    def _move_what_may(self, waiting: list[_OverlayGroup]) -> None:
         """Overlays move together where the strictest of them allows that, since one may need
         another's volume. Otherwise they are halved until each is judged on its own."""
         if not waiting or self._try(waiting) or len(waiting) == 1:
@@ -160,10 +161,35 @@ class _Planner:
                 some for some in waiting if self._reasons(some) and self._merged is not start
             ]
 
-    def _reasons(self, overlays: _Together) -> list[str]:
+    def _move_without_fields(self, overlays: list[str]) -> None:
+        """An overlay that is held may wait for just this change of a container, which its fields
+        may not join. So its templates move now, and the reconciler sees to the rest."""
+        policy, wanted, targets = self._policy, self._wanted, self._original.targets
+        if not (policy.by_author and policy.may_change_the_record and self._original.scope):
+            return
+        fields = [key for key, it in targets.items() if it.fields and key not in self._added]
+        others = [key for key in targets if key not in fields]
+        for overlay in overlays:
+            has, wants = self._merged.versions.get(overlay), wanted.get(overlay)
+            sets_fields = any(it and it.content.field_names for it in (has, wants))
+            if (
+                not sets_fields
+                or (outcome := self._outcomes.get(overlay, PENDING)).state is not State.HELD
+            ):
+                continue
+            parts = [it.only_on(keys) for it, keys in ((has, fields), (wants, others)) if it]
+            partly = replace(parts[0], newer=tuple(parts[1:]))
+            self._wanted = {**wanted, overlay: partly}
+            self._try([(overlay,)])
+            self._outcomes[overlay] = (
+                PENDING if self._merged.versions.get(overlay) is partly else outcome
+            )
+        self._wanted = wanted
+
+    def _reasons(self, overlays: _OverlayGroup) -> list[str]:
         return [self._outcomes[overlay].reason for overlay in overlays if overlay in self._outcomes]
 
-    def _halve(self, moves: list[_Together]) -> None:
+    def _halve(self, moves: list[_OverlayGroup]) -> None:
         for half in (moves[: len(moves) // 2], moves[len(moves) // 2 :]):
             if half and not self._try(half) and len(half) > 1:
                 self._halve(half)
@@ -173,11 +199,11 @@ class _Planner:
         if not (changes := [it for it in changes if it.target.key not in self._added]):
             return False
         version = self._wanted.get(overlay) or self._merged.versions[overlay]
-        if outcome := self._policy.judge(changes, [version]):
+        if outcome := self._policy.objection_to(changes, [version]):
             self._outcomes[overlay] = outcome
         return bool(outcome)
 
-    def _try(self, moves: Sequence[_Together]) -> bool:
+    def _try(self, moves: Sequence[_OverlayGroup]) -> bool:
         """Returns whether these are decided, by moving or by being left out. A hold is noted for a
         move that was tried alone, or that breaks the workload only without the others."""
         overlays = [overlay for some in moves for overlay in some if self._is_behind(overlay)]
@@ -216,7 +242,7 @@ class _Planner:
         recorded, changes = self._merged.versions, self._changes(trial, moving)
         concerned = self._concerned(trial, moving, changes)
         existing = [change for change in changes if change.target.key not in self._added]
-        if outcome := self._policy.judge(existing, concerned):
+        if outcome := self._policy.objection_to(existing, concerned):
             return outcome
         leaving = {recorded[overlay].place for overlay in moving if overlay in recorded}
         if why := self._loss_of_a_required(trial, leaving):
@@ -243,7 +269,7 @@ class _Planner:
     def _accept(self, trial: MergedWorkload, moving: list[str]) -> None:
         changes, original = self._changes(trial, moving), self._original
         existing = [change for change in changes if change.target.key not in self._added]
-        note = existing and original.hooks.note(original, self._policy.move(existing, []))
+        note = existing and original.hooks.note(original, self._policy.describe_move(existing, []))
         for overlay in moving:
             self._outcomes.pop(overlay, None)
             self._notes[overlay] = note.name if note else ""
@@ -311,7 +337,9 @@ class _Planner:
         keys = dict.fromkeys(each.target for each in lost)
         changes = [TargetChange(targets[key], self._values[key], merged.value(key)) for key in keys]
         owners = [merged.versions[each.overlay] for each in lost if each.overlay]
-        if outcome := self._policy.judge(changes, owners) or self._breakage(changes, stays=True):
+        if outcome := self._policy.objection_to(changes, owners) or self._breakage(
+            changes, stays=True
+        ):
             return outcome
         self._put_back += (each for key in keys for each in self._drift[key])
         self._rewrite(changes)
@@ -351,7 +379,7 @@ def _differ(has: OverlayVersion | None, wants: OverlayVersion | None) -> bool:
     return not has.merges_like(wants) or has.had_host_access > wants.had_host_access
 
 
-def _by_place(overlays: list[str], versions: Iterable[OverlayVersion]) -> list[_Together]:
+def _by_place(overlays: list[str], versions: Iterable[OverlayVersion]) -> list[_OverlayGroup]:
     """Returns the overlays grouped into moves. An overlay whose `replaces` was edited has two
     places, and moves with those of both."""
     linked: dict[str, set[str]] = {}
@@ -360,7 +388,7 @@ def _by_place(overlays: list[str], versions: Iterable[OverlayVersion]) -> list[_
             both = {version.id, version.place}
             both = both.union(*(linked.get(it, ()) for it in both))
             linked |= dict.fromkeys(both, both)
-    moves: dict[str, _Together] = {}
+    moves: dict[str, _OverlayGroup] = {}
     for overlay in overlays:
         first = min(linked.get(overlay, [overlay]))
         moves[first] = (*moves.get(first, ()), overlay)

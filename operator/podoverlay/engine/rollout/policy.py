@@ -1,6 +1,6 @@
 """Says whether one request may make one move: by the overlays' rollout, the kind, and Kueue."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,8 +14,8 @@ from podoverlay.engine.rollout.drift import Drift
 from podoverlay.engine.rollout.replay import Replay
 from podoverlay.engine.select.match import names_in
 from podoverlay.errors import format_location
-from podoverlay.kinds.hooks import Move, Reason, TargetChange, never_changes, reaches_pods
-from podoverlay.kinds.kind import Changes
+from podoverlay.kinds.hooks import Move, Reason, TargetChange, reaches_pods
+from podoverlay.kinds.kind import Changes, Kind
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import REFRESH, SKIP, USE, refresh_command
 from podoverlay.schema.containers import same_containers
@@ -47,11 +47,11 @@ class RolloutPolicy:
         # Stands for all that the workload should have, so that a refusal of it can be remembered.
         self.goal = _goal(desired, replay.drift, checks)
         self._refusal = self._known_refusal(checks)
-        self.rolls_anyway = self.by_author and _changes_a_container(replay)
+        self.with_a_container_change = self.by_author and _changes_a_container(replay)
         self._released_places: set[str] = set()
         if self.by_author:
             # An author's update brings in newer overlays only with a change that invites them.
-            invites = self.rolls_anyway or _changes_the_selection(recovered)
+            invites = self.with_a_container_change or _changes_the_selection(recovered)
             self._may_change_templates = invites and kind.moves_with_author
             self.may_change_the_record = self._may_change_templates or bool(recovered.added)
             return
@@ -66,30 +66,34 @@ class RolloutPolicy:
                 v.place for v in versions if context.release_of(v.id) in released
             }
 
-    def judge(
+    def objection_to(
         self, changes: list[TargetChange], concerned: Collection[OverlayVersion]
     ) -> Outcome | None:
         """Returns None if these changes to existing targets may be made now, and otherwise held or
         pending. `concerned` are the overlays that have a say."""
-        workload, move = self._workload, self.move(changes, concerned)
+        workload, move = self._workload, self.describe_move(changes, concerned)
         if self._recovered.stored.finished:
             return held(FINISHED)
         if not changes:
-            never = workload.kind.changes is Changes.NEVER and held(never_changes(workload.kind))
+            never = workload.kind.changes is Changes.NEVER and held(_never_changes(workload.kind))
             return None if self.may_change_the_record else never or PENDING
         reason = ON_CREATE if "OnCreate" in map(self._rollout, concerned) else self._hold(move)
         if not reason:
-            is_its_request = move.may_join_an_update or not self.by_author
+            is_its_request = not self.by_author or (
+                move.may_join_an_update and not _has_fields(changes)
+            )
             return None if self._may_change_templates and is_its_request else PENDING
         if move.always or self._hold(replace(move, always=True)):
             return held(reason)
         return held(reason._replace(message=f"{reason.message}; {self._cure(concerned)}"))
 
-    def move(self, changes: list[TargetChange], concerned: Collection[OverlayVersion]) -> Move:
+    def describe_move(
+        self, changes: list[TargetChange], concerned: Collection[OverlayVersion]
+    ) -> Move:
         context, workload, record = self._context, self._workload, self._record
         # No author's update may fail for our sake, and anything may refuse a change to a field.
         may_join = not (
-            any(change.target.fields for change in changes)
+            _has_fields(it for it in changes if reaches_pods(workload.kind, it))
             or workload.hooks.may_refuse_new_templates(workload)
             or record.immutable_for
             or any(version.id in record.refused for version in concerned)
@@ -100,7 +104,9 @@ class RolloutPolicy:
             changes=changes,
             always={self._rollout(version) for version in concerned} == {"Always"},
             replaces_pods=all(context.replaces_pods(it.id, it.replaces_pods) for it in concerned),
-            rolls_anyway=self.rolls_anyway and may_join,
+            with_a_container_change=self.with_a_container_change
+            and may_join
+            and not _has_fields(changes),
             schema=context.schema,
             may_join_an_update=may_join,
             reimaged=self._recovered.with_new_images() if computes else frozenset(),
@@ -144,7 +150,7 @@ class RolloutPolicy:
     def _hold(self, move: Move) -> Reason | None:
         workload, kind = self._workload, self._workload.kind
         if kind.changes is Changes.NEVER:
-            return never_changes(kind)
+            return _never_changes(kind)
         if not (changes := [it for it in move.changes if reaches_pods(kind, it)]):
             return None
         move = replace(move, changes=changes)
@@ -156,7 +162,7 @@ class RolloutPolicy:
         )
 
     def _hold_for_kueue(self, move: Move) -> Reason | None:
-        if not self._workload.queued or self._workload.suspended or move.rolls_anyway:
+        if not self._workload.queued or self._workload.suspended or move.with_a_container_change:
             return None
         takes = (
             would_take_an_addition(self._record.target(it.target.key), it, move.schema)
@@ -174,6 +180,10 @@ class RolloutPolicy:
         return f"to move it now, {'set rollout Always, or ' * exist}run {refresh}"
 
 
+def _has_fields(changes: Iterable[TargetChange]) -> bool:
+    return any(change.target.fields for change in changes)
+
+
 def _goal(desired: Desired, drift: Sequence[Drift], checks: UpdateChecks) -> str:
     versions = sorted(desired.in_line(), key=lambda version: version.id)
     wanted = [(it.id, it.content.digest, it.rollout) for it in versions]
@@ -183,12 +193,12 @@ def _goal(desired: Desired, drift: Sequence[Drift], checks: UpdateChecks) -> str
 
 
 def _changes_a_container(replay: Replay) -> bool:
-    """Returns whether the author does so in a way that shows, and so rolls the pods anyway."""
+    """Returns whether the author changes a container in a way that the stored template shows."""
     recovered, schema = replay.recovered, replay.merger.context.schema
     for key in recovered.changed:
         target = recovered.original.targets[key]
         pairs = (
-            (target.value, recovered.previous.targets[key].value),
+            (target.value, recovered.stored_original.targets[key].value),
             (replay.value(key), recovered.stored.targets[key].value),
         )
         if not any(same_containers(target.as_pod(a), target.as_pod(b), schema) for a, b in pairs):
@@ -199,14 +209,18 @@ def _changes_a_container(replay: Replay) -> bool:
 def _changes_the_selection(recovered: Recovered) -> bool:
     now, before = (
         (labels_of(it.obj), it.annotations.get(SKIP), it.annotations.get(USE))
-        for it in (recovered.original, recovered.previous)
+        for it in (recovered.original, recovered.stored_original)
     )
     return now != before
 
 
 def _fixed_field(move: Move, kind: str) -> Reason | None:
     for target, before, after in move.changes:
-        for place in fixed_places(before, after, target.fields.schema) if target.fields else ():
-            field = format_location((*map(str, target.root), *place))
+        for location in fixed_places(before, after, target.fields.schema) if target.fields else ():
+            field = format_location((*map(str, target.root), *location))
             return Reason(FIXED_FIELD, f"{field} can't change on a {kind} that exists")
     return None
+
+
+def _never_changes(kind: Kind) -> Reason:
+    return Reason("Immutable", f"the templates of a {kind.name} can't change")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from podoverlay.engine.apply.culprits import FEW
-from podoverlay.engine.apply.merged import changes_between
-from podoverlay.engine.apply.merger import WorkloadMerger
+from podoverlay.engine.merging.culprits import FEW
+from podoverlay.engine.merging.merged import changes_between
+from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.kinds.hooks import TargetChange
 from podoverlay.merge.target import containers_of
 from podoverlay.schema.containers import CONTAINER_LISTS

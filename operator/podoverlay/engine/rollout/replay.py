@@ -2,26 +2,31 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from podoverlay.engine.apply.host_access import grants_host_access
-from podoverlay.engine.apply.merged import MergedWorkload
-from podoverlay.engine.apply.merger import WorkloadMerger
+import orjson
+
 from podoverlay.engine.compute.inputs import with_todays_inputs
 from podoverlay.engine.context import Context
 from podoverlay.engine.desired import Desired
+from podoverlay.engine.merging.host_access import grants_host_access
+from podoverlay.engine.merging.merged import MergedWorkload
+from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.original.recover import Recovered
 from podoverlay.engine.record.model import FORMAT, Record
 from podoverlay.engine.record.peek import selector_input_of
 from podoverlay.engine.rollout.drift import Drift, find_drift
 from podoverlay.errors import format_location
+from podoverlay.expressions.reads import ReadTree
 from podoverlay.kinds.hooks import Reason
 from podoverlay.merge.edits import EditFinder
 from podoverlay.merge.undo import Undo
 from podoverlay.schema.containers import same_containers
 from podoverlay.schema.crd import fixed_places
 from podoverlay.schema.equality import same
-from podoverlay.spec.version import OverlayVersion
-from podoverlay.tree import ABSENT, Json, Location, dig, with_values
+from podoverlay.sizes import exact_json
+from podoverlay.spec.version import OverlayVersion, alike_but_for_inputs
+from podoverlay.tree import ABSENT, Json, Location, dig, with_value, with_values
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +57,14 @@ def replay_record(
     merged, left_out = _merge(record, recovered, desired, merger)
     if fixed := list(_fixed_fields_changed(recovered, merged)):
         original = recovered.original
-        for key, place in fixed:
-            target, value = original.targets[key], dig(recovered.stored.targets[key].value, *place)
-            value = with_values(target.value, [(place, ABSENT if value is None else value)])
+        for key, location in fixed:
+            target, value = (
+                original.targets[key],
+                dig(recovered.stored.targets[key].value, *location),
+            )
+            value = with_values(target.value, [(location, ABSENT if value is None else value)])
             original = original.with_targets({key: value})
-            field = format_location((*map(str, target.root), *place))
+            field = format_location((*map(str, target.root), *location))
             warnings.append(f"{field} can't change, so it keeps an overlay's value for good")
         recovered, merger = replace(recovered, original=original), WorkloadMerger(original, context)
         merged, left_out = _merge(record, recovered, desired, merger)
@@ -65,6 +73,7 @@ def replay_record(
     kept = recovered.unchanged() | dict(_outdated_values(record, recovered, merged, context))
     drift = list(find_drift(merged, kept, record, recovered.disturbed, context))
     warnings += (f"overlay {it} is left out: {why.message}" for it, why in left_out.items())
+    merger = merger.on_top_of(merged.versions.values(), _unjudged(recovered))
     return Replay(recovered, merger, merged, kept, drift, left_out, warnings)
 
 
@@ -77,9 +86,7 @@ def _merge(
 ) -> tuple[MergedWorkload, Mapping[str, Reason]]:
     """Returns the merge, and the overlays that the author's change would break. Those stay on the
     targets that did not change, and their rollout says whether they leave those too."""
-    unchanged, keys = recovered.unchanged(), merger.original.targets
-    if recovered.evicted:
-        unchanged = {key: target.value for key, target in recovered.stored.targets.items()}
+    unchanged, keys = _unjudged(recovered), merger.original.targets
     versions = [_tried_afresh(_whole(it, merger), recovered, merger) for it in record.versions]
     if recovered.added and not merger.context.allows_host_access:
         # No new role gets host access from a record once its namespace has lost the label.
@@ -91,14 +98,19 @@ def _merge(
         versions = _confined(versions, reaching, [key for key in keys if key not in spared])
     merged = merger.replay(versions, unchanged)
 
-    if (
-        required := _with_required_versions(versions, merged, recovered, desired, merger)
-    ) != versions:
-        versions, merged = required, merger.replay(required, unchanged)
+    if (renewed := _with_newer_versions(versions, merged, recovered, desired, merger)) != versions:
+        versions, merged = renewed, merger.replay(renewed, unchanged)
     left_out = merged.left_out
     fitting = _confined(versions, left_out, list(unchanged))
     fitting += _replaced_overlays(fitting, record, recovered, desired, merger)
     return merged if fitting == versions else merger.replay(fitting, unchanged), left_out
+
+
+def _unjudged(recovered: Recovered) -> dict[str, Json]:
+    """Returns the stored values of the targets that keep their overlays whatever their faults."""
+    if recovered.evicted:
+        return {key: target.value for key, target in recovered.stored.targets.items()}
+    return recovered.unchanged()
 
 
 def _whole(version: OverlayVersion, merger: WorkloadMerger) -> OverlayVersion:
@@ -114,21 +126,49 @@ def _whole(version: OverlayVersion, merger: WorkloadMerger) -> OverlayVersion:
     return replace(version, content=today.content, inputs=today.inputs, excerpt_of="")
 
 
-def _with_required_versions(
+def _version_for_touched_roles(
+    version: OverlayVersion, desired: Desired, merger: WorkloadMerger
+) -> OverlayVersion | None:
+    """Returns what a new or changed role gets in place of a recorded version, if anything. An
+    excerpt may lack the patch that is meant for that role."""
+    context = merger.context
+    if context.is_required(version.id) and (today := desired.versions.get(version.id)):
+        return today if today.digest != version.digest else None
+    live = context.live(version.id) if version.excerpt_of and version.only_roles is None else None
+    if not live or not alike_but_for_inputs(live.version.digest, version.digest):
+        return None
+    # Only its inputs have changed, and those that are recorded still hold.
+    today = with_todays_inputs(live.version, selector_input_of(merger.original, context), context)
+    now, then = (orjson.loads(it.inputs or b"{}") for it in (today, version))
+    return replace(today, inputs=exact_json(_with_reads(now, then, version.content.metadata_reads)))
+
+
+def _with_reads(today: Json, recorded: Any, reads: ReadTree) -> Json:
+    """Returns today's inputs, with the recorded ones at the paths that are read."""
+    for key, inner in reads.items():
+        value = (
+            _with_reads(today.get(key) or {}, dig(recorded, key), inner)
+            if inner
+            else dig(recorded, key)
+        )
+        today = with_value(today, key, ABSENT if value is None else value)
+    return today
+
+
+def _with_newer_versions(
     versions: list[OverlayVersion],
     merged: MergedWorkload,
     recovered: Recovered,
     desired: Desired,
     merger: WorkloadMerger,
 ) -> list[OverlayVersion]:
-    """Returns the versions once each role that the author adds or visibly changes has the present
-    version of every required overlay. An excerpt may lack the patch that is meant for it."""
+    """Returns the versions with those for the roles that the author adds or visibly changes."""
     context, stored, targets = merger.context, recovered.stored.targets, merger.original.targets
-    behind = [
-        it
+    behind = {
+        it: newer
         for it in (versions if recovered.touched and not recovered.evicted else ())
-        if context.is_required(it.id) and desired.versions.get(it.id, it).digest != it.digest
-    ]
+        if (newer := _version_for_touched_roles(it, desired, merger))
+    }
     keys = [
         key
         for key, it in (targets.items() if behind else ())
@@ -141,10 +181,10 @@ def _with_required_versions(
     ]
 
     def renewed(version: OverlayVersion) -> OverlayVersion:
-        today = desired.versions[version.id]
+        today = behind[version]
         older = [it for it in version.newer if it.digest != today.digest]
         own = {*keys, *(k for it in version.newer if it not in older for k in it.only_roles or ())}
-        rest = (_only_on(it, [key for key in targets if key not in own]) for it in older)
+        rest = (it.only_on([key for key in targets if key not in own]) for it in older)
         today = replace(today, only_roles=tuple(key for key in targets if key in own), newer=())
         return replace(version, newer=(*(it for it in rest if it.only_roles), today))
 
@@ -166,7 +206,7 @@ def _replaced_overlays(
             continue
         keys, replaced = merger.original.targets, line[-1]
         is_open = [k for k in keys if k in recovered.touched or record.target(k).format < FORMAT]
-        here, elsewhere = (_only_on(replaced, it) for it in (is_open, [*keys.keys() - is_open]))
+        here, elsewhere = (replaced.only_on(it) for it in (is_open, [*keys.keys() - is_open]))
         if merger.keeps_a_role(here, canary):
             yield here if merger.keeps_a_role(elsewhere, canary) else replaced
 
@@ -176,7 +216,11 @@ def _outdated_values(
 ) -> Iterator[tuple[str, Json]]:
     """Yields the changed roles that an earlier release merged otherwise, with that difference kept.
     Today's rules come in only with a change to the role's containers."""
-    schema, now, before = context.schema, recovered.original.targets, recovered.previous.targets
+    schema, now, before = (
+        context.schema,
+        recovered.original.targets,
+        recovered.stored_original.targets,
+    )
     renewed = {
         k for it in merged.versions.values() for new in it.newer for k in new.only_roles or ()
     }
@@ -192,7 +236,9 @@ def _outdated_values(
     if not keys:
         return
     stored = {key: target.value for key, target in recovered.stored.targets.items()}
-    today = WorkloadMerger(recovered.previous, context).replay([*merged.versions.values()], stored)
+    today = WorkloadMerger(recovered.stored_original, context).replay(
+        [*merged.versions.values()], stored
+    )
     for key in keys:
         node = now[key].node(schema)
         if today.result(key).edit_json != record.target(key).edit_json and (
@@ -224,13 +270,7 @@ def _confined(
     versions: Iterable[OverlayVersion], overlays: Collection[str], keys: list[str]
 ) -> list[OverlayVersion]:
     """Returns the versions, of which those of `overlays` reach no target but these."""
-    return [_only_on(it, keys) if it.id in overlays else it for it in versions]
-
-
-def _only_on(version: OverlayVersion, keys: list[str]) -> OverlayVersion:
-    allowed = set(keys if version.only_roles is None else version.only_roles)
-    newer = tuple(filter(lambda it: it.only_roles, (_only_on(it, keys) for it in version.newer)))
-    return replace(version, only_roles=tuple(key for key in keys if key in allowed), newer=newer)
+    return [it.only_on(keys) if it.id in overlays else it for it in versions]
 
 
 def _fixed_fields_changed(
@@ -241,8 +281,8 @@ def _fixed_fields_changed(
     for key in sorted(recovered.changed):
         if fields := (now := recovered.original.targets[key]).fields:
             stored, before = (
-                it.targets[key].value for it in (recovered.stored, recovered.previous)
+                it.targets[key].value for it in (recovered.stored, recovered.stored_original)
             )
-            for place in fixed_places(stored, merged.value(key), fields.schema):
-                if dig(now.value, *place) in (dig(before, *place), dig(stored, *place)):
-                    yield key, place
+            for location in fixed_places(stored, merged.value(key), fields.schema):
+                if dig(now.value, *location) in (dig(before, *location), dig(stored, *location)):
+                    yield key, location

@@ -26,7 +26,7 @@ from podoverlay.engine.rollout.changed_at import (
     changes_made,
     read_changes,
     updated_changes,
-    with_changed,
+    with_changed_text,
     with_changes,
 )
 from podoverlay.engine.rollout.planner import Plan
@@ -39,7 +39,7 @@ from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import CHANGED, REFRESH
 from podoverlay.schema.equality import same
 from podoverlay.spec.version import OverlayVersion
-from podoverlay.tree import Json, dig, with_annotation, with_values
+from podoverlay.tree import Json, dig, with_annotation
 
 
 class Written(NamedTuple):
@@ -62,12 +62,10 @@ def write_update(
     """Returns the incoming workload as it is planned. `old` is the stored record."""
     context, new = replay.merger.context, _new_record(incoming, old, replay, plan, policy)
     obj = _with_planned_targets(incoming, stored, old, new, plan, context)
-    # Recovering the original of a server-side apply may have given its manager more fields.
-    owners = replay.recovered.original.metadata.get("managedFields")
-    if owners is not incoming.metadata.get("managedFields"):
-        obj = with_values(obj, [(("metadata", "managedFields"), owners)])
-    leaks = not policy.by_author and policy.may_change_the_record and old.holds_more_than(new)
-    obj = with_record(obj, new, Record() if leaks else old, incoming, stored, context)
+    has_unused_patches = (
+        not policy.by_author and policy.may_change_the_record and old.holds_more_than(new)
+    )
+    obj = with_record(obj, new, Record() if has_unused_patches else old, incoming, stored, context)
     before, after = old.entries(), new.entries()
     moved = [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
     moved = list(dict.fromkeys(moved + [it.overlay for it in plan.put_back if it.overlay]))
@@ -91,7 +89,7 @@ def _new_record(
         if not policy.may_change_the_record:
             return version
         rollout = context.rollout(version)
-        note = plan.notes.get(version.id, "" if policy.rolls_anyway else version.note)
+        note = plan.notes.get(version.id, "" if policy.with_a_container_change else version.note)
         replaces_pods = context.replaces_pods(version.id, version.replaces_pods)
         return replace(version, rollout=rollout, replaces_pods=replaces_pods, note=note)
 
@@ -139,7 +137,7 @@ def _with_time_of_change(
         if key not in recovered.added and change.before != change.after:
             changed += [change] if reaches_pods(admitted.kind, change) else []
     if changed and not admitted.hooks.keeps_its_pods(admitted, changed, context.schema):
-        return with_changed(admitted.obj, None)
+        return with_changed_text(admitted.obj, None)
     news = changes_made(changed, (replay.merged, plan.merged), moved, context)
     versions = (replay.merged.versions | plan.merged.versions).values()
     settings = {it.id: context.replaces_pods(it.id, it.replaces_pods) for it in versions}
@@ -166,7 +164,10 @@ def _target_records(
             added, shared = additions_that_stay(old, incoming, key, value, schema)
             stale = old.queue_stale if keeps_stale else ()
             if keeps_stale and is_rewritten and not is_new:
-                before = recovered.stored.targets[key].value, recovered.previous.targets[key].value
+                before = (
+                    recovered.stored.targets[key].value,
+                    recovered.stored_original.targets[key].value,
+                )
                 stale = stale_values(old, before, value, schema)
         edited = plan.merged.result(key) if is_rewritten else old
         if is_rewritten and key in replay.kept and value is replay.kept[key]:

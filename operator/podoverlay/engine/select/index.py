@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from podoverlay.engine.select.match import names_in
+from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target
-from podoverlay.names import BATCH_JOB, DEFAULT_KINDS, USE
+from podoverlay.names import DEFAULT_KINDS, USE
 from podoverlay.spec.overlay import Overlay, OverlayKey, in_place_of
 from podoverlay.spec.selectors import Globs, LabelMatcher
 from podoverlay.spec.version import CLUSTER_PREFIX
@@ -72,12 +73,12 @@ class OverlayIndex:
             return recorded if overlay.dry_run else overlay.version.replaces_pods
         return recorded and self._last_settings.get(key, ("", True))[1]
 
-    def may_set_fields(self, namespace: str, kind: str) -> bool:
+    def may_set_fields(self, namespace: str, kind: Kind) -> bool:
         """Returns whether any overlay may set fields of this kind here. A task's Job is selected as
         its owner is, so any overlay may be for a batch Job."""
         for scope in ("", namespace) if self._setting_fields else ():
             for overlay in list(self._setting_fields.get(scope, {}).values()):
-                if kind == BATCH_JOB or kind in (overlay.kinds or DEFAULT_KINDS):
+                if not kind.reconciled or kind.name in (overlay.kinds or DEFAULT_KINDS):
                     return True
         return False
 

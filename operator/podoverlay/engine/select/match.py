@@ -157,7 +157,7 @@ def can_be_skipped(version: OverlayVersion, required: bool) -> bool:
     return not required and not (version.cluster_wide and version.content.overrides)
 
 
-def is_skipped(version: OverlayVersion, selected: SelectorInput, required: bool) -> bool:
+def is_opted_out(version: OverlayVersion, selected: SelectorInput, required: bool) -> bool:
     """Returns whether the workload opts out. Who skips an overlay skips its canaries too."""
     names = names_in(selected.annotations, SKIP) if can_be_skipped(version, required) else ()
     return bool(names) and any(

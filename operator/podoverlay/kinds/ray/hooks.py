@@ -180,7 +180,11 @@ class RayServiceHooks(_RayHooks):
             return None
         # A cluster can follow only in its templates.
         follows = _is_starting(workload) and not any(it.target.fields for it in changes)
-        return None if follows or (move.rolls_anyway and _upgrades(workload)) else NEXT_CLUSTER
+        return (
+            None
+            if follows or (move.with_a_container_change and _upgrades(workload))
+            else NEXT_CLUSTER
+        )
 
     def keeps_its_pods(
         self, workload: Workload, changes: list[TargetChange], schema: PodSchema

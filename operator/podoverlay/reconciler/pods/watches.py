@@ -143,7 +143,8 @@ class PodWatches:
         return self._watches[key.kind][0].started_though_marked(key) if self.knows(key.kind) else []
 
     def any_has_started(self, snapshot: Snapshot) -> bool:
-        """Returns whether one of a workload's pods has, and true where that can't be told."""
+        """Returns whether one of a workload's pods has started, and true where that can't be
+        told."""
         key = snapshot.key
         kind, names = self._kinds.pod_owners(snapshot.kind, key.name, snapshot.children)
         owners = (WorkloadKey(kind.name, key.namespace, name) for name in names)

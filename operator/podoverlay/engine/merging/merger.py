@@ -1,9 +1,14 @@
 """Merges sets of overlays into a whole workload, leaving out those that would break it."""
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from podoverlay.engine.apply.budget import (
+from podoverlay.engine.compute.evaluate import ComputationFailed
+from podoverlay.engine.compute.inputs import RoleInputs
+from podoverlay.engine.compute.patches import EXPRESSION_FAILED, Computation
+from podoverlay.engine.context import Context
+from podoverlay.engine.merging.budget import (
     ANNOTATIONS_TOO_LARGE,
     EDIT_BYTES,
     NO_ROOM,
@@ -19,15 +24,11 @@ from podoverlay.engine.apply.budget import (
     patch_costs,
     rank,
 )
-from podoverlay.engine.apply.culprits import FEW, find_culprits, weakest_until_sound
-from podoverlay.engine.apply.field_clashes import FieldClashes
-from podoverlay.engine.apply.host_access import SIDE_DOOR, loosens, suspects, untrusted, whole_pod
-from podoverlay.engine.apply.merged import MergedTarget, MergedWorkload, pod_state
-from podoverlay.engine.apply.role_cache import RoleCache
-from podoverlay.engine.compute.evaluate import ComputationFailed
-from podoverlay.engine.compute.inputs import RoleInputs
-from podoverlay.engine.compute.patches import EXPRESSION_FAILED, Computation
-from podoverlay.engine.context import Context
+from podoverlay.engine.merging.culprits import FEW, find_culprits, weakest_until_sound
+from podoverlay.engine.merging.field_clashes import FieldClashes
+from podoverlay.engine.merging.host_access import SIDE_DOOR, loosens, suspects, untrusted, whole_pod
+from podoverlay.engine.merging.merged import MergedTarget, MergedWorkload, pod_state
+from podoverlay.engine.merging.role_cache import RoleCache
 from podoverlay.engine.record.model import UNTOUCHED, TargetRecord
 from podoverlay.engine.select.match import patches_for
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
@@ -128,18 +129,24 @@ class WorkloadMerger:
         except ComputationFailed as error:
             return _Reach({}, str(error))
 
+    def on_top_of(
+        self, recorded: Iterable[OverlayVersion], unchanged: Mapping[str, Json]
+    ) -> "WorkloadMerger":
+        """Returns a merger for a workload that has these overlays. `unchanged` has the stored
+        values of the targets that the author left alone, which keep any fault while its causes
+        stay."""
+        merger = copy.copy(self)
+        merger._recorded = {it for each in recorded for it in (each, *each.newer)}
+        merger._unchanged = unchanged
+        return merger
+
     def replay(
         self, recorded: Sequence[OverlayVersion], unchanged: Mapping[str, Json]
     ) -> MergedWorkload:
-        """Returns the merge of the recorded overlays. `unchanged` has the stored values of the
-        targets that the author left alone. Those are not judged again, and keep any fault while its
-        causes stay."""
-        self._recorded, self._unchanged = (
-            {it for each in recorded for it in (each, *each.newer)},
-            unchanged,
-        )
+        """Returns the merge of the recorded overlays. The `unchanged` targets are not judged
+        again."""
         merged = MergedWorkload(self.original, {each.id: each for each in merging_order(recorded)})
-        return self._fit(merged, {}, unjudged=unchanged.keys())
+        return self.on_top_of(recorded, unchanged)._fit(merged, {}, unjudged=unchanged.keys())
 
     def merge(
         self, versions: Iterable[OverlayVersion], start: MergedWorkload | None = None

@@ -36,7 +36,7 @@ class NoAnswer(Exception):
 
 
 @dataclass(slots=True)
-class DryRunAnswers:
+class PodChecks:
     """The answers so far, by a digest of the template, and the questions of one run."""
 
     known: Mapping[bytes, tuple[Cause, ...]]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from podoverlay.engine.apply.merged import MergedWorkload
+from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.engine.record.codec import annotated, annotations_for, record_json
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import (

@@ -4,9 +4,9 @@ target is merged and judged by itself, so this judges the two together."""
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from podoverlay.engine.apply.host_access import SIDE_DOOR
-from podoverlay.engine.apply.merged import MergedTarget, MergedWorkload
 from podoverlay.engine.context import Context
+from podoverlay.engine.merging.host_access import SIDE_DOOR
+from podoverlay.engine.merging.merged import MergedTarget, MergedWorkload
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.merge.faults import FaultFinder, PodState
 from podoverlay.merge.patching import merge_target

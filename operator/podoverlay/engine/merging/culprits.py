@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from podoverlay.engine.apply.budget import NO_ROOM, rank
 from podoverlay.engine.context import Context
+from podoverlay.engine.merging.budget import NO_ROOM, rank
 from podoverlay.errors import format_location
 from podoverlay.merge.faults import TemplateFault
 from podoverlay.merge.leaves import step_to
