@@ -2034,59 +2034,58 @@ webhooks:
         path: /apply
     failurePolicy: Ignore
     matchConditions:
-    - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
-        != '' && (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
-        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
-        || object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
-        == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
-        && !e.?subresource.hasValue())) && !(request.options.?fieldManager.orValue('')
-        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
-        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?headGroupSpec.?template
-        != oldObject.?spec.?headGroupSpec.?template || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] || object.?spec.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?autoscalerOptions
-        != oldObject.?spec.?autoscalerOptions || object.?spec.?enableInTreeAutoscaling
+    - expression: 'oldObject.metadata.?annotations[?''podoverlay.dev/record''].orValue('''')
+        != '''' && (object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('''')
+        == ''Apply'' && e.?manager.orValue('''') == request.options.?fieldManager.orValue('''')
+        && !e.?subresource.hasValue() && e.?time.orValue('''') != ''1970-01-01T00:00:01Z'')
+        || object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']
+        != oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
+        && !(object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template,
+        e.?rayStartParams[?''plasma-directory'']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?''plasma-directory'']]) || object.?spec.?headGroupSpec.?template
+        != oldObject.?spec.?headGroupSpec.?template || object.?spec.?headGroupSpec.?rayStartParams[?''plasma-directory'']
+        != oldObject.?spec.?headGroupSpec.?rayStartParams[?''plasma-directory''] ||
+        object.?spec.?autoscalerOptions != oldObject.?spec.?autoscalerOptions || object.?spec.?enableInTreeAutoscaling
         != oldObject.?spec.?enableInTreeAutoscaling || object.?spec.?gcsFaultToleranceOptions
         != oldObject.?spec.?gcsFaultToleranceOptions || object.?spec.?tlsOptions !=
         oldObject.?spec.?tlsOptions || object.?spec.?authOptions != oldObject.?spec.?authOptions
         || object.?spec.?historyServerOptions != oldObject.?spec.?historyServerOptions
-        || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
-        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
-        size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
-        !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
-        && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
-        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
-        'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
-        || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000
-        || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
-        && object.?spec.?headGroupSpec[?k] != oldObject.?spec.?headGroupSpec[?k]) ||
-        size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?workerGroupSpecs.orValue([])))
-        > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
-        in ['groupName', 'template']) && object.?spec.?workerGroupSpecs.orValue([]).map(e,
+        || request.options.?fieldManager.orValue('''') in [''podoverlay-reconcile'',
+        ''podoverlay-record-only'', ''podoverlay-refused''] || object.metadata.?labels
+        != oldObject.metadata.?labels || object.metadata.?annotations[?''podoverlay.dev/record'']
+        != oldObject.metadata.?annotations[?''podoverlay.dev/record''] || object.metadata.?annotations[?''podoverlay.dev/applied'']
+        != oldObject.metadata.?annotations[?''podoverlay.dev/applied''] || object.metadata.?annotations[?''podoverlay.dev/changed'']
+        != oldObject.metadata.?annotations[?''podoverlay.dev/changed''] || object.metadata.?annotations[?''podoverlay.dev/standalone'']
+        != oldObject.metadata.?annotations[?''podoverlay.dev/standalone''] || object.metadata.?annotations[?''podoverlay.dev/skip'']
+        != oldObject.metadata.?annotations[?''podoverlay.dev/skip''] || object.metadata.?annotations[?''podoverlay.dev/use'']
+        != oldObject.metadata.?annotations[?''podoverlay.dev/use''] || object.metadata.?annotations.orValue({}).exists(k,
+        k.startsWith(''podoverlay.dev/'') && !oldObject.metadata.?annotations[?k].hasValue())
+        || [oldObject.metadata.?annotations[?''podoverlay.dev/record''].orValue('''').split('':'')].exists(parts,
+        size(parts) > 2 && (size(parts[1].split('','')) * (1) > 5000 || parts[1].split('','').exists(k,
+        !(k in [''autoscalerOptions'', ''headGroupSpec'', ''suspend'', ''workerGroupSpecs''])
+        && object.?spec[?k] != oldObject.?spec[?k] || !(k in [''kubectl.kubernetes.io/last-applied-configuration'',
+        ''podoverlay.dev/applied'', ''podoverlay.dev/changed'', ''podoverlay.dev/record'',
+        ''podoverlay.dev/refresh'', ''podoverlay.dev/skip'', ''podoverlay.dev/standalone'',
+        ''podoverlay.dev/use'']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
+        || size(parts[size(parts) - 2].split('','').filter(k, k != '''')) * (1) > 10000
+        || parts[size(parts) - 2].split('','').filter(k, k != '''').exists(k, !(k in
+        [''template'']) && object.?spec.?headGroupSpec[?k] != oldObject.?spec.?headGroupSpec[?k])
+        || size(parts[size(parts) - 2].split('','').filter(k, k != '''')) * (size(object.?spec.?workerGroupSpecs.orValue([])))
+        > 10000 || parts[size(parts) - 2].split('','').filter(k, k != '''').exists(k,
+        !(k in [''groupName'', ''template'']) && object.?spec.?workerGroupSpecs.orValue([]).map(e,
         [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]))))
         || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
         && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
-        && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
-        && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:'))
-      name: concerns-us
-    - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
-        == oldObject.metadata.?finalizers'
-      name: is-no-clean-up
-    - expression: 'request.options.?fieldManager.orValue('''') == ''podoverlay-reconcile''
-        || oldObject.metadata.?annotations[?''podoverlay.dev/standalone''].orValue('''')
+        && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && oldObject.metadata.?annotations[?''podoverlay.dev/record''].orValue('''').matches(''^[0-9]+:[^:]*:''))
+        && (!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers ==
+        oldObject.metadata.?finalizers) && (request.options.?fieldManager.orValue('''')
+        == ''podoverlay-reconcile'' || oldObject.metadata.?annotations[?''podoverlay.dev/standalone''].orValue('''')
         == ''RayCluster'' || !object.metadata.?ownerReferences.orValue([]).exists(o,
         o.?controller.orValue(false) && o.apiVersion.startsWith(''ray.io/'') && o.kind
         in [''RayJob'', ''RayService''] && authorizer.group(''ray.io'').resource({''RayJob'':
-        ''rayjobs'', ''RayService'': ''rayservices''}[o.kind]).subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
-      name: is-top-level
+        ''rayjobs'', ''RayService'': ''rayservices''}[o.kind]).subresource(''status'').namespace(request.namespace).check(''update'').allowed()))'
+      name: only-applies
     name: apply.raycluster.podoverlay.dev
     namespaceSelector:
       matchExpressions:
@@ -2117,24 +2116,24 @@ webhooks:
         path: /mutate
     failurePolicy: Fail
     matchConditions:
-    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
-        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?headGroupSpec.?template
+    - expression: object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template,
+        e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?headGroupSpec.?template
         != oldObject.?spec.?headGroupSpec.?template || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] || object.?spec.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?autoscalerOptions
+        != oldObject.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory'] || object.?spec.?autoscalerOptions
         != oldObject.?spec.?autoscalerOptions || object.?spec.?enableInTreeAutoscaling
         != oldObject.?spec.?enableInTreeAutoscaling || object.?spec.?gcsFaultToleranceOptions
         != oldObject.?spec.?gcsFaultToleranceOptions || object.?spec.?tlsOptions !=
         oldObject.?spec.?tlsOptions || object.?spec.?authOptions != oldObject.?spec.?authOptions
         || object.?spec.?historyServerOptions != oldObject.?spec.?historyServerOptions
+        || request.options.?fieldManager.orValue('') in ['podoverlay-reconcile', 'podoverlay-record-only',
+        'podoverlay-refused'] || object.metadata.?labels != oldObject.metadata.?labels
+        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
+        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
+        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
         || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
         && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
@@ -2225,11 +2224,23 @@ webhooks:
     failurePolicy: Ignore
     matchConditions:
     - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
-        != '' && (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
-        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
-        || object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
+        != '' && (object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
         == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
-        && !e.?subresource.hasValue())) && !(request.options.?fieldManager.orValue('')
+        && !e.?subresource.hasValue() && e.?time.orValue('') != '1970-01-01T00:00:01Z')
+        || object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'])
+        && !(object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?headGroupSpec.?template
+        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        || object.?spec.?rayClusterSpec.?autoscalerOptions != oldObject.?spec.?rayClusterSpec.?autoscalerOptions
+        || object.?spec.?rayClusterSpec.?enableInTreeAutoscaling != oldObject.?spec.?rayClusterSpec.?enableInTreeAutoscaling
+        || object.?spec.?rayClusterSpec.?gcsFaultToleranceOptions != oldObject.?spec.?rayClusterSpec.?gcsFaultToleranceOptions
+        || object.?spec.?rayClusterSpec.?tlsOptions != oldObject.?spec.?rayClusterSpec.?tlsOptions
+        || object.?spec.?rayClusterSpec.?authOptions != oldObject.?spec.?rayClusterSpec.?authOptions
+        || object.?spec.?rayClusterSpec.?historyServerOptions != oldObject.?spec.?rayClusterSpec.?historyServerOptions
+        || object.?spec.?submissionMode != oldObject.?spec.?submissionMode || request.options.?fieldManager.orValue('')
         in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
         || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
         != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
@@ -2237,19 +2248,7 @@ webhooks:
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterSpec.?headGroupSpec.?template
-        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
-        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?autoscalerOptions
-        != oldObject.?spec.?rayClusterSpec.?autoscalerOptions || object.?spec.?rayClusterSpec.?enableInTreeAutoscaling
-        != oldObject.?spec.?rayClusterSpec.?enableInTreeAutoscaling || object.?spec.?rayClusterSpec.?gcsFaultToleranceOptions
-        != oldObject.?spec.?rayClusterSpec.?gcsFaultToleranceOptions || object.?spec.?rayClusterSpec.?tlsOptions
-        != oldObject.?spec.?rayClusterSpec.?tlsOptions || object.?spec.?rayClusterSpec.?authOptions
-        != oldObject.?spec.?rayClusterSpec.?authOptions || object.?spec.?rayClusterSpec.?historyServerOptions
-        != oldObject.?spec.?rayClusterSpec.?historyServerOptions || object.?spec.?submissionMode
-        != oldObject.?spec.?submissionMode || object.metadata.?annotations.orValue({}).exists(k,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
         || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
@@ -2270,10 +2269,9 @@ webhooks:
         && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
         && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
         && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:'))
-      name: concerns-us
-    - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
-        == oldObject.metadata.?finalizers'
-      name: is-no-clean-up
+        && (!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers ==
+        oldObject.metadata.?finalizers)
+      name: only-applies
     name: apply.rayjob.podoverlay.dev
     namespaceSelector:
       matchExpressions:
@@ -2304,27 +2302,26 @@ webhooks:
         path: /mutate
     failurePolicy: Fail
     matchConditions:
-    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
-        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+    - expression: object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?headGroupSpec.?template
+        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
+        || object.?spec.?rayClusterSpec.?autoscalerOptions != oldObject.?spec.?rayClusterSpec.?autoscalerOptions
+        || object.?spec.?rayClusterSpec.?enableInTreeAutoscaling != oldObject.?spec.?rayClusterSpec.?enableInTreeAutoscaling
+        || object.?spec.?rayClusterSpec.?gcsFaultToleranceOptions != oldObject.?spec.?rayClusterSpec.?gcsFaultToleranceOptions
+        || object.?spec.?rayClusterSpec.?tlsOptions != oldObject.?spec.?rayClusterSpec.?tlsOptions
+        || object.?spec.?rayClusterSpec.?authOptions != oldObject.?spec.?rayClusterSpec.?authOptions
+        || object.?spec.?rayClusterSpec.?historyServerOptions != oldObject.?spec.?rayClusterSpec.?historyServerOptions
+        || object.?spec.?submissionMode != oldObject.?spec.?submissionMode || request.options.?fieldManager.orValue('')
+        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
+        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
         != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
         != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterSpec.?headGroupSpec.?template
-        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
-        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?autoscalerOptions
-        != oldObject.?spec.?rayClusterSpec.?autoscalerOptions || object.?spec.?rayClusterSpec.?enableInTreeAutoscaling
-        != oldObject.?spec.?rayClusterSpec.?enableInTreeAutoscaling || object.?spec.?rayClusterSpec.?gcsFaultToleranceOptions
-        != oldObject.?spec.?rayClusterSpec.?gcsFaultToleranceOptions || object.?spec.?rayClusterSpec.?tlsOptions
-        != oldObject.?spec.?rayClusterSpec.?tlsOptions || object.?spec.?rayClusterSpec.?authOptions
-        != oldObject.?spec.?rayClusterSpec.?authOptions || object.?spec.?rayClusterSpec.?historyServerOptions
-        != oldObject.?spec.?rayClusterSpec.?historyServerOptions || object.?spec.?submissionMode
-        != oldObject.?spec.?submissionMode || object.metadata.?annotations.orValue({}).exists(k,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
         || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
@@ -2409,32 +2406,32 @@ webhooks:
     failurePolicy: Ignore
     matchConditions:
     - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
-        != '' && (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
-        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
-        || object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
+        != '' && (object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
         == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
-        && !e.?subresource.hasValue())) && !(request.options.?fieldManager.orValue('')
-        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
-        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterConfig.?headGroupSpec.?template
+        && !e.?subresource.hasValue() && e.?time.orValue('') != '1970-01-01T00:00:01Z')
+        || object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'])
+        && !(object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?headGroupSpec.?template
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
-        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?autoscalerOptions
-        != oldObject.?spec.?rayClusterConfig.?autoscalerOptions || object.?spec.?rayClusterConfig.?enableInTreeAutoscaling
-        != oldObject.?spec.?rayClusterConfig.?enableInTreeAutoscaling || object.?spec.?rayClusterConfig.?gcsFaultToleranceOptions
-        != oldObject.?spec.?rayClusterConfig.?gcsFaultToleranceOptions || object.?spec.?rayClusterConfig.?tlsOptions
-        != oldObject.?spec.?rayClusterConfig.?tlsOptions || object.?spec.?rayClusterConfig.?authOptions
-        != oldObject.?spec.?rayClusterConfig.?authOptions || object.?spec.?rayClusterConfig.?historyServerOptions
-        != oldObject.?spec.?rayClusterConfig.?historyServerOptions || object.metadata.?annotations.orValue({}).exists(k,
-        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
-        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        || object.?spec.?rayClusterConfig.?autoscalerOptions != oldObject.?spec.?rayClusterConfig.?autoscalerOptions
+        || object.?spec.?rayClusterConfig.?enableInTreeAutoscaling != oldObject.?spec.?rayClusterConfig.?enableInTreeAutoscaling
+        || object.?spec.?rayClusterConfig.?gcsFaultToleranceOptions != oldObject.?spec.?rayClusterConfig.?gcsFaultToleranceOptions
+        || object.?spec.?rayClusterConfig.?tlsOptions != oldObject.?spec.?rayClusterConfig.?tlsOptions
+        || object.?spec.?rayClusterConfig.?authOptions != oldObject.?spec.?rayClusterConfig.?authOptions
+        || object.?spec.?rayClusterConfig.?historyServerOptions != oldObject.?spec.?rayClusterConfig.?historyServerOptions
+        || request.options.?fieldManager.orValue('') in ['podoverlay-reconcile', 'podoverlay-record-only',
+        'podoverlay-refused'] || object.metadata.?labels != oldObject.metadata.?labels
+        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
+        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
+        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
+        || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
+        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
         !(k in ['rayClusterConfig', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
@@ -2454,10 +2451,9 @@ webhooks:
         && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
         && !object.?spec.?rayClusterConfig.?suspend.orValue(false) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
         && oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').matches('^[0-9]+:[^:]*:'))
-      name: concerns-us
-    - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
-        == oldObject.metadata.?finalizers'
-      name: is-no-clean-up
+        && (!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers ==
+        oldObject.metadata.?finalizers)
+      name: only-applies
     name: apply.rayservice.podoverlay.dev
     namespaceSelector:
       matchExpressions:
@@ -2488,28 +2484,27 @@ webhooks:
         path: /mutate
     failurePolicy: Fail
     matchConditions:
-    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
-        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?rayClusterConfig.?headGroupSpec.?template
+    - expression: object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?headGroupSpec.?template
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
-        || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
-        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?autoscalerOptions
-        != oldObject.?spec.?rayClusterConfig.?autoscalerOptions || object.?spec.?rayClusterConfig.?enableInTreeAutoscaling
-        != oldObject.?spec.?rayClusterConfig.?enableInTreeAutoscaling || object.?spec.?rayClusterConfig.?gcsFaultToleranceOptions
-        != oldObject.?spec.?rayClusterConfig.?gcsFaultToleranceOptions || object.?spec.?rayClusterConfig.?tlsOptions
-        != oldObject.?spec.?rayClusterConfig.?tlsOptions || object.?spec.?rayClusterConfig.?authOptions
-        != oldObject.?spec.?rayClusterConfig.?authOptions || object.?spec.?rayClusterConfig.?historyServerOptions
-        != oldObject.?spec.?rayClusterConfig.?historyServerOptions || object.metadata.?annotations.orValue({}).exists(k,
-        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
-        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        || object.?spec.?rayClusterConfig.?autoscalerOptions != oldObject.?spec.?rayClusterConfig.?autoscalerOptions
+        || object.?spec.?rayClusterConfig.?enableInTreeAutoscaling != oldObject.?spec.?rayClusterConfig.?enableInTreeAutoscaling
+        || object.?spec.?rayClusterConfig.?gcsFaultToleranceOptions != oldObject.?spec.?rayClusterConfig.?gcsFaultToleranceOptions
+        || object.?spec.?rayClusterConfig.?tlsOptions != oldObject.?spec.?rayClusterConfig.?tlsOptions
+        || object.?spec.?rayClusterConfig.?authOptions != oldObject.?spec.?rayClusterConfig.?authOptions
+        || object.?spec.?rayClusterConfig.?historyServerOptions != oldObject.?spec.?rayClusterConfig.?historyServerOptions
+        || request.options.?fieldManager.orValue('') in ['podoverlay-reconcile', 'podoverlay-record-only',
+        'podoverlay-refused'] || object.metadata.?labels != oldObject.metadata.?labels
+        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
+        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
+        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
+        || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
+        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
         !(k in ['rayClusterConfig', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
@@ -2593,22 +2588,23 @@ webhooks:
     failurePolicy: Ignore
     matchConditions:
     - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
-        != '' && (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
-        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
-        || object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
+        != '' && (object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
         == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
-        && !e.?subresource.hasValue())) && !(request.options.?fieldManager.orValue('')
-        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
-        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+        && !e.?subresource.hasValue() && e.?time.orValue('') != '1970-01-01T00:00:01Z')
+        || object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'])
+        && !(object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
+        [e.?name, e.?template]) || request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
+        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
+        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
         != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
         != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?tasks.orValue([]).map(e,
-        [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e, [e.?name,
-        e.?template]) || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
-        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
+        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
+        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
         !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
@@ -2619,10 +2615,9 @@ webhooks:
         in ['name', 'template']) && object.?spec.?tasks.orValue([]).map(e, [e[?k]])
         != oldObject.?spec.?tasks.orValue([]).map(e, [e[?k]])))) || object.metadata.?ownerReferences.orValue([]).exists(o,
         o.?controller.orValue(false) && !(o in oldObject.metadata.?ownerReferences.orValue([]))))
-      name: concerns-us
-    - expression: '!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers
-        == oldObject.metadata.?finalizers'
-      name: is-no-clean-up
+        && (!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers ==
+        oldObject.metadata.?finalizers)
+      name: only-applies
     name: apply.volcanojob.podoverlay.dev
     namespaceSelector:
       matchExpressions:
@@ -2653,18 +2648,18 @@ webhooks:
         path: /mutate
     failurePolicy: Fail
     matchConditions:
-    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
-        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+    - expression: object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) !=
+        oldObject.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) || request.options.?fieldManager.orValue('')
+        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
+        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
         != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
         != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?tasks.orValue([]).map(e,
-        [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e, [e.?name,
-        e.?template]) || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
-        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
+        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
+        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
         !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
         'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
@@ -2870,16 +2865,15 @@ webhooks:
     - expression: object.metadata.?annotations[?'podoverlay.dev/record'].hasValue()
         || oldObject.metadata.?annotations[?'podoverlay.dev/record'].hasValue()
       name: is-patched
-    - expression: request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
-        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
-        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+    - expression: object.?spec.?template != oldObject.?spec.?template || request.options.?fieldManager.orValue('')
+        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
+        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
         != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
         != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.?spec.?template
-        != oldObject.?spec.?template || object.metadata.?annotations.orValue({}).exists(k,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
         || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,

@@ -54,6 +54,8 @@ REFUSED_MANAGER = "podoverlay-refused"
 # The patch that takes CHANGED off, once no pod is behind.
 PODS_CURRENT_MANAGER = "podoverlay-pods-current"
 OPERATOR_MANAGERS = (RECONCILE_MANAGER, RECORD_ONLY_MANAGER, REFUSED_MANAGER, PODS_CURRENT_MANAGER)
+# The time in `managedFields` that marks our answer to an apply; see `webhook/second_calls.py`.
+ANSWERED_AT = "1970-01-01T00:00:01Z"
 
 # Of the webhook configurations and the Lease.
 INSTALL_NAME = "podoverlay"

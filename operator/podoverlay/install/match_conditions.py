@@ -7,6 +7,7 @@ from podoverlay.kinds.field_targets import role_guard, workload_guard
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource
 from podoverlay.merge.target import Guard
 from podoverlay.names import (
+    ANSWERED_AT,
     APPLIED,
     CHANGED,
     GROUP,
@@ -46,9 +47,10 @@ def update_conditions(kind: Kind) -> dict[str, str]:
     ]
     managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}', '{REFUSED_MANAGER}']"
     concerns_us = [
+        # First, as a re-apply from Git is the most frequent request that is sent.
+        *_changes_to_targets(kind),
         f"{MANAGER} in {managers}",
         *map(_differs, watched),
-        *_changes_to_targets(kind),
         # So that a misspelt one gets its warning.
         f"object.metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{GROUP}/')"
         " && !oldObject.metadata.?annotations[?k].hasValue())",
@@ -64,15 +66,20 @@ def update_conditions(kind: Kind) -> dict[str, str]:
     }
 
 
-def only_applies(concerns_us: str) -> str:
+def only_applies(on_update: dict[str, str]) -> dict[str, str]:
     """Returns the condition for an apply that changes nothing else that concerns us. Its manifest
-    may have adopted a value of ours, or dropped a field that an overlay had removed."""
+    may have adopted a value of ours, or dropped a field that an overlay had removed. It is one
+    expression, as the API server would evaluate several to the end."""
     is_server_side = (
         "object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('') == 'Apply'"
-        f" && e.?manager.orValue('') == {MANAGER} && !e.?subresource.hasValue())"
+        f" && e.?manager.orValue('') == {MANAGER} && !e.?subresource.hasValue()"
+        # The API server asks again after our answer, which spares it the comparisons below.
+        f" && e.?time.orValue('') != '{ANSWERED_AT}')"
     )
     is_client_side = _differs(f"@.metadata.?annotations[?'{LAST_APPLIED}']")
-    return f"{_OLD_RECORD} != '' && ({is_client_side} || {is_server_side}) && !({concerns_us})"
+    others = (f"{'!' * (name == 'concerns-us')}({it})" for name, it in on_update.items())
+    is_an_apply = f"{_OLD_RECORD} != '' && ({is_server_side} || {is_client_side})"
+    return {"only-applies": " && ".join((is_an_apply, *others))}
 
 
 def controlled_by(side: str, condition: str) -> str:
@@ -94,7 +101,7 @@ def _resumes_what_we_queued(kind: Kind) -> Iterator[str]:
 def _changes_to_targets(kind: Kind) -> Iterator[str]:
     """Yields the conditions that a target changes, or what decides about it. Replicas are
     neither."""
-    for role in kind.roles:
+    for role in sorted(kind.roles, key=lambda it: not it.is_list):
         inner = [_steps(path) for path in (role.name_from, role.template, *role.watches) if path]
         yield from _changes_in_entries(kind, role, inner)
     for sidecar in kind.sidecars:

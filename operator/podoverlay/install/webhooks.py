@@ -80,7 +80,7 @@ def _workload_hooks(kind: Kind) -> Iterator[Json]:
     else:
         yield creates
     # It comes first, as after our answer to any other apply its condition would hold.
-    on_apply = on_update | {"concerns-us": only_applies(on_update["concerns-us"])}
+    on_apply = only_applies(on_update)
     yield _webhook(f"apply.{name}", resources, ["UPDATE"], on_apply) | _at("/apply") | _FAILS_OPEN
     yield _webhook(f"update.{name}", resources, ["UPDATE"], on_update)
 

@@ -6,10 +6,9 @@ carries a mark that the API server never stores.
 """
 
 from podoverlay.engine import apply_entry
+from podoverlay.names import ANSWERED_AT
 from podoverlay.tree import Json, Location, annotations_of, dig, labels_of, with_values
 from podoverlay.webhook.review import Review
-
-_LONG_AGO = "1970-01-01T00:00:01Z"
 
 
 def without_mark(review: Review) -> Json:
@@ -18,7 +17,7 @@ def without_mark(review: Review) -> Json:
     if isinstance(generation, int) and dig(obj, "metadata", "generation") == generation + 1:
         return with_values(obj, [(("metadata", "generation"), generation)])
     entry, stored = (apply_entry(it, str(review.field_manager)) for it in (obj, review.old))
-    if entry and stored and entry.get("time") == _LONG_AGO != stored.get("time"):
+    if entry and stored and entry.get("time") == ANSWERED_AT != stored.get("time"):
         return with_values(obj, [(_time_of(entry, obj), stored.get("time"))])
     return obj
 
@@ -33,7 +32,7 @@ def marking(admitted: Json, review: Review) -> list[Json]:
     entry, stored = (apply_entry(it, str(review.field_manager)) for it in (admitted, old))
     location = _time_of(entry, admitted) if entry and stored and "time" in stored else ()
     if stored and location and with_values(admitted, [(location, stored["time"])]) == old:
-        return [{"op": "add", "path": "/".join(map(str, ("", *location))), "value": _LONG_AGO}]
+        return [{"op": "add", "path": "/".join(map(str, ("", *location))), "value": ANSWERED_AT}]
     if not isinstance(generation, int) or (not entry and _content(admitted) == _content(old)):
         return []
     return [{"op": "add", "path": "/metadata/generation", "value": generation + 1}]

@@ -74,6 +74,8 @@ def recover_original(
         sent = without_stale_values(sent, without_kueues, stored_original, record, context.schema)
     now = _undone(sent, without_kueues, known, context, warnings)
 
+    if _but_for_managers(now) == _but_for_managers(stored_original):
+        return Recovered(now, now, without_kueues, disturbed, evicted=evicted, warnings=warnings)
     changed, added, unchanged = set(), set(), {}
     for key, target in now.targets.items():
         old = stored_original.targets.get(key)
@@ -87,6 +89,10 @@ def recover_original(
     changed.update(_fields_of_changed_roles(original, stored_original, changed | added))
     keys = frozenset(changed), frozenset(added)
     return Recovered(original, stored_original, without_kueues, disturbed, *keys, evicted, warnings)
+
+
+def _but_for_managers(workload: Workload) -> Json:
+    return workload.obj | {"metadata": workload.metadata | {"managedFields": None}}
 
 
 def _undone(

@@ -11,14 +11,17 @@ import orjson
 
 from podoverlay.engine.record.model import FORMAT, Record, TargetRecord
 from podoverlay.errors import BadShape, expect
-from podoverlay.limits import ANNOTATION_BYTES, NESTING, RECORD_BYTES, RECORD_VALUES
+from podoverlay.limits import ANNOTATION_BYTES, MIB, NESTING, RECORD_BYTES, RECORD_VALUES
 from podoverlay.merge.target import is_fields_key
 from podoverlay.names import APPLIED, RECORD
-from podoverlay.sizes import holds_more_values
+from podoverlay.recent import RecentResults
+from podoverlay.sizes import holds_more_values, parsed_size
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import ABSENT, Json, annotations_of, nests_deeper_than, with_value
 
 _FORM = re.compile(r"([1-9]\d{0,4}):(.*)", re.ASCII | re.DOTALL)
+# Many workloads of a fleet have the same record.
+_BODIES = RecentResults[tuple[int, Json]](room=MIB)
 
 
 class UnreadableRecord(Exception):
@@ -34,7 +37,9 @@ class NewerRecord(UnreadableRecord):
 
 def unpack(text: Any) -> tuple[int, Json]:
     """Returns a record's format and body. Raises UnreadableRecord and BadShape."""
-    if not (form := _FORM.fullmatch(str(text))):
+    if known := _BODIES.get(text := str(text)):
+        return known
+    if not (form := _FORM.fullmatch(text)):
         raise BadShape
     if (number := int(form[1])) > FORMAT:
         raise NewerRecord(f"has format {number}, from a newer release")
@@ -52,6 +57,7 @@ def unpack(text: Any) -> tuple[int, Json]:
     # Each level of a template takes up to three here, and orjson writes no more than 254.
     if not inflater.eof or nests_deeper_than(body, 2 * NESTING):
         raise BadShape
+    _BODIES.put(text, (number, body), len(text) + parsed_size(data))
     return number, body
 
 
