@@ -2037,10 +2037,11 @@ webhooks:
     - expression: 'oldObject.metadata.?annotations[?''podoverlay.dev/record''].orValue('''')
         != '''' && (object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('''')
         == ''Apply'' && e.?manager.orValue('''') == request.options.?fieldManager.orValue('''')
-        && !e.?subresource.hasValue() && e.?time.orValue('''') != ''1970-01-01T00:00:01Z'')
-        || object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']
+        && !e.?subresource.hasValue()) || object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']
         != oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
-        && !(object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template,
+        && !(object.metadata.?managedFields.orValue([]).exists(e, e.?time.orValue('''')
+        == ''1970-01-01T00:00:01Z'' && e.?manager.orValue('''') == request.options.?fieldManager.orValue(''''))
+        || object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template,
         e.?rayStartParams[?''plasma-directory'']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
         [e.?groupName, e.?template, e.?rayStartParams[?''plasma-directory'']]) || object.?spec.?headGroupSpec.?template
         != oldObject.?spec.?headGroupSpec.?template || object.?spec.?headGroupSpec.?rayStartParams[?''plasma-directory'']
@@ -2116,7 +2117,9 @@ webhooks:
         path: /mutate
     failurePolicy: Fail
     matchConditions:
-    - expression: object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template,
+    - expression: object.metadata.?managedFields.orValue([]).exists(e, e.?time.orValue('')
+        == '1970-01-01T00:00:01Z' && e.?manager.orValue('') == request.options.?fieldManager.orValue(''))
+        || object.?spec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName, e.?template,
         e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e,
         [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?headGroupSpec.?template
         != oldObject.?spec.?headGroupSpec.?template || object.?spec.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -2226,10 +2229,11 @@ webhooks:
     - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
         != '' && (object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
         == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
-        && !e.?subresource.hasValue() && e.?time.orValue('') != '1970-01-01T00:00:01Z')
-        || object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        && !e.?subresource.hasValue()) || object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
         != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'])
-        && !(object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        && !(object.metadata.?managedFields.orValue([]).exists(e, e.?time.orValue('')
+        == '1970-01-01T00:00:01Z' && e.?manager.orValue('') == request.options.?fieldManager.orValue(''))
+        || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
         e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
         [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?headGroupSpec.?template
         != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -2302,8 +2306,10 @@ webhooks:
         path: /mutate
     failurePolicy: Fail
     matchConditions:
-    - expression: object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
+    - expression: object.metadata.?managedFields.orValue([]).exists(e, e.?time.orValue('')
+        == '1970-01-01T00:00:01Z' && e.?manager.orValue('') == request.options.?fieldManager.orValue(''))
+        || object.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterSpec.?workerGroupSpecs.orValue([]).map(e,
         [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterSpec.?headGroupSpec.?template
         != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?template || object.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterSpec.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -2408,10 +2414,11 @@ webhooks:
     - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
         != '' && (object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
         == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
-        && !e.?subresource.hasValue() && e.?time.orValue('') != '1970-01-01T00:00:01Z')
-        || object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        && !e.?subresource.hasValue()) || object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
         != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'])
-        && !(object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        && !(object.metadata.?managedFields.orValue([]).exists(e, e.?time.orValue('')
+        == '1970-01-01T00:00:01Z' && e.?manager.orValue('') == request.options.?fieldManager.orValue(''))
+        || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
         e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
         [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?headGroupSpec.?template
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -2484,8 +2491,10 @@ webhooks:
         path: /mutate
     failurePolicy: Fail
     matchConditions:
-    - expression: object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
-        [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
+    - expression: object.metadata.?managedFields.orValue([]).exists(e, e.?time.orValue('')
+        == '1970-01-01T00:00:01Z' && e.?manager.orValue('') == request.options.?fieldManager.orValue(''))
+        || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e, [e.?groupName,
+        e.?template, e.?rayStartParams[?'plasma-directory']]) != oldObject.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).map(e,
         [e.?groupName, e.?template, e.?rayStartParams[?'plasma-directory']]) || object.?spec.?rayClusterConfig.?headGroupSpec.?template
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?template || object.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
         != oldObject.?spec.?rayClusterConfig.?headGroupSpec.?rayStartParams[?'plasma-directory']
@@ -2590,10 +2599,11 @@ webhooks:
     - expression: oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('')
         != '' && (object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('')
         == 'Apply' && e.?manager.orValue('') == request.options.?fieldManager.orValue('')
-        && !e.?subresource.hasValue() && e.?time.orValue('') != '1970-01-01T00:00:01Z')
-        || object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
+        && !e.?subresource.hasValue()) || object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration']
         != oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'])
-        && !(object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
+        && !(object.metadata.?managedFields.orValue([]).exists(e, e.?time.orValue('')
+        == '1970-01-01T00:00:01Z' && e.?manager.orValue('') == request.options.?fieldManager.orValue(''))
+        || object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
         [e.?name, e.?template]) || request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
         'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
         oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
@@ -2648,10 +2658,12 @@ webhooks:
         path: /mutate
     failurePolicy: Fail
     matchConditions:
-    - expression: object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) !=
-        oldObject.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) || request.options.?fieldManager.orValue('')
-        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
-        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
+    - expression: object.metadata.?managedFields.orValue([]).exists(e, e.?time.orValue('')
+        == '1970-01-01T00:00:01Z' && e.?manager.orValue('') == request.options.?fieldManager.orValue(''))
+        || object.?spec.?tasks.orValue([]).map(e, [e.?name, e.?template]) != oldObject.?spec.?tasks.orValue([]).map(e,
+        [e.?name, e.?template]) || request.options.?fieldManager.orValue('') in ['podoverlay-reconcile',
+        'podoverlay-record-only', 'podoverlay-refused'] || object.metadata.?labels !=
+        oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
         != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
         != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
@@ -2865,7 +2877,9 @@ webhooks:
     - expression: object.metadata.?annotations[?'podoverlay.dev/record'].hasValue()
         || oldObject.metadata.?annotations[?'podoverlay.dev/record'].hasValue()
       name: is-patched
-    - expression: object.?spec.?template != oldObject.?spec.?template || request.options.?fieldManager.orValue('')
+    - expression: object.metadata.?managedFields.orValue([]).exists(e, e.?time.orValue('')
+        == '1970-01-01T00:00:01Z' && e.?manager.orValue('') == request.options.?fieldManager.orValue(''))
+        || object.?spec.?template != oldObject.?spec.?template || request.options.?fieldManager.orValue('')
         in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
         || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
         != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.cluster.other_webhook import adds_a_sidecar, other_webhook
+from podoverlay.names import ANSWERED_AT
+from tests.cluster.other_webhook import adds_a_sidecar, other_webhook, stamps_each_write
 from tests.support.api import eventually
 from tests.support.builders import (
     GPU_TOLERATION,
@@ -165,3 +166,11 @@ def test_a_field_that_git_drops_from_a_rendered_manifest_stays_away(api, send):
     for manifest in (on_every_pod(ray_cluster(), hostNetwork=True), ray_cluster()):
         send(create(manifest, overlay(remove=["spec.hostNetwork"])).obj)
     assert meaning(once_it_is_deleted(api, patch)) == meaning(ray_cluster())
+
+
+def test_our_mark_is_not_stored_when_a_later_webhook_changes_a_reapply(api, tmp_path):
+    api.apply(pool())
+    api.apply(volcano_job())
+    with other_webhook(api, tmp_path, stamps_each_write):
+        stored = eventually(lambda: "stamp" in (it := api.apply(volcano_job()))["metadata"]["annotations"] and it)  # fmt: skip
+    assert ANSWERED_AT not in str(stored["metadata"]["managedFields"])

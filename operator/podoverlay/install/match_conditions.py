@@ -24,6 +24,7 @@ from podoverlay.names import (
 
 MANAGER = "request.options.?fieldManager.orValue('')"
 _OWNERS = "@.metadata.?ownerReferences.orValue([])"
+_MANAGERS = "object.metadata.?managedFields.orValue([])"
 _OLD_RECORD = f"oldObject.metadata.?annotations[?'{RECORD}'].orValue('')"
 
 # A record with fields has their names between its format and its body; see `record/codec.py`.
@@ -47,7 +48,10 @@ def update_conditions(kind: Kind) -> dict[str, str]:
     ]
     managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}', '{REFUSED_MANAGER}']"
     concerns_us = [
-        # First, as a re-apply from Git is the most frequent request that is sent.
+        # The API server asks again after our answer, in case a later webhook has changed that.
+        f"{_MANAGERS}.exists(e, e.?time.orValue('') == '{ANSWERED_AT}'"
+        f" && e.?manager.orValue('') == {MANAGER})",
+        # Next, as a re-apply from Git is the most frequent request that is sent.
         *_changes_to_targets(kind),
         f"{MANAGER} in {managers}",
         *map(_differs, watched),
@@ -71,10 +75,8 @@ def only_applies(on_update: dict[str, str]) -> dict[str, str]:
     may have adopted a value of ours, or dropped a field that an overlay had removed. It is one
     expression, as the API server would evaluate several to the end."""
     is_server_side = (
-        "object.metadata.?managedFields.orValue([]).exists(e, e.?operation.orValue('') == 'Apply'"
-        f" && e.?manager.orValue('') == {MANAGER} && !e.?subresource.hasValue()"
-        # The API server asks again after our answer, which spares it the comparisons below.
-        f" && e.?time.orValue('') != '{ANSWERED_AT}')"
+        f"{_MANAGERS}.exists(e, e.?operation.orValue('') == 'Apply'"
+        f" && e.?manager.orValue('') == {MANAGER} && !e.?subresource.hasValue())"
     )
     is_client_side = _differs(f"@.metadata.?annotations[?'{LAST_APPLIED}']")
     others = (f"{'!' * (name == 'concerns-us')}({it})" for name, it in on_update.items())
