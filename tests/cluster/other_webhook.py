@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from podoverlay.pki.certificates import issue, new_authority
+from podoverlay.pki import issue, new_authority
 
 _POD = "/spec/tasks/0/template/spec"
 

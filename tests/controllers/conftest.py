@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from podoverlay.sandbox.stand_in_pods import running_stand_ins
+from podoverlay.sandbox.stand_ins import running_stand_ins
 from tests.controllers.dashboard import running_dashboard
 from tests.controllers.programs import RAY_AND_VOLCANO, Controllers, controllers_folder
 from tests.image.container import IMAGE, operator_from_image

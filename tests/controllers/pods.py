@@ -1,7 +1,7 @@
 """The pods that the controllers make."""
 
 from podoverlay.merge.patching import MatchedPatches, merge_target
-from podoverlay.sandbox.stand_in_pods import pod_status
+from podoverlay.sandbox.stand_ins import pod_status
 from podoverlay.schema.node import bundled_schema
 from tests.support.api import eventually
 from tests.support.builders import GPU_TOLERATION, as_workload, main_of, overlay, ray_cluster

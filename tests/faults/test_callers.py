@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from podoverlay.pki.certificates import new_authority
+from podoverlay.pki import new_authority
 from podoverlay.sandbox.process import free_port
 from podoverlay.settings import Settings
 from tests.faults.hindrances import rights_cut

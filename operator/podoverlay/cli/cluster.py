@@ -12,8 +12,8 @@ from podoverlay.cli.cluster_kinds import (
     find_install,
     kinds_whose_fields_matter,
 )
-from podoverlay.cli.needs import Needed
 from podoverlay.cli.pods import add_pending_pods
+from podoverlay.cli.selection import Needed
 from podoverlay.errors import Problem, UserError
 from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.declaring import is_workload_kind, name_of

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.needs import all_workloads
 from podoverlay.cli.output import counted, say, show, warn, write
+from podoverlay.cli.selection import all_workloads
 from podoverlay.errors import abridge
 from podoverlay.files.writer import to_json
 from podoverlay.plan.diffing import Difference, WorkloadDiff, workload_diffs
 from podoverlay.plan.folding import roles_title
-from podoverlay.plan.idle_warnings import idle_warnings
 from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.reach import idle_warnings
 from podoverlay.plan.sources import Sources
 from podoverlay.tree import Json
 

@@ -1,7 +1,7 @@
 """Decides between files and the cluster, and loads a command's inputs."""
 
-from podoverlay.cli.needs import Needed, all_workloads
 from podoverlay.cli.output import warn
+from podoverlay.cli.selection import Needed, all_workloads
 from podoverlay.files.manifests import read_manifests
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.sources import Sources, from_files

@@ -1,11 +1,29 @@
-"""What `refresh` is given: one workload, all that one overlay concerns, or everything."""
+"""Which workloads a command is given: one, all that one overlay concerns, or everything."""
 
-from podoverlay.cli.needs import all_workloads, workload_named
+from collections.abc import Callable, Sequence
+from functools import partial
+
 from podoverlay.errors import UserError
+from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
 from podoverlay.plan.inputs import Inputs
-from podoverlay.plan.lookup import find_workload, overlay_id
+from podoverlay.plan.lookup import find_workload, overlay_id, parse_reference, split_reference
 from podoverlay.plan.sources import Sources
+
+# Gives their kinds, and the name if it is only one.
+Needed = Callable[[KindRegistry], tuple[Sequence[Kind], str]]
+
+
+def all_workloads(kinds: KindRegistry) -> tuple[Sequence[Kind], str]:
+    return kinds.reconciled, ""
+
+
+def workload_named(reference: str) -> Needed:
+    """Returns what must be read for one workload. What is wrong with its form is said before any
+    cluster is asked."""
+    split_reference(reference)
+    return partial(parse_reference, reference)
 
 
 class Selection:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 from podoverlay.doctor import feature_checks, operator_checks
 from podoverlay.doctor.findings import REINSTALL, CannotCheck, Finding, Install, Verdict
-from podoverlay.doctor.starting import is_starting
+from podoverlay.doctor.operator_checks import is_starting
 from podoverlay.kinds.registry import builtin_kinds
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound, Unreachable

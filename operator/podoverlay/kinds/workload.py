@@ -13,8 +13,7 @@ from podoverlay.merge.field_merger import changes_to_paste
 from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
 from podoverlay.names import BUILT_IN_KINDS, KUEUE_QUEUE, MULTIKUEUE_ORIGIN, STANDALONE
 from podoverlay.schema.crd import EACH
-from podoverlay.schema.node import PodSchema
-from podoverlay.schema.shape import shape_problems
+from podoverlay.schema.node import PodSchema, shape_problems
 from podoverlay.tree import (
     ABSENT,
     Json,

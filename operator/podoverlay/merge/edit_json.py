@@ -27,8 +27,7 @@ from podoverlay.merge.edits import (
     TermsEdit,
     Whole,
 )
-from podoverlay.schema.node import Node
-from podoverlay.schema.shape import shape_problems
+from podoverlay.schema.node import Node, shape_problems
 from podoverlay.tree import ABSENT, Json
 
 

@@ -8,8 +8,7 @@ import orjson
 
 from podoverlay.errors import BadShape, expect
 from podoverlay.merge.edits import slots_of
-from podoverlay.schema.node import Node, PodSchema
-from podoverlay.schema.shape import shape_problems
+from podoverlay.schema.node import Node, PodSchema, shape_problems
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
 # By field and key. A list's entry has its identity, and how many before it share that, as its key.

@@ -12,8 +12,7 @@ from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.kinds.follower import KindFollower
 from podoverlay.reconciler.pods.stuck_index import StuckIndex
 from podoverlay.reconciler.queues import RateCap, WorkQueue
-from podoverlay.reconciler.status import status_of
-from podoverlay.reconciler.status_warnings import warnings_of
+from podoverlay.reconciler.status import status_of, warnings_of
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import OverlayKey
 

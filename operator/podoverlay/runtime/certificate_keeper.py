@@ -24,7 +24,7 @@ from podoverlay.kube.informer import Informer
 from podoverlay.kube.resources import MUTATING, SECRETS, VALIDATING
 from podoverlay.metrics import Metrics
 from podoverlay.names import INSTALL_NAME
-from podoverlay.pki.renewal import BUNDLE, CERTIFICATE, KEY, as_bundle, authorities, renewed
+from podoverlay.pki import BUNDLE, CERTIFICATE, KEY, as_bundle, authorities, renewed
 from podoverlay.resource import Resource
 from podoverlay.settings import SILENT_WATCHES, Settings
 from podoverlay.tree import Json, dig

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from podoverlay.errors import UserError
-from podoverlay.pki.certificates import issue, new_authority
+from podoverlay.pki import issue, new_authority
 from podoverlay.sandbox.process import Process, free_port
 from podoverlay.tree import Json
 

@@ -1,5 +1,6 @@
 """The pod schema as a tree of nodes, each with the merge rules that hold for it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from podoverlay.errors import Problem, type_of
 from podoverlay.schema import rules
 from podoverlay.schema.openapi import ROOT_TYPE
 from podoverlay.schema.rules import ListRule
@@ -149,3 +151,25 @@ class PodSchema:
 def bundled_schema() -> PodSchema:
     """Returns the generated copy, for work without a cluster."""
     return PodSchema(orjson.loads(BUNDLED_SCHEMA.read_bytes()), _OFF_BY_DEFAULT)
+
+
+def shape_problems(value: Any, node: Node, location: Location) -> Iterator[Problem]:
+    """Yields the places where a value has the wrong shape. Unknown fields and the types of scalars
+    are the API server's business."""
+    if node.kind == "any":
+        return
+    if node.kind in ("object", "map"):
+        if not isinstance(value, dict):
+            yield Problem(location, f"expected a map, got {type_of(value)}")
+            return
+        for key, item in value.items():
+            if item is not None:
+                yield from shape_problems(item, node.child(key), (*location, key))
+    elif node.kind == "list":
+        if not isinstance(value, list):
+            yield Problem(location, f"expected a list, got {type_of(value)}")
+            return
+        for index, entry in enumerate(value):
+            yield from shape_problems(entry, node.item, (*location, index))
+    elif isinstance(value, dict | list):
+        yield Problem(location, f"expected a single value, got {type_of(value)}")

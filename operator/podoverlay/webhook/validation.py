@@ -1,4 +1,4 @@
-"""The validating webhook: refuses bad overlays, and announces changes before they are stored."""
+"""The validating webhook: refuses bad overlays and WorkloadKinds, and announces changes early."""
 
 import asyncio
 import contextlib
@@ -6,21 +6,23 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from podoverlay.cpu_sharing import CpuSharing
-from podoverlay.errors import InvalidObject, Problem
-from podoverlay.kinds.declaring import is_workload_kind
+from podoverlay.errors import InvalidObject, Problem, abridge
+from podoverlay.kinds.declaring import clash, is_workload_kind, read_workload_kind
+from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.overlay_checks import kinds_meant
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kube.cluster_view import ClusterView, NamespaceNotice, Notice, OverlayNotice
 from podoverlay.kube.errors import ApiError, safe_to_log
+from podoverlay.kube.kind_store import problems_in_cluster
 from podoverlay.kube.probe import probe_answer
+from podoverlay.kube.schemas import look_up
 from podoverlay.lint.overlay import check_overlay, merges_as_stored
 from podoverlay.names import PROBE
 from podoverlay.spec.overlay import Overlay, overlay_key
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.sample_pods import SamplePod, sample_pods
-from podoverlay.tree import annotations_of, dig
+from podoverlay.tree import Json, annotations_of, dig
 from podoverlay.webhook.callers import CallerGate
-from podoverlay.webhook.kind_validation import judge_kind
 from podoverlay.webhook.review import Answer, Review
 from podoverlay.webhook.workload_check import WorkloadCheck
 
@@ -141,3 +143,28 @@ def _refusal(problems: Sequence[Problem]) -> Answer:
     if len(problems) > _MOST_PROBLEMS:
         lines.append(f"and {len(problems) - _MOST_PROBLEMS} more; `podoverlay validate` lists all")
     return Answer("refused", refusal=lines[0] if len(lines) == 1 else "\n  ".join(["", *lines]))
+
+
+async def judge_kind(obj: Json, view: ClusterView) -> list[str]:
+    """Returns its warnings. Raises InvalidObject."""
+    kind, store = read_workload_kind(obj), view.kind_store
+    await store.refresh()
+    own = store.stored.get(dig(obj, "metadata", "name"))
+    former = own.name if own and not own.stall else None
+    if problem := clash(kind, (it for it in store.kinds if it.name != former)):
+        raise InvalidObject([problem])
+    warnings = []
+    if own and own.kind and not own.stall and (paths := _templates_dropped(own.kind, kind)):
+        warnings.append(f"what overlays have given {abridge(paths)} stays until the role is back")
+    with contextlib.suppress(ApiError):  # its status will say what was not checked
+        installed = await look_up(view.client, kind.resource)
+        if problems := problems_in_cluster(kind, installed):
+            raise InvalidObject(problems)
+        if installed.missing:
+            warnings.append(f"{installed.missing}, so its paths are not checked yet")
+    return warnings
+
+
+def _templates_dropped(old: Kind, new: Kind) -> list[str]:
+    before, after = ([it.entry_path + it.template for it in each.roles] for each in (old, new))
+    return [".".join(path) for path in before if path not in after]

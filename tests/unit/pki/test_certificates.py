@@ -3,8 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
-from podoverlay.pki.certificates import hosts_of
-from podoverlay.pki.renewal import BUNDLE, CERTIFICATE, KEY, renewed
+from podoverlay.pki import BUNDLE, CERTIFICATE, KEY, hosts_of, renewed
 
 START, LIFETIME = datetime(2026, 1, 1, tzinfo=UTC), timedelta(days=90)
 
