@@ -4,9 +4,11 @@ import pytest
 
 from tests.support.api import eventually
 from tests.support.builders import (
+    RECORD,
     applied,
     computed,
     edited,
+    env,
     main_of,
     overlay,
     pool,
@@ -18,6 +20,7 @@ from tests.support.builders import (
     y,
 )
 from tests.support.clusters import denying
+from tests.support.commands import on_cluster
 from tests.support.kinds import catalogued
 
 PRIORITY = "kueue.x-k8s.io/priority-class"
@@ -37,16 +40,29 @@ def test_a_label_that_is_refused_does_not_join_the_authors_update(api):
     assert (main_of(stored)["image"], applied(stored)) == ("app:2", [])
 
 
+def denying_pools(api, cluster):
+    selector = y("spec: {headGroupSpec: {template: {spec: {nodeSelector: {pool: a}}}}}")
+    return denying(api, cluster, selector, "!has(object.spec.headGroupSpec.template.spec.nodeSelector)", "no pools")  # fmt: skip
+
+
 def test_nor_does_a_template_that_the_cluster_has_refused(api):
     cluster = api.create(ray_cluster())
-    selector = y("spec: {headGroupSpec: {template: {spec: {nodeSelector: {pool: a}}}}}")
-    with denying(api, cluster, selector, "!has(object.spec.headGroupSpec.template.spec.nodeSelector)", "no pools"):  # fmt: skip
+    with denying_pools(api, cluster):
         patch = api.create(pool())
         assert api.settled(patch, held=1)["workloads"][0]["reason"] == "Refused"
         stored = eventually(lambda: api.patch(cluster, NEW_IMAGE), seconds=10)  # fmt: skip
         assert (main_of(stored)["image"], pool_of(stored)) == ("app:2", None)
         api.delete(patch)
         eventually(lambda: "annotations" not in api.get(cluster)["metadata"])
+
+
+def test_an_overlay_that_is_refused_holds_up_no_other(api):
+    cluster = api.create(ray_cluster())
+    with denying_pools(api, cluster):
+        api.settled(refused := api.create(pool()), held=1)
+        eventually(lambda: RECORD in api.get(cluster)["metadata"].get("annotations", {}))
+        api.settled(api.create(env("logs")), applied=1)
+        api.settled(refused, held=1)
 
 
 @pytest.mark.parametrize(("groups", "fields"), [(2, 3000), (300, 30), (5000, 1), (5000, 200)])
@@ -101,5 +117,15 @@ def test_a_workload_whose_moves_cause_each_other_is_held_until_someone_changes_i
 
     eventually(answer_each_move, seconds=15)
     assert api.get(service)["metadata"]["generation"] < 8
+    assert "KeepsMoving" in on_cluster(api, "status", expect=None).stdout
     api.patch(patch, y("spec: {variables: [{name: all, expression: \"{'a': 'b'}\"}]}"))
     api.settled(patch, applied=1)
+
+
+def test_quick_changes_to_a_namespace_are_no_loop(api):
+    tier = "namespaceObject.metadata.labels[?'tier'].orValue('none')"
+    api.create(computed("template: {spec: {nodeSelector: {pool: $(variables.tier)}}}", tier=tier))
+    cluster = api.create(ray_cluster())
+    for value in "abcde":
+        api.label_namespace({"tier": value})
+        eventually(lambda value=value: pool_of(api.get(cluster)) == value, seconds=10)

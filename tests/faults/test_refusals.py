@@ -48,7 +48,7 @@ def test_any_other_refusal_is_shown_and_tried_again_until_it_is_lifted(api, depl
     [entry] = api.settled(api.create(pool()), held=1)["workloads"]
     assert (entry["reason"], "not during the freeze" in entry["message"]) == ("Refused", True)
     eventually(lambda: metric(replica, REFUSED) >= 2)
-    assert api.get(job) == job
+    assert api.get(job)["spec"] == job["spec"]
     for obj in volcano_immutability(api.namespace):
         api.delete(obj)
     api.settled(pool(), applied=1)

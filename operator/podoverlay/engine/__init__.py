@@ -51,7 +51,7 @@ from podoverlay.engine.rollout.changed_at import (
 )
 from podoverlay.engine.rollout.child import is_child_of
 from podoverlay.engine.rollout.drift import LEFT_OUT_EARLIER
-from podoverlay.engine.rollout.policy import IMMUTABLE, REFUSED
+from podoverlay.engine.rollout.policy import IMMUTABLE, KEEPS_MOVING, REFUSED
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.select.match import (
     is_opted_out,
@@ -69,6 +69,7 @@ __all__ = [
     "DOUBTFUL_SECONDS",
     "DRY_RUN",
     "IMMUTABLE",
+    "KEEPS_MOVING",
     "LEFT_OUT_EARLIER",
     "PENDING",
     "REFUSED",

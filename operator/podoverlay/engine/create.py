@@ -1,7 +1,5 @@
 """A new workload: undo any record that came along, then apply today's overlays."""
 
-from collections.abc import Sequence
-
 from podoverlay.engine.annotations import annotation_warnings
 from podoverlay.engine.claims import passed_over, with_claims_judged
 from podoverlay.engine.context import Context
@@ -11,8 +9,10 @@ from podoverlay.engine.kueue.queue_label import queued
 from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.original.applies import owning_what_its_record_removed
+from podoverlay.engine.original.renames import with_roles_taken_out, with_todays_keys
 from podoverlay.engine.original.undo import undo_own_record
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, annotations_for
+from podoverlay.engine.record.model import Record
 from podoverlay.engine.record.read import or_the_copied_record, read_record
 from podoverlay.engine.report import report
 from podoverlay.engine.required import refusals
@@ -20,7 +20,6 @@ from podoverlay.engine.result import Result
 from podoverlay.engine.rollout.changed_at import with_changed_text
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import RECORD, REFRESH
-from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import with_annotation
 
 
@@ -39,7 +38,7 @@ def admit_create(workload: Workload, context: Context) -> Result:
     workload = owning_what_its_record_removed(workload, {}, context)
     earlier, undone = _without_earlier_overlays(workload, context, warnings)
     merger = WorkloadMerger(undone, context)
-    desired = find_desired(merger, copied=earlier)
+    desired = find_desired(merger, copied=earlier.versions)
     merged, desired = merge_desired(merger, desired)
     if undone is not workload and (
         kept := _keeping_what_it_needs(workload, merged, merger, warnings)
@@ -47,6 +46,9 @@ def admit_create(workload: Workload, context: Context) -> Result:
         merger = WorkloadMerger(kept, context)
         merged, desired = merge_desired(merger, desired)
     record = merged.record()
+    if earlier.locations:
+        earlier = with_todays_keys(earlier, workload, context, is_a_copy=True)
+        record = with_roles_taken_out(record, earlier, workload)
     obj = merger.original.with_targets(merged.values()).obj
     obj, about_the_queue = queued(obj, workload, merger.original, context)
     obj = annotated(obj, or_the_copied_record(annotations_for(record), workload, context))
@@ -58,21 +60,21 @@ def admit_create(workload: Workload, context: Context) -> Result:
 
 def _without_earlier_overlays(
     workload: Workload, context: Context, warnings: list[str]
-) -> tuple[Sequence[OverlayVersion], Workload]:
+) -> tuple[Record, Workload]:
     if RECORD not in workload.annotations:
-        return (), workload
+        return Record(), workload
     try:
         record = read_record(workload, context)
     except UnreadableRecord as error:
         warnings.append(str(error))
-        return (), workload
+        return Record(), workload
     warnings += (
         f"its record lists overlay {it.id}, which is not known here, so that is undone; to keep "
         "what an overlay gave a manifest, render it with --no-record"
         for it in record.versions
         if not context.live(it.id)
     )
-    return record.versions, undo_own_record(workload, record, context, warnings)
+    return record, undo_own_record(workload, record, context, warnings)
 
 
 def _keeping_what_it_needs(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from podoverlay.engine import IMMUTABLE, REFUSED, UpdateChecks
+from podoverlay.engine import IMMUTABLE, KEEPS_MOVING, REFUSED, UpdateChecks
 from podoverlay.kinds.hooks import Reason
 from podoverlay.names import NEEDS_CHART_VALUE
 from podoverlay.spec.overlay import OverlayKey, key_of, overlay_key
@@ -53,11 +53,11 @@ class OperatorWord:
     def refusal(
         self, workload: _WorkloadKey, pending: Iterable[str], recorded: Collection[str]
     ) -> Reason | None:
-        """Returns why the cluster refuses the move of the overlays that seem `pending`. Status
+        """Returns why the operator does not move the overlays that seem `pending`. Status
         lists only some such workloads, but its counts show that none is really pending. `recorded`
         are the overlays that the workload's record knows to be refused."""
-        if own := self.entry(workload, REFUSED):
-            return Reason(REFUSED, own.message)
+        if own := self.entry(workload, REFUSED) or self.entry(workload, KEEPS_MOVING):
+            return Reason(own.reason, own.message)
         for overlay in (it for it in pending if key_of(it, workload[1]) in self.with_unlisted):
             if overlay in recorded or any(self.entry(it, REFUSED, overlay) for it in self.listed):
                 return _UNLISTED

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from podoverlay.engine import IMMUTABLE, REFUSED, Intent, Refusal
+from podoverlay.engine import IMMUTABLE, KEEPS_MOVING, REFUSED, Intent, Refusal
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kube.cluster_view import ClusterView
@@ -35,7 +35,7 @@ _MOST_ECHOES, _ECHO_SECONDS = 3, 5
 # The count of echoes once a workload that was held for them has been tried again.
 _RETRIED = 1000
 _KEEPS_MOVING = Reason(
-    "KeepsMoving",
+    KEEPS_MOVING,
     "each of its moves changes a label or annotation that it reads, so it would never come to "
     "rest; have it read only those that it needs",
 )
@@ -83,8 +83,9 @@ class WorkloadPatcher:
     async def _move(self, entry: IndexedWorkload, before: Summary) -> str:
         """Returns the result, as the metric names it."""
         key, kind = entry.snapshot.key, entry.snapshot.kind
+        namespace = self._view.namespaces.metadata(key.namespace)
         if not entry.retry_is_due:
-            entry.echoes = entry.echoes + 1 if _is_an_echo(entry, before) else 0
+            entry.echoes = entry.echoes + 1 if _is_an_echo(entry, before, namespace) else 0
             if entry.echoes >= _MOST_ECHOES:
                 await self._hold_for_echoes(entry, before)
                 return "refused"
@@ -105,9 +106,8 @@ class WorkloadPatcher:
             if may_be_old_news and self._view.rules.may_just_have_lifted(kind, labels):
                 return "failed"
             await self._note_refusal(entry, before, str(error), only_the_record)
-            may_join = kind.moves_with_author and not entry.snapshot.parent
-            if entry.refusals == 1 and may_join and not only_the_record:
-                # The record then keeps the move out of the author's updates.
+            if entry.refusals == 1 and not (entry.snapshot.parent or only_the_record):
+                # The record then keeps the move out of the author's updates, and of other moves.
                 with contextlib.suppress(ApiError):
                     await self._view.client.patch(path, {}, fieldManager=REFUSED_MANAGER)
             return "refused"
@@ -119,7 +119,7 @@ class WorkloadPatcher:
             return "gone"
         unchanged = snapshot.packed == entry.snapshot.packed
         entry.retry_is_due, entry.refusals = False, 0
-        entry.last_move = before.goal, time.monotonic()
+        entry.last_move = before.goal, time.monotonic(), namespace
         if not (only_the_record and unchanged):
             entry.refusal = None
         if snapshot.version > entry.snapshot.version:
@@ -178,10 +178,11 @@ _LONGEST_TEXT = 600
 _SHORTEST_SECRET = 4
 
 
-def _is_an_echo(entry: IndexedWorkload, due: Summary) -> bool:
-    """Returns whether a move is due only for new inputs that came right after our last one."""
-    goal, moved_at = entry.last_move
-    is_prompt = due.since - moved_at < _ECHO_SECONDS
+def _is_an_echo(entry: IndexedWorkload, due: Summary, namespace: object) -> bool:
+    """Returns whether a move is due only for new inputs that came right after our last one. No move
+    changes a namespace."""
+    goal, moved_at, namespace_then = entry.last_move
+    is_prompt = due.since - moved_at < _ECHO_SECONDS and namespace == namespace_then
     return is_prompt and goal != due.goal and alike_but_for_inputs(goal, due.goal)
 
 

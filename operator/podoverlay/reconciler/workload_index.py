@@ -71,8 +71,8 @@ class IndexedWorkload:
     refusal: Refusal | None = None
     refusals: int = 0
     retry_is_due: bool = False
-    # The goal and the time of our last move, and how many in a row have each caused the next.
-    last_move: tuple[str, float] = ("", 0)
+    # Our last move's goal, time and namespace, and how many in a row have each caused the next.
+    last_move: tuple[str, float, object] = ("", 0, None)
     echoes: int = 0
 
 

@@ -440,3 +440,10 @@ def test_and_so_does_one_that_its_author_takes_from_the_canary(change):
     else:
         del cluster["spec"]["workerGroupSpecs"][0]["template"]["metadata"]
     assert pools_of(update(cluster, stored, *pair).obj) == ["next", pool_of(create(cluster, stable()).obj)]  # fmt: skip
+
+
+def test_a_role_that_a_canary_gives_back_moves_only_as_the_replaced_overlay_allows():
+    replaced = env("p", "P", rollout="OnCreate")
+    on_the_head = {"roles": [{"names": ["head"], **env(variable="Q")["spec"]}], "rollout": "Always"}
+    stored = create(ray_cluster(), replaced, overlay("q", replaces="p", **on_the_head)).obj
+    assert reconcile(stored, replaced, overlay("q", **on_the_head)).obj["spec"] == stored["spec"]

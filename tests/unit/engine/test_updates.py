@@ -364,3 +364,10 @@ def test_a_held_overlays_template_joins_a_container_change_and_its_label_follows
         stored = settled(stored, *overlays)
         assert (pool_of(stored), labels_of(stored).get("pool")) == (value, value)
     assert "annotations" not in stored["metadata"]
+
+
+def test_a_refusal_is_remembered_only_for_the_content_that_was_refused():
+    stored = reconcile(create(ray_cluster()).obj, pool("bad"), intent=Intent.NOTE_REFUSAL).obj
+    new_image = edited(stored, lambda obj: main_of(obj).update(image="app:2"))
+    assert pool_of(update(new_image, stored, pool("bad")).obj) is None
+    assert pool_of(update(new_image, stored, pool("good")).obj) == "good"

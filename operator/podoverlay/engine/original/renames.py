@@ -1,12 +1,12 @@
 """Recognises a role that was renamed, copied or swapped by its content, never by its position."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.original.targets import KnownTarget, attempt_undo
-from podoverlay.engine.record.model import Record
+from podoverlay.engine.record.model import FORMAT, Record
 from podoverlay.errors import abridge, format_location
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differ_at, differing, leaves_of
@@ -18,7 +18,7 @@ from podoverlay.merge.target import (
 )
 from podoverlay.schema.equality import canonical
 from podoverlay.sizes import exact_json
-from podoverlay.tree import Json, Location
+from podoverlay.tree import Json, Location, dig
 
 # A role that was edited as it was renamed or copied is compared with this many others.
 _CANDIDATES = 16
@@ -184,13 +184,18 @@ def _only(twins: Iterable[KnownTarget]) -> KnownTarget | None:
     return found[0] if found and all(each.original == found[0].original for each in found) else None
 
 
-def with_todays_keys(record: Record, stored: Workload, context: Context) -> Record:
-    """Returns a stored workload's record with each role under the key that its WorkloadKind gives
-    it today. A role that the kind no longer has keeps its entry, under a key that no other has."""
-    if not stored.kind.is_declared:
+def with_todays_keys(
+    record: Record, workload: Workload, context: Context, is_a_copy: bool = False
+) -> Record:
+    """Returns a workload's record with each role under the key that its WorkloadKind gives it
+    today. A role that the kind no longer has keeps its entry, under a key that no other has."""
+    if not workload.kind.is_declared:
         return record
-    find = _keys_by_location if record.locations else _keys_by_content
-    if not (keys := find(record, stored, context)):
+    if record.locations:
+        keys = dict(_keys_by_location(record, workload, context, is_a_copy))
+    else:
+        keys = {} if is_a_copy else _keys_by_content(record, workload, context)
+    if not keys:
         return record
     targets = {key: it for key, it in record.targets.items() if key not in keys}
     targets |= {new: record.targets[old] for old, new in keys.items() if old in record.targets}
@@ -198,17 +203,48 @@ def with_todays_keys(record: Record, stored: Workload, context: Context) -> Reco
     return replace(record, targets=targets, locations=locations)
 
 
-def _keys_by_location(record: Record, stored: Workload, _: Context) -> dict[str, str]:
-    found, keys = {it.location: key for key, it in stored.targets.items()}, {}
+def with_roles_taken_out(new: Record, old: Record, *workloads: Workload) -> Record:
+    """Returns `new` with the entries that `old` has for roles which the WorkloadKind no longer has,
+    so that they are undone once it does. The first workload is the one that `new` is for."""
+    if not (workload := workloads[0]).kind.is_declared:
+        return new
+    served = {it.location for it in workload.targets.values() if it.location}
+    targets = {
+        key: replace(it, format=FORMAT)
+        for key, it in old.targets.items()
+        if it.edit and not any(key in each.targets for each in workloads)
+        if (at := old.locations.get(key, ())) not in served and dig(workload.obj, *at) is not None
+    }
+    locations = {key: old.locations[key] for key in targets if key in old.locations}
+    return replace(
+        new, targets={**new.targets, **targets}, locations={**new.locations, **locations}
+    )
+
+
+def _keys_by_location(
+    record: Record, workload: Workload, context: Context, is_a_copy: bool
+) -> Iterator[tuple[str, str]]:
+    """Yields the old and new key of each role that has another. The author of a copy may have
+    reordered its lists, so there a position counts only where the edit is found."""
+
+    def holds_the_edit(target: Target | None, key: str) -> bool:
+        known = KnownTarget(key, record.target(key).edit, record.extends)
+        undo = target and attempt_undo(target, known, context, True).undo
+        return bool(undo and undo.intact and undo.found)
+
+    found = {it.location: it for it in workload.targets.values()}
     for key, location in record.locations.items():
-        namesake = stored.targets.get(key)
-        if namesake and list_of(namesake.location) == list_of(location):
-            continue
-        if location in found:
-            keys[key] = found[location]
-        elif namesake:
-            keys[key] = f"{format_location(location)}: {key}"
-    return keys
+        there, namesake = found.get(location), workload.targets.get(key)
+        if there is namesake:
+            moves = False
+        elif namesake and list_of(namesake.location) == list_of(location):
+            moves = not (is_a_copy or holds_the_edit(namesake, key)) and holds_the_edit(there, key)
+        elif there and is_a_copy and list_of(location) != location:
+            moves = there.key not in record.targets and holds_the_edit(there, key)
+        else:
+            moves = True
+        if moves and (there or namesake):
+            yield key, there.key if there else f"{format_location(location)}: {key}"
 
 
 def _keys_by_content(record: Record, stored: Workload, context: Context) -> dict[str, str]:

@@ -29,6 +29,7 @@ def undo_own_record(
     workload: Workload, record: Record, context: Context, warnings: list[str]
 ) -> Workload:
     """Returns the workload undone by a record that came along with it, as in a copied manifest."""
+    record = with_todays_keys(record, workload, context, is_a_copy=True)
     known = known_targets(workload, record, context)
     values = {key: known[key].original for key in workload.targets}
     for each in known.values():

@@ -57,8 +57,8 @@ class Record:
     locations: Mapping[str, Location] = field(default_factory=dict)
     # The goal for which the cluster has said that the templates may not change.
     immutable_for: str = ""
-    # The overlays whose move it has refused, for that cause or another.
-    refused: tuple[str, ...] = ()
+    # By overlay, the digest of the content that it has refused, for that cause or another.
+    refused: Mapping[str, str] = field(default_factory=dict)
     # That of its workload, if that has a controller, which may hand down a record of its own.
     kind: str = ""
     format: int = FORMAT
@@ -96,10 +96,11 @@ class Record:
             for v in self.versions
         }
 
-    def holds_more_than(self, other: "Record") -> bool:
-        """Returns whether it has patches that the other has left out, as earlier formats do."""
+    def is_worse_than(self, other: "Record") -> bool:
+        """Returns whether it has patches that the other has left out, or lacks its locations, as
+        earlier formats do."""
         sizes = [sum(len(it.content.json) for it in side.versions) for side in (self, other)]
-        return sizes[0] > sizes[1]
+        return sizes[0] > sizes[1] or bool(other.locations and not self.locations)
 
     def says_the_same_as(self, other: "Record") -> bool:
         if self.is_empty or other.is_empty:
@@ -108,6 +109,7 @@ class Record:
         return (
             (self.immutable_for, self.refused) == (other.immutable_for, other.refused)
             and self.entries() == other.entries()
+            and (other.format < FORMAT or self.locations == other.locations)
             and all(self.target(key) == other.target(key) for key in keys)
             and (other.format == 1 or self.listed().keys() == other.listed().keys())
         )

@@ -101,7 +101,7 @@ def _read(body: Json, number: int, workload: Workload, context: Context) -> Reco
         targets=dict(_targets(expect(body.get("targets"), list), number, workload, context)),
         locations={key: tuple(it) for key, it in locations.items()},
         immutable_for=expect(body.get("immutableFor", ""), str),
-        refused=_texts(body.get("refused", [])),
+        refused={k: expect(it, str) for k, it in expect(body.get("refused", {}), dict).items()},
         kind=expect(body.get("kind", ""), str),
         format=number,
     )

@@ -104,7 +104,11 @@ class _Planner:
             if waiting and not self._only_read_anew(waiting):
                 moves = _by_place(waiting, [*recorded.values(), *wanted.values()])
                 self._swaps = [some for some in moves if len(some) > 1]
-                self._move_what_may(moves)
+                # What the cluster has refused is tried last, so that it holds up no other move.
+                start, refused = self._merged, self._policy.refused
+                self._move_what_may([some for some in moves if refused.isdisjoint(some)])
+                if refused and (self._policy.by_author or self._merged is start):
+                    self._move_what_may(moves)
                 self._move_without_fields([some[0] for some in moves if len(some) == 1])
             self._put_lost_values_back()
         return Plan(
@@ -302,12 +306,13 @@ class _Planner:
     def _concerned(
         self, trial: MergedWorkload, moving: list[str], changes: list[TargetChange]
     ) -> list[OverlayVersion]:
-        """Returns those that have a say: also any that the move pushes out, or whose drift it
-        ends."""
+        """Returns those that have a say: also any that the move pushes out, whose drift it ends, or
+        whose roles a canary takes or gives back."""
         recorded, others = self._merged.versions, list(trial.left_out)
         for key in filter(self._has_drift_to_lose, (change.target.key for change in changes)):
             others += (each.overlay for each in self._drift[key])
         movers = [self._wanted.get(overlay) or recorded[overlay] for overlay in moving]
+        others += (it.place for it in (*movers, *map(recorded.get, moving)) if it and it.replaces)
         return movers + [recorded[overlay] for overlay in others if overlay in recorded]
 
     def _put_lost_values_back(self) -> None:

@@ -27,6 +27,8 @@ from podoverlay.tree import labels_of
 IMMUTABLE = Reason("Immutable", "the cluster refuses changes to this workload's templates")
 # Any other refusal, which comes with the cluster's own words.
 REFUSED = "Refused"
+# Only the reconciler can tell this, from the times of its moves.
+KEEPS_MOVING = "KeepsMoving"
 FINISHED = Reason("Finished", "the workload has finished")
 ON_CREATE = Reason("OnCreate", "rollout is OnCreate, so existing templates stay as they are")
 FIXED_FIELD = "FixedField"
@@ -46,6 +48,9 @@ class RolloutPolicy:
         checks = context.update_checks(kind, context.namespace_labels)
         # Stands for all that the workload should have, so that a refusal of it can be remembered.
         self.goal = _goal(desired, replay.drift, checks)
+        self._wanted = {it.id: it.content.digest for it in desired.in_line()}
+        # The overlays whose move the cluster has refused, and that are as they were then.
+        self.refused = {k for k, it in record.refused.items() if it == self._wanted.get(k, "")}
         self._refusal = self._known_refusal(checks)
         self.with_a_container_change = self.by_author and _changes_a_container(replay)
         self._released_places: set[str] = set()
@@ -96,7 +101,7 @@ class RolloutPolicy:
             _has_fields(it for it in changes if reaches_pods(workload.kind, it))
             or workload.hooks.may_refuse_new_templates(workload)
             or record.immutable_for
-            or any(version.id in record.refused for version in concerned)
+            or any(version.id in self.refused for version in concerned)
         )
         # A condition that the author's new image makes true must not wait for yet another one.
         computes = all(version.content.expressions for version in concerned)
@@ -113,12 +118,12 @@ class RolloutPolicy:
             has_started_pods=partial(context.has_started_pods, workload),
         )
 
-    def refusals_to_record(self, outcomes: Mapping[str, Outcome]) -> tuple[str, tuple[str, ...]]:
+    def refusals_to_record(self, outcomes: Mapping[str, Outcome]) -> tuple[str, dict[str, str]]:
         """Returns `Record.immutable_for` and `Record.refused`. With those, no later leader tries
         the same again, and no author's update is made to."""
         record, intent = self._record, self.intent
         waiting = {k: it for k, it in outcomes.items() if it.state in (State.HELD, State.PENDING)}
-        refused = {overlay for overlay in record.refused if overlay in waiting}
+        refused = self.refused & waiting.keys()
         immutable_for = (
             record.immutable_for if self.by_author or record.immutable_for == self.goal else ""
         )
@@ -128,7 +133,7 @@ class RolloutPolicy:
             news = [overlay for overlay, it in waiting.items() if it.reason == IMMUTABLE.name]
             refused.update(news)
             immutable_for = self.goal if news else ""
-        return immutable_for, tuple(sorted(refused))
+        return immutable_for, {it: self._wanted.get(it, "") for it in sorted(refused)}
 
     def _rollout(self, version: OverlayVersion) -> str:
         is_released = version.place in self._released_places

@@ -13,7 +13,7 @@ from podoverlay.engine.kueue.additions import (
     with_additions,
     within_bounds,
 )
-from podoverlay.engine.original.recover import Recovered
+from podoverlay.engine.original.renames import with_roles_taken_out
 from podoverlay.engine.record.codec import (
     annotated,
     annotations_for,
@@ -39,7 +39,7 @@ from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import CHANGED, REFRESH
 from podoverlay.schema.equality import same
 from podoverlay.spec.version import OverlayVersion
-from podoverlay.tree import Json, dig, with_annotation
+from podoverlay.tree import Json, with_annotation
 
 
 class Written(NamedTuple):
@@ -62,10 +62,8 @@ def write_update(
     """Returns the incoming workload as it is planned. `old` is the stored record."""
     context, new = replay.merger.context, _new_record(incoming, old, replay, plan, policy)
     obj = _with_planned_targets(incoming, stored, old, new, plan, context)
-    has_unused_patches = (
-        not policy.by_author and policy.may_change_the_record and old.holds_more_than(new)
-    )
-    obj = with_record(obj, new, Record() if has_unused_patches else old, incoming, stored, context)
+    is_migrated = not policy.by_author and policy.may_change_the_record and old.is_worse_than(new)
+    obj = with_record(obj, new, Record() if is_migrated else old, incoming, stored, context)
     before, after = old.entries(), new.entries()
     moved = [overlay for overlay in before | after if before.get(overlay) != after.get(overlay)]
     moved = list(dict.fromkeys(moved + [it.overlay for it in plan.put_back if it.overlay]))
@@ -95,9 +93,6 @@ def _new_record(
 
     targets = dict(_target_records(incoming, record, replay, plan, policy.by_author))
     locations = locations_of(recovered.original, targets)
-    for key in _roles_taken_out(record, recovered):
-        targets[key] = replace(record.targets[key], format=FORMAT)
-        locations |= {key: record.locations[key]} if key in record.locations else {}
     merged = plan.merged.record()
     # The replay may show an overlay that an earlier release kept from the workload.
     on_it = {it.id for it in record.versions}.union(plan.notes)
@@ -105,7 +100,8 @@ def _new_record(
     on_it.update(match.version.id for each in rewritten for match in each.matches)
     versions = tuple(refreshed(it) for it in merged.versions if it.id in on_it)
     refusals = policy.refusals_to_record(plan.outcomes)
-    return within_bounds(Record(versions, targets, locations, *refusals, merged.kind))
+    new = Record(versions, targets, locations, *refusals, merged.kind)
+    return within_bounds(with_roles_taken_out(new, record, recovered.original, recovered.stored))
 
 
 def _with_planned_targets(
@@ -183,18 +179,6 @@ def _target_records(
             key,
             TargetRecord(edited.edit, edited.edit_json, was_tried, added, shared, stale, number),
         )
-
-
-def _roles_taken_out(record: Record, recovered: Recovered) -> list[str]:
-    """Returns the edited roles that the WorkloadKind no longer has. They are undone once it
-    does."""
-    workload = recovered.original
-    return [
-        key
-        for key, it in (record.targets.items() if workload.kind.is_declared else ())
-        if it.edit and key not in recovered.stored.targets and key not in workload.targets
-        if dig(workload.obj, *record.locations.get(key, ())) is not None
-    ]
 
 
 def with_record(
