@@ -5,11 +5,13 @@ import pytest
 import yaml
 
 from podoverlay.cli.main import commands
+from podoverlay.engine.record.codec import record_json
 from podoverlay.tree import dig, labels_of
 from tests.support.api import eventually
 from tests.support.builders import (
     BATCH_JOBS,
     applied,
+    cluster_of,
     edited,
     first_release_cluster,
     main_of,
@@ -19,6 +21,7 @@ from tests.support.builders import (
     release_9522dac,
 )
 from tests.support.clusters import webhooks_pass_over
+from tests.support.steps import record_of
 from tools.generate import CHART, render_chart
 
 BEFORE = first_release_cluster()
@@ -133,3 +136,18 @@ def test_what_9522dac_stored_keeps_its_templates_and_is_edited_and_undone_exactl
     for authored, _ in pairs:
         undone = eventually(lambda: not applied(obj := api.get(authored)) and obj)  # noqa: B023
         assert (meaning(undone), labels_of(undone)) == (meaning(authored), labels_of(authored))
+
+
+def test_the_old_record_of_a_rayjobs_cluster_loses_what_never_reached_it(api, deployment):
+    release = release_9522dac()
+    [job] = (it for it in release["stored"] if it["kind"] == "RayJob")
+    with webhooks_pass_over(api):
+        for each in release["overlays"]:
+            api.create(each)
+        job = eventually(lambda: api.create(job))
+        child = api.create(cluster_of(job))
+    api.set_status(job, rayClusterName="child")
+    assert b"for-others" in record_json(record_of(child))
+    deployment.start()
+    eventually(lambda: all(b"for-others" not in record_json(record_of(api.get(it))) for it in (job, child)))  # fmt: skip
+    assert written(api.get(child)) == written(child)

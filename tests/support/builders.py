@@ -253,6 +253,12 @@ def computed(text, name="patch", cluster=False, **variables):
     return overlay(name, cluster, **({"variables": listed} if listed else {}), **y(text))
 
 
+def cluster_of(job):
+    """As KubeRay makes it."""
+    cluster = ray_cluster("child", annotations=job["metadata"].get("annotations"))
+    return owned_by(cluster | {"spec": fresh(job["spec"]["rayClusterSpec"])}, job)
+
+
 def release_9522dac():
     """Overlays, and workloads as their authors wrote them and as that commit stored them."""
     return yaml.safe_load((ROOT / "tests/fixtures/release-9522dac.yaml").read_text())

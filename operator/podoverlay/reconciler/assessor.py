@@ -120,14 +120,16 @@ class WorkloadAssessor:
         owner = parent.snapshot if parent and parent.snapshot.packed else None
         parent_then = hash(owner.packed) if owner and owner.changed else 0
         # A RayService stops naming its old cluster a while before that goes.
-        was_named = entry.summary and entry.summary.child_of == snapshot.parent is not None
+        last = entry.summary
+        was_named = last and last.child_of == snapshot.parent is not None
+        awaits_a_new_record = last and last.intent and not last.lags
 
         started = PodsStarted(self._pods.any_has_started(snapshot))
 
         def job(checkpoint: Callable[[], None]) -> Summary:
             if not snapshot.packed or namespace in self._unwatched:
                 return Summary(parent_then=parent_then)
-            if was_named and not (owner and owner.changed):
+            if was_named and not (awaits_a_new_record or (owner and owner.changed)):
                 return Summary(child_of=snapshot.parent)
             try:
                 workload, parent = snapshot.unpack(), owner.unpack() if owner else None

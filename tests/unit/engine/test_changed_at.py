@@ -16,9 +16,9 @@ from tests.support.builders import (
     QUEUE,
     applied,
     as_workload,
+    cluster_of,
     edited,
     env,
-    fresh,
     main_of,
     meaning,
     overlay,
@@ -253,12 +253,6 @@ def initializing(job=None, phase="Initializing"):
     }
 
 
-def child_of(job):
-    """As KubeRay makes it."""
-    cluster = ray_cluster("child", annotations=job["metadata"].get("annotations"))
-    return owned_by(cluster | {"spec": fresh(job["spec"]["rayClusterSpec"])}, job)
-
-
 @pytest.mark.parametrize(
     ("job", "patch", "expected"),
     [
@@ -277,7 +271,7 @@ def test_when_an_initializing_rayjob_follows(job, patch, expected):
 
 def test_the_cluster_follows_its_job_there_and_back_and_then_rests():
     job = create(initializing(), env("old"), pool("one", **REPLACE)).obj
-    child = child_of(job)
+    child = cluster_of(job)
     for overlays in ([env("old"), pool("two", **REPLACE)], [env("old")]):
         job = moved(job, *overlays)
         assert assessed(child, owner=job).lags["patch"].state == "pending"
@@ -289,7 +283,7 @@ def test_the_cluster_follows_its_job_there_and_back_and_then_rests():
 
 def test_the_cluster_keeps_its_submitter_and_gets_none_of_the_authors_later_changes():
     job = initializing(ray_job(submissionMode="SidecarMode"))
-    child, submitter = child_of(job), y("name: ray-job-submitter, image: 'app:1'")
+    child, submitter = cluster_of(job), y("name: ray-job-submitter, image: 'app:1'")
     pods(child)["head"]["containers"].append(submitter)
     main_of(job)["image"] = "app:2"
     patch = overlay(allContainers={"workingDir": "/w"}, template={"spec": y("containers: [{name: logs, image: l}]")}, **REPLACE)  # fmt: skip
@@ -300,9 +294,9 @@ def test_the_cluster_keeps_its_submitter_and_gets_none_of_the_authors_later_chan
 
 def test_no_other_cluster_with_a_controller_is_changed():
     job = moved(initializing(), pool(**REPLACE))
-    stranger = edited(child_of(initializing()), lambda obj: obj["metadata"].update(name="other"))
+    stranger = edited(cluster_of(initializing()), lambda obj: obj["metadata"].update(name="other"))
     settled = edited(job, lambda obj: obj["metadata"]["annotations"].pop(CHANGED))
-    for child, owner in ((stranger, job), (child_of(initializing()), settled)):
+    for child, owner in ((stranger, job), (cluster_of(initializing()), settled)):
         assert pool_of(moved(child, owner=owner)) is None
-    child = child_of(initializing())
+    child = cluster_of(initializing())
     assert update(child, child, owner=job, now=NOW).obj == child

@@ -8,6 +8,7 @@ from tests.support.builders import (
     RECORD,
     ROOT,
     applied,
+    cluster_of,
     computed,
     edited,
     first_release,
@@ -154,3 +155,15 @@ def test_what_9522dac_stored_keeps_its_templates_and_is_then_edited_and_undone(a
         after = settled(update(changed, before, *overlays).obj, *overlays)
         assert after["spec"] == create(changed, *overlays).obj["spec"]
         assert meaning(settled(after)) == meaning(changed)
+
+
+def test_a_rayjobs_cluster_loses_the_patches_for_other_roles_too():
+    [job] = (it | {"status": {"rayClusterName": "child"}} for it in RELEASE["stored"] if it["kind"] == "RayJob")  # fmt: skip
+    job = edited(job, lambda obj: obj["metadata"].update(uid="u-1"))
+    child = cluster_of(job)
+    upgraded = reconcile(child, owner=job).obj
+    assert [b"for-others" in record_json(record_of(it)) for it in (child, upgraded)] == [True, False]  # fmt: skip
+    assert (upgraded["spec"], applied(upgraded)) == (child["spec"], applied(child))
+    assert record_of(upgraded).entries() == record_of(child).entries()
+    assert record_of(upgraded).targets == record_of(child).targets
+    assert assessed(upgraded, owner=job).intent is None

@@ -1,7 +1,6 @@
 """Gives a RayJob's or RayService's cluster the overlays that its parent took after it was
 made."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from podoverlay.engine.context import Context
@@ -9,6 +8,7 @@ from podoverlay.engine.merging.merged import changes_between
 from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.original.undo import undo_own_record
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, annotations_for
+from podoverlay.engine.record.model import FORMAT, Record
 from podoverlay.engine.record.read import read_record
 from podoverlay.engine.result import PENDING, Result, held
 from podoverlay.engine.rollout.changed_at import (
@@ -36,14 +36,21 @@ def is_child_of(workload: Workload, owner: Workload | None) -> bool:
 def follow_parent(child: Workload, context: Context) -> Result:
     """Returns the child with its parent's overlays, while `context.owner` says that one has changed
     it. The outcomes are those of the overlays that the child lacks until the result is stored, or
-    will lack even then.
-
-    The child has a copy of the record from when it was made. That is undone, and the parent's
-    recorded overlays are merged, so what the author has since changed in the parent stays out.
-    """
-    parent, unchanged = context.owner and context.owner.with_fields(None), Result(child.obj)
+    will lack even then."""
+    parent = context.owner and context.owner.with_fields(None)
     if not (parent and parent.kind.pods_through_child and is_child_of(child, parent)):
-        return unchanged
+        return Result(child.obj)
+    result = _follow(child, parent, context)
+    if result.obj is not child.obj:
+        return result
+    return replace(result, obj=_without_unreached_patches(child, parent, context))
+
+
+def _follow(child: Workload, parent: Workload, context: Context) -> Result:
+    """Returns the move. The child has a copy of the record from when it was made. That is undone,
+    and the parent's recorded overlays are merged, so what the author has since changed in the
+    parent stays out."""
+    unchanged = Result(child.obj)
     if parent.suspended or not (in_parent := read_changes(parent.annotations.get(CHANGED))):
         return unchanged
     concerned = dict.fromkeys(change.overlay for change in in_parent)
@@ -55,9 +62,7 @@ def follow_parent(child: Workload, context: Context) -> Result:
     if not differing_overlays(record.versions, wanted):
         return unchanged
 
-    added = parent.hooks.added_to_child(parent)
-    original = undo_own_record(_as_parent(child, parent, added), record, context, [])
-    merger = WorkloadMerger(original, context)
+    merger, added = _merger_for(child, parent, record, context), parent.hooks.added_to_child(parent)
     before, after = merger.replay(record.versions, {}), merger.merge(wanted)
     moved = differing_overlays(record.versions, after.versions.values())
     outcomes = dict.fromkeys(moved, PENDING)
@@ -83,11 +88,37 @@ def follow_parent(child: Workload, context: Context) -> Result:
     return Result(with_changes(obj, changes), outcomes, goal=goal)
 
 
-def _as_parent(child: Workload, parent: Workload, added: Mapping[str, str]) -> Workload:
+def _without_unreached_patches(child: Workload, parent: Workload, context: Context) -> Json:
+    """Returns the child with only excerpts in its record. Formats 1 to 5 held whole overlays."""
+    try:
+        record = read_record(child, context)
+    except UnreadableRecord:
+        return child.obj
+    if record.format == FORMAT:
+        return child.obj
+    merger = _merger_for(child, parent, record, context)
+    unjudged = {key: it.value for key, it in merger.original.targets.items()}
+    excerpts = {it.id: it for it in merger.replay(record.versions, unjudged).record().versions}
+    new = replace(
+        record,
+        versions=tuple(excerpts.get(it.id, it) for it in record.versions),
+        targets={key: record.target(key) for key in (*child.targets, *record.targets)},
+    )
+    return annotated(child.obj, annotations_for(new)) if record.is_worse_than(new) else child.obj
+
+
+def _merger_for(
+    child: Workload, parent: Workload, record: Record, context: Context
+) -> WorkloadMerger:
+    original = undo_own_record(_as_parent(child, parent), record, context, [])
+    return WorkloadMerger(original, context)
+
+
+def _as_parent(child: Workload, parent: Workload) -> Workload:
     """Returns the child's templates where the parent has its own, so that they merge by the same
     rules."""
     values = {}
-    for key, name in added.items():
+    for key, name in parent.hooks.added_to_child(parent).items():
         template = child.targets[key].value
         own = [it for it in _containers(template) if it.get("name") != name]
         values[key] = with_values(template, [(("spec", "containers"), own)])
