@@ -2,7 +2,7 @@ import pytest
 import requests
 
 from podoverlay.sandbox.installation import install_crds
-from podoverlay.sandbox.stand_ins import stand_in_crds
+from podoverlay.sandbox.stand_in_crds import stand_in_crds
 from podoverlay.schema.node import bundled_schema
 from tests.faults.proxy import Proxy
 from tests.support.api import Api, Refusal, eventually

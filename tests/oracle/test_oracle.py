@@ -26,7 +26,7 @@ from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import install_crds
-from podoverlay.sandbox.stand_ins import stand_in_crds
+from podoverlay.sandbox.stand_in_crds import stand_in_crds
 from podoverlay.schema.node import PodSchema, bundled_schema
 from podoverlay.schema.validity import gates
 from podoverlay.spec.reading import read_overlay

@@ -9,7 +9,7 @@ from podoverlay.files.manifests import read_manifests
 from podoverlay.kinds.kind import read_kind
 from podoverlay.kinds.registry import CATALOGUE as FOLDER
 from podoverlay.kinds.registry import KindRegistry, catalogue
-from podoverlay.sandbox.stand_ins import stand_in_crds
+from podoverlay.sandbox.stand_in_crds import stand_in_crds
 from podoverlay.schema.node import bundled_schema
 from podoverlay.tree import with_values
 from tests.support.api import eventually

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from podoverlay.cli.cluster import with_client
-from podoverlay.cli.output import Row, counted, say, show, show_table, show_wrapped, write
+from podoverlay.cli.output import counted, say, show, write
+from podoverlay.cli.tables import Row, show_table, show_wrapped
 from podoverlay.doctor.examination import examine
 from podoverlay.doctor.findings import Verdict
 from podoverlay.files.writer import to_json

@@ -3,8 +3,9 @@
 import json
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.output import Row, counted, show, show_table, warn, write
+from podoverlay.cli.output import counted, show, warn, write
 from podoverlay.cli.selection import all_workloads, workload_named
+from podoverlay.cli.tables import Row, show_table
 from podoverlay.errors import abridge
 from podoverlay.files.writer import to_json
 from podoverlay.plan.explanation import NOT_MATCHED, explanation

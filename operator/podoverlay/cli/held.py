@@ -5,8 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from podoverlay.cli.cluster import Loader, with_client
-from podoverlay.cli.output import Row, confirmed, counted, say, show, show_table, warn, write
+from podoverlay.cli.output import confirmed, counted, say, show, warn, write
 from podoverlay.cli.selection import Selection
+from podoverlay.cli.tables import Row, show_table
 from podoverlay.engine import DRY_RUN, Outcome, State
 from podoverlay.files.writer import to_json
 from podoverlay.kinds.workload import Workload

@@ -4,7 +4,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.output import Row, counted, say, show_table, warn, write
+from podoverlay.cli.output import counted, say, warn, write
+from podoverlay.cli.tables import Row, show_table
 from podoverlay.engine import offered_presets, preset_entry
 from podoverlay.files.writer import to_json
 from podoverlay.names import USE

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from podoverlay.cli.cluster import Loader, with_client
-from podoverlay.cli.output import Row, confirmed, counted, say, show_table, warn, write
+from podoverlay.cli.output import confirmed, counted, say, warn, write
 from podoverlay.cli.pods import add_pending_pods, add_pending_tasks, pods_behind
 from podoverlay.cli.selection import Selection
+from podoverlay.cli.tables import Row, show_table
 from podoverlay.errors import UserError
 from podoverlay.files.writer import to_json
 from podoverlay.kinds.workload import Workload

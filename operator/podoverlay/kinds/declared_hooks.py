@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from podoverlay.kinds.hooks import KindHooks, RulesOfRole
 from podoverlay.kinds.kind import values_at
+from podoverlay.kinds.server_defaults import FILLED_IN
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import PlatformRules, Target
-from podoverlay.schema.containers import containers_in
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.scheduling_rules import selector_keys
-from podoverlay.tree import Json, dig, with_values
+from podoverlay.tree import Json, dig
 
 
 class DeclaredHooks(KindHooks):
@@ -37,29 +37,3 @@ class DeclaredHooks(KindHooks):
 def _runs_for_good(_: Target, template: Json) -> Iterator[Fault]:
     if dig(template, "spec", "activeDeadlineSeconds") is not None:
         yield Fault(("spec", "activeDeadlineSeconds"), "pods that always restart can have none")
-
-
-# A Default takes these for unset.
-FILLED_IN: Json = {
-    "dnsPolicy": "ClusterFirst",
-    "schedulerName": "default-scheduler",
-    "terminationGracePeriodSeconds": 30,
-}
-
-
-def as_the_server_has_it(template: Json) -> Json:
-    spec = FILLED_IN | {"restartPolicy": "Always"} | (template.get("spec") or {})
-    if account := spec.get("serviceAccountName") or spec.get("serviceAccount"):
-        spec |= {"serviceAccountName": account, "serviceAccount": account}
-    policies = [
-        ((*at, "imagePullPolicy"), _pull_policy(str(container.get("image"))))
-        for at, container in containers_in(spec)
-        if not container.get("imagePullPolicy")
-    ]
-    return template | {"spec": with_values(spec, policies)}
-
-
-def _pull_policy(image: str) -> str:
-    name, _, digest = image.partition("@")
-    tag = name.rpartition("/")[2].partition(":")[2]
-    return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"

@@ -1,9 +1,7 @@
 """What the overlays would change, by workload and role, as data. `diff` prints this."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 from functools import cached_property
 
 from podoverlay.engine import (
@@ -15,7 +13,6 @@ from podoverlay.engine import (
     OverlayIndex,
     recorded_field_names,
 )
-from podoverlay.files.writer import to_yaml
 from podoverlay.kinds.field_targets import FieldScope
 from podoverlay.kinds.hooks import Move, TargetChange, reaches_pods
 from podoverlay.kinds.workload import Workload
@@ -25,6 +22,7 @@ from podoverlay.plan.folding import fold
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.pending_pods import StuckOutlook, stuck_outlook
 from podoverlay.plan.prediction import Prediction, predict, predict_tasks, task_warnings
+from podoverlay.plan.template_diff import template_diff
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.paths import format_path
@@ -196,68 +194,3 @@ def _news(predicted: Prediction, inputs: Inputs) -> dict[str, Outcome]:
         today = replace(inputs, index=inputs.live_index).assess(predicted.before, True).outcomes
         return {k: it for k, it in notes.items() if k not in others or it != today.get(k)}
     return notes
-
-
-def template_diff(before: Json, after: Json, target: Target) -> list[str]:
-    old, new = _lines(before, target), _lines(after, target)
-    # An empty map that gains an entry has not been removed.
-    filled = {(*line[:-1], f"{line[-1]} {empty}") for line in new for empty in ("{}", "[]")}
-    old = [line for line in old if line not in filled]
-    shown: list[str] = []
-    printed: set[tuple[str, ...]] = set()
-    for tag, i, j, k, m in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        for sign, lines in (("-", old[i:j]), ("+", new[k:m])) if tag != "equal" else ():
-            for line in lines:
-                unprinted = [line[:n] for n in range(1, len(line)) if line[:n] not in printed]
-                shown += [f"  {heading[-1]}" for heading in unprinted]
-                shown.append(f"{sign} {line[-1]}")
-                printed.update(unprinted, [line])
-    return shown
-
-
-def _lines(template: Json, target: Target) -> list[tuple[str, ...]]:
-    """Returns each line of YAML with its ancestors, so that like lines in unlike places never pair
-    up."""
-    lines: list[tuple[str, ...]] = []
-    if template:
-        _add(template, (), "", "", lines, target)
-    return lines
-
-
-def _add(
-    value: object,
-    above: tuple[str, ...],
-    first: str,
-    indent: str,
-    lines: list[tuple[str, ...]],
-    target: Target,
-) -> None:
-    """`first` starts the value's first line, and `indent` all others."""
-    if isinstance(value, dict) and value:
-        in_list = first != indent
-        for number, key in enumerate(
-            sorted(value, key=lambda key: (key not in ("name", "key"), key))
-        ):
-            item, start = value[key], indent if number else first
-            if key == "name" and item == target.key and above[-1:] == ("  containers:",):
-                item = "<role>"
-            if isinstance(item, dict | list) and item:
-                heading = (*above, f"{start}{_text(key)}:")
-                lines.append(heading)
-                inner = indent if isinstance(item, list) else f"{indent}  "
-                _add(item, heading, inner, inner, lines, target)
-            else:
-                lines.append((*above, f"{start}{_text(key)}: {_text(item)}"))
-            if in_list and not number and not isinstance(item, dict | list):
-                above = lines[-1]
-    elif isinstance(value, list) and value:
-        for entry in value:
-            _add(entry, above, f"{indent}- ", f"{indent}  ", lines, target)
-    else:
-        lines.append((*above, f"{first}{_text(value)}"))
-
-
-def _text(value: object) -> str:
-    if isinstance(value, str) and "\n" in value:
-        return json.dumps(value, ensure_ascii=False)
-    return to_yaml([[value]])[2:].rstrip("\n")

@@ -13,7 +13,7 @@ from podoverlay.engine import (
     admit_update,
     lacking_overlays,
 )
-from podoverlay.kinds.declared_hooks import as_the_server_has_it
+from podoverlay.kinds.server_defaults import as_the_server_has_it
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import LAST_APPLIED
 from podoverlay.plan.inputs import Inputs

@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 from podoverlay.engine import IMMUTABLE, KEEPS_MOVING, REFUSED, Intent, Refusal
 from podoverlay.kinds.hooks import Reason
@@ -22,6 +21,7 @@ from podoverlay.metrics import Metrics
 from podoverlay.names import RECONCILE_MANAGER, RECORD_ONLY_MANAGER, REFUSED_MANAGER
 from podoverlay.reconciler.assessor import WorkloadAssessor
 from podoverlay.reconciler.queues import RateCap, WorkQueue
+from podoverlay.reconciler.refusals import reason_for
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey, take_snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Summary, WorkloadIndex
 from podoverlay.spec.overlay import key_of
@@ -173,37 +173,9 @@ class WorkloadPatcher:
             self._queue.add(key)
 
 
-_LONGEST_TEXT = 600
-# Shorter values are no secrets, and would garble any text.
-_SHORTEST_SECRET = 4
-
-
 def _is_an_echo(entry: IndexedWorkload, due: Summary, namespace: object) -> bool:
     """Returns whether a move is due only for new inputs that came right after our last one. No move
     changes a namespace."""
     goal, moved_at, namespace_then = entry.last_move
     is_prompt = due.since - moved_at < _ECHO_SECONDS and namespace == namespace_then
     return is_prompt and goal != due.goal and alike_but_for_inputs(goal, due.goal)
-
-
-def reason_for(message: str, quotable: Iterable[Any]) -> Reason:
-    """Returns the reason for a refusal. The message may quote the workload, so env values in
-    `quotable` are taken out of it."""
-    if TEMPLATES_MAY_NOT_CHANGE.search(message):
-        return IMMUTABLE
-    secrets = {value for tree in quotable for value in _env_values(tree)}
-    for secret in sorted(secrets, key=len, reverse=True):
-        message = message.replace(secret, "...")
-    return Reason(REFUSED, f"{message[:_LONGEST_TEXT]}; it is tried again now and then")
-
-
-def _env_values(tree: Any) -> Iterator[str]:
-    if isinstance(tree, dict):
-        for variable in tree["env"] if isinstance(tree.get("env"), list) else ():
-            value = variable.get("value") if isinstance(variable, dict) else None
-            if isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-                yield value
-    for inner in (
-        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
-    ):
-        yield from _env_values(inner)

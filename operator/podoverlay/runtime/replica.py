@@ -40,9 +40,10 @@ from podoverlay.schema.node import PodSchema, bundled_schema
 from podoverlay.settings import Settings
 from podoverlay.version import __version__
 from podoverlay.webhook.callers import CallerGate
+from podoverlay.webhook.handler import AdmissionHandler, Webhook
 from podoverlay.webhook.mutation import Mutator
 from podoverlay.webhook.peers import Peers, parse_peers
-from podoverlay.webhook.server import AdmissionHandler, AdmissionServer, Webhook
+from podoverlay.webhook.server import AdmissionServer
 from podoverlay.webhook.validation import Validator
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,8 @@ from podoverlay.names import OPERATOR_NAMESPACE, operator_account
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import Installation, install_crds
-from podoverlay.sandbox.stand_ins import running_stand_ins, stand_in_crds, volcano_stand_in
+from podoverlay.sandbox.stand_in_crds import stand_in_crds
+from podoverlay.sandbox.stand_ins import running_stand_ins, volcano_stand_in
 from podoverlay.schema.node import bundled_schema
 from podoverlay.tree import Json
 

@@ -1,4 +1,4 @@
-"""Stand-ins for the kubelet, and for KubeRay's and Volcano's CRDs, pods and webhook. No container
+"""Stand-ins for the kubelet, and for KubeRay's and Volcano's pods and webhook. No container
 runs."""
 
 import asyncio
@@ -7,88 +7,21 @@ import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 from podoverlay.install.volcano_exemption import exemption
 from podoverlay.kinds.hooks import whole_number
-from podoverlay.kinds.kind import FieldPath, Kind
+from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.lineage import controller_of
-from podoverlay.kinds.registry import KindRegistry, workload_of
+from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.errors import ApiError
 from podoverlay.kube.resources import PODS, POLICIES, POLICY_BINDINGS
 from podoverlay.resource import Resource
-from podoverlay.schema.crd import EACH
-from podoverlay.schema.export import as_crd_schema
-from podoverlay.schema.node import PodSchema
-from podoverlay.spec.content import AUTOSCALER_FIELDS
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json, annotations_of, dig, labels_of
-
-_STRING, _BOOLEAN = {"type": "string"}, {"type": "boolean"}
-
-
-def stand_in_crds(kinds: KindRegistry, schema: PodSchema) -> list[Json]:
-    return [_crd(kind, schema) for kind in kinds.reconciled if "." in kind.resource.group]
-
-
-def _crd(kind: Kind, schema: PodSchema) -> Json:
-    root = {"type": "object", "properties": {"status": _object()}}
-    for role in kind.roles:
-        if role.is_list and not role.name_from:
-            _place(root, role.path, {"type": "object", "additionalProperties": _object()})
-        _place(root, role.entry_path + role.template, as_crd_schema(schema.template))
-        if role.name_from:
-            _place(root, role.entry_path + role.name_from, _STRING)
-    for sidecar in kind.sidecars:
-        _place(root, sidecar.enabled_by, _BOOLEAN)
-        for key in AUTOSCALER_FIELDS:
-            _place(root, (*sidecar.options, key), as_crd_schema(schema.container.fields[key]))
-    for path in filter(None, (kind.suspend_field, *kind.also_suspended_by)):
-        _place(root, path, _BOOLEAN)
-    resource = kind.resource
-    version = {"name": resource.version, "served": True, "storage": True}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": resource.crd_name},
-        "spec": {
-            "group": resource.group,
-            "scope": "Namespaced",
-            "names": {
-                "kind": resource.kind,
-                "plural": resource.plural,
-                "shortNames": list(kind.short_names),
-            },
-            "versions": [
-                version | {"subresources": {"status": {}}, "schema": {"openAPIV3Schema": root}}
-            ],
-        },
-    }
-
-
-def _place(parent: Json, path: FieldPath, schema: Json) -> None:
-    """Adds a field's schema, and the maps and lists on the way to it."""
-    for key, following in pairwise(path):
-        if key == EACH:
-            parent = parent.get("items") or parent["additionalProperties"]
-        else:
-            parent = parent["properties"].setdefault(
-                key, _list() if following == EACH else _object()
-            )
-    parent["properties"][path[-1]] = schema
-
-
-def _object() -> Json:
-    return {"type": "object", "properties": {}, "x-kubernetes-preserve-unknown-fields": True}
-
-
-def _list() -> Json:
-    return {"type": "array", "items": _object(), "x-kubernetes-list-type": "atomic"}
-
 
 STAND_IN_POLICY = "volcano-stand-in"
 

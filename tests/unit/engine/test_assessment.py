@@ -5,7 +5,7 @@ import pytest
 from podoverlay.engine.context import Intent, Refusal
 from podoverlay.engine.rollout.policy import IMMUTABLE
 from podoverlay.kinds.hooks import Reason
-from podoverlay.reconciler.patcher import reason_for
+from podoverlay.reconciler.refusals import reason_for
 from tests.support.builders import (
     applied,
     edited,

@@ -17,8 +17,8 @@ from podoverlay.expressions.reads import (
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target, main_container
 from podoverlay.names import GROUP, LAST_APPLIED
-from podoverlay.schema.equality import defaults_of, is_set, standard_spelling
 from podoverlay.schema.node import Node, PodSchema
+from podoverlay.schema.spelling import defaults_of, is_set, standard_spelling
 from podoverlay.sizes import exact_json
 from podoverlay.spec.version import HOST_ACCESS, OverlayVersion
 from podoverlay.tree import ABSENT, Json, annotations_of
