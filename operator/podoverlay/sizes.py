@@ -35,7 +35,7 @@ def parsed_size(text: bytes) -> int:
 
 
 def exact_json(value: Any) -> bytes:
-    """Returns JSON. With sorted keys, so that equal values give equal bytes. They are copied, since
+    """Returns JSON with sorted keys, so that equal values give equal bytes. Those are copied, since
     orjson leaves spare room in what it returns."""
     return bytes(memoryview(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)))
 

@@ -112,8 +112,8 @@ class Loader:
         started: Callable[[Kind, str], set[tuple[str, str]] | None],
         workload: Workload,
     ) -> bool:
-        """Returns whether a workload has any. Few runs ask, so pods are read only then: after
-        `load`, with a client of their own."""
+        """Returns whether one of its pods has started. Few runs ask, so pods are read only then:
+        after `load`, with a client of their own."""
         kind, names = self._kinds.pod_owners(workload.kind, workload.name, workload.children)
         namespace = inputs.namespace_of(workload)
         owners = started(kind, self.scope and namespace) if kind.pod_label else None

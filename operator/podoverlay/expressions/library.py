@@ -107,7 +107,7 @@ class TypeChecker:
         self._environment = _environment(_EXTENSIONS, inputs, own)
 
     def type_of(self, text: str) -> str:
-        """Returns raises BadExpression."""
+        """Returns an expression's type. Raises BadExpression."""
         try:
             name = self._environment.compile(text).return_type().name()
         except RuntimeError as error:

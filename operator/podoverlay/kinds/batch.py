@@ -77,8 +77,7 @@ class BatchJobHooks(KindHooks):
         return super().quota_counted_by(workload, owner)
 
     def fails_open(self, workload: Workload) -> bool:
-        """Returns true for a clean-up task. A clean-up task with no overlay is better than none at
-        all."""
+        """Returns true for a clean-up task, which is better with no overlay than not run."""
         return _mark(workload) in (REDIS_CLEANUP, CHECKPOINT_GC)
 
 

@@ -47,8 +47,8 @@ class AdmissionRules:
 
     @property
     def allow_replacing_pods(self) -> bool:
-        """Returns whether the operator may. The rights come with the policy, and we never use them
-        without it."""
+        """Returns whether the operator may replace pods. The rights come with the policy, and we
+        never use them without it."""
         denying = self._rules.get((POLICY_BINDINGS.kind, PENDING_PODS_NAME), ())
         is_bound = any(rule.subject == PENDING_PODS_NAME for rule in denying)
         return is_bound and (POLICIES.kind, PENDING_PODS_NAME) in self._rules

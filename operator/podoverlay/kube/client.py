@@ -93,7 +93,7 @@ class Client:
     async def watch(
         self, path: str, version: str, seconds: int, metadata_only: bool = False, **params: str
     ) -> AsyncIterator[Json]:
-        """Returns each event. Ends when the server ends it, after about `seconds`."""
+        """Yields each event, until the server ends the watch after about `seconds`."""
         params |= {"watch": "1", "allowWatchBookmarks": "1", "resourceVersion": version}
         params["timeoutSeconds"] = str(seconds)
         headers = {"Accept": _METADATA.format("") if metadata_only else _JSON}

@@ -24,7 +24,8 @@ _REPLACES_A_STARTED_POD = f"{INSTALL_NAME}-refresh"
 async def find_pods_behind(
     client: Client, owner: Workload, changes: Sequence[Change], schema: PodSchema
 ) -> PodsBehind:
-    """Returns them from the API server, never from a cache."""
+    """Returns the pods that are behind. A cache could show a started pod as Pending, so they come
+    from the API server."""
     pods: list[Pod] = []
     if owner.kind.pod_label and changes:
         async for page in _pages_of(client, owner):

@@ -19,13 +19,14 @@ MOUNTS_INTO_A_GUARDED_CONTAINER = (
 
 
 def has_added_host_access(authored: Json, merged: Json) -> bool:
-    """Returns whether overlays have added any. Without it, only a removal can open a door."""
+    """Returns whether overlays have added host access. Without it, only a removal can open a
+    door."""
     return bool(_added_host_paths(authored, merged)) or bool(guarded_containers(authored, merged))
 
 
 def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[TemplateFault]:
-    """Yields a fault for each. Each is a pod template: with no overlay, with all but the tenant's,
-    and with all."""
+    """Yields a fault for each side door. The arguments are pod templates: with no overlay, with all
+    but the tenant's, and with all."""
     host_paths = _added_host_paths(authored, merged)
     guarded = guarded_containers(authored, platform) | guarded_containers(authored, merged)
     containers = {container.get("name"): container for container in containers_of(platform)}
@@ -51,8 +52,8 @@ def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[Templat
 
 
 def added_loosenings(platform: Json, merged: Json) -> Iterator[TemplateFault]:
-    """Yields a fault for each breach of `baseline` that a tenant adds. Each is a target's value:
-    with all overlays but the tenant's, and with all."""
+    """Yields a fault for each breach of `baseline` that a tenant adds. The arguments are a target's
+    values: with all overlays but the tenant's, and with all."""
 
     def found_in(value: Json) -> set[tuple[Path, str]]:
         return {(_by_names(value, it.location), str(it.value)) for it in loosenings(value)}

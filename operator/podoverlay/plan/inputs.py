@@ -247,7 +247,7 @@ class Inputs:
         return {overlay: entry_of(overlay, found, children) for overlay in sorted(found.outcomes)}
 
     def is_taken_for_immutable(self, workload: Workload) -> bool:
-        """Returns whether it is, for want of the operator's word."""
+        """Returns whether its templates are taken to be fixed, for want of the operator's word."""
         asked = self.namespace_of(workload) in self.operator.update_checks
         return bool(workload.kind.update_webhook) and not asked
 

@@ -110,7 +110,7 @@ def _conditions(key: OverlayKey, view: ClusterView) -> list[Json]:
 def conditions(
     holds: dict[str, bool], reason: str, message: str, generation: int, earlier: Json
 ) -> list[Json]:
-    """Returns them as kstatus reads them. `earlier` is the stored status."""
+    """Returns conditions as kstatus reads them. `earlier` is the stored status."""
     since = {
         (old.get("type"), old.get("status")): old.get("lastTransitionTime")
         for old in earlier.get("conditions") or ()

@@ -45,8 +45,7 @@ class Summary:
         return not self.lags and self.parent_then == hash(parent.packed)
 
     def wants_the_overlays_of(self, before: "Summary") -> bool:
-        """Returns whether it does, whatever has become of the labels and annotations that they
-        read."""
+        """Returns whether it has the same goal, but for what the overlays read."""
         return alike_but_for_inputs(self.goal, before.goal)
 
     def is_no_further_than(self, before: "Summary") -> bool:

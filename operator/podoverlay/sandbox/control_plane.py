@@ -146,8 +146,7 @@ class ControlPlane:
         partial.replace(path)
 
     def _is_ready(self) -> bool:
-        """Returns whether the API server is. Asked without kubectl, whose starts would take a core
-        from the server."""
+        """Returns whether the API server is ready. Starting kubectl would take a core from it."""
         tls = ssl.create_default_context(cafile=self.ca_file)
         with closing(HTTPSConnection("127.0.0.1", self._port, timeout=10, context=tls)) as server:
             try:

@@ -135,9 +135,8 @@ def _fitted(value: Any, node: Node, written_parts: dict[str, str]) -> Any:
 
 
 def _without_nulls(value: Any, node: Node) -> Any:
-    """Returns a value without them. A null sets nothing. The entry of a list that it is in goes
-    along, since half a toleration or an env variable with no value would mean something else. A
-    container stays."""
+    """Returns a value without its nulls. A list's entry goes with its null, since half a toleration
+    or an env variable with no value would mean something else. A container stays."""
     if isinstance(value, dict):
         fields = ((key, _without_nulls(item, node.child(key))) for key, item in value.items())
         kept = {key: item for key, item in fields if item is not None}

@@ -133,8 +133,7 @@ def _unreadable(spec: Any) -> str | None:
 
 
 def without_nulls(value: Any, location: Location, nulls: list[Location]) -> Any:
-    """Returns a value without them. `kubectl apply` drops them, so files must mean the same without
-    them."""
+    """Returns a value without its nulls, which `kubectl apply` drops too."""
     if isinstance(value, list):
         return [without_nulls(item, (*location, at), nulls) for at, item in enumerate(value)]
     if not isinstance(value, dict):

@@ -46,8 +46,8 @@ def sample_pods(
 
 
 def _sound(fragment: Json, schema: PodSchema, checkpoint: Callable[[], None]) -> Json | None:
-    """Returns a sample pod. Without what our own rules find wanting, since a workload may supply
-    the rest of that."""
+    """Returns a sample pod without what our own rules find wanting, since a workload may supply the
+    rest of that."""
     template = copy.deepcopy(fragment)
     spec = template.setdefault("spec", {})
     spec["containers"] = spec.get("containers") or [dict(_STAND_IN)]
@@ -74,8 +74,8 @@ def _faults(template: Json, schema: PodSchema) -> list[Location]:
 
 
 def _cut(template: Json, location: Location) -> bool:
-    """Returns a value without one place. Takes out the innermost field on the way. Lists go whole,
-    so that no index shifts."""
+    """Takes the innermost field on the way out of the template, and returns whether it found one.
+    Lists go whole, so that no index shifts."""
     in_container = location[1:2] in (("containers",), ("initContainers",))
     for depth in range(len(location), 3 if in_container else 1, -1):
         parent: Any = dig(template, *location[: depth - 1])

@@ -146,7 +146,7 @@ def _refusal(problems: Sequence[Problem]) -> Answer:
 
 
 async def judge_kind(obj: Json, view: ClusterView) -> list[str]:
-    """Returns its warnings. Raises InvalidObject."""
+    """Returns a WorkloadKind's warnings. Raises InvalidObject."""
     kind, store = read_workload_kind(obj), view.kind_store
     await store.refresh()
     own = store.stored.get(dig(obj, "metadata", "name"))

@@ -49,9 +49,9 @@ def undo_role_specs(
             )
             continue
         attempts = (attempt_undo(target, it, context, False) for it in gone[:_CANDIDATES])
-        bases = [it.original for it in attempts if it.undo.found and it.undo.intact]
-        if bases and all(original == bases[0] for original in bases):
-            values[target.key] = bases[0]
+        originals = [it.original for it in attempts if it.undo.found and it.undo.intact]
+        if originals and all(original == originals[0] for original in originals):
+            values[target.key] = originals[0]
     return values
 
 
@@ -101,11 +101,11 @@ class RoleRecogniser:
         values = {}
         for target in strangers:
             self._context.checkpoint()
-            if target.shape is POD_TEMPLATE and (original := self._base_of(target)) is not None:
+            if target.shape is POD_TEMPLATE and (original := self._original_of(target)) is not None:
                 values[target.key] = original
         return values
 
-    def _base_of(self, target: Target) -> Json | None:
+    def _original_of(self, target: Target) -> Json | None:
         twins = self._twins(target)
         renamed = [each for each in twins if each.key in self._gone]
         # A role that a copied manifest lacks may have been a twin too.

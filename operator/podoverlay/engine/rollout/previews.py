@@ -29,16 +29,16 @@ class Previews:
     """Tries an overlay among its neighbours: those recorded overlays that set any field it sets."""
 
     def __init__(self, merger: WorkloadMerger, recorded: Iterable[OverlayVersion]) -> None:
-        self._merger, self._carried = merger, {version.id: version for version in recorded}
+        self._merger, self._recorded = merger, {version.id: version for version in recorded}
         self._by_field: dict[_Field, list[OverlayVersion]] = {}
-        for version in self._carried.values():
+        for version in self._recorded.values():
             for each in set(_fields(version.content)):
                 self._by_field.setdefault(each, []).append(version)
 
     def changes(self, overlay: str, new: OverlayVersion | None) -> list[TargetChange] | None:
         """Returns what a new version changes, or None if only a full trial can tell: it has many
         neighbours, or needs an overlay that is not one."""
-        old = self._carried.get(overlay)
+        old = self._recorded.get(overlay)
         fields = {each for version in (old, new) if version for each in _fields(version.content)}
         crowds = [self._by_field.get(each, ()) for each in (*fields, _ANYTHING)]
         if _ANYTHING in fields or any(len(crowd) > FEW for crowd in crowds):

@@ -105,7 +105,7 @@ def each_value(check: Check) -> Check:
 
 
 def inside(key: str, check: Check) -> Check:
-    """Returns a check. For a field of a type that other places use too, with other rules."""
+    """Returns a check of one field, for a type that has other rules in other places."""
 
     def check_inside(value: Json) -> Iterator[Fault]:
         if value.get(key) is not None:

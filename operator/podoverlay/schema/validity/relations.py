@@ -144,8 +144,7 @@ def _host_process(pod: CheckedPod) -> Iterator[Fault]:
 
 
 def has_profile_annotations(template: Json) -> bool:
-    """Returns whether a template has any. Those for seccomp and AppArmor, which may name a
-    container."""
+    """Returns whether a template has seccomp or AppArmor annotations."""
     return any(".security." in key for key in annotations_of(template))
 
 
