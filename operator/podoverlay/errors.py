@@ -51,6 +51,10 @@ def expect(value: Any, expected: type[Expected]) -> Expected:
     return value
 
 
+def expect_texts(value: Any) -> tuple[str, ...]:
+    return tuple([expect(text, str) for text in expect(value, list)])
+
+
 def format_key(key: str) -> str:
     return f".{key}" if _PLAIN_KEY.fullmatch(key) else f"[{json.dumps(key)}]"
 

@@ -39,7 +39,7 @@ def assess(workload: Workload, context: Context) -> Assessment:
         return Assessment(Result(workload.obj), _kept_from_a_child(workload, context))
     intent, refusal = Intent.RECONCILE, context.refusal
     result = admit_update(workload, workload, context, intent)
-    refusal = refusal if refusal and refusal.goal in (None, result.goal) else None
+    refusal = refusal if refusal and refusal.is_of(result.goal) else None
     if refusal and refusal.reason == IMMUTABLE:
         intent = Intent.RECORD_ONLY
         result = admit_update(workload, workload, replace(context, refusal=None), intent)

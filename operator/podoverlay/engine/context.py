@@ -34,6 +34,9 @@ class Refusal(NamedTuple):
     # The goal that was refused, or None for whatever it is today.
     goal: str | None = None
 
+    def is_of(self, goal: str) -> bool:
+        return self.goal in (None, goal)
+
 
 class UpdateChecks(NamedTuple):
     """The webhooks and policies that are known to refuse new templates for one kind."""

@@ -129,13 +129,13 @@ def _facts(answer: Any) -> InstallFacts | None:
         kind: UpdateChecks(digest, tuple(in_the_way))
         for kind, (digest, in_the_way) in answer["updateChecks"].items()
     }
-    kinds = answer["kinds"], answer["brokenKinds"]
     return InstallFacts(
         answer["version"],
         answer["account"],
         answer["replacesPods"],
         checks,
-        *kinds,
+        answer["kinds"],
+        answer["brokenKinds"],
         answer["refusedAPod"],
     )
 

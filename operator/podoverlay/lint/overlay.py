@@ -38,8 +38,9 @@ def check_overlay(
     nothing.
     """
     stands = not is_strict and merges_as_stored(overlay, stored)
-    faults = [*overlay.faults, *overlay.forbidden(context.namespace_labels)]
-    is_refused = not stands or bool(overlay.host_grants and len(faults) > len(overlay.faults))
+    forbidden = overlay.forbidden(context.namespace_labels)
+    faults = [*overlay.faults, *forbidden]
+    is_refused = not stands or bool(overlay.host_grants and forbidden)
     misfits, doubts = check_against_kinds(overlay, kinds, (stored and stored.kinds) or ())
     fits_as_stored = stands and stored and stored.kinds == overlay.kinds
     found = OverlayFindings([], [], [])

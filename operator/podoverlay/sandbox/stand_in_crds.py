@@ -15,7 +15,7 @@ _STRING, _BOOLEAN = {"type": "string"}, {"type": "boolean"}
 
 
 def stand_in_crds(kinds: KindRegistry, schema: PodSchema) -> list[Json]:
-    return [_crd(kind, schema) for kind in kinds.reconciled if "." in kind.resource.group]
+    return [_crd(kind, schema) for kind in kinds.reconciled if not kind.is_native]
 
 
 def _crd(kind: Kind, schema: PodSchema) -> Json:

@@ -7,7 +7,7 @@ under, so unknown fields and values that no pod may have are left for the merged
 from collections.abc import Callable, Collection
 from typing import Any, get_args
 
-from podoverlay.errors import BadShape, expect
+from podoverlay.errors import BadShape, expect, expect_texts
 from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.limits import OVERLAY_ENTRIES, OVERLAY_EXPRESSIONS, OVERLAY_VARIABLES
 from podoverlay.schema.node import Node, PodSchema
@@ -48,7 +48,7 @@ def read_content(body: Any, schema: PodSchema, checkpoint: Callable[[], None]) -
     variables = _check_expressions(body, [body, *patches, *selectors], checkpoint)
     for patch in (*patches, *selectors):
         for key in _LISTS_OF_TEXT:
-            if len(_texts(patch.get(key, []))) > OVERLAY_ENTRIES:
+            if len(expect_texts(patch.get(key, []))) > OVERLAY_ENTRIES:
                 raise BadShape
         for path in patch.get("remove", ()):
             _check_path(path)
@@ -68,9 +68,9 @@ def _check_expressions(
 ) -> Collection[str]:
     """Returns the names of the variables."""
     listed = [expect(variable, dict) for variable in expect(body.get("variables", []), list)]
-    names = _texts([variable.get("name") for variable in listed])
+    names = expect_texts([variable.get("name") for variable in listed])
     conditions = [each["when"] for each in conditional if "when" in each]
-    texts = _texts([*(variable.get("expression") for variable in listed), *conditions])
+    texts = expect_texts([*(variable.get("expression") for variable in listed), *conditions])
     if len(set(names)) < len(names) or len(names) > OVERLAY_VARIABLES:
         raise BadShape
     if sum(map(len, texts)) > OVERLAY_EXPRESSIONS or not all(map(VARIABLE_NAME.fullmatch, names)):
@@ -86,15 +86,11 @@ def _check_expressions(
     return names
 
 
-def _texts(value: Any) -> list[str]:
-    return [expect(text, str) for text in expect(value, list)]
-
-
 def _check_selector(selector: Any) -> None:
-    _texts(list(expect(expect(selector, dict).get("matchLabels", {}), dict).values()))
+    expect_texts(list(expect(expect(selector, dict).get("matchLabels", {}), dict).values()))
     for expression in expect(selector.get("matchExpressions", []), list):
-        _texts([expect(expression, dict).get("key"), expression.get("operator")])
-        _texts(expression.get("values", []))
+        expect_texts([expect(expression, dict).get("key"), expression.get("operator")])
+        expect_texts(expression.get("values", []))
 
 
 def _check_path(text: str) -> None:

@@ -12,7 +12,7 @@ from podoverlay.engine.record.codec import UnreadableRecord, our_annotations, un
 from podoverlay.engine.record.model import Record, TargetRecord
 from podoverlay.engine.record.peek import is_about_other_roles, recorded_kind
 from podoverlay.engine.select.match import names_in
-from podoverlay.errors import BadShape, expect
+from podoverlay.errors import BadShape, expect, expect_texts
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import (
     MIB,
@@ -113,7 +113,7 @@ def _targets(
     size, schema = 0, context.schema
     for entry in entries:
         context.checkpoint()
-        keys = _texts(expect(entry, dict).get("keys"))
+        keys = expect_texts(expect(entry, dict).get("keys"))
         if (size := size + len(orjson.dumps(entry | {"keys": 0})) * len(keys)) > RECORD_BYTES:
             raise UnreadableRecord("is too large")
         by_node = {}
@@ -135,7 +135,7 @@ def _target(entry: Json, number: int, node: Node, schema: PodSchema) -> TargetRe
         put_back=expect(entry.get("putBack", False), bool),
         queue_added=read_queue_values(entry.get("queueAdded", []), schema),
         queue_shared=read_queue_values(entry.get("queueShared", []), schema),
-        queue_stale=_texts(entry.get("queueStale", [])),
+        queue_stale=expect_texts(entry.get("queueStale", [])),
         # Formats 2 to 5 had `rules: 1` in place of `format: 1`.
         format=expect(entry.get("format", entry.get("rules", number)), int),
     )
@@ -168,17 +168,13 @@ def _version(entry: Any, context: Context) -> OverlayVersion:
         content=_content(overlay, entry.get("content"), context),
         rollout=rollout,
         replaces_pods=entry.get("pendingPods") == "Replace",
-        only_roles=_texts(entry["onlyRoles"]) if "onlyRoles" in entry else None,
+        only_roles=expect_texts(entry["onlyRoles"]) if "onlyRoles" in entry else None,
         note=expect(entry.get("note", ""), str),
         inputs=exact_json(expect(entry["inputs"], dict)) if "inputs" in entry else b"",
         replaces=replaces,
         had_host_access=expect(entry.get("hadHostAccess", False), bool),
         excerpt_of=expect(entry.get("excerptOf", ""), str),
     )
-
-
-def _texts(value: Any) -> tuple[str, ...]:
-    return tuple([expect(text, str) for text in expect(value, list)])
 
 
 def _content(overlay: str, body: Any, context: Context) -> OverlayContent:

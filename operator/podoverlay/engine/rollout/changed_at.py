@@ -9,7 +9,7 @@ import orjson
 from podoverlay.engine.context import Context
 from podoverlay.engine.merging.budget import annotation_bytes
 from podoverlay.engine.merging.merged import MergedWorkload, provenance_of
-from podoverlay.errors import BadShape, expect
+from podoverlay.errors import BadShape, expect, expect_texts
 from podoverlay.kinds.hooks import TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, CHANGES_BYTES
@@ -55,14 +55,12 @@ def read_changes(text: str | None) -> list[Change]:
 
 
 def _change(entry: Json) -> Change:
-    def texts(key: str) -> tuple[str, ...]:
-        return tuple(expect(text, str) for text in expect(entry.get(key, []), list))
-
     overlay, time = expect(entry.get("overlay"), str), seconds_of(expect(entry.get("time"), str))
     replaces_pods = entry.get("pendingPods") == "Replace"
     doubt = expect(entry.get("doubtfulSeconds", DOUBTFUL_SECONDS), int)
     settles = time + min(max(doubt, DOUBTFUL_SECONDS), _MOST_DOUBTFUL_SECONDS)
-    return Change(overlay, time, settles, replaces_pods, texts("fields"), texts("roles"))
+    fields, roles = (expect_texts(entry.get(key, [])) for key in ("fields", "roles"))
+    return Change(overlay, time, settles, replaces_pods, fields, roles)
 
 
 def with_changed_text(obj: Json, text: str | None) -> Json:

@@ -144,7 +144,7 @@ class RolloutPolicy:
         refusal, reason = self._context.refusal, None
         if self.intent is Intent.RECORD_ONLY or self._record.immutable_for == self.goal:
             reason = IMMUTABLE
-        elif refusal and refusal.goal in (None, self.goal):
+        elif refusal and refusal.is_of(self.goal):
             reason = refusal.reason
         if reason == IMMUTABLE and (
             cure := self._workload.hooks.cure_for_immutable(checks.in_the_way)
