@@ -47,6 +47,11 @@ class Deployment:
         self.wait_until_called()
         return replica
 
+    def reach_only(self, replica):
+        self.service.cut()
+        self.service.backends = [replica.port]
+        self.wait_until_called()
+
     def wait_until_called(self):
         eventually(self._is_called, 120)
 

@@ -63,21 +63,16 @@ def test_a_replica_that_has_not_heard_of_a_kind_serves_it(api, deployment, start
     eventually(deployment.leader)
     behind = start_with(WATCH_IS_BEHIND)
 
-    def reach_only(replica):
-        deployment.service.cut()
-        deployment.service.backends = [replica.port]
-        deployment.wait_until_called()
-
-    reach_only(leader)
+    deployment.reach_only(leader)
     with turned_on(api, [sweep_kind("Early"), sweep_rights("Early")]):
         api.create(pool(selector={"kinds": ["Early"]}))
         eventually(lambda: planners_pool(api.try_out(sweep(kind="Early"))))
-        reach_only(behind)
+        deployment.reach_only(behind)
         assert planners_pool(api.try_out(sweep(kind="Early"))) == "gpu"
 
-        reach_only(leader)
+        deployment.reach_only(leader)
         with turned_on(api, [sweep_kind("Late"), sweep_rights("Late")]):
-            reach_only(behind)
+            deployment.reach_only(behind)
             with pytest.raises(Refusal, match="gaol: unknown field"):
                 api.create(overlay("goal", selector={"kinds": ["Late"]}, workload=y("spec: {gaol: max}")))  # fmt: skip
 

@@ -164,6 +164,58 @@ def test_a_replica_whose_watch_lags_still_knows_a_new_overlay(api, deployment):
     eventually(lambda: lagging.fetch("/healthz"))
 
 
+# It gets no notice, and its watch shows an overlay only while it waits for a dry run.
+HEARS_LATE = """
+import sys
+from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.kube.dry_runs import PodDryRunner
+from podoverlay.kube.overlay_store import OverlayStore
+put, ask, late = OverlayStore.put, PodDryRunner._ask, []
+
+def put_late(*arguments):
+    is_a_read = sys._getframe(1).f_code.co_name == "_refresh"
+    put(*arguments) if is_a_read else late.append(arguments)
+
+def catch_up(*arguments):
+    while late:
+        put(*late.pop(0))
+    return ask(*arguments)
+
+OverlayStore.put, PodDryRunner._ask, ClusterView.expect = put_late, catch_up, lambda *_: None
+"""
+
+
+@pytest.fixture
+def unheard_of(api, deployment, start_with):
+    """Edits an overlay, and from then on sends requests to a replica that has not heard of that."""
+    leader = deployment.start()
+    eventually(deployment.leader)
+
+    def edit(patch, **counts):
+        lagging = start_with(HEARS_LATE)
+        deployment.reach_only(leader)
+        api.settled(api.apply(patch), **counts)
+        deployment.reach_only(lagging)
+
+    return edit
+
+
+def test_a_replica_that_catches_up_during_a_request_moves_nothing_back(api, unheard_of):
+    api.apply(pool("old"))
+    stored = api.create(ray_cluster())
+    unheard_of(pool("new"), applied=1)
+    assert pool_of(api.edit(stored, lambda it: main_of(it).update(image="app:2"))) == "new"
+
+
+def test_nor_does_it_refuse_for_an_overlay_that_is_no_longer_required(api, deployment, unheard_of, tmp_path):  # fmt: skip
+    api.apply(pool(required=True))
+    parent, tenant = api.create(ray_job()), tenant_of(api, deployment.plane, tmp_path)
+    child = ray_cluster(labels={"ray.io/originated-from-crd": "RayJob"})
+    child = api.create(owned_by(child, parent))
+    unheard_of(pool(), applied=1)
+    assert main_of(tenant.edit(child, lambda it: main_of(it).update(image="app:2")))["image"] == "app:2"  # fmt: skip
+
+
 def test_with_no_replica_up_a_controllers_child_passes_and_a_tenants_does_not(api, deployment, tmp_path):  # fmt: skip
     replica = deployment.start()
     parent, tenant = api.create(ray_job()), tenant_of(api, deployment.plane, tmp_path)

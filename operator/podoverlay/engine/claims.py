@@ -34,23 +34,21 @@ def with_claims_judged(incoming: Workload, stored: Workload | None, context: Con
     return incoming.with_obj(with_annotation(incoming.obj, STANDALONE, mark))
 
 
-def refusals_in_a_child_or_copy(
+def refused_in_a_child_or_copy(
     incoming: Workload, stored: Workload, context: Context
-) -> list[str]:
-    """Returns why an update by anyone but a controller is refused. In a child or a copy, nothing
-    would put back a required overlay that it got somewhere else. A declared kind's child needs
-    `context.owner`."""
+) -> Result | None:
+    """Returns the result for a stranger's update that is refused, or None. In a child or a copy,
+    nothing would put back a required overlay that it got somewhere else. A declared kind's child
+    needs `context.owner`."""
     overlays = _from_elsewhere(incoming, stored, context)
-    required = list(filter(context.is_required, dict.fromkeys(overlays)))
+    required = dict.fromkeys(filter(context.is_required, overlays), Outcome(State.APPLIED))
     if not required or not _changes_a_target(incoming, stored, context):
-        return []
+        return None
     maker = incoming.maker
     source = f"{maker['kind']}/{maker.get('name')}" if maker else "MultiKueue's manager cluster"
-    return [
-        f"overlay {overlay} is required, and this workload has its templates from {source}; "
-        "make the change there"
-        for overlay in required
-    ]
+    why = f"this workload has its templates from {source}; make the change there"
+    causes = [f"overlay {overlay} is required, and {why}" for overlay in required]
+    return Result(incoming.obj, required, refusals=causes)
 
 
 def _from_elsewhere(incoming: Workload, stored: Workload, context: Context) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from podoverlay.engine.claims import passed_over, refusals_in_a_child_or_copy, with_claims_judged
+from podoverlay.engine.claims import passed_over, refused_in_a_child_or_copy, with_claims_judged
 from podoverlay.engine.context import Context, Intent
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.desired import Desired, find_desired
@@ -52,8 +52,8 @@ def admit_update(incoming: Workload, stored: Workload, context: Context, intent:
     has_ended = stored.finished or bool(stored.metadata.get("deletionTimestamp"))
     may_be_refused = by_author and not has_ended
     is_a_strangers = may_be_refused and not context.requester.claims_are_trusted
-    if is_a_strangers and (refusals := refusals_in_a_child_or_copy(incoming, stored, context)):
-        return Result(incoming.obj, refusals=refusals)
+    if is_a_strangers and (refused := refused_in_a_child_or_copy(incoming, stored, context)):
+        return refused
     if incoming.parent:
         return Result(incoming.obj) if by_author else follow_parent(incoming, context)
 

@@ -57,6 +57,11 @@ class ClusterView:
         self.namespaces, self.rules, self.kind_store = NamespaceStore(), rules, kinds
         self._deadlines: dict[Notice, float] = {}
 
+    @property
+    def changes(self) -> int:
+        """Returns a number that grows whenever a cached overlay or namespace changes."""
+        return self.overlays.changes + self.namespaces.changes
+
     def context(
         self,
         namespace: str,

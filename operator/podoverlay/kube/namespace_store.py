@@ -16,6 +16,8 @@ class NamespaceStore:
     annotations: dict[str, dict[str, str]] = field(default_factory=dict)
     # Called with the name of a namespace for which either changed.
     listeners: list[Callable[[str], None]] = field(default_factory=list)
+    # The number of such changes so far.
+    changes: int = 0
     _versions: dict[str, int] = field(default_factory=dict)
     # The watch has shown all up to here, so an unknown namespace that is older has been deleted.
     _last_deletion: int = 0
@@ -41,6 +43,7 @@ class NamespaceStore:
         maps = labels_of(obj), with_value(annotations_of(obj), LAST_APPLIED, ABSENT)
         if self.metadata(name) != maps:
             self.labels[name], self.annotations[name] = maps
+            self.changes += 1
             for listener in self.listeners:
                 listener(name)
 

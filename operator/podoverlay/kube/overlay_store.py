@@ -42,6 +42,8 @@ class OverlayStore:
     stored: dict[OverlayKey, StoredOverlay] = field(default_factory=dict)
     # Called with the key of an overlay whose spec changed, or that came or went.
     listeners: list[Callable[[OverlayKey], None]] = field(default_factory=list)
+    # The number of such changes so far.
+    changes: int = 0
     _deleted_uids: dict[str, None] = field(default_factory=dict)
 
     def replace(self, resource: Resource, objects: list[Json]) -> None:
@@ -129,6 +131,7 @@ class OverlayStore:
         self._notify(key)
 
     def _notify(self, key: OverlayKey) -> None:
+        self.changes += 1
         for listener in self.listeners:
             listener(key)
 

@@ -119,12 +119,16 @@ class Mutator:
 
         if review.operation == "CREATE":
             return (await run(None))[0]
-        answer, moved = await view.dry_runs.run_until_answered(run)
+        changes = view.changes
+        answer, concerned = await view.dry_runs.run_until_answered(run)
         if started.was_asked and not await self._has_started_pods(workload.with_obj(review.old)):
             started.answer = False
-            answer, moved = await view.dry_runs.run_until_answered(run)
-        if moved and await self._was_behind(namespace, moved):
-            answer, _ = await view.dry_runs.run_until_answered(run)
+            answer, concerned = await view.dry_runs.run_until_answered(run)
+        # A replica whose watch lags must move nothing back, and refuse nothing in vain.
+        if concerned:
+            await self._confirm(namespace, concerned)
+            if view.changes != changes:
+                answer, _ = await view.dry_runs.run_until_answered(run)
         return answer
 
     async def _has_started_pods(self, stored: Workload) -> bool:
@@ -156,32 +160,24 @@ class Mutator:
         )
         return workload_of(kind, obj) if obj else None
 
-    async def _was_behind(self, namespace: str, overlays: Iterable[str]) -> bool:
-        """Returns whether our cache of these overlays, or of their namespace, was out of date.
-        Reads the overlays from the API server, so that a lagging replica moves nothing back."""
-        view, now = self._view, time.monotonic()
+    async def _confirm(self, namespace: str, overlays: Iterable[str]) -> None:
+        """Reads these overlays and their namespace from the API server, unless it just has."""
+        now = time.monotonic()
         self._confirmed = {
             k: at for k, at in self._confirmed.items() if now - at < _TRUSTED_SECONDS
         }
-        keys = [key_of(overlay, namespace) for overlay in overlays]
-        unconfirmed = [key for key in keys if key not in self._confirmed]
-        if not unconfirmed and (namespace, "") in self._confirmed:
-            return False
-
-        def known() -> list[object]:
-            return [view.namespaces.metadata(namespace), *map(view.overlays.stored.get, keys)]
-
-        before = known()
-        await view.refresh(unconfirmed)
-        await view.refresh_namespace(namespace)
-        self._confirmed |= dict.fromkeys([*unconfirmed, (namespace, "")], now)
-        return known() != before
+        keys = {(namespace, ""), *(key_of(overlay, namespace) for overlay in overlays)}
+        if unconfirmed := keys - self._confirmed.keys():
+            await self._view.refresh(key for key in unconfirmed if key[1])
+            await self._view.refresh_namespace(namespace)
+            self._confirmed |= dict.fromkeys(unconfirmed, now)
 
 
 def _run_engine(
     review: Review, sent: Workload, manager: object, context: Context
 ) -> tuple[Answer, list[str]]:
-    """Returns the answer, and the overlays that it moves. `manager` is the operator's, or None."""
+    """Returns the answer, and the overlays that it moves or that may have caused its refusal.
+    `manager` is the operator's field manager, or None for anyone else's request."""
     marks: list[Json] = []
     if review.operation == "CREATE":
         result = admit_create(sent, context)
@@ -203,9 +199,8 @@ def _run_engine(
             marks = marking(result.obj, review)
     if result.refusals:
         refusal = "; and ".join(result.refusals[:_MOST_REFUSALS])
-        # With the overlays concerned, so that a lagging replica refuses nothing in vain.
         return Answer("refused", refusal=refusal, code=HTTPStatus.FORBIDDEN), list(result.outcomes)
-    operations = json_patch(sent.obj, result.obj) if result.obj is not sent.obj else []
+    operations = json_patch(sent.obj, result.obj)
     patch = encode_patch(operations and operations + marks)
     return Answer("patched" if patch else "unchanged", patch, list(result.warnings)), result.moved
 
