@@ -52,8 +52,8 @@ def refused_in_a_child_or_copy(
 
 
 def _from_elsewhere(incoming: Workload, stored: Workload, context: Context) -> Iterator[str]:
-    """Yields the overlays that it has from its maker or its original, or would get there as it is
-    now."""
+    """Yields the overlays that it has from its maker or the manager cluster, or would get there as
+    it is now."""
     maker = incoming.maker
     if not (incoming.parent or incoming.is_a_copy):
         if maker and context.owner:
@@ -105,7 +105,7 @@ def passed_over(workload: Workload, context: Context, may_be_refused: bool) -> R
         causes = dict.fromkeys(overlays if may_be_refused else (), _TOO_MANY_ROLES)
         refused = refusals(workload, causes, (), context)
         return Result(workload.obj, outcomes, warnings, refusals=refused)
-    # MultiKueue fails a job whose copy has other containers than the original.
+    # MultiKueue fails a job whose copy has other containers than its source.
     if workload.is_a_copy:
         return Result(workload.obj, kept_from_all(workload, context, _COPY))
     return None

@@ -13,7 +13,7 @@ from podoverlay.engine.original.renames import with_roles_taken_out, with_todays
 from podoverlay.engine.original.undo import undo_own_record
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, annotations_for
 from podoverlay.engine.record.model import Record
-from podoverlay.engine.record.read import or_the_copied_record, read_record
+from podoverlay.engine.record.read import or_the_handed_down_record, read_record
 from podoverlay.engine.report import report
 from podoverlay.engine.required import refusals
 from podoverlay.engine.result import Result
@@ -38,7 +38,7 @@ def admit_create(workload: Workload, context: Context) -> Result:
     workload = owning_what_its_record_removed(workload, {}, context)
     earlier, undone = _without_earlier_overlays(workload, context, warnings)
     merger = WorkloadMerger(undone, context)
-    desired = find_desired(merger, copied=earlier.versions)
+    desired = find_desired(merger, exported=earlier.versions)
     merged, desired = merge_desired(merger, desired)
     if undone is not workload and (
         kept := _keeping_what_it_needs(workload, merged, merger, warnings)
@@ -47,11 +47,11 @@ def admit_create(workload: Workload, context: Context) -> Result:
         merged, desired = merge_desired(merger, desired)
     record = merged.record()
     if earlier.locations:
-        earlier = with_todays_keys(earlier, workload, context, is_a_copy=True)
+        earlier = with_todays_keys(earlier, workload, context, is_an_export=True)
         record = with_roles_taken_out(record, earlier, workload)
     obj = merger.original.with_targets(merged.values()).obj
     obj, about_the_queue = queued(obj, workload, merger.original, context)
-    obj = annotated(obj, or_the_copied_record(annotations_for(record), workload, context))
+    obj = annotated(obj, or_the_handed_down_record(annotations_for(record), workload, context))
     warnings += (*about_the_queue, *annotation_warnings(workload, context))
     outcomes, said = report(merged, record, desired, merger, {}, warnings)
     refused = refusals(workload, {**desired.left_out, **merged.left_out}, merged.versions, context)
@@ -78,12 +78,12 @@ def _without_earlier_overlays(
 
 
 def _keeping_what_it_needs(
-    copy: Workload, merged: MergedWorkload, merger: WorkloadMerger, warnings: list[str]
+    export: Workload, merged: MergedWorkload, merger: WorkloadMerger, warnings: list[str]
 ) -> Workload | None:
     """Returns the original with those old values that its pods would break without, or None if
-    there are none. The author of a copy may have come to rely on what an overlay added to the
-    original."""
-    original, sent = merged.original, {key: target.value for key, target in copy.targets.items()}
+    there are none. The author of an export may have come to rely on what an overlay added to
+    the workload that it came from."""
+    original, sent = merged.original, {key: target.value for key, target in export.targets.items()}
     undone = {
         k: merged.value(k) for k, target in original.targets.items() if target.value != sent[k]
     }

@@ -26,7 +26,7 @@ from podoverlay.spec.version import OverlayVersion
 class Desired:
     """The overlays that select a workload and reach one of its targets."""
 
-    # By place, the overlay that has it, and then those that get it if that one is left out: weaker
+    # By slot, the overlay that has it, and then those that get it if that one is left out: weaker
     # canaries, and last the overlay that they replace.
     lines: Mapping[str, Sequence[OverlayVersion]]
     # By id, those that the workload should have.
@@ -39,14 +39,14 @@ class Desired:
 
     @property
     def canaries(self) -> list[str]:
-        """Returns those that have a place, and someone to hand it to."""
+        """Returns those that have a slot, and someone to hand it to."""
         return [line[0].id for line in self.lines.values() if len(line) > 1]
 
     def in_line(self) -> Iterator[OverlayVersion]:
         return (version for line in self.lines.values() for version in line)
 
     def without(self, left_out: Mapping[str, Reason], merger: WorkloadMerger) -> "Desired | None":
-        """Returns it once each canary among these has handed its place on, or None if none is."""
+        """Returns it once each canary among these has handed its slot on, or None if none is."""
         if not (causes := {it: left_out[it] for it in self.canaries if it in left_out}):
             return None
         lines = {k: line[1:] if line[0].id in causes else line for k, line in self.lines.items()}
@@ -57,20 +57,20 @@ class Desired:
 def find_desired(
     merger: WorkloadMerger,
     recorded: Collection[OverlayVersion] = (),
-    copied: Collection[OverlayVersion] = (),
+    exported: Collection[OverlayVersion] = (),
 ) -> Desired:
     """Returns today's overlays for the merger's workload. A recorded overlay that is now invalid or
-    a dry run stays, in the recorded version. `copied` are those that a new workload came with."""
+    a dry run stays, in the recorded version. `exported` are those that a new workload came with."""
     original, context = merger.original, merger.context
     index, namespace, labels = context.index, context.namespace, context.namespace_labels
     selected = selector_input_of(original, context)
     # A child keeps what it got before its maker's kind was turned on.
-    kept = {it.place for it in (*recorded, *copied)} if selected.controller_kind else ()
+    kept = {it.slot for it in (*recorded, *exported)} if selected.controller_kind else ()
     orphan = selected._replace(controller_kind="") if kept else selected
     matching = [
         it
         for it in index.candidates(selected, original.targets.values(), namespace, labels)
-        if not overlay_miss(it, orphan if it.version.place in kept else selected, namespace, labels)
+        if not overlay_miss(it, orphan if it.version.slot in kept else selected, namespace, labels)
     ]
     pairs = {it.version: len(it.version.content.patches) * len(original.targets) for it in matching}
     too_many = dict.fromkeys(beyond(PATCH_MATCHES, pairs), TOO_MANY_MATCHES)
@@ -80,7 +80,7 @@ def find_desired(
     for overlay in _canaries_last(matching):
         version = overlay.version
         skipped = is_opted_out(version, selected, overlay.required)
-        if version.replaces and version.place not in reaching:
+        if version.replaces and version.slot not in reaching:
             continue
         if version in too_many:
             left_out[version.id] = Reason(WOULD_BREAK, too_many[version])
@@ -97,10 +97,10 @@ def find_desired(
         if overlay.dry_run:
             dry_runs.append(version)
         else:
-            lines.setdefault(version.place, []).insert(0, version)
+            lines.setdefault(version.slot, []).insert(0, version)
     frozen = [it for it in recorded if _is_frozen(it, selected, context)]
     for version in sorted(frozen, key=lambda it: it.replaces):
-        lines.setdefault(version.place, []).insert(0, version)
+        lines.setdefault(version.slot, []).insert(0, version)
     return Desired(lines, _holders(lines, merger), dry_runs, opted_out, left_out, warnings)
 
 
@@ -142,7 +142,7 @@ def _canaries_last(overlays: list[Overlay]) -> list[Overlay]:
 def _is_frozen(version: OverlayVersion, selected: SelectorInput, context: Context) -> bool:
     index, live = context.index, context.live(version.id)
     if live and not live.stall(context.namespace_labels):
-        frozen = live.dry_run or index.is_invalid(live.place_key)
+        frozen = live.dry_run or index.is_invalid(live.slot_key)
     else:
         frozen = index.is_invalid(key_of(version.id, context.namespace))
     return frozen and not is_opted_out(version, selected, required=bool(live and live.required))

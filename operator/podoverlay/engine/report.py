@@ -126,9 +126,7 @@ def _dry_runs(
         changes = previews.changes(version.id, version) if previews and is_plain else None
         if changes is None:
             others = (
-                it
-                for it in current.versions.values()
-                if not it.replaces or it.place != version.place
+                it for it in current.versions.values() if not it.replaces or it.slot != version.slot
             )
             trial = merger.merge({it.id: it for it in (*others, version)}.values(), start=current)
             if why := trial.left_out.get(version.id):

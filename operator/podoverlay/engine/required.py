@@ -19,11 +19,11 @@ def refusals(
     and the required overlay that it replaces each make up for the other."""
     if not left_out or workload.hooks.fails_open(workload):
         return []
-    met = _places((it for it in fitting if it not in left_out), context)
+    met = _slots((it for it in fitting if it not in left_out), context)
     return [
         f"overlay {overlay} is required, and would be left out: {why.message}; {_CURE}"
         for overlay, why in left_out.items()
-        if _places([overlay], context) - met
+        if _slots([overlay], context) - met
     ]
 
 
@@ -33,13 +33,13 @@ def refusals_of_update(replay: Replay, plan: Plan) -> list[str]:
     for overlay, why in replay.left_out.items():
         if (version := recorded.get(overlay)) and version.only_roles is not None:
             # A canary that is frozen or deleted still stands for the overlay that it replaced.
-            pushed_out[overlay if context.is_required(overlay) else version.place] = why
+            pushed_out[overlay if context.is_required(overlay) else version.slot] = why
     required = [it for it in plan.desired.versions.values() if context.is_required(it.id)]
     causes = {**pushed_out, **plan.desired.left_out}
     causes |= plan.causes_to_leave_out((it.id for it in required), replay.merger)
-    emptied = _places(pushed_out, context)
+    emptied = _slots(pushed_out, context)
     whole = (it for it in recorded.values() if it.only_roles is None)
-    fitting = (it.id for it in (*whole, *required) if it.place not in emptied)
+    fitting = (it.id for it in (*whole, *required) if it.slot not in emptied)
     return refusals(replay.recovered.original, causes, fitting, context)
 
 
@@ -55,17 +55,17 @@ def lacking_overlays(
         is_todays = live and version.merges_like(live.version, but_for_inputs=True)
         if is_todays and version.id not in result.lost:
             whole.append(version.id)
-    met = _places(whole, context)
+    met = _slots(whole, context)
     # A canary is listed for the overlay that it replaces, unless it is frozen.
-    answered = met | _places((it for it in outcomes if outcomes[it].reason != REPLACED), context)
+    answered = met | _slots((it for it in outcomes if outcomes[it].reason != REPLACED), context)
     return sorted(
         overlay
         for overlay, outcome in outcomes.items()
-        if _places([overlay], context) - (answered if outcome.reason == REPLACED else met)
+        if _slots([overlay], context) - (answered if outcome.reason == REPLACED else met)
     )
 
 
-def _places(overlays: Iterable[str], context: Context) -> set[str]:
-    """Returns the places that the required ones among these overlays have."""
+def _slots(overlays: Iterable[str], context: Context) -> set[str]:
+    """Returns the slots that the required ones among these overlays have."""
     found = map(context.live, filter(context.is_required, overlays))
-    return {live.version.place for live in found if live}
+    return {live.version.slot for live in found if live}

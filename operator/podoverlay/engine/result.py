@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
     message: str = ""
 
 
-# The reason of an overlay that is skipped because a canary has its place.
+# The reason of an overlay that is skipped because a canary has its slot.
 REPLACED = "Replaced"
 PENDING = Outcome(State.PENDING)
 

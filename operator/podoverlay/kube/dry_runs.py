@@ -18,7 +18,7 @@ from podoverlay.tree import Json
 logger = logging.getLogger(__name__)
 
 Key = TypeVar("Key", bound=Hashable)
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 
 _AT_ONCE = 8
 # Well within the time that the API server gives a webhook.
@@ -41,8 +41,8 @@ class PodDryRunner:
         """Returns what has been said so far."""
         return PodChecks(self._known)
 
-    async def run_until_answered(self, run: Callable[[PodChecks], Awaitable[Outcome]]) -> Outcome:
-        """Returns the engine's outcome once each template that it moves to has an answer, or must
+    async def run_until_answered(self, run: Callable[[PodChecks], Awaitable[Returned]]) -> Returned:
+        """Returns the engine's result once each template that it moves to has an answer, or must
         wait."""
         if (
             time.monotonic() - self._known_since > _MEMORY_SECONDS
@@ -51,9 +51,9 @@ class PodDryRunner:
             self._known, self._known_since = {}, time.monotonic()
         known, deadline = self._known, _deadline()
         while True:
-            outcome = await run(answers := PodChecks(known))
+            result = await run(answers := PodChecks(known))
             if not answers.questions:
-                return outcome
+                return result
             try:
                 await self._ask(answers.questions, known, deadline)
             except ApiError as error:
@@ -61,7 +61,7 @@ class PodDryRunner:
                 return await run(PodChecks(known, cautious=True))
             accepted = not any(known[key] for key in answers.questions)
             if accepted and not answers.doubted:
-                return outcome
+                return result
 
     async def examine(self, pods: Sequence[SamplePod]) -> tuple[list[Problem], list[Problem]]:
         """Returns an overlay's faults that no workload could mend, and those that one could."""

@@ -16,7 +16,7 @@ def why_it_replaces_nothing(
     name, replaced = canary.version.replaces, canary.replaced
     if not name or canary.mismatch or (replaced and not replaced.stall(namespace_labels)):
         return None
-    if replaced or index.is_invalid(canary.place_key):
+    if replaced or index.is_invalid(canary.slot_key):
         return Problem(REPLACES, f"{name} is stalled, so this overlay reaches nothing")
     peers = (it for it in index if it.namespace == canary.namespace and it.id != canary.id)
     if canary.namespace and index.get(key_of(CLUSTER_PREFIX + name, "")):

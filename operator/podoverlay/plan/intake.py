@@ -118,7 +118,7 @@ def _check(inputs: Inputs, manifest: Manifest, overlay: Overlay) -> None:
 def _warn_of_stored_canaries(inputs: Inputs) -> None:
     """For those that replace an overlay from the files."""
     for canary in inputs.index:
-        if canary.key not in inputs.proposed and canary.place_key in inputs.proposed:
+        if canary.key not in inputs.proposed and canary.slot_key in inputs.proposed:
             warnings = replacing_warnings(canary, inputs.index, inputs.labels_of(canary.namespace))
             inputs.warnings += map(Manifest(inputs.cluster_overlays[canary.key]).describe, warnings)
 

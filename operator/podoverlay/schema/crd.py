@@ -211,7 +211,7 @@ def _own_problem(value: Any, schema: Json) -> str:
     return ""
 
 
-def fixed_places(
+def fixed_locations(
     before: Any, after: Any, schema: Json, location: Location = ()
 ) -> Iterator[Location]:
     """Yields the fields in which the two differ, and that can't change once they are stored."""
@@ -221,6 +221,6 @@ def fixed_places(
         old, new = before or {}, after or {}
         for key in old | new:
             child = child_schema(schema, key) or {}
-            yield from fixed_places(old.get(key), new.get(key), child, (*location, key))
+            yield from fixed_locations(old.get(key), new.get(key), child, (*location, key))
     elif FIXED in schema:
         yield location

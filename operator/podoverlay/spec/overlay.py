@@ -44,7 +44,7 @@ class Overlay:
     required: bool = False
     opt_in: bool = False
     percent: int | None = None
-    # For a canary, `spec/replacing.py` fills these in: the overlay whose place it has taken, or why
+    # For a canary, `in_place_of` fills these in: the overlay whose slot it has taken, or why
     # it can't take it, and itself as it was before that.
     replaced: "Overlay | None" = None
     mismatch: Problem | None = None
@@ -59,9 +59,9 @@ class Overlay:
         return self.namespace, self.id
 
     @property
-    def place_key(self) -> OverlayKey:
+    def slot_key(self) -> OverlayKey:
         """Returns the key of the overlay which it replaces, or else its own."""
-        return self.namespace, self.version.place
+        return self.namespace, self.version.slot
 
     @property
     def as_written(self) -> "Overlay":

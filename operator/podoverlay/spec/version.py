@@ -33,7 +33,7 @@ class OverlayVersion:
     # As JSON, what its expressions read of the workload's and the namespace's metadata, and whether
     # its values may give access to the host.
     inputs: bytes = b""
-    # The name of the overlay in whose place it is.
+    # The name of the overlay whose slot it has.
     replaces: str = ""
     # Its namespace allowed host access, so it is judged anew once that no longer does.
     had_host_access: bool = False
@@ -47,7 +47,7 @@ class OverlayVersion:
     name: str = field(init=False)
     cluster_wide: bool = field(init=False)
     # The id of the overlay that it replaces, or else its own.
-    place: str = field(init=False)
+    slot: str = field(init=False)
     # The workload itself is at level 0.
     strength: tuple[int, int, str] = field(init=False)
 
@@ -55,7 +55,7 @@ class OverlayVersion:
         self.name = self.id.removeprefix(CLUSTER_PREFIX)
         self.cluster_wide = self.name != self.id
         name, level = self.replaces or self.name, 2 if self.cluster_wide else 1
-        self.place = CLUSTER_PREFIX * self.cluster_wide + name
+        self.slot = CLUSTER_PREFIX * self.cluster_wide + name
         self.strength = level if self.content.overrides else -level, self.content.priority, name
 
     @property

@@ -248,11 +248,11 @@ class OverTime(RuleBasedStateMachine):
             before = record_of(self.stored).versions
             self.store(settled(self.stored, *self.overlays.values(), labels=self.labels))
             had, has, should = (
-                {version.place for version in versions if version.id not in anew.merged.left_out}
+                {version.slot for version in versions if version.id not in anew.merged.left_out}
                 for versions in (before, record_of(self.stored).versions, anew.merged.versions.values())
             )  # fmt: skip
             # One whose `replaces` was edited may be held in its former place.
-            moved = {it.version.place for it in context(self.overlays.values()).index if it.id in applied(self.stored)}  # fmt: skip
+            moved = {it.version.slot for it in context(self.overlays.values()).index if it.id in applied(self.stored)}  # fmt: skip
             assert anew.merged.left_out or had & should <= has | moved, "none loses both of a pair"
         elif not self.is_admitted and not anew.refusals:
             self.stored = self.kueues_copy = anew.obj
@@ -373,7 +373,7 @@ class OverTime(RuleBasedStateMachine):
         outcomes = assessed(self.stored, *self.overlays.values(), labels=self.labels).outcomes
         carried = {version.id: version for version in record_of(self.stored).versions}
         assert carried.keys() <= outcomes.keys()
-        assert len({(it.place, bool(it.replaces)) for it in carried.values()}) == len(carried)
+        assert len({(it.slot, bool(it.replaces)) for it in carried.values()}) == len(carried)
         live = {compiled(each).id: each for each in self.overlays.values()}
         today = context(self.overlays.values())
         for overlay in (key for key, outcome in outcomes.items() if outcome.state == "applied"):
@@ -383,7 +383,7 @@ class OverTime(RuleBasedStateMachine):
                 if key.endswith(("small", "job", "pod", "orker")):
                     assert wanted.keys() <= labels_of(pod).keys()
         assert not {"Pruned", "Overwritten"} & {outcome.reason for outcome in outcomes.values()}
-        is_plain = len({it.place for it in carried.values()}) == len(carried)
+        is_plain = len({it.slot for it in carried.values()}) == len(carried)
         if is_plain and all(it.only_roles is None and not it.newer for it in carried.values()):
             # What is called applied must be what today's labels give.
             manifests = [

@@ -62,7 +62,7 @@ def queued(
     obj: Json, sent: Workload, original: Workload, context: Context
 ) -> tuple[Json, list[str]]:
     """Returns a new workload with its queue, and warnings. Kueue's own webhook has run by now, so
-    one that gets its queue from us is suspended by us. A copy keeps the queue of its original."""
+    one that gets its queue from us is suspended by us. A copy keeps the queue of its source."""
     if not original.scope:
         return obj, []
     queue, kind = labels_of(obj).get(KUEUE_QUEUE), sent.kind

@@ -39,7 +39,7 @@ class FieldClashes:
                 is_judged = fields.target.key not in unjudged or ruled.key not in unjudged
                 if is_judged and (pod := merged.targets.get(ruled.key)):
                     pair = _Pair(fields, pod)
-                    if found := self._side_door(pair, ruled) or self._breakage(pair, ruled):
+                    if found := self._side_door(pair, ruled) or self._clash(pair, ruled):
                         return found
         return None
 
@@ -54,7 +54,7 @@ class FieldClashes:
                 )
         return None
 
-    def _breakage(self, pair: _Pair, ruled: Target) -> tuple[OverlayVersion, Reason] | None:
+    def _clash(self, pair: _Pair, ruled: Target) -> tuple[OverlayVersion, Reason] | None:
         if not (faults := self._faults(pair, ruled, pair.pod.value)):
             return None
         why = Reason(WOULD_BREAK, f"on {ruled.key}, {min(faults)}")

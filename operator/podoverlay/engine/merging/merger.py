@@ -225,13 +225,13 @@ class WorkloadMerger:
         count, edit_bytes, merged.targets = len(merged.versions), 0, {}
         alike = RoleCache()
         canaries = (it for it in merged.versions.values() if it.replaces)
-        taken = [(it, self._taken_by(it)) for it in canaries if it.place in merged.versions]
+        taken = [(it, self._taken_by(it)) for it in canaries if it.slot in merged.versions]
 
         def matches_on(key: str) -> list[MatchedPatches]:
             found = [each for each in offered.get(key, ()) if each.version.id in merged.versions]
             for canary, keys in taken:
                 if key in keys and canary.id in merged.versions:
-                    found = [each for each in found if each.version.id != canary.place]
+                    found = [each for each in found if each.version.id != canary.slot]
             return found
 
         for done, (key, target) in enumerate(self.original.targets.items(), start=1):

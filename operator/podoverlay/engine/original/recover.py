@@ -11,7 +11,7 @@ from podoverlay.engine.original.targets import KnownTarget, known_targets
 from podoverlay.engine.original.undo import undo_as_stored, undo_own_record
 from podoverlay.engine.record.codec import UnreadableRecord
 from podoverlay.engine.record.model import Record
-from podoverlay.engine.record.read import has_a_copied_record, read_record
+from podoverlay.engine.record.read import has_a_handed_down_record, read_record
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import Target, main_container
 from podoverlay.names import RECORD
@@ -105,7 +105,7 @@ def _undone(
     """Returns the update without our values. How those are found depends on how it was sent."""
     requester, text = context.requester, sent.annotations.get(RECORD)
     own = None
-    if text not in (None, stored.annotations.get(RECORD)) and not has_a_copied_record(
+    if text not in (None, stored.annotations.get(RECORD)) and not has_a_handed_down_record(
         sent, context
     ):
         try:

@@ -28,7 +28,7 @@ _LIKENESS = 0.5
 
 def undo_role_specs(
     workload: Workload,
-    strangers: list[Target],
+    unknown: list[Target],
     origins: Mapping[str, str],
     known: Mapping[str, KnownTarget],
     context: Context,
@@ -38,7 +38,7 @@ def undo_role_specs(
     the values of just one entry that has gone."""
     values = {}
     gone = [it for key, it in known.items() if is_fields_key(key) and key not in workload.targets]
-    for key in dict.fromkeys([*origins, *(it.key for it in strangers)]):
+    for key in dict.fromkeys([*origins, *(it.key for it in unknown)]):
         if not (target := workload.targets.get(key + ROLE_SPEC_SUFFIX)):
             continue
         context.checkpoint()
@@ -97,9 +97,9 @@ class RoleRecogniser:
         """Returns whether it is, unedited, a role whose key is gone."""
         return any(each.key in self._gone for each in self._twins(target))
 
-    def undo(self, strangers: Iterable[Target]) -> dict[str, Json]:
+    def undo(self, unknown: Iterable[Target]) -> dict[str, Json]:
         values = {}
-        for target in strangers:
+        for target in unknown:
             self._context.checkpoint()
             if target.shape is POD_TEMPLATE and (original := self._original_of(target)) is not None:
                 values[target.key] = original
@@ -108,7 +108,7 @@ class RoleRecogniser:
     def _original_of(self, target: Target) -> Json | None:
         twins = self._twins(target)
         renamed = [each for each in twins if each.key in self._gone]
-        # A role that a copied manifest lacks may have been a twin too.
+        # A role that an export lacks may have been a twin too.
         if renamed or (twins and all(each.target for each in self._known)):
             if not (twin := _only(renamed or twins)):
                 self._warn(target, twins)
@@ -185,16 +185,16 @@ def _only(twins: Iterable[KnownTarget]) -> KnownTarget | None:
 
 
 def with_todays_keys(
-    record: Record, workload: Workload, context: Context, is_a_copy: bool = False
+    record: Record, workload: Workload, context: Context, is_an_export: bool = False
 ) -> Record:
     """Returns a workload's record with each role under the key that its WorkloadKind gives it
     today. A role that the kind no longer has keeps its entry, under a key that no other has."""
     if not workload.kind.is_declared:
         return record
     if record.locations:
-        keys = dict(_keys_by_location(record, workload, context, is_a_copy))
+        keys = dict(_keys_by_location(record, workload, context, is_an_export))
     else:
-        keys = {} if is_a_copy else _keys_by_content(record, workload, context)
+        keys = {} if is_an_export else _keys_by_content(record, workload, context)
     if not keys:
         return record
     targets = {key: it for key, it in record.targets.items() if key not in keys}
@@ -222,9 +222,9 @@ def with_roles_taken_out(new: Record, old: Record, *workloads: Workload) -> Reco
 
 
 def _keys_by_location(
-    record: Record, workload: Workload, context: Context, is_a_copy: bool
+    record: Record, workload: Workload, context: Context, is_an_export: bool
 ) -> Iterator[tuple[str, str]]:
-    """Yields the old and new key of each role that has another. The author of a copy may have
+    """Yields the old and new key of each role that has another. The author of an export may have
     reordered its lists, so there a position counts only where the edit is found."""
 
     def holds_the_edit(target: Target | None, key: str) -> bool:
@@ -238,8 +238,10 @@ def _keys_by_location(
         if there is namesake:
             moves = False
         elif namesake and list_of(namesake.location) == list_of(location):
-            moves = not (is_a_copy or holds_the_edit(namesake, key)) and holds_the_edit(there, key)
-        elif there and is_a_copy and list_of(location) != location:
+            moves = not (is_an_export or holds_the_edit(namesake, key)) and holds_the_edit(
+                there, key
+            )
+        elif there and is_an_export and list_of(location) != location:
             moves = there.key not in record.targets and holds_the_edit(there, key)
         else:
             moves = True

@@ -24,7 +24,7 @@ class KnownTarget:
     edit: Edit | None
     # Says by name whether one of the record's overlays extends a variable.
     extended: Callable[[Any], bool]
-    # With our changes, and its value without them. Unknown for one that a copied manifest lacks.
+    # With our changes, and its value without them. Unknown for one that an export lacks.
     target: Target | None = None
     original: Json = field(default_factory=dict)
     # Whether all of the edit was found as it was made.

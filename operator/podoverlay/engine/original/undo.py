@@ -28,15 +28,15 @@ from podoverlay.schema.equality import same
 def undo_own_record(
     workload: Workload, record: Record, context: Context, warnings: list[str]
 ) -> Workload:
-    """Returns the workload undone by a record that came along with it, as in a copied manifest."""
-    record = with_todays_keys(record, workload, context, is_a_copy=True)
+    """Returns the workload undone by a record that came along with it, as in an export."""
+    record = with_todays_keys(record, workload, context, is_an_export=True)
     known = known_targets(workload, record, context)
     values = {key: known[key].original for key in workload.targets}
     for each in known.values():
         if each.target and each.edit and not each.intact:
             warnings += container_warnings(attempt_undo(each.target, each, context, True))
     roles = (it for it in workload.targets.values() if not it.fields)
-    if strangers := [it for it in roles if it.key not in record.targets]:
+    if unknown := [it for it in roles if it.key not in record.targets]:
         # In format 1 a key that is missing may just be a role that no overlay changed.
         copies = record.format > 1
         others = [
@@ -44,8 +44,8 @@ def undo_own_record(
         ]
         gone = {key for key, each in known.items() if not each.target}
         recogniser = RoleRecogniser(others, gone, context, warnings, lenient=True)
-        values |= recogniser.undo(strangers)
-        values |= undo_role_specs(workload, strangers, recogniser.origins, known, context)
+        values |= recogniser.undo(unknown)
+        values |= undo_role_specs(workload, unknown, recogniser.origins, known, context)
     return workload.with_targets(values)
 
 
@@ -87,11 +87,11 @@ def undo_as_stored(
     displaced = {each.key for each in stored if each.key not in incoming.targets}
     recogniser = RoleRecogniser(stored, displaced, context, warnings, lenient=False)
     in_place = {each.key: each for each in stored}
-    unsettled, strangers = displaced | {target.key for target in edited}, []
+    unsettled, unknown = displaced | {target.key for target in edited}, []
     for target in edited:
         context.checkpoint()
         if not (own := in_place.get(target.key)) or not own.target:
-            strangers.append(target)
+            unknown.append(target)
         elif (original := recogniser.as_swapped(target, own, unsettled)) is not None:
             values[target.key] = original
         else:
@@ -102,9 +102,7 @@ def undo_as_stored(
                 reset_lists.add(list_of(target.location))
     # Beside a role that was reset to Git, a new one is from Git too, and holds nothing of ours.
     live = (
-        it
-        for it in strangers
-        if list_of(it.location) not in reset_lists or recogniser.is_renamed(it)
+        it for it in unknown if list_of(it.location) not in reset_lists or recogniser.is_renamed(it)
     )
     values |= recogniser.undo(renamed := list(live))
     values |= undo_role_specs(incoming, renamed, recogniser.origins, known, context)

@@ -45,7 +45,9 @@ _CONTENTS = RecentResults[OverlayContent](room=2 * MIB)
 def read_record(workload: Workload, context: Context) -> Record:
     """Returns a workload's record, or an empty one if it has none of its own. Raises
     UnreadableRecord."""
-    if (text := workload.annotations.get(RECORD)) is None or has_a_copied_record(workload, context):
+    if (text := workload.annotations.get(RECORD)) is None or has_a_handed_down_record(
+        workload, context
+    ):
         return Record()
     try:
         number, body = unpack(text)
@@ -56,7 +58,7 @@ def read_record(workload: Workload, context: Context) -> Record:
         raise UnreadableRecord("is damaged") from error
 
 
-def has_a_copied_record(workload: Workload, context: Context) -> bool:
+def has_a_handed_down_record(workload: Workload, context: Context) -> bool:
     """Returns whether its controller has handed down the record of another workload, whose overlays
     are then part of what this one's author wrote. A Ray child's is about its own templates."""
     if not workload.controller or RECORD not in workload.annotations or workload.parent:
@@ -73,10 +75,14 @@ def has_a_copied_record(workload: Workload, context: Context) -> bool:
     )
 
 
-def or_the_copied_record(ours: dict[str, str], sent: Workload, context: Context) -> dict[str, str]:
+def or_the_handed_down_record(
+    ours: dict[str, str], sent: Workload, context: Context
+) -> dict[str, str]:
     """Returns the annotations to write. With none of its own, a workload keeps those it was
     handed."""
-    return ours if ours or not has_a_copied_record(sent, context) else our_annotations(sent.obj)
+    return (
+        ours if ours or not has_a_handed_down_record(sent, context) else our_annotations(sent.obj)
+    )
 
 
 def _from_format_1(body: Json, workload: Workload) -> Json:

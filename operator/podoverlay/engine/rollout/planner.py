@@ -102,7 +102,7 @@ class _Planner:
         if not self._original.metadata.get("deletionTimestamp"):
             waiting = list(filter(self._is_behind, sorted(recorded.keys() | wanted.keys())))
             if waiting and not self._only_read_anew(waiting):
-                moves = _by_place(waiting, [*recorded.values(), *wanted.values()])
+                moves = _by_slot(waiting, [*recorded.values(), *wanted.values()])
                 self._swaps = [some for some in moves if len(some) > 1]
                 # What the cluster has refused is tried last, so that it holds up no other move.
                 start, refused = self._merged, self._policy.refused
@@ -200,7 +200,7 @@ class _Planner:
 
     def _is_surely_held(self, overlay: str, previews: Previews) -> bool:
         changes = previews.changes(overlay, self._wanted.get(overlay)) or ()
-        if not (changes := [it for it in changes if it.target.key not in self._added]):
+        if not (changes := self._of_existing_targets(changes)):
             return False
         version = self._wanted.get(overlay) or self._merged.versions[overlay]
         if outcome := self._policy.objection_to(changes, [version]):
@@ -217,13 +217,14 @@ class _Planner:
             trial = self._trial(overlays)
         broken = {it: why for it, why in trial.left_out.items() if it not in recorded}
         moving = [overlay for overlay in overlays if overlay not in broken]
-        if outcome := self._why_not(trial, moving) if moving else None:
+        changes = self._changes(trial, moving) if moving else []
+        if outcome := self._why_not(trial, moving, changes) if moving else None:
             for overlay in moving:
                 is_left_out = self._outcomes.get(overlay, PENDING).state is State.SKIPPED
                 if len(moves) == 1 or (is_left_out and outcome.reason != WOULD_BREAK):
                     self._outcomes[overlay] = outcome
         elif moving:
-            self._accept(trial, moving)
+            self._accept(trial, moving, changes)
         if not outcome or len(moves) == 1:
             self._outcomes |= {overlay: skipped(why) for overlay, why in broken.items()}
         return not outcome
@@ -241,23 +242,23 @@ class _Planner:
         swaps = (some for some in self._swaps if pushed_out.intersection(some))
         return [it for some in swaps for it in some if it not in moving and self._is_behind(it)]
 
-    def _why_not(self, trial: MergedWorkload, moving: list[str]) -> Outcome | None:
+    def _why_not(
+        self, trial: MergedWorkload, moving: list[str], changes: list[TargetChange]
+    ) -> Outcome | None:
         """Returns None if the move to a trial may be made."""
-        recorded, changes = self._merged.versions, self._changes(trial, moving)
-        concerned = self._concerned(trial, moving, changes)
-        existing = [change for change in changes if change.target.key not in self._added]
-        if outcome := self._policy.objection_to(existing, concerned):
+        recorded, existing = self._merged.versions, self._of_existing_targets(changes)
+        if outcome := self._policy.objection_to(existing, self._concerned(trial, moving, changes)):
             return outcome
-        leaving = {recorded[overlay].place for overlay in moving if overlay in recorded}
+        leaving = {recorded[overlay].slot for overlay in moving if overlay in recorded}
         if why := self._loss_of_a_required(trial, leaving):
             return held(Reason(why.name, f"{why.message}; it keeps what it has of the overlay"))
         newcomers = [self._wanted[overlay] for overlay in moving if overlay not in recorded]
-        unplaced = (version for version in newcomers if version.place not in leaving)
-        if any(map(self._was_left_out_before_the_upgrade, unplaced)):
+        in_new_slots = (version for version in newcomers if version.slot not in leaving)
+        if any(map(self._was_left_out_before_the_upgrade, in_new_slots)):
             return held(LEFT_OUT_EARLIER)
         if not existing:
             return None
-        # A canary that is refused hands its place back, so nothing need be held for it.
+        # A canary that is refused hands its slot back, so nothing need be held for it.
         stays = bool(leaving) and not any(version.replaces for version in newcomers)
         return self._breakage(changes, stays)
 
@@ -266,13 +267,14 @@ class _Planner:
         does not fit is better off with the one that it has."""
         for overlay, why in trial.left_out.items():
             wanted, is_required = self._wanted.get(overlay), self._context.is_required(overlay)
-            if wanted and is_required and wanted.place in leaving and why.name != SIDE_DOOR:
+            if wanted and is_required and wanted.slot in leaving and why.name != SIDE_DOOR:
                 return why
         return None
 
-    def _accept(self, trial: MergedWorkload, moving: list[str]) -> None:
-        changes, original = self._changes(trial, moving), self._original
-        existing = [change for change in changes if change.target.key not in self._added]
+    def _accept(
+        self, trial: MergedWorkload, moving: list[str], changes: list[TargetChange]
+    ) -> None:
+        original, existing = self._original, self._of_existing_targets(changes)
         note = existing and original.hooks.note(original, self._policy.describe_move(existing, []))
         for overlay in moving:
             self._outcomes.pop(overlay, None)
@@ -300,6 +302,9 @@ class _Planner:
                 changes[key] = TargetChange(target, self._values[key], trial.value(key))
         return list(changes.values())
 
+    def _of_existing_targets(self, changes: Iterable[TargetChange]) -> list[TargetChange]:
+        return [change for change in changes if change.target.key not in self._added]
+
     def _has_drift_to_lose(self, key: str) -> bool:
         return key in self._drift and not self._record.target(key).put_back
 
@@ -312,7 +317,7 @@ class _Planner:
         for key in filter(self._has_drift_to_lose, (change.target.key for change in changes)):
             others += (each.overlay for each in self._drift[key])
         movers = [self._wanted.get(overlay) or recorded[overlay] for overlay in moving]
-        others += (it.place for it in (*movers, *map(recorded.get, moving)) if it and it.replaces)
+        others += (it.slot for it in (*movers, *map(recorded.get, moving)) if it and it.replaces)
         return movers + [recorded[overlay] for overlay in others if overlay in recorded]
 
     def _put_lost_values_back(self) -> None:
@@ -384,13 +389,13 @@ def _differ(has: OverlayVersion | None, wants: OverlayVersion | None) -> bool:
     return not has.merges_like(wants) or has.had_host_access > wants.had_host_access
 
 
-def _by_place(overlays: list[str], versions: Iterable[OverlayVersion]) -> list[_OverlayGroup]:
+def _by_slot(overlays: list[str], versions: Iterable[OverlayVersion]) -> list[_OverlayGroup]:
     """Returns the overlays grouped into moves. An overlay whose `replaces` was edited has two
-    places, and moves with those of both."""
+    slots, and moves with those of both."""
     linked: dict[str, set[str]] = {}
     for version in versions:
         if version.replaces:
-            both = {version.id, version.place}
+            both = {version.id, version.slot}
             both = both.union(*(linked.get(it, ()) for it in both))
             linked |= dict.fromkeys(both, both)
     moves: dict[str, _OverlayGroup] = {}

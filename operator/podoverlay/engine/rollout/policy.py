@@ -19,7 +19,7 @@ from podoverlay.kinds.kind import Changes, Kind
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import REFRESH, SKIP, USE, refresh_command
 from podoverlay.schema.containers import same_containers
-from podoverlay.schema.crd import fixed_places
+from podoverlay.schema.crd import fixed_locations
 from podoverlay.spec.content import digest_of
 from podoverlay.spec.version import OverlayVersion, with_inputs
 from podoverlay.tree import labels_of
@@ -53,7 +53,7 @@ class RolloutPolicy:
         self.refused = {k for k, it in record.refused.items() if it == self._wanted.get(k, "")}
         self._refusal = self._known_refusal(checks)
         self.with_a_container_change = self.by_author and _changes_a_container(replay)
-        self._released_places: set[str] = set()
+        self._released_slots: set[str] = set()
         if self.by_author:
             # An author's update brings in newer overlays only with a change that invites them.
             invites = self.with_a_container_change or _changes_the_selection(recovered)
@@ -67,8 +67,8 @@ class RolloutPolicy:
         if released := names_in(self._workload.annotations, REFRESH):
             # These move as if their rollout were Always, and each takes its canaries along.
             versions = (*replay.merged.versions.values(), *desired.in_line())
-            self._released_places = {
-                v.place for v in versions if context.release_of(v.id) in released
+            self._released_slots = {
+                v.slot for v in versions if context.release_of(v.id) in released
             }
 
     def objection_to(
@@ -136,7 +136,7 @@ class RolloutPolicy:
         return immutable_for, {it: self._wanted.get(it, "") for it in sorted(refused)}
 
     def _rollout(self, version: OverlayVersion) -> str:
-        is_released = version.place in self._released_places
+        is_released = version.slot in self._released_slots
         return "Always" if is_released else self._context.rollout(version)
 
     def _known_refusal(self, checks: UpdateChecks) -> Reason | None:
@@ -221,7 +221,9 @@ def _changes_the_selection(recovered: Recovered) -> bool:
 
 def _fixed_field(move: Move, kind: str) -> Reason | None:
     for target, before, after in move.changes:
-        for location in fixed_places(before, after, target.fields.schema) if target.fields else ():
+        for location in (
+            fixed_locations(before, after, target.fields.schema) if target.fields else ()
+        ):
             field = format_location((*map(str, target.root), *location))
             return Reason(FIXED_FIELD, f"{field} can't change on a {kind} that exists")
     return None

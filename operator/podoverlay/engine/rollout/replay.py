@@ -22,7 +22,7 @@ from podoverlay.kinds.hooks import Reason
 from podoverlay.merge.edits import EditFinder
 from podoverlay.merge.undo import Undo
 from podoverlay.schema.containers import same_containers
-from podoverlay.schema.crd import fixed_places
+from podoverlay.schema.crd import fixed_locations
 from podoverlay.schema.equality import same
 from podoverlay.sizes import exact_json
 from podoverlay.spec.version import OverlayVersion, alike_but_for_inputs
@@ -31,7 +31,7 @@ from podoverlay.tree import ABSENT, Json, Location, dig, with_value, with_values
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    """What the workload is if no overlay moves."""
+    """What the workload is before any move is planned."""
 
     # With the original that `merger` is for. A field that can't change may have been put into it.
     recovered: Recovered
@@ -51,8 +51,9 @@ class Replay:
 def replay_record(
     record: Record, recovered: Recovered, desired: Desired, merger: WorkloadMerger
 ) -> Replay:
-    """Returns the replay. A field that can't change, and that it would change, keeps its stored
-    value instead, which then counts as the author's."""
+    """Returns the recorded overlays merged into the new original, with the drift. A required one
+    reaches new and changed roles in today's version, whatever its rollout. A field that can't
+    change, but would, keeps its stored value, which then counts as the author's."""
     context, warnings = merger.context, []
     merged, left_out = _merge(record, recovered, desired, merger)
     if fixed := list(_fixed_fields_changed(recovered, merged)):
@@ -201,8 +202,8 @@ def _replaced_overlays(
     """Yields the overlay that a recorded canary replaces, for a role that would have neither.
     Before format 6 a canary had every role, so there it shows as outdated."""
     for canary in (it for it in versions if it.replaces):
-        line = desired.lines.get(canary.place, [canary])
-        if line[-1].replaces or any(it.id == canary.place for it in versions):
+        line = desired.lines.get(canary.slot, [canary])
+        if line[-1].replaces or any(it.id == canary.slot for it in versions):
             continue
         keys, replaced = merger.original.targets, line[-1]
         is_open = [k for k in keys if k in recovered.touched or record.target(k).format < FORMAT]
@@ -283,6 +284,6 @@ def _fixed_fields_changed(
             stored, before = (
                 it.targets[key].value for it in (recovered.stored, recovered.stored_original)
             )
-            for location in fixed_places(stored, merged.value(key), fields.schema):
+            for location in fixed_locations(stored, merged.value(key), fields.schema):
                 if dig(now.value, *location) in (dig(before, *location), dig(stored, *location)):
                     yield key, location

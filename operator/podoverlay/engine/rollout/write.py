@@ -20,7 +20,7 @@ from podoverlay.engine.record.codec import (
     our_annotations,
 )
 from podoverlay.engine.record.model import FORMAT, UNTOUCHED, Record, TargetRecord, locations_of
-from podoverlay.engine.record.read import or_the_copied_record
+from podoverlay.engine.record.read import or_the_handed_down_record
 from podoverlay.engine.result import PENDING
 from podoverlay.engine.rollout.changed_at import (
     changes_made,
@@ -187,4 +187,4 @@ def with_record(
     """Returns `obj` with a record. One that says nothing new keeps its text, and so its format."""
     is_as_it_was = not old.is_empty and new.says_the_same_as(old)
     ours = our_annotations(stored.obj) if is_as_it_was else annotations_for(new)
-    return annotated(obj, or_the_copied_record(ours, incoming, context))
+    return annotated(obj, or_the_handed_down_record(ours, incoming, context))

@@ -87,9 +87,9 @@ class OverlayIndex:
 
     def family(self, key: OverlayKey) -> list[OverlayKey]:
         """Returns an overlay and its canaries, starting with the one that is replaced."""
-        place = overlay.place_key if (overlay := self.get(key)) and overlay.replaced else key
-        canaries = filter(None, map(self.get, sorted(self.canaries(place))))
-        return [place, *(canary.key for canary in canaries if canary.replaced)]
+        slot = overlay.slot_key if (overlay := self.get(key)) and overlay.replaced else key
+        canaries = filter(None, map(self.get, sorted(self.canaries(slot))))
+        return [slot, *(canary.key for canary in canaries if canary.replaced)]
 
     def presets(self, namespace: str) -> list[Overlay]:
         """Returns the presets of the namespace and of the cluster."""
@@ -101,12 +101,12 @@ class OverlayIndex:
         """Returns the overlay as it would be in this index."""
         if not overlay.version.replaces:
             return overlay
-        return in_place_of(overlay, self._overlays.get(overlay.place_key))
+        return in_place_of(overlay, self._overlays.get(overlay.slot_key))
 
     def put(self, overlay: Overlay) -> None:
         self._put(self.placed(overlay))
         self._place_canaries_anew(overlay.key)
-        # Last, so that a reader never finds a canary with no place that is not frozen.
+        # Last, so that a reader never finds a canary with no slot that is not frozen.
         self._invalid.discard(overlay.key)
         self._last_settings.pop(overlay.key, None)
 
@@ -126,7 +126,7 @@ class OverlayIndex:
         self._unindex(key, keep=tokens)
         self._forget_as_a_canary(key)
         if overlay.version.replaces:
-            self._canaries[overlay.place_key] = self.canaries(overlay.place_key) | {key}
+            self._canaries[overlay.slot_key] = self.canaries(overlay.slot_key) | {key}
         self._overlays[key], self._tokens[key] = overlay, tokens
         if not sets_fields:
             self._setting_fields.get(key[0], {}).pop(key, None)
@@ -173,9 +173,9 @@ class OverlayIndex:
 
     def _forget_as_a_canary(self, key: OverlayKey) -> None:
         if (old := self._overlays.get(key)) and old.version.replaces:
-            self._canaries[old.place_key] -= {key}
-            if not self._canaries[old.place_key]:
-                del self._canaries[old.place_key]
+            self._canaries[old.slot_key] -= {key}
+            if not self._canaries[old.slot_key]:
+                del self._canaries[old.slot_key]
 
     def _place_canaries_anew(self, replaced: OverlayKey) -> None:
         for key in self.canaries(replaced):

@@ -25,11 +25,11 @@ def overlay_miss(
     if stall := overlay.stall(namespace_labels):
         return str(stall[1][0])
     if version.replaces and not overlay.replaced:
-        return f"it replaces {version.place}, and there is no valid overlay of that name"
+        return f"it replaces {version.slot}, and there is no valid overlay of that name"
     if overlay.replaced and (
         miss := overlay_miss(overlay.replaced, selected, namespace, namespace_labels)
     ):
-        return f"it replaces {version.place}, which does not match: {miss}"
+        return f"it replaces {version.slot}, which does not match: {miss}"
     if overlay.opt_in and not _is_named(version, names_in(selected.annotations, USE)):
         return f"it is a preset, and the annotation {USE} does not name it"
     if overlay.percent is not None:
@@ -161,7 +161,7 @@ def is_opted_out(version: OverlayVersion, selected: SelectorInput, required: boo
     """Returns whether the workload opts out. Who skips an overlay skips its canaries too."""
     names = names_in(selected.annotations, SKIP) if can_be_skipped(version, required) else ()
     return bool(names) and any(
-        name in names for name in ("*", version.name, version.id, version.replaces, version.place)
+        name in names for name in ("*", version.name, version.id, version.replaces, version.slot)
     )
 
 
