@@ -13,7 +13,7 @@ from podoverlay.tree import ABSENT, Json
 # like the target, so that TorchX's replicas share their edits.
 EntryKey = Any
 # An entry's identity, and how many before it have the same.
-Slot = tuple[Hashable, int]
+EntryId = tuple[Hashable, int]
 
 
 class Replaced(NamedTuple):
@@ -144,36 +144,36 @@ class EditFinder:
             # The usual pod, with one container.
             edit = self.diff(old[0], new[0], node.item, target_key)
             return [Changed(_key_of(old[0], node, target_key), edit)] if edit else []
-        olds, news = slots_of(old, node), slots_of(new, node)
-        staying = _longest_rising([olds[slot] for slot in news if slot in olds])
+        olds, news = positions_of(old, node), positions_of(new, node)
+        staying = _longest_rising([olds[entry_id] for entry_id in news if entry_id in olds])
         stayed = set(staying)
         entries: list[Added | Removed | Changed] = [
-            Added(new[at]) for slot, at in news.items() if olds.get(slot) not in stayed
+            Added(new[at]) for entry_id, at in news.items() if olds.get(entry_id) not in stayed
         ]
-        for slot, at in olds.items():
+        for entry_id, at in olds.items():
             if at not in stayed:
                 follower = bisect_left(staying, at)
                 after = _key_of(old[at - 1], node, target_key) if at else ABSENT
                 before = ABSENT
                 if follower < len(staying):
                     before = _key_of(old[staying[follower]], node, target_key)
-                entries.append(Removed(old[at], at, after, before, nth=slot[1]))
-            elif old[at] is not (now := new[news[slot]]) and (
+                entries.append(Removed(old[at], at, after, before, nth=entry_id[1]))
+            elif old[at] is not (now := new[news[entry_id]]) and (
                 edit := self.diff(old[at], now, node.item, target_key)
             ):
-                entries.append(Changed(_key_of(old[at], node, target_key), edit, nth=slot[1]))
+                entries.append(Changed(_key_of(old[at], node, target_key), edit, nth=entry_id[1]))
         return entries
 
 
-def slots_of(entries: list[Any], node: Node) -> dict[Slot, int]:
+def positions_of(entries: list[Any], node: Node) -> dict[EntryId, int]:
     """Returns each entry's position."""
-    slots: dict[Slot, int] = {}
+    positions: dict[EntryId, int] = {}
     seen: dict[Hashable, int] = {}
     for position, entry in enumerate(entries):
         key = identity(entry, node)
         nth = seen[key] = seen.get(key, -1) + 1
-        slots[key, nth] = position
-    return slots
+        positions[key, nth] = position
+    return positions
 
 
 def _are_maps(*values: Any) -> bool:

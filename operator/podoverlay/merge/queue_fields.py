@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from podoverlay.errors import BadShape, expect
-from podoverlay.merge.edits import slots_of
+from podoverlay.merge.edits import positions_of
 from podoverlay.schema.node import Node, PodSchema, shape_problems
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
@@ -29,8 +29,10 @@ def queue_fields_of(template: Json, schema: PodSchema) -> QueueFields:
             fields |= {(name, key): value for key, value in found.items()}
         elif found:
             node = _node(name, schema)
-            slots = slots_of(found, node).items()
-            fields |= {(name, orjson.dumps(slot).decode()): found[at] for slot, at in slots}
+            positions = positions_of(found, node).items()
+            fields |= {
+                (name, orjson.dumps(entry_id).decode()): found[at] for entry_id, at in positions
+            }
     return fields
 
 

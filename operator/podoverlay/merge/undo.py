@@ -14,7 +14,7 @@ from podoverlay.merge.edits import (
     Removed,
     Replaced,
     TermsEdit,
-    slots_of,
+    positions_of,
 )
 from podoverlay.merge.env import without_extension
 from podoverlay.schema.equality import canonical, identity, same, same_to_go
@@ -122,17 +122,17 @@ class Undo:
 
     def _entries(self, value: list[Any], edit: ListEdit, node: Node) -> list[Any]:
         self._checkpoint()
-        entries, slots = value.copy(), slots_of(value, node)
+        entries, positions = value.copy(), positions_of(value, node)
         missing, removed = [], []
         for each in edit.entries:
             if isinstance(each, Removed):
                 removed.append(each)
                 continue
             if isinstance(each, Added):
-                at = slots.pop((identity(each.entry, node), 0), None)
+                at = positions.pop((identity(each.entry, node), 0), None)
                 inner: Edit = Replaced(ABSENT, each.entry)
             else:
-                at = slots.pop((self._identity(each.key, node), each.nth), None)
+                at = positions.pop((self._identity(each.key, node), each.nth), None)
                 inner = each.edit
             if at is not None:
                 entries[at] = self.run(entries[at], inner, node.item)
@@ -141,7 +141,9 @@ class Undo:
             else:
                 self._note_reverted()
         if missing:
-            newcomers = [at for (name, _), at in slots.items() if name not in (self._former or ())]
+            newcomers = [
+                at for (name, _), at in positions.items() if name not in (self._former or ())
+            ]
             for each in missing[:_RENAME_CANDIDATES]:
                 self._undo_renamed(each, entries, newcomers, node)
             if missing[_RENAME_CANDIDATES:]:

@@ -26,7 +26,7 @@ from podoverlay.engine.record.codec import UnreadableRecord
 from podoverlay.engine.record.read import read_record
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import NESTING, ROLES
-from podoverlay.merge.edits import EditFinder, slots_of
+from podoverlay.merge.edits import EditFinder, positions_of
 from podoverlay.merge.target import Target
 from podoverlay.merge.undo import Undo
 from podoverlay.names import LAST_APPLIED, RECORD
@@ -136,7 +136,7 @@ def three_way(
 def _children(value: Any, node: Node) -> dict[Any, Any]:
     """Returns a map's fields, or a keyed list's entries by their identity and how many share it."""
     if isinstance(value, list) and node.list_rule is ListRule.KEYED:
-        return {slot: value[at] for slot, at in slots_of(value, node).items()}
+        return {entry_id: value[at] for entry_id, at in positions_of(value, node).items()}
     return value if isinstance(value, dict) else {}
 
 
