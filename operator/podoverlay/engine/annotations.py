@@ -50,12 +50,10 @@ def annotation_warnings(workload: Workload, context: Context) -> list[str]:
     them."""
     if workload.selected_through:
         return []
-    found = (
-        _misnamed(workload),
-        _misplaced(workload),
-        _unmet_wishes(workload, context),
-        _vain_skips(workload, context),
-    )
+    found = [_misplaced(workload)]
+    if any(key.startswith(_PREFIX) for key in workload.annotations):
+        wishes = _unmet_wishes(workload, context), _vain_skips(workload, context)
+        found = [_misnamed(workload), *found, *wishes]
     return [warning for some in found for warning in islice(some, _MOST_WARNINGS)]
 
 

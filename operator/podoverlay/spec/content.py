@@ -54,6 +54,10 @@ class OverlayContent:
             Patch(patch, at, locations[at] if locations else (), bool(self.variables))
             for at, patch in enumerate(body["patches"])
         ]
+        self.role_patches = tuple(it for it in self.patches if not it.tasks)
+        self.tells_roles_apart = any(
+            it.names or it.with_resources or it.without_resources for it in self.role_patches
+        )
         selectors = [patch.selector for patch in self.patches if patch.selector]
         conditions = [self.when, *(it.when for it in self.patches), *(it.when for it in selectors)]
         self.expressions = [*self.variables.values(), *filter(None, conditions)]

@@ -309,8 +309,12 @@ class WorkloadMerger:
         for each in (version, *version.newer):
             for key in each.only_roles or () if each is not version else ():
                 found.pop(key, None)
+            match = None
             for key, patches in self._reach(each).patches.items():
-                found[key] = MatchedPatches(each, patches)
+                # Most roles get the same patches as the one before.
+                if not match or match.patches is not patches:
+                    match = MatchedPatches(each, patches)
+                found[key] = match
         return found
 
     def _with_its_edit(self, draft: Draft, matches: list[MatchedPatches]) -> MergedTarget:

@@ -92,12 +92,16 @@ def _unnamed_by(matches: Sequence[MatchedPatches]) -> _Unnamed | None:
         for patch in patches:
             if patch.remove or patch.resets or patch.init_containers_first:
                 return None
-            named = list(containers_of(patch.template))
-            main_name = main_name and not named and not has_profile_annotations(patch.template)
-            labels.update(labels_of(patch.template))
-            for part in (patch.template.get("spec") or {}, *named, *patch.container_fragments()):
+            template = patch.template
+            named = list(containers_of(template))
+            main_name = main_name and not named
+            if "metadata" in template:
+                main_name = main_name and not has_profile_annotations(template)
+                labels.update(labels_of(template))
+            for part in filter(None, (template.get("spec"), *named, *patch.container_fragments())):
                 fields = fields.difference(part)
-                variables.update(entry.get("name") for entry in part.get("env", ()))
+                if "env" in part:
+                    variables.update(entry.get("name") for entry in part["env"])
     return _Unnamed(fields, variables, labels, main_name)
 
 

@@ -85,8 +85,9 @@ def owning_what_its_record_removed(sent: Workload, stored: Json, context: Contex
     """Returns a server-side apply of an exported or rendered manifest with more fields for its
     manager: those that overlays had removed from the manifest. So a later one can drop them."""
     manager, schema = context.requester.field_manager, context.schema
-    has_a_record = OwnedFields(dig(apply_entry(sent.obj, manager), "fieldsV1") or {}).has_a_record
-    if not has_a_record or context.requester.is_second_call:
+    if not manager or context.requester.is_second_call or RECORD not in sent.annotations:
+        return sent
+    if not OwnedFields(dig(apply_entry(sent.obj, manager), "fieldsV1") or {}).has_a_record:
         return sent
     if not (found := applied_fields(sent.obj, stored, manager, context.now)):
         return sent

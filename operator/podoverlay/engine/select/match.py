@@ -103,7 +103,9 @@ def _selecting(
         fields = target.rules.from_top_level(target.value, owner.obj if owner else None)
         entries = [p for p in content.patches if target.runs and target.task in p.tasks]
         return (*filter(None, map(content.inherited, fields)), *entries)
-    return tuple([p for p in content.patches if not p.tasks and not role_miss(p, target)])
+    if not content.tells_roles_apart:
+        return content.role_patches
+    return tuple([p for p in content.role_patches if not role_miss(p, target)])
 
 
 def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
@@ -117,7 +119,7 @@ def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
     ordinary = [
         target for target, miss in zip(pods, misses, strict=True) if not miss and not target.task
     ]
-    patches = [patch for patch in version.content.patches if not patch.tasks]
+    patches = version.content.role_patches
     if not ordinary:
         return f"it has no auxiliary entry for the task {pods[0].task}"
     if not patches:
