@@ -11,6 +11,8 @@ WORKLOAD_KIND = "WorkloadKind"
 DEFAULT_KINDS = ("RayCluster", "RayJob", "RayService", "VolcanoJob")
 BATCH_JOB = "BatchJob"
 BUILT_IN_KINDS = (*DEFAULT_KINDS, BATCH_JOB)
+# In `selector.kinds`, every kind that is on but BatchJob.
+EVERY_KIND = "*"
 
 APPLIED = f"{GROUP}/applied"
 RECORD = f"{GROUP}/record"
@@ -22,6 +24,9 @@ REFRESH = f"{GROUP}/refresh"
 STANDALONE = f"{GROUP}/standalone"
 SKIP = f"{GROUP}/skip"
 USE = f"{GROUP}/use"
+# A job's own patch, and the id that it has among the overlays.
+PATCH = f"{GROUP}/patch"
+INLINE = "(inline)"
 # On the dry run of an overlay or a workload, it asks the webhook what it knows.
 PROBE = f"{GROUP}/probe"
 
@@ -29,6 +34,7 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 HOST_ACCESS_LABEL = f"{GROUP}/host-access"
 BATCH_JOBS_LABEL = f"{GROUP}/batch-jobs"
+INLINE_LABEL = f"{GROUP}/inline-patches"
 # On a ClusterRole whose rights the operator is to have.
 AGGREGATE_LABEL = f"{GROUP}/aggregate-to-operator"
 
@@ -39,6 +45,10 @@ RAY_SUBMITTER = ("ray.io/originated-from-crd", "RayJob")
 TASK_LABELS = (REDIS_CLEANUP[0], CHECKPOINT_GC[0], RAY_SUBMITTER[0])
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+# Kueue refuses a pod template that has more than one of these annotations.
+KUEUE_TOPOLOGY = tuple(
+    f"kueue.x-k8s.io/podset-{it}-topology" for it in ("required", "preferred", "unconstrained")
+)
 # On the copy of a workload that MultiKueue makes in a worker cluster.
 MULTIKUEUE_ORIGIN = "kueue.x-k8s.io/multikueue-origin"
 

@@ -49,10 +49,19 @@ FORMS = {
         *("M.map(V, A)", "L.map(V, B, A)", "S.split(S)", "S.split(S, N)", "B ? L : L", "[?L[?N]]"),
         *("[dyn(optional.of(A))]", "dyn(L).reverse()", "S.split(',')", "S.split('')"),
     ],
-    "M": ["{S: A}", "{'a': A, 'b': A}", "image(S)", "M[S]", "{'a': dyn(optional.none())}"],
+    "M": [
+        *("{S: A}", "{'a': A, 'b': A}", "image(S)", "M[S]", "{'a': dyn(optional.none())}"),
+        *("M.without(L)", "M.without([S])"),
+    ],
     "N": [
         *("size(A)", "S.indexOf(S)", "S.lastIndexOf(S, N)", "S.indexOf(S, N)", "N * N", "N / N"),
-        *("M.limit(S)", "M.request(S)", "math.greatest(L)", "math.bitShiftLeft(N, N)", "int(A)"),
+        *(
+            "M.limit(S)",
+            "M.requestMillis(S)",
+            "math.greatest(L)",
+            "math.bitShiftLeft(N, N)",
+            "int(A)",
+        ),
     ],
     "B": [
         *("A == A", "A in L", "S in M", "L.all(V, B)", "L.exists_one(V, B)", "M.exists(V, B)"),

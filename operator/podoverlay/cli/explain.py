@@ -78,6 +78,8 @@ def _show_explanation(explained: Json) -> None:
             notes += [f"beats {', '.join(field['losers'])}"] if field["losers"] else []
             value = f"= {_brief(field['value'])}" if "value" in field else "is removed"
             show(f"    {field['path']} {value}  ({'; '.join(notes)})")
+            for base in reversed(field.get("builtOn", ())):
+                show(f"      built on {_brief(base['value'])}  (by {base['overlay']})")
     for group in explained["expressions"]:
         show(f"  expressions on {roles_title(group['roles'])}", "cyan")
         for evaluation in group["evaluations"]:

@@ -5,8 +5,9 @@
 
 from podoverlay.engine.annotations import annotation_warnings, offered_presets, preset_entry
 from podoverlay.engine.assessment import UNKNOWN_OWNER, Assessment, assess
+from podoverlay.engine.compute.composer import inputs_beside
 from podoverlay.engine.compute.evaluate import ComputationFailed, Evaluation, Scopes
-from podoverlay.engine.compute.inputs import with_todays_inputs
+from podoverlay.engine.compute.inputs import RoleInputs, with_todays_inputs
 from podoverlay.engine.compute.patches import Computation
 from podoverlay.engine.context import (
     A_FILE,
@@ -91,6 +92,7 @@ __all__ = [
     "Refusal",
     "Requester",
     "Result",
+    "RoleInputs",
     "Scopes",
     "State",
     "UnreadableRecord",
@@ -105,6 +107,7 @@ __all__ = [
     "changes_made",
     "has_recorded_fields",
     "held",
+    "inputs_beside",
     "is_child_of",
     "is_opted_out",
     "lacking_overlays",

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from podoverlay.engine.compute.composer import sees
 from podoverlay.engine.compute.inputs import with_todays_inputs
 from podoverlay.engine.context import Context
 from podoverlay.engine.merging.budget import (
@@ -21,6 +22,8 @@ from podoverlay.limits import PATCH_MATCHES
 from podoverlay.spec.overlay import Overlay, key_of
 from podoverlay.spec.version import OverlayVersion
 
+_SHARED_NAME = "the name that it reads is the workload's generateName, which is not unique"
+
 
 @dataclass(frozen=True, slots=True)
 class Desired:
@@ -36,6 +39,8 @@ class Desired:
     # Why, for those that were not even matched against its targets, and for canaries that gave way.
     left_out: Mapping[str, Reason]
     warnings: Sequence[str]
+    # Those with a condition that a weaker overlay may turn. Only a merge tells what they reach.
+    swayed: Collection[str]
 
     @property
     def canaries(self) -> list[str]:
@@ -51,7 +56,8 @@ class Desired:
             return None
         lines = {k: line[1:] if line[0].id in causes else line for k, line in self.lines.items()}
         causes = {**self.left_out, **causes}
-        return replace(self, lines=lines, versions=_holders(lines, merger), left_out=causes)
+        versions = _holders(lines, self.swayed, merger)
+        return replace(self, lines=lines, versions=versions, left_out=causes)
 
 
 def find_desired(
@@ -75,6 +81,7 @@ def find_desired(
     pairs = {it.version: len(it.version.content.patches) * len(original.targets) for it in matching}
     too_many = dict.fromkeys(beyond(PATCH_MATCHES, pairs), TOO_MANY_MATCHES)
     too_many |= dict.fromkeys(beyond_expression_limit(pairs), TOO_MANY_EXPRESSIONS)
+    swayed = _swayed([*pairs, *recorded])
     lines: dict[str, list[OverlayVersion]] = {}
     reaching, dry_runs, opted_out, left_out, warnings = set(), [], [], {}, list[str]()
     for overlay in _canaries_last(matching):
@@ -89,7 +96,10 @@ def find_desired(
             warnings += _missing_tasks(version, original)
         version = with_todays_inputs(version, selected, context)
         if not merger.reach(version) and not merger.failure(version):
-            continue
+            if overlay.id not in swayed or not merger.may_reach(version):
+                continue
+        elif selected.has_a_generated_name and version.content.puts_the_name_in_a_value:
+            warnings += [f"overlay {version.id}: {_SHARED_NAME}"] * (not skipped)
         if skipped:
             opted_out.append(version.id)
             continue
@@ -101,7 +111,8 @@ def find_desired(
     frozen = [it for it in recorded if _is_frozen(it, selected, context)]
     for version in sorted(frozen, key=lambda it: it.replaces):
         lines.setdefault(version.slot, []).insert(0, version)
-    return Desired(lines, _holders(lines, merger), dry_runs, opted_out, left_out, warnings)
+    holders = _holders(lines, swayed, merger)
+    return Desired(lines, holders, dry_runs, opted_out, left_out, warnings, swayed)
 
 
 def merge_desired(merger: WorkloadMerger, desired: Desired) -> tuple[MergedWorkload, Desired]:
@@ -118,15 +129,25 @@ def selecting(selected: SelectorInput, context: Context) -> list[str]:
     return [it.id for it in context.index if not overlay_miss(it, selected, namespace, labels)]
 
 
+def _swayed(versions: Sequence[OverlayVersion]) -> set[str]:
+    readers = (it for it in versions if it.content.conditions_read)
+    return {
+        it.id
+        for it in readers
+        if any(sees(it, other, it.content.conditions_read) for other in versions)
+    }
+
+
 def _holders(
-    lines: Mapping[str, Sequence[OverlayVersion]], merger: WorkloadMerger
+    lines: Mapping[str, Sequence[OverlayVersion]], swayed: Collection[str], merger: WorkloadMerger
 ) -> dict[str, OverlayVersion]:
     """Returns the first of each line. The roles that a canary does not reach keep the last."""
     holders = {}
     for line in lines.values():
         holders[line[0].id] = first = line[0]
-        if first.replaces and not line[-1].replaces and merger.keeps_a_role(line[-1], first):
-            holders[line[-1].id] = line[-1]
+        if first.replaces and not (last := line[-1]).replaces:
+            is_open = first.id in swayed or last.id in swayed
+            holders |= {last.id: last} if is_open or merger.keeps_a_role(last, first) else {}
     return holders
 
 

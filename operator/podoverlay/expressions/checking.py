@@ -9,16 +9,26 @@ from podoverlay.expressions.library import DYNAMIC, TypeChecker
 from podoverlay.expressions.names import IMAGE, Access
 from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.expressions.program import Program
-from podoverlay.expressions.reads import CONTAINER, NAMESPACE, OBJECT, ROLE, TEMPLATE, VARIABLES
+from podoverlay.expressions.reads import (
+    CONTAINER,
+    NAMESPACE,
+    OBJECT,
+    ORIGINAL,
+    OWNER_FIELDS,
+    ROLE,
+    TEMPLATE,
+    VARIABLES,
+)
 from podoverlay.schema.node import Node, PodSchema
 
 _TEXT = Node("string")
 _TEXTS = Node("map", element=_TEXT)
 _METADATA = {"name": _TEXT, "labels": _TEXTS, "annotations": _TEXTS}
+_OWNER = Node("object", fields=dict.fromkeys(OWNER_FIELDS, _TEXT))
+_OF_A_WORKLOAD = _METADATA | {"namespace": _TEXT, "ownerReferences": Node("list", element=_OWNER)}
 _OWN_INPUTS = {
     OBJECT: Node(
-        "object",
-        fields={"kind": _TEXT, "metadata": Node("object", fields=_METADATA | {"namespace": _TEXT})},
+        "object", fields={"kind": _TEXT, "metadata": Node("object", fields=_OF_A_WORKLOAD)}
     ),
     NAMESPACE: Node("object", fields={"metadata": Node("object", fields=_METADATA)}),
     ROLE: Node("object", fields={"name": _TEXT, "names": Node("list", element=_TEXT)}),
@@ -32,7 +42,8 @@ def check_fields(
     program: Program, schema: PodSchema, earlier: Collection[str], declared: Collection[str]
 ) -> None:
     """`earlier` are those of the `declared` variables that it may use. Raises BadExpression."""
-    inputs = _OWN_INPUTS | {TEMPLATE: schema.template, CONTAINER: schema.container}
+    of_a_pod = {TEMPLATE: schema.template, CONTAINER: schema.container}
+    inputs = _OWN_INPUTS | of_a_pod | {ORIGINAL: Node("object", fields=of_a_pod)}
     for access in program.accesses:
         if access[0].key != VARIABLES:
             _check_access(program.text, access, inputs[str(access[0].key)])

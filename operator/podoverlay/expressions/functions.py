@@ -1,11 +1,17 @@
 """The functions that podoverlay adds to CEL. Their errors repeat no value."""
 
 import math
+from typing import Any
 
 from podoverlay.schema.quantity import parse_quantity
 
 IMAGE_PARTS = ("registry", "repository", "tag", "digest", "path")
 
+# The functions of a container, each with the sides of its resources that it tries in turn.
+AMOUNTS = {
+    **dict.fromkeys(("limit", "limitMillis"), ("limits",)),
+    **dict.fromkeys(("request", "requestMillis"), ("requests", "limits")),
+}
 _DOCKER_HUB = "docker.io"
 _DOCKER_HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 
@@ -30,8 +36,13 @@ def image(reference: str) -> dict[str, str]:
     return dict(zip(IMAGE_PARTS, (registry, repository, tag, digest, path), strict=True))
 
 
-def amount(quantity: str) -> int:
-    """Returns what `limit` and `request` give."""
+def amount(quantity: str, scale: int) -> int:
+    """Returns what `limit` and `request` give, or with a scale of 1000, their `Millis` forms."""
     if (number := parse_quantity(quantity)) is None:
         raise ValueError("a request or limit is no quantity")
-    return math.ceil(number)
+    return math.ceil(number * scale)
+
+
+def without(entries: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
+    dropped = {key for key in keys if not isinstance(key, dict | list)}
+    return {key: value for key, value in entries.items() if key not in dropped}

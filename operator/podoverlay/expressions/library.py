@@ -45,6 +45,7 @@ _PLAIN_WORDS = {
     "Applying SELECT to non-message type": "it asks for a field of a value that is no map",
     "No matching overloads found : <ternary_condition>": "what stands before `?` is no boolean",
     "No matching overloads found : <iter_range>": "it loops over a value that is no list or map",
+    "could not convert argument optional_type to string": _OPTIONAL,
     "Index error": "index out of range",
     "Key not found in map": "a map lacks the key that it asks for",
     "Iteration budget exceeded": "its loops turn more than 10,000 times",
@@ -67,11 +68,18 @@ def _environment(
 
 @cache
 def _runtime() -> cel.Env:
-    """Returns the library's runtime, with what `rewriting` needs. Our functions take only strings,
-    since the library crashes when it hands Python a list or map that holds an optional value."""
-    amount = cel.Overload("amount", _Type.INT, [_Type.STRING], impl=functions.amount)
-    inputs = dict.fromkeys(INPUTS, _Type.DYN)
-    return _environment(_EXTENSIONS | {"lists": 2}, inputs, [cel.FunctionDecl("amount", [amount])])
+    """Returns the library's runtime, with what `rewriting` needs. The library crashes when it hands
+    Python a list or map that holds an optional value, so `rewriting` guards `without`."""
+    any_map, any_list = _Type.Map(_Type.DYN, _Type.DYN), _Type.List(_Type.DYN)
+    own = {
+        "amount": (_Type.INT, [_Type.STRING, _Type.INT]),
+        "without": (any_map, [any_map, any_list]),
+    }
+    declared = [
+        cel.FunctionDecl(name, [cel.Overload(name, *types, impl=getattr(functions, name))])
+        for name, types in own.items()
+    ]
+    return _environment(_EXTENSIONS | {"lists": 2}, dict.fromkeys(INPUTS, _Type.DYN), declared)
 
 
 def parse(text: str) -> Any:
@@ -102,8 +110,10 @@ class TypeChecker:
         }
         own = [
             cel.FunctionDecl(name, [cel.Overload(name, _Type.INT, [_MAP, _Type.STRING], True)])
-            for name in ("limit", "request")
+            for name in functions.AMOUNTS
         ]
+        without = cel.Overload("without", _MAP, [_MAP, _Type.List(_Type.STRING)], True)
+        own.append(cel.FunctionDecl("without", [without]))
         self._environment = _environment(_EXTENSIONS, inputs, own)
 
     def type_of(self, text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from podoverlay.errors import nearest, suggest
+from podoverlay.expressions.functions import AMOUNTS
 from podoverlay.expressions.offered import FUNCTIONS, TIME_GETTERS
 from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.expressions.reads import INPUTS, VARIABLES, Read
@@ -121,8 +122,8 @@ class Names:
         key = Step(text_of(args[-1]), written_at)
         if function in ("_[_]", "_[?_]", "_?._"):
             return (*first, key)
-        if function in ("limit", "request"):
-            for side in ("limits", "requests") if function == "request" else ("limits",):
+        if function in AMOUNTS:
+            for side in sorted(AMOUNTS[function]):
                 self.accesses.append((*first, Step("resources", offset), Step(side, offset), key))
         else:
             self.accesses.append((*first, key) if function == "@in" else first)

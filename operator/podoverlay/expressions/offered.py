@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from podoverlay.expressions.functions import IMAGE_PARTS
+from podoverlay.expressions.functions import AMOUNTS, IMAGE_PARTS
 from podoverlay.expressions.outcomes import EvaluationFailed
 from podoverlay.expressions.patterns import program_size
 from podoverlay.expressions.sizes import ENTRY, Size, any_of, item_of_any
@@ -138,6 +138,12 @@ def _amount(args: list[Size]) -> tuple[Size, int]:
     return NUMBER, _CALL_INTO_PYTHON + _total(args)
 
 
+def _without(args: list[Size]) -> tuple[Size, int]:
+    """Returns the bounds of a map. Both arguments are formatted, and then copied into Python."""
+    size = Size(args[0].weight, args[0].entries, item_of_any(args[:1]))
+    return size, _CALL_INTO_PYTHON + 32 * _total(args)
+
+
 def _worked_out(rule: Rule, function: Callable[..., Any], further_arguments: int = 0) -> Rule:
     """Returns a rule for a function's cost. `function` does in Python just what the library does,
     or gives None where that fails."""
@@ -226,7 +232,8 @@ _TABLE: list[tuple[Rule, int, int, tuple[str, ...]]] = [
     (_format, 2, 2, ("format",)),
     (_matches, 2, 2, ("matches",)),
     (_image, 1, 1, ("image",)),
-    (_amount, 2, 2, ("limit", "request")),
+    (_amount, 2, 2, tuple(AMOUNTS)),
+    (_without, 2, 2, ("without",)),
 ]
 FUNCTIONS = {
     name: Function(rule, range(least, most + 1))

@@ -13,6 +13,7 @@ from podoverlay.expressions.reads import (
     CONTAINER,
     NAMESPACE,
     OBJECT,
+    ORIGINAL,
     TEMPLATE,
     VARIABLES,
     Read,
@@ -133,15 +134,16 @@ def missing_key_cause(key: str, text: str, reads: Iterable[Read], inputs: Json) 
             if isinstance(parent := dig(inputs, *read[:depth]), dict) and key not in parent:
                 place = as_written(read[:depth])
                 form = f"{as_written(read, depth)}.orValue({_empty(read)})"
-                if read[:2] == (CONTAINER, "resources") and len(read) == 4:
-                    form += f", or for a number container.{read[2][:-1]}({read[3]!r})"
+                if read[-4:-2] == (CONTAINER, "resources"):
+                    whose = as_written(read[:-3])
+                    form += f", or for a number {whose}.{read[-2][:-1]}({read[-1]!r})"
                 return f"{place} has no key {quoted}; for a default, write {form}"
     step = as_written(("", key[:_LONGEST_KEY]), optional_from=1)
     return f"there is no key {quoted}; for a default, write {step}.orValue(…)"
 
 
 def _empty(read: Read) -> str:
-    schema = bundled_schema()
+    schema, read = bundled_schema(), read[1:] if read[0] == ORIGINAL else read
     if not (node := {CONTAINER: schema.container, TEMPLATE: schema.template}.get(read[0])):
         return "''"
     return _EMPTY.get(node.at(read[1:]).kind, "''")

@@ -8,7 +8,12 @@ from podoverlay.tree import Json
 
 OBJECT, NAMESPACE, ROLE = "object", "namespaceObject", "role"
 TEMPLATE, CONTAINER, VARIABLES = "template", "container", "variables"
-INPUTS = (OBJECT, NAMESPACE, ROLE, TEMPLATE, CONTAINER, VARIABLES)
+# It holds the author's `template` and `container`.
+ORIGINAL = "original"
+INPUTS = (OBJECT, NAMESPACE, ROLE, TEMPLATE, CONTAINER, ORIGINAL, VARIABLES)
+
+# What an expression sees of each owner reference, with the value of a field that is not set.
+OWNER_FIELDS = {"apiVersion": "", "kind": "", "name": "", "controller": False}
 
 # An input, and the keys that lead to what is read of it.
 Read = tuple[str, ...]

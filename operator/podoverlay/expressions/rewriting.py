@@ -7,10 +7,18 @@ from podoverlay.expressions import library
 from podoverlay.expressions.syntax import Expr, call_of, kind_of, nodes_of
 
 # `FIRST` and `SECOND` stand for parts of the user's expression, which are evaluated once.
+_LIMIT = "amount(FIRST.?resources.?limits[?SECOND].orValue('0'), {})"
+_REQUEST = (
+    "[[FIRST, SECOND]].map(it, amount(it[0].?resources.?requests[?it[1]]"
+    ".or(it[0].?resources.?limits[?it[1]]).orValue('0'), {}))[0]"
+)
 _FUNCTIONS = {
-    "limit": "amount(FIRST.?resources.?limits[?SECOND].orValue('0'))",
-    "request": "[[FIRST, SECOND]].map(it, amount(it[0].?resources.?requests[?it[1]]"
-    ".or(it[0].?resources.?limits[?it[1]]).orValue('0')))[0]",
+    "limit": _LIMIT.format(1),
+    "limitMillis": _LIMIT.format(1000),
+    "request": _REQUEST.format(1),
+    "requestMillis": _REQUEST.format(1000),
+    # `format` fails on an optional value at any depth, which must not reach Python.
+    "without": "[[FIRST, SECOND]].map(it, '%s'.format([it]) == '' ? {} : without(it[0], it[1]))[0]",
 }
 # The library goes through a map in an order that differs from one process to the next, so two
 # replicas would disagree about a list that is made from one.

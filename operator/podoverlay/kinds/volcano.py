@@ -16,7 +16,7 @@ from podoverlay.kinds.hooks import (
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import PlatformRules, Target
-from podoverlay.schema.containers import CONTAINER_LISTS, containers_in
+from podoverlay.schema.containers import CONTAINER_LISTS, cleaned_path, containers_in
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.schema.validity import gates
 from podoverlay.schema.validity.checks import Fault
@@ -87,9 +87,10 @@ _SSH_PATH = re.compile(r"--?ssh-key-file-path[= ](\S+)")
 
 
 def job_rules(spec: Json) -> PlatformRules:
-    mounted = {("containers", volume.get("mountPath")) for volume in spec.get("volumes") or ()}
+    volumes = spec.get("volumes") or ()
+    mounted = {("containers", cleaned_path(volume.get("mountPath"))) for volume in volumes}
     for path in _plugin_paths(spec.get("plugins") or {}):
-        mounted.update((key, path) for key in CONTAINER_LISTS)
+        mounted.update((key, cleaned_path(path)) for key in CONTAINER_LISTS)
     opens_ports = not (spec.get("plugins") or {}).keys().isdisjoint(("pytorch", "mpi"))
     return PlatformRules(
         platform="Volcano",

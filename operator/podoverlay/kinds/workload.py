@@ -1,6 +1,6 @@
 """One object of a served kind, read through that kind's description."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from podoverlay.errors import Problem
@@ -46,6 +46,9 @@ class SelectorInput(NamedTuple):
     controller_kind: str = ""
     # The prefixes of the annotations that its controller writes, which expressions do not see.
     annotations_written: tuple[str, ...] = ()
+    # Only expressions read these two.
+    owners: Sequence[Json] = ()
+    has_a_generated_name: bool = False
 
 
 class Claim(NamedTuple):
@@ -230,6 +233,8 @@ class Workload:
             False,
             above,
             self.kind.annotations_written,
+            self.metadata.get("ownerReferences") or (),
+            bool(self.metadata.get("generateName")),
         )
         return self.hooks.selector_input(self, own, owner)
 

@@ -8,10 +8,11 @@ from podoverlay.merge.env import extend_default, extend_override
 from podoverlay.merge.indirect import Implied, set_on_container
 from podoverlay.merge.removal import remove
 from podoverlay.merge.resource_fit import LIMITS, REQUESTS, Setter
-from podoverlay.merge.target import POD_TEMPLATE, PROBES, Target
+from podoverlay.merge.rivals import without_rivals
+from podoverlay.merge.target import POD_TEMPLATE, PROBES, Target, container_path
 from podoverlay.schema.containers import is_sidecar
 from podoverlay.schema.node import Node
-from podoverlay.spec.paths import MAIN_CONTAINER, Path, Where
+from podoverlay.spec.paths import Path
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json, dig
 
@@ -31,7 +32,7 @@ class ContainerPatcher:
     """One overlay's changes to the containers of one draft."""
 
     def __init__(self, draft: Draft, version: OverlayVersion, position: int) -> None:
-        self._draft = draft
+        self._draft, self.version, self.position = draft, version, position
         self.overlay, self.override = version.id, version.content.overrides
         self._rank = float(position if self.override else -position)
 
@@ -41,7 +42,10 @@ class ContainerPatcher:
 
     def merge(self, name: Any, container: Json, fragment: Json, container_list: str) -> Json:
         draft = self._draft
-        fragment = fragment_for(fragment, draft.target, container, container_list)
+        # A container that a later overlay adds is still only a name.
+        is_added = name in draft.added and name not in draft.own_containers
+        whole = draft.added[name].as_added | container if is_added else container
+        fragment = fragment_for(fragment, draft.target, whole, container_list)
         container, fragment = self.prepared(name, container, fragment, container_list)
         return draft.walker.merge(container, fragment, draft.schema.container, self.override)
 
@@ -50,13 +54,23 @@ class ContainerPatcher:
     ) -> tuple[Json, Json]:
         """Returns the container and the fragment, as they are to be merged."""
         draft, target = self._draft, self._draft.target
-        if not self.override:
-            own = draft.own_containers.get(name) if target.shape is POD_TEMPLATE else draft.own
-            pod = draft.own.get("spec") or {}
-            implied = set_on_container(fragment, own, container_list, pod, target)
-            named: Path = ("spec", container_list, Where((("name", str(name)),)))
-            place = (MAIN_CONTAINER,) if name == target.main else named
-            fragment = self.yielding(fragment, implied, place, draft.schema.container)
+        own = draft.own_containers.get(name) if target.shape is POD_TEMPLATE else draft.own
+        fills_in = not self.override
+        if own is None and (added := draft.added.get(name)) and not added.is_added_by(self.version):
+            own = added.as_added if added.outranks(self.version) else {}
+            fills_in = fills_in or bool(own)
+        if fills_in:
+            template = {} if self.override else draft.own
+            implied = set_on_container(fragment, own, container_list, template, target)
+            place = container_path(target, container_list, name)
+            asked, fragment = (
+                fragment,
+                self.yielding(fragment, implied, place, draft.schema.container),
+            )
+            if own and is_sidecar(asked) and not is_sidecar(fragment):
+                fragment = fragment_for(fragment, target, own, container_list)
+        container, fragment = without_rivals(container, fragment, self.override)
+        self.note_non_root(name, container, fragment, fills_in)
         if "env" in fragment:
             if self.override:
                 fragment = extend_override(draft, self.overlay, name, container, fragment)
@@ -71,7 +85,7 @@ class ContainerPatcher:
         return container, fragment
 
     def yielding(self, fragment: Json, implied: Iterable[Implied], place: Path, node: Node) -> Json:
-        """Returns a Default's fragment without what the author set indirectly."""
+        """Returns a fragment that only fills in, without what is set indirectly."""
         for path, cause in implied:
             self._draft.notes.implied.append((self.overlay, (*place, *path), cause))
             fragment = remove(fragment, path, node) or {}
@@ -85,6 +99,12 @@ class ContainerPatcher:
             for name in fragment["resources"].get(side, ()):
                 if self.override or dig(current, "resources", side, name) is None:
                     setters[side, name] = Setter(self._rank, self.overlay)
+
+    def note_non_root(self, owner: Any, current: Json, fragment: Json, fills_in: bool) -> None:
+        if "securityContext" in fragment and "runAsNonRoot" in fragment["securityContext"]:
+            is_unset = dig(current, "securityContext", "runAsNonRoot") is None
+            if self.override or is_unset:
+                self._draft.non_root[owner] = self.overlay, fills_in and is_unset
 
     def _note_port_names(self, ports: list[Json]) -> None:
         named = self._draft.ports_named_by_defaults

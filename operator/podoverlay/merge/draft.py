@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from podoverlay.merge.added import AddedContainers
 from podoverlay.merge.resource_fit import Setters
 from podoverlay.merge.target import Target, containers_of
 from podoverlay.merge.walker import Walker
@@ -30,8 +31,10 @@ class MergeNotes:
 class Draft:
     """`value` is the target as far as it is merged. The rest is noted on the way."""
 
-    def __init__(self, target: Target, schema: PodSchema, start: Json) -> None:
-        self.target, self.schema, self.value = target, schema, start
+    def __init__(
+        self, target: Target, schema: PodSchema, start: Json, added: AddedContainers
+    ) -> None:
+        self.target, self.schema, self.value, self.added = target, schema, start, added
         self.walker = Walker()
         self.set_own(start)
         self.notes = MergeNotes([], [], [])
@@ -51,6 +54,8 @@ class Draft:
         self.written_parts: dict[str, dict[str, str]] = {}
         # Added init containers that go before the author's.
         self.first_init_containers: set[Any] = set()
+        # By container, or POD, the overlay that set runAsNonRoot, and whether it only filled it in.
+        self.non_root: dict[Any, tuple[str, bool]] = {}
         # Of the pod fields that the API server fills in, those that a Default has come to.
         self.cleared: set[str] = set()
         self.sets_host_network = self.sets_dns_policy = False

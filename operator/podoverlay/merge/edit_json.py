@@ -28,7 +28,7 @@ from podoverlay.merge.edits import (
     Whole,
 )
 from podoverlay.schema.node import Node, shape_problems
-from podoverlay.tree import ABSENT, Json
+from podoverlay.tree import ABSENT, Json, with_value
 
 
 def edit_to_json(edit: Edit) -> Json:
@@ -100,7 +100,12 @@ def _read_entry(body: Any, node: Node) -> Added | Removed | Changed:
         return Added(_fitting(body["new"], node.item))
     if "key" not in body:
         raise BadShape
-    return Changed(key("key"), _read_item_edit(body.get("edit"), node), nth)
+    found, edit = key("key"), _read_item_edit(body.get("edit"), node)
+    # Up to format 5 a claim was keyed by its name alone, and an edit could set its request.
+    request = edit.fields.get("request") if isinstance(edit, MapEdit) else None
+    if isinstance(found, dict) and isinstance(request, Replaced):
+        found = with_value(found, "request", request.new)
+    return Changed(found, edit, nth)
 
 
 def _read_item_edit(body: Any, list_node: Node) -> Edit:

@@ -117,6 +117,10 @@ def _spliced(text: str, spans: list[tuple[int, int]], insert: str) -> str:
 REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")
 
 
+def extends_itself(variable: Json) -> bool:
+    return variable.get("name") in _references(variable)
+
+
 def order_env(env: list[Json], own_names: Container[object]) -> list[Json]:
     if not any("$(" in str(entry.get("value")) for entry in env):
         return env

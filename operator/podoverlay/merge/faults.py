@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from podoverlay.errors import format_location
 from podoverlay.merge.leaves import step_to
 from podoverlay.merge.target import FieldRules, Target, main_container, main_location, mount_paths
-from podoverlay.schema.containers import containers_in
+from podoverlay.schema.containers import cleaned_path, containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.checks import Fault, FaultKind
 from podoverlay.schema.validity.classes import class_faults
@@ -151,7 +151,7 @@ def _platform_faults(target: Target, template: Json) -> Iterator[Fault]:
                 yield Fault(("spec", *at), message, kind=FaultKind.NAME_TAKEN)
     for at, container in containers_in(spec) if rules.mounted_paths else ():
         for index, mount in enumerate(container.get("volumeMounts") or ()):
-            if (at[0], mount.get("mountPath")) in rules.mounted_paths:
+            if (at[0], cleaned_path(mount.get("mountPath"))) in rules.mounted_paths:
                 message = f"{platform} mounts a volume of the Job there; choose another path"
                 yield Fault(("spec", *at, "volumeMounts", index), message)
     for check in rules.checks:

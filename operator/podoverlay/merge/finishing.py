@@ -4,8 +4,11 @@ from typing import Any
 
 from podoverlay.merge.draft import POD, Draft, map_containers
 from podoverlay.merge.env import order_env, warn_of_unextended
+from podoverlay.merge.non_root import settle_non_root
 from podoverlay.merge.resource_fit import PLATFORM, fit
 from podoverlay.merge.target import POD_TEMPLATE, PROBES, containers_of, main_container
+from podoverlay.schema.equality import identity
+from podoverlay.spec.content import AUTOSCALER
 from podoverlay.tree import ABSENT, Json, with_value
 
 
@@ -14,6 +17,10 @@ def finish(draft: Draft) -> None:
         _finish_pod(draft)
     elif draft.value is not draft.target.value:
         draft.value = _finish_container(draft, draft.target.main, draft.value, draft.own)
+        if draft.non_root:
+            name = draft.target.main
+            pod = settle_non_root(draft, {"spec": {"containers": [draft.value | {"name": name}]}})
+            draft.value = with_value(main_container(pod, name), "name", ABSENT)
 
 
 def _finish_pod(draft: Draft) -> None:
@@ -22,15 +29,17 @@ def _finish_pod(draft: Draft) -> None:
     def change(container: Json, _: str) -> Any:
         if id(container) in original:
             return container
-        name = container.get("name")
-        if name not in draft.own_containers and not container.get("image"):
-            if name in draft.named_containers:
-                hint = "give an image to add it, or use mainContainer"
-                draft.warn(draft.named_containers[name], f"there is no container {name}; {hint}")
-            return ABSENT
-        return _finish_container(draft, name, container, draft.own_containers.get(name) or {})
+        if (own := draft.own_containers.get(name := container.get("name"))) is not None:
+            return _finish_container(draft, name, container, own)
+        if name in draft.added and container.get("image"):
+            return _finish_container(draft, name, _own_entries_first(draft, name, container), {})
+        if name in draft.named_containers:
+            draft.warn(draft.named_containers[name], _no_such_container(draft, name))
+        return ABSENT
 
     draft.value = map_containers(draft.value, change)
+    if draft.non_root:
+        draft.value = settle_non_root(draft, draft.value)
     if (first := draft.first_init_containers) and (inits := draft.spec.get("initContainers")):
         draft.set_in_spec(
             "initContainers", sorted(inits, key=lambda it: it.get("name") not in first)
@@ -49,6 +58,31 @@ def _finish_pod(draft: Draft) -> None:
         policy = draft.spec.get("dnsPolicy")
         if policy in unset and not draft.sets_dns_policy:
             draft.set_in_spec("dnsPolicy", "ClusterFirstWithHostNet")
+
+
+def _no_such_container(draft: Draft, name: str) -> str:
+    rules = draft.target.rules
+    if all(it["name"] != name for it in (*rules.added_containers, *rules.added_init_containers)):
+        return f"there is no container {name}; give an image to add it, or use mainContainer"
+    if name == AUTOSCALER:
+        return f"{rules.platform} adds the container {name} later; patch it in `auxiliary`"
+    cause = "so only a patch of the Pod itself could reach it, and not one of its template"
+    return f"{rules.platform} adds the container {name} later, {cause}"
+
+
+def _own_entries_first(draft: Draft, name: Any, container: Json) -> Json:
+    """Returns an added container whose lists start with the entries that it was added with. Other
+    overlays may have come to it first."""
+    for key in ("env", "ports", "volumeMounts"):
+        own, node = draft.added[name].as_added.get(key), draft.schema.container.fields[key]
+        if own and (entries := container.get(key)) and entries is not own:
+            order = {identity(it, node): at for at, it in enumerate(own)}
+            keys = [order.get(identity(it, node), len(own)) for it in entries]
+            container = {
+                **container,
+                key: [entries[at] for at in sorted(range(len(keys)), key=keys.__getitem__)],
+            }
+    return container
 
 
 def _finish_container(draft: Draft, name: Any, container: Json, own: Json) -> Json:

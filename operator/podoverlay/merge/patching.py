@@ -1,14 +1,16 @@
 """Applies the overlays that reach a target, in the order that decides who wins."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
 
+from podoverlay.merge.added import MatchedPatches, added_containers
 from podoverlay.merge.container_patching import ContainerPatcher
 from podoverlay.merge.draft import POD, Draft, map_containers
 from podoverlay.merge.field_merger import FieldMerger
 from podoverlay.merge.finishing import finish
-from podoverlay.merge.indirect import set_on_pod
-from podoverlay.merge.removal import remove, reset
+from podoverlay.merge.indirect import set_on_template
+from podoverlay.merge.removal import keeping_requests, remove, reset
+from podoverlay.merge.rivals import without_other_topology
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of, main_container
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
@@ -16,13 +18,6 @@ from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import ALL_CONTAINERS, MAIN_CONTAINER, Path, format_path
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import ABSENT, Json, dig, with_value
-
-
-class MatchedPatches(NamedTuple):
-    """An overlay, and those of its patches that reach one target."""
-
-    version: OverlayVersion
-    patches: tuple[Patch, ...]
 
 
 def merging_order(versions: Iterable[OverlayVersion]) -> list[OverlayVersion]:
@@ -47,14 +42,15 @@ def merge_target(
     sidecars in this pod mount. `checkpoint` is called before each part of a patch, and may raise.
     """
     if target.fields:
-        draft = Draft(target, schema, {})
+        draft = Draft(target, schema, {}, {})
         draft.value, merger = target.value, FieldMerger(draft, target.fields)
         for version, patches in matches:
             checkpoint()
             merger.apply(version, patches)
         return draft
     resets = target.task and any(patch.resets for _, patches in matches for patch in patches)
-    draft = Draft(target, schema, reset(target) if resets else target.value)
+    start = reset(target) if resets else target.value
+    draft = Draft(target, schema, start, added_containers(target, matches))
     repeated = 0
     for position, (version, patches) in enumerate(matches, start=1):
         containers = ContainerPatcher(draft, version, position)
@@ -89,14 +85,17 @@ class _OptionsPatcher:
     def steps(self, patches: tuple[Patch, ...]) -> _Steps:
         steps: _Steps = []
         for patch in patches:
-            steps += [(self._remove, p[1:], patch) for p in patch.remove if p[0] == MAIN_CONTAINER]
+            steps += [(self._remove, p, patch) for p in patch.remove if p[0] == MAIN_CONTAINER]
             steps.append((self._merge, patch.main_container, patch))
         return steps
 
-    def _remove(self, path: Path, _: Patch) -> None:
+    def _remove(self, path: Path, patch: Patch) -> None:
         draft, node = self._draft, self._draft.schema.container_options
-        draft.value = remove(draft.value, path, node) or {}
-        draft.set_own(remove(draft.own, path, node) or {})
+        draft.value, own = (
+            keeping_requests(it, remove(it, path[1:], node) or {}, path, patch)
+            for it in (draft.value, draft.own)
+        )
+        draft.set_own(own)
 
     def _merge(self, fragment: Json, _: Patch) -> None:
         draft = self._draft
@@ -141,8 +140,6 @@ class _PodPatcher:
 
     def _without(self, template: Json, path: Path, patch: Patch) -> Json:
         schema = self._draft.schema
-        if path[0] not in (MAIN_CONTAINER, ALL_CONTAINERS):
-            return remove(template, path, schema.template) or {}
         main = main_container(template, self._draft.target.main)
 
         def change(container: Json, _: str) -> Json:
@@ -151,15 +148,31 @@ class _PodPatcher:
                 aimed = self._part_for(container, patch) is not None
             return remove(container, path[1:], schema.container) or {} if aimed else container
 
-        return map_containers(template, change)
+        if path[0] in (MAIN_CONTAINER, ALL_CONTAINERS):
+            left = map_containers(template, change)
+        else:
+            left = remove(template, path, schema.template) or {}
+        before = {container.get("name"): container for container in containers_of(template)}
+        return map_containers(
+            left, lambda it, _: keeping_requests(before.get(it.get("name"), it), it, path, patch)
+        )
 
     def _part_for(self, container: Json, patch: Patch) -> Json | None:
         """Returns the patch's `allContainers` for this container, or None if it is not selected."""
-        name = container.get("name")
-        return patch.for_container(name) if name in self._draft.own_containers else None
+        draft, name = self._draft, container.get("name")
+        is_reached = name in draft.own_containers or (
+            name in draft.added and draft.added[name].is_reached_by(self._containers.version)
+        )
+        return patch.for_container(name) if is_reached else None
 
     def _template(self, fragment: Json, patch: Patch) -> None:
         draft, containers = self._draft, self._containers
+        if not self._override:
+            self._clear_filled_in(fragment.get("spec", {}))
+            implied = set_on_template(fragment, draft.own, draft.value, draft.target)
+            fragment = containers.yielding(fragment, implied, (), draft.schema.template)
+        elif "metadata" in fragment:
+            draft.value = without_other_topology(draft.value, fragment)
         if spec := fragment.get("spec"):
             if self._override and "volumes" in spec:
                 for name in self._clashing_volumes(spec["volumes"]):
@@ -169,22 +182,23 @@ class _PodPatcher:
             ):
                 draft.sets_host_network = True
             draft.sets_dns_policy |= self._override and "dnsPolicy" in spec
-            if not self._override:
-                self._clear_filled_in(spec)
-                implied = set_on_pod(spec, draft.own.get("spec") or {}, draft.target)
-                node = draft.schema.template.fields["spec"]
-                if (left := containers.yielding(spec, implied, ("spec",), node)) is not spec:
-                    spec, fragment = left, with_value(fragment, "spec", left or ABSENT)
             containers.note_resources(POD, draft.spec, spec)
+            containers.note_non_root(POD, draft.spec, spec, fills_in=not self._override)
             if patch.init_containers_first:
-                present = {each.get("name") for each in draft.spec.get("initContainers") or ()}
-                names = (each["name"] for each in spec.get("initContainers", ()))
-                draft.first_init_containers.update(set(names) - present)
+                draft.first_init_containers.update(self._added_here(spec))
             if not spec.keys().isdisjoint(CONTAINER_LISTS):
                 fragment = self._with_named_containers_prepared(fragment)
         draft.value = draft.walker.merge(
             draft.value, fragment, draft.schema.template, self._override
         )
+
+    def _added_here(self, spec: Json) -> Iterator[Any]:
+        """Yields the names of the init containers that this overlay is the first to add."""
+        draft = self._draft
+        for name in (each["name"] for each in spec.get("initContainers", ())):
+            is_added = name in draft.added and name not in draft.own_containers
+            if is_added and draft.added[name].position == self._containers.position:
+                yield name
 
     def _clear_filled_in(self, spec: Json) -> None:
         draft = self._draft
@@ -218,7 +232,19 @@ class _PodPatcher:
             fragment = self._mountable(fragment)
             return self._containers.merge(container.get("name"), container, fragment, key)
 
+        if self._draft.added:
+            self._list_those_to_come()
         self._draft.value = map_containers(self._draft.value, change)
+
+    def _list_those_to_come(self) -> None:
+        """Lists the containers that are yet to be added by their names alone. Each overlay then
+        patches them in its turn, so the stronger value wins, whoever adds the container."""
+        draft = self._draft
+        present = {container.get("name") for container in containers_of(draft.value)}
+        for name, added in draft.added.items():
+            if name not in present and added.position >= self._containers.position:
+                listed = draft.spec.get(added.container_list) or ()
+                draft.set_in_spec(added.container_list, [*listed, {"name": name}])
 
     def _main_container(self, fragment: Json, _: Patch) -> None:
         draft = self._draft

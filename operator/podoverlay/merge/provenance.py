@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from podoverlay.merge.added import MatchedPatches, added_containers
 from podoverlay.merge.container_patching import fragment_for
+from podoverlay.merge.env import extends_itself
 from podoverlay.merge.leaves import Leaves, differ_at, leaves_of
-from podoverlay.merge.patching import MatchedPatches, merge_target
+from podoverlay.merge.patching import merge_target
 from podoverlay.merge.target import POD_TEMPLATE, Target, main_container
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
@@ -36,6 +38,8 @@ class FieldChange:
     new: Any
     overlay: str
     losers: tuple[str, ...]
+    # The values of weaker overlays that it was built on, the first one first.
+    built_on: tuple[tuple[str, Any], ...]
 
 
 class Provenance:
@@ -54,20 +58,24 @@ class Provenance:
         self._schema, self._checkpoint = schema, checkpoint
         # The leaves after so many overlays.
         self._stages: dict[int, Leaves] = {}
+        self._added = added_containers(target, matches)
+        self._positions = {match.version: at for at, match in enumerate(matches)}
         # By field, what each overlay asks for there, strongest first.
         self._wishes: dict[Path, list[tuple[OverlayVersion, Leaves]]] = {}
         for version, patches in sorted(matches, key=lambda m: m.version.strength, reverse=True):
             checkpoint()
-            wish = self._wish(patches)
+            wish = self._wish(version, patches)
             for path in wish:
                 self._wishes.setdefault(path, []).append((version, wish))
 
-    def setter(self, path: Path) -> OverlayVersion | None:
-        """Returns the overlay that gave a field its merged value, or took it out."""
-        count = len(self._matches)
+    def setter(self, path: Path, count: int | None = None) -> OverlayVersion | None:
+        """Returns the overlay that gave a field its merged value, or took it out. With a `count`,
+        that is the value after so many overlays."""
+        count = len(self._matches) if count is None else count
         # A stronger overlay that asks for the same value changes nothing, yet it is the cause.
         for version, wish in self._wishes.get(path, ()):
-            if path in self._stage(count) and not differ_at(wish, self._stage(count), path):
+            is_there = self._positions[version] < count and path in self._stage(count)
+            if is_there and not differ_at(wish, self._stage(count), path):
                 return version
         if not _differ(self._stage(0), self._stage(count), path):
             return None
@@ -91,8 +99,29 @@ class Provenance:
                 above = (each for n in range(len(path)) for each in losers.get(path[: n + 1], ()))
                 lost = tuple(each for each in dict.fromkeys(above) if each != version.id)
                 old, new = (side[path][0] if path in side else ABSENT for side in (first, final))
-                changes.append(FieldChange(path, old, new, version.id, lost))
+                changes.append(
+                    FieldChange(path, old, new, version.id, lost, self._bases(version, path))
+                )
         return changes
+
+    def _bases(self, version: OverlayVersion, path: Path) -> tuple[tuple[str, Any], ...]:
+        """Returns the chain of other overlays' values that an overlay built a field on."""
+        bases: list[tuple[str, Any]] = []
+        while self._builds_on(version, path) and path in self._stage(
+            at := self._positions[version]
+        ):
+            if not (base := self.setter(path, at)):
+                break
+            bases.insert(0, (base.id, self._stage(at)[path][0]))
+            version = base
+        return tuple(bases)
+
+    def _builds_on(self, version: OverlayVersion, path: Path) -> bool:
+        """Returns whether it makes a field's value of the one that it finds there."""
+        wishes = (wish[path] for asker, wish in self._wishes.get(path, ()) if asker is version)
+        if any(node.type_name == "EnvVar" and extends_itself(value) for value, node in wishes):
+            return True
+        return version.content.builds_on(self._matches[self._positions[version]].patches, path)
 
     def conflicts(self) -> Iterator[FieldConflict]:
         if len(self._matches) < 2:
@@ -106,13 +135,15 @@ class Provenance:
                         yield FieldConflict(path, remover.id, version.id)
                 continue
             # Two Defaults that both yield to the workload have no quarrel.
-            narrows, winner = final[path][1].list_rule is ListRule.NARROW, None
-            for version, wish in wishes:
-                if not differ_at(wish, final, path):
-                    if not winner and not (narrows and version.content.overrides):
-                        winner = version
-                elif winner:
+            narrows, winner, result = final[path][1].list_rule is ListRule.NARROW, None, final
+            for version, wish in wishes if len(wishes) > 1 else ():
+                if winner and differ_at(wish, result, path):
                     yield FieldConflict(path, winner.id, version.id)
+                elif not winner and self._builds_on(version, path):
+                    # The weaker ones are judged by the value that it found.
+                    result = self._stage(self._positions[version])
+                elif not winner and not differ_at(wish, result, path):
+                    winner = None if narrows and version.content.overrides else version
 
     def yielded(self) -> Iterator[tuple[str, Path]]:
         """Yields each Default that wanted another value than the workload has, with the field."""
@@ -140,14 +171,14 @@ class Provenance:
             self._stages[count] = leaves_of(value, self._target, self._schema)
         return self._stages[count]
 
-    def _wish(self, patches: tuple[Patch, ...]) -> Leaves:
+    def _wish(self, version: OverlayVersion, patches: tuple[Patch, ...]) -> Leaves:
         wish: Leaves = {}
         for patch in patches:
-            for value in self._as_values(patch):
+            for value in self._as_values(version, patch):
                 wish |= leaves_of(value, self._target, self._schema, choices=True)
         return wish
 
-    def _as_values(self, patch: Patch) -> Iterator[Json]:
+    def _as_values(self, version: OverlayVersion, patch: Patch) -> Iterator[Json]:
         """Yields each part of a patch, where it would stand in the target."""
         target = self._target
         if target.fields:
@@ -162,6 +193,11 @@ class Provenance:
             for at, container in containers_in(target.value.get("spec") or {})
             if (part := patch.for_container(container.get("name")))
         ]
+        aims += (
+            (part, added.container_list, added.as_added)
+            for name, added in self._added.items()
+            if added.is_reached_by(version) and (part := patch.for_container(name))
+        )
         if patch.main_container and (main := main_container(target.value, target.main)):
             aims.append((patch.main_container, "containers", main))
         for part, key, own in aims:

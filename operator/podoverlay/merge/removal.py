@@ -3,11 +3,16 @@
 import json
 from typing import Any
 
+from podoverlay.merge.rivals import PATH_KEYS
 from podoverlay.merge.target import PROBES, Target, main_container
+from podoverlay.schema.containers import cleaned_path
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import Node
+from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import Exactly, Path, Step, Where
-from podoverlay.tree import ABSENT, Json, dig, with_value
+from podoverlay.tree import ABSENT, Json, dig, with_value, with_values
+
+_MAY_BE_UNLIMITED = ("cpu", "memory", "ephemeral-storage")
 
 
 def remove(value: Any, path: Path, node: Node) -> Any:
@@ -30,6 +35,19 @@ def remove(value: Any, path: Path, node: Node) -> Any:
     return left if left or node.meaningful_when_empty else ABSENT
 
 
+def keeping_requests(before: Json, after: Json, path: Path, patch: Patch) -> Json:
+    """Returns a container that has lost a limit by its own path, with the request that Kubernetes
+    would have made of that limit. A patch that removes the request too means both to go."""
+    name = path[-1]
+    if path[-3:-1] != ("resources", "limits") or name not in _MAY_BE_UNLIMITED or before is after:
+        return after
+    limit, request = (dig(before, "resources", side, str(name)) for side in ("limits", "requests"))
+    stem = (*path[:-2], "requests")
+    if limit is None or request is not None or {stem, (*stem, name)} & set(patch.remove):
+        return after
+    return with_values(after, [(("resources", "requests", str(name)), limit)])
+
+
 def selects(step: Step, entry: Any, node: Node) -> bool:
     if isinstance(step, Where):
         return all(_has(entry, name, wanted, node) for name, wanted in step.conditions)
@@ -41,6 +59,8 @@ def _has(value: Any, dotted: str, wanted: str, node: Node) -> bool:
         value, node = value.get(key) if isinstance(value, dict) else None, node.child(key)
     if value is None or value == "":
         value = "" if node.default is None else node.default
+    if dotted in PATH_KEYS.values():
+        return cleaned_path(wanted) == cleaned_path(value)
     return wanted == (value if isinstance(value, str) else json.dumps(value))
 
 

@@ -9,7 +9,7 @@ from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.spec.patch import Patch
-from podoverlay.spec.paths import MAIN_CONTAINER, ROLE_SPEC, WORKLOAD, Path
+from podoverlay.spec.paths import MAIN_CONTAINER, ROLE_SPEC, WORKLOAD, Path, Where
 from podoverlay.tree import ABSENT, Json, Location, dig
 
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
@@ -182,3 +182,9 @@ def mount_paths(container: Json) -> set[Any]:
 def main_location(template: Json, name: Any) -> Location:
     names = [container.get("name") for container in dig(template, "spec", "containers") or ()]
     return ("spec", "containers", names.index(name)) if name in names else ("spec",)
+
+
+def container_path(target: Target, container_list: str, name: Any) -> Path:
+    """Returns the path that messages give a container."""
+    named = "spec", container_list, Where((("name", str(name)),))
+    return (MAIN_CONTAINER,) if name == target.main else named

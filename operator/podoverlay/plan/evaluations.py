@@ -15,8 +15,10 @@ from podoverlay.engine import (
     Evaluation,
     MergedWorkload,
     Outcome,
+    RoleInputs,
     Scopes,
     State,
+    inputs_beside,
     is_opted_out,
     overlay_miss,
     selector_input_of,
@@ -44,30 +46,34 @@ def evaluations_by_role(
     }
     found: dict[str, list[Json]] = {key: [] for key in merged.original.targets}
     for version in (_todays_versions(merged.original, context.index, context) | behind).values():
-        for target, container, evaluation in _evaluations(version, merged.original, context):
+        for target, container, evaluation in _evaluations(version, merged, context):
             is_main = container in (None, target.main)
             found[target.key].append(_entry(version.id, None if is_main else container, evaluation))
     return [{"roles": keys, "evaluations": some} for keys, some in fold(found.items()) if some]
 
 
-def false_conditions(overlay: Overlay, workload: Workload, context: Context) -> Iterator[str]:
-    """Yields them in words, for an overlay that reaches none of its targets."""
+def false_conditions(overlay: Overlay, merged: MergedWorkload, context: Context) -> Iterator[str]:
+    """Yields them in words, for an overlay that reaches none of a workload's targets."""
     roles: dict[str, list[str]] = {}
-    for version in _todays_versions(workload, [overlay], context).values():
-        for target, _, (expression, _, outcome) in _evaluations(version, workload, context):
+    for version in _todays_versions(merged.original, [overlay], context).values():
+        for target, _, (expression, _, outcome) in _evaluations(version, merged, context):
             if outcome.value is False and expression not in version.content.variables.values():
                 roles.setdefault(expression.title, []).append(target.key)
     return (f"{title} is false on {abridge(keys)}" for title, keys in roles.items())
 
 
 def _evaluations(
-    version: OverlayVersion, workload: Workload, context: Context
+    version: OverlayVersion, merged: MergedWorkload, context: Context
 ) -> Iterator[tuple[Target, Any, Evaluation]]:
+    def inputs_of(pod: Target) -> RoleInputs:
+        matches = merged.targets[pod.key].matches if pod.key in merged.targets else ()
+        return inputs_beside(version, pod, matches, context)
+
     computation = Computation(version, context)
-    for target in workload.targets.values() if version.content.expressions else ():
+    for target in merged.original.targets.values() if version.content.expressions else ():
         seen: list[Scopes] = []
         with contextlib.suppress(ComputationFailed):  # the overlay's outcome says why
-            computation.patches(target, seen)
+            computation.patches(target, inputs_of, seen)
         yield from ((target, *each) for scopes in seen for each in scopes.evaluations())
 
 

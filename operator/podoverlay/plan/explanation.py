@@ -109,6 +109,7 @@ def _yielded_fields(merged: MergedWorkload, context: Context) -> dict[str, str]:
 
 
 def _field(change: FieldChange) -> Json:
+    bases = [{"overlay": overlay, "value": value} for overlay, value in change.built_on]
     values = {
         key: value
         for key, value in (("value", change.new), ("replaced", change.old))
@@ -119,7 +120,7 @@ def _field(change: FieldChange) -> Json:
         **values,
         "overlay": change.overlay,
         "losers": list(change.losers),
-    }
+    } | ({"builtOn": bases} if bases else {})
 
 
 def _overlays(
@@ -137,7 +138,11 @@ def _overlays(
             not nearby and overlay.key in inputs.proposed
         ):
             task = nearby and of_tasks.get(overlay.id)
-            why = f"it is for its {task} task alone" if task else why_not(overlay, original, inputs)
+            why = (
+                f"it is for its {task} task alone"
+                if task
+                else why_not(overlay, original, inputs, merged)
+            )
             yield {"overlay": overlay.id, "state": NOT_MATCHED, "reason": "", "message": why}
     for key in inputs.cluster_overlays:
         if inputs.index.is_invalid(key) and key[0] in ("", namespace) and key[1] not in entries:
@@ -145,7 +150,9 @@ def _overlays(
             yield {"overlay": key[1], "state": NOT_MATCHED, "reason": "Invalid", "message": why}
 
 
-def why_not(overlay: Overlay, original: Workload, inputs: Inputs) -> str:
+def why_not(
+    overlay: Overlay, original: Workload, inputs: Inputs, merged: MergedWorkload | None = None
+) -> str:
     context = inputs.context(original)
     if not inputs.is_watched(original):
         return f"namespace {context.namespace} is never watched"
@@ -159,9 +166,9 @@ def why_not(overlay: Overlay, original: Workload, inputs: Inputs) -> str:
         return "the workload is being deleted"
     if (replaced := overlay.replaced) and (why := _why_it_has_no_place(replaced, original, inputs)):
         return f"it replaces {replaced.id}, which does not reach this workload: {why}"
-    unmet = list(false_conditions(overlay, original, context))
+    unmet = list(false_conditions(overlay, merged or MergedWorkload(original), context))
     for job in filter(None, map(inputs.kinds.workload, original.hooks.future_tasks(original))):
-        unmet += false_conditions(overlay, job, replace(context, owner=original))
+        unmet += false_conditions(overlay, MergedWorkload(job), replace(context, owner=original))
     return "; ".join(unmet) or reach_miss(overlay.version, original.targets)
 
 

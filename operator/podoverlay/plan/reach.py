@@ -71,7 +71,13 @@ def _roles(overlay: Overlay, found: Assessment, context: Context) -> list[str]:
     version = with_todays_inputs(
         overlay.version, selector_input_of(merged.original, context), context
     )
-    keys = WorkloadMerger(merged.original, context).reach(version)
+    keys = [
+        key
+        for key, it in merged.targets.items()
+        if any(m.version.id == overlay.id for m in it.matches)
+    ]
+    if not keys or merged.versions[overlay.id].digest != version.digest:
+        keys = list(WorkloadMerger(merged.original, context).reach(version))
     return list(dict.fromkeys(key.removesuffix(ROLE_SPEC_SUFFIX) for key in keys))
 
 

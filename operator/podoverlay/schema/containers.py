@@ -1,5 +1,6 @@
 """Where a pod keeps its containers."""
 
+import posixpath
 from collections.abc import Iterator
 
 from podoverlay.schema.equality import same
@@ -25,3 +26,8 @@ def same_containers(left: Json, right: Json, schema: PodSchema) -> bool:
     return all(
         same(dig(left, "spec", k), dig(right, "spec", k), fields[k]) for k in CONTAINER_LISTS
     )
+
+
+def cleaned_path(path: object) -> str:
+    """Returns a mount's path as the container runtime takes it: /data/ is /data."""
+    return posixpath.normpath("/" + str(path).lstrip("/"))

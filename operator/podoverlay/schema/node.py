@@ -35,6 +35,8 @@ class Node:
 
     list_rule: ListRule = ListRule.ONE_VALUE
     keys: tuple[str, ...] = ()
+    # Kubernetes' own keys, by which it merges an apply. A list with none is replaced whole.
+    server_keys: tuple[str, ...] = ()
     defaults_go_first: bool = False
 
     choice: frozenset[str] = frozenset()
@@ -103,7 +105,8 @@ class PodSchema:
         if "item" in definition:
             node.element = self._node(definition["item"])
         if kind == "list":
-            node.keys = rules.LIST_KEYS.get(place) or tuple(definition.get("keys", ()))
+            node.server_keys = tuple(definition.get("keys", ()))
+            node.keys = rules.LIST_KEYS.get(place) or node.server_keys
             keyed = ListRule.KEYED if node.keys else ListRule.ONE_VALUE
             node.list_rule = rules.LIST_RULES.get(place, keyed)
             node.defaults_go_first = place in rules.DEFAULTS_GO_FIRST

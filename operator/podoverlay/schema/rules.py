@@ -21,6 +21,7 @@ LIST_RULES = {
     "PodSecurityContext.supplementalGroups": ListRule.UNIQUE,
     "PodDNSConfig.nameservers": ListRule.UNIQUE,
     "PodDNSConfig.searches": ListRule.UNIQUE,
+    "HostAlias.hostnames": ListRule.UNIQUE,
     "NodeAffinity.preferredDuringSchedulingIgnoredDuringExecution": ListRule.UNIQUE,
     "PodAffinity.preferredDuringSchedulingIgnoredDuringExecution": ListRule.UNIQUE,
     "PodAffinity.requiredDuringSchedulingIgnoredDuringExecution": ListRule.UNIQUE,
@@ -36,7 +37,12 @@ LIST_KEYS = {
     "PodSpec.tolerations": ("key", "operator", "value", "effect"),
     "PodSecurityContext.sysctls": ("name",),
     "PodDNSConfig.options": ("name",),
+    "Container.resizePolicy": ("resourceName",),
+    "ResourceRequirements.claims": ("name", "request"),
 }
+
+# Keys that an entry may leave out, beside those that have a default.
+OPTIONAL_KEYS = {"request"}
 
 # Later sources win at run time, so a default must come before the workload's own.
 DEFAULTS_GO_FIRST = {"Container.envFrom"}

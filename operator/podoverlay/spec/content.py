@@ -1,16 +1,27 @@
 """What an overlay does to the templates it reaches. Records hold this, to repeat it later."""
 
 import copy
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from hashlib import sha256
+from typing import TYPE_CHECKING
 
-from podoverlay.expressions.reads import NAMESPACE, OBJECT, read_tree
+from podoverlay.expressions.reads import CONTAINER, NAMESPACE, OBJECT, TEMPLATE, read_tree
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.inspector import Inspector, SoundParts
 from podoverlay.sizes import exact_json
+from podoverlay.spec.expansion import ComputedFragment
 from podoverlay.spec.field_checks import keys_in
+from podoverlay.spec.footprint import (
+    CONTAINERS,
+    Footprint,
+    covers,
+    field_path,
+    fields_read,
+    fields_written,
+)
 from podoverlay.spec.host_access import host_grants, loosenings
 from podoverlay.spec.patch import (
     Patch,
@@ -19,9 +30,13 @@ from podoverlay.spec.patch import (
     inherited_patch,
     only_in_spec,
 )
+from podoverlay.spec.paths import Path
 from podoverlay.spec.references import references_in
 from podoverlay.spec.selectors import LabelMatcher, both_selectors
 from podoverlay.tree import ABSENT, Json, Location, dig, with_value
+
+if TYPE_CHECKING:
+    from podoverlay.expressions.program import Program
 
 GC, SUBMITTER, AUTOSCALER = "gc", "submitter", "autoscaler"
 AUTOSCALER_FIELDS = (
@@ -33,6 +48,7 @@ ENTRY_CONDITIONS = ("names", "withResources", "withoutResources", "tasks", "when
 
 
 _MOST_EXCERPTS = 16
+_WORD = re.compile(r"\w+")
 
 
 class OverlayContent:
@@ -76,10 +92,61 @@ class OverlayContent:
         )
         reads = (read for each in self.expressions for read in each.program.reads)
         self.metadata_reads = read_tree(read for read in reads if read[0] in (OBJECT, NAMESPACE))
+        self.writes = fields_written(body["patches"])
+        # The fields in which it sees what weaker overlays did. A Default sees the author's.
+        self.reads = self._pod_reads() if self.overrides else frozenset()
+        self.conditions_read = self._conditions_read() if self.reads else self.reads
+        # Whether it works `allContainers` out for each container, and so for those that are added.
+        self.picks_containers = any(it.picks_containers for it in self.patches)
         self.json = exact_json(body)
+        self._words: dict[ComputedFragment, frozenset[str]] = {}
         self.sound_parts: SoundParts = {}
         self._inherited: dict[str, Patch | None] = {}
         self._excerpts: dict[frozenset[tuple[int, str]], OverlayContent] = {}
+
+    def _pod_reads(self) -> Footprint:
+        found = fields_read(read for each in self.expressions for read in each.program.reads)
+        names_some = any(it.picks_containers or "template" in it.computed for it in self.patches)
+        return found | {CONTAINERS} if found and names_some else found
+
+    def _conditions_read(self) -> Footprint:
+        """Returns those of its `reads` that decide which of its patches reach a role."""
+        conditions = [it.program for it in (self.when, *(p.when for p in self.patches)) if it]
+        used = self._programs_behind(name for it in conditions for name in it.variables)
+        return fields_read(read for it in (*conditions, *used) for read in it.reads)
+
+    def _needed_by(self, variables: Iterable[str]) -> set[str]:
+        """Returns these variables, and all that those use."""
+        names = set(variables)
+        for name in reversed(self.variables):
+            names.update(self.variables[name].program.variables if name in names else ())
+        return names
+
+    def _programs_behind(self, variables: Iterable[str]) -> list["Program"]:
+        return [self.variables[name].program for name in self._needed_by(variables)]
+
+    def words_behind(self, part: ComputedFragment) -> frozenset[str]:
+        """Returns the words in the expressions that give a part its values."""
+        if part not in self._words:
+            programs = self._programs_behind(name for name, _ in part.uses)
+            self._words[part] = frozenset(_WORD.findall(" ".join(it.text for it in programs)))
+        return self._words[part]
+
+    def builds_on(self, patches: Iterable[Patch], path: Path) -> bool:
+        """Returns whether these of its patches compute a field from what weaker overlays left in
+        that field."""
+        field, names = field_path(path), list[str]()
+        for key, part in (it for patch in patches for it in patch.computed.items() if self.reads):
+            for place, pieces in part.references:
+                names += pieces[1::2] if covers(field_path((key, *place)), field) else ()
+        reads = (read for program in self._programs_behind(names) for read in program.reads)
+        return any(it[0] in (TEMPLATE, CONTAINER) and covers(field_path(it), field) for it in reads)
+
+    @cached_property
+    def puts_the_name_in_a_value(self) -> bool:
+        parts = (part for patch in self.patches for part in patch.computed.values())
+        programs = self._programs_behind(name for part in parts for name, _ in part.uses)
+        return any((OBJECT, "metadata", "name") in it.reads for it in programs)
 
     def inherited(self, field: str) -> Patch | None:
         """Returns what the top-level patch sets in one pod field, for a task to take."""
@@ -115,9 +182,8 @@ class OverlayContent:
         conditions = filter(None, (condition(it, ()) for it in holders))
         read = {name for it in conditions for name in it.program.variables}
         read.update(name for _, pieces in references_in(patches) for name in pieces[1::2])
-        for name in reversed(self.variables):
-            read.update(self.variables[name].program.variables if name in read else ())
-        variables = [it for it in body["variables"] if it["name"] in read]
+        needed = self._needed_by(read)
+        variables = [it for it in body["variables"] if it["name"] in needed]
         return with_value(body, "variables", variables or ABSENT)
 
     def find_sound_parts(self, schema: PodSchema) -> None:

@@ -48,21 +48,23 @@ class ComputedFragment:
         self._fragment, self._location = fragment, location
         # Not sorted, since values go to the references in the order that those are written in.
         self._json = orjson.dumps(fragment).decode()
-        self._references = list(references_in(fragment))
+        self.references = list(references_in(fragment))
         # Each use of a variable in turn, with the container in `template` that it stands in.
         self.uses = [
             (name, _container_around(fragment, place))
-            for place, pieces in self._references
+            for place, pieces in self.references
             for name in pieces[1::2]
         ]
         # Expanding copies what holds a reference, so what keeps its id was checked as written.
         self._checked = frozenset(map(id, _collections(fragment)))
 
-    def expanded(self, outcomes: list[ExpressionOutcome], schema: PodSchema) -> Expanded:
-        """Returns the fragment with its values in place. There is an outcome for each of `uses`.
-        Raises InvalidObject."""
+    def expanded(
+        self, outcomes: list[ExpressionOutcome], words: frozenset[str], schema: PodSchema
+    ) -> Expanded:
+        """Returns the fragment with its values in place. There is an outcome for each of `uses`,
+        and `words` are those in their expressions. Raises InvalidObject."""
         texts = [outcome.as_json for outcome in outcomes]
-        if known := _RECENT.get(key := (schema, self._location, self._json, *texts)):
+        if known := _RECENT.get(key := (schema, self._location, self._json, words, *texts)):
             return known
         if sum(map(len, texts)) > COMPUTED_BYTES:
             raise InvalidObject([Problem(self._location, _TOO_LARGE)])
@@ -70,9 +72,9 @@ class ComputedFragment:
         is_pod = part == "template"
         root = FREE if part in FIELD_PARTS else schema.template if is_pod else schema.container
         changes, written_parts = [], dict[str, str]()
-        for location, pieces in self._references:
+        for location, pieces in self.references:
             if is_whole(pieces):
-                value = _fitted(next(values), root.at(location), written_parts)
+                value = _fitted(next(values), root.at(location), words, written_parts)
             else:
                 value = _joined(pieces, values, (*self._location, *location), written_parts)
             changes.append((location, value))
@@ -122,13 +124,17 @@ def _collections(value: Any) -> Iterator[Any]:
             yield from _collections(item)
 
 
-def _fitted(value: Any, node: Node, written_parts: dict[str, str]) -> Any:
-    """Returns a value with numbers and booleans as text wherever the field is a string."""
+def _fitted(value: Any, node: Node, words: frozenset[str], written_parts: dict[str, str]) -> Any:
+    """Returns a value with numbers and booleans as text wherever the field is a string. Expressions
+    see a pod with the API server's defaults, so such a field goes unless one of them names it."""
     if isinstance(value, dict):
-        fields = ((key, item) for key, item in value.items() if item is not None)
-        return {key: _fitted(item, node.child(key), written_parts) for key, item in fields}
+        return {
+            key: _fitted(item, node.child(key), words, written_parts)
+            for key, item in value.items()
+            if item is not None and (key in words or item != node.child(key).default)
+        }
     if isinstance(value, list):
-        return [_fitted(entry, node.item, written_parts) for entry in value]
+        return [_fitted(entry, node.item, words, written_parts) for entry in value]
     if isinstance(value, str) and "$" in value:
         written_parts[value] = " " * len(value)
     return as_text(value) if node.kind == "string" and value is not None else value

@@ -9,7 +9,7 @@ from podoverlay.limits import AFFINITY_TERMS
 from podoverlay.schema.equality import identity
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.quantity import parse_quantity
-from podoverlay.schema.rules import ListRule
+from podoverlay.schema.rules import OPTIONAL_KEYS, ListRule
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.classes import SET_BY_A_CLASS
 from podoverlay.schema.validity.container_rules import regular_container
@@ -27,6 +27,7 @@ _EXPECTED = {
     "quantity": "a quantity such as 2, 500m or 4Gi",
 }
 _TAKE_TEXT = ("string", "intOrString", "quantity", "any")
+_EMPTIES = "is written in the place of the workload's"
 # Types that mean nothing until one of their either-or fields is given.
 _NEED_A_CHOICE = {"Volume", "EnvFromSource", "PodResourceClaim"}
 
@@ -149,6 +150,10 @@ class FragmentReader:
         keyed = node.list_rule is ListRule.KEYED
         if node.list_rule is ListRule.NARROW and len(value) > AFFINITY_TERMS:
             return self._refuse(location, f"{len(value)} terms, and the limit is {AFFINITY_TERMS}")
+        if not value and not whole:
+            effect = _EMPTIES if node.list_rule is ListRule.ONE_VALUE else "adds nothing"
+            cure = "to take a list or its entries out, use `remove`"
+            self.warnings.append(Problem(location, f"an empty list {effect}; {cure}"))
         entries = []
         seen: set[Hashable] = set()
         for index, item in enumerate(value):
@@ -200,4 +205,5 @@ class FragmentReader:
 
 
 def _missing_keys(entry: Json, node: Node) -> list[str]:
-    return [key for key in node.keys if not entry.get(key) and not node.item.fields[key].default]
+    needed = (key for key in node.keys if key not in OPTIONAL_KEYS)
+    return [key for key in needed if not entry.get(key) and not node.item.fields[key].default]

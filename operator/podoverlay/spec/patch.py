@@ -1,13 +1,14 @@
 """One patch of an overlay, compiled."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
 
 from podoverlay.errors import format_location
 from podoverlay.limits import PATCH_USE_BYTES
-from podoverlay.schema.containers import is_sidecar
+from podoverlay.schema.containers import containers_in, is_sidecar
 from podoverlay.sizes import go_size
 from podoverlay.spec.expansion import ComputedFragment, Expanded
 from podoverlay.spec.paths import (
@@ -54,7 +55,7 @@ class ContainerMatcher:
     """A `containerSelector`, compiled."""
 
     def __init__(self, selector: Json, location: Location) -> None:
-        self._names, self._types = _globs(selector.get("names")), selector.get("types")
+        self.names, self._types = _globs(selector.get("names")), selector.get("types")
         self.when = condition(selector, location)
 
     def admits(self, container: Json, container_list: str) -> bool:
@@ -63,7 +64,7 @@ class ContainerMatcher:
         kind = "Regular"
         if container_list == "initContainers":
             kind = "Sidecar" if is_sidecar(container) else "Init"
-        is_named = not self._names or self._names.match(str(container.get("name")))
+        is_named = not self.names or self.names.match(str(container.get("name")))
         return bool(is_named) and kind in (self._types or (kind,))
 
 
@@ -99,6 +100,8 @@ class Patch:
             for key, part in parts.items()
             if key in FRAGMENTS
         )
+        self.picks_containers = bool(self.selector) or ALL_CONTAINERS in self.computed
+        self.adds = _with_an_image(self.template)
         # These two keep their references, which show what they reach.
         self.workload, self.role_spec = parts[WORKLOAD], parts[ROLE_SPEC]
         self.sets_fields = bool(self.workload or self.role_spec)
@@ -107,6 +110,8 @@ class Patch:
         )
         # By name, the containers that `allContainers` is narrowed to, each with its own fragment.
         self.by_container: Mapping[object, Json] | None = None
+        # The containers that it is kept from, to see what a pod would be without that.
+        self._spared: Collection[object] = ()
         # Set if it is the one field of the top-level patch's pod spec that a task takes.
         self.inherited_field = ""
         # As in `Expanded`.
@@ -126,8 +131,9 @@ class Patch:
             self.searches -= once.count(b"$(variables.") + each.count(b"$(variables.")
 
     def for_container(self, name: object) -> Json | None:
-        """Returns its `allContainers` for one of the author's containers. None if that is not
-        selected."""
+        """Returns its `allContainers` for one container. None if that is not selected."""
+        if name in self._spared:
+            return None
         return self.all_containers if self.by_container is None else self.by_container.get(name)
 
     def for_target(
@@ -143,6 +149,7 @@ class Patch:
             patch.template = once["template"].fragment
             if self.inherited_field:
                 patch.template = only_in_spec(patch.template, self.inherited_field)
+            patch.adds = _with_an_image(patch.template)
         if MAIN_CONTAINER in once:
             patch.main_container = once[MAIN_CONTAINER].fragment
         if WORKLOAD in once:
@@ -157,6 +164,14 @@ class Patch:
         patch.target_bytes += sum(part.added_bytes for part in parts)
         patch.loosens = any(part.loosens for part in parts)
         patch.written_parts = {k: v for part in parts for k, v in part.written_parts.items()}
+        return patch
+
+    def sparing(self, containers: Collection[object]) -> "Patch":
+        """Returns the patch with an `allContainers` that reaches these only if it names them."""
+        if self.selector and self.selector.names:
+            return self
+        patch = copy.copy(self)
+        patch._spared = containers
         return patch
 
     def container_fragments(self) -> list[Json]:
@@ -179,6 +194,12 @@ def only_in_spec(template: Json, *fields: str) -> Json:
         return {"spec": spec}
     kept = {field: spec[field] for field in fields if field in spec}
     return {"spec": kept} if kept else {}
+
+
+def _with_an_image(template: Json) -> list[tuple[str, Json]]:
+    """Returns the containers that a template adds to a pod that lacks them, each with its list."""
+    listed = containers_in(template.get("spec") or {})
+    return [(str(at[0]), container) for at, container in listed if container.get("image")]
 
 
 def condition(body: Json, location: Location) -> Expression | None:

@@ -64,7 +64,7 @@ class Scopes:
             for expression, each in scope.known.items():
                 program = expression.program
                 used = {f"{VARIABLES}.{variable}" for variable in program.variables}
-                if CONTAINER in program.read_tree or used & titles:
+                if any(CONTAINER in read[:2] for read in program.reads) or used & titles:
                     titles.add(expression.title)
                     yield name, each
                 elif expression not in seen:
@@ -94,6 +94,9 @@ class Evaluator:
 
     def variable(self, name: str, scope: Scope) -> ExpressionOutcome:
         return self._outcome(self._variables[name], scope)
+
+    def renew_budget(self) -> None:
+        self._steps = self._bytes = 0
 
     def spend(self, steps: int, size: int = 0) -> None:
         self._checkpoint()

@@ -18,7 +18,6 @@ from podoverlay.engine.select.match import patches_for, patches_for_fields
 from podoverlay.errors import InvalidObject, format_location
 from podoverlay.merge.target import POD_TEMPLATE, Target
 from podoverlay.names import HOST_ACCESS_LABEL
-from podoverlay.schema.containers import containers_in
 from podoverlay.spec.expansion import ComputedFragment, Expanded
 from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import ALL_CONTAINERS, FIELD_PARTS
@@ -27,8 +26,6 @@ from podoverlay.tree import dig
 
 EXPRESSION_FAILED = "ExpressionFailed"
 
-# What is read of a role can be as large as the role.
-_ROLES_KEPT = 16
 _NO_HOST_ACCESS = (
     f"gives access to the host, which needs the label {HOST_ACCESS_LABEL}=allowed on the namespace"
 )
@@ -37,21 +34,20 @@ _NO_HOST_ACCESS = (
 class Computation:
     """One version of an overlay on one workload. Roles with the same values share their patches."""
 
-    def __init__(
-        self,
-        version: OverlayVersion,
-        context: Context,
-        inputs: dict[Target, RoleInputs] | None = None,
-    ) -> None:
-        """`inputs` is filled as targets are read, for other overlays on the same workload."""
+    def __init__(self, version: OverlayVersion, context: Context) -> None:
         self._version, self._schema, self._owner = version, context.schema, context.owner
-        self._inputs = {} if inputs is None else inputs
         self._evaluator = Evaluator(version, context)
+        self.renew_budget = self._evaluator.renew_budget
         # Each by what it was made of.
         self._fragments: dict[tuple[object, ...], Expanded] = {}
         self._patches: dict[tuple[object, ...], Patch] = {}
 
-    def patches(self, target: Target, seen: list[Scopes] | None = None) -> tuple[Patch, ...]:
+    def patches(
+        self,
+        target: Target,
+        inputs_of: Callable[[Target], RoleInputs],
+        seen: list[Scopes] | None = None,
+    ) -> tuple[Patch, ...]:
         """Returns the patches that reach a target, with their values in place. `seen` is for a
         caller that wants to see what was evaluated. Raises ComputationFailed.
 
@@ -62,24 +58,21 @@ class Computation:
             while patches and patches[0].inherited_field:
                 # Its expressions were written for roles, so a task must not fail for their sake.
                 with contextlib.suppress(ComputationFailed):
-                    made += self._made(patches[:1], target, self._patch, seen)
+                    made += self._made(patches[:1], inputs_of(target), self._patch, seen)
                 patches = patches[1:]
-            return made + (patches and self._made(patches, target, self._patch, seen))
+            return made + (patches and self._made(patches, inputs_of(target), self._patch, seen))
         for pod, patches in patches_for_fields(self._version, target):
-            if made := self._made(patches, pod, self._for_fields, seen):
+            if made := self._made(patches, inputs_of(pod), self._for_fields, seen):
                 return made
         return ()
 
     def _made(
         self,
         patches: tuple[Patch, ...],
-        pod: Target,
+        inputs: RoleInputs,
         make: Callable[[Patch, Scopes], Patch],
         seen: list[Scopes] | None,
     ) -> tuple[Patch, ...]:
-        inputs = self._inputs.get(pod) or RoleInputs(pod, self._schema)
-        if len(self._inputs) < _ROLES_KEPT:
-            self._inputs[pod] = inputs
         scopes, holds = Scopes(inputs), self._evaluator.holds
         if seen is not None:
             seen[:] = [scopes]
@@ -88,7 +81,7 @@ class Computation:
                 return ()
             return tuple([make(it, scopes) for it in patches if holds(it.when, scopes.main)])
         except ComputationFailed as error:
-            raise ComputationFailed(f"on {pod.key}, {error}") from None
+            raise ComputationFailed(f"on {inputs.target.key}, {error}") from None
 
     def _for_fields(self, patch: Patch, scopes: Scopes) -> Patch:
         parts = ((key, patch.computed[key]) for key in FIELD_PARTS if key in patch.computed)
@@ -105,7 +98,7 @@ class Computation:
             if key not in (ALL_CONTAINERS, *FIELD_PARTS) and (is_pod or key != "template")
         }
         each = None
-        if is_pod and (patch.selector or ALL_CONTAINERS in patch.computed):
+        if is_pod and patch.picks_containers:
             each = dict(self._selected_containers(patch, scopes))
         parts = patch, *map(id, once.values()), *((k, id(v)) for k, v in (each or {}).items())
         if parts not in self._patches:
@@ -118,9 +111,9 @@ class Computation:
         """Yields the selected containers by name, each with its own `allContainers` if that is
         computed."""
         selector, computed = patch.selector, patch.computed.get(ALL_CONTAINERS)
-        for at, container in containers_in(scopes.target.value.get("spec") or {}):
+        for container_list, container in scopes.main.inputs.containers_for(self._version):
             self._evaluator.spend(LOOKUP_STEPS)
-            if selector and not selector.admits(container, str(at[0])):
+            if selector and not selector.admits(container, container_list):
                 continue
             scope = scopes.of(container)
             if not selector or self._evaluator.holds(selector.when, scope):
@@ -128,9 +121,9 @@ class Computation:
                 yield container.get("name"), part
 
     def _named_scope(self, container_list: str, name: Any, scopes: Scopes) -> Scope:
-        """Returns the scope of a container. Within `template`, a container that the author has is
-        the one being patched."""
-        listed = dig(scopes.target.value, "spec", container_list) or ()
+        """Returns the scope of a container. Within `template`, a container that is there already
+        is the one being patched."""
+        listed = dig(scopes.main.inputs.template, "spec", container_list) or ()
         self._evaluator.spend(LOOKUP_STEPS * len(listed) // 100)
         return next((scopes.of(it) for it in listed if it.get("name") == name), scopes.main)
 
@@ -143,8 +136,9 @@ class Computation:
         ]
         values = part, *[each.as_json for each in outcomes]
         if (expanded := self._fragments.get(values)) is None:
+            words = self._version.content.words_behind(part)
             try:
-                expanded = self._fragments[values] = part.expanded(outcomes, self._schema)
+                expanded = self._fragments[values] = part.expanded(outcomes, words, self._schema)
             except InvalidObject as error:
                 raise ComputationFailed(f"the computed {error.problems[0]}") from None
             evaluator.spend(MAKING_STEPS, size=expanded.added_bytes)

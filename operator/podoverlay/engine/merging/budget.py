@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
+from podoverlay.engine.compute.composer import sees
 from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.engine.record.codec import annotated, annotations_for, record_json
 from podoverlay.kinds.workload import Workload
@@ -99,19 +100,29 @@ def first_to_yield(costs: Mapping[OverlayVersion, int], share: float) -> list[Ov
 def patch_costs(
     workload: Workload, reaches: Mapping[OverlayVersion, Mapping[str, tuple[Patch, ...]]]
 ) -> dict[OverlayVersion, int]:
-    """Returns by overlay, the bytes of its patches, once for each place that they go into."""
-    costs, searching = dict.fromkeys(reaches, 0), []
-    growth = dict.fromkeys(workload.targets, 0)
+    """Returns by overlay, the bytes of its patches, once for each place that they go into. The
+    work that it causes others counts as its own: on the containers that it adds, and for each
+    stronger overlay that has it merged once more to read the result."""
+    costs, searching, adding = dict.fromkeys(reaches, 0), [], []
+    growth, per_container = (dict.fromkeys(workload.targets, 0) for _ in range(2))
     for version, reach in reaches.items():
         for key, patches in reach.items():
             for patch in patches:
                 cost = patch.target_bytes
                 if patch.container_bytes:
                     cost += patch.container_bytes * _container_count(workload.targets[key].value)
+                    per_container[key] += patch.container_bytes
                 costs[version] += cost
                 growth[key] += cost
                 if patch.searches:
                     searching.append((version, key, patch.searches))
+                if patch.adds:
+                    adding.append((version, key, len(patch.adds)))
+    for version, key, count in adding:
+        costs[version] += count * per_container[key]
+    if readers := [it for it in reaches if it.content.reads]:
+        for version in costs:
+            costs[version] *= 1 + sum(sees(reader, version) for reader in readers)
     searched = {key for _, key, _ in searching}
     sizes = {key: growth[key] + len(orjson.dumps(workload.targets[key].value)) for key in searched}
     for version, key, searches in searching:

@@ -45,8 +45,13 @@ def find_culprits(
         def breaks(smaller: OverlayVersion) -> bool:
             return _shows(fault, faults_with([*others, smaller]))
 
+        cause = f"on {target.key}, {fault}"
+        if fault.kind is FaultKind.EXPRESSION_FAILED:
+            if fault.place == culprit.id:
+                return culprit, fault.message
+            cause = f"beside it, overlay {fault.place} would fail: {fault.message}"
         place = _place_in_overlay(culprit, schema, breaks) if len(others) < FEW else ""
-        return culprit, f"on {target.key}, {fault}" + (f" (from its {place})" if place else "")
+        return culprit, cause + (f" (from its {place})" if place else "")
 
     if len(suspects) > FEW:
         alone = ((each, faults_with([each]) & faults) for each in suspects)
@@ -113,9 +118,12 @@ def _yielding_order(version: OverlayVersion, context: Context) -> tuple[object, 
 
 
 def _shows(fault: TemplateFault, found: set[TemplateFault]) -> bool:
-    """Returns whether the fault is among those found. A merge that stopped at a limit may have had
+    """Returns whether the fault is among those found. A merge that stopped early may have had
     the fault too."""
-    return fault in found or any(each.kind is FaultKind.OVER_LIMIT for each in found)
+    if fault.kind is FaultKind.EXPRESSION_FAILED:
+        return any((each.kind, each.place) == (fault.kind, fault.place) for each in found)
+    stops = (FaultKind.OVER_LIMIT, FaultKind.EXPRESSION_FAILED)
+    return fault in found or any(each.kind in stops for each in found)
 
 
 def _place_in_overlay(

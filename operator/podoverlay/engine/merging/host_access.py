@@ -1,9 +1,9 @@
 """The overlays that may not reach the host: those of a namespace without the host-access label."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from podoverlay.engine.context import Context
-from podoverlay.merge.patching import MatchedPatches
+from podoverlay.merge.added import MatchedPatches, added_containers
 from podoverlay.merge.target import Target, containers_of
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.patch import Patch
@@ -43,6 +43,29 @@ def untrusted(
     """Returns the suspects that may not reach the host. One that grants host access itself is from
     a record, and was allowed to when it came."""
     return {it.version for it in suspects(matches, context) if not grants_host_access(*it)}
+
+
+def sparing_tenants_containers(
+    matches: Mapping[str, Sequence[MatchedPatches]],
+    tenants: Collection[OverlayVersion],
+    targets: Mapping[str, Target],
+) -> dict[str, list[MatchedPatches]] | None:
+    """Returns the matches, with the `allContainers` of other overlays kept from the containers that
+    tenants add. What any container would get is no side door. None if they add none."""
+    added = (
+        it for key, some in matches.items() for it in added_containers(targets[key], some).items()
+    )
+    if not (names := {name for name, it in added if set(it.adders).issubset(tenants)}):
+        return None
+    return {
+        key: [
+            it
+            if it.version in tenants
+            else it._replace(patches=tuple(p.sparing(names) for p in it.patches))
+            for it in some
+        ]
+        for key, some in matches.items()
+    }
 
 
 def loosens(matched: MatchedPatches) -> bool:

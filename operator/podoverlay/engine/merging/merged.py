@@ -8,9 +8,9 @@ from podoverlay.engine.record.model import UNTOUCHED, Record, TargetRecord, loca
 from podoverlay.errors import abridge
 from podoverlay.kinds.hooks import Reason, TargetChange
 from podoverlay.kinds.workload import Workload
+from podoverlay.merge.added import MatchedPatches
 from podoverlay.merge.draft import MergeNotes
 from podoverlay.merge.faults import PodState
-from podoverlay.merge.patching import MatchedPatches
 from podoverlay.merge.provenance import Provenance
 from podoverlay.merge.target import Target
 from podoverlay.spec.patch import Patch

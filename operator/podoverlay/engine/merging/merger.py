@@ -4,9 +4,8 @@ import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from podoverlay.engine.compute.evaluate import ComputationFailed
-from podoverlay.engine.compute.inputs import RoleInputs
-from podoverlay.engine.compute.patches import EXPRESSION_FAILED, Computation
+from podoverlay.engine.compute.composer import Composer, CompositionFailed, Offered, depending
+from podoverlay.engine.compute.patches import EXPRESSION_FAILED
 from podoverlay.engine.context import Context
 from podoverlay.engine.merging.budget import (
     ANNOTATIONS_TOO_LARGE,
@@ -26,18 +25,25 @@ from podoverlay.engine.merging.budget import (
 )
 from podoverlay.engine.merging.culprits import FEW, find_culprits, weakest_until_sound
 from podoverlay.engine.merging.field_clashes import FieldClashes
-from podoverlay.engine.merging.host_access import SIDE_DOOR, loosens, suspects, untrusted, whole_pod
+from podoverlay.engine.merging.host_access import (
+    SIDE_DOOR,
+    loosens,
+    sparing_tenants_containers,
+    suspects,
+    untrusted,
+    whole_pod,
+)
 from podoverlay.engine.merging.merged import MergedTarget, MergedWorkload, pod_state
 from podoverlay.engine.merging.role_cache import RoleCache
 from podoverlay.engine.record.model import UNTOUCHED, TargetRecord
-from podoverlay.engine.select.match import patches_for
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ANNOTATION_BYTES, PATCH_BYTES
+from podoverlay.merge.added import MatchedPatches
 from podoverlay.merge.draft import Draft
 from podoverlay.merge.edits import EditFinder
 from podoverlay.merge.faults import FaultFinder, TemplateFault
-from podoverlay.merge.patching import MatchedPatches, merge_target, merging_order
+from podoverlay.merge.patching import merge_target, merging_order
 from podoverlay.merge.side_doors import added_loosenings, has_added_host_access, side_doors
 from podoverlay.merge.target import ROLE_SPEC_SUFFIX, WORKLOAD_KEY, Target
 from podoverlay.merge.walker import OverLimit
@@ -54,11 +60,13 @@ _SEARCHES = 10
 _Matches = dict[str, list[MatchedPatches]]
 
 
-class _Reach(NamedTuple):
-    """By target, the patches of one overlay that reach it. Or why they can't be worked out."""
+class _Offer(NamedTuple):
+    """By target, the overlays of one merge, with their patches as they are on the original."""
 
-    patches: dict[str, tuple[Patch, ...]]
-    failure: str = ""
+    matches: _Matches
+    # Those that are to be worked out again beside the others. They are listed wherever they may
+    # reach, even with no patch.
+    depending: Collection[OverlayVersion]
 
 
 class WorkloadMerger:
@@ -70,8 +78,7 @@ class WorkloadMerger:
         self._finder, self._edits = FaultFinder(context.schema), EditFinder()
         self._clashes = FieldClashes(self._finder, context)
         self._last_result = UNTOUCHED
-        self._reaches: dict[object, _Reach] = {}
-        self._role_inputs: dict[Target, RoleInputs] = {}
+        self._composer = Composer(original.targets.values(), context)
         self._searches = 0
         self._room: Room | None = None
         # By the key of a pod, the sidecars that run in it.
@@ -89,45 +96,30 @@ class WorkloadMerger:
         self._unchanged: Mapping[str, Json] = {}
 
     def reach(self, version: OverlayVersion) -> dict[str, tuple[Patch, ...]]:
-        """Returns by target the overlay's patches that reach it."""
+        """Returns by target the overlay's patches that reach it, with no other overlay there."""
         if not version.newer:
-            return self._reach(version).patches
+            return self._composer.reach(version).patches
         return {key: match.patches for key, match in self._matches_of(version).items()}
+
+    def may_reach(self, version: OverlayVersion) -> bool:
+        """Returns whether it would reach a target if all of its conditions held."""
+        return any(True for _ in self._composer.may_reach(version))
 
     def keeps_a_role(self, replaced: OverlayVersion, canary: OverlayVersion) -> bool:
         """Returns whether an overlay stays on a role, since its canary does not reach that."""
-        return not self.reach(replaced).keys() <= self._taken_by(canary)
+        return not self.reach(replaced).keys() <= self._parts_of_roles(self.reach(canary))
 
-    def _taken_by(self, canary: OverlayVersion) -> set[str]:
-        """Returns the keys of the workload's own fields, and of all parts of the canary's roles."""
+    def _parts_of_roles(self, keys: Iterable[str]) -> set[str]:
+        """Returns the keys of the workload's own fields, and of all parts of these roles."""
         targets = self.original.targets.items()
         roles = {key: it.rules.joins or key.removesuffix(ROLE_SPEC_SUFFIX) for key, it in targets}
-        reached = {WORKLOAD_KEY, *map(roles.get, self.reach(canary))}
+        reached = {WORKLOAD_KEY, *map(roles.get, keys)}
         return {key for key, role in roles.items() if role in reached}
 
     def failure(self, version: OverlayVersion) -> str:
-        """Returns why its expressions leave it out of this workload. Empty if they don't."""
+        """Returns why its expressions fail on the original. Empty if they don't."""
         computed = (it for it in (version, *version.newer) if it.content.is_computed)
-        return next(filter(None, (self._reach(it).failure for it in computed)), "")
-
-    def _reach(self, version: OverlayVersion) -> _Reach:
-        if (known := self._reaches.get(likeness := _likeness(version))) is None:
-            self.context.checkpoint()
-            self._finder.trust(version.content.sound_parts)
-            known = self._reaches[likeness] = self._reach_among(
-                version, self.original.targets.values()
-            )
-        return known
-
-    def _reach_among(self, version: OverlayVersion, targets: Iterable[Target]) -> _Reach:
-        if not version.content.is_computed:
-            found = ((it.key, patches_for(version, it, self.context.owner)) for it in targets)
-            return _Reach({key: patches for key, patches in found if patches})
-        patches_of = Computation(version, self.context, self._role_inputs).patches
-        try:
-            return _Reach({it.key: some for it in targets if (some := patches_of(it))})
-        except ComputationFailed as error:
-            return _Reach({}, str(error))
+        return next(filter(None, (self._composer.reach(it).failure for it in computed)), "")
 
     def on_top_of(
         self, recorded: Iterable[OverlayVersion], unchanged: Mapping[str, Json]
@@ -146,7 +138,8 @@ class WorkloadMerger:
         """Returns the merge of the recorded overlays. The `unchanged` targets are not judged
         again."""
         merged = MergedWorkload(self.original, {each.id: each for each in merging_order(recorded)})
-        return self.on_top_of(recorded, unchanged)._fit(merged, {}, unjudged=unchanged.keys())
+        merger = self.on_top_of(recorded, unchanged)
+        return self._without_idle(merger._fit(merged, {}, unjudged=unchanged.keys()))
 
     def merge(
         self, versions: Iterable[OverlayVersion], start: MergedWorkload | None = None
@@ -154,7 +147,7 @@ class WorkloadMerger:
         """Returns the merge of all these overlays but those that would make a pod invalid, or pass
         a limit."""
         merged = MergedWorkload(self.original, {each.id: each for each in merging_order(versions)})
-        return self._fit(merged, start.targets if start else {}, unjudged=())
+        return self._without_idle(self._fit(merged, start.targets if start else {}, unjudged=()))
 
     def faults_of_change(
         self, before: Mapping[str, Json], after: Mapping[str, Json]
@@ -176,16 +169,36 @@ class WorkloadMerger:
         )
         return list(dict.fromkeys(found))
 
+    def _without_idle(self, merged: MergedWorkload) -> MergedWorkload:
+        """Returns the merge without the overlays that were in it only in case a weaker one changed
+        what a condition says, and that reach nothing after all."""
+        doubtful = [
+            it for it in merged.versions.values() if it.content.reads and not self.reach(it)
+        ]
+        for canary in (it for it in merged.versions.values() if it.replaces and it.content.reads):
+            if (replaced := merged.versions.get(canary.slot)) and not self.keeps_a_role(
+                replaced, canary
+            ):
+                doubtful.append(replaced)
+        if doubtful:
+            reaching = {it.version.id for each in merged.targets.values() for it in each.matches}
+            for overlay in {it.id for it in doubtful} - reaching:
+                del merged.versions[overlay]
+        return merged
+
     def _fit(
         self, merged: MergedWorkload, known: Mapping[str, MergedTarget], unjudged: Collection[str]
     ) -> MergedWorkload:
         self._searches = 0
         for version in beyond_expression_limit(merged.versions.values()):
             _leave_out(merged, version, TOO_MANY_EXPRESSIONS)
+        dependents = depending(it for v in merged.versions.values() for it in (v, *v.newer))
         for version in list(merged.versions.values()):
-            if failure := self.failure(version):
+            # A weaker overlay may set what it misses in the original.
+            is_final = not version.content.reads or version not in dependents
+            if is_final and (failure := self.failure(version)):
                 _leave_out(merged, version, failure, EXPRESSION_FAILED)
-        candidates, matches = dict(merged.versions), self._matches(merged.versions.values())
+        candidates, matches = dict(merged.versions), self._offer(merged, dependents)
         sizes = self._costs(merged) if len(unjudged) < len(self.original.targets) else {}
         for version in beyond(PATCH_BYTES, sizes):
             _leave_out(merged, version, TOO_MANY_BYTES)
@@ -217,45 +230,38 @@ class WorkloadMerger:
         merged: MergedWorkload,
         known: Mapping[str, MergedTarget],
         unjudged: Collection[str],
-        offered: _Matches,
+        offer: _Offer,
         gives_up: bool = False,
     ) -> bool:
         """Merges each target in turn. False if it had to leave an overlay out, which the targets
         before that one still hold."""
         count, edit_bytes, merged.targets = len(merged.versions), 0, {}
-        alike = RoleCache()
-        canaries = (it for it in merged.versions.values() if it.replaces)
-        taken = [(it, self._taken_by(it)) for it in canaries if it.slot in merged.versions]
-
-        def matches_on(key: str) -> list[MatchedPatches]:
-            found = [each for each in offered.get(key, ()) if each.version.id in merged.versions]
-            for canary, keys in taken:
-                if key in keys and canary.id in merged.versions:
-                    found = [each for each in found if each.version.id != canary.slot]
-            return found
-
+        alike, offered = RoleCache(), self._offered(merged, offer)
         for done, (key, target) in enumerate(self.original.targets.items(), start=1):
             keys, judges = self._in_one_pod.get(key) or (key,), key not in unjudged
-            if offered.keys().isdisjoint(keys) and known.keys().isdisjoint(keys):
+            if offer.matches.keys().isdisjoint(keys) and known.keys().isdisjoint(keys):
                 continue
-            matches = {each: matches_on(each) for each in keys}
-            if matches == {each: known[each].matches if each in known else [] for each in keys}:
+            matches, failed = self._composed(keys, offered, bool(offer.depending), judges)
+            was = {each: known[each].matches if each in known else [] for each in keys}
+            may_share = len(keys) == 1 and not failed
+            if matches == was and not failed:
                 if key in known:
                     merged.targets[key] = known[key]
-            elif len(keys) == 1 and (twin := alike.merged_like(target, matches[key], judges)):
+            elif may_share and (twin := alike.merged_like(target, matches[key], judges)):
                 self.context.checkpoint()
                 merged.targets[key] = twin
             else:
-                draft, faults = self._merged(target, matches, judges)
-                is_a_model = len(keys) == 1 and not faults
+                draft, faults = (None, failed) if failed else self._merged(target, matches, judges)
+                is_a_model = may_share and not faults
                 while (faults := self._new_faults(target, matches, draft, faults)) or not draft:
                     if gives_up:
                         return False
-                    doors = {it for it in faults if it.kind is FaultKind.HOST_ACCESS}
-                    for version, why in self._culprits(target, matches, doors or faults):
-                        _leave_out(merged, version, why, SIDE_DOOR if doors else WOULD_BREAK)
-                    matches = {each: matches_on(each) for each in keys}
-                    draft, faults = self._merged(target, matches, judges)
+                    for version, why in self._culprits(target, matches, faults, offered):
+                        _leave_out(merged, version, why.message, why.name)
+                    matches, failed = self._composed(keys, offered, bool(offer.depending), judges)
+                    draft, faults = (
+                        (None, failed) if failed else self._merged(target, matches, judges)
+                    )
                 if matches[key]:
                     merged.targets[key] = self._with_its_edit(draft, matches[key])
                     if is_a_model:
@@ -277,6 +283,49 @@ class WorkloadMerger:
                 return False
         return True
 
+    def _offered(self, merged: MergedWorkload, offer: _Offer) -> Offered:
+        """Returns the offer as far as its overlays are still in the merge. On the roles that a
+        canary reaches, it lacks the overlay that the canary replaces."""
+        taken: list[tuple[OverlayVersion, set[str]]] = []
+
+        def offered(key: str) -> list[MatchedPatches]:
+            found = [it for it in offer.matches.get(key, ()) if it.version.id in merged.versions]
+            for canary, keys in taken:
+                if key in keys and canary.id in merged.versions:
+                    found = [each for each in found if each.version.id != canary.slot]
+            return found
+
+        def reaches(canary: OverlayVersion, key: str) -> bool:
+            matches, _ = self._composed([key], offered, True, True)
+            return any(it.version.id == canary.id for it in matches[key])
+
+        if offer.depending:
+            self._composer.renew_budgets()
+        for canary in (it for it in merged.versions.values() if it.replaces):
+            if canary.slot in merged.versions:
+                keys: Iterable[str] = self.reach(canary)
+                if canary in offer.depending:
+                    keys = [key for key in offer.matches if reaches(canary, key)]
+                taken.append((canary, self._parts_of_roles(keys)))
+        return offered
+
+    def _composed(
+        self, keys: Sequence[str], offered: Offered, composes: bool, judges: bool
+    ) -> tuple[_Matches, set[TemplateFault]]:
+        """Returns the matches on some targets, and why they can't be worked out, if so. A target
+        that is not judged again then has the patches as they are on the original."""
+        targets = self.original.targets
+        try:
+            if composes:
+                return {key: self._composer.composed(targets[key], offered) for key in keys}, set()
+            return {key: list(offered(key)) for key in keys}, set()
+        except CompositionFailed as error:
+            fault = TemplateFault(error.version.id, str(error), FaultKind.EXPRESSION_FAILED)
+        except OverLimit as error:
+            fault = TemplateFault("", str(error), FaultKind.OVER_LIMIT)
+        found = {key: [it for it in offered(key) if judges or it.patches] for key in keys}
+        return found, {fault} if judges else set()
+
     def _shrink(self, merged: MergedWorkload, excess: Excess) -> None:
         estimates = self._costs(merged)
         weights = {
@@ -293,24 +342,29 @@ class WorkloadMerger:
     def _costs(self, merged: MergedWorkload) -> dict[OverlayVersion, int]:
         return patch_costs(self.original, {it: self.reach(it) for it in merged.versions.values()})
 
-    def _matches(self, versions: Collection[OverlayVersion]) -> _Matches:
+    def _offer(self, merged: MergedWorkload, dependents: Collection[OverlayVersion]) -> _Offer:
         matches: _Matches = {}
-        for version in versions:
-            for key, match in self._matches_of(version).items():
+        for version in (versions := merged.versions.values()):
+            for key, match in self._matches_of(version, dependents).items():
                 matches.setdefault(key, []).append(match)
         # A newer version may have another priority or mode.
         for key, some in matches.items() if any(it.newer for it in versions) else ():
             by_version = {it.version: it for it in some}
             matches[key] = [by_version[it] for it in merging_order(by_version)]
-        return matches
+        return _Offer(matches, dependents)
 
-    def _matches_of(self, version: OverlayVersion) -> dict[str, MatchedPatches]:
+    def _matches_of(
+        self, version: OverlayVersion, dependents: Collection[OverlayVersion] = ()
+    ) -> dict[str, MatchedPatches]:
         found: dict[str, MatchedPatches] = {}
         for each in (version, *version.newer):
+            self._finder.trust(each.content.sound_parts)
             for key in each.only_roles or () if each is not version else ():
                 found.pop(key, None)
+            if each in dependents and each.content.reads:
+                found |= dict.fromkeys(self._composer.may_reach(each), MatchedPatches(each, ()))
             match = None
-            for key, patches in self._reach(each).patches.items():
+            for key, patches in self._composer.reach(each).patches.items():
                 # Most roles get the same patches as the one before.
                 if not match or match.patches is not patches:
                     match = MatchedPatches(each, patches)
@@ -391,6 +445,9 @@ class WorkloadMerger:
             k: [it for it in some if it.version not in tenants] for k, some in matches.items()
         }
         platform = {it.key: self._draft(it, others).value for it in targets}
+        if spared := sparing_tenants_containers(matches, tenants, self.original.targets):
+            values = {it.key: self._draft(it, spared).value for it in targets}
+            merged = whole_pod(targets, values)
         doors = side_doors(authored, whole_pod(targets, platform), merged) if is_a_pod else ()
         return {*doors, *added_loosenings(platform[own], values[own])}
 
@@ -415,30 +472,45 @@ class WorkloadMerger:
         return merge_target(target, matches.get(target.key, ()), schema, mounts, checkpoint)
 
     def _culprits(
-        self, target: Target, matches: _Matches, faults: set[TemplateFault]
-    ) -> list[tuple[OverlayVersion, str]]:
+        self, target: Target, matches: _Matches, faults: set[TemplateFault], offered: Offered
+    ) -> list[tuple[OverlayVersion, Reason]]:
         targets = [self.original.targets[key] for key in matches]
-
-        accused = dict.fromkeys(each.version for some in matches.values() for each in some)
-        bystanders: list[OverlayVersion] = []
-        if any(fault.kind is FaultKind.HOST_ACCESS for fault in faults):
+        found = [each for some in matches.values() for each in some]
+        if target.fields and any(it.kind is FaultKind.EXPRESSION_FAILED for it in faults):
+            found += (each for pod in target.fields.pods for each in offered(pod.key))
+        accused, bystanders = dict.fromkeys(it.version for it in found), list[OverlayVersion]()
+        if doors := {it for it in faults if it.kind is FaultKind.HOST_ACCESS}:
             tenants = untrusted(matches, self.context)
             bystanders = [version for version in accused if version not in tenants]
             accused = {version: None for version in accused if version in tenants}
+        on_trial = {it.id for it in accused}
 
         def faults_with(versions: Iterable[OverlayVersion]) -> set[TemplateFault]:
-            some: _Matches = {key: [] for key in matches}
-            for version in merging_order([*versions, *bystanders]):
-                reach = self._reaches.get(_likeness(version)) or self._reach_among(version, targets)
-                for key in some.keys() & reach.patches.keys():
-                    some[key].append(MatchedPatches(version, reach.patches[key]))
-            return self._new_faults(target, some, *self._merged(target, some))
+            ordered = merging_order([*versions, *bystanders])
+            absent = on_trial - {it.id for it in ordered}
+
+            def offered_now(key: str) -> list[MatchedPatches]:
+                if key not in matches:
+                    return [it for it in offered(key) if it.version.id not in absent]
+                reaches = ((it, self._composer.reach(it, targets).patches) for it in ordered)
+                return [MatchedPatches(it, reach.get(key, ())) for it, reach in reaches]
+
+            self._composer.renew_budgets()
+            some, failed = self._composed(list(matches), offered_now, True, True)
+            return failed or self._new_faults(target, some, *self._merged(target, some))
 
         self._searches += len(accused) > FEW
         if self._searches > _SEARCHES and len(accused) > FEW:
-            return weakest_until_sound(target, list(accused), faults_with, self.context)
-        on_target = {it: self.reach(it).get(target.key, ()) for it in accused}
-        return find_culprits(target, on_target, faults, faults_with, self.context)
+            culprits = weakest_until_sound(target, list(accused), faults_with, self.context)
+        else:
+            on_target = {it: self.reach(it).get(target.key, ()) for it in accused}
+            culprits = find_culprits(target, on_target, doors or faults, faults_with, self.context)
+        failing = {it.place for it in faults if it.kind is FaultKind.EXPRESSION_FAILED}
+        name = SIDE_DOOR if doors else WOULD_BREAK
+        return [
+            (it, Reason(EXPRESSION_FAILED if it.id in failing else name, why))
+            for it, why in culprits
+        ]
 
 
 def _with_second_chances(
@@ -460,12 +532,6 @@ def _with_second_chances(
         elif half := len(group) // 2:
             groups += group[:half], group[half:]
     return merged
-
-
-def _likeness(version: OverlayVersion) -> object:
-    """Returns the cache key of a version's reach. No two overlays share their content, so that also
-    says whose it is."""
-    return version.content, version.inputs, version.only_roles
 
 
 def _removes(version: OverlayVersion) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from podoverlay.engine.merging.merged import MergedTarget
-from podoverlay.merge.patching import MatchedPatches
+from podoverlay.merge.added import MatchedPatches
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.validity.relations import has_profile_annotations

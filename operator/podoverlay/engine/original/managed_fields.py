@@ -19,8 +19,6 @@ from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json, Location, dig, with_values
 
 _RECORD = ("f:metadata", "f:annotations", f"f:{RECORD}")
-# We merge these by name, but Kubernetes replaces them whole.
-_WHOLE_LISTS = ("sysctls", "options")
 _METADATA = ("labels", "annotations", "finalizers")
 
 
@@ -168,7 +166,7 @@ def _entry_key(fields: Any, entry: Any) -> str:
 def _is_one_value(value: Any, node: Node, name: str) -> bool:
     """Returns whether Kubernetes replaces it whole."""
     if isinstance(value, list):
-        return node.list_rule is not ListRule.KEYED or name in _WHOLE_LISTS
+        return not node.server_keys
     is_atomic = name == "nodeSelector" or node.type_name.endswith(("Selector", "Reference"))
     return is_atomic or not isinstance(value, dict)
 
@@ -187,7 +185,7 @@ def _owned(value: Any, fields: Any, node: Node, name: str, has_keys: bool) -> An
     if node.list_rule is not ListRule.KEYED:
         return value
     return [
-        {name: entry[name] for name in node.keys if name in entry}
+        {name: entry[name] for name in node.server_keys if name in entry}
         | _owned(entry, fields[key], node.item, "", has_keys)
         for entry in value
         if (key := _entry_key(fields, entry))
@@ -207,7 +205,9 @@ def _with(fields: Any, value: Any, node: Node, name: str) -> Any:
         return fields
     fields = dict(fields or {})
     for entry in value:
-        names = {name: entry.get(name) or node.item.fields[name].default for name in node.keys}
+        names = {
+            name: entry.get(name) or node.item.fields[name].default for name in node.server_keys
+        }
         key = _entry_key(fields, entry) or f"k:{exact_json(names).decode()}"
         fields[key] = _with(fields.get(key, {".": {}}), entry, node.item, "")
     return fields

@@ -131,16 +131,17 @@ class _Planner:
         annotations, and someone else may change one at each write."""
         recorded, wanted = self._merged.versions, self._wanted
         if (self._policy.by_author and self._policy.may_change_the_record) or not all(
-            it in recorded
-            and it in wanted
-            and recorded[it].merges_like(wanted[it], but_for_inputs=True)
+            it in wanted and recorded[it].merges_like(wanted[it], but_for_inputs=True)
+            if it in recorded
+            else self._desired.swayed
             for it in waiting
         ):
             return False
         trial = self._merger.merge(
             (recorded | {it: wanted[it] for it in waiting}).values(), self._merged
         )
-        return not trial.left_out and not changes_between(self._merged, trial)
+        is_alike = not trial.left_out and trial.versions.keys() == recorded.keys()
+        return is_alike and not changes_between(self._merged, trial)
 
     def _move_what_may(self, waiting: list[_OverlayGroup]) -> None:
         """Overlays move together where the strictest of them allows that, since one may need
@@ -216,7 +217,10 @@ class _Planner:
             overlays += swaps
             trial = self._trial(overlays)
         broken = {it: why for it, why in trial.left_out.items() if it not in recorded}
-        moving = [overlay for overlay in overlays if overlay not in broken]
+        # One that is in neither is left out, or reaches nothing beside the others.
+        moving = [
+            overlay for overlay in overlays if overlay in recorded or overlay in trial.versions
+        ]
         changes = self._changes(trial, moving) if moving else []
         if outcome := self._why_not(trial, moving, changes) if moving else None:
             for overlay in moving:

@@ -51,7 +51,7 @@ class Previews:
 def _fields(content: OverlayContent) -> Iterator[_Field]:
     """Yields the fields that an overlay sets, in whichever role or container."""
     for patch in content.patches:
-        if patch.remove or patch.resets or patch.computed:
+        if content.reads or patch.remove or patch.resets or patch.computed:
             yield _ANYTHING
         if patch.sets_fields:
             yield FIELD_PARTS

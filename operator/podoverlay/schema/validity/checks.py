@@ -15,6 +15,8 @@ class FaultKind(Enum):
     INVALID = auto()
     NAME_TAKEN = auto()
     OVER_LIMIT = auto()
+    # An overlay's expression fails on what others made of the pod. Its place is that overlay.
+    EXPRESSION_FAILED = auto()
     HOST_ACCESS = auto()
 
 

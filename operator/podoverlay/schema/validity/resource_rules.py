@@ -67,6 +67,15 @@ def _no_pod_claims(_: Any) -> Iterator[Fault]:
     yield Fault((), "a whole pod takes no claims; set them on a container")
 
 
+def _claims_are_distinct(claims: list[Json]) -> Iterator[Fault]:
+    requests: dict[Any, list[Any]] = {}
+    for index, claim in enumerate(claims):
+        earlier, request = requests.setdefault(claim.get("name"), []), claim.get("request") or ""
+        if earlier and (not request or request in earlier or "" in earlier):
+            yield Fault((index,), "an earlier entry has the same request, or all of this claim")
+        earlier.append(request)
+
+
 def _on_both_sides(check: Check) -> list[Check]:
     return [inside("limits", each_key(check)), inside("requests", each_key(check))]
 
@@ -78,6 +87,7 @@ RULES: Rules = {
     "ResourceRequirements": [_requests_fit, _huge_pages_have_company],
     "ResourceRequirements.limits": [_amounts],
     "ResourceRequirements.requests": [_amounts],
+    "ResourceRequirements.claims": [_claims_are_distinct],
     "ResourceClaim.name": [SHORT_NAME],
     "ResourceClaim.request": [SHORT_NAME],
     "PodResourceClaim": [needs_any("resourceClaimName", "resourceClaimTemplateName", "source")],
