@@ -137,7 +137,7 @@ spec:
             properties:
               allContainers:
                 description: Any part of a container but its name, for each regular
-                  and init container that no overlay added.
+                  and init container, also those that other overlays add.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               auxiliary:
@@ -147,7 +147,8 @@ spec:
                   properties:
                     allContainers:
                       description: Any part of a container but its name, for each
-                        regular and init container that no overlay added.
+                        regular and init container, also those that other overlays
+                        add.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     containerSelector:
@@ -368,7 +369,8 @@ spec:
                   properties:
                     allContainers:
                       description: Any part of a container but its name, for each
-                        regular and init container that no overlay added.
+                        regular and init container, also those that other overlays
+                        add.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     containerSelector:
@@ -473,7 +475,8 @@ spec:
                   kinds:
                     description: 'Kinds of the top-level workload: RayCluster, RayJob,
                       RayService, VolcanoJob, BatchJob, or one that a WorkloadKind
-                      declares. If omitted: the first four, and every auxiliary task.'
+                      declares. A * is every kind that is on but BatchJob. If omitted:
+                      the first four, and every auxiliary task.'
                     items:
                       type: string
                     minItems: 1
@@ -570,7 +573,7 @@ spec:
                   properties:
                     expression:
                       description: CEL on object, namespaceObject, role, template,
-                        container and earlier variables.
+                        container, original and earlier variables.
                       type: string
                     name:
                       description: Values refer to it as $(variables.NAME).
@@ -652,8 +655,8 @@ spec:
                 description: Workloads that are about to follow.
                 type: integer
               rulesVersion:
-                description: 1 while the first release has left it out of a workload,
-                  and else 2.
+                description: 1 while an earlier release has left it out of a workload,
+                  and else 3.
                 type: integer
               skipped:
                 description: Workloads that opt out, that it would break, or where
@@ -810,7 +813,7 @@ spec:
             properties:
               allContainers:
                 description: Any part of a container but its name, for each regular
-                  and init container that no overlay added.
+                  and init container, also those that other overlays add.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               auxiliary:
@@ -820,7 +823,8 @@ spec:
                   properties:
                     allContainers:
                       description: Any part of a container but its name, for each
-                        regular and init container that no overlay added.
+                        regular and init container, also those that other overlays
+                        add.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     containerSelector:
@@ -1003,7 +1007,8 @@ spec:
                   properties:
                     allContainers:
                       description: Any part of a container but its name, for each
-                        regular and init container that no overlay added.
+                        regular and init container, also those that other overlays
+                        add.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     containerSelector:
@@ -1108,7 +1113,8 @@ spec:
                   kinds:
                     description: 'Kinds of the top-level workload: RayCluster, RayJob,
                       RayService, VolcanoJob, BatchJob, or one that a WorkloadKind
-                      declares. If omitted: the first four, and every auxiliary task.'
+                      declares. A * is every kind that is on but BatchJob. If omitted:
+                      the first four, and every auxiliary task.'
                     items:
                       type: string
                     minItems: 1
@@ -1205,7 +1211,7 @@ spec:
                   properties:
                     expression:
                       description: CEL on object, namespaceObject, role, template,
-                        container and earlier variables.
+                        container, original and earlier variables.
                       type: string
                     name:
                       description: Values refer to it as $(variables.NAME).
@@ -1287,8 +1293,8 @@ spec:
                 description: Workloads that are about to follow.
                 type: integer
               rulesVersion:
-                description: 1 while the first release has left it out of a workload,
-                  and else 2.
+                description: 1 while an earlier release has left it out of a workload,
+                  and else 3.
                 type: integer
               skipped:
                 description: Workloads that opt out, that it would break, or where

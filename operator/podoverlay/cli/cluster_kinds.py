@@ -21,7 +21,7 @@ from podoverlay.plan.kinds import kinds_named_by
 from podoverlay.spec.field_checks import sets_fields
 from podoverlay.spec.reading import is_overlay
 from podoverlay.spec.status import stall_of
-from podoverlay.tree import dig
+from podoverlay.tree import Json, dig
 
 KINDS_ARE_GUESSED = (
     "you may neither list WorkloadKinds nor create anything to ask the operator with, so the kinds "
@@ -75,18 +75,23 @@ def kinds_whose_fields_matter(
 ) -> list[Kind]:
     """Returns the kinds whose CRDs are needed. A CRD can be megabytes, so a command reads only
     those of its workloads and overlays."""
-    proposed = [it.obj for it in manifests if is_overlay(it.obj) and sets_fields(it.obj)]
-    stored = list(filter(sets_fields, inputs.cluster_overlays.values()))
+    proposed = [it.obj for it in manifests if is_overlay(it.obj) and _needs_a_crd(it.obj)]
+    stored = list(filter(_needs_a_crd, inputs.cluster_overlays.values()))
     if not (proposed or stored or any(map(has_recorded_fields, inputs.existing.values()))):
         return []
     in_files = filter(None, (inputs.kinds.kind_of(it.obj) for it in manifests))
     names = {kind.name for kind in (*in_files, *(it.kind for it in inputs.existing.values()))}
     for overlay in (*proposed, *stored * checks_stored_overlays):
-        names.update(kinds_named_by(overlay) or BUILT_IN_KINDS)
+        names.update(inputs.kinds.spelt_out(kinds_named_by(overlay)) or BUILT_IN_KINDS)
         names.update([BATCH_JOB] * bool(dig(overlay, "spec", "auxiliary")))
     # These have parents, children and tasks among each other.
     names.update(() if names.isdisjoint(DEFAULT_KINDS) else BUILT_IN_KINDS)
     return [kind for kind in inputs.kinds if kind.name in names]
+
+
+def _needs_a_crd(overlay: Json) -> bool:
+    """Returns whether it sets a field, or claims, which not every CRD keys alike."""
+    return sets_fields(overlay) or "claims" in str(overlay.get("spec"))
 
 
 async def add_schemas(client: Client, kinds: KindRegistry, wanted: Iterable[Kind]) -> list[str]:

@@ -8,7 +8,17 @@ from podoverlay.engine.record.peek import selector_input_of
 from podoverlay.engine.select.match import can_be_skipped, names_in, overlay_miss
 from podoverlay.errors import nearest, suggest
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import APPLIED, CHANGED, GROUP, RECORD, REFRESH, SKIP, STANDALONE, USE
+from podoverlay.names import (
+    APPLIED,
+    CHANGED,
+    EVERY_KIND,
+    GROUP,
+    RECORD,
+    REFRESH,
+    SKIP,
+    STANDALONE,
+    USE,
+)
 from podoverlay.spec.overlay import Overlay, key_of
 from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.tree import Json, annotations_of, labels_of
@@ -36,7 +46,7 @@ def preset_entry(preset: Overlay) -> Json:
     conditions += (f"pod {it}" for it in preset.version.content.pod_selector.requirements)
     if preset.names:
         conditions.insert(0, f"named {preset.names}")
-    if preset.kinds:
+    if preset.kinds and EVERY_KIND not in preset.kinds:
         conditions.insert(0, " or ".join(preset.kinds))
     if preset.replaced and preset.replaced.opt_in:
         conditions.append(f"users of {preset.replaced.id}")

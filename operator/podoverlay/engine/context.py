@@ -99,7 +99,7 @@ class Context:
     requester: Requester = A_FILE
 
     def field_schema(self, kind: Kind) -> Json:
-        return self.field_schemas.get(kind.name) or kind.with_own_facts({})
+        return self.field_schemas.get(kind.name) or kind.schema_without_a_crd
 
     @property
     def allows_host_access(self) -> bool:

@@ -45,7 +45,7 @@ def report(
     """Returns the outcome of every overlay that is not `decided` already, along with those, and all
     warnings as `Result` holds them."""
     context, outcomes, warnings = merger.context, dict(decided), dict.fromkeys(earlier_warnings, "")
-    adjusted = ((k, *note) for k, it in merged.targets.items() for note in it.notes.warnings)
+    adjusted = merged.adjustments()
     for key, overlay, message in (*spared_additions(merged, record, context.schema), *adjusted):
         outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, f"on {key}, {message}"))
     notes = merged.original.hooks.notes

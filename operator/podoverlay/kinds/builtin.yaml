@@ -9,14 +9,12 @@
       template: template
       watches: [rayStartParams.plasma-directory]
       textMaps: [rayStartParams]
-      lacks: [maxRetry, policies]
     - name: worker
       each: workerGroupSpecs
       nameFrom: groupName
       template: template
       watches: [rayStartParams.plasma-directory]
       textMaps: [rayStartParams]
-      lacks: [maxRetry, policies]
   sidecars:
     - {task: autoscaler, options: autoscalerOptions, enabledBy: enableInTreeAutoscaling}
   watches: [gcsFaultToleranceOptions, tlsOptions, authOptions, historyServerOptions]
@@ -65,7 +63,7 @@
   shortNames: [vcjob, vj]
   root: spec
   roles:
-    - {each: tasks, nameFrom: name, template: template, lacks: [rayStartParams]}
+    - {each: tasks, nameFrom: name, template: template}
   reads:
     plugins: map
     plugins.ssh: list

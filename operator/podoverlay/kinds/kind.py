@@ -4,13 +4,16 @@ where the targets are, which updates reach the webhook, and what shape an object
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from podoverlay.errors import Problem, type_of
 from podoverlay.kinds.conditions import field_of
+from podoverlay.kinds.known_fields import known_fields
 from podoverlay.kinds.lineage import Lineage
 from podoverlay.resource import Resource
-from podoverlay.schema.crd import EACH, FIXED, RULES, with_facts
+from podoverlay.schema.crd import EACH, FIXED, KNOWN_FIELDS, RULES, with_facts
+from podoverlay.schema.list_keys import LIST_KEYS, USUAL_LIST_KEYS
 from podoverlay.tree import Json, Location
 
 # Keys from the top of an object. EACH stands for every entry of a list or map.
@@ -136,7 +139,7 @@ class Kind:
     reserved: tuple[FieldPath, ...]
     fixed_under_kueue: bool
     # What is known of its fields without a CRD, each as `with_facts` takes it.
-    facts: tuple[tuple[FieldPath, Json | None], ...]
+    facts: tuple[tuple[FieldPath, Json], ...]
     # The registry that it is in gives it this.
     lineage: Lineage = field(default_factory=Lineage)
 
@@ -175,7 +178,17 @@ class Kind:
     def with_own_facts(self, schema: Json) -> Json:
         for path, facts in self.facts:
             schema = with_facts(schema, path, facts)
+        spec, *entries = known_fields(self.resource.crd_name) or [{}]
+        paths = [it.entry_path for it in self.roles if it.has_entry]
+        # A WorkloadKind may have other roles than the catalogue's.
+        is_as_known = len(paths) == len(entries)
+        for path, has in ((("spec",), spec), *zip(paths, entries * is_as_known, strict=False)):
+            schema = with_facts(schema, path, {KNOWN_FIELDS: has}) if has else schema
         return schema
+
+    @cached_property
+    def schema_without_a_crd(self) -> Json:
+        return self.with_own_facts({} if self.is_native else {LIST_KEYS: USUAL_LIST_KEYS})
 
     def shape(self) -> Iterator[tuple[FieldPath, tuple[type, ...]]]:
         """Yields the maps, lists and names on the way to its targets, outermost first."""
@@ -266,16 +279,13 @@ def read_kind(description: Json) -> Kind:
     )
 
 
-def _facts(
-    description: Json, roles: tuple[RoleSource, ...]
-) -> Iterator[tuple[FieldPath, Json | None]]:
+def _facts(description: Json, roles: tuple[RoleSource, ...]) -> Iterator[tuple[FieldPath, Json]]:
     yield from ((_path(k), {"default": it}) for k, it in description.get("defaults", {}).items())
     yield from ((_path(text), {FIXED: True}) for text in description.get("fixed", ()))
     if rules := description.get("rules"):
         yield ("spec",), {RULES: [[it["rule"], it["message"]] for it in rules]}
     for role, source in zip(description["roles"], roles, strict=True):
         yield from (((*source.entry_path, key), _TEXTS) for key in role.get("textMaps", ()))
-        yield from (((*source.entry_path, key), None) for key in role.get("lacks", ()))
 
 
 def _path(text: str) -> FieldPath:

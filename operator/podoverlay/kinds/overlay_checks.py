@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from podoverlay.errors import Problem, nearest, suggest, type_of
+from podoverlay.errors import Problem, abridge, nearest, suggest, type_of
 from podoverlay.kinds.field_targets import (
     IS_A_TEMPLATE,
     OWN_TARGET,
@@ -14,9 +14,10 @@ from podoverlay.kinds.field_targets import (
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry, catalogue
 from podoverlay.merge.target import Guard
-from podoverlay.names import BATCH_JOB, DEFAULT_KINDS, WORKLOAD_KIND
+from podoverlay.names import BATCH_JOB, DEFAULT_KINDS, EVERY_KIND, WORKLOAD_KIND
 from podoverlay.schema.crd import (
     EACH,
+    KNOWN_FIELDS,
     POD_TEMPLATE_KEY,
     UNKNOWN_FIELD,
     child_schema,
@@ -27,7 +28,7 @@ from podoverlay.schema.crd import (
 from podoverlay.spec.field_checks import is_a_reference
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.paths import ROLE_SPEC, WORKLOAD
-from podoverlay.tree import Json, Location
+from podoverlay.tree import Json, Location, dig
 
 _KINDS = ("spec", "selector", "kinds")
 _HOLDS_TEMPLATES = "it is a list that holds pod templates; use `roles`, with `roleSpec`"
@@ -43,6 +44,7 @@ class KindFindings(NamedTuple):
 class _Place(NamedTuple):
     """Somewhere that a part of a patch may go."""
 
+    kind: str
     guard: Guard
     schema: Json
     has_a_crd: bool
@@ -57,7 +59,7 @@ def check_against_kinds(
         at = (*_KINDS, index)
         if name in kinds.broken:
             found.warnings.append(Problem(at, f"{name} is not served: {kinds.broken[name]}"))
-        elif kinds.get(name):
+        elif kinds.get(name) or name == EVERY_KIND:
             continue
         elif name in catalogue():
             cure = "add it to the chart value `kinds`, or apply its file from the catalogue"
@@ -74,7 +76,7 @@ def check_against_kinds(
 def kinds_meant(overlay: Overlay, kinds: KindRegistry) -> list[Kind]:
     """Returns the kinds that are on, and that one of its patches may reach."""
     has_tasks = any(patch.tasks for patch in overlay.version.content.patches)
-    names = dict.fromkeys([*(overlay.kinds or DEFAULT_KINDS), *[BATCH_JOB] * has_tasks])
+    names = kinds.spelt_out([*(overlay.kinds or DEFAULT_KINDS), *[BATCH_JOB] * has_tasks])
     return list(filter(None, map(kinds.get, names)))
 
 
@@ -98,12 +100,14 @@ def _unknown_kind(name: str, kinds: KindRegistry) -> str:
 def _check_fields(overlay: Overlay, kinds: KindRegistry, found: KindFindings) -> None:
     content = overlay.version.content
     for location, patch in zip(content.locations, content.patches, strict=True):
-        names = [BATCH_JOB] if patch.tasks else overlay.kinds or DEFAULT_KINDS
+        names = [BATCH_JOB] if patch.tasks else kinds.spelt_out(overlay.kinds or DEFAULT_KINDS)
         meant = list(filter(None, (kinds.get(name) or catalogue().get(name) for name in names)))
         for key, part in ((WORKLOAD, patch.workload), (ROLE_SPEC, patch.role_spec)):
             places = [place for kind in meant if part for place in _places(kind, key, kinds)]
             if places:
-                _check_part(part, places, (*location, key), bool(content.variables), found)
+                _check_part(part, places, (*location, key), overlay, found)
+                if kinds.is_offline:
+                    found.warnings.extend(_unchecked(part, places, (*location, key)))
             elif part and meant:
                 cause = f"a role of a {meant[0].name} has no entry of its own; use `{WORKLOAD}`"
                 found.problems.append(Problem((*location, key), cause))
@@ -111,17 +115,19 @@ def _check_fields(overlay: Overlay, kinds: KindRegistry, found: KindFindings) ->
 
 def _places(kind: Kind, part: str, kinds: KindRegistry) -> Iterator[_Place]:
     has_a_crd = kind.name in kinds.schemas
-    schema = kinds.schemas[kind.name] if has_a_crd else kind.with_own_facts({})
+    schema = kinds.schemas[kind.name] if has_a_crd else kind.schema_without_a_crd
     entries = [source for source in kind.roles if source.has_entry]
     if part == ROLE_SPEC:
         for source in entries:
-            yield _Place(role_guard(source), schema_at(schema, source.entry_path) or {}, has_a_crd)
+            yield _Place(
+                kind.name, role_guard(source), schema_at(schema, source.entry_path) or {}, has_a_crd
+            )
         return
     guard = workload_guard(kind)
     for source in entries:
         inner = {EACH: role_guard(source)} if source.is_list else role_guard(source)
         guard = _with_branch(guard, source.path, inner)
-    yield _Place(guard, workload_schema(schema), has_a_crd)
+    yield _Place(kind.name, guard, workload_schema(schema), has_a_crd)
 
 
 def _with_branch(guard: Guard, path: tuple[str, ...], branch: Guard) -> Guard:
@@ -132,14 +138,14 @@ def _with_branch(guard: Guard, path: tuple[str, ...], branch: Guard) -> Guard:
 
 
 def _check_part(
-    part: Json, places: list[_Place], at: Location, has_variables: bool, found: KindFindings
+    part: Json, places: list[_Place], at: Location, overlay: Overlay, found: KindFindings
 ) -> None:
     if guarded := [it for place in places for it in _guarded(part, place.guard, place.schema, at)]:
         found.problems.extend(dict.fromkeys(guarded))
         return
 
     def is_unknown(value: object) -> bool:
-        return has_variables and is_a_reference(value)
+        return bool(overlay.version.content.variables) and is_a_reference(value)
 
     checked = [
         (place, list(value_problems(part, place.schema, at, is_whole=False, is_unknown=is_unknown)))
@@ -152,19 +158,45 @@ def _check_part(
         key=lambda it: (not it.message.startswith(UNKNOWN_FIELD), "?" in it.message),
     )
     for problem in {it.location: it for it in problems}.values():
-        if not problem.message.startswith(UNKNOWN_FIELD) or all(
-            _lacks(some, problem.location) for _, some in checked
-        ):
+        if not problem.message.startswith(UNKNOWN_FIELD):
             found.problems.append(problem)
-        elif with_crds and all(_lacks(some, problem.location) for some in with_crds):
-            # A kind whose CRD is not at hand may have it.
+        elif all(_lacks(some, problem.location) for some in with_crds or [it for _, it in checked]):
+            # A kind whose CRD is not at hand may have it, and so may one that is turned on later.
+            is_sure = len(with_crds) == len(checked) and EVERY_KIND not in (overlay.kinds or ())
             is_a_slip = any(_is_a_slip(problem.location[len(at) :], it.schema) for it in places)
-            (found.problems if is_a_slip else found.warnings).append(problem)
+            is_had = not all(_lacks(some, problem.location) for _, some in checked)
+            if is_sure or (with_crds and is_a_slip):
+                found.problems.append(problem)
+            elif not (is_had and any(_is_known(problem.location[len(at) :], it) for it in places)):
+                names = abridge(
+                    dict.fromkeys(it.kind for it, some in checked if _lacks(some, problem.location))
+                )
+                found.warnings.append(
+                    Problem(problem.location, f"is not set, as no {names} has it")
+                )
+
+
+def _is_known(location: Location, place: _Place) -> bool:
+    """Returns whether a kind is known to have a field, with or without its CRD."""
+    *holder, key = map(str, location)
+    return key in field_names(schema_at(place.schema, tuple(holder)) or {})
+
+
+def _unchecked(part: Json, places: list[_Place], at: Location) -> Iterator[Problem]:
+    """Yields the fields that are set on a kind which may not have them."""
+    holder = ("spec",) if at[-1] == WORKLOAD else ()
+    fields = dig(part, *holder)
+    for key in fields if isinstance(fields, dict) else ():
+        schemas = ((it, schema_at(it.schema, holder) or {}) for it in places if not it.has_a_crd)
+        if names := [it.kind for it, schema in schemas if key not in schema.get(KNOWN_FIELDS, ())]:
+            cause = f"whether a {abridge(dict.fromkeys(names))} has this field can't be told"
+            yield Problem((*at, *holder, key), f"{cause}, so it is set; put the CRD in the input")
 
 
 def _is_a_slip(location: Location, schema: Json) -> bool:
     *holder, key = map(str, location)
-    return bool(nearest(key, field_names(schema_at(schema, tuple(holder)) or {}), 0.8))
+    names = field_names(schema_at(schema, tuple(holder)) or {})
+    return key not in names and bool(nearest(key, names, 0.8))
 
 
 def _lacks(problems: list[Problem], location: Location) -> bool:

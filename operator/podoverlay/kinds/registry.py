@@ -16,7 +16,7 @@ from podoverlay.kinds.lineage import Lineage, api_kind_of
 from podoverlay.kinds.ray.hooks import RayClusterHooks, RayJobHooks, RayServiceHooks
 from podoverlay.kinds.volcano import VolcanoJobHooks
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import WORKLOAD_KIND
+from podoverlay.names import BATCH_JOB, EVERY_KIND, WORKLOAD_KIND
 from podoverlay.tree import Json
 
 CATALOGUE = "manifests/chart/kinds"
@@ -37,7 +37,9 @@ class KindRegistry:
     """Finds a kind that is on by its name, or by an object of it. One thread may change it while
     others read."""
 
-    def __init__(self, kinds: Iterable[Kind]) -> None:
+    def __init__(self, kinds: Iterable[Kind], is_offline: bool = False) -> None:
+        # In a cluster, a kind whose CRD is not known has no workloads.
+        self.is_offline = is_offline
         self._by_name: dict[str, Kind] = {}
         self._lineage = Lineage()
         # By name, the schemas of those whose CRD is known.
@@ -63,6 +65,12 @@ class KindRegistry:
     @property
     def declared(self) -> list[Kind]:
         return [kind for kind in self if kind.is_declared]
+
+    def spelt_out(self, names: Iterable[str]) -> list[str]:
+        """Returns the names in a selector, with the kinds that are on in the place of a star."""
+        starred = [it.name for it in self if it.name != BATCH_JOB]
+        spelt = (starred if name == EVERY_KIND else [name] for name in names)
+        return list(dict.fromkeys(name for some in spelt for name in some))
 
     def put(self, kind: Kind) -> None:
         self._become(self._by_name | {kind.name: replace(kind, lineage=self._lineage)})
@@ -115,7 +123,7 @@ def builtin_kinds() -> KindRegistry:
 
 def offline_kinds() -> KindRegistry:
     """Returns the built-in kinds and the whole catalogue, for work with no cluster."""
-    return KindRegistry((*_builtin(), *catalogue().values()))
+    return KindRegistry((*_builtin(), *catalogue().values()), is_offline=True)
 
 
 @cache

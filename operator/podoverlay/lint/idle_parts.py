@@ -68,7 +68,7 @@ class IdleParts:
         overlay = self._overlay
         if overlay.namespace not in ("", namespace) or overlay.namespaces.miss(namespace_labels):
             return False
-        if selected.kind not in (*BUILT_IN_KINDS, *(overlay.kinds or ())):
+        if selected.kind not in BUILT_IN_KINDS and not overlay.names_kind(selected.kind):
             return False
         if not selector_miss(overlay, selected, namespace, namespace_labels):
             self._selects_one = True
@@ -121,7 +121,7 @@ class IdleParts:
     def _selector_hint(self) -> str:
         """Returns a hint about the first condition that leaves no workload."""
         overlay = self._overlay
-        found = [it for it in self._others if it.kind in (overlay.kinds or (it.kind,))]
+        found = [it for it in self._others if not overlay.kinds or overlay.names_kind(it.kind)]
         if not found:
             kinds = abridge(sorted({it.kind for it in self._others}))
             return f"there is no {' or '.join(overlay.kinds or ())}, only {kinds}"

@@ -118,7 +118,7 @@ REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")
 
 
 def extends_itself(variable: Json) -> bool:
-    return variable.get("name") in _references(variable)
+    return any(name == variable.get("name") for name in _references(variable))
 
 
 def order_env(env: list[Json], own_names: Container[object]) -> list[Json]:

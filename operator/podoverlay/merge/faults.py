@@ -1,12 +1,13 @@
 """Finds what would keep a controller from making a pod of a role's template."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from podoverlay.errors import format_location
 from podoverlay.merge.leaves import step_to
 from podoverlay.merge.target import FieldRules, Target, main_container, main_location, mount_paths
 from podoverlay.schema.containers import cleaned_path, containers_in
+from podoverlay.schema.list_keys import KeyedList, repeated_keys
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.checks import Fault, FaultKind
 from podoverlay.schema.validity.classes import class_faults
@@ -39,8 +40,8 @@ class FaultFinder:
     """Judges pods by Kubernetes' rules and their platform's. It remembers the parts that it has
     found sound, so one should serve a whole workload."""
 
-    def __init__(self, schema: PodSchema) -> None:
-        self._schema = schema
+    def __init__(self, schema: PodSchema, keyed_lists: Sequence[KeyedList] = ()) -> None:
+        self._schema, self._keyed_lists = schema, keyed_lists
         self._inspector = Inspector()
 
     def trust(self, parts: SoundParts) -> None:
@@ -71,6 +72,7 @@ class FaultFinder:
             *relation_faults(pod),
             *class_faults(pod.spec, rules.inherited_fields),
             *_platform_faults(target, template),
+            *repeated_keys(template, self._keyed_lists),
         ):
             message = fault.message
             if fault.gate in rules.gates_off:

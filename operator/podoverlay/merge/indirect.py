@@ -49,9 +49,9 @@ def _on_pod(fragment: Json, template: Json, target: Target) -> Iterator[Implied]
         yield from _placement(fragment, own)
     if not fragment.keys().isdisjoint(CONTAINER_LISTS):
         lists = {container.get("name"): at[0] for at, container in containers_in(own)}
-        for (key, _), container in containers_in(fragment):
-            if lists.get(name := container["name"], key) != key:
-                yield (str(key), Where((("name", name),))), f"its entry in {lists[name]}"
+        for (listed, _), container in containers_in(fragment):
+            if lists.get(name := container["name"], listed) != listed:
+                yield (str(listed), Where((("name", name),))), f"its entry in {lists[name]}"
 
 
 def _placement(fragment: Json, own: Json) -> Iterator[Implied]:

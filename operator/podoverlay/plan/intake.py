@@ -36,7 +36,8 @@ def add_files(inputs: Inputs, manifests: list[Manifest]) -> None:
     inputs.live_index = inputs.index.copy()
     overlays = [it for it in manifests if is_overlay(it.obj)]
     named = {name for it in overlays for name in kinds_named_by(it.obj)}
-    inputs.named_kinds = named.union(*(overlay.kinds or () for overlay in inputs.index))
+    named.update(*(overlay.kinds or () for overlay in inputs.index))
+    inputs.named_kinds = set(inputs.kinds.spelt_out(named))
     for manifest in (it for it in manifests if not is_overlay(it.obj)):
         _add_object(inputs, manifest)
     applied = [_as_applied(inputs, it) for it in overlays]

@@ -13,7 +13,7 @@ from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS, PODS
 from podoverlay.metrics import Metrics
-from podoverlay.names import DEFAULT_KINDS, SYSTEM_NAMESPACE
+from podoverlay.names import DEFAULT_KINDS, EVERY_KIND, SYSTEM_NAMESPACE
 from podoverlay.reconciler.assessor import WorkloadAssessor
 from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.handlers import kind_handlers, overlay_handlers
@@ -217,7 +217,7 @@ class Reconciler:
         snapshots = (entry.snapshot for entry in self._workloads.entries())
         self._mark(it.key for it in snapshots if it.has_a_controller or it.key.kind in names)
         for overlay in self._view.overlays.index:
-            if names.intersection(overlay.kinds or DEFAULT_KINDS):
+            if {*names, EVERY_KIND}.intersection(overlay.kinds or DEFAULT_KINDS):
                 self._stale_overlays.add(overlay.key)
         self._report_kinds(active=True)
 

@@ -18,7 +18,7 @@ from podoverlay.reconciler.pods.stuck_index import StuckIndex
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import Overlay, OverlayKey
-from podoverlay.spec.status import FIRST_RULES, LISTED_WORKLOADS, TODAYS_RULES
+from podoverlay.spec.status import EARLIER_RULES, LISTED_WORKLOADS, TODAYS_RULES
 from podoverlay.status.pods import STUCK_PODS
 from podoverlay.status.workload import Entry, entry_of, stuck_entry
 from podoverlay.timestamps import timestamp
@@ -68,7 +68,7 @@ def status_of(
         "conflicts": conflicts,
         "stuckPods": sum(pods.number for _, pods in stuck_pods),
         **({"warnings": [text[:_LONGEST_MESSAGE] for text in warnings]} if warnings else {}),
-        "rulesVersion": FIRST_RULES if is_older and is_left_out else TODAYS_RULES,
+        "rulesVersion": EARLIER_RULES if is_older and is_left_out else TODAYS_RULES,
         "workloads": [
             workload._asdict()
             | {"state": state, "reason": reason, "message": text[:_LONGEST_MESSAGE]}

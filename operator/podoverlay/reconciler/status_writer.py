@@ -95,11 +95,12 @@ class StatusWriter:
         if not stored or self._assessed.get(key) != (stored.uid, stored.generation):
             return False
         overlay = self._view.overlays.index.get(key)
-        if overlay and any(map(self._kinds.is_listing, overlay.kinds or ())):
+        named = self._view.kind_store.kinds.spelt_out((overlay and overlay.kinds) or ())
+        if any(map(self._kinds.is_listing, named)):
             return False
         warnings = []
         if overlay:
-            unseen = list(filter(self._kinds.is_unreadable, overlay.kinds or ()))
+            unseen = list(filter(self._kinds.is_unreadable, named))
             warnings = await warnings_of(overlay, self._view, self._workloads, self._cpu, unseen)
         if self._view.overlays.stored.get(key) is not stored:
             return False

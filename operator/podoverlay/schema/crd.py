@@ -12,12 +12,15 @@ from typing import Any
 
 from podoverlay.errors import Problem, abridge, expect, suggest, type_of
 from podoverlay.resource import Resource
+from podoverlay.schema.list_keys import LIST_KEYS, list_keys_of
 from podoverlay.tree import ABSENT, Json, Location, dig
 
 # In a path, every entry of a list or map.
 EACH = "*"
 # Our own keys: it is a pod template, it can't change once it is stored, and it has these CEL rules.
 POD_TEMPLATE_KEY, FIXED, RULES = "podTemplate", "fixed", "rules"
+# Also ours: by name, whether a map that the schema leaves open has a field.
+KNOWN_FIELDS = "knownFields"
 UNKNOWN_FIELD = "unknown field"
 
 _OPEN = "x-kubernetes-preserve-unknown-fields"
@@ -47,7 +50,8 @@ def crd_schema(crd: Json, version: str) -> Json | None:
     """Returns a version's schema, or None unless the CRD serves it."""
     for each in dig(crd, "spec", "versions") or ():
         if each.get("name") == version and each.get("served"):
-            return _distilled(dig(each, "schema", "openAPIV3Schema") or {}, {}, _DEEPEST)
+            whole = dig(each, "schema", "openAPIV3Schema") or {}
+            return _distilled(whole, {}, _DEEPEST) | {LIST_KEYS: list_keys_of(whole)}
     return None
 
 
@@ -105,6 +109,7 @@ def child_schema(schema: Json, key: str) -> Json | None:
         child = schema.get("items") or schema.get("additionalProperties") or {}
     else:
         is_open = fields is None or schema.get(_OPEN)
+        is_open = is_open and schema.get(KNOWN_FIELDS, {}).get(key, True)
         child = {} if is_open and schema.get("type", "object") == "object" else None
     return child | {FIXED: True} if child is not None and FIXED in schema else child
 
@@ -117,20 +122,18 @@ def schema_at(schema: Json, path: tuple[str, ...]) -> Json | None:
 
 
 def field_names(schema: Json) -> list[str]:
-    return [key for key, child in schema.get("properties", {}).items() if child is not None]
+    known = (key for key, has in schema.get(KNOWN_FIELDS, {}).items() if has)
+    is_open = "properties" not in schema or schema.get(_OPEN)
+    return list(dict.fromkeys([*schema.get("properties", ()), *(known if is_open else ())]))
 
 
-def with_facts(schema: Json, path: tuple[str, ...], facts: Json | None) -> Json:
-    """Returns the schema with more facts about a field. What the schema says itself stands. With no
-    `facts`, the field does not exist."""
+def with_facts(schema: Json, path: tuple[str, ...], facts: Json) -> Json:
+    """Returns the schema with more facts about a field. What the schema says itself stands."""
     key, rest = path[0], path[1:]
     if (child := child_schema(schema, key)) is None:
         return schema
-    told: Json | None
     if rest:
         told = with_facts(child, rest, facts)
-    elif facts is None:
-        told = child if key in schema.get("properties", ()) else None
     else:
         told = facts | child | {RULES: [*facts.get(RULES, ()), *child.get(RULES, ())]}
     if key == EACH:
@@ -153,7 +156,7 @@ def with_defaults(value: Any, schema: Json) -> Any:
 
 def defaults_in(schema: Json) -> Json:
     fields = schema.get("properties", {}).items()
-    return {key: child["default"] for key, child in fields if child and "default" in child}
+    return {key: child["default"] for key, child in fields if "default" in child}
 
 
 def value_problems(

@@ -4,6 +4,7 @@ from podoverlay.schema.node import Node
 from podoverlay.tree import Json
 
 _NUMBER_OR_STRING = {"anyOf": [{"type": "integer"}, {"type": "string"}]}
+_BY_NAME = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
 _TAKE_TEXT = {
     "string": "string",
     "quantity": ["number", "string"],
@@ -26,7 +27,9 @@ def as_crd_schema(node: Node) -> Json:
     if node.kind == "map":
         return {"type": "object", "additionalProperties": as_crd_schema(node.item)}
     if node.kind == "list":
-        return {"type": "array", "items": as_crd_schema(node.item)}
+        # Of all lists, only this one's key can refuse what an overlay adds.
+        keyed = _BY_NAME if node.item.type_name == "ResourceClaim" else {}
+        return {"type": "array", "items": as_crd_schema(node.item)} | keyed
     if node.kind in ("quantity", "intOrString"):
         return _NUMBER_OR_STRING | {"x-kubernetes-int-or-string": True}
     if node.kind == "any":

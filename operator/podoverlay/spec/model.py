@@ -51,8 +51,8 @@ class Selector(LabelSelector):
     kinds: Annotated[list[KindName], Field(min_length=1)] | None = Field(
         None,
         description="Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob, "
-        "BatchJob, or one that a WorkloadKind declares. If omitted: the first four, and every "
-        "auxiliary task.",
+        "BatchJob, or one that a WorkloadKind declares. A * is every kind that is on but BatchJob. "
+        "If omitted: the first four, and every auxiliary task.",
     )
     names: Globs | None = Field(
         None, description="Globs on the workload's name, or on its generateName if it has one."
@@ -67,8 +67,8 @@ class Variable(Model):
 
     name: str = Field(description="Values refer to it as $(variables.NAME).")
     expression: str = Field(
-        description="CEL on object, namespaceObject, role, template, container and earlier "
-        "variables."
+        description="CEL on object, namespaceObject, role, template, container, original and "
+        "earlier variables."
     )
 
 
@@ -103,8 +103,8 @@ class PatchSpec(Model):
     )
     all_containers: Fragment | None = Field(
         None,
-        description="Any part of a container but its name, for each regular and init container "
-        "that no overlay added.",
+        description="Any part of a container but its name, for each regular and init container, "
+        "also those that other overlays add.",
     )
     main_container: Fragment | None = Field(
         None, description="Any part of a container but its name, for the main container."

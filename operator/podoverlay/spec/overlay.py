@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from podoverlay.errors import Problem
-from podoverlay.names import CLUSTER_KIND, HOST_ACCESS_LABEL
+from podoverlay.names import BATCH_JOB, CLUSTER_KIND, EVERY_KIND, HOST_ACCESS_LABEL
 from podoverlay.spec.host_access import BREACHES_BASELINE
 from podoverlay.spec.selectors import Globs, LabelMatcher
 from podoverlay.spec.version import CLUSTER_PREFIX, OverlayVersion
@@ -70,6 +70,11 @@ class Overlay:
     @property
     def needs_host_access(self) -> bool:
         return bool(self.namespace and (self.host_grants or self.loosenings))
+
+    def names_kind(self, kind: str) -> bool:
+        """Returns whether `selector.kinds` has a kind, by its name or by a star."""
+        kinds = self.kinds or ()
+        return kind in kinds or (EVERY_KIND in kinds and kind not in ("", BATCH_JOB))
 
     def forbidden(self, namespace_labels: Mapping[str, str]) -> list[Problem]:
         """Returns why it can't be written in a namespace with these labels."""

@@ -6,7 +6,7 @@ from podoverlay.spec.model import Model
 from podoverlay.tree import Json, dig
 
 LISTED_WORKLOADS = 20
-FIRST_RULES, TODAYS_RULES = 1, 2
+EARLIER_RULES, _RULES_BEFORE_COMPOSING, TODAYS_RULES = 1, 2, 3
 
 
 class Condition(Model):
@@ -56,7 +56,7 @@ class OverlayStatus(Model):
     )
     warnings: list[str] = Field([], description="Parts of it that have no effect, and why.")
     rules_version: int | None = Field(
-        None, description="1 while the first release has left it out of a workload, and else 2."
+        None, description="1 while an earlier release has left it out of a workload, and else 3."
     )
     workloads: list[ListedWorkload] = Field(
         [], max_length=LISTED_WORKLOADS, description="Some workloads that need a look."
@@ -64,13 +64,16 @@ class OverlayStatus(Model):
 
 
 def may_have_been_left_out(overlay: Json) -> bool:
-    """Returns whether the first release, whose status had no rulesVersion, may have kept this
-    generation from a workload. No record says so, so status carries the fact while one is held."""
+    """Returns whether an earlier release may have kept this generation from a workload that today's
+    rules give it to. No record says so, so status carries the fact while one is held."""
     status = overlay.get("status") or {}
     if status.get("observedGeneration") != dig(overlay, "metadata", "generation"):
         return False
-    rules = status.get("rulesVersion")
-    return rules is None or (rules == FIRST_RULES and bool(status.get("held")))
+    rules, spec = status.get("rulesVersion"), overlay.get("spec")
+    if rules == _RULES_BEFORE_COMPOSING and not status.get("pending"):
+        # Conditions saw no other overlay then, and a template picked no preset.
+        return bool(status.get("skipped") or dig(spec, "optIn") or "'when':" in str(spec))
+    return rules is None or (rules == EARLIER_RULES and bool(status.get("held")))
 
 
 def stall_of(overlay: Json) -> str:

@@ -113,7 +113,7 @@ class Validator:
             await view.refresh_namespace(overlay.namespace)
         if overlay.version.replaces:
             await view.read_announced(overlay.namespace)
-        if not all(map(kinds.get, overlay.kinds or ())):
+        if not all(map(kinds.get, kinds.spelt_out(overlay.kinds or ()))):
             await view.kind_store.refresh()
         if overlay.version.content.field_names:
             meant = {it.resource for it in kinds_meant(overlay, kinds)}

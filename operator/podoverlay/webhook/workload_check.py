@@ -43,10 +43,8 @@ class WorkloadCheck:
     async def warnings(self, kinds: KindRegistry) -> list[Problem]:
         with contextlib.suppress(ApiError, TimeoutError, Busy, OutOfTime, _TooMany):
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                named = self._overlay.kinds or ()
-                for kind in (
-                    it for it in kinds.reconciled if it.name in named or not it.is_declared
-                ):
+                names = self._overlay.names_kind
+                for kind in (it for it in kinds.reconciled if names(it.name) or not it.is_declared):
                     with contextlib.suppress(NotFound):  # a kind that is not installed has none
                         await self._look_through(kind)
                 return [*self._failures.warnings, *await self._worded()]

@@ -110,7 +110,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               allContainers:
                 type: object
-                description: Any part of a container but its name, for each regular and init container that no overlay added.
+                description: Any part of a container but its name, for each regular and init container, also those that other overlays add.
                 x-kubernetes-preserve-unknown-fields: true
               mainContainer:
                 type: object
@@ -185,7 +185,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                   kinds:
                     type: array
-                    description: 'Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob, BatchJob, or one that a WorkloadKind declares. If omitted: the first four, and every auxiliary task.'
+                    description: 'Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob, BatchJob, or one that a WorkloadKind declares. A * is every kind that is on but BatchJob. If omitted: the first four, and every auxiliary task.'
                     minItems: 1
                     items:
                       type: string
@@ -295,7 +295,7 @@ spec:
                       description: Values refer to it as $(variables.NAME).
                     expression:
                       type: string
-                      description: CEL on object, namespaceObject, role, template, container and earlier variables.
+                      description: CEL on object, namespaceObject, role, template, container, original and earlier variables.
                   x-kubernetes-preserve-unknown-fields: true
               workload:
                 type: object
@@ -324,7 +324,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     allContainers:
                       type: object
-                      description: Any part of a container but its name, for each regular and init container that no overlay added.
+                      description: Any part of a container but its name, for each regular and init container, also those that other overlays add.
                       x-kubernetes-preserve-unknown-fields: true
                     mainContainer:
                       type: object
@@ -409,7 +409,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     allContainers:
                       type: object
-                      description: Any part of a container but its name, for each regular and init container that no overlay added.
+                      description: Any part of a container but its name, for each regular and init container, also those that other overlays add.
                       x-kubernetes-preserve-unknown-fields: true
                     mainContainer:
                       type: object
@@ -576,7 +576,7 @@ spec:
                   type: string
               rulesVersion:
                 type: integer
-                description: 1 while the first release has left it out of a workload, and else 2.
+                description: 1 while an earlier release has left it out of a workload, and else 3.
               workloads:
                 type: array
                 description: Some workloads that need a look.

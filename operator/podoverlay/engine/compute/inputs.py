@@ -1,4 +1,4 @@
-"""What expressions see: the author's metadata, and a pod as the author or weaker overlays left it."""
+"""What expressions see: the author's metadata, and a pod as the author or overlays left it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -13,6 +13,7 @@ from podoverlay.merge.draft import MergeNotes
 from podoverlay.merge.faults import PodState
 from podoverlay.merge.provenance import Provenance
 from podoverlay.merge.target import Target
+from podoverlay.schema.crd import child_schema
 from podoverlay.spec.patch import Patch
 from podoverlay.spec.paths import format_path
 from podoverlay.spec.version import OverlayVersion
@@ -65,12 +66,42 @@ class MergedWorkload:
             kind=workload.kind.name if workload.controller else "",
         )
 
+    def adjustments(self) -> Iterator[tuple[str, str, str]]:
+        """Yields each target and overlay where a patch did not apply as written, with the words."""
+        for key, each in self.targets.items():
+            yield from ((key, *note) for note in each.notes.warnings)
+        if self.original.scope:
+            yield from self._role_fields_set_nowhere()
+
+    def _role_fields_set_nowhere(self) -> Iterator[tuple[str, str, str]]:
+        """Yields the `roleSpec` fields that none of the roles which they reach has. One that is for
+        another kind is passed over, if the overlay sets some field of a role here."""
+        entries = {
+            k: it.fields for k, it in self.original.targets.items() if it.fields and it.fields.entry
+        }
+        lacked, had = dict[tuple[str, str], str](), set[tuple[str, str]]()
+        for key in (key for key in self.targets if key in entries):
+            for version, patches in self.targets[key].matches:
+                for name in (name for patch in patches for name in patch.role_spec):
+                    if child_schema(entries[key].schema, name) is None:
+                        lacked.setdefault((version.id, name), key)
+                    else:
+                        had.add((version.id, name))
+        for (overlay, name), key in lacked.items():
+            is_of_this_kind = any(
+                child_schema(it.schema, name) is not None for it in entries.values()
+            )
+            if (overlay, name) not in had and (
+                is_of_this_kind or all(it != overlay for it, _ in had)
+            ):
+                yield key, overlay, f"{name} is not set; this role has no such field"
+
     def warnings(self) -> Iterator[str]:
         """Yields warnings about patches that did not apply as written, or probably not as meant."""
         keys: dict[tuple[str, str], list[str]] = {}
+        for key, overlay, message in self.adjustments():
+            keys.setdefault((f"overlay {overlay} on", message), []).append(key)
         for key, each in self.targets.items():
-            for overlay, message in each.notes.warnings:
-                keys.setdefault((f"overlay {overlay} on", message), []).append(key)
             target, original = each.target, self.original
             for message in (
                 () if target.fields else original.hooks.cautions(original, target, each.value)

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from podoverlay.engine.record.model import FORMAT, Record, TargetRecord
+from podoverlay.engine.record.model import FORMAT, RULES, Record, TargetRecord
 from podoverlay.errors import BadShape, expect
 from podoverlay.limits import ANNOTATION_BYTES, MIB, NESTING, RECORD_BYTES, RECORD_VALUES
 from podoverlay.merge.target import is_fields_key
@@ -92,7 +92,8 @@ def record_json(record: Record) -> bytes:
         if likeness not in alike:
             alike[likeness] = _target_entry(it)
         alike[likeness]["keys"].append(key)
-    body = {"overlays": list(map(_overlay_entry, record.versions)), "targets": [*alike.values()]}
+    overlays = list(map(_overlay_entry, record.versions))
+    body = {"overlays": overlays, "targets": [*alike.values()], "rules": RULES}
     refusals = _set(immutableFor=record.immutable_for, refused=record.refused)
     return orjson.dumps(body | refusals | _set(locations=record.locations, kind=record.kind))
 

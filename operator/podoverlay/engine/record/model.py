@@ -15,6 +15,8 @@ from podoverlay.tree import Location
 
 # Every record is written in this format. The earlier ones are only read.
 FORMAT = 6
+# Of merging. In a record with another number, the targets count as merged by an earlier release.
+RULES = 3
 
 
 @dataclass(slots=True)

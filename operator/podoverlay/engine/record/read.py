@@ -9,7 +9,7 @@ import orjson
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.record.codec import UnreadableRecord, our_annotations, unpack
-from podoverlay.engine.record.model import Record, TargetRecord
+from podoverlay.engine.record.model import FORMAT, RULES, Record, TargetRecord
 from podoverlay.engine.record.peek import is_about_other_roles, recorded_kind
 from podoverlay.engine.select.match import names_in
 from podoverlay.errors import BadShape, expect, expect_texts
@@ -70,8 +70,7 @@ def has_a_handed_down_record(workload: Workload, context: Context) -> bool:
         return written_for != kind.name
     overlays = filter(None, map(context.live, names_in(workload.annotations, APPLIED)))
     return is_about_other_roles(workload) or any(
-        maker and it.kinds and maker["kind"] in it.kinds and kind.name not in it.kinds
-        for it in overlays
+        maker and it.names_kind(maker["kind"]) and not it.names_kind(kind.name) for it in overlays
     )
 
 
@@ -102,9 +101,10 @@ def _read(body: Json, number: int, workload: Workload, context: Context) -> Reco
     locations = expect(body.get("locations", {}), dict)
     if any(type(step) not in (str, int) for it in locations.values() for step in expect(it, list)):
         raise BadShape
+    merged_by = number if body.get("rules") == RULES else min(number, FORMAT - 1)
     return Record(
         versions=_versions(expect(body.get("overlays"), list), context),
-        targets=dict(_targets(expect(body.get("targets"), list), number, workload, context)),
+        targets=dict(_targets(expect(body.get("targets"), list), merged_by, workload, context)),
         locations={key: tuple(it) for key, it in locations.items()},
         immutable_for=expect(body.get("immutableFor", ""), str),
         refused={k: expect(it, str) for k, it in expect(body.get("refused", {}), dict).items()},

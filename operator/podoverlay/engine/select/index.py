@@ -7,7 +7,7 @@ from podoverlay.engine.select.match import names_in
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target
-from podoverlay.names import DEFAULT_KINDS, USE
+from podoverlay.names import DEFAULT_KINDS, EVERY_KIND, USE
 from podoverlay.spec.overlay import Overlay, OverlayKey, in_place_of
 from podoverlay.spec.selectors import Globs, LabelMatcher
 from podoverlay.spec.version import CLUSTER_PREFIX
@@ -78,7 +78,8 @@ class OverlayIndex:
         its owner is, so any overlay may be for a batch Job."""
         for scope in ("", namespace) if self._setting_fields else ():
             for overlay in list(self._setting_fields.get(scope, {}).values()):
-                if not kind.reconciled or kind.name in (overlay.kinds or DEFAULT_KINDS):
+                is_implied = not overlay.kinds and kind.name in DEFAULT_KINDS
+                if not kind.reconciled or is_implied or overlay.names_kind(kind.name):
                     return True
         return False
 
@@ -208,7 +209,7 @@ def _alternatives(overlay: Overlay) -> list[list[Token]]:
         names = [n for p in content.patches if p.names for n in _prefixes(p.names)]
         if all(names):
             found.append([("role", name) for name in names])
-    if overlay.kinds and not found:
+    if overlay.kinds and EVERY_KIND not in overlay.kinds and not found:
         found.append([("kind", kind) for kind in overlay.kinds])
     return found or [[_ANY]]
 

@@ -6,7 +6,7 @@ from hashlib import sha256
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import Target, containers_of
-from podoverlay.names import BATCH_JOBS_LABEL, BUILT_IN_KINDS, SKIP, USE
+from podoverlay.names import BATCH_JOBS_LABEL, BUILT_IN_KINDS, EVERY_KIND, SKIP, USE
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.patch import Patch
@@ -47,11 +47,13 @@ def selector_miss(
         return f"it is in namespace {overlay.namespace}, and the workload is in {namespace}"
     if miss := overlay.namespaces.miss(namespace_labels):
         return f"namespaceSelector {miss}"
-    if overlay.kinds and selected.kind not in overlay.kinds:
+    # A star has every auxiliary task, also one that is selected as a batch Job.
+    is_starred = EVERY_KIND in (overlay.kinds or ()) and not selected.opt_in
+    if overlay.kinds and selected.kind not in overlay.kinds and not is_starred:
         return f"selector.kinds wants {' or '.join(overlay.kinds)}, found {selected.kind}"
     if not overlay.kinds and selected.kind not in BUILT_IN_KINDS:
         return f"a {selected.kind} is reached only if selector.kinds names it"
-    if overlay.kinds and selected.controller_kind in overlay.kinds:
+    if selected.controller_kind and overlay.names_kind(selected.controller_kind):
         return f"it reaches this workload through its {selected.controller_kind}"
     if selected.opt_in:
         if not overlay.kinds:
