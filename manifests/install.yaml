@@ -2065,26 +2065,28 @@ webhooks:
         != oldObject.metadata.?annotations[?''podoverlay.dev/changed''] || object.metadata.?annotations[?''podoverlay.dev/standalone'']
         != oldObject.metadata.?annotations[?''podoverlay.dev/standalone''] || object.metadata.?annotations[?''podoverlay.dev/skip'']
         != oldObject.metadata.?annotations[?''podoverlay.dev/skip''] || object.metadata.?annotations[?''podoverlay.dev/use'']
-        != oldObject.metadata.?annotations[?''podoverlay.dev/use''] || object.metadata.?annotations.orValue({}).exists(k,
+        != oldObject.metadata.?annotations[?''podoverlay.dev/use''] || object.metadata.?annotations[?''podoverlay.dev/patch'']
+        != oldObject.metadata.?annotations[?''podoverlay.dev/patch''] || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith(''podoverlay.dev/'') && !oldObject.metadata.?annotations[?k].hasValue())
         || [oldObject.metadata.?annotations[?''podoverlay.dev/record''].orValue('''').split('':'')].exists(parts,
         size(parts) > 2 && (size(parts[1].split('','')) * (1) > 5000 || parts[1].split('','').exists(k,
         !(k in [''autoscalerOptions'', ''headGroupSpec'', ''suspend'', ''workerGroupSpecs''])
         && object.?spec[?k] != oldObject.?spec[?k] || !(k in [''kubectl.kubernetes.io/last-applied-configuration'',
-        ''podoverlay.dev/applied'', ''podoverlay.dev/changed'', ''podoverlay.dev/record'',
-        ''podoverlay.dev/refresh'', ''podoverlay.dev/skip'', ''podoverlay.dev/standalone'',
-        ''podoverlay.dev/use'']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
-        || size(parts[size(parts) - 2].split('','').filter(k, k != '''')) * (1) > 10000
-        || parts[size(parts) - 2].split('','').filter(k, k != '''').exists(k, !(k in
-        [''template'']) && object.?spec.?headGroupSpec[?k] != oldObject.?spec.?headGroupSpec[?k])
-        || size(parts[size(parts) - 2].split('','').filter(k, k != '''')) * (size(object.?spec.?workerGroupSpecs.orValue([])))
-        > 10000 || parts[size(parts) - 2].split('','').filter(k, k != '''').exists(k,
-        !(k in [''groupName'', ''template'']) && object.?spec.?workerGroupSpecs.orValue([]).map(e,
-        [e[?k]]) != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]]))))
-        || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
-        && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)
-        && !object.?spec.?suspend.orValue(false) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
-        && oldObject.metadata.?annotations[?''podoverlay.dev/record''].orValue('''').matches(''^[0-9]+:[^:]*:''))
+        ''podoverlay.dev/applied'', ''podoverlay.dev/changed'', ''podoverlay.dev/patch'',
+        ''podoverlay.dev/record'', ''podoverlay.dev/refresh'', ''podoverlay.dev/skip'',
+        ''podoverlay.dev/standalone'', ''podoverlay.dev/use'']) && object.?metadata.?annotations[?k]
+        != oldObject.?metadata.?annotations[?k]) || size(parts[size(parts) - 2].split('','').filter(k,
+        k != '''')) * (1) > 10000 || parts[size(parts) - 2].split('','').filter(k, k
+        != '''').exists(k, !(k in [''template'']) && object.?spec.?headGroupSpec[?k]
+        != oldObject.?spec.?headGroupSpec[?k]) || size(parts[size(parts) - 2].split('','').filter(k,
+        k != '''')) * (size(object.?spec.?workerGroupSpecs.orValue([]))) > 10000 ||
+        parts[size(parts) - 2].split('','').filter(k, k != '''').exists(k, !(k in [''groupName'',
+        ''template'']) && object.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]])
+        != oldObject.?spec.?workerGroupSpecs.orValue([]).map(e, [e[?k]])))) || object.metadata.?ownerReferences.orValue([]).exists(o,
+        o.?controller.orValue(false) && !(o in oldObject.metadata.?ownerReferences.orValue([])))
+        || oldObject.?spec.?suspend.orValue(false) && !object.?spec.?suspend.orValue(false)
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+        oldObject.metadata.?annotations[?''podoverlay.dev/record''].orValue('''').matches(''^[0-9]+:[^:]*:''))
         && (!has(object.metadata.deletionTimestamp) || object.metadata.?finalizers ==
         oldObject.metadata.?finalizers) && (request.options.?fieldManager.orValue('''')
         == ''podoverlay-reconcile'' || oldObject.metadata.?annotations[?''podoverlay.dev/standalone''].orValue('''')
@@ -2143,13 +2145,14 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
+        || object.metadata.?annotations[?'podoverlay.dev/patch'] != oldObject.metadata.?annotations[?'podoverlay.dev/patch']
         || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
         && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
         !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
         && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
-        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/patch',
+        'podoverlay.dev/record', 'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
         'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
         || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000
         || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
@@ -2258,15 +2261,16 @@ webhooks:
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations[?'podoverlay.dev/patch']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/patch'] || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
         || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
         !(k in ['rayClusterSpec', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k]
         != oldObject.?spec.?rayClusterSpec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
-        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/patch',
+        'podoverlay.dev/record', 'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
         'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
         || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000
         || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
@@ -2333,15 +2337,16 @@ webhooks:
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations[?'podoverlay.dev/patch']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/patch'] || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
         || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
         !(k in ['rayClusterSpec', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k]
         != oldObject.?spec.?rayClusterSpec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
-        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/patch',
+        'podoverlay.dev/record', 'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
         'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
         || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000
         || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k in ['template'])
@@ -2443,6 +2448,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
+        || object.metadata.?annotations[?'podoverlay.dev/patch'] != oldObject.metadata.?annotations[?'podoverlay.dev/patch']
         || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
         && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
@@ -2450,7 +2456,7 @@ webhooks:
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
         && object.?spec.?rayClusterConfig[?k] != oldObject.?spec.?rayClusterConfig[?k]
         || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied',
-        'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/refresh',
+        'podoverlay.dev/changed', 'podoverlay.dev/patch', 'podoverlay.dev/record', 'podoverlay.dev/refresh',
         'podoverlay.dev/skip', 'podoverlay.dev/standalone', 'podoverlay.dev/use']) &&
         object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]) ||
         size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000 ||
@@ -2518,6 +2524,7 @@ webhooks:
         || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
         || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
         || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
+        || object.metadata.?annotations[?'podoverlay.dev/patch'] != oldObject.metadata.?annotations[?'podoverlay.dev/patch']
         || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
         && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
@@ -2525,7 +2532,7 @@ webhooks:
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'suspend', 'workerGroupSpecs'])
         && object.?spec.?rayClusterConfig[?k] != oldObject.?spec.?rayClusterConfig[?k]
         || !(k in ['kubectl.kubernetes.io/last-applied-configuration', 'podoverlay.dev/applied',
-        'podoverlay.dev/changed', 'podoverlay.dev/record', 'podoverlay.dev/refresh',
+        'podoverlay.dev/changed', 'podoverlay.dev/patch', 'podoverlay.dev/record', 'podoverlay.dev/refresh',
         'podoverlay.dev/skip', 'podoverlay.dev/standalone', 'podoverlay.dev/use']) &&
         object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]) ||
         size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (1) > 10000 ||
@@ -2618,13 +2625,14 @@ webhooks:
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations[?'podoverlay.dev/patch']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/patch'] || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
         || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
         !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
-        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/patch',
+        'podoverlay.dev/record', 'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
         'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
         || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?tasks.orValue([])))
         > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
@@ -2675,13 +2683,14 @@ webhooks:
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations[?'podoverlay.dev/patch']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/patch'] || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
         || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
         !(k in ['tasks']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
-        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/patch',
+        'podoverlay.dev/record', 'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
         'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])
         || size(parts[size(parts) - 2].split(',').filter(k, k != '')) * (size(object.?spec.?tasks.orValue([])))
         > 10000 || parts[size(parts) - 2].split(',').filter(k, k != '').exists(k, !(k
@@ -2893,14 +2902,15 @@ webhooks:
         != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
         != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
         != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations.orValue({}).exists(k,
+        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations[?'podoverlay.dev/patch']
+        != oldObject.metadata.?annotations[?'podoverlay.dev/patch'] || object.metadata.?annotations.orValue({}).exists(k,
         k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
         || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 5000 || parts[1].split(',').exists(k,
         !(k in ['completionMode', 'managedBy', 'manualSelector', 'selector', 'suspend',
         'template']) && object.?spec[?k] != oldObject.?spec[?k] || !(k in ['kubectl.kubernetes.io/last-applied-configuration',
-        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/record',
-        'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
+        'podoverlay.dev/applied', 'podoverlay.dev/changed', 'podoverlay.dev/patch',
+        'podoverlay.dev/record', 'podoverlay.dev/refresh', 'podoverlay.dev/skip', 'podoverlay.dev/standalone',
         'podoverlay.dev/use']) && object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k])))
         || object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
         && !(o in oldObject.metadata.?ownerReferences.orValue([]))) || oldObject.?spec.?suspend.orValue(false)

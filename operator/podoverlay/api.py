@@ -79,6 +79,36 @@ def overlay(
     return manifest
 
 
+def annotations(
+    *,
+    use: Sequence[str] = (),
+    remove: Sequence[str] | None = None,
+    template: _Object | None = None,
+    all_containers: _Object | None = None,
+    main_container: _Object | None = None,
+    container_selector: Mapping[str, Any] | None = None,
+    init_containers_first: bool | None = None,
+    roles: Sequence[Mapping[str, Any]] | None = None,
+    auxiliary: Sequence[Mapping[str, Any]] | None = None,
+    on_warning: _OnWarning = None,
+    **unknown: Never,
+) -> dict[str, str]:
+    """Checks a job's own patch, and returns the annotations that ask for it and for the presets in
+    `use`. They go on a workload or, with no `roles` and `auxiliary`, on one pod template.
+
+    The keywords are as in `overlay`. Raises OverlayError.
+    """
+    fields = dict(locals())
+    for key in ("use", "on_warning", "unknown"):
+        del fields[key]
+    from podoverlay.plan.python_objects import built_annotations
+
+    with _as_overlay_error():
+        built, warnings = built_annotations(use, fields | unknown)
+    _tell(on_warning, warnings)
+    return built
+
+
 def render(
     objects: Iterable[_Object],
     *,

@@ -23,6 +23,10 @@ AFFINITY_TERMS = 256
 # What variables that name themselves more than once may add to one template.
 EXTENSION_BYTES = 128 * KIB
 
+# All distinct inline patches of a workload together, and the values that aliases may add to one.
+INLINE_BYTES = 128 * KIB
+INLINE_ALIASED_VALUES = 2000
+
 # Roles, paths or rules in one list of a WorkloadKind.
 KIND_ENTRIES = 32
 

@@ -25,7 +25,7 @@ from podoverlay.kube.client import JSON_PATCH, Client
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, safe_to_log
 from podoverlay.kube.pods import find_owners_of_started_pods
-from podoverlay.kube.probe import InstallFacts, probe
+from podoverlay.kube.probe import InstallFacts, ask_about_the_install, probe
 from podoverlay.kube.resources import (
     CLUSTER_OVERLAYS,
     NAMESPACES,
@@ -34,16 +34,15 @@ from podoverlay.kube.resources import (
     overlay_resource,
 )
 from podoverlay.kube.schemas import fetch_schema
-from podoverlay.names import APPLIED, CHANGED
+from podoverlay.names import APPLIED, CHANGED, INLINE, INLINE_LABEL
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.intake import add_files
 from podoverlay.plan.kinds import add_kinds_from
 from podoverlay.plan.lookup import key_to_delete
 from podoverlay.plan.sources import Sources
 from podoverlay.resource import Resource
-from podoverlay.spec.overlay import OverlayKey, overlay_key
+from podoverlay.spec.overlay import OverlayKey, key_of, overlay_key
 from podoverlay.spec.reading import is_overlay
-from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.tree import Json, dig
 
 Answer = TypeVar("Answer")
@@ -77,6 +76,10 @@ def load_with_cluster(
         raise
 
 
+def _applied(workload: Workload) -> set[str]:
+    return set(filter(None, workload.annotations.get(APPLIED, "").split(",")))
+
+
 class Loader:
     """Reads only the namespaces and kinds that one command needs. What the caller may not read is
     left out with a warning, as long as an answer is still possible."""
@@ -85,6 +88,7 @@ class Loader:
         self._client, self._sources, self._manifests = client, sources, manifests
         self._default = sources.namespace or client.login.credentials.namespace
         self._deleted = [key_to_delete(each, self._default) for each in sources.deleted]
+        self._lacks_overlays = False
 
     async def _start(self) -> Inputs:
         """Returns inputs with only the schema and the kinds. A WorkloadKind among the files is
@@ -135,8 +139,7 @@ class Loader:
                 with contextlib.suppress(NotAllowed):
                     await add_pending_pods(self._client, inputs, scope)
             if needed or not self._manifests:
-                for overlay in await self._list(OVERLAYS, scope):
-                    inputs.add_cluster_overlay(overlay)
+                await self._add_overlays(inputs, scope)
             await self._add_namespaces(inputs, scope)
         if needed or not self._manifests:
             inputs.has_overlays = True
@@ -231,9 +234,27 @@ class Loader:
                 inputs.add_namespace(found)
         except NotAllowed:
             which = f"namespace {scope}" if scope else "namespaces"
-            inputs.warnings.append(f"you may not read {which}, whose labels are taken to be none")
+            if scope and (facts := await ask_about_the_install(self._client, scope)):
+                inputs.namespaces[scope] = facts.our_labels
+            elif scope and any(INLINE in _applied(it) for it in inputs.existing.values()):
+                inputs.namespaces[scope] = {INLINE_LABEL: "enabled"}
+            # With no overlay at hand, no other label counts.
+            if not (self._lacks_overlays and scope in inputs.namespaces):
+                inputs.warnings.append(
+                    f"you may not read {which}, whose labels are taken to be none"
+                )
+
+    async def _add_overlays(self, inputs: Inputs, scope: str) -> None:
+        try:
+            for overlay in await self._list(OVERLAYS, scope):
+                inputs.add_cluster_overlay(overlay)
+        except NotAllowed:
+            if not self._sources.needs_no_overlays:
+                raise
+            self._lacks_overlays = True
 
     async def _add_cluster_overlays(self, inputs: Inputs) -> None:
+        """What the caller may not list is taken to be as the workloads' records have it."""
         try:
             for overlay in await self._list(CLUSTER_OVERLAYS):
                 inputs.add_cluster_overlay(overlay)
@@ -241,14 +262,17 @@ class Loader:
         except NotAllowed:
             if any(not namespace for namespace, _ in self._deleted):
                 raise
-            # A team with rights in its own namespace alone still gets its answer.
-            inputs.warnings.append(
-                "you may not list cluster overlays, so workloads are shown with those they have"
-            )
-            for workload in inputs.existing.values():
-                for overlay_id in workload.annotations.get(APPLIED, "").split(","):
-                    if overlay_id.startswith(CLUSTER_PREFIX):
-                        inputs.index.put_invalid(("", overlay_id))
+        if inputs.has_cluster_overlays and not self._lacks_overlays:
+            return
+        which = "overlays" if self._lacks_overlays else "cluster overlays"
+        inputs.warnings.append(
+            f"you may not list {which}, so workloads are shown with those they have"
+        )
+        for workload in inputs.existing.values():
+            for overlay in _applied(workload) - {INLINE}:
+                key = key_of(overlay, inputs.namespace_of(workload))
+                if self._lacks_overlays if key[0] else not inputs.has_cluster_overlays:
+                    inputs.index.put_invalid(key)
 
     async def _add_owner(self, inputs: Inputs, workload: Workload) -> None:
         namespace, reference = (

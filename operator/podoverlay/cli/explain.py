@@ -1,6 +1,7 @@
 """`explain`: which overlay set each field of one workload, or whom one overlay reaches."""
 
 import json
+from dataclasses import replace
 
 from podoverlay.cli.loading import load
 from podoverlay.cli.output import counted, show, warn, write
@@ -20,7 +21,7 @@ _LONGEST_VALUE = 100
 
 def explain(reference: str, sources: Sources, form: str) -> None:
     overlay = overlay_id(reference)
-    sources = sources.for_overlay(overlay or "")
+    sources = sources.for_overlay(overlay) if overlay else replace(sources, needs_no_overlays=True)
     inputs = load(sources, all_workloads if overlay else workload_named(reference))
     inputs.raise_errors()
     if overlay:
@@ -30,9 +31,12 @@ def explain(reference: str, sources: Sources, form: str) -> None:
     warn(inputs.take_warnings())
     if form == "json":
         write(to_json(explained))
+        return
+    if overlay:
+        _show_reach(explained)
     else:
-        (_show_reach if overlay else _show_explanation)(explained)
-        warn(explained["warnings"])
+        _show_explanation(explained, inputs.is_offline or inputs.has_cluster_overlays)
+    warn(explained["warnings"])
 
 
 def _show_reach(explained: Json) -> None:
@@ -57,10 +61,14 @@ def _show_reach(explained: Json) -> None:
         show_table(["WORKLOAD", "STATE", "REASON", "ROLES"], rows)
 
 
-def _show_explanation(explained: Json) -> None:
+def _show_explanation(explained: Json, sees_all: bool) -> None:
     show(f"{explained['kind']} {explained['namespace']}/{explained['name']}", bold=True)
     if not explained["overlays"]:
-        show("  there is no overlay in its namespace, and no cluster overlay")
+        show(
+            "  there is no overlay in its namespace, and no cluster overlay"
+            if sees_all
+            else "  it has no overlay"
+        )
     for entry in explained["overlays"]:
         state = "does not match" if entry["state"] == NOT_MATCHED else f"is {entry['state']}"
         reason = f" ({entry['reason']})" if entry["reason"] else ""

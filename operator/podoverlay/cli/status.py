@@ -1,6 +1,7 @@
 """`status`: every workload with its overlays, and the pods that are behind."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -52,7 +53,7 @@ async def _read(
 ) -> tuple[Inputs, dict[Workload, PodsBehind | None]]:
     """Returns the inputs, and each workload's pods that are behind, or None if the caller may not
     list pods."""
-    loader = Loader(client, sources, [])
+    loader = Loader(client, replace(sources, needs_no_overlays=True), [])
     inputs = await loader.load(all_workloads, with_pods)
     found: dict[Workload, PodsBehind | None] = dict.fromkeys(inputs.existing.values())
     try:

@@ -1,11 +1,11 @@
 """The presets that a namespace offers, and the mistakes that authors make in our annotations."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.record.peek import selector_input_of
-from podoverlay.engine.select.match import can_be_skipped, names_in, overlay_miss
+from podoverlay.engine.select.match import can_be_skipped, names_in, overlay_miss, presets_named
 from podoverlay.errors import nearest, suggest
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import (
@@ -13,6 +13,7 @@ from podoverlay.names import (
     CHANGED,
     EVERY_KIND,
     GROUP,
+    PATCH,
     RECORD,
     REFRESH,
     SKIP,
@@ -23,7 +24,7 @@ from podoverlay.spec.overlay import Overlay, key_of
 from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.tree import Json, annotations_of, labels_of
 
-_FOR_AUTHORS = (SKIP, USE)
+_FOR_AUTHORS = (SKIP, USE, PATCH)
 _KNOWN = (*_FOR_AUTHORS, APPLIED, RECORD, CHANGED, REFRESH, STANDALONE)
 _PREFIX = f"{GROUP}/"
 # Finding the nearest name is slow, and an annotation has room for thousands.
@@ -61,9 +62,12 @@ def annotation_warnings(workload: Workload, context: Context) -> list[str]:
     if workload.selected_through:
         return []
     found = [_misplaced(workload)]
-    if any(key.startswith(_PREFIX) for key in workload.annotations):
+    # A launcher that puts one on a template puts it on all of them.
+    some = (annotations_of(it.value) for it in islice(workload.targets.values(), _MOST_WARNINGS))
+    keys = [key for it in (workload.annotations, *some) for key in it if key.startswith(_PREFIX)]
+    if keys or workload.on_templates(USE):
         wishes = _unmet_wishes(workload, context), _vain_skips(workload, context)
-        found = [_misnamed(workload), *found, *wishes]
+        found = [_misnamed(dict.fromkeys(keys)), *found, *wishes]
     return [warning for some in found for warning in islice(some, _MOST_WARNINGS)]
 
 
@@ -75,33 +79,35 @@ def _is_offered(preset: Overlay, labels: Mapping[str, str]) -> bool:
     )
 
 
-def _misnamed(workload: Workload) -> Iterator[str]:
-    for key in workload.annotations:
-        if key.startswith(_PREFIX) and key not in _KNOWN:
+def _misnamed(keys: Iterable[str]) -> Iterator[str]:
+    for key in keys:
+        if key not in _KNOWN:
             close = nearest(key.removeprefix(_PREFIX), (it.removeprefix(_PREFIX) for it in _KNOWN))
-            hint = f'did you mean "{_PREFIX}{close}"?' if close else f"expected {SKIP} or {USE}"
+            hint = (
+                f'did you mean "{_PREFIX}{close}"?'
+                if close
+                else f"expected {SKIP}, {USE} or {PATCH}"
+            )
             yield f"the annotation {key[:_QUOTED]} means nothing on a workload; {hint}"
 
 
 def _misplaced(workload: Workload) -> Iterator[str]:
-    places = {"as a label": labels_of(workload.obj)}
-    # A launcher that puts it on one template puts it on all of them.
+    places = {key: "as a label" for key in _FOR_AUTHORS if key in labels_of(workload.obj)}
     for target in islice(workload.targets.values(), _MOST_WARNINGS):
-        places[f"in the template of {target.key}"] = annotations_of(target.value)
-    for key in _FOR_AUTHORS:
-        where = next((where for where, found in places.items() if key in found), None)
-        if where and key not in workload.annotations:
+        if SKIP in annotations_of(target.value):
+            places.setdefault(SKIP, f"in the template of {target.key}")
+    for key, where in places.items():
+        if key not in workload.annotations:
             yield f"{key} does nothing {where}; it must be an annotation of the workload itself"
 
 
 def _unmet_wishes(workload: Workload, context: Context) -> Iterator[str]:
-    if not (names := names_in(workload.annotations, USE)):
-        return
-    namespace, labels, index = context.namespace, context.namespace_labels, context.index
     selected, recorded = (
         selector_input_of(workload, context),
         names_in(workload.annotations, APPLIED),
     )
+    namespace, labels, index = context.namespace, context.namespace_labels, context.index
+    names = dict.fromkeys(presets_named(selected))
     for name in names:
         context.checkpoint()
         ids, overlays = _ids(name), _called(name, context)

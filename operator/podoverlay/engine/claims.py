@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from podoverlay.engine.context import Context
 from podoverlay.engine.desired import selecting
 from podoverlay.engine.field_targets import both_with_field_targets
+from podoverlay.engine.inline import inline_refusals
 from podoverlay.engine.kueue.queue_label import queue_to_keep
 from podoverlay.engine.record.codec import our_annotations
 from podoverlay.engine.record.peek import selector_input_of
@@ -16,7 +17,7 @@ from podoverlay.engine.select.match import names_in, patches_for
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason, TargetChange, reaches_pods
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
-from podoverlay.names import APPLIED, STANDALONE
+from podoverlay.names import APPLIED, INLINE, STANDALONE
 from podoverlay.schema.equality import same
 from podoverlay.tree import with_annotation
 
@@ -100,10 +101,11 @@ def passed_over(workload: Workload, context: Context, may_be_refused: bool) -> R
         return Result(workload.obj)
     if workload.role_count > ROLES:
         overlays = selecting(selector_input_of(workload, context), context)
+        overlays += [INLINE] * workload.has_a_patch
         outcomes = dict.fromkeys(overlays, skipped(_TOO_MANY_ROLES))
         warnings = {f"overlay {it} is left out: {_TOO_MANY_ROLES.message}": it for it in outcomes}
         causes = dict.fromkeys(overlays if may_be_refused else (), _TOO_MANY_ROLES)
-        refused = refusals(workload, causes, (), context)
+        refused = refusals(workload, causes, (), context) + inline_refusals(workload, causes)
         return Result(workload.obj, outcomes, warnings, refusals=refused)
     # MultiKueue fails a job whose copy has other containers than its source.
     if workload.is_a_copy:

@@ -5,6 +5,7 @@ from podoverlay.engine.claims import passed_over, with_claims_judged
 from podoverlay.engine.context import Context
 from podoverlay.engine.desired import find_desired, merge_desired
 from podoverlay.engine.field_targets import with_field_targets
+from podoverlay.engine.inline import inline_refusals
 from podoverlay.engine.kueue.queue_label import queued
 from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.engine.merging.merger import WorkloadMerger
@@ -19,14 +20,14 @@ from podoverlay.engine.required import refusals
 from podoverlay.engine.result import Result
 from podoverlay.engine.rollout.changed_at import with_changed_text
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import RECORD, REFRESH
+from podoverlay.names import INLINE, RECORD, REFRESH
 from podoverlay.tree import with_annotation
 
 
 def admit_create(workload: Workload, context: Context) -> Result:
     """Returns the workload with every overlay that selects it and breaks none of its pods, and with
     the record of that. A record that it arrives with is undone first, and never kept. It is to be
-    refused if a required overlay is left out."""
+    refused if a required overlay or its own patch is left out."""
     workload = with_claims_judged(workload, None, context)
     if not workload.parent:
         # A new workload has no pod that could be behind, and nothing that is held.
@@ -54,7 +55,9 @@ def admit_create(workload: Workload, context: Context) -> Result:
     obj = annotated(obj, or_the_handed_down_record(annotations_for(record), workload, context))
     warnings += (*about_the_queue, *annotation_warnings(workload, context))
     outcomes, said = report(merged, record, desired, merger, {}, warnings)
-    refused = refusals(workload, {**desired.left_out, **merged.left_out}, merged.versions, context)
+    left_out = {**desired.left_out, **merged.left_out}
+    refused = refusals(workload, left_out, merged.versions, context)
+    refused += inline_refusals(workload, left_out)
     return Result(obj, outcomes, said, list(merged.versions), merged, refusals=refused)
 
 
@@ -72,7 +75,7 @@ def _without_earlier_overlays(
         f"its record lists overlay {it.id}, which is not known here, so that is undone; to keep "
         "what an overlay gave a manifest, render it with --no-record"
         for it in record.versions
-        if not context.live(it.id)
+        if it.id != INLINE and not context.live(it.id)
     )
     return record, undo_own_record(workload, record, context, warnings)
 

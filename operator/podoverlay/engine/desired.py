@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from podoverlay.engine.compute.composer import sees
 from podoverlay.engine.compute.inputs import with_todays_inputs
 from podoverlay.engine.context import Context
+from podoverlay.engine.inline import Inline, find_inline
 from podoverlay.engine.merging.budget import (
     TOO_MANY_EXPRESSIONS,
     TOO_MANY_MATCHES,
@@ -19,6 +20,7 @@ from podoverlay.engine.select.match import is_opted_out, overlay_miss
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.limits import PATCH_MATCHES
+from podoverlay.names import INLINE
 from podoverlay.spec.overlay import Overlay, key_of
 from podoverlay.spec.version import OverlayVersion
 
@@ -41,6 +43,7 @@ class Desired:
     warnings: Sequence[str]
     # Those with a condition that a weaker overlay may turn. Only a merge tells what they reach.
     swayed: Collection[str]
+    inline: Inline
 
     @property
     def canaries(self) -> list[str]:
@@ -78,12 +81,21 @@ def find_desired(
         for it in index.candidates(selected, original.targets.values(), namespace, labels)
         if not overlay_miss(it, orphan if it.version.slot in kept else selected, namespace, labels)
     ]
+    inline = find_inline(original, selected, context, any(it.id == INLINE for it in recorded))
     pairs = {it.version: len(it.version.content.patches) * len(original.targets) for it in matching}
+    if own := inline.version:
+        pairs[own] = (len(own.content.role_patches) + 1) * len(original.targets)
     too_many = dict.fromkeys(beyond(PATCH_MATCHES, pairs), TOO_MANY_MATCHES)
     too_many |= dict.fromkeys(beyond_expression_limit(pairs), TOO_MANY_EXPRESSIONS)
     swayed = _swayed([*pairs, *recorded])
     lines: dict[str, list[OverlayVersion]] = {}
     reaching, dry_runs, opted_out, left_out, warnings = set(), [], [], {}, list[str]()
+    warnings += inline.warnings
+    if why := inline.problem or (own in too_many and Reason(WOULD_BREAK, TOO_MANY_MATCHES)):
+        left_out[INLINE], inline = why, Inline(problem=why)
+    elif own:
+        warnings += _missing_tasks(own, original)
+        lines |= {INLINE: [own]} if merger.reach(own) else {}
     for overlay in _canaries_last(matching):
         version = overlay.version
         skipped = is_opted_out(version, selected, overlay.required)
@@ -112,7 +124,7 @@ def find_desired(
     for version in sorted(frozen, key=lambda it: it.replaces):
         lines.setdefault(version.slot, []).insert(0, version)
     holders = _holders(lines, swayed, merger)
-    return Desired(lines, holders, dry_runs, opted_out, left_out, warnings, swayed)
+    return Desired(lines, holders, dry_runs, opted_out, left_out, warnings, swayed, inline)
 
 
 def merge_desired(merger: WorkloadMerger, desired: Desired) -> tuple[MergedWorkload, Desired]:

@@ -7,6 +7,7 @@ from podoverlay.engine.context import Context, Intent
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.desired import Desired, find_desired
 from podoverlay.engine.field_targets import both_with_field_targets
+from podoverlay.engine.inline import refusals_of_an_edit, with_the_authors_edit
 from podoverlay.engine.kueue.additions import is_kueues_update, record_of_admission
 from podoverlay.engine.kueue.queue_label import queue_to_keep, resumed_only_by_kueue
 from podoverlay.engine.merging.merger import WorkloadMerger
@@ -104,11 +105,12 @@ def _admit(
     # 3. Find today's overlays.
     desired = find_desired(merger, record.versions)
 
-    # 4. Replay the recorded ones.
+    # 4. Replay the recorded ones, with the author's own patch as it is now.
+    repeated, recovered = with_the_authors_edit(record, recovered, desired.inline, merger)
     if damage and recovered.touched:
         replay = _replay_with_no_record(stored, recovered, desired, merger)
     else:
-        replay = replay_record(record, recovered, desired, merger)
+        replay = replay_record(repeated, recovered, desired, merger)
 
     # 5. Plan the moves from the recorded overlays to today's.
     policy = RolloutPolicy(replay, record, desired, intent)
@@ -122,6 +124,11 @@ def _admit(
     is_checked = may_be_refused and _author_changes_labels_or_templates(
         incoming, stored, replay.recovered, context
     )
+    refused = refusals_of_update(replay, plan) if is_checked else []
+    if may_be_refused:
+        refused += refusals_of_an_edit(
+            replay.recovered, desired.inline, replay.left_out, replay.merged, replay.merger
+        )
     return Result(
         obj=written.obj,
         outcomes=outcomes,
@@ -137,7 +144,7 @@ def _admit(
             for it in replay.drift
             if it.target in replay.recovered.disturbed or not it.outdated
         },
-        refusals=refusals_of_update(replay, plan) if is_checked else [],
+        refusals=refused,
     )
 
 
@@ -146,7 +153,8 @@ def _author_changes_labels_or_templates(
 ) -> bool:
     """Returns whether the author changes a label or a template. Other fields, such as the
     autoscaler's, change what is merged too, and so does Kueue."""
-    if labels_of(recovered.original.obj) != labels_of(recovered.stored_original.obj):
+    relabels = labels_of(recovered.original.obj) != labels_of(recovered.stored_original.obj)
+    if relabels or (recovered.repatched and not recovered.evicted):
         return True
     now, before = recovered.original.targets, recovered.stored_original.targets
     return any(

@@ -58,7 +58,7 @@ class _Anchored:
     height: int
 
 
-def read_yaml(text: str) -> Iterator[tuple[Any, Lines]]:
+def read_yaml(text: str, most_aliased: int = ALIASED_VALUES) -> Iterator[tuple[Any, Lines]]:
     if pasted := _PASTED_SPACE.search(text):
         raise SyntaxProblem(text.count("\n", 0, pasted.start()) + 1, _NO_BREAK_SPACE)
     events = yaml.parse(text, Loader=_Loader)
@@ -66,7 +66,9 @@ def read_yaml(text: str) -> Iterator[tuple[Any, Lines]]:
     try:
         for event in events:
             if isinstance(event, yaml.DocumentStartEvent):
-                yield (document := _Document(events, aliased)).read(next(events), depth=0)
+                yield (document := _Document(events, aliased, most_aliased)).read(
+                    next(events), depth=0
+                )
                 aliased = document.aliased
     except yaml.MarkedYAMLError as error:
         raise _worded(error, text) from error
@@ -93,8 +95,8 @@ def _worded(error: yaml.MarkedYAMLError, text: str) -> SyntaxProblem:
 class _Document:
     """Builds one document from the parser's events."""
 
-    def __init__(self, events: Iterator[Any], aliased: int) -> None:
-        self._events = events
+    def __init__(self, events: Iterator[Any], aliased: int, most_aliased: int) -> None:
+        self._events, self._most_aliased = events, most_aliased
         self._anchors: dict[str, _Anchored] = {}
         # In values, where a long string counts as many.
         self._size = self._deepest = 0
@@ -128,8 +130,8 @@ class _Document:
         self._size += anchored.size
         self.aliased += anchored.size
         self._deepest = max(self._deepest, depth + anchored.height)
-        if self.aliased > ALIASED_VALUES:
-            raise SyntaxProblem(line, f"aliases expand to more than {ALIASED_VALUES:,} values")
+        if self.aliased > self._most_aliased:
+            raise SyntaxProblem(line, f"aliases expand to more than {self._most_aliased:,} values")
         if self._deepest > NESTING:
             raise SyntaxProblem(line, f"nested more than {NESTING} levels deep")
         return anchored.value

@@ -13,6 +13,7 @@ from podoverlay.names import (
     GROUP,
     KUEUE_QUEUE,
     LAST_APPLIED,
+    PATCH,
     RECONCILE_MANAGER,
     RECORD,
     RECORD_ONLY_MANAGER,
@@ -43,7 +44,7 @@ def update_conditions(kind: Kind) -> dict[str, str]:
         "@.metadata.?labels",
         *(
             f"@.metadata.?annotations[?'{key}']"
-            for key in (RECORD, APPLIED, CHANGED, STANDALONE, SKIP, USE)
+            for key in (RECORD, APPLIED, CHANGED, STANDALONE, SKIP, USE, PATCH)
         ),
     ]
     managers = f"['{RECONCILE_MANAGER}', '{RECORD_ONLY_MANAGER}', '{REFUSED_MANAGER}']"

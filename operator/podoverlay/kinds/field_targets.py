@@ -23,6 +23,7 @@ from podoverlay.names import (
     CHANGED,
     LAST_APPLIED,
     MULTIKUEUE_ORIGIN,
+    PATCH,
     RECORD,
     REFRESH,
     SKIP,
@@ -51,7 +52,7 @@ _PLAIN = PlatformRules()
 _METADATA_GUARD: Guard = {
     "labels": dict.fromkeys((*TASK_LABELS, MULTIKUEUE_ORIGIN), SAYS_WHAT_IT_IS),
     "annotations": dict.fromkeys(
-        (APPLIED, RECORD, CHANGED, REFRESH, STANDALONE, SKIP, USE, LAST_APPLIED),
+        (APPLIED, RECORD, CHANGED, REFRESH, STANDALONE, SKIP, USE, PATCH, LAST_APPLIED),
         "podoverlay or kubectl keeps it",
     ),
 }

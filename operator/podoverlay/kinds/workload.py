@@ -11,7 +11,7 @@ from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, SidecarSource, mi
 from podoverlay.kinds.lineage import ADMITTED_WITH_CHILDREN, api_kind_of, controller_of
 from podoverlay.merge.field_merger import changes_to_paste
 from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
-from podoverlay.names import BUILT_IN_KINDS, KUEUE_QUEUE, MULTIKUEUE_ORIGIN, STANDALONE
+from podoverlay.names import BUILT_IN_KINDS, KUEUE_QUEUE, MULTIKUEUE_ORIGIN, PATCH, STANDALONE, USE
 from podoverlay.schema.crd import EACH
 from podoverlay.schema.node import PodSchema, shape_problems
 from podoverlay.tree import (
@@ -46,6 +46,8 @@ class SelectorInput(NamedTuple):
     controller_kind: str = ""
     # The prefixes of the annotations that its controller writes, which expressions do not see.
     annotations_written: tuple[str, ...] = ()
+    # The distinct values of the annotation `use` on its pod templates, joined by commas.
+    role_presets: str = ""
     # Only expressions read these two.
     owners: Sequence[Json] = ()
     has_a_generated_name: bool = False
@@ -221,6 +223,21 @@ class Workload:
     def selected_through(self) -> Json | None:
         return self.hooks.selected_through(self)
 
+    @property
+    def has_a_patch(self) -> bool:
+        return bool(self.annotations.get(PATCH) or self.on_templates(PATCH))
+
+    def on_templates(self, annotation: str) -> list[str]:
+        """Returns the distinct values of an annotation on its pod templates, without building any
+        target."""
+        found = {}
+        for source in self.kind.roles:
+            place = *source.template, "metadata", "annotations", annotation
+            for _, _, entry in self._entries(source):
+                if text := dig(entry, *place):
+                    found[str(text)] = None
+        return list(found)
+
     def selector_input(self, owner: "Workload | None" = None) -> SelectorInput:
         name = str(self.metadata.get("generateName") or self.metadata.get("name") or "")
         above = maker["kind"] if (maker := self.maker) and not self.parent else ""
@@ -233,6 +250,7 @@ class Workload:
             False,
             above,
             self.kind.annotations_written,
+            ",".join(self.on_templates(USE)),
             self.metadata.get("ownerReferences") or (),
             bool(self.metadata.get("generateName")),
         )

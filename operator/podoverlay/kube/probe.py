@@ -18,7 +18,7 @@ from podoverlay.kube.client import Client
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, Denied, NotAllowed
 from podoverlay.kube.resources import MUTATING, OVERLAYS
-from podoverlay.names import INSTALL_NAME, PROBE
+from podoverlay.names import GROUP, INSTALL_NAME, PROBE
 from podoverlay.resource import Resource
 from podoverlay.tree import Json, dig
 from podoverlay.version import __version__
@@ -42,6 +42,8 @@ class InstallFacts(NamedTuple):
     broken_kinds: dict[str, str]
     # The replica has lately turned a pod away.
     refused_a_pod: bool
+    # Those of the namespace's labels that are podoverlay's own.
+    our_labels: dict[str, str]
 
     @property
     def namespace(self) -> str:
@@ -65,6 +67,7 @@ def probe_answer(
         "kinds": [kind.description for kind in kinds.declared],
         "brokenKinds": kinds.broken,
         "refusedAPod": refused,
+        "ourLabels": {key: it for key, it in labels.items() if key.startswith(f"{GROUP}/")},
     }
     return _MARK + orjson.dumps(facts).decode()
 
@@ -123,7 +126,7 @@ def _answer_in(refusal: ApiError) -> Any:
 
 
 def _facts(answer: Any) -> InstallFacts | None:
-    if not isinstance(answer, dict) or "refusedAPod" not in answer:
+    if not isinstance(answer, dict) or "ourLabels" not in answer:
         return None
     checks = {
         kind: UpdateChecks(digest, tuple(in_the_way))
@@ -137,6 +140,7 @@ def _facts(answer: Any) -> InstallFacts | None:
         answer["kinds"],
         answer["brokenKinds"],
         answer["refusedAPod"],
+        answer["ourLabels"],
     )
 
 

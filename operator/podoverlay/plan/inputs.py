@@ -22,7 +22,7 @@ from podoverlay.files.manifests import BadInput, Manifest
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import OPERATOR_NAMESPACE, RECORD, SYSTEM_NAMESPACE
+from podoverlay.names import INLINE_LABEL, OPERATOR_NAMESPACE, PATCH, RECORD, SYSTEM_NAMESPACE
 from podoverlay.plan.operator_word import OperatorWord
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, overlay_key
@@ -31,6 +31,7 @@ from podoverlay.spec.status import may_have_been_left_out
 from podoverlay.status.workload import Entry, entry_of
 from podoverlay.tree import Json, dig
 
+OFFLINE_HINT = "; on files, the Namespace object must be in the input"
 _NAME_LABEL = "kubernetes.io/metadata.name"
 
 
@@ -185,9 +186,10 @@ class Inputs:
         """Returns whether no overlay can concern it. Files hold many Deployments and the like that
         have nothing to do with any overlay."""
         kind, annotations = workload.kind, dig(workload.obj, "metadata", "annotations")
-        return (
-            kind.is_declared and kind.name not in self.named_kinds and not dig(annotations, RECORD)
-        )
+        if not kind.is_declared or kind.name in self.named_kinds or dig(annotations, RECORD):
+            return False
+        # It may be misshapen, so its templates are not looked for.
+        return PATCH not in str(workload.obj)
 
     def namespace_of(self, workload: Workload) -> str:
         return str(workload.metadata.get("namespace") or self.default_namespace)
@@ -226,7 +228,11 @@ class Inputs:
     def create(self, workload: Workload) -> Result:
         if not self.is_watched(workload):
             return Result(workload.obj)
-        return admit_create(workload, self.context(workload))
+        result = admit_create(workload, self.context(workload))
+        if self.is_offline and self.namespace_of(workload) not in self.namespaces:
+            hinted = [it + OFFLINE_HINT * (INLINE_LABEL in it) for it in result.refusals]
+            return replace(result, refusals=hinted)
+        return result
 
     def assess(self, workload: Workload, exists: bool) -> Assessment:
         """Returns what the reconciler would do with one that exists, or the webhook with a new

@@ -15,13 +15,11 @@ from podoverlay.files.manifests import Manifest
 from podoverlay.lint.canaries import replacing_warnings
 from podoverlay.lint.overlay import check_overlay, merges_as_stored
 from podoverlay.names import LAST_APPLIED
-from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.inputs import OFFLINE_HINT, Inputs
 from podoverlay.plan.kinds import kinds_named_by, why_it_is_no_workload
 from podoverlay.spec.overlay import Overlay, overlay_key
 from podoverlay.spec.reading import is_overlay, read_overlay
 from podoverlay.tree import Json, annotations_of
-
-_OFFLINE_HINT = "; on files, the Namespace object must be in the input"
 
 
 def applied_over(live: Json, file: Json) -> Json:
@@ -111,7 +109,7 @@ def _check(inputs: Inputs, manifest: Manifest, overlay: Overlay) -> None:
     found = check_overlay(overlay, stored, inputs.kinds, context, hint=hint, is_strict=True)
     unlabelled = () if overlay.namespace in inputs.namespaces else overlay.forbidden({})
     inputs.errors += (
-        manifest.describe(it) + _OFFLINE_HINT * (it in unlabelled) for it in found.problems
+        manifest.describe(it) + OFFLINE_HINT * (it in unlabelled) for it in found.problems
     )
     inputs.warnings += map(manifest.describe, (*found.on_writing, *found.lasting))
 
@@ -133,5 +131,5 @@ def _warn_of_unknown_namespaces(inputs: Inputs) -> None:
         if reached and any(it[0] == NAMESPACE and it[2:] != ("name",) for it in reads):
             inputs.warnings.append(
                 f"overlay {overlay.id} reads the labels or annotations of namespace "
-                f"{abridge(reached)}, which are taken to be none{_OFFLINE_HINT}"
+                f"{abridge(reached)}, which are taken to be none{OFFLINE_HINT}"
             )

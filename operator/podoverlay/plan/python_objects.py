@@ -14,7 +14,7 @@ from podoverlay.files.manifests import BadInput, Manifest, objects_in
 from podoverlay.kinds.overlay_checks import check_against_kinds, is_misspelt
 from podoverlay.kinds.registry import offline_kinds
 from podoverlay.limits import ALIASED_VALUES, NESTING
-from podoverlay.names import API_VERSION, CLUSTER_KIND, NAMESPACED_KIND
+from podoverlay.names import API_VERSION, CLUSTER_KIND, NAMESPACED_KIND, PATCH, USE
 from podoverlay.plan.explanation import explanation
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.lookup import find_overlay, find_workload, overlay_id
@@ -23,8 +23,11 @@ from podoverlay.plan.sources import Sources, from_files
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import bundled_schema
 from podoverlay.schema.validity.formats import is_domain
+from podoverlay.spec.inline import checked_patch, worded
+from podoverlay.spec.overlay import OVERLAY_NAME
 from podoverlay.spec.paths import FIELD_PARTS, FRAGMENTS
 from podoverlay.spec.reading import read_overlay
+from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.tree import Json, Location, dig
 
 Tree = TypeVar("Tree")
@@ -54,6 +57,26 @@ def built_overlay(
     except InvalidObject as error:
         raise BadInput(map(manifest.describe, error.problems)) from None
     return manifest.obj, list(map(manifest.describe, overlay.warnings))
+
+
+def built_annotations(use: Any, fields: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
+    """Returns the annotations, and the patch's warnings."""
+    if isinstance(use, str) or not isinstance(use, Iterable):
+        raise UserError(f"use: expected a list of names, got {type(use).__name__}")
+    for name in (names := list(use)):
+        if not (
+            isinstance(name, str) and OVERLAY_NAME.fullmatch(name.removeprefix(CLUSTER_PREFIX))
+        ):
+            raise UserError(f"use: expected the name of a preset, got {ascii(name)[:80]}")
+    built = {USE: ",".join(names)} if names else {}
+    try:
+        if not (patch := _as_spec(_Converter().plain(fields, ("spec",)))):
+            return built, []
+        warnings = checked_patch(patch, bundled_schema()).warnings
+    except InvalidObject as error:
+        raise BadInput(str(worded(it, PATCH)) for it in error.problems) from None
+    text = orjson.dumps(patch, option=orjson.OPT_SORT_KEYS).decode()
+    return {PATCH: text} | built, [str(worded(it, PATCH)) for it in warnings]
 
 
 def inputs_from(objects: Iterable[Any], namespace: str | None) -> Inputs:

@@ -26,6 +26,8 @@ class Sources:
     operator_namespace: str | None = None
     # Overlays to take as deleted, each as KIND/NAME.
     deleted: Sequence[str] = ()
+    # The command also serves a caller who may read workloads, and no overlay.
+    needs_no_overlays: bool = False
 
     def for_overlay(self, overlay: str) -> "Sources":
         """Returns where to look for an overlay's workloads. A cluster overlay is looked at in all

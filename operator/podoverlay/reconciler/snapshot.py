@@ -69,7 +69,7 @@ def take_snapshot(workload: Workload) -> Snapshot:
     found = ((path, dig(workload.obj, *path)) for path in paths)
     text = orjson.dumps(with_values(kept, (it for it in found if it[1] is not None)))
     labels = {sys.intern(key): sys.intern(value) for key, value in selected.labels.items()}
-    presets = selected.annotations.get(USE)
+    presets = ",".join(filter(None, (selected.annotations.get(USE), selected.role_presets)))
     annotations = {USE: sys.intern(presets)} if presets else _NO_ANNOTATIONS
     namespace, parent = sys.intern(metadata["namespace"]), workload.parent
     return Snapshot(

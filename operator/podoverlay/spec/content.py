@@ -45,6 +45,8 @@ AUTOSCALER_FIELDS = (
 )
 # The keys that say whom an entry of `roles` or `auxiliary` is for.
 ENTRY_CONDITIONS = ("names", "withResources", "withoutResources", "tasks", "when")
+# In an inline patch from a pod template: a digest of the annotation that such templates have.
+ON_TEMPLATE = "onTemplate"
 
 
 _MOST_EXCERPTS = 16
@@ -70,7 +72,13 @@ class OverlayContent:
             Patch(patch, at, locations[at] if locations else (), bool(self.variables))
             for at, patch in enumerate(body["patches"])
         ]
-        self.role_patches = tuple(it for it in self.patches if not it.tasks)
+        on_templates = [patch.get(ON_TEMPLATE) for patch in body["patches"]]
+        self.by_template = {
+            key: it for key, it in zip(on_templates, self.patches, strict=True) if key
+        }
+        self.role_patches = tuple(
+            it for it in self.patches if not (it.tasks or on_templates[it.number])
+        )
         self.tells_roles_apart = any(
             it.names or it.with_resources or it.without_resources for it in self.role_patches
         )
@@ -152,9 +160,9 @@ class OverlayContent:
         """Returns what the top-level patch sets in one pod field, for a task to take."""
         if field not in self._inherited:
             first: Json = next(iter(self.body["patches"]), {})
-            is_top_level = first.keys().isdisjoint(ENTRY_CONDITIONS)
-            if self.locations:
-                is_top_level = self.locations[0] == ("spec",)
+            is_top_level = first.keys().isdisjoint((*ENTRY_CONDITIONS, ON_TEMPLATE))
+            if self.locations and "roles" in self.locations[0]:
+                is_top_level = False
             top_level = first if is_top_level else {}
             self._inherited[field] = inherited_patch(top_level, field, bool(self.variables))
         return self._inherited[field]

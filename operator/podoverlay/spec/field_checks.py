@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from podoverlay.errors import Problem, suggest, type_of
-from podoverlay.names import GROUP, SKIP, TASK_LABELS, USE
+from podoverlay.names import GROUP, PATCH, SKIP, TASK_LABELS, USE
 from podoverlay.schema.crd import value_problems
 from podoverlay.schema.validity.formats import ANNOTATION_KEY, KEY, LABEL_VALUE
 from podoverlay.spec.paths import FIELD_PARTS
@@ -40,7 +40,7 @@ def why_reserved(key: str, holder: object) -> str | None:
     name. A kind may hand a map on to its Jobs."""
     if holder == "labels" and key in TASK_LABELS:
         return SAYS_WHAT_IT_IS
-    if holder == "annotations" and key in (SKIP, USE):
+    if holder == "annotations" and key in (SKIP, USE, PATCH):
         return "it is the author's word to podoverlay"
     return None if holder in _FREE_FORM else RESERVED.get(key)
 

@@ -12,7 +12,7 @@ from podoverlay.expressions.outcomes import BadExpression
 from podoverlay.limits import OVERLAY_ENTRIES, OVERLAY_EXPRESSIONS, OVERLAY_VARIABLES
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule
-from podoverlay.spec.content import OverlayContent
+from podoverlay.spec.content import ON_TEMPLATE, OverlayContent
 from podoverlay.spec.expression_checks import VARIABLE_NAME
 from podoverlay.spec.model import Mode
 from podoverlay.spec.patch import compile_expression
@@ -47,6 +47,7 @@ def read_content(body: Any, schema: PodSchema, checkpoint: Callable[[], None]) -
     selectors = [expect(patch.get("containerSelector", {}), dict) for patch in patches]
     variables = _check_expressions(body, [body, *patches, *selectors], checkpoint)
     for patch in (*patches, *selectors):
+        expect(patch.get(ON_TEMPLATE, ""), str)
         for key in _LISTS_OF_TEXT:
             if len(expect_texts(patch.get(key, []))) > OVERLAY_ENTRIES:
                 raise BadShape

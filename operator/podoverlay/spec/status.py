@@ -1,5 +1,6 @@
 """The overlay resource's status."""
 
+import orjson
 from pydantic import Field
 
 from podoverlay.spec.model import Model
@@ -72,7 +73,8 @@ def may_have_been_left_out(overlay: Json) -> bool:
     rules, spec = status.get("rulesVersion"), overlay.get("spec")
     if rules == _RULES_BEFORE_COMPOSING and not status.get("pending"):
         # Conditions saw no other overlay then, and a template picked no preset.
-        return bool(status.get("skipped") or dig(spec, "optIn") or "'when':" in str(spec))
+        has_a_condition = b'"when":' in orjson.dumps(spec)
+        return bool(status.get("skipped") or has_a_condition or dig(spec, "optIn"))
     return rules is None or (rules == EARLIER_RULES and bool(status.get("held")))
 
 

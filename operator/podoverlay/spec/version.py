@@ -13,6 +13,9 @@ from podoverlay.spec.patch import Patch
 CLUSTER_PREFIX = "cluster/"
 # Among the inputs, so that a held workload can repeat values that were allowed when it got them.
 HOST_ACCESS = "hostAccess"
+# Also among them: the presets that a role's template must name, as the workload does not.
+PRESETS = "presets"
+_HAS_PRESETS = b'"presets":['
 
 
 @dataclass(slots=True, eq=False)
@@ -62,6 +65,10 @@ class OverlayVersion:
     def digest(self) -> str:
         return self.excerpt_of or with_inputs(self.content.digest, self.inputs)
 
+    @property
+    def presets(self) -> list[str]:
+        return orjson.loads(self.inputs).get(PRESETS, []) if _HAS_PRESETS in self.inputs else []
+
     def merges_like(self, other: "OverlayVersion", but_for_inputs: bool = False) -> bool:
         is_alike = (self.only_roles, self.replaces) == (other.only_roles, other.replaces)
         if not is_alike or self.newer != other.newer:
@@ -81,7 +88,7 @@ class OverlayVersion:
         content = self.content.excerpt(used.get(self, ()))
         if content is self.content and not self.newer:
             return self
-        reads = content.metadata_reads | {HOST_ACCESS: None}
+        reads = content.metadata_reads | {HOST_ACCESS: None, PRESETS: None}
         inputs = only_what_is_read(orjson.loads(self.inputs or b"{}"), reads)
         return replace(
             self,

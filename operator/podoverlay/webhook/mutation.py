@@ -27,6 +27,7 @@ from podoverlay.limits import NESTING
 from podoverlay.names import (
     BATCH_JOBS_LABEL,
     CHANGED,
+    INLINE,
     PODS_CURRENT_MANAGER,
     PROBE,
     RECONCILE_MANAGER,
@@ -166,7 +167,10 @@ class Mutator:
         self._confirmed = {
             k: at for k, at in self._confirmed.items() if now - at < _TRUSTED_SECONDS
         }
-        keys = {(namespace, ""), *(key_of(overlay, namespace) for overlay in overlays)}
+        keys = {
+            (namespace, ""),
+            *(key_of(overlay, namespace) for overlay in overlays if overlay != INLINE),
+        }
         if unconfirmed := keys - self._confirmed.keys():
             await self._view.refresh(key for key in unconfirmed if key[1])
             await self._view.refresh_namespace(namespace)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from podoverlay.engine.context import Context
+from podoverlay.engine.select.match import is_named, names_in
 from podoverlay.expressions.reads import (
     CONTAINER,
     NAMESPACE,
@@ -18,12 +19,12 @@ from podoverlay.expressions.reads import (
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.added import AddedContainers
 from podoverlay.merge.target import Target, containers_of, main_container
-from podoverlay.names import GROUP, LAST_APPLIED
+from podoverlay.names import GROUP, LAST_APPLIED, USE
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.spelling import defaults_of, is_set, standard_spelling
 from podoverlay.sizes import exact_json
-from podoverlay.spec.version import HOST_ACCESS, OverlayVersion
+from podoverlay.spec.version import HOST_ACCESS, PRESETS, OverlayVersion
 from podoverlay.tree import ABSENT, Json, annotations_of, labels_of
 
 
@@ -33,7 +34,8 @@ def with_todays_inputs(
     """Returns a live overlay's version, with the metadata that its expressions read here and
     now."""
     version = noting_host_access(version, context)
-    if not version.content.expressions:
+    presets = _named_only_by_roles(version, selected, context) if selected.role_presets else []
+    if not version.content.expressions and not presets:
         return version
     reads, metadata = version.content.metadata_reads, dict[str, Any]()
     if OBJECT in reads:
@@ -51,11 +53,21 @@ def with_todays_inputs(
     if NAMESPACE in reads:
         maps = context.namespace_labels, context.namespace_annotations
         metadata[NAMESPACE] = {"metadata": _metadata(context.namespace, *maps)}
-    inputs = only_what_is_read(metadata, reads)
+    inputs = only_what_is_read(metadata, reads) | ({PRESETS: presets} if presets else {})
     is_guarded = version.content.variables and not version.cluster_wide
     if is_guarded and context.allows_host_access:
         inputs[HOST_ACCESS] = True
     return replace(version, inputs=exact_json(inputs)) if inputs else version
+
+
+def _named_only_by_roles(
+    version: OverlayVersion, selected: SelectorInput, context: Context
+) -> list[str]:
+    """Returns the overlay, and the one that it replaces, where those are presets that the workload
+    itself does not name."""
+    live, names = context.live(version.id), names_in(selected.annotations, USE)
+    both = (live, live.replaced) if live else ()
+    return [it.id for it in both if it and it.opt_in and not is_named(it.id, names)]
 
 
 def noting_host_access(version: OverlayVersion, context: Context) -> OverlayVersion:

@@ -1,7 +1,7 @@
 """Works out what the author of an update wrote, whatever became of our changes on the way."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from podoverlay.engine.context import Context
@@ -36,10 +36,17 @@ class Recovered:
     # What changed is only what Kueue restored.
     evicted: bool = False
     warnings: Sequence[str] = ()
+    # Those of the changed targets whose inline patch the author edited.
+    repatched: frozenset[str] = frozenset()
 
     @property
     def touched(self) -> frozenset[str]:
         return self.changed | self.added
+
+    def with_repatched(self, keys: set[str]) -> "Recovered":
+        keys = keys - self.added
+        fields = _fields_of_changed_roles(self.original, self.stored_original, keys | self.touched)
+        return replace(self, changed=self.changed.union(keys, fields), repatched=frozenset(keys))
 
     def with_new_images(self) -> frozenset[str]:
         """Returns the existing targets whose main image the author changed."""

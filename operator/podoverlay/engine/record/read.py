@@ -23,7 +23,7 @@ from podoverlay.merge.edit_json import read_edit
 from podoverlay.merge.edits import Edit, MapEdit
 from podoverlay.merge.queue_fields import read_queue_values
 from podoverlay.merge.target import CONTAINER_OPTIONS, is_fields_key
-from podoverlay.names import APPLIED, RECORD
+from podoverlay.names import APPLIED, INLINE, RECORD
 from podoverlay.recent import RecentResults
 from podoverlay.schema.node import FREE, Node, PodSchema
 from podoverlay.sizes import exact_json, parsed_size
@@ -31,7 +31,7 @@ from podoverlay.spec.content import OverlayContent
 from podoverlay.spec.model import Rollout
 from podoverlay.spec.overlay import OVERLAY_NAME
 from podoverlay.spec.recorded import read_content
-from podoverlay.spec.version import CLUSTER_PREFIX, OverlayVersion
+from podoverlay.spec.version import CLUSTER_PREFIX, PRESETS, OverlayVersion
 from podoverlay.tree import Json, dig
 
 # Format 1 kept a sidecar's options as the only container of a pod.
@@ -167,8 +167,10 @@ def _version(entry: Any, context: Context) -> OverlayVersion:
     overlay, rollout = (expect(expect(entry, dict).get(key), str) for key in ("id", "rollout"))
     replaces = expect(entry.get("replaces", ""), str)
     names = overlay.removeprefix(CLUSTER_PREFIX), *filter(None, [replaces])
-    if not all(map(OVERLAY_NAME.fullmatch, names)) or rollout not in get_args(Rollout):
+    is_named = overlay == INLINE or all(map(OVERLAY_NAME.fullmatch, names))
+    if not is_named or rollout not in get_args(Rollout):
         raise BadShape
+    expect_texts(expect(entry.get("inputs", {}), dict).get(PRESETS, []))
     return OverlayVersion(
         id=overlay,
         content=_content(overlay, entry.get("content"), context),

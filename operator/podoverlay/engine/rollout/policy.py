@@ -22,7 +22,7 @@ from podoverlay.schema.containers import same_containers
 from podoverlay.schema.crd import fixed_locations
 from podoverlay.spec.content import digest_of
 from podoverlay.spec.version import OverlayVersion, with_inputs
-from podoverlay.tree import labels_of
+from podoverlay.tree import annotations_of, labels_of
 
 IMMUTABLE = Reason("Immutable", "the cluster refuses changes to this workload's templates")
 # Any other refusal, which comes with the cluster's own words.
@@ -206,7 +206,11 @@ def _changes_a_container(replay: Replay) -> bool:
             (target.value, recovered.stored_original.targets[key].value),
             (replay.value(key), recovered.stored.targets[key].value),
         )
-        if not any(same_containers(target.as_pod(a), target.as_pod(b), schema) for a, b in pairs):
+        # An inline patch changes a container with no change to the original.
+        compared = pairs[1:] if key in recovered.repatched else pairs
+        if not any(
+            same_containers(target.as_pod(a), target.as_pod(b), schema) for a, b in compared
+        ):
             return True
     return False
 
@@ -216,7 +220,11 @@ def _changes_the_selection(recovered: Recovered) -> bool:
         (labels_of(it.obj), it.annotations.get(SKIP), it.annotations.get(USE))
         for it in (recovered.original, recovered.stored_original)
     )
-    return now != before
+    roles, earlier = recovered.original.targets, recovered.stored_original.targets
+    return now != before or any(
+        annotations_of(roles[key].value).get(USE) != annotations_of(earlier[key].value).get(USE)
+        for key in recovered.changed
+    )
 
 
 def _fixed_field(move: Move, kind: str) -> Reason | None:

@@ -227,7 +227,7 @@ def _outdated_values(
     }
     keys = [
         key
-        for key in sorted(recovered.changed - recovered.disturbed - renewed)
+        for key in sorted(recovered.changed - recovered.disturbed - recovered.repatched - renewed)
         if record.target(key).format < FORMAT
         and not now[key].fields
         and same_containers(

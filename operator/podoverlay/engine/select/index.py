@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from podoverlay.engine.select.match import names_in
+from podoverlay.engine.select.match import presets_named
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target
-from podoverlay.names import DEFAULT_KINDS, EVERY_KIND, USE
+from podoverlay.names import DEFAULT_KINDS, EVERY_KIND
 from podoverlay.spec.overlay import Overlay, OverlayKey, in_place_of
 from podoverlay.spec.selectors import Globs, LabelMatcher
 from podoverlay.spec.version import CLUSTER_PREFIX
@@ -237,7 +237,7 @@ def _values(
     if facet == "kind":
         return [selected.kind]
     if facet == "use":
-        return (it.removeprefix(CLUSTER_PREFIX) for it in names_in(selected.annotations, USE))
+        return (it.removeprefix(CLUSTER_PREFIX) for it in presets_named(selected))
     if facet in ("name", "role"):
         role_names = {name for target in roles for name in target.names}
         names = [selected.name] if facet == "name" else role_names

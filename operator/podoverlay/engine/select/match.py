@@ -6,12 +6,13 @@ from hashlib import sha256
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import Target, containers_of
-from podoverlay.names import BATCH_JOBS_LABEL, BUILT_IN_KINDS, EVERY_KIND, SKIP, USE
+from podoverlay.names import BATCH_JOBS_LABEL, BUILT_IN_KINDS, EVERY_KIND, PATCH, SKIP, USE
 from podoverlay.schema.quantity import parse_quantity
+from podoverlay.spec.content import digest_of
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.patch import Patch
-from podoverlay.spec.version import OverlayVersion
-from podoverlay.tree import dig
+from podoverlay.spec.version import CLUSTER_PREFIX, OverlayVersion
+from podoverlay.tree import annotations_of, dig
 
 
 def overlay_miss(
@@ -30,7 +31,7 @@ def overlay_miss(
         miss := overlay_miss(overlay.replaced, selected, namespace, namespace_labels)
     ):
         return f"it replaces {version.slot}, which does not match: {miss}"
-    if overlay.opt_in and not _is_named(version, names_in(selected.annotations, USE)):
+    if overlay.opt_in and not is_named(version.id, presets_named(selected)):
         return f"it is a preset, and the annotation {USE} does not name it"
     if overlay.percent is not None:
         bucket = bucket_of(version.name, namespace, selected.name)
@@ -101,13 +102,21 @@ def _selecting(
     content = version.content
     if content.pod_selector.requirements and content.pod_selector.miss(target.pod_labels):
         return ()
+    if version.inputs and (presets := version.presets):
+        named = names_in(annotations_of(target.value), USE)
+        if not all(is_named(it, named) for it in presets):
+            return ()
     if target.task:
         fields = target.rules.from_top_level(target.value, owner.obj if owner else None)
         entries = [p for p in content.patches if target.runs and target.task in p.tasks]
         return (*filter(None, map(content.inherited, fields)), *entries)
-    if not content.tells_roles_apart:
-        return content.role_patches
-    return tuple([p for p in content.role_patches if not role_miss(p, target)])
+    patches = content.role_patches
+    if content.tells_roles_apart:
+        patches = tuple([p for p in patches if not role_miss(p, target)])
+    if content.by_template and (text := annotations_of(target.value).get(PATCH)):
+        own = content.by_template.get(digest_of(str(text).encode()))
+        return (*patches, own) if own else patches
+    return patches
 
 
 def reach_miss(version: OverlayVersion, roles: Mapping[str, Target]) -> str:
@@ -176,8 +185,13 @@ def names_in(annotations: Mapping[str, str], key: str) -> Collection[str]:
     return dict.fromkeys(filter(None, map(str.strip, str(listed).split(","))))
 
 
-def _is_named(version: OverlayVersion, names: Collection[str]) -> bool:
-    return version.name in names or version.id in names
+def presets_named(selected: SelectorInput) -> list[str]:
+    """Returns those that a workload names, or any of its templates."""
+    return [*names_in(selected.annotations, USE), *names_in({USE: selected.role_presets}, USE)]
+
+
+def is_named(overlay: str, names: Collection[str]) -> bool:
+    return overlay in names or overlay.removeprefix(CLUSTER_PREFIX) in names
 
 
 def bucket_of(overlay_name: str, namespace: str, workload_name: str) -> int:
