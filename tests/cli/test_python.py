@@ -47,8 +47,8 @@ def messages_of(function, *arguments, **keywords):
     return raised.value.messages
 
 
-def test_the_surface_is_four_names_and_importing_it_loads_no_library():
-    assert sorted(api.__all__) == ["OverlayError", "explain", "overlay", "render"]
+def test_the_surface_is_five_names_and_importing_it_loads_no_library():
+    assert sorted(api.__all__) == ["OverlayError", "annotations", "explain", "overlay", "render"]
     show = "print(*{it.partition('.')[0] for it in sys.modules} - sys.stdlib_module_names)"
     bare, imported = (set(python("-c", f"import sys{it}; {show}").stdout.split()) for it in ("", ", podoverlay"))  # fmt: skip
     assert imported - bare == {"podoverlay"}

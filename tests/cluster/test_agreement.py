@@ -7,6 +7,7 @@ import json
 import os
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -17,10 +18,14 @@ from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.paths import format_path
 from tests.support.api import Api, Refusal, eventually
 from tests.support.builders import (
+    INLINE_PATCHES,
+    PATCH,
     QUEUE,
     SKIP,
     USE,
+    annotate,
     as_workload,
+    fresh,
     overlay,
     ray_cluster,
     ray_job,
@@ -70,7 +75,11 @@ COMPUTED_PATCHES = [
     "template: {spec: {initContainers: [{name: first, image: %s}]}}, initContainersFirst: true",
     # It fails on a pod that has no volume.
     "mainContainer: {workingDir: /%s/$(variables.volume)}",
+    # Another overlay may turn this condition.
+    "template: {spec: {subdomain: %s}}, when: has(container.workingDir)",
 ]
+# The last one is refused where it does not fit.
+INLINE = [None, None, None, *(it % "own" for it in (PATCHES[0], PATCHES[4], PATCHES[5], PATCHES[6], PATCHES[8]))]  # fmt: skip
 OWN = ["", "nodeSelector: {pool: own}", "volumes: [{name: data, emptyDir: {}}]", "tolerations: [{key: spot}]"]  # fmt: skip
 SELECTORS = ["", "", "", "matchLabels: {team: a}", "kinds: [RayCluster, VolcanoJob]", "names: [w0, w2]"]  # fmt: skip
 
@@ -128,11 +137,16 @@ def random_overlay(draw, name, namespace, others, kinds):
     return overlay(f"{name}-{namespace}", True, namespaceSelector=here, **spec)
 
 
+def with_a_patch(draw, holder, patches=INLINE):
+    text = draw.choice(patches)
+    return annotate(holder, PATCH, text and f"{{{text}}}")
+
+
 def random_workload(draw, name, kind=None):
     """With the status that its controller would give it."""
 
     def pod():
-        return template(**y(draw.choice(OWN)))
+        return with_a_patch(draw, template(**y(draw.choice(OWN))), INLINE[:-1])
 
     labels, ray = {"team": draw.choice("ab")}, {"head": pod(), "workers": {"small": pod()}}
     if kind:
@@ -179,6 +193,7 @@ class Namespace:
     def __init__(self, api, draw, team, kinds):
         self.api, self.draw, self.team, self.kinds = api, draw, team, kinds
         self.overlays, self.files, self.seen = {}, {}, Counter()
+        api.label_namespace(INLINE_PATCHES)
         for name in draw.sample(NAMES, draw.randrange(3)):
             self.overlays[name] = api.apply(
                 random_overlay(draw, name, api.namespace, self.overlays, kinds)
@@ -186,14 +201,14 @@ class Namespace:
         for number, kind in enumerate(kinds or [None] * 3):
             name = f"w{number}"
             workload, status = random_workload(draw, name, kind)
-            if self.creates(workload):
+            if self.creates(with_a_patch(draw, workload)):
                 self.files[name] = workload
                 if status:
                     api.set_status(workload, **status)
         self.rest()
 
     def creates(self, workload):
-        """Unless a required overlay refuses it, which `diff` says in the same words."""
+        """Unless a required overlay or its own patch refuses it, which `diff` says in the same words."""
         api = self.api
         predicted, code = run(api.kubeconfig, api.namespace, "diff", "-f", "-", stdin=[workload], codes=(0, 1, 2))  # fmt: skip
         refusals = predicted["workloads"][0]["refusals"]
@@ -255,6 +270,24 @@ class Namespace:
         eventually(lambda: self.agrees(predicted["workloads"], before, as_team=False), 20)
         self.seen["relabel"] += 1
 
+    def repatch(self):
+        """An author edits the patch of a workload whose templates may change."""
+        api, may_change = self.api, ("RayCluster", "RayService", "Deployment", "CronJob")
+        for name in [k for k, it in self.files.items() if it["kind"] in may_change][:1]:
+            file = with_a_patch(self.draw, fresh(self.files[name]))
+            before = {key: fields(api.get(obj)) for key, obj in self.files.items()}
+            predicted, code = run(api.kubeconfig, api.namespace, "diff", "-f", "-", stdin=[file], codes=(0, 1, 2))  # fmt: skip
+            if code == 2:
+                with pytest.raises(Refusal) as refusal:
+                    api.apply(file)
+                assert refusal.value.message.endswith("; and ".join(predicted["workloads"][0]["refusals"]))  # fmt: skip
+                continue
+            self.files[name] = file
+            api.apply(file)
+            self.rest()
+            eventually(partial(self.agrees, predicted["workloads"], before, as_team=False), 20)
+            self.seen["repatch"] += 1
+
     def agrees(self, predicted, before, as_team):
         for each in predicted:
             old, new = before[each["name"]], fields(self.api.get(self.files[each["name"]]))
@@ -289,7 +322,9 @@ class Namespace:
         for (_, path), field in explained.items():
             setters = [name for name in NAMES if f"{name}-" in f"{path} {field.get('value')}"]
             if setters:
-                assert field["overlay"].removeprefix("cluster/")[:3] == setters[-1], field
+                # A value that is built on another's has its own name in front.
+                first = min(setters, key=f"{field.get('value')} {path}".find)
+                assert field["overlay"].removeprefix("cluster/")[:3] == first, field
                 self.seen["explained"] += 1
 
 
@@ -301,6 +336,8 @@ def run_row(api, login, row, record_property, kinds=(), cases=IN_A_ROW):
             place.one_case()
             if draw.random() < 0.3:
                 place.relabel()
+            if draw.random() < 0.4:
+                place.repatch()
     finally:
         record_property("seen", json.dumps(place.seen))
         if "cat" in place.overlays:

@@ -1,5 +1,5 @@
 """What the author wrote is never lost. Two twins get the same random applies, and only one of them
-gets random overlays. Once those are gone, the twins are equal.
+gets random overlays and inline patches. Once those are gone, the twins are equal.
 
 `SEQUENCES=500` runs more, and `FIRST=n` starts at another seed.
 """
@@ -12,10 +12,15 @@ import jsonpatch
 import pytest
 
 from podoverlay.names import LAST_APPLIED
+from podoverlay.tree import dig
 from tests.support.api import eventually
 from tests.support.builders import (
     CHANGED,
+    INLINE_PATCHES,
+    PATCH,
     RECORD,
+    annotate,
+    as_workload,
     fresh,
     overlay,
     pods,
@@ -60,6 +65,12 @@ MAIN = [
 LABELS = [["team: a", "team: b"], ["tier: x"]]
 REMOVALS = ["spec.hostNetwork", "spec.tolerations[key=spot]", "spec.nodeSelector.zone", "mainContainer.env[name=LEVEL]", "mainContainer.tty", "spec.securityContext"]  # fmt: skip
 EXTENSION = "env: [{name: P, value: '/efa:$(P)'}]"
+# These build on what weaker overlays left, in the containers that those add too.
+COMPOSED = y("""
+    variables: [{name: image, expression: container.image}, {name: args, expression: "container.?args.orValue([]) + ['c']"}],
+    allContainers: {image: m/$(variables.image), args: $(variables.args)}""")  # fmt: skip
+# The other twin has its inline patches under this key, where they do nothing.
+INERT = "example.com/patch"
 
 
 def some(chance, table, share):
@@ -69,7 +80,11 @@ def some(chance, table, share):
 def pod_template(chance):
     pod = template(labels={"app": "a"} | some(chance, LABELS, 0.3), **some(chance, POD, 0.35))
     pod["spec"]["containers"][0] |= some(chance, MAIN, 0.4)
-    return pod
+    return annotate(pod, PATCH, inline_patch(chance))
+
+
+def inline_patch(chance):
+    return json.dumps(pod_patch(chance, removes=True)) if chance.random() < 0.25 else None
 
 
 def manifest(chance, kind):
@@ -93,22 +108,28 @@ def manifest(chance, kind):
         obj = {"apiVersion": "apps/v1", "kind": kind, "metadata": {}, "spec": spec}
     for key in ("labels", "annotations"):
         obj["metadata"] |= {key: values} if (values := some(chance, LABELS, 0.3)) else {}
-    return obj
+    return annotate(obj, PATCH, inline_patch(chance))
 
 
-def random_patch(chance, kind):
-    is_default = chance.random() < 0.25
+def pod_patch(chance, removes):
     patch = {
         "template": {"spec": some(chance, POD[1:], 0.25), "metadata": {"labels": some(chance, LABELS, 0.2)}},
         "mainContainer": some(chance, MAIN, 0.25) | {"workingDir": "/work"} | some(chance, [[EXTENSION]], 0.2),
     }  # fmt: skip
-    if not is_default and chance.random() < 0.6:
+    if removes and chance.random() < 0.6:
         patch["remove"] = chance.sample(REMOVALS, 2)
+    return patch
+
+
+def random_patch(chance, kind):
+    is_default = chance.random() < 0.25
+    patch = pod_patch(chance, removes=not is_default)
     spec = {"roles": [{"names": [chance.choice(["a", "head"])]} | patch]} if kind != "Deployment" and chance.random() < 0.3 else patch  # fmt: skip
     if chance.random() < 0.3:
         spec["workload"] = {"metadata": {key: some(chance, LABELS, 0.7) for key in ("labels", "annotations")}}  # fmt: skip
     if kind == "RayCluster" and chance.random() < 0.3:
         spec.setdefault("roles", []).append(y("roleSpec: {rayStartParams: {num-cpus: '2'}}"))
+    spec |= COMPOSED if chance.random() < 0.4 else {}
     rollout = chance.choice(["Safe", "Always"]) if kind == "RayCluster" else "Always"
     return spec | {"mode": "Default" if is_default else "Override", "rollout": rollout}
 
@@ -131,7 +152,8 @@ class Sequence:
         self.story = []
 
     def named(self, obj):
-        return [obj | {"metadata": obj["metadata"] | {"name": name}} for name in self.names]
+        twins = obj, json.loads(json.dumps(obj).replace(PATCH, INERT))
+        return [it | {"metadata": it["metadata"] | {"name": name}} for it, name in zip(twins, self.names, strict=True)]  # fmt: skip
 
     def change_overlays(self):
         name = f"{self.chance.choice('pq')}{self.seed}"
@@ -163,7 +185,7 @@ class Sequence:
         if what == "new":
             self.manifests = self.named(manifest(self.chance, self.kind))
         elif what == "edit" and "uid" not in self.manifests[0]["metadata"]:
-            changed = fresh(self.manifests[0])
+            changed = annotate(fresh(self.manifests[0]), PATCH, inline_patch(self.chance))
             pod, row = self.chance.choice(list(pods(changed).values())), self.chance.choice(POD)
             [(key, value)] = y(self.chance.choice(row)).items()
             pod.pop(key) if key in pod else pod.update({key: value})
@@ -183,6 +205,12 @@ class Sequence:
             self.api.delete(each)
         for twin in self.manifests if self.kind == "RayCluster" else ():
             self.api.patch(twin, {"spec": {"upgradeStrategy": None}})
+        for twin, key in zip(self.manifests, (PATCH, INERT), strict=True):
+            stored = self.api.get(twin)
+            holders = [(), *(it.location for it in as_workload(stored).targets.values())]
+            places = [(*it, "metadata", "annotations", key) for it in holders]
+            paths = ["".join(f"/{str(step).replace('/', '~1')}" for step in it) for it in places if dig(stored, *it)]  # fmt: skip
+            self.api.patch(twin, [{"op": "remove", "path": path} for path in paths])
 
     def stored(self):
         """Each twin, once no overlay is left on it."""
@@ -198,6 +226,7 @@ class Sequence:
 @pytest.mark.usefixtures("catalogue_on")
 @pytest.mark.parametrize("first", range(FIRST, FIRST + SEQUENCES, AT_ONCE))
 def test_the_twins_are_equal_once_the_overlays_are_gone(api, first, tmp_path):
+    api.label_namespace(INLINE_PATCHES)
     sequences = [Sequence(api, seed) for seed in range(first, min(first + AT_ONCE, FIRST + SEQUENCES))]  # fmt: skip
     for step in range(STEPS):
         by_command = {}

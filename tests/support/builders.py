@@ -16,9 +16,10 @@ UPSTREAM = ROOT.parent / "shared" / "upstream"
 KINDS = builtin_kinds()
 as_workload = offline_kinds().workload
 
-RECORD, APPLIED, CHANGED, SKIP, USE = (
-    f"podoverlay.dev/{name}" for name in ("record", "applied", "changed", "skip", "use")
+RECORD, APPLIED, CHANGED, SKIP, USE, PATCH = (
+    f"podoverlay.dev/{name}" for name in ("record", "applied", "changed", "skip", "use", "patch")
 )
+INLINE_PATCHES = {"podoverlay.dev/inline-patches": "enabled"}
 HOST_ACCESS = {"podoverlay.dev/host-access": "allowed"}
 BATCH_JOBS = {"podoverlay.dev/batch-jobs": "enabled"}
 QUEUE = {"kueue.x-k8s.io/queue-name": "research"}
@@ -251,6 +252,17 @@ def computed(text, name="patch", cluster=False, **variables):
     """An overlay from flow YAML, with these variables."""
     listed = [{"name": key, "expression": value} for key, value in variables.items()]
     return overlay(name, cluster, **({"variables": listed} if listed else {}), **y(text))
+
+
+def annotate(holder, key, text):
+    """Sets or drops an annotation of a workload or a template, and gives that back."""
+    metadata = holder.setdefault("metadata", {})
+    others = {k: it for k, it in metadata.pop("annotations", {}).items() if k != key}
+    if annotations := others | ({} if text is None else {key: text}):
+        metadata["annotations"] = annotations
+    if not metadata:
+        del holder["metadata"]
+    return holder
 
 
 def cluster_of(job):

@@ -1,6 +1,7 @@
 """Workloads and overlays drawn from a few names, so that they often touch the same fields."""
 
 import itertools
+import json
 import math
 from functools import cache
 
@@ -125,7 +126,7 @@ VARIABLES = {
     "image": "'mirror/' + container.image",
     "args": "container.?args.orValue([]) + ['--' + variables.team]",
     "cpus": "container.limit('cpu') + 200",
-    "seen": "'%s %s %d %d'.format([role.name, container.image, container.request('cpu'), size(template.spec.containers)])",
+    "seen": "'%s %s %d %d'.format([role.name, original.container.image, original.container.request('cpu'), size(original.template.spec.containers)])",
 }
 COMPUTED_PATCHES = [
     "allContainers: {image: $(variables.image)}, containerSelector: {when: \"container.image != 'b'\"}",
@@ -134,6 +135,10 @@ COMPUTED_PATCHES = [
     "allContainers: {env: [{name: C, value: x$(variables.cpus)}]}, containerSelector: {names: [s*]}",
     "template: {spec: {nodeSelector: {pool: x$(variables.tier)}}}, when: variables.team != 'd'",
     "template: {spec: {initContainers: [{name: first, image: $(variables.image)}]}}, initContainersFirst: true",
+    # Another overlay may turn these conditions.
+    'mainContainer: {tty: true}, when: "has(container.livenessProbe)"',
+    'template: {spec: {subdomain: s}}, when: "size(template.spec.containers) > 1"',
+    "allContainers: {args: $(variables.args)}",
 ]
 
 
@@ -175,6 +180,16 @@ def overlays(draw, name, rollouts=("Safe",), removes=True):
     )
 
 
+@st.composite
+def inline_patches(draw, on_a_template=False):
+    """The text of an annotation."""
+    fields = st.builds(lambda pod, more: {"spec": pod | more}, pod_fields("i"), maybe(containers=some("name", "name: own, image: i")))  # fmt: skip
+    patch = draw(maybe(template=fields, allContainers=containers("i"), remove=st.lists(st.sampled_from(REMOVALS), min_size=1, max_size=1)))  # fmt: skip
+    patch["mainContainer"] = draw(containers("i")) | {"workingDir": "/i"}
+    in_a_role = not on_a_template and draw(st.booleans())
+    return json.dumps({"roles": [{"names": ["small"], **patch}]} if in_a_role else patch)
+
+
 overlay_sets = st.integers(1, 3).flatmap(lambda n: st.tuples(*map(overlays, "pqr"[:n])))
 workloads = st.one_of(
     st.builds(
@@ -185,7 +200,7 @@ workloads = st.one_of(
 
 
 def check_what_expressions_saw(obj, authored):
-    """Whatever other overlays did, it was the author's template. Gives how many said so."""
+    """Whatever other overlays did, `original` was the author's template. Gives how many said so."""
     count = 0
     for key, target in as_workload(obj).targets.items():
         for name, text in annotations_of(target.value).items():

@@ -269,8 +269,8 @@ class Loader:
             f"you may not list {which}, so workloads are shown with those they have"
         )
         for workload in inputs.existing.values():
-            for overlay in _applied(workload) - {INLINE}:
-                key = key_of(overlay, inputs.namespace_of(workload))
+            for name in _applied(workload) - {INLINE}:
+                key = key_of(name, inputs.namespace_of(workload))
                 if self._lacks_overlays if key[0] else not inputs.has_cluster_overlays:
                     inputs.index.put_invalid(key)
 

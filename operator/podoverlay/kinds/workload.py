@@ -230,7 +230,7 @@ class Workload:
     def on_templates(self, annotation: str) -> list[str]:
         """Returns the distinct values of an annotation on its pod templates, without building any
         target."""
-        found = {}
+        found: dict[str, None] = {}
         for source in self.kind.roles:
             place = *source.template, "metadata", "annotations", annotation
             for _, _, entry in self._entries(source):

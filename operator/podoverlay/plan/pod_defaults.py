@@ -47,6 +47,8 @@ _ABOUT_IT = ("desc", "selector")
 _SET_BY_THE_SERVER = {"uid", "resourceVersion", "generation", "creationTimestamp"}
 _SET_BY_THE_SERVER |= {"managedFields", "selfLink"}
 _CARRIED_METADATA = ("name", "namespace", "labels", "annotations")
+# No PodDefault reaches a sidecar that one adds.
+_THE_PODS_OWN = "original.template.spec.containers.exists(c, c.name == container.name)"
 _NOT_EXCLUDED = (
     "template.metadata.annotations[?'poddefault.admission.kubeflow.org/exclude'].orValue('') "
     "!= 'true'"
@@ -206,10 +208,10 @@ def _overlays(pod_default: Json, namespace: str | None, priority: int) -> Iterat
 def _patches(fields: Json) -> Json:
     """Returns the patches for some of its fields. A PodDefault is for each regular container of
     each pod, helpers' pods among them."""
-    patch, regular = _spec_of(fields), {"types": ["Regular"]}
+    patch, regular = _spec_of(fields), {"types": ["Regular"], "when": _THE_PODS_OWN}
     roles, autoscaler = [], []
     if entry_point := patch.pop(_ENTRY_POINT, None):
-        not_istio = regular | {"when": "container.name != 'istio-proxy'"}
+        not_istio = regular | {"when": f"container.name != 'istio-proxy' && {_THE_PODS_OWN}"}
         roles = [{ALL_CONTAINERS: entry_point, "containerSelector": not_istio}]
     if ALL_CONTAINERS in patch:
         autoscaler = [{"tasks": [AUTOSCALER], MAIN_CONTAINER: patch[ALL_CONTAINERS]}]

@@ -58,6 +58,12 @@ class Node:
         """Returns the entries of a list, or the values of a map."""
         return self.element or UNKNOWN
 
+    @property
+    def needed_keys(self) -> list[str]:
+        """Returns the keys that each entry of a list must have."""
+        keys = (key for key in self.keys if key not in rules.OPTIONAL_KEYS)
+        return [key for key in keys if not self.item.fields[key].default]
+
     def child(self, key: str) -> "Node":
         return self.fields.get(key) or self.element or UNKNOWN
 

@@ -9,7 +9,7 @@ from podoverlay.limits import AFFINITY_TERMS
 from podoverlay.schema.equality import identity
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.quantity import parse_quantity
-from podoverlay.schema.rules import OPTIONAL_KEYS, ListRule
+from podoverlay.schema.rules import ListRule
 from podoverlay.schema.validity.checks import Fault
 from podoverlay.schema.validity.classes import SET_BY_A_CLASS
 from podoverlay.schema.validity.container_rules import regular_container
@@ -166,7 +166,7 @@ class FragmentReader:
                 self._refuse(place, "this entry is empty")
             elif isinstance(entry, str) and node.item.kind == "object":
                 entries.append(entry)  # a reference
-            elif keyed and (missing := _missing_keys(entry, node)):
+            elif keyed and (missing := [it for it in node.needed_keys if not entry.get(it)]):
                 del self.faults[known_faults:]
                 self._refuse(place, f"needs {abridge(missing)}")
             elif node.list_rule is ListRule.ONE_VALUE:
@@ -202,8 +202,3 @@ class FragmentReader:
         if self._is_computed and type(value) is str:
             quote = f"; convert it with {'bool' if kind == 'boolean' else 'int'}()"
         return self._refuse(location, f"expected {_EXPECTED[kind]}, got {type_of(value)}{quote}")
-
-
-def _missing_keys(entry: Json, node: Node) -> list[str]:
-    needed = (key for key in node.keys if key not in OPTIONAL_KEYS)
-    return [key for key in needed if not entry.get(key) and not node.item.fields[key].default]

@@ -51,7 +51,7 @@ def read_inline(
         return known
     if len(text := "".join((own, *of_roles)).encode()) > INLINE_BYTES:
         raise InvalidObject([Problem((), f"{PATCH} {_TOO_LARGE}")])
-    parts, patches, locations = {}, [], list[Location]()
+    parts, patches, locations = {}, list[Json](), list[Location]()
     for written, role in ((own, ""), *sorted(of_roles.items())):
         checkpoint()
         where = f"{PATCH} on {role}" if role else PATCH

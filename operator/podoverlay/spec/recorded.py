@@ -110,11 +110,10 @@ def _check_fragment(value: Any, node: Node, has_variables: bool) -> None:
         for key, item in expect(value, dict).items():
             _check_fragment(item, node.child(key), has_variables)
     elif node.kind == "list":
-        needed = [key for key in node.keys if not node.item.fields[key].default]
         for entry in expect(value, list):
             _check_fragment(entry, node.item, has_variables)
             is_keyed = node.list_rule is ListRule.KEYED and isinstance(entry, dict)
-            if is_keyed and not all(map(entry.get, needed)):
+            if is_keyed and not all(map(entry.get, node.needed_keys)):
                 raise BadShape
     elif node.kind != "any" and type(value) not in _SCALARS[node.kind]:
         raise BadShape

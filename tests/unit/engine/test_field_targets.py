@@ -9,13 +9,14 @@ from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.kinds.declaring import read_workload_kind
 from podoverlay.kinds.overlay_checks import check_against_kinds
 from podoverlay.kinds.registry import offline_kinds
-from podoverlay.schema.crd import crd_schema
+from podoverlay.schema.crd import crd_schema, field_names, schema_at
 from podoverlay.tree import dig, labels_of
 from tests.support import queue
 from tests.support.builders import (
     QUEUE,
     RECORD,
     ROOT,
+    UPSTREAM,
     applied,
     checkpoint_gc,
     computed,
@@ -293,10 +294,65 @@ def test_an_overlay_is_checked_against_its_kinds(spec):
     assert REFUSED[spec] in str(problem)
 
 
-def test_a_field_that_only_an_unknown_crd_may_have_warns():
-    patch = overlay(selector={"kinds": ["Sweep", "RayJob"]}, workload=y("spec: {entrypoint: a}"))
-    problems, [warning] = check_against_kinds(compiled(patch), SWEEPS)
-    assert (problems, warning.location[-1]) == ([], "entrypoint")
+@pytest.mark.parametrize(
+    ("kinds", "patch", "warning"),
+    [
+        ("Sweep, RayJob", "workload: {spec: {entrypoint: a}}", None),
+        ("VolcanoJob, TFJob", "workload: {spec: {ttlSecondsAfterFinished: 1, runPolicy: {a: 1}}}", None),
+        ("'*'", "workload: {spec: {ttlSecondsAfterFinished: 1}}", None),
+        ("VolcanoJob", "workload: {spec: {runPolicy: {a: 1}}}", "spec.workload.spec.runPolicy: is not set, as no VolcanoJob has it"),
+        ("RayCluster", "roles: [{roleSpec: {maxRetry: 1}}]", "spec.roles[0].roleSpec.maxRetry: is not set, as no RayCluster has it"),
+        ("VolcanoJob", "workload: {spec: {novel: 1}}", "whether a VolcanoJob has this field can't be told, so it is set"),
+    ],
+)  # fmt: skip
+def test_with_no_crd_a_field_warns_if_it_reaches_no_kind_or_cannot_be_told(kinds, patch, warning):
+    found = check_against_kinds(compiled(overlay(**y(f"selector: {{kinds: [{kinds}]}}, {patch}"))), SWEEPS)  # fmt: skip
+    assert not found.problems
+    assert [warning in str(it) for it in found.warnings] == [True] * bool(warning)
+
+
+def test_with_no_crd_a_field_is_set_only_on_the_kinds_that_have_it():
+    fields = y("ttlSecondsAfterFinished: 60, runPolicy: {ttlSecondsAfterFinished: 60}")
+    patch = overlay(selector={"kinds": ["*"]}, workload={"spec": fields})
+    for obj, field in (
+        (volcano_job(), "ttlSecondsAfterFinished"),
+        (catalogued("TFJob"), "runPolicy"),
+    ):
+        result = create(obj, patch)
+        assert (result.obj["spec"], result.warnings) == (obj["spec"] | {field: fields[field]}, [])
+
+
+@pytest.mark.parametrize(
+    ("entry", "unset"),
+    [
+        ("names: [head], roleSpec: {idleTimeoutSeconds: 1, serviceType: NodePort}", "idleTimeoutSeconds"),
+        ("roleSpec: {maxRetry: 1}", "maxRetry"),
+        ("roleSpec: {idleTimeoutSeconds: 1}", None),
+        ("roleSpec: {maxRetry: 1, rayStartParams: {a: b}}", None),
+    ],
+)  # fmt: skip
+def test_a_role_field_that_is_set_nowhere_is_reported(entry, unset):
+    cluster = ray_cluster(enableInTreeAutoscaling=True, autoscalerOptions={"version": "v2"})
+    result = create(cluster, overlay(roles=[y(entry)]))
+    assert [f"{unset} is not set" in it for it in result.warnings] == [True] * bool(unset)
+    assert result.outcomes["patch"].reason == ("Adjusted" if unset else "")
+
+
+@pytest.mark.parametrize(
+    "kind", [it for it in offline_kinds() if not it.is_native], ids=lambda it: it.name
+)
+def test_the_known_fields_are_those_of_the_real_crd(kind):
+    files = [*UPSTREAM.glob("**/crds/*.yaml")]
+    name = "{1}_{0}.yaml".format(*kind.resource.crd_name.split(".", 1))
+    if not (file := next((it for it in files if it.name == name), None)):
+        pytest.skip("the upstream CRD is not at hand")
+    real = crd_schema(yaml.load(file.read_text(), yaml.CSafeLoader), kind.resource.version)
+    for path in (("spec",), *(it.entry_path for it in kind.roles if it.has_entry)):
+        known, has = (
+            set(field_names(schema_at(it, path))) for it in (kind.schema_without_a_crd, real)
+        )
+        assert known == has
+    assert set(kind.schema_without_a_crd["listKeys"]) <= set(real["listKeys"])
 
 
 class TestQueue:

@@ -1,9 +1,10 @@
-"""Overlay edits, canaries, author edits, labels, presets, re-applies and Kueue, in any order, on every kind."""
+"""Overlay edits, canaries, author edits, inline patches, labels, presets, re-applies and Kueue, in any order, on every kind."""
 
 import json
 import os
 from functools import partial
 
+import jsonpatch
 import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
@@ -17,13 +18,17 @@ from hypothesis.stateful import (
 )
 
 from podoverlay.kinds.field_targets import FieldScope
+from podoverlay.names import INLINE
 from podoverlay.tree import dig, labels_of, with_values
 from tests.support import queue
 from tests.support.builders import (
     BATCH_JOBS,
     HOST_ACCESS,
+    INLINE_PATCHES,
+    PATCH,
     QUEUE,
     USE,
+    annotate,
     applied,
     as_workload,
     batch_job,
@@ -52,7 +57,14 @@ from tests.support.steps import (
     undone,
     update,
 )
-from tests.support.strategies import SEEDED, check_what_expressions_saw, one_of, overlays, templates
+from tests.support.strategies import (
+    SEEDED,
+    check_what_expressions_saw,
+    inline_patches,
+    one_of,
+    overlays,
+    templates,
+)
 
 EXAMPLES = int(os.environ.get("EXAMPLES", "12"))
 NAMES = st.sampled_from("pqr")
@@ -66,7 +78,7 @@ CONTROLS = st.fixed_dictionaries(
         "percent": st.sampled_from([100, 60, 30]),
     },
 )
-LABELS = HOST_ACCESS | BATCH_JOBS
+LABELS = HOST_ACCESS | BATCH_JOBS | INLINE_PATCHES
 BUILDERS = {
     "RayCluster": lambda a, b: ray_cluster(head=a, workers={"small": b}),
     "RayJob": lambda a, b: ray_job(cluster=ray_spec(a, {"small": b})),
@@ -103,6 +115,12 @@ def meaning(obj):
     """Of its templates, and of the fields beside them."""
     targets = as_workload(obj).with_fields(FieldScope({})).targets
     return templates_meaning(obj) | {key: it.value for key, it in targets.items() if it.fields}
+
+
+def difference(one, other):
+    """As a patch, which a failure shows better than two whole workloads."""
+    sides = ({key: it for key, it in meaning(obj).items() if it} for obj in (one, other))
+    return jsonpatch.make_patch(*sides).patch
 
 
 def recorded_labels(version):
@@ -176,7 +194,7 @@ class OverTime(RuleBasedStateMachine):
             sides[1]
         )
         if first.refusals:
-            assert is_edit, first.refusals
+            assert is_edit or sides[0]["metadata"] != sides[1]["metadata"], first.refusals
             self.git = fresh(self.accepted)
             return
         if labels_of(sides[0]) != labels_of(sides[1]):
@@ -185,7 +203,7 @@ class OverTime(RuleBasedStateMachine):
             assert all(it.reason == "Replaced" for it in skipped)
         self.accepted = fresh(self.git)
         again = update(first.obj, self.stored, *self.overlays.values(), labels=self.labels)
-        assert meaning(again.obj) == meaning(first.obj), "a second call changes nothing"
+        assert not difference(again.obj, first.obj), "a second call changes nothing"
         assert not again.refusals
         self.store(first.obj)
 
@@ -236,6 +254,21 @@ class OverTime(RuleBasedStateMachine):
     def ask_for_presets(self, names):
         wish = {USE: ",".join(sorted(names))}
         self.edit_both(lambda obj: obj["metadata"].setdefault("annotations", {}).update(wish))
+
+    @precondition(may_edit)
+    @rule(text=st.none() | inline_patches())
+    def patch_the_workload(self, text):
+        self.edit_both(lambda obj: annotate(obj, PATCH, text))
+
+    # An eviction brings back a template's annotations as Kueue last copied them.
+    @precondition(lambda self: self.may_edit() and not self.queued)
+    @rule(text=st.none() | inline_patches(on_a_template=True), preset=st.none() | NAMES)
+    def patch_a_template(self, text, preset):
+        def change(obj):
+            pod = [*queue.templates_of(obj).values()][-1]
+            annotate(annotate(pod, PATCH, text), USE, preset)
+
+        self.edit_both(change)
 
     @rule(name=NAMES)
     def delete_overlay(self, name):
@@ -361,7 +394,7 @@ class OverTime(RuleBasedStateMachine):
 
     @invariant()
     def undoing_gives_what_the_author_last_wrote(self):
-        assert meaning(undone(self.without_kueues())) == meaning(self.git)
+        assert not difference(undone(self.without_kueues()), self.git)
         assert applied(self.stored) or meaning(self.without_kueues()) == meaning(self.git)
 
     @invariant()
@@ -376,22 +409,27 @@ class OverTime(RuleBasedStateMachine):
         assert len({(it.slot, bool(it.replaces)) for it in carried.values()}) == len(carried)
         live = {compiled(each).id: each for each in self.overlays.values()}
         today = context(self.overlays.values())
-        for overlay in (key for key, outcome in outcomes.items() if outcome.state == "applied"):
+        if not carried.pop(INLINE, None) and INLINE in outcomes:
+            return  # it waits, or no longer fits
+        for overlay in (key for key in carried if outcomes[key].state == "applied"):
             assert carried[overlay].merges_like(today.live(overlay).version, but_for_inputs=True)
             wanted = live[overlay]["spec"]["roles"][0]["template"]["metadata"]["labels"]
             for key, pod in queue.templates_of(self.stored).items():
-                if key.endswith(("small", "job", "pod", "orker")):
+                if key.endswith(("small", "job", "pod", "orker")) and not carried[overlay].presets:
                     assert wanted.keys() <= labels_of(pod).keys()
         assert not {"Pruned", "Overwritten"} & {outcome.reason for outcome in outcomes.values()}
         is_plain = len({it.slot for it in carried.values()}) == len(carried)
-        if is_plain and all(it.only_roles is None and not it.newer for it in carried.values()):
+        versions = record_of(self.stored).versions
+        if is_plain and all(
+            it.only_roles is None and not (it.newer or it.presets) for it in versions
+        ):
             # What is called applied must be what today's labels give.
             manifests = [
                 in_its_place(live[key] if outcomes[key].state == "applied" else as_recorded(self.manifests[patches_of(it)], it), it)
                 for key, it in carried.items()
             ]  # fmt: skip
             anew = create(self.git, *manifests, labels=self.labels).obj
-            assert meaning(self.without_kueues()) == meaning(anew)
+            assert not difference(self.without_kueues(), anew)
 
 
 @pytest.mark.parametrize("kind", BUILDERS)

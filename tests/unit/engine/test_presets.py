@@ -3,6 +3,7 @@ import pytest
 from podoverlay.engine.annotations import offered_presets, preset_entry
 from podoverlay.engine.select.index import OverlayIndex
 from tests.support.builders import (
+    PATCH,
     SKIP,
     USE,
     applied,
@@ -80,7 +81,7 @@ def test_an_invalid_preset_and_an_empty_menu_are_named():
     ("workload", "warning"),
     [
         (ray_cluster(annotations={"podoverlay.dev/uses": "spot"}), f'did you mean "{USE}"?'),
-        (ray_cluster(annotations={"podoverlay.dev/xyz": "1"}), f"expected {SKIP} or {USE}"),
+        (ray_cluster(annotations={"podoverlay.dev/xyz": "1"}), f"expected {SKIP}, {USE} or {PATCH}"),
         (ray_cluster(labels={USE: "spot"}), "does nothing as a label"),
         (ray_cluster(head=template() | {"metadata": {"annotations": {SKIP: "*"}}}), "does nothing in the template of head"),
     ],

@@ -1,13 +1,26 @@
+from unittest import mock
+
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from podoverlay.schema.quantity import clashes
 from podoverlay.tree import dig
-from tests.support.builders import overlay, pods
+from tests.support.builders import (
+    HOST_ACCESS,
+    INLINE_PATCHES,
+    PATCH,
+    annotate,
+    applied,
+    overlay,
+    pods,
+)
+from tests.support.queue import templates_of
 from tests.support.steps import assessed, create, reconcile, undone, update
 from tests.support.strategies import (
     SEEDED,
     check_what_expressions_saw,
     containers,
+    inline_patches,
     overlay_sets,
     workloads,
 )
@@ -38,7 +51,7 @@ def test_the_order_of_the_overlays_does_not_matter(workload, overlays):
 
 @quick
 @given(workloads, overlay_sets)
-def test_expressions_see_the_authors_templates_whatever_other_overlays_do(workload, overlays):
+def test_original_is_the_authors_template_whatever_other_overlays_do(workload, overlays):
     result = create(workload, *overlays)
     applied = [it for it in result.merged.versions.values() if it.content.variables]
     assert check_what_expressions_saw(result.obj, workload) == len(applied) * len(pods(workload))
@@ -98,3 +111,27 @@ def test_an_overlay_loses_a_conflict_over_the_pool_just_if_another_ones_value_is
     won = {dig(pod, "nodeSelector", "pool") for pod in pods(admitted).values()} & set("xz")
     losers = {name for name, value in wishes.items() if won - {value}}
     assert assessed(admitted, *pools).conflicts.keys() == losers
+
+
+@quick
+@given(workloads, overlay_sets)
+def test_passing_over_overlays_that_cannot_see_each_other_changes_no_result(workload, overlays):
+    quickly = create(workload, *overlays).obj
+    with mock.patch("podoverlay.engine.compute.composer.overlap", lambda reads, _: bool(reads)):
+        assert create(workload, *overlays).obj == quickly
+
+
+@quick
+@given(workloads, overlay_sets, st.none() | inline_patches(), st.none() | inline_patches(True))
+def test_inline_patches_apply_once_and_are_undone_exactly(workload, overlays, own, of_a_role):
+    annotate(workload, PATCH, own)
+    annotate(templates_of(workload)[[*pods(workload)][-1]], PATCH, of_a_role)
+    labels = HOST_ACCESS | INLINE_PATCHES
+    result = create(workload, *overlays, labels=labels)
+    assert bool(result.refusals) == (
+        bool(own or of_a_role) and "(inline)" not in applied(result.obj)
+    )
+    assert create(once := result.obj, *overlays, labels=labels).obj == once
+    assert update(workload, once, *overlays, labels=labels).obj == once
+    assert reconcile(once, *overlays, labels=labels).obj == once
+    assert undone(once) == workload

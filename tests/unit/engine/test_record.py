@@ -239,7 +239,7 @@ def fixture(number=1):
 def rewritten(stored):
     """Its record's body once it is read and written again, but for the format that merged it."""
     body = json.loads(record_json(record_of(stored)))
-    assert all(entry.pop("format") < 6 for entry in body["targets"])
+    assert all(entry.pop("format") < 6 for entry in body["targets"]) and body.pop("rules") == 3
     return body
 
 
@@ -276,6 +276,6 @@ def test_format_3_is_read_whole_and_evaluated_from_the_record_alone():
 
 def test_format_6_is_read_whole():
     stored, original = fixture(6)
-    assert json.loads(record_json(record_of(stored))) == body_of(stored)
+    assert rewritten(stored) == body_of(stored)
     assert undone(stored) == original
     assert update(original, stored).obj == stored

@@ -73,7 +73,10 @@ def test_a_role_has_a_name_of_its_own(workload, names):
 def test_it_sees_the_name_that_selectors_see_and_none_of_our_annotations():
     workload = ray_cluster(annotations={"a": "b", SKIP: "x", "kubectl.kubernetes.io/last-applied-configuration": "{}"})  # fmt: skip
     workload["metadata"]["generateName"] = "run-"
-    assert value_of("[object.metadata.name, object.metadata.annotations]", workload) == "[run-, {a: b}]"  # fmt: skip
+    result = create(workload, computed(SHOWS, x="object.metadata.name"))
+    assert main_of(result.obj)["args"] == ["run-"]
+    assert ["generateName, which is not unique" in it for it in result.warnings] == [True]
+    assert value_of("object.metadata.annotations", workload) == "{a: b}"
     assert value_of("namespaceObject.metadata.annotations.a", namespace_annotations={"a": "c"}) == "c"  # fmt: skip
 
 
