@@ -163,6 +163,12 @@ class TestConditions:
         assert (applied(stored), standing(stored, cpus, self.PLACED)) == (["cpus"], {"cpus": ("applied", "")})  # fmt: skip
         assert not assessed(stored, cpus, self.PLACED).intent
 
+    def test_one_that_a_weaker_overlay_turns_off_does_not_match(self):
+        on_cpus = pool("cpu", when="container.limit('nvidia.com/gpu') == 0")
+        stored = merged(ray_cluster(), self.GPUS, on_cpus).obj
+        assert standing(stored, self.GPUS, on_cpus) == {"gpus": ("applied", "")}
+        assert pool_of(settled(stored, on_cpus)) == "cpu"
+
     def test_with_resources_still_sees_the_author(self):
         patch = overlay(roles=[{"withResources": ["nvidia.com/gpu"], **pool()["spec"]}])
         assert applied(merged(ray_cluster(), self.GPUS, patch).obj) == ["gpus"]

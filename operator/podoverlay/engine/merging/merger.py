@@ -141,7 +141,7 @@ class WorkloadMerger:
         again."""
         merged = MergedWorkload(self.original, {each.id: each for each in merging_order(recorded)})
         merger = self.on_top_of(recorded, unchanged)
-        return self._without_idle(merger._fit(merged, {}, unjudged=unchanged.keys()))
+        return merger._without_idle(merger._fit(merged, {}, unjudged=unchanged.keys()))
 
     def merge(
         self, versions: Iterable[OverlayVersion], start: MergedWorkload | None = None
@@ -172,20 +172,19 @@ class WorkloadMerger:
         return list(dict.fromkeys(found))
 
     def _without_idle(self, merged: MergedWorkload) -> MergedWorkload:
-        """Returns the merge without the overlays that were in it only in case a weaker one changed
-        what a condition says, and that reach nothing after all."""
-        doubtful = [
-            it for it in merged.versions.values() if it.content.reads and not self.reach(it)
-        ]
-        for canary in (it for it in merged.versions.values() if it.replaces and it.content.reads):
-            if (replaced := merged.versions.get(canary.slot)) and not self.keeps_a_role(
-                replaced, canary
-            ):
-                doubtful.append(replaced)
+        """Returns the merge without the overlays whose conditions are false beside the others. A
+        recorded one that reaches the original stays, as an earlier release may have merged it."""
+        doubtful = {
+            it.id
+            for it in merged.versions.values()
+            if it.content.conditions_read and not (it in self._recorded and self.reach(it))
+        }
+        canaries = (it for it in merged.versions.values() if it.replaces)
+        doubtful.update(it.slot for it in canaries if it.content.conditions_read)
         if doubtful:
             reaching = {it.version.id for each in merged.targets.values() for it in each.matches}
-            for overlay in {it.id for it in doubtful} - reaching:
-                del merged.versions[overlay]
+            for overlay in doubtful - reaching:
+                merged.versions.pop(overlay, None)
         return merged
 
     def _fit(
