@@ -16,7 +16,7 @@ from podoverlay.tree import Json
 NONE, NOTHING, BARE, KOPF = "none", "nothing", "bare", "kopf"
 POLICY, GATEKEEPER, KYVERNO, KYVERNO_CEL = "policy", "assign", "cluster-policy", "mutating-policy"
 RACING, OURS, CROWDED, FLEET, HEAVY = "racing", "ours", "crowded", "fleet", "heavy"
-CONSTANT, COMPUTED = "constant", "computed"
+CONSTANT, COMPUTED, INLINE = "constant", "computed", "inline"
 EARLIER, STANDBY = "earlier", "standby"
 # A checkout of another commit. Its operator then takes part as a standby, beside one of ours.
 BASELINE = os.environ.get("BASELINE")
@@ -44,14 +44,15 @@ _STANDBY_PORTS = {name: free_port() for name in (STANDBY, EARLIER) if BASELINE}
 
 
 def set_up(installation: Installation) -> None:
-    plane, names = installation.plane, (*TITLES, FLEET, HEAVY, CONSTANT, COMPUTED)
+    plane, names = installation.plane, (*TITLES, FLEET, HEAVY, CONSTANT, COMPUTED, INLINE)
     plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in names)
     ours = json.loads(
         plane.kubectl("get", f"mutatingwebhookconfiguration/{INSTALL_NAME}", "-o=json")
     )
     hooks = ours["webhooks"]
     ours["webhooks"] = [
-        _confined(hook, RACING, OURS, CROWDED, FLEET, HEAVY, CONSTANT, COMPUTED) for hook in hooks
+        _confined(hook, RACING, OURS, CROWDED, FLEET, HEAVY, CONSTANT, COMPUTED, INLINE)
+        for hook in hooks
     ]
     for name, port in _STANDBY_PORTS.items():
         address = {"clientConfig": {"url": f"https://127.0.0.1:{port}/mutate"}}

@@ -1,42 +1,29 @@
-"""Writes an overlay for a CodeFlare cluster, and says what it will do. Needs `codeflare-sdk`.
+"""Creates a CodeFlare cluster whose head and workers have tolerations. Needs `codeflare-sdk`.
 
-The SDK looks for a queue in the cluster of ~/.kube/config. This changes nothing there by itself.
+The cluster carries its own patch, so its author needs no right to overlays. The namespace needs the
+label podoverlay.dev/inline-patches=enabled. This creates a RayCluster with your kubeconfig.
 
-python examples/with_codeflare.py | kubectl apply -f -
+python examples/with_codeflare.py
 """
 
-import contextlib
-import sys
-
-import yaml
 from codeflare_sdk import Cluster, ClusterConfiguration
 
 import podoverlay
 
-# The SDK prints as it builds the manifest.
-with contextlib.redirect_stdout(sys.stderr):
-    configuration = ClusterConfiguration(
-        name="finetune",
-        namespace="default",
-        num_workers=2,
-        worker_extended_resource_requests={"nvidia.com/gpu": 1},
-    )
-    ray_cluster = Cluster(configuration).resource_yaml
 
-placement = podoverlay.overlay(
-    "placement",
+def tolerating(role: str, taint: str) -> dict[str, object]:
+    toleration = {"key": taint, "operator": "Exists", "effect": "NoSchedule"}
+    return {"names": [role], "template": {"spec": {"tolerations": [toleration]}}}
+
+
+configuration = ClusterConfiguration(
+    name="finetune",
     namespace="default",
-    selector={"names": ["finetune"]},
-    roles=[
-        {"names": ["head"], "template": {"spec": {"nodeSelector": {"pool": "cpu"}}}},
-        {
-            "with_resources": ["nvidia.com/gpu"],
-            "template": {"spec": {"nodeSelector": {"pool": "gpu"}, "runtimeClassName": "nvidia"}},
-        },
-    ],
+    num_workers=2,
+    worker_extended_resource_requests={"nvidia.com/gpu": 1},
+    annotations=podoverlay.annotations(
+        roles=[tolerating("head", "on-demand"), tolerating("worker", "nvidia.com/gpu")]
+    ),
 )
-
-for group in podoverlay.explain([placement, ray_cluster])["roles"]:
-    for field in group["fields"]:
-        print(f"# {', '.join(group['roles'])}: {field['path']} = {field['value']}")
-print(yaml.safe_dump(placement, sort_keys=False), end="")
+# The SDK then waits this long for the cluster's certificates.
+Cluster(configuration).apply(timeout=10)

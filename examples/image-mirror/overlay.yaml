@@ -5,6 +5,6 @@ spec:
   variables:
     - {name: path, expression: image(container.image).path}
   containerSelector:
-    when: image(container.image).registry == 'docker.io'
+    when: image(container.image).registry == 'docker.io' && container.image != 'auto'
   allContainers:
     image: mirror.example.com/$(variables.path)

@@ -15,6 +15,7 @@ from pydantic.alias_generators import to_snake
 import podoverlay as api
 from podoverlay.spec.model import ClusterOverlaySpec
 from tests.support.builders import (
+    INLINE_PATCHES,
     ROOT,
     USE,
     audit,
@@ -203,6 +204,7 @@ def test_a_typed_workload_and_a_list_are_read():
 
 
 def test_the_example_with_the_real_torchx():
-    job = yaml.safe_load(python(ROOT / "examples/with_torchx.py").stdout)
-    probed = ["readinessProbe" in pod["containers"][0] for pod in pods(job).values()]
-    assert (probed, pool_of(job)) == ([True, True, False], "gpu")
+    namespace = y("apiVersion: v1, kind: Namespace") | {"metadata": {"name": "default", "labels": INLINE_PATCHES}}  # fmt: skip
+    _, job = api.render([namespace, yaml.safe_load(python(ROOT / "examples/with_torchx.py").stdout)])  # fmt: skip
+    found = [("readinessProbe" in it["containers"][0], it["nodeSelector"].get("pool")) for it in pods(job).values()]  # fmt: skip
+    assert found == [(True, "gpu"), (True, "gpu"), (False, None)]

@@ -1,14 +1,19 @@
-"""What an overlay gives a Job from the real TorchX, as its container sees it."""
+"""What an overlay or its own patch gives a Job from the real TorchX, as its container sees it."""
 
 import pytest
 from kubernetes.client import ApiClient
+from kubernetes.config import new_client_from_config
 from torchx import specs
-from torchx.schedulers.kubernetes_scheduler import app_to_resource
+from torchx.schedulers.kubernetes_scheduler import KubernetesScheduler, app_to_resource
 
+import podoverlay
 from tests.node.images import RAY
+from tests.node.node import NAME
 from tests.node.workloads import inside
 from tests.support.api import eventually
-from tests.support.builders import HOST_ACCESS, overlay, y
+from tests.support.builders import HOST_ACCESS, INLINE_PATCHES, overlay, y
+from tests.support.clusters import team_login
+from tests.support.commands import podoverlay as command
 
 pytestmark = [pytest.mark.node, pytest.mark.usefixtures("operator")]
 
@@ -56,3 +61,35 @@ def test_a_probe_gates_readiness_beside_a_host_path_and_a_larger_dev_shm(api, cl
     cluster.run("sh", "-c", "echo from the host >/var/lib/models/health")
     eventually(lambda: is_ready(api, patched))
     assert inside(api, patched["metadata"]["name"], "cat /models/health") == "from the host"
+
+
+def test_an_author_with_no_right_to_overlays_gets_a_probe_and_a_node_selector(
+    api, cluster, tmp_path
+):
+    api.label_namespace(INLINE_PATCHES)
+    login = team_login(api, cluster, tmp_path, "create,get,list:jobs.batch.volcano.sh")
+    annotations = podoverlay.annotations(
+        template={"spec": {"nodeSelector": {"pool": "serving"}, "terminationGracePeriodSeconds": 1}},
+        main_container=y("readinessProbe: {httpGet: {path: /tmp/health, port: 8000}, periodSeconds: 1}"),
+    )  # fmt: skip
+    role = specs.Role(
+        "server", image=RAY, entrypoint="python", args=["-m", "http.server", "-d", "/"],
+        resource=specs.Resource(cpu=0, gpu=0, memMB=256),
+        metadata={"kubernetes": {"metadata": {"annotations": annotations}}},
+    )  # fmt: skip
+    scheduler = KubernetesScheduler("author", client=new_client_from_config(str(login)))
+    handle = scheduler.submit(specs.AppDef("own", [role]), {"queue": "default", "namespace": api.namespace})  # fmt: skip
+    job = handle.partition(":")[2]
+    pod = y(f"apiVersion: v1, kind: Pod, metadata: {{name: {job}-server-0-0}}")
+    eventually(lambda: "node(s) didn't match Pod's node affinity/selector" in str(api.get(pod)["status"]))  # fmt: skip
+
+    api.kubectl("label", "node", NAME, "pool=serving")
+    try:
+        eventually(lambda: "HTTP probe failed with statuscode: 404" in str(api.list("v1", "Event")))
+        assert not is_ready(api, pod)
+        inside(api, pod["metadata"]["name"], "touch /tmp/health")
+        eventually(lambda: is_ready(api, pod))
+    finally:
+        api.kubectl("label", "node", NAME, "pool-")
+    explained = command("explain", f"volcanojob/{job}", "-n", api.namespace, "--kubeconfig", login)
+    assert 'spec.nodeSelector.pool = "serving"  (by (inline))' in explained.stdout
