@@ -15,3 +15,4 @@ spec:
           containers:
             - {name: trainer, image: pytorch/pytorch:2.9.0}
             - {name: metrics, image: registry.example.com/exporter:3}
+            - {name: istio-proxy, image: auto}

@@ -97,6 +97,7 @@ def mirrored(job):
         "mirror.example.com/library/busybox@sha256:" + "0123456789abcdef" * 4,
         "mirror.example.com/pytorch/pytorch:2.9.0",
         "registry.example.com/exporter:3",
+        "auto",
     ]
 
 

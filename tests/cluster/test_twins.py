@@ -153,7 +153,7 @@ class Sequence:
 
     def named(self, obj):
         twins = obj, json.loads(json.dumps(obj).replace(PATCH, INERT))
-        return [it | {"metadata": it["metadata"] | {"name": name}} for it, name in zip(twins, self.names, strict=True)]  # fmt: skip
+        return [it | {"metadata": it.get("metadata", {}) | {"name": name}} for it, name in zip(twins, self.names, strict=True)]  # fmt: skip
 
     def change_overlays(self):
         name = f"{self.chance.choice('pq')}{self.seed}"

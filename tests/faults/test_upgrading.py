@@ -1,4 +1,4 @@
-"""Today's operator starts on what commits 23ef6c5 and 9522dac stored, and keeps what they offered."""
+"""Today's operator starts on what earlier commits stored, and keeps what they offered."""
 
 import click
 import pytest
@@ -10,6 +10,7 @@ from podoverlay.tree import dig, labels_of
 from tests.support.api import eventually
 from tests.support.builders import (
     BATCH_JOBS,
+    ROOT,
     applied,
     cluster_of,
     edited,
@@ -55,7 +56,7 @@ def written(obj):
 def test_nothing_changes_and_later_edits_and_undo_are_exact(api, deployment, stored):
     replica = deployment.start()
     for name, state in OUTDATED.items():
-        status = api.settled(OVERLAYS[name], rulesVersion=1 if state == "held" else 2, matched=1)
+        status = api.settled(OVERLAYS[name], rulesVersion=1 if state == "held" else 3, matched=1)
         assert [(it["state"], it["reason"]) for it in status["workloads"]] == [(state, "Outdated")]
     for name in ("team", "defaults"):
         api.settled(OVERLAYS[name], applied=4)
@@ -72,7 +73,7 @@ def test_nothing_changes_and_later_edits_and_undo_are_exact(api, deployment, sto
     change = {"op": "replace", "path": "/spec/template/spec/nodeSelector/pool", "value": "new"}
     api.patch(OVERLAYS["team"], [change])
     for name in (*OUTDATED, "team"):
-        status = api.settled(OVERLAYS[name], rulesVersion=2, held=0, skipped=0)
+        status = api.settled(OVERLAYS[name], rulesVersion=3, held=0, skipped=0)
         assert "Outdated" not in str(status["workloads"])
     authored = dict(AUTHORED)
     authored["cluster"] = edited(AUTHORED["cluster"], lambda obj: main_of(obj).update(image="b"))
@@ -151,3 +152,30 @@ def test_the_old_record_of_a_rayjobs_cluster_loses_what_never_reached_it(api, de
     deployment.start()
     eventually(lambda: all(b"for-others" not in record_json(record_of(api.get(it))) for it in (job, child)))  # fmt: skip
     assert written(api.get(child)) == written(child)
+
+
+def test_what_was_stored_before_overlays_composed_stays_until_its_author_edits_it(api, deployment):
+    release = yaml.safe_load((ROOT / "tests/fixtures/before-composing.yaml").read_text())
+    with webhooks_pass_over(api):
+        overlays = [api.create(each) for each in release["overlays"]]
+        for each in overlays:
+            api.set_status(each, observedGeneration=1, rulesVersion=2, matched=1, applied=1)
+        before = [eventually(lambda: api.create(each)) for each in release["stored"]]  # noqa: B023
+    deployment.start()
+    reasons = {(it["name"], it["reason"]) for each in overlays for it in api.settled(each, rulesVersion=3)["workloads"]}  # fmt: skip
+    assert reasons == {(it["metadata"]["name"], "Outdated") for it in before}
+    assert [written(api.get(it)) for it in before] == list(map(written, before))
+
+    def with_a_terminal(obj):
+        main_of(obj)["tty"] = True
+
+    for authored, stored in zip(release["authored"], before, strict=True):
+        with_a_terminal(authored)
+        now = eventually(lambda: api.edit(stored, with_a_terminal))  # noqa: B023
+        twin = edited(authored, lambda obj: obj["metadata"].update(generateName=obj["metadata"]["name"], name="new"))  # fmt: skip
+        assert meaning(now) == meaning(api.try_out(twin))
+    assert main_of(api.get(before[0]))["image"] == "m/ray:2.53.0"
+    for each in overlays:
+        api.delete(each)
+    for authored in release["authored"]:
+        assert meaning(eventually(lambda: not applied(obj := api.get(authored)) and obj)) == meaning(authored)  # noqa: B023  # fmt: skip

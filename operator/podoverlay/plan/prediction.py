@@ -15,7 +15,7 @@ from podoverlay.engine import (
 )
 from podoverlay.kinds.server_defaults import as_the_server_has_it
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import LAST_APPLIED
+from podoverlay.names import LAST_APPLIED, PATCH
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.intake import applied_over
 from podoverlay.schema.equality import spelt_like
@@ -117,6 +117,9 @@ def _as_applied(file: Workload, live: Workload, schema: PodSchema) -> Workload:
     applied = applied_over(live.obj, file.obj)
     if LAST_APPLIED in live.annotations:
         applied = with_annotation(applied, LAST_APPLIED, orjson.dumps(file.obj).decode())
+    elif PATCH not in file.annotations:
+        # It is a part of the templates, which are the file's.
+        applied = with_annotation(applied, PATCH, None)
     sent = live.with_obj(
         with_values(live.obj, ((it, dig(applied, *it) or ABSENT) for it in places))
     )
