@@ -5,6 +5,8 @@ import json
 import pytest
 
 from podoverlay.files.manifests import read_manifests
+from podoverlay.kinds.registry import offline_kinds
+from podoverlay.schema.crd import field_names, schema_at
 from tests.support.api import eventually
 from tests.support.builders import (
     APPLIED,
@@ -209,3 +211,11 @@ def test_a_kubeflow_job_takes_a_new_image_once_none_of_its_pods_has_started(api)
     api.delete(pod)
     api.settled(patch, applied=1)
     assert main_of(api.get(job))["image"] == "app:2"
+
+
+@pytest.mark.parametrize("kind", [it for it in offline_kinds() if it.is_native], ids=lambda it: it.name)  # fmt: skip
+def test_the_known_fields_of_a_native_kind_are_the_api_servers(api, kind):
+    group, name = kind.resource.group, kind.resource.kind
+    schemas = api.send("GET", f"/openapi/v3/apis/{group}/v1")["components"]["schemas"]
+    real = schemas[f"io.k8s.api.{group}.v1.{name}Spec"]["properties"]
+    assert set(field_names(schema_at(kind.schema_without_a_crd, ("spec",)))) == set(real)
