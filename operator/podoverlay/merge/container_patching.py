@@ -7,7 +7,7 @@ from podoverlay.merge.draft import Draft
 from podoverlay.merge.env import extend_default, extend_override
 from podoverlay.merge.indirect import Implied, set_on_container
 from podoverlay.merge.removal import remove
-from podoverlay.merge.resource_fit import LIMITS, REQUESTS, Setter
+from podoverlay.merge.resource_fit import SIDES, Setter
 from podoverlay.merge.rivals import without_rivals
 from podoverlay.merge.target import POD_TEMPLATE, PROBES, Target, container_path
 from podoverlay.schema.containers import is_sidecar
@@ -81,7 +81,7 @@ class ContainerPatcher:
                 draft.timed_probes.setdefault((self.overlay, key), set()).add(name)
         if "ports" in fragment and target.rules.default_ports and name == target.main:
             self._note_port_names(fragment["ports"])
-        self.note_resources(name, container, fragment)
+        self.note_resources(name, container, fragment, fills_in)
         return container, fragment
 
     def yielding(self, fragment: Json, implied: Iterable[Implied], place: Path, node: Node) -> Json:
@@ -91,14 +91,16 @@ class ContainerPatcher:
             fragment = remove(fragment, path, node) or {}
         return fragment
 
-    def note_resources(self, owner: Any, current: Json, fragment: Json) -> None:
+    def note_resources(self, owner: Any, current: Json, fragment: Json, fills_in: bool) -> None:
         if "resources" not in fragment:
             return
         setters = self._draft.resource_setters.setdefault(owner, {})
-        for side in (REQUESTS, LIMITS):
+        # An Override that only fills in ranks between the Defaults and zero.
+        rank = -1 / (1 + self._rank) if fills_in and self.override else self._rank
+        for side in SIDES:
             for name in fragment["resources"].get(side, ()):
                 if self.override or dig(current, "resources", side, name) is None:
-                    setters[side, name] = Setter(self._rank, self.overlay)
+                    setters[side, name] = Setter(rank, self.overlay)
 
     def note_non_root(self, owner: Any, current: Json, fragment: Json, fills_in: bool) -> None:
         if "securityContext" in fragment and "runAsNonRoot" in fragment["securityContext"]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from podoverlay.merge.resource_fit import SIDES
 from podoverlay.merge.target import Target
 from podoverlay.names import KUEUE_TOPOLOGY
 from podoverlay.schema.containers import CONTAINER_LISTS, cleaned_path, containers_in
@@ -43,7 +44,7 @@ def _on_pod(fragment: Json, template: Json, target: Target) -> Iterator[Implied]
     if context := fragment.get("securityContext"):
         if "seccompProfile" in context and POD_SECCOMP in annotations_of(template):
             yield ("securityContext", "seccompProfile"), POD_SECCOMP
-        if context.get("runAsUser") == 0 and dig(own, "securityContext", "runAsNonRoot"):
+        if context.get("runAsUser") == 0 and _an_heir_must_not_be_root(own):
             yield ("securityContext", "runAsUser"), "runAsNonRoot"
     if "affinity" in own or "affinity" in fragment:
         yield from _placement(fragment, own)
@@ -52,6 +53,13 @@ def _on_pod(fragment: Json, template: Json, target: Target) -> Iterator[Implied]
         for (listed, _), container in containers_in(fragment):
             if lists.get(name := container["name"], listed) != listed:
                 yield (str(listed), Where((("name", name),))), f"its entry in {lists[name]}"
+
+
+def _an_heir_must_not_be_root(spec: Json) -> bool:
+    pods = spec.get("securityContext") or {}
+    contexts = (it.get("securityContext") or {} for _, it in containers_in(spec))
+    heirs = (it for it in contexts if it.get("runAsUser") is None)
+    return any(it.get("runAsNonRoot") for it in (pods, *heirs))
 
 
 def _placement(fragment: Json, own: Json) -> Iterator[Implied]:
@@ -124,9 +132,8 @@ def _requests(fragment: Json, own: Json) -> Iterator[Implied]:
 
 
 def _within_the_pods_resources(asked: Json, own: Json, pod: Json) -> Iterator[Implied]:
-    sides = ("limits", "requests")
-    sized = {name for side in sides for name in dig(pod, "resources", side) or ()}
-    for side in sides if sized else ():
+    sized = {name for side in SIDES for name in dig(pod, "resources", side) or ()}
+    for side in SIDES if sized else ():
         for name in asked.get(side, ()):
             if name in sized and dig(own, "resources", side, name) is None:
                 yield ("resources", side, name), "the pod's resources"

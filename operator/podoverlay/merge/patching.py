@@ -10,6 +10,7 @@ from podoverlay.merge.field_merger import FieldMerger
 from podoverlay.merge.finishing import finish
 from podoverlay.merge.indirect import set_on_template
 from podoverlay.merge.removal import keeping_requests, remove, reset
+from podoverlay.merge.resource_fit import SIDES
 from podoverlay.merge.rivals import without_other_topology
 from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of, main_container
 from podoverlay.schema.containers import CONTAINER_LISTS
@@ -153,6 +154,13 @@ class _PodPatcher:
         else:
             left = remove(template, path, schema.template) or {}
         before = {container.get("name"): container for container in containers_of(template)}
+        if path[:2] == ("spec", "resources") and left is not template:
+            # The pod's request follows its limit only if no container has that resource.
+            sized = (dig(it, "resources", side) or () for it in before.values() for side in SIDES)
+            if all(path[-1] not in it for it in sized):
+                spec = keeping_requests(template["spec"], left["spec"], path, patch)
+                return with_value(left, "spec", spec)
+            return left
         return map_containers(
             left, lambda it, _: keeping_requests(before.get(it.get("name"), it), it, path, patch)
         )
@@ -182,7 +190,7 @@ class _PodPatcher:
             ):
                 draft.sets_host_network = True
             draft.sets_dns_policy |= self._override and "dnsPolicy" in spec
-            containers.note_resources(POD, draft.spec, spec)
+            containers.note_resources(POD, draft.spec, spec, fills_in=not self._override)
             containers.note_non_root(POD, draft.spec, spec, fills_in=not self._override)
             if patch.init_containers_first:
                 draft.first_init_containers.update(self._added_here(spec))

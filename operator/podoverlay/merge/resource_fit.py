@@ -6,13 +6,13 @@ from typing import NamedTuple
 from podoverlay.schema.quantity import clashes, must_be_equal
 from podoverlay.tree import ABSENT, Json, dig, with_value
 
-REQUESTS, LIMITS = "requests", "limits"
+SIDES = REQUESTS, LIMITS = "requests", "limits"
 
 
 class Setter(NamedTuple):
     """Who set a request or a limit, and how strong they are."""
 
-    # Below zero for a Default, zero for the workload, above zero for an Override.
+    # Below zero for what only fills in, zero for the workload, above zero for an Override.
     rank: float
     overlay: str = ""
 

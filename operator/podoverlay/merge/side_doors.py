@@ -21,13 +21,13 @@ MOUNTS_INTO_A_GUARDED_CONTAINER = (
 def has_added_host_access(authored: Json, merged: Json) -> bool:
     """Returns whether overlays have added host access. Without it, only a removal can open a
     door."""
-    return bool(_added_host_paths(authored, merged)) or bool(guarded_containers(authored, merged))
+    return bool(added_host_paths(authored, merged)) or bool(guarded_containers(authored, merged))
 
 
 def side_doors(authored: Json, platform: Json, merged: Json) -> Iterator[TemplateFault]:
     """Yields a fault for each side door. The arguments are pod templates: with no overlay, with all
     but the tenant's, and with all."""
-    host_paths = _added_host_paths(authored, merged)
+    host_paths = added_host_paths(authored, merged)
     guarded = guarded_containers(authored, platform) | guarded_containers(authored, merged)
     containers = {container.get("name"): container for container in containers_of(platform)}
     volumes = _volumes(platform), _volumes(merged)
@@ -79,7 +79,7 @@ def _lifted_limits(before: Json, after: Json, place: Path) -> Iterator[TemplateF
         yield _fault((*place, "capabilities", "drop"), "gives back capabilities that were dropped")
 
 
-def _added_host_paths(authored: Json, merged: Json) -> set[Any]:
+def added_host_paths(authored: Json, merged: Json) -> set[Any]:
     own = _volumes(authored)
     return {
         name

@@ -167,8 +167,8 @@ class Patch:
         return patch
 
     def sparing(self, containers: Collection[object]) -> "Patch":
-        """Returns the patch with an `allContainers` that reaches these only if it names them."""
-        if self.selector and self.selector.names:
+        """Returns the patch with an `allContainers` that reaches these only if it selects them."""
+        if self.selector:
             return self
         patch = copy.copy(self)
         patch._spared = containers

@@ -261,10 +261,33 @@ class TestAddedContainers:
         pod = pod_of(merged(one_task("initContainers: [{name: own, image: a}]"), adder, probes).obj)
         assert [(it["name"], "livenessProbe" in it) for it in pod["initContainers"]] == [("step", False), ("side", True), ("own", False)]  # fmt: skip
 
-    @pytest.mark.parametrize(("selector", "is_a_door"), [("", False), (", containerSelector: {names: [logs]}", True)])  # fmt: skip
+    @pytest.mark.parametrize(("selector", "is_a_door"), [("", False), (", containerSelector: {names: [logs]}", True), (", containerSelector: {when: \"container.name == 'logs'\"}", True)])  # fmt: skip
     def test_a_host_path_that_any_container_gets_is_no_side_door(self, selector, is_a_door):
         cache = written(f"template: {{spec: {{volumes: [{{name: c, hostPath: {{path: /c}}}}]}}}}, allContainers: {{volumeMounts: [{{name: c, mountPath: /c}}]}}{selector}", "cache", True)  # fmt: skip
         assert merged(one_task(), sidecar(), cache, labels={}).outcomes["logs"].reason == "HostAccess" * is_a_door  # fmt: skip
+
+    @pytest.mark.parametrize("name", ["main", "x"])
+    @pytest.mark.parametrize("field", ["readOnly", "subPath"])
+    def test_a_tenant_cannot_widen_such_a_mount(self, name, field):
+        cache = written("mode: Default, template: {spec: {volumes: [{name: c, hostPath: {path: /c}}]}}, allContainers: {volumeMounts: [{name: c, mountPath: /c, readOnly: true, subPath: pub}]}", "cache", True)  # fmt: skip
+        team = written(f"remove: ['spec.containers[name={name}].volumeMounts[mountPath=/c].{field}'], template: {{spec: {{containers: [{{name: {name}, image: mine}}]}}}}")  # fmt: skip
+        assert merged(one_task(), team, cache, labels={}).outcomes["patch"].reason == "HostAccess"
+
+    @pytest.mark.parametrize("mode", ["Default", "Override"])
+    def test_nor_can_it_leave_fields_in_one(self, mode):
+        cache = written("template: {spec: {volumes: [{name: c, hostPath: {path: /c}}]}}, allContainers: {volumeMounts: [{name: c, mountPath: /c}]}", "cache", True)  # fmt: skip
+        team = written(f"mode: {mode}, template: {{spec: {{volumes: [{{name: e, emptyDir: {{}}}}], containers: [{{name: x, image: mine, volumeMounts: [{{name: e, mountPath: /c, mountPropagation: HostToContainer}}]}}]}}}}")  # fmt: skip
+        pod = pod_of(merged(one_task(), team, cache, labels={}).obj)
+        assert all(it["volumeMounts"] == [{"name": "c", "mountPath": "/c"}] for it in pod["containers"])  # fmt: skip
+
+    def test_an_authors_container_that_a_tenant_names_is_still_hardened(self):
+        team = written("remove: [spec.affinity], template: {spec: {containers: [{name: main, image: 'app:2'}]}}")  # fmt: skip
+        [main] = pod_of(merged(one_task(), team, HARDEN, labels={}).obj)["containers"]
+        assert (main["image"], main["securityContext"]) == ("app:2", {"allowPrivilegeEscalation": False})  # fmt: skip
+
+    def test_a_limit_that_is_only_filled_in_yields_to_the_containers_request(self):
+        limit = written("allContainers: {resources: {limits: {memory: 512Mi}}}", "a")
+        assert added(sidecar("resources: {requests: {memory: 1Gi}}"), limit)["resources"] == {"requests": {"memory": "1Gi"}}  # fmt: skip
 
 
 class TestChains:

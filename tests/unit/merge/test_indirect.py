@@ -43,6 +43,7 @@ LEFT_ALONE = [
     (f"initContainers: [{{name: chown, image: a, {ROOT}}}]", "", f"template: {{spec: {{{NON_ROOT}}}}}"),
     (NON_ROOT, "", f"mainContainer: {{{ROOT}}}"),
     (NON_ROOT, "", f"template: {{spec: {{{ROOT}}}}}"),
+    ("", NON_ROOT, f"template: {{spec: {{{ROOT}}}}}"),
     ("initContainers: [{name: sync, image: a}]", "", "template: {spec: {initContainers: [{name: sync, restartPolicy: Always, startupProbe: {tcpSocket: {port: 1}}}]}}"),
     ("initContainers: [{name: sync, image: a}]", "", "template: {spec: {containers: [{name: sync, image: b}]}}"),
     ("", "", "template: {spec: {initContainers: [{name: main, image: b}]}}"),
@@ -83,6 +84,12 @@ def test_an_override_loses_nothing_that_it_does_not_name(main, patch, expected):
     workload = deployment(f"{_CLAIM}, volumes: [{{name: a}}, {{name: b}}]", main)
     [container] = pod_of(merged(workload, patch, mode="Override").obj)["containers"]
     assert container == {"name": "main", "image": "app:1"} | y(expected)
+
+
+@pytest.mark.parametrize(("main", "left"), [("", {"requests": {"cpu": 8}}), ("resources: {requests: {cpu: 1}}", None)])  # fmt: skip
+def test_a_pods_own_limit_leaves_the_request_that_it_implied(main, left):
+    workload = deployment("resources: {limits: {cpu: 8}}", main)
+    assert pod_of(merged(workload, "remove: [spec.resources.limits.cpu]", mode="Override").obj).get("resources") == left  # fmt: skip
 
 
 def test_a_default_still_sets_what_fits():

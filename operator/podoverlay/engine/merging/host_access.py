@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from podoverlay.engine.context import Context
 from podoverlay.merge.added import MatchedPatches, added_containers
+from podoverlay.merge.side_doors import added_host_paths
 from podoverlay.merge.target import Target, containers_of
 from podoverlay.spec.host_access import host_grants
 from podoverlay.spec.patch import Patch
@@ -48,14 +49,25 @@ def untrusted(
 def sparing_tenants_containers(
     matches: Mapping[str, Sequence[MatchedPatches]],
     tenants: Collection[OverlayVersion],
-    targets: Mapping[str, Target],
+    target: Target,
+    merged: Json,
 ) -> dict[str, list[MatchedPatches]] | None:
     """Returns the matches, with the `allContainers` of other overlays kept from the containers that
-    tenants add. What any container would get is no side door. None if they add none."""
-    added = (
-        it for key, some in matches.items() for it in added_containers(targets[key], some).items()
-    )
-    if not (names := {name for name, it in added if set(it.adders).issubset(tenants)}):
+    tenants add. What any container would get is no side door, as long as its host paths are
+    mounted just as those overlays wrote. None if there is nothing to spare."""
+    some = matches.get(target.key, ())
+    added = added_containers(target, some)
+    names = {name for name, it in added.items() if set(it.adders).issubset(tenants)}
+    names -= {it.get("name") for it in containers_of(target.value)}
+    patches = [patch for it in some if it.version not in tenants for patch in it.patches]
+    host_paths = added_host_paths(target.value, merged)
+    for container in (it for it in containers_of(merged) if it.get("name") in names):
+        parts = (it.for_container(container["name"]) or {} for it in patches)
+        written = [mount for it in parts for mount in it.get("volumeMounts", ())]
+        mounts = container.get("volumeMounts") or ()
+        if any(it.get("name") in host_paths and it not in written for it in mounts):
+            names.remove(container["name"])
+    if not names:
         return None
     return {
         key: [

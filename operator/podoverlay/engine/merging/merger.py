@@ -446,7 +446,7 @@ class WorkloadMerger:
             k: [it for it in some if it.version not in tenants] for k, some in matches.items()
         }
         platform = {it.key: self._draft(it, others).value for it in targets}
-        if spared := sparing_tenants_containers(matches, tenants, self.original.targets):
+        if spared := sparing_tenants_containers(matches, tenants, targets[0], merged):
             values = {it.key: self._draft(it, spared).value for it in targets}
             merged = whole_pod(targets, values)
         doors = side_doors(authored, whole_pod(targets, platform), merged) if is_a_pod else ()
