@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.builders import (
+    INLINE_PATCHES,
     computed,
     env,
     main_of,
@@ -150,3 +151,20 @@ def test_an_expression_that_yaml_would_misread_is_refused(written):
     done = podoverlay("validate", "-f", "-", stdin=text, expect=2)
     assert ":5: " in done.stderr
     assert "put the expression in double quotes" in done.stderr
+
+
+@pytest.mark.parametrize("command", [["validate"], ["diff"], ["explain", "raycluster/train"]])
+@pytest.mark.parametrize(
+    ("patch", "said"),
+    [
+        (PATCH, ""),
+        ("mainContainer: {workingDirr: /w}", 'did you mean "workingDir"?'),
+        (f"roles: [{{names: [workers], {PATCH}}}]", "roles[0] matches no role"),
+    ],
+)
+def test_each_command_checks_a_jobs_own_patch(command, patch, said):
+    namespace = y("apiVersion: v1, kind: Namespace") | {"metadata": {"name": "default", "labels": INLINE_PATCHES}}  # fmt: skip
+    files = [namespace, ray_cluster(annotations={"podoverlay.dev/patch": patch})]
+    done = podoverlay(*command, "-f", "-", stdin=files, expect=None)
+    assert said in done.stderr and "found no overlay" not in done.stderr
+    assert (done.returncode == 2) is ("did you mean" in said and command[0] != "explain")

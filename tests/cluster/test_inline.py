@@ -73,7 +73,10 @@ def test_an_author_with_no_right_to_overlays_can_run_status_and_explain(
         return podoverlay(*arguments, "-n", api.namespace, "--kubeconfig", login, "-o", "json", **options)  # fmt: skip
 
     done = run("explain", "volcanojob/train")
-    assert "you may not list overlays, so workloads are shown with those they have" in done.stderr
+    assert (
+        "you may not list overlays, so only those that a workload already has are shown"
+        in done.stderr
+    )
     [group] = json.loads(done.stdout)["roles"]
     assert {it["overlay"] for it in group["fields"]} == {"(inline)", "team"}
     [listed] = json.loads(run("status").stdout)["workloads"]

@@ -5,6 +5,7 @@ from kubernetes.client import ApiClient
 from kubernetes.config import new_client_from_config
 from torchx import specs
 from torchx.schedulers.kubernetes_scheduler import KubernetesScheduler, app_to_resource
+from torchx.specs.overlays import set_overlay
 
 import podoverlay
 from tests.node.images import RAY
@@ -75,8 +76,8 @@ def test_an_author_with_no_right_to_overlays_gets_a_probe_and_a_node_selector(
     role = specs.Role(
         "server", image=RAY, entrypoint="python", args=["-m", "http.server", "-d", "/"],
         resource=specs.Resource(cpu=0, gpu=0, memMB=256),
-        metadata={"kubernetes": {"metadata": {"annotations": annotations}}},
     )  # fmt: skip
+    set_overlay(role, "kubernetes", "V1Pod", {"metadata": {"annotations": annotations}})
     scheduler = KubernetesScheduler("author", client=new_client_from_config(str(login)))
     handle = scheduler.submit(specs.AppDef("own", [role]), {"queue": "default", "namespace": api.namespace})  # fmt: skip
     job = handle.partition(":")[2]

@@ -266,7 +266,7 @@ class Loader:
             return
         which = "overlays" if self._lacks_overlays else "cluster overlays"
         inputs.warnings.append(
-            f"you may not list {which}, so workloads are shown with those they have"
+            f"you may not list {which}, so only those that a workload already has are shown"
         )
         for workload in inputs.existing.values():
             for name in _applied(workload) - {INLINE}:

@@ -3,6 +3,7 @@
 from podoverlay.cli.loading import load
 from podoverlay.cli.output import counted, show, warn
 from podoverlay.files.manifests import Manifest
+from podoverlay.plan.inputs import has_a_patch, patch_warnings
 from podoverlay.plan.intake import check_stored_overlay
 from podoverlay.plan.sources import Sources
 from podoverlay.spec.overlay import STILL_IN_FORCE
@@ -19,10 +20,12 @@ def validate(sources: Sources) -> None:
         is_stored = stored.key not in inputs.proposed
         if stored.faults or (is_stored and is_forbidden and not stored.host_grants):
             inputs.errors.append(f"overlay {stored.id} {STILL_IN_FORCE}")
-    if not inputs.errors and any(overlay.required for overlay in inputs.index):
-        for workload in inputs.workloads():
-            refusals = inputs.create(workload).refusals
-            inputs.errors += (f"{inputs.title(workload)}: {refusal}" for refusal in refusals)
+    is_any_required = any(overlay.required for overlay in inputs.index)
+    for workload in () if inputs.errors else inputs.workloads():
+        if is_any_required or has_a_patch(workload):
+            result, title = inputs.create(workload), inputs.title(workload)
+            inputs.errors += (f"{title}: {it}" for it in result.refusals)
+            inputs.warnings += (f"{title}: {it}" for it in patch_warnings(result))
     warn(inputs.take_warnings())
     inputs.raise_errors()
     warn(inputs.no_overlay_warning())

@@ -17,11 +17,12 @@ from podoverlay.errors import InvalidObject, abridge, format_location
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.names import BATCH_JOBS_LABEL, INLINE, INLINE_LABEL, PATCH
+from podoverlay.spec.content import GC
 from podoverlay.spec.inline import InlinePatches, read_inline, worded
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import annotations_of
 
-_MOST_PROBLEMS = 5
+_MOST_PROBLEMS, _LONGEST_PROBLEM = 5, 600
 
 
 class Inline(NamedTuple):
@@ -47,7 +48,7 @@ def find_inline(
     for label in (INLINE_LABEL, *[BATCH_JOBS_LABEL] * selected.opt_in):
         if context.namespace_labels.get(label) != "enabled":
             cause = f"{PATCH} needs the label {label}=enabled on namespace {context.namespace}"
-            return Inline(problem=Reason("Forbidden", f"{cause}; ask its admin for that"))
+            return Inline(problem=Reason("Forbidden", cause))
     try:
         found = read_inline(own, of_roles, context.schema, context.checkpoint)
     except InvalidObject as error:
@@ -65,14 +66,16 @@ def find_inline(
 
 
 def _texts(workload: Workload) -> dict[str, str]:
-    """Returns the annotation of each role that has it. A task's is a copy of another pod's."""
-    roles = (it for it in workload.targets.values() if not it.task and not it.fields)
+    """Returns the annotation of each template that has it. A clean-up task's is a copy of another
+    pod's."""
+    roles = (it for it in workload.targets.values() if it.task != GC and not it.fields)
     return {it.key: str(text) for it in roles if (text := annotations_of(it.value).get(PATCH))}
 
 
 def _reason(name: str, problems: list[str]) -> Reason:
     more = len(problems) - _MOST_PROBLEMS
-    return Reason(name, "; ".join(problems[:_MOST_PROBLEMS]) + f"; and {more} more" * (more > 0))
+    some = (it[:_LONGEST_PROBLEM] for it in problems[:_MOST_PROBLEMS])
+    return Reason(name, "; ".join(some) + f"; and {more} more" * (more > 0))
 
 
 def _warnings(found: InlinePatches, original: Workload) -> Iterator[str]:
@@ -104,13 +107,18 @@ def with_the_authors_edit(
     """Returns the record with the patch as the update has it, and the targets that this changes. A
     patch with a problem stays as it is recorded, and is then undone as a deleted overlay is."""
     had = next((it for it in record.versions if it.id == INLINE), None)
-    if inline.problem or not (had or inline.version):
+    if not (had or inline.version):
         return record, recovered
     now, before, wanted = recovered.original, recovered.stored_original, inline.version
+    texts, earlier, old_text = _texts(now), _texts(before), before.annotations.get(PATCH)
+    is_edited = now.annotations.get(PATCH) != old_text
+    if is_edited and (copies := [key for key, text in texts.items() if text == old_text]):
+        stale = f"{PATCH} still has its old text on {abridge(copies)}; change those copies too"
+        recovered = replace(recovered, warnings=(*recovered.warnings, stale))
+    if inline.problem:
+        return record, recovered
     others = tuple(it for it in record.versions if it is not had)
-    texts, earlier = _texts(now), _texts(before)
     edited = {key for key in recovered.changed if texts.get(key) != earlier.get(key)}
-    is_edited = now.annotations.get(PATCH) != before.annotations.get(PATCH)
     if not (is_edited or edited or set(texts.values()) != set(earlier.values())):
         if had and wanted and had.digest == wanted.digest:
             # The record may lack the patch for a new role.

@@ -26,7 +26,7 @@ from podoverlay.merge.provenance import FieldChange
 from podoverlay.names import SKIP
 from podoverlay.plan.evaluations import changed_inputs, evaluations_by_role, false_conditions
 from podoverlay.plan.folding import fold
-from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.inputs import Inputs, patch_warnings
 from podoverlay.plan.prediction import predict, predict_tasks, task_warnings
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.paths import format_path
@@ -70,6 +70,7 @@ def explanation(workload: Workload, inputs: Inputs) -> Json:
         "warnings": [
             *(f"it would be refused, as {why}" for why in result.refusals),
             *warnings,
+            *patch_warnings(result),
             *annotation_warnings(current, context),
             *(text for task, (_, it) in tasks.items() for text in task_warnings(task, it)),
         ],

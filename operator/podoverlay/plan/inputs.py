@@ -35,6 +35,15 @@ OFFLINE_HINT = "; on files, the Namespace object must be in the input"
 _NAME_LABEL = "kubernetes.io/metadata.name"
 
 
+def has_a_patch(workload: Workload) -> bool:
+    return PATCH in workload.annotations or bool(workload.on_templates(PATCH))
+
+
+def patch_warnings(result: Result) -> list[str]:
+    """Returns the warnings about a job's own patch, which its launcher may have hidden."""
+    return [it for it in result.warnings if it.startswith(PATCH)]
+
+
 @dataclass
 class Inputs:
     """Collects them and their problems, and runs the engine on a workload among them."""
@@ -171,7 +180,7 @@ class Inputs:
 
     def no_overlay_warning(self) -> list[str]:
         """Returns a warning if there is none. A wrong path must not pass for a clean check."""
-        if self.proposed or self.cluster_overlays:
+        if self.proposed or self.cluster_overlays or any(map(has_a_patch, self.all_workloads())):
             return []
         return ["found no overlay; check -n and the paths, and note that subfolders need -R"]
 

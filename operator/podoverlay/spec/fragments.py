@@ -181,7 +181,7 @@ class FragmentReader:
 
     def _scalar(self, value: Any, node: Node, location: Location) -> Any:
         kind = node.kind
-        if type(value) is float and value.is_integer() and kind != "string":
+        if type(value) is float and value.is_integer() and abs(value) < 2**63 and kind != "string":
             value = int(value)
         if kind == "quantity" and type(value) in (str, int, float):
             text = format(Decimal(str(value)), "f") if type(value) is float else value

@@ -16,7 +16,7 @@ from podoverlay.spec.content import ON_TEMPLATE, OverlayContent, digest_of
 from podoverlay.spec.model import OverlaySpec
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.paths import FIELD_PARTS, FRAGMENTS
-from podoverlay.spec.reading import read_overlay
+from podoverlay.spec.reading import NO_SPACE, read_overlay
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json, Location, dig
 
@@ -92,7 +92,10 @@ def checked_patch(patch: Any, schema: PodSchema, is_on_a_template: bool = False)
     if problems := list(_beyond_a_patch(patch, is_on_a_template)):
         raise InvalidObject(problems)
     head = {"apiVersion": API_VERSION, "kind": NAMESPACED_KIND, "metadata": {"name": "inline"}}
-    return read_overlay(head | {"spec": patch}, schema)
+    overlay = read_overlay(head | {"spec": patch}, schema)
+    if slips := [it for it in overlay.warnings if it.message == NO_SPACE]:
+        raise InvalidObject(slips)
+    return overlay
 
 
 def _beyond_a_patch(patch: Any, is_on_a_template: bool) -> Iterator[Problem]:

@@ -22,9 +22,9 @@ from podoverlay.tree import Json, Location, dig, nests_deeper_than
 KINDS = (NAMESPACED_KIND, CLUSTER_KIND)
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _SELECTORS = (("selector",), ("selector", "podSelector"), ("namespaceSelector",))
-_NOTHING = (
-    "the overlay changes nothing; give template, mainContainer, allContainers, remove or workload"
-)
+_NOTHING = "the overlay changes nothing; give a value, such as in template or mainContainer"
+# YAML reads `{pool:gpu}` as a key with no value.
+NO_SPACE = "this is one key with no value; put a space after the colon"
 
 
 def is_overlay(obj: Json) -> bool:
@@ -58,8 +58,15 @@ def read_overlay(
         problems += problems_of(error, model, schema)
     patches = PatchReader(spec, schema)
     problems += patches.problems
+    ignored = [
+        Problem(
+            it, NO_SPACE if ":" in str(it[-1]) else "null is ignored; `remove` takes a field out"
+        )
+        for it in nulls
+    ]
     if not problems and not patches.patches:
-        problems.append(Problem(("spec",), _NOTHING))
+        slips = [it for it in ignored if it.message == NO_SPACE]
+        problems += slips or [Problem(("spec",), _NOTHING), *patches.warnings]
     faults += patches.faults
     if problems or (faults and not stored):
         raise InvalidObject([*problems, *faults])
@@ -69,7 +76,6 @@ def read_overlay(
     if selector.get("podSelector"):
         body["podSelector"] = selector["podSelector"]
     body |= {key: spec[key] for key in ("variables", "when") if spec.get(key)}
-    ignored = [Problem(place, "null is ignored; `remove` takes a field out") for place in nulls]
     content = OverlayContent(body, patches.locations)
     content.find_sound_parts(schema)
     return Overlay(

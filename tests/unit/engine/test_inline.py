@@ -98,6 +98,19 @@ class TestCreate:
         result = create(patched_role(text, patched(text)), **OPEN)
         assert (pools(result.obj), result.refusals) == (["cpu", None], [])
 
+    @pytest.mark.parametrize("text", [on("b"), None])
+    def test_an_edit_that_leaves_such_a_copy_behind_says_so(self, text):
+        stored = create(patched_role(on("a"), patched(on("a"))), **OPEN).obj
+        [warning] = update(patched(text, stored), stored, **OPEN).warnings
+        assert "still has its old text on worker/small" in warning
+
+    def test_a_number_past_64_bits_is_a_quantity_or_an_error(self):
+        huge = 10**20
+        stored = create(patched(f"mainContainer: {{resources: {{limits: {{memory: {huge}}}}}}}"), **OPEN).obj  # fmt: skip
+        assert pod_of(stored)["containers"][0]["resources"]["limits"] == {"memory": str(huge)}
+        [refusal] = create(patched(f"template: {{spec: {{priority: {huge}}}}}"), **OPEN).refusals
+        assert "template.spec.priority: " in refusal
+
     @pytest.mark.parametrize("text", ["", " \n", "{}", "# nothing yet"])
     def test_an_empty_one_is_none(self, text):
         result = create(patched(text), **OPEN)
@@ -134,6 +147,9 @@ REFUSED = {
     "template: {spec: {nodeSelecter: {a: b}}}": 'template.spec.nodeSelecter: unknown field; did you mean "nodeSelector"?',
     "tolerations: [{key: a}]": "tolerations: unknown field; it belongs under template.spec",
     "mainContainer: {tty: [": "not valid YAML",
+    "template: {spec: {nodeSelector: {pool:gpu}}}": "put a space after the colon",
+    "template: {spec: {nodeSelector: {a: b, pool:gpu}}}": "put a space after the colon",
+    "template: {spec: {tolerations: []}}": "`remove`",
     "just words": "expected a map",
     "a: 1\n---\nb: 1": "holds 2 documents",
     "{kind: PodTemplateOverlay, spec: {}}": "it is a whole manifest",
@@ -235,6 +251,13 @@ class TestChildrenAndTasks:
         for child in (cluster, job):
             result = create(child, labels=BATCH_JOBS)
             assert (result.obj, result.refusals) == (child, [])
+
+    def test_a_submitter_gets_the_patch_on_its_own_template(self):
+        own = annotate(template(), PATCH, on("cpu"))
+        owner = ray_job(submitterPodTemplate=own)
+        job = submitter(owner)
+        job["spec"]["template"] = own
+        assert pool_of(create(job, owner=owner, **OPEN).obj) == "cpu"
 
     def test_a_task_gets_its_owners_auxiliary_entry_and_not_the_heads_patch(self):
         owner = patched(f"auxiliary: [{{tasks: [gc], {on('cpu')}}}]")

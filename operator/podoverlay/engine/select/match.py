@@ -109,10 +109,11 @@ def _selecting(
     if target.task:
         fields = target.rules.from_top_level(target.value, owner.obj if owner else None)
         entries = [p for p in content.patches if target.runs and target.task in p.tasks]
-        return (*filter(None, map(content.inherited, fields)), *entries)
-    patches = content.role_patches
-    if content.tells_roles_apart:
-        patches = tuple([p for p in patches if not role_miss(p, target)])
+        patches = (*filter(None, map(content.inherited, fields)), *entries)
+    elif content.tells_roles_apart:
+        patches = tuple([p for p in content.role_patches if not role_miss(p, target)])
+    else:
+        patches = content.role_patches
     if content.by_template and (text := annotations_of(target.value).get(PATCH)):
         own = content.by_template.get(digest_of(str(text).encode()))
         return (*patches, own) if own else patches
