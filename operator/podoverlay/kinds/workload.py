@@ -68,7 +68,7 @@ FROM_KUEUE = Claim("kueue.x-k8s.io", "workloads")
 class Workload:
     """It never changes its object; `with_targets` gives another workload."""
 
-    __slots__ = ("_targets", "hooks", "kind", "metadata", "obj", "scope")
+    __slots__ = ("_on_templates", "_targets", "hooks", "kind", "metadata", "obj", "scope")
 
     def __init__(
         self, kind: Kind, hooks: KindHooks, obj: Json, scope: FieldScope | None = None
@@ -76,6 +76,7 @@ class Workload:
         self.kind, self.hooks, self.obj, self.scope = kind, hooks, obj, scope
         self.metadata: Json = obj.get("metadata") or {}
         self._targets: dict[str, Target] | None = None
+        self._on_templates: list[Json] | None = None
 
     def with_obj(self, obj: Json) -> "Workload":
         return self if obj is self.obj else Workload(self.kind, self.hooks, obj, self.scope)
@@ -230,13 +231,17 @@ class Workload:
     def on_templates(self, annotation: str) -> list[str]:
         """Returns the distinct values of an annotation on its pod templates, without building any
         target."""
-        found: dict[str, None] = {}
-        for source in self.kind.roles:
-            place = *source.template, "metadata", "annotations", annotation
-            for _, _, entry in self._entries(source):
-                if text := dig(entry, *place):
-                    found[str(text)] = None
-        return list(found)
+        if self._on_templates is None:
+            self._on_templates = [
+                found
+                for source in self.kind.roles
+                for _, _, entry in self._entries(source)
+                if isinstance(
+                    found := dig(entry, *source.template, "metadata", "annotations"), dict
+                )
+            ]
+        texts = (str(text) for it in self._on_templates if (text := it.get(annotation)))
+        return list(dict.fromkeys(texts)) if self._on_templates else []
 
     def selector_input(self, owner: "Workload | None" = None) -> SelectorInput:
         name = str(self.metadata.get("generateName") or self.metadata.get("name") or "")
