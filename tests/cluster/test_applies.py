@@ -68,6 +68,29 @@ def test_an_export_that_is_applied_again_keeps_nothing_that_its_overlay_has_gain
     assert meaning(once_it_is_deleted(api, gained)) == meaning(ray_cluster())
 
 
+@pytest.mark.parametrize(
+    ("own", "added"),
+    [
+        ("nodeSelector: {zone: c}", "nodeSelector: {pool: gpu}"),
+        ("priorityClassName: low", "priorityClassName: high"),
+        ("securityContext: {runAsUser: 1}", "securityContext: {runAsUser: 2, fsGroup: 2}"),
+        ("volumes: [{name: a, emptyDir: {}}]", "volumes: [{name: a, emptyDir: {medium: Memory}}, {name: b, emptyDir: {}}]"),
+    ],
+)  # fmt: skip
+def test_nor_does_it_adopt_a_field_that_its_overlay_removed_then_and_sets_now(
+    api, send, own, added
+):
+    authored = on_every_pod(ray_cluster(), **y(own))
+    api.apply(overlay(remove=[f"spec.{field}" for field in y(own)]))
+    send(authored)
+    export = exported(api)
+    api.settled(api.apply(patch := overlay(remove=["spec.hostname"])), applied=1)
+    send(ray_cluster())
+    api.settled(api.apply(overlay(template={"spec": y(added)})), applied=1)
+    send(export)
+    assert meaning(once_it_is_deleted(api, patch)) == meaning(authored)
+
+
 @pytest.mark.parametrize("through_an_export", [False, True])
 def test_a_field_that_git_drops_while_an_overlay_removes_it_stays_away(
     api, send, through_an_export

@@ -83,7 +83,8 @@ def original_of_an_apply(
 
 def owning_what_its_record_removed(sent: Workload, stored: Json, context: Context) -> Workload:
     """Returns a server-side apply of an exported or rendered manifest with more fields for its
-    manager: those that overlays had removed from the manifest. So a later one can drop them."""
+    manager: those that overlays had removed from the manifest. So a later one can drop them. What
+    the live workload has in those fields goes, as the manifest replaces it."""
     manager, schema = context.requester.field_manager, context.schema
     if not manager or context.requester.is_second_call or RECORD not in sent.annotations:
         return sent
@@ -92,14 +93,16 @@ def owning_what_its_record_removed(sent: Workload, stored: Json, context: Contex
     if not (found := applied_fields(sent.obj, stored, manager, context.now)):
         return sent
     fields, part_of = found[0], _server_side_manifest(sent, found[0], context, [])
-    for target in sent.targets.values():
+    values = {}
+    for key, target in sent.targets.items():
         if (part := part_of(target)).original and part.original is not part.written:
             fields = fields.with_part(part.original, target, sent.obj, schema)
-    return (
-        sent
-        if fields == found[0]
-        else sent.with_obj(with_applied_fields(sent.obj, manager, fields))
-    )
+            if (owned := fields.part_of(target.value, target, sent.obj, schema)) != part.written:
+                remains = _remains(owned, part.written, target.value, node := target.node(schema))
+                values[key] = three_way(owned, target.value, part.written, node, True, remains)
+    if fields == found[0]:
+        return sent
+    return sent.with_obj(with_applied_fields(sent.with_targets(values).obj, manager, fields))
 
 
 def three_way(
