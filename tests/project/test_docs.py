@@ -32,21 +32,27 @@ def test_every_path_shown_can_be_removed():
 def test_the_expressions_shown_give_what_they_say():
     page = (ROOT / "docs/expressions.md").read_text()
     table = page.partition("| To get | Write |")[2].partition("\n\n")[0]
-    fields = ["limits: {x.io/memory: %s}", "requests: {cpu: %s}"]
+    fields = ["limits: {x.io/memory: %s}", "requests: {cpu: %sm}"]
     places = [
         *(f"mainContainer: {{resources: {{{it}}}}}" for it in fields),
         *("template: {metadata: {labels: %s}}", "mainContainer: {envFrom: %s}"),
         *("template: {spec: {runtimeClassName: %s}}", "allContainers: {image: %s}"),
     ]
-    shown = zip(places, re.findall(r"\| `([^`]*)` \|$", table, re.MULTILINE), strict=True)
+    *values, authors_only = re.findall(r"\| `([^`]*)` \|$", table, re.MULTILINE)
+    shown = zip(places, values, strict=True)
     overlays = [computed(at % "$(variables.x)", f"o{n}", x=text) for n, (at, text) in enumerate(shown)]  # fmt: skip
+    overlays += [
+        computed("template: {spec: {containers: [{name: logs, image: 'logs:1'}]}}", "logs"),
+        overlay(containerSelector={"when": authors_only}, allContainers={"workingDir": "/app"}),
+    ]
     job = one_task(main="resources: {limits: {cpu: 500m, memory: 10, nvidia.com/gpu: 1}}")
     job["metadata"] |= {"labels": {"team": "rl"}, "annotations": {"secrets": "a, b"}}
     [task] = rendered("-f", "-", stdin=[*overlays, job])[0]["spec"]["tasks"]
     assert task["template"] == y(
         "metadata: {labels: {team: rl}}, spec: {runtimeClassName: nvidia, containers: [{name: main,"
         " image: 'hub.acme.io/library/app:1', envFrom: [{secretRef: {name: a}}, {secretRef: {name: b}}],"
-        " resources: {requests: {cpu: 500m}, limits: {cpu: 500m, memory: 10, nvidia.com/gpu: 1, x.io/memory: 8}}}]}"
+        " resources: {requests: {cpu: 250m}, limits: {cpu: 500m, memory: 10, nvidia.com/gpu: 1, x.io/memory: 8}},"
+        " workingDir: /app}, {name: logs, image: 'hub.acme.io/library/logs:1'}]}"
     )
 
 
