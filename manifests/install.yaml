@@ -2253,18 +2253,19 @@ webhooks:
         || object.?spec.?rayClusterSpec.?tlsOptions != oldObject.?spec.?rayClusterSpec.?tlsOptions
         || object.?spec.?rayClusterSpec.?authOptions != oldObject.?spec.?rayClusterSpec.?authOptions
         || object.?spec.?rayClusterSpec.?historyServerOptions != oldObject.?spec.?rayClusterSpec.?historyServerOptions
-        || object.?spec.?submissionMode != oldObject.?spec.?submissionMode || request.options.?fieldManager.orValue('')
-        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
-        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations[?'podoverlay.dev/patch']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/patch'] || object.metadata.?annotations.orValue({}).exists(k,
-        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
-        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        || object.?spec.?submissionMode != oldObject.?spec.?submissionMode || object.?spec.?submitterPodTemplate.?metadata.?annotations[?'podoverlay.dev/patch']
+        != oldObject.?spec.?submitterPodTemplate.?metadata.?annotations[?'podoverlay.dev/patch']
+        || request.options.?fieldManager.orValue('') in ['podoverlay-reconcile', 'podoverlay-record-only',
+        'podoverlay-refused'] || object.metadata.?labels != oldObject.metadata.?labels
+        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
+        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
+        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
+        || object.metadata.?annotations[?'podoverlay.dev/patch'] != oldObject.metadata.?annotations[?'podoverlay.dev/patch']
+        || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
+        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
         !(k in ['rayClusterSpec', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k]
@@ -2329,18 +2330,19 @@ webhooks:
         || object.?spec.?rayClusterSpec.?tlsOptions != oldObject.?spec.?rayClusterSpec.?tlsOptions
         || object.?spec.?rayClusterSpec.?authOptions != oldObject.?spec.?rayClusterSpec.?authOptions
         || object.?spec.?rayClusterSpec.?historyServerOptions != oldObject.?spec.?rayClusterSpec.?historyServerOptions
-        || object.?spec.?submissionMode != oldObject.?spec.?submissionMode || request.options.?fieldManager.orValue('')
-        in ['podoverlay-reconcile', 'podoverlay-record-only', 'podoverlay-refused']
-        || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations[?'podoverlay.dev/record']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/record'] || object.metadata.?annotations[?'podoverlay.dev/applied']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/applied'] || object.metadata.?annotations[?'podoverlay.dev/changed']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/changed'] || object.metadata.?annotations[?'podoverlay.dev/standalone']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/standalone'] || object.metadata.?annotations[?'podoverlay.dev/skip']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/skip'] || object.metadata.?annotations[?'podoverlay.dev/use']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/use'] || object.metadata.?annotations[?'podoverlay.dev/patch']
-        != oldObject.metadata.?annotations[?'podoverlay.dev/patch'] || object.metadata.?annotations.orValue({}).exists(k,
-        k.startsWith('podoverlay.dev/') && !oldObject.metadata.?annotations[?k].hasValue())
-        || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
+        || object.?spec.?submissionMode != oldObject.?spec.?submissionMode || object.?spec.?submitterPodTemplate.?metadata.?annotations[?'podoverlay.dev/patch']
+        != oldObject.?spec.?submitterPodTemplate.?metadata.?annotations[?'podoverlay.dev/patch']
+        || request.options.?fieldManager.orValue('') in ['podoverlay-reconcile', 'podoverlay-record-only',
+        'podoverlay-refused'] || object.metadata.?labels != oldObject.metadata.?labels
+        || object.metadata.?annotations[?'podoverlay.dev/record'] != oldObject.metadata.?annotations[?'podoverlay.dev/record']
+        || object.metadata.?annotations[?'podoverlay.dev/applied'] != oldObject.metadata.?annotations[?'podoverlay.dev/applied']
+        || object.metadata.?annotations[?'podoverlay.dev/changed'] != oldObject.metadata.?annotations[?'podoverlay.dev/changed']
+        || object.metadata.?annotations[?'podoverlay.dev/standalone'] != oldObject.metadata.?annotations[?'podoverlay.dev/standalone']
+        || object.metadata.?annotations[?'podoverlay.dev/skip'] != oldObject.metadata.?annotations[?'podoverlay.dev/skip']
+        || object.metadata.?annotations[?'podoverlay.dev/use'] != oldObject.metadata.?annotations[?'podoverlay.dev/use']
+        || object.metadata.?annotations[?'podoverlay.dev/patch'] != oldObject.metadata.?annotations[?'podoverlay.dev/patch']
+        || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('podoverlay.dev/')
+        && !oldObject.metadata.?annotations[?k].hasValue()) || [oldObject.metadata.?annotations[?'podoverlay.dev/record'].orValue('').split(':')].exists(parts,
         size(parts) > 2 && (size(parts[1].split(',')) * (1) > 3333 || parts[1].split(',').exists(k,
         !(k in ['rayClusterSpec', 'suspend']) && object.?spec[?k] != oldObject.?spec[?k]
         || !(k in ['autoscalerOptions', 'headGroupSpec', 'workerGroupSpecs']) && object.?spec.?rayClusterSpec[?k]

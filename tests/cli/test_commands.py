@@ -12,6 +12,9 @@ import yaml
 from podoverlay import __version__
 from tests.support.builders import (
     HOST_ACCESS,
+    INLINE_PATCHES,
+    PATCH,
+    annotate,
     applied,
     env,
     overlay,
@@ -19,6 +22,7 @@ from tests.support.builders import (
     pool,
     pool_of,
     ray_cluster,
+    ray_job,
     redis_cleanup,
     template,
     torchx_job,
@@ -261,3 +265,18 @@ def test_version_help_and_completion():
 def test_a_canary_on_files_is_told_that_the_other_overlay_must_be_there_too():
     done = podoverlay("validate", "-f", "-", stdin=[pool(replaces="stable")])
     assert "reaches nothing; on files, it must be in the input" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("own", "cause"),
+    [
+        (annotate(template(), PATCH, "mainContainer: {tty: 1}"), "on submitter: mainContainer.tty"),
+        ("text", "spec.submitterPodTemplate: expected a map"),
+        ({"metadata": {"annotations": ["a"]}}, "metadata.annotations: expected a map"),
+    ],
+)
+def test_validate_names_what_is_wrong_on_a_submitters_template(own, cause):
+    metadata = {"name": "default", "labels": INLINE_PATCHES}
+    given = [{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}]
+    given.append(ray_job(submitterPodTemplate=own))
+    assert cause in podoverlay("validate", "-f", "-", stdin=given, expect=2).stderr

@@ -18,6 +18,7 @@ from tests.support.builders import (
     pool,
     pool_of,
     ray_cluster,
+    ray_job,
     template,
     volcano_job,
     y,
@@ -49,6 +50,17 @@ def test_a_patch_is_refused_until_the_namespace_allows_it_and_undone_when_it_no_
     assert eventually(
         lambda: [it for it in api.events(workload) if "inline-patches" in it["message"]]
     )
+
+
+def test_a_bad_patch_on_a_submitters_template_refuses_the_create_and_the_edit(api):
+    api.label_namespace(INLINE_PATCHES)
+    good = ray_job(submitterPodTemplate=annotate(template(), PATCH, ON_GPUS))
+    bad = {"submitterPodTemplate": annotate(template(), PATCH, "mainContainer: {tty: 1}")}
+    with pytest.raises(Refusal, match=r"on submitter: mainContainer\.tty"):
+        api.create(ray_job(**bad))
+    api.create(good)
+    with pytest.raises(Refusal, match=r"on submitter: mainContainer\.tty"):
+        api.patch(good, {"spec": bad})
 
 
 def test_a_preset_that_comes_later_reaches_the_role_that_names_it(api):

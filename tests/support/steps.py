@@ -41,6 +41,7 @@ def _compiled_once(text, stored):
 def context(overlays, labels=HOST_ACCESS, owner=None, index=None, from_before=False, **more):
     """`from_before` is for overlays that an earlier release stored."""
     more.setdefault("requester", ADMIN)
+    more.setdefault("workload_of", as_workload)
     index = index or OverlayIndex(_compiled_once(json.dumps(it), from_before) for it in overlays)
     return Context(index, bundled_schema(), "default", labels, owner and as_workload(owner), **more)
 

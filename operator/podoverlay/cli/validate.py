@@ -3,7 +3,7 @@
 from podoverlay.cli.loading import load
 from podoverlay.cli.output import counted, show, warn
 from podoverlay.files.manifests import Manifest
-from podoverlay.plan.inputs import has_a_patch, patch_warnings
+from podoverlay.plan.inputs import patch_warnings
 from podoverlay.plan.intake import check_stored_overlay
 from podoverlay.plan.sources import Sources
 from podoverlay.spec.overlay import STILL_IN_FORCE
@@ -22,7 +22,7 @@ def validate(sources: Sources) -> None:
             inputs.errors.append(f"overlay {stored.id} {STILL_IN_FORCE}")
     is_any_required = any(overlay.required for overlay in inputs.index)
     for workload in () if inputs.errors else inputs.workloads():
-        if is_any_required or has_a_patch(workload):
+        if is_any_required or workload.has_a_patch:
             result, title = inputs.create(workload), inputs.title(workload)
             inputs.errors += (f"{title}: {it}" for it in result.refusals)
             inputs.warnings += (f"{title}: {it}" for it in patch_warnings(result))

@@ -97,6 +97,8 @@ class Context:
     # Asked only where a main image would change. True where the pods can't be seen.
     has_started_pods: Callable[[Workload], bool] = lambda _: True
     requester: Requester = A_FILE
+    # Reads the Job that a controller will make for a task.
+    workload_of: Callable[[Json], Workload | None] = lambda _: None
 
     def field_schema(self, kind: Kind) -> Json:
         return self.field_schemas.get(kind.name) or kind.schema_without_a_crd

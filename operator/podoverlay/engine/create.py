@@ -19,6 +19,7 @@ from podoverlay.engine.report import report
 from podoverlay.engine.required import refusals
 from podoverlay.engine.result import Result
 from podoverlay.engine.rollout.changed_at import with_changed_text
+from podoverlay.engine.task_patches import refusals_for_tasks
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import INLINE, RECORD, REFRESH
 from podoverlay.tree import with_annotation
@@ -57,7 +58,9 @@ def admit_create(workload: Workload, context: Context) -> Result:
     outcomes, said = report(merged, record, desired, merger, {}, warnings)
     left_out = {**desired.left_out, **merged.left_out}
     refused = refusals(workload, left_out, merged.versions, context)
-    refused += inline_refusals(workload, left_out)
+    refused += inline_refusals(workload, left_out) or refusals_for_tasks(
+        workload, None, obj, desired.inline, context
+    )
     return Result(obj, outcomes, said, list(merged.versions), merged, refusals=refused)
 
 

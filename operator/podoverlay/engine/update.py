@@ -32,6 +32,7 @@ from podoverlay.engine.rollout.policy import RolloutPolicy
 from podoverlay.engine.rollout.replay import Replay, replay_record
 from podoverlay.engine.rollout.write import with_record, write_update
 from podoverlay.engine.select.match import names_in
+from podoverlay.engine.task_patches import refusals_for_tasks
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import Workload
 from podoverlay.limits import ROLES
@@ -128,7 +129,7 @@ def _admit(
     if may_be_refused:
         refused += refusals_of_an_edit(
             replay.recovered, desired.inline, replay.left_out, replay.merged, replay.merger
-        )
+        ) or refusals_for_tasks(incoming, stored, written.obj, desired.inline, context)
     return Result(
         obj=written.obj,
         outcomes=outcomes,

@@ -110,6 +110,8 @@ def _changes_to_targets(kind: Kind) -> Iterator[str]:
     for sidecar in kind.sidecars:
         yield from (_differs(f"@{_steps(path)}") for path in (sidecar.options, sidecar.enabled_by))
     yield from (_differs(f"@{_steps(path)}") for path in kind.watches)
+    for path in kind.task_templates:
+        yield _differs(f"@{_steps((*path, 'metadata', 'annotations', PATCH))}")
 
 
 def _changes_a_recorded_field(kind: Kind) -> str:

@@ -33,6 +33,7 @@
   resource: {group: ray.io, version: v1, kind: RayJob, plural: rayjobs}
   root: spec.rayClusterSpec
   alsoWatches: [spec.submissionMode]
+  taskTemplates: [spec.submitterPodTemplate]
   changes: WhileSuspended
   phase: {field: status.jobDeploymentStatus, finished: [Complete, Failed, ValidationFailed]}
   parents: null

@@ -104,6 +104,8 @@ class Kind:
     main_container: tuple[str, ...]
     # Other fields that decide what an overlay does, and the types of those that hooks look into.
     watches: tuple[FieldPath, ...]
+    # The pod templates from which its controller makes the Jobs of tasks. They are only read.
+    task_templates: tuple[FieldPath, ...]
     reads: Mapping[FieldPath, type]
     changes: Changes
     moves_with_author: bool
@@ -251,6 +253,7 @@ def read_kind(description: Json) -> Kind:
         sidecars=tuple(sidecars),
         main_container=tuple(description.get("mainContainer", ())),
         watches=(*map(under_root, description.get("watches", ())), *paths("alsoWatches")),
+        task_templates=paths("taskTemplates"),
         reads={under_root(k): _TYPES[word] for k, word in description.get("reads", {}).items()},
         changes=Changes(description.get("changes", Changes.NEVER)),
         moves_with_author=description.get("movesWithAuthor", True),

@@ -226,7 +226,7 @@ class Workload:
 
     @property
     def has_a_patch(self) -> bool:
-        return bool(self.annotations.get(PATCH) or self.on_templates(PATCH))
+        return bool(self.annotations.get(PATCH) or self.on_templates(PATCH) or self.on_tasks(PATCH))
 
     def on_templates(self, annotation: str) -> list[str]:
         """Returns the distinct values of an annotation on its pod templates, without building any
@@ -242,6 +242,11 @@ class Workload:
             ]
         texts = (str(text) for it in self._on_templates if (text := it.get(annotation)))
         return list(dict.fromkeys(texts)) if self._on_templates else []
+
+    def on_tasks(self, annotation: str) -> set[str]:
+        """Returns the values of an annotation on the templates of its tasks' Jobs."""
+        templates = (dig(self.obj, *path) for path in self.kind.task_templates)
+        return {str(text) for it in templates if (text := annotations_of(it).get(annotation))}
 
     def selector_input(self, owner: "Workload | None" = None) -> SelectorInput:
         name = str(self.metadata.get("generateName") or self.metadata.get("name") or "")
@@ -268,6 +273,7 @@ class Workload:
         nodes = {
             ("metadata",): schema.template.fields["metadata"],
             **{(*role.entry_path, *role.template): schema.template for role in self.kind.roles},
+            **dict.fromkeys(self.kind.task_templates, schema.template),
             **{sidecar.options: schema.container for sidecar in self.kind.sidecars},
         }
         for path, node in nodes.items():

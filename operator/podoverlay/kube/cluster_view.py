@@ -88,6 +88,7 @@ class ClusterView:
             field_schemas=self.kind_store.kinds.schemas,
             has_started_pods=started,
             requester=requester,
+            workload_of=self.kind_store.kinds.workload,
         )
 
     def expect(self, notice: Notice) -> None:

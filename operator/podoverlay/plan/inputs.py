@@ -35,10 +35,6 @@ OFFLINE_HINT = "; on files, the Namespace object must be in the input"
 _NAME_LABEL = "kubernetes.io/metadata.name"
 
 
-def has_a_patch(workload: Workload) -> bool:
-    return PATCH in workload.annotations or bool(workload.on_templates(PATCH))
-
-
 def patch_warnings(result: Result) -> list[str]:
     """Returns the warnings about a job's own patch, which its launcher may have hidden."""
     return [it for it in result.warnings if it.startswith(PATCH)]
@@ -180,7 +176,8 @@ class Inputs:
 
     def no_overlay_warning(self) -> list[str]:
         """Returns a warning if there is none. A wrong path must not pass for a clean check."""
-        if self.proposed or self.cluster_overlays or any(map(has_a_patch, self.all_workloads())):
+        patched = (it.has_a_patch for it in self.all_workloads())
+        if self.proposed or self.cluster_overlays or any(patched):
             return []
         return ["found no overlay; check -n and the paths, and note that subfolders need -R"]
 
@@ -232,6 +229,7 @@ class Inputs:
             now=self.now,
             has_started_pods=self.has_started_pods,
             field_schemas=self.kinds.schemas,
+            workload_of=self.kinds.workload,
         )
 
     def create(self, workload: Workload) -> Result:

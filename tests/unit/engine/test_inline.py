@@ -255,9 +255,41 @@ class TestChildrenAndTasks:
     def test_a_submitter_gets_the_patch_on_its_own_template(self):
         own = annotate(template(), PATCH, on("cpu"))
         owner = ray_job(submitterPodTemplate=own)
+        assert not create(owner, **OPEN).refusals
         job = submitter(owner)
         job["spec"]["template"] = own
         assert pool_of(create(job, owner=owner, **OPEN).obj) == "cpu"
+
+    @pytest.mark.parametrize(
+        ("text", "labels", "cause"),
+        [
+            ("mainContainer: {tty: 1}", INLINE_PATCHES, "mainContainer.tty"),
+            (MOUNT, INLINE_PATCHES, "does not fit"),
+            (on("cpu"), {}, "inline-patches=enabled"),
+        ],
+    )
+    def test_a_bad_patch_on_the_submitters_template_refuses_the_rayjob(self, text, labels, cause):
+        sent = ray_job(submitterPodTemplate=annotate(template(), PATCH, text))
+        plain = ray_job(submitterPodTemplate=template())
+        for result in (create(sent, labels=labels), update(sent, plain, labels=labels)):
+            [refusal] = result.refusals
+            assert cause in refusal
+        relabelled = edited(sent, lambda it: it["metadata"].update(labels={"a": "b"}))
+        assert not update(relabelled, sent, labels=labels).refusals
+        assert not update(plain, sent, labels=labels).refusals
+
+    @pytest.mark.parametrize(
+        ("task", "owner"),
+        [("submitter", ray_job()), ("gc", annotate(ray_cluster(), "ray.io/ft-enabled", "true"))],
+    )
+    def test_an_auxiliary_entry_must_fit_its_task_as_overlays_leave_that(self, task, owner):
+        sent = patched(f"auxiliary: [{{tasks: [{task}], {MOUNT}}}]", owner)
+        for result in (create(sent, **OPEN), update(sent, owner, **OPEN)):
+            [refusal] = result.refusals
+            assert "does not fit" in refusal and task in refusal
+        volume = y("spec: {volumes: [{name: data, emptyDir: {}}]}")
+        data = overlay(auxiliary=[{"tasks": [task], "template": volume}])
+        assert not create(sent, data, **OPEN).refusals
 
     def test_a_task_gets_its_owners_auxiliary_entry_and_not_the_heads_patch(self):
         owner = patched(f"auxiliary: [{{tasks: [gc], {on('cpu')}}}]")
