@@ -84,7 +84,15 @@ class Api:
         self.warnings = response.headers.get("Warning", "")
         if not response.ok:
             raise Refusal(response)
-        return response.json()
+        answer = response.json()
+        if method in ("PATCH", "PUT"):
+            self._wait_for_cache(path, answer["metadata"]["resourceVersion"])
+        return answer
+
+    def _wait_for_cache(self, path, version):
+        """The API server first tries an edit on its cached object, and keeps the warnings of a try
+        that it has to repeat. So the next edit must not begin while the cache lacks this one."""
+        self.session.get(self.server + path, params={"resourceVersion": version}, timeout=60)
 
     def create(self, obj, **params):
         return self.send("POST", self.path(obj, named=False), obj, **params)
