@@ -100,6 +100,10 @@ class Context:
     # Reads the Job that a controller will make for a task.
     workload_of: Callable[[Json], Workload | None] = lambda _: None
 
+    def task_jobs(self, owner: Workload) -> list[Workload]:
+        """Returns the Jobs that a workload's controller will make for its auxiliary tasks."""
+        return [job for obj in owner.hooks.future_tasks(owner) if (job := self.workload_of(obj))]
+
     def field_schema(self, kind: Kind) -> Json:
         return self.field_schemas.get(kind.name) or kind.schema_without_a_crd
 

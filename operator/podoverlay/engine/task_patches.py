@@ -26,7 +26,7 @@ def refusals_for_tasks(
         return
     owner = sent.with_obj(admitted)
     context = replace(context, owner=owner, answers=None)
-    for job in filter(None, map(context.workload_of, owner.hooks.future_tasks(owner))):
+    for job in context.task_jobs(owner):
         merger = WorkloadMerger(job, context)
         merged, desired = merge_desired(merger, find_desired(merger))
         yield from inline_refusals(owner, {**desired.left_out, **merged.left_out})

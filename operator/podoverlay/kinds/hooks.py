@@ -156,7 +156,7 @@ class KindHooks:
         return None
 
     def future_tasks(self, workload: "Workload") -> Iterator[Json]:
-        """Yields the Jobs that its controller will make for auxiliary tasks, for a preview."""
+        """Yields the Jobs that its controller will make for auxiliary tasks."""
         return iter(())
 
     def role_of_pod(self, labels: Mapping[str, str]) -> str:

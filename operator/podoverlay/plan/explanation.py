@@ -168,7 +168,7 @@ def why_not(
     if (replaced := overlay.replaced) and (why := _why_it_has_no_place(replaced, original, inputs)):
         return f"it replaces {replaced.id}, which does not reach this workload: {why}"
     unmet = list(false_conditions(overlay, merged or MergedWorkload(original), context))
-    for job in filter(None, map(inputs.kinds.workload, original.hooks.future_tasks(original))):
+    for job in context.task_jobs(original):
         unmet += false_conditions(overlay, MergedWorkload(job), replace(context, owner=original))
     return "; ".join(unmet) or reach_miss(overlay.version, original.targets)
 

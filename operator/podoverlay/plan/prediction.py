@@ -76,12 +76,11 @@ def predict_tasks(
 ) -> dict[str, tuple[Workload, Result]]:
     """Returns by auxiliary task, the Job that its controller will make, and what overlays do to
     it."""
-    found = {}
-    for obj in workload.hooks.future_tasks(workload) if inputs.is_watched(workload) else ():
-        if job := inputs.kinds.workload(obj):
-            context = replace(inputs.context(workload), index=index, owner=workload)
-            found[str(job.hooks.task(job))] = job, admit_create(job, context)
-    return found
+    if not inputs.is_watched(workload):
+        return {}
+    context = replace(inputs.context(workload), index=index, owner=workload)
+    jobs = context.task_jobs(workload)
+    return {str(job.hooks.task(job)): (job, admit_create(job, context)) for job in jobs}
 
 
 def task_warnings(task: str, result: Result) -> list[str]:
