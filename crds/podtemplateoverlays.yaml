@@ -75,6 +75,9 @@ spec:
     - name: StuckPods
       type: integer
       jsonPath: .status.stuckPods
+    - name: FailingPods
+      type: integer
+      jsonPath: .status.failingPods
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -476,7 +479,7 @@ spec:
                 default: -1
               conditions:
                 type: array
-                description: Ready and Stalled, as kstatus reads them.
+                description: Ready and Stalled, as kstatus reads them, and Degraded while it is true.
                 items:
                   type: object
                   description: One condition of the overlay.
@@ -490,7 +493,7 @@ spec:
                   properties:
                     type:
                       type: string
-                      description: 'Ready: in force for new workloads. Stalled: needs mending.'
+                      description: 'Ready: in force for new workloads. Stalled: needs mending. Degraded: keeps pods from starting.'
                     status:
                       type: string
                       description: True or False.
@@ -532,6 +535,14 @@ spec:
               stuckPods:
                 type: integer
                 description: Pods that were made before its last change, and have never started.
+              failingPods:
+                type: integer
+                description: Pods that can't start for a value that it set.
+              failingNamespaces:
+                type: array
+                description: Where pods fail for this version, which moves no running workload there.
+                items:
+                  type: string
               warnings:
                 type: array
                 description: Parts of it that have no effect, and why.

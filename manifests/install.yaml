@@ -117,6 +117,9 @@ spec:
     - jsonPath: .status.stuckPods
       name: StuckPods
       type: integer
+    - jsonPath: .status.failingPods
+      name: FailingPods
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -605,7 +608,8 @@ spec:
                 description: Workloads whose templates hold what it asks for.
                 type: integer
               conditions:
-                description: Ready and Stalled, as kstatus reads them.
+                description: Ready and Stalled, as kstatus reads them, and Degraded
+                  while it is true.
                 items:
                   description: One condition of the overlay.
                   properties:
@@ -626,7 +630,7 @@ spec:
                       type: string
                     type:
                       description: 'Ready: in force for new workloads. Stalled: needs
-                        mending.'
+                        mending. Degraded: keeps pods from starting.'
                       type: string
                   required:
                   - type
@@ -639,6 +643,15 @@ spec:
                 type: array
               conflicts:
                 description: Workloads where it loses to another overlay.
+                type: integer
+              failingNamespaces:
+                description: Where pods fail for this version, which moves no running
+                  workload there.
+                items:
+                  type: string
+                type: array
+              failingPods:
+                description: Pods that can't start for a value that it set.
                 type: integer
               held:
                 description: Workloads that can't follow now, or where a value won't
@@ -792,6 +805,9 @@ spec:
       type: integer
     - jsonPath: .status.stuckPods
       name: StuckPods
+      type: integer
+    - jsonPath: .status.failingPods
+      name: FailingPods
       type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -1243,7 +1259,8 @@ spec:
                 description: Workloads whose templates hold what it asks for.
                 type: integer
               conditions:
-                description: Ready and Stalled, as kstatus reads them.
+                description: Ready and Stalled, as kstatus reads them, and Degraded
+                  while it is true.
                 items:
                   description: One condition of the overlay.
                   properties:
@@ -1264,7 +1281,7 @@ spec:
                       type: string
                     type:
                       description: 'Ready: in force for new workloads. Stalled: needs
-                        mending.'
+                        mending. Degraded: keeps pods from starting.'
                       type: string
                   required:
                   - type
@@ -1277,6 +1294,15 @@ spec:
                 type: array
               conflicts:
                 description: Workloads where it loses to another overlay.
+                type: integer
+              failingNamespaces:
+                description: Where pods fail for this version, which moves no running
+                  workload there.
+                items:
+                  type: string
+                type: array
+              failingPods:
+                description: Pods that can't start for a value that it set.
                 type: integer
               held:
                 description: Workloads that can't follow now, or where a value won't
@@ -1592,7 +1618,7 @@ spec:
                       type: string
                     type:
                       description: 'Ready: in force for new workloads. Stalled: needs
-                        mending.'
+                        mending. Degraded: keeps pods from starting.'
                       type: string
                   required:
                   - type
@@ -1698,7 +1724,20 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # To tell whether the Pending submitter of a RayJob lacks an overlay.
+  # To tell whether a pod could start, and why one waits. Without one, only that check is off.
+  - apiGroups: [""]
+    resources: [nodes, serviceaccounts]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # To tell which overlays the Job of a Pending pod has, or lacks.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]

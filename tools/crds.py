@@ -27,6 +27,7 @@ _COLUMNS = (
     *((n, "integer", f".status.{n.lower()}", 0) for n in ("Matched", "Applied", "Pending", "Held")),
     *((n, "integer", f".status.{n.lower()}", 0) for n in ("Skipped", "Conflicts")),
     ("StuckPods", "integer", ".status.stuckPods", 0),
+    ("FailingPods", "integer", ".status.failingPods", 0),
     ("Age", "date", ".metadata.creationTimestamp", 0),
 )
 _KIND_COLUMNS = (

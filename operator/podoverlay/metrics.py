@@ -55,6 +55,13 @@ class Metrics:
             "Pending pods from before an overlay changed their template. "
             "Set pendingPods: Replace, or run podoverlay refresh.",
         )
+        by_overlay = "overlay_namespace", "overlay"
+        self.failing_pods = self._gauge(
+            "failing_pods", "Pods that can't start for a value that an overlay set.", *by_overlay
+        )
+        self.degraded = self._gauge(
+            "overlay_degraded", "1 for an overlay whose pods have failed for long.", *by_overlay
+        )
         self.pod_replacements = Counter(
             "podoverlay_pod_replacements",
             "Requests to replace a stuck pod, by result.",

@@ -7,7 +7,8 @@ import pytest
 from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
-from podoverlay.schema.pod_security import BASELINE, CONTROLS, RESTRICTED, breaches_of_level
+from podoverlay.schema.node import bundled_schema
+from podoverlay.schema.pod_security import BASELINE, CONTROLS, RESTRICTED, enforced_level
 from podoverlay.tree import ABSENT, with_values
 from tests.support.api import Api, Refusal, eventually
 from tests.support.builders import y
@@ -108,17 +109,19 @@ def verdict(api, pod):
     return "admitted"
 
 
-@pytest.mark.parametrize("level", [BASELINE, RESTRICTED])
-def test_kubernetes_agrees_with_every_verdict(api, level):
-    metadata = {"name": level, "labels": {"pod-security.kubernetes.io/enforce": level}}
+@pytest.mark.parametrize(("level", "minor"), [(BASELINE, 34), (RESTRICTED, 34), (RESTRICTED, 33)])
+def test_kubernetes_agrees_with_every_verdict(api, level, minor):
+    enforce = "pod-security.kubernetes.io/enforce"
+    labels = {enforce: level, f"{enforce}-version": f"v1.{minor}"}
+    metadata = {"name": f"{level}-{minor}", "labels": labels}
     api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-    api.namespace, disagreements, used = level, [], set()
+    api.namespace, disagreements, used = metadata["name"], [], set()
     eventually(lambda: verdict(api, with_values(POD, [(("spec", "hostPID"), True)])) == "refused")
     for pod in pods():
         if (theirs := verdict(api, pod)) != "invalid":
-            ours = list(breaches_of_level(pod, level))
+            ours = list(enforced_level(labels, bundled_schema()).breaches(pod))
             used.update(breach.control for breach in ours)
             if bool(ours) != (theirs == "refused"):
                 disagreements.append((theirs, [it[:2] for it in ours], pod))
     assert not disagreements
-    assert used == {it for it in CONTROLS if level in (it.level, RESTRICTED)}
+    assert used == {it for it in CONTROLS if level in (it.level, RESTRICTED) and it.since <= minor}

@@ -21,7 +21,20 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # To tell whether the Pending submitter of a RayJob lacks an overlay.
+  # To tell whether a pod could start, and why one waits. Without one, only that check is off.
+  - apiGroups: [""]
+    resources: [nodes, serviceaccounts]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # To tell which overlays the Job of a Pending pod has, or lacks.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]

@@ -1,10 +1,8 @@
 """Reads a command's inputs from the cluster of the current kubeconfig."""
 
-import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import TypeVar
 
 from podoverlay.cli.cluster_kinds import (
     KINDS_ARE_GUESSED,
@@ -12,8 +10,11 @@ from podoverlay.cli.cluster_kinds import (
     find_install,
     kinds_whose_fields_matter,
 )
+from podoverlay.cli.connection import read_on_demand, with_client
 from podoverlay.cli.pods import add_pending_pods
 from podoverlay.cli.selection import Needed
+from podoverlay.cli.surroundings import SurroundingsOnDemand
+from podoverlay.engine import ANY_ROLE
 from podoverlay.errors import Problem, UserError
 from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.declaring import is_workload_kind, name_of
@@ -22,9 +23,8 @@ from podoverlay.kinds.lineage import controller_of
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import JSON_PATCH, Client
-from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, safe_to_log
-from podoverlay.kube.pods import find_owners_of_started_pods
+from podoverlay.kube.pods import find_started_roles
 from podoverlay.kube.probe import InstallFacts, ask_about_the_install, probe
 from podoverlay.kube.resources import (
     CLUSTER_OVERLAYS,
@@ -44,16 +44,6 @@ from podoverlay.resource import Resource
 from podoverlay.spec.overlay import OverlayKey, key_of, overlay_key
 from podoverlay.spec.reading import is_overlay
 from podoverlay.tree import Json, dig
-
-Answer = TypeVar("Answer")
-
-
-def with_client(sources: Sources, work: Callable[[Client], Awaitable[Answer]]) -> Answer:
-    async def run() -> Answer:
-        async with Client(partial(load_credentials, sources.kubeconfig, sources.context)) as client:
-            return await work(client)
-
-    return asyncio.run(run())
 
 
 def load_with_cluster(
@@ -102,7 +92,10 @@ class Loader:
         errors = add_kinds_from(self._manifests, kinds, [kind.name for kind in kinds.declared])
         operator = self._sources.operator_namespace or install.namespace
         inputs = Inputs(schema, kinds, self._default, operator_namespace=operator, errors=errors)
-        inputs.has_started_pods = partial(self._has_started_pods, inputs, cache(self._started))
+        inputs.started_roles = partial(self._started_roles, inputs, cache(self._started))
+        inputs.surroundings = SurroundingsOnDemand(
+            self._sources, (it.obj for it in self._manifests), self._default
+        )
         return inputs
 
     @property
@@ -110,25 +103,20 @@ class Loader:
         """Returns the namespace of a command with no files, or nothing for all."""
         return "" if self._sources.all_namespaces else self._default
 
-    def _has_started_pods(
+    def _started_roles(
         self,
         inputs: Inputs,
-        started: Callable[[Kind, str], set[tuple[str, str]] | None],
+        started: Callable[[Kind, str], dict[tuple[str, str], frozenset[str]] | None],
         workload: Workload,
-    ) -> bool:
-        """Returns whether one of its pods has started. Few runs ask, so pods are read only then:
-        after `load`, with a client of their own."""
+    ) -> frozenset[str]:
         kind, names = self._kinds.pod_owners(workload.kind, workload.name, workload.children)
         namespace = inputs.namespace_of(workload)
-        owners = started(kind, self.scope and namespace) if kind.pod_label else None
-        return owners is None or any((namespace, name) in owners for name in names)
+        if not kind.pod_label or (by_owner := started(kind, self.scope and namespace)) is None:
+            return ANY_ROLE
+        return frozenset().union(*(by_owner.get((namespace, name), ()) for name in names))
 
-    def _started(self, kind: Kind, scope: str) -> set[tuple[str, str]] | None:
-        with contextlib.suppress(NotAllowed):
-            return with_client(
-                self._sources, lambda it: find_owners_of_started_pods(it, kind, scope)
-            )
-        return None
+    def _started(self, kind: Kind, scope: str) -> dict[tuple[str, str], frozenset[str]] | None:
+        return read_on_demand(self._sources, lambda it: find_started_roles(it, kind, scope))
 
     async def load(self, wanted: Needed | None, with_pods: bool = False) -> Inputs:
         inputs = await self._start()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from podoverlay.cli.cluster import with_client
+from podoverlay.cli.connection import with_client
 from podoverlay.cli.output import counted, say, show, write
 from podoverlay.cli.tables import Row, show_table, show_wrapped
 from podoverlay.doctor.examination import examine

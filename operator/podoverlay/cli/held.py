@@ -4,7 +4,8 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from podoverlay.cli.cluster import Loader, with_client
+from podoverlay.cli.cluster import Loader
+from podoverlay.cli.connection import with_client
 from podoverlay.cli.output import confirmed, counted, say, show, warn, write
 from podoverlay.cli.selection import Selection
 from podoverlay.cli.tables import Row, show_table

@@ -9,15 +9,15 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed
 from podoverlay.kube.jobs import try_out_a_copy
-from podoverlay.kube.pods import find_pending_pods, find_pods_behind, find_pods_of
-from podoverlay.kube.resources import EVENTS
+from podoverlay.kube.pods import find_pending_pods, find_pod_events, find_pods_behind, find_pods_of
 from podoverlay.names import BATCH_JOB, CHANGED, RAY_SUBMITTER, REDIS_CLEANUP
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.pending_pods import waits_for_the_kubelet
 from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.status.pods import PodsBehind, judge_pods, owner_name
 from podoverlay.status.tasks import changes_to_task
-from podoverlay.tree import Json, dig, labels_of
+from podoverlay.status.waits import last_seen
+from podoverlay.tree import labels_of
 
 
 async def add_pending_pods(client: Client, inputs: Inputs, scope: str) -> None:
@@ -57,19 +57,13 @@ async def add_pending_tasks(client: Client, inputs: Inputs, scope: str) -> None:
 async def add_kubelet_warnings(client: Client, inputs: Inputs) -> None:
     """A pod's status does not say why its containers are not made. Its Events do."""
     waiting = [pod for pods in inputs.pods.values() for pod in pods if waits_for_the_kubelet(pod)]
-    wanted = "involvedObject.kind=Pod,type=Warning,source=kubelet"
     for namespace in {pod["metadata"]["namespace"] for pod in waiting}:
         with contextlib.suppress(NotAllowed):
-            pages = client.pages(EVENTS, namespace, fieldSelector=wanted)
-            events = [event async for page in pages for event in page["items"]]
-            for event in sorted(events, key=_last_seen):
-                inputs.kubelet_warnings[dig(event, "involvedObject", "uid")] = event.get(
+            found = await find_pod_events(client, namespace, "type=Warning,source=kubelet")
+            for uid, events in found.items():
+                inputs.kubelet_warnings[uid] = max(reversed(events), key=last_seen).get(
                     "message", ""
                 )
-
-
-def _last_seen(event: Json) -> str:
-    return event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]
 
 
 async def pods_behind(

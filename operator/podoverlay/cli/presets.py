@@ -22,7 +22,7 @@ def presets(sources: Sources, form: str) -> None:
     if sources.files:
         namespace, entries = _among(load(sources))
     else:
-        from podoverlay.cli.cluster import with_client
+        from podoverlay.cli.connection import with_client
 
         namespace, entries = with_client(sources, partial(_in_the_cluster, sources))
     if form == "json":

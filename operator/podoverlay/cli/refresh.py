@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from podoverlay.cli.cluster import Loader, with_client
+from podoverlay.cli.cluster import Loader
+from podoverlay.cli.connection import with_client
 from podoverlay.cli.output import confirmed, counted, say, warn, write
 from podoverlay.cli.pods import add_pending_pods, add_pending_tasks, pods_behind
 from podoverlay.cli.selection import Selection

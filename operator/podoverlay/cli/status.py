@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from podoverlay.cli.cluster import Loader, with_client
+from podoverlay.cli.cluster import Loader
+from podoverlay.cli.connection import with_client
 from podoverlay.cli.output import counted, say, show, warn, write
 from podoverlay.cli.pods import add_kubelet_warnings, add_pending_tasks, pods_behind
 from podoverlay.cli.selection import all_workloads

@@ -1,11 +1,11 @@
 """The checks of what overlays and workloads need from the install."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from podoverlay.doctor.findings import REINSTALL, CannotCheck, Finding, Install, Verdict, fault, ok
 from podoverlay.doctor.operator_checks import missing_rights, shipped_rights
-from podoverlay.engine import IMMUTABLE
+from podoverlay.engine import CANNOT_START, IMMUTABLE
 from podoverlay.errors import InvalidObject, Problem, abridge
 from podoverlay.install.shipped import PENDING_PODS, shipped_manifests
 from podoverlay.install.volcano_exemption import exemption_command
@@ -23,6 +23,7 @@ from podoverlay.names import KINDS_NAME
 from podoverlay.spec.overlay import STILL_IN_FORCE, Overlay, overlay_key
 from podoverlay.spec.reading import read_overlay
 from podoverlay.spec.status import OverlayStatus, stall_of
+from podoverlay.status.failures import DEGRADED, FAILING_PODS
 from podoverlay.tree import Json, dig, labels_of
 
 _STATUS_FIELDS = ("spec", "versions", 0, "schema", "openAPIV3Schema", "properties", "status")
@@ -141,6 +142,7 @@ async def overlays(install: Install) -> AsyncIterator[Finding]:
             if faults := overlay.faults or (not stall and await _forbidden(overlay, install)):
                 message = f"{title} {STILL_IN_FORCE}: {faults[0]}"
                 found.append(Finding("", Verdict.WARNING, message, cure))
+        found += _stranded(obj, title)
         if stuck := dig(obj, "status", "stuckPods"):
             scope = f"-n {namespace}" if (namespace := overlay_key(obj)[0]) else "-A"
             cure = f"`podoverlay status {scope} --pods` lists them, each with its cure."
@@ -152,6 +154,22 @@ async def overlays(install: Install) -> AsyncIterator[Finding]:
         raise CannotCheck(f"you may not list them all; {len(install.overlays)} were checked")
     if not troubled:
         yield ok(f"{len(install.overlays)} checked")
+
+
+def _stranded(overlay: Json, title: str) -> Iterator[Finding]:
+    """Yields the first workload whose pods it keeps from starting, and the first where it would."""
+    status = overlay.get("status") or {}
+    is_degraded = any(it["type"] == DEGRADED for it in status.get("conditions", ()))
+    listed = {it["reason"]: it for it in reversed(status.get("workloads", ()))}
+    for reason, words in (
+        (FAILING_PODS, "keeps pods from starting in"),
+        (CANNOT_START, "is held on"),
+    ):
+        if it := listed.get(reason):
+            reference = f"{it['kind'].lower()}/{it['name']} -n {it['namespace']}"
+            result = Verdict.FAULT if is_degraded and reason == FAILING_PODS else Verdict.WARNING
+            message = f"{title} {words} {reference}: {it['message']}"
+            yield Finding("", result, message, "Mend the overlay, or see docs/runbook.md.")
 
 
 async def _forbidden(overlay: Overlay, install: Install) -> list[Problem]:

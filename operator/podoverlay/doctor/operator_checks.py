@@ -44,6 +44,14 @@ _ISSUED_SECRET = "podoverlay-issued-tls"
 _FILLED_IN = "A replica, or cert-manager, fills it in. Look at their logs."
 # A certificate is renewed with a third of its life left.
 _LEAST_LIFE_LEFT = 0.2
+# Without the right to read one of these, only that check is off.
+_CHECKS_THAT_NEED = {
+    "nodes": "that an overlay leaves a role with no node",
+    "priorityclasses": "that a PriorityClass is missing",
+    "runtimeclasses": "that a RuntimeClass is missing",
+    "serviceaccounts": "that a ServiceAccount is missing",
+    "events": "a volume that can't be mounted, or a node that an autoscaler is adding",
+}
 
 
 async def replicas(install: Install) -> AsyncIterator[Finding]:
@@ -186,6 +194,12 @@ async def rights(install: Install) -> AsyncIterator[Finding]:
     needed = list(shipped_rights(shipped_manifests(), install.namespace))
     if await _uses_cert_manager(install):
         needed = [it for it in needed if it["resource"] == LEASES.plural or not it["name"]]
+    for resource, loss in _CHECKS_THAT_NEED.items():
+        optional = [it for it in needed if it["resource"] == resource and it["verb"] != "create"]
+        if missing := await missing_rights(install, optional):
+            needed = [it for it in needed if it not in optional]
+            message = f"the operator may not {missing}, so it does not see {loss}"
+            yield Finding("", Verdict.WARNING, message, REINSTALL)
     if missing := await missing_rights(install, needed):
         yield fault(f"the operator may not {missing}", REINSTALL)
     elif not await _is_confined(install.client):

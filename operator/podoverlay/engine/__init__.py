@@ -4,18 +4,19 @@
 """
 
 from podoverlay.engine.annotations import annotation_warnings, offered_presets, preset_entry
-from podoverlay.engine.assessment import UNKNOWN_OWNER, Assessment, assess
+from podoverlay.engine.assessment import UNKNOWN_OWNER, Assessment, assess, replayed
 from podoverlay.engine.compute.composer import inputs_beside
 from podoverlay.engine.compute.evaluate import ComputationFailed, Evaluation, Scopes
 from podoverlay.engine.compute.inputs import RoleInputs, with_todays_inputs
 from podoverlay.engine.compute.patches import Computation
 from podoverlay.engine.context import (
     A_FILE,
+    ANY_ROLE,
     Context,
     Intent,
-    PodsStarted,
     Refusal,
     Requester,
+    StartedRoles,
     UpdateChecks,
 )
 from podoverlay.engine.create import admit_create
@@ -28,6 +29,7 @@ from podoverlay.engine.merging.merged import (
     unlike_targets,
 )
 from podoverlay.engine.merging.merger import WorkloadMerger
+from podoverlay.engine.obstacles import Blame, added_obstacles, pod_spec
 from podoverlay.engine.original.applies import three_way
 from podoverlay.engine.original.managed_fields import apply_entry
 from podoverlay.engine.original.undo import original_of, undo_own_record
@@ -52,7 +54,7 @@ from podoverlay.engine.rollout.changed_at import (
 )
 from podoverlay.engine.rollout.child import is_child_of
 from podoverlay.engine.rollout.drift import LEFT_OUT_EARLIER
-from podoverlay.engine.rollout.policy import IMMUTABLE, KEEPS_MOVING, REFUSED
+from podoverlay.engine.rollout.policy import CANNOT_START, IMMUTABLE, KEEPS_MOVING, REFUSED
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.select.match import (
     is_opted_out,
@@ -66,7 +68,9 @@ from podoverlay.engine.update import admit_update
 
 __all__ = [
     "ADJUSTED",
+    "ANY_ROLE",
     "A_FILE",
+    "CANNOT_START",
     "DOUBTFUL_SECONDS",
     "DRY_RUN",
     "IMMUTABLE",
@@ -77,6 +81,7 @@ __all__ = [
     "REPLACED",
     "UNKNOWN_OWNER",
     "Assessment",
+    "Blame",
     "Cause",
     "Change",
     "Computation",
@@ -88,16 +93,17 @@ __all__ = [
     "Outcome",
     "OverlayIndex",
     "PodChecks",
-    "PodsStarted",
     "Refusal",
     "Requester",
     "Result",
     "RoleInputs",
     "Scopes",
+    "StartedRoles",
     "State",
     "UnreadableRecord",
     "UpdateChecks",
     "WorkloadMerger",
+    "added_obstacles",
     "admit_create",
     "admit_update",
     "annotated",
@@ -116,6 +122,7 @@ __all__ = [
     "original_of",
     "our_annotations",
     "overlay_miss",
+    "pod_spec",
     "preset_entry",
     "provenance_of",
     "quota_warnings",
@@ -123,6 +130,7 @@ __all__ = [
     "read_changes",
     "read_record",
     "recorded_field_names",
+    "replayed",
     "resources_asked",
     "role_miss",
     "selecting",

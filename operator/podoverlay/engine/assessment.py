@@ -3,7 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 from podoverlay.engine.context import Context, Intent
-from podoverlay.engine.merging.merged import lost_conflicts
+from podoverlay.engine.field_targets import with_field_targets
+from podoverlay.engine.merging.merged import MergedWorkload, lost_conflicts
+from podoverlay.engine.merging.merger import WorkloadMerger
+from podoverlay.engine.original.undo import undo_own_record
+from podoverlay.engine.record.read import read_record
 from podoverlay.engine.report import kept_from_all
 from podoverlay.engine.result import PENDING, Outcome, Result, State, held, skipped
 from podoverlay.engine.rollout.child import follow_parent, is_child_of
@@ -53,6 +57,14 @@ def assess(workload: Workload, context: Context) -> Assessment:
     conflicts = lost_conflicts(result.replayed, context) if result.replayed else {}
     conflicts = {overlay: lost for overlay, lost in conflicts.items() if overlay in outcomes}
     return Assessment(result, outcomes, conflicts, None if result.obj is workload.obj else intent)
+
+
+def replayed(stored: Workload, context: Context) -> MergedWorkload:
+    """Returns the merge of the overlays that a workload's record holds. Raises UnreadableRecord."""
+    stored = with_field_targets(stored, context)
+    record = read_record(stored, context)
+    merger = WorkloadMerger(undo_own_record(stored, record, context, []), context)
+    return merger.replay(record.versions, {key: it.value for key, it in stored.targets.items()})
 
 
 def _assess_child(child: Workload, context: Context) -> Assessment:

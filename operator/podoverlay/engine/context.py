@@ -10,6 +10,7 @@ from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import Workload
+from podoverlay.scheduling.obstacles import UNKNOWN_SURROUNDINGS, Site, Surroundings
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import Overlay, allows_host_access, key_of, strictest
 from podoverlay.spec.version import OverlayVersion
@@ -61,14 +62,18 @@ class Requester(NamedTuple):
 A_FILE = Requester()
 
 
-@dataclass(slots=True)
-class PodsStarted:
-    """An answer for `Context.has_started_pods`, which notes whether the engine needed it."""
+# For a workload whose pods can't be seen, and any of which may have started.
+ANY_ROLE = frozenset({"*"})
 
-    answer: bool
+
+@dataclass(slots=True)
+class StartedRoles:
+    """An answer for `Context.started_roles`, which notes whether the engine needed it."""
+
+    answer: frozenset[str]
     was_asked: bool = False
 
-    def __call__(self, _: Workload) -> bool:
+    def __call__(self, _: Workload) -> frozenset[str]:
         self.was_asked = True
         return self.answer
 
@@ -94,11 +99,16 @@ class Context:
     namespace_annotations: Mapping[str, str] = field(default_factory=dict)
     # By the name of a kind, where its CRD is known.
     field_schemas: Mapping[str, Json] = field(default_factory=dict)
-    # Asked only where a main image would change. True where the pods can't be seen.
-    has_started_pods: Callable[[Workload], bool] = lambda _: True
+    # The roles in which a pod has started, as pods' labels name them. Asked only for a hold.
+    started_roles: Callable[[Workload], frozenset[str]] = lambda _: ANY_ROLE
+    surroundings: Surroundings = UNKNOWN_SURROUNDINGS
     requester: Requester = A_FILE
     # Reads the Job that a controller will make for a task.
     workload_of: Callable[[Json], Workload | None] = lambda _: None
+
+    @property
+    def site(self) -> Site:
+        return Site(self.surroundings, self.namespace)
 
     def task_jobs(self, owner: Workload) -> list[Workload]:
         """Returns the Jobs that a workload's controller will make for its auxiliary tasks."""

@@ -9,6 +9,7 @@ from podoverlay.engine.inline import inline_refusals
 from podoverlay.engine.kueue.queue_label import queued
 from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.engine.merging.merger import WorkloadMerger
+from podoverlay.engine.obstacles import obstacle_warnings
 from podoverlay.engine.original.applies import owning_what_its_record_removed
 from podoverlay.engine.original.renames import with_roles_taken_out, with_todays_keys
 from podoverlay.engine.original.undo import undo_own_record
@@ -55,6 +56,7 @@ def admit_create(workload: Workload, context: Context) -> Result:
     obj, about_the_queue = queued(obj, workload, merger.original, context)
     obj = annotated(obj, or_the_handed_down_record(annotations_for(record), workload, context))
     warnings += (*about_the_queue, *annotation_warnings(workload, context))
+    warnings += obstacle_warnings(merged, merged.targets, context)
     outcomes, said = report(merged, record, desired, merger, {}, warnings)
     left_out = {**desired.left_out, **merged.left_out}
     refused = refusals(workload, left_out, merged.versions, context)

@@ -10,6 +10,7 @@ from podoverlay.engine.kueue.additions import with_additions
 from podoverlay.engine.merging.culprits import FEW
 from podoverlay.engine.merging.merged import MergedWorkload, changes_between
 from podoverlay.engine.merging.merger import WorkloadMerger
+from podoverlay.engine.obstacles import obstacle_warnings
 from podoverlay.engine.record.model import Record
 from podoverlay.engine.result import REPLACED, Outcome, State, skipped
 from podoverlay.engine.rollout.drift import no_longer_allowed, outdated_outcomes
@@ -85,6 +86,7 @@ def report_update(
     drift = (each for some in plan.drift.values() for each in some)
     decided = outdated_outcomes(drift, record, recovered.disturbed) | dict(plan.outcomes)
     warnings = [*recovered.warnings, *replay.warnings, *filter(None, [damage])]
+    warnings += obstacle_warnings(plan.merged, plan.rewritten, merger.context)
     if by_author:
         warnings += annotation_warnings(recovered.original, merger.context)
     else:

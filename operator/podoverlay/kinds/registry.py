@@ -95,6 +95,10 @@ class KindRegistry:
     def kind_of(self, obj: Json) -> Kind | None:
         return self._by_name.get(self._lineage.kind_of(obj))
 
+    def name_of(self, api: tuple[str, str]) -> str:
+        """Returns the name of the kind with this API group and kind, or nothing if it is off."""
+        return self._lineage.by_api.get(api, "")
+
     def workload(self, obj: Json) -> Workload | None:
         kind = self.kind_of(obj)
         if not kind or (kind.is_declared and obj["apiVersion"] != kind.resource.api_version):

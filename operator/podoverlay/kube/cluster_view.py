@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from podoverlay.engine import A_FILE, Context, PodChecks, Refusal, Requester
+from podoverlay.engine import A_FILE, ANY_ROLE, Context, PodChecks, Refusal, Requester
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.admission_rules import AdmissionRules
 from podoverlay.kube.client import Client
@@ -14,6 +14,7 @@ from podoverlay.kube.kind_store import KindStore
 from podoverlay.kube.namespace_store import NamespaceStore
 from podoverlay.kube.overlay_store import OverlayStore
 from podoverlay.kube.resources import NAMESPACES, overlay_path
+from podoverlay.kube.surroundings import WatchedSurroundings
 from podoverlay.spec.overlay import OverlayKey
 
 _NOTICE_SECONDS = 30
@@ -55,6 +56,7 @@ class ClusterView:
     ) -> None:
         self.client, self.overlays, self.dry_runs = client, overlays, dry_runs
         self.namespaces, self.rules, self.kind_store = NamespaceStore(), rules, kinds
+        self.surroundings = WatchedSurroundings()
         self._deadlines: dict[Notice, float] = {}
 
     @property
@@ -70,7 +72,7 @@ class ClusterView:
         refusal: Refusal | None = None,
         checkpoint: Callable[[], None] = lambda: None,
         now: int | None = None,
-        started: Callable[[Workload], bool] = lambda _: True,
+        started: Callable[[Workload], frozenset[str]] = lambda _: ANY_ROLE,
         requester: Requester = A_FILE,
     ) -> Context:
         return Context(
@@ -86,7 +88,8 @@ class ClusterView:
             update_checks=self.rules.update_checks,
             now=now,
             field_schemas=self.kind_store.kinds.schemas,
-            has_started_pods=started,
+            started_roles=started,
+            surroundings=self.surroundings,
             requester=requester,
             workload_of=self.kind_store.kinds.workload,
         )

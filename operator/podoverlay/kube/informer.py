@@ -53,10 +53,12 @@ class Informer:
         label: str = "",
         fields: str = "",
         keep: Callable[[Json], Any] = lambda obj: obj,
+        lost: Callable[[], None] = lambda: None,
     ) -> None:
         """A `custom` resource whose CRD is not installed has no objects. Only those that have the
-        `label` and the `fields` are watched. A list is held as `keep` gives each of its objects."""
-        self._keep = keep
+        `label` and the `fields` are watched. A list is held as `keep` gives each of its objects.
+        `lost` is called while the right to list is missing."""
+        self._keep, self._lost = keep, lost
         self.resource, self._custom = resource, custom
         self._client, self._store, self._seconds = client, store, watch_seconds
         self._namespace, self._metadata_only = namespace, metadata_only
@@ -95,6 +97,7 @@ class Informer:
                 cause = safe_to_log(error)
                 if isinstance(error, NotAllowed):
                     self.forbidden = True
+                    self._lost()
                     self.answered.set()
                 if isinstance(error, NotFound) and await self._has_no_crd():
                     cause = "their CRD is not installed, so there are none"

@@ -13,7 +13,6 @@ from podoverlay.resource import Resource
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, overlay_key
 from podoverlay.spec.reading import read_overlay
-from podoverlay.spec.status import may_have_been_left_out
 from podoverlay.tree import Json
 
 logger = logging.getLogger(__name__)
@@ -90,7 +89,7 @@ class OverlayStore:
         version, status = int(metadata["resourceVersion"]), obj.get("status") or {}
         if known and (known.uid, known.generation) == (metadata["uid"], metadata["generation"]):
             known.version, known.status = version, status
-            if self._note_release(key, obj):
+            if self.index.note_status(obj):
                 self._notify(key)
             return
         try:
@@ -101,15 +100,8 @@ class OverlayStore:
         self.stored[key] = StoredOverlay(
             metadata["uid"], metadata["generation"], version, spec, status
         )
-        self._note_release(key, obj)
+        self.index.note_status(obj)
         self._compile(key)
-
-    def _note_release(self, key: OverlayKey, obj: Json) -> bool:
-        """Returns whether it is news that an earlier release may have left it out."""
-        known = self.index.left_out_earlier
-        if news := may_have_been_left_out(obj) != (key in known):
-            known.symmetric_difference_update([key])
-        return news
 
     def _compile(self, key: OverlayKey) -> None:
         stored = self.stored[key]

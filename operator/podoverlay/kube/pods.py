@@ -5,14 +5,15 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from podoverlay.engine import Change
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.lineage import controller_of
+from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import Conflict
-from podoverlay.kube.resources import PODS
+from podoverlay.kube.resources import EVENTS, PODS
 from podoverlay.names import INSTALL_NAME
 from podoverlay.schema.node import PodSchema
 from podoverlay.status.pods import Pod, PodsBehind, has_started, is_over, judge_pods, owner_name
-from podoverlay.tree import Json, managers_of_annotation
+from podoverlay.tree import Json, labels_of, managers_of_annotation
 
 PENDING = "status.phase=Pending"
 _NOT_OVER = "status.phase!=Succeeded,status.phase!=Failed"
@@ -53,21 +54,31 @@ async def find_pods_of(client: Client, owner: Workload) -> list[Json]:
     return [pod for pod in pods if controller_of(pod).get("uid") == owner.metadata["uid"]]
 
 
-async def find_owners_of_started_pods(
+async def find_pod_events(client: Client, namespace: str, fields: str) -> dict[str, list[Json]]:
+    """Returns the Events that have these fields, by the UID of their pod."""
+    found: dict[str, list[Json]] = {}
+    wanted = f"involvedObject.kind=Pod,{fields}"
+    async for page in client.pages(EVENTS, namespace, fieldSelector=wanted):
+        for event in page["items"]:
+            found.setdefault(event["involvedObject"].get("uid", ""), []).append(event)
+    return found
+
+
+async def find_started_roles(
     client: Client, kind: Kind, scope: str, names: Iterable[str] | None = None
-) -> set[tuple[str, str]]:
-    """Returns the namespace and name of each workload of the kind, or of those named, that has
-    one."""
+) -> dict[tuple[str, str], frozenset[str]]:
+    """Returns the roles that have a started pod, by the namespace and name of each workload of the
+    kind, or of those named."""
     label = kind.pod_label if names is None else f"{kind.pod_label} in ({','.join(names)})"
-    found = set()
+    hooks, found = workload_of(kind, {}).hooks, dict[tuple[str, str], frozenset[str]]()
     for phases, surely in ((_AT_WORK, True), (PENDING, False)):
         pages = client.pages(PODS, scope, surely, labelSelector=label, fieldSelector=phases)
         async for page in pages:
-            started = (
-                it for it in page["items"] if not is_over(it) and (surely or has_started(it))
-            )
-            found |= {(it["metadata"]["namespace"], owner_name(it, kind)) for it in started}
-    return {it for it in found if it[1]}
+            for pod in (it for it in page["items"] if surely or has_started(it)):
+                if not is_over(pod) and (name := owner_name(pod, kind)):
+                    key = pod["metadata"]["namespace"], name
+                    found[key] = found.get(key, frozenset()) | {hooks.role_of_pod(labels_of(pod))}
+    return found
 
 
 def _pages_of(client: Client, owner: Workload) -> AsyncIterator[Json]:

@@ -9,6 +9,7 @@ from podoverlay.merge.target import FieldRules, Target, main_container, main_loc
 from podoverlay.schema.containers import cleaned_path, containers_in
 from podoverlay.schema.list_keys import KeyedList, repeated_keys
 from podoverlay.schema.node import PodSchema
+from podoverlay.schema.pod_security import Level
 from podoverlay.schema.validity.checks import Fault, FaultKind
 from podoverlay.schema.validity.classes import class_faults
 from podoverlay.schema.validity.inspector import Inspector, SoundParts
@@ -40,8 +41,10 @@ class FaultFinder:
     """Judges pods by Kubernetes' rules and their platform's. It remembers the parts that it has
     found sound, so one should serve a whole workload."""
 
-    def __init__(self, schema: PodSchema, keyed_lists: Sequence[KeyedList] = ()) -> None:
-        self._schema, self._keyed_lists = schema, keyed_lists
+    def __init__(
+        self, schema: PodSchema, keyed_lists: Sequence[KeyedList] = (), level: Level | None = None
+    ) -> None:
+        self._schema, self._keyed_lists, self._level = schema, keyed_lists, level
         self._inspector = Inspector()
 
     def trust(self, parts: SoundParts) -> None:
@@ -73,6 +76,7 @@ class FaultFinder:
             *class_faults(pod.spec, rules.inherited_fields),
             *_platform_faults(target, template),
             *repeated_keys(template, self._keyed_lists),
+            *(_breaches(pod_state, self._level) if self._level else ()),
         ):
             message = fault.message
             if fault.gate in rules.gates_off:
@@ -131,6 +135,20 @@ def volumes_at_hand(target: Target, pod_state: PodState) -> dict[Any, Json]:
             if for_sidecar or path not in in_main:
                 volumes.setdefault(name, {"name": name})
     return volumes
+
+
+def _breaches(pod_state: PodState, level: Level) -> Iterator[Fault]:
+    template = pod_state.template
+    if pod_state.host:
+        inherited = dig(pod_state.host[1], "spec", "securityContext")
+        template = {"spec": template["spec"] | {"securityContext": inherited}}
+    for breach in level.breaches(template):
+        if breach.control.field != "spec.volumes":
+            yield Fault(breach.location, level.objection_to(breach))
+            continue
+        # Each by itself, so that one of the author's does not hide another.
+        for at in (at for at, it in enumerate(breach.value) if not breach.control.allows([it])):
+            yield Fault((*breach.location, at), level.objection_to(breach))
 
 
 def _platform_faults(target: Target, template: Json) -> Iterator[Fault]:

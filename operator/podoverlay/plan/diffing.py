@@ -13,8 +13,10 @@ from podoverlay.engine import (
     OverlayIndex,
     recorded_field_names,
 )
+from podoverlay.errors import abridge
 from podoverlay.kinds.field_targets import FieldScope
 from podoverlay.kinds.hooks import Move, TargetChange, reaches_pods
+from podoverlay.kinds.pods import roles_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import differing, leaves_of
 from podoverlay.merge.target import Target
@@ -23,10 +25,11 @@ from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.pending_pods import StuckOutlook, stuck_outlook
 from podoverlay.plan.prediction import Prediction, predict, predict_tasks, task_warnings
 from podoverlay.plan.template_diff import template_diff
+from podoverlay.scheduling.references import data_references, pull_secrets
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.paths import format_path
-from podoverlay.tree import Json
+from podoverlay.tree import Json, dig
 
 UNCHECKED_EXEMPTION = (
     "the operator could not be asked whether Volcano exempts it, as that takes the right to create "
@@ -162,6 +165,7 @@ def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
     ]
     if predicted.exists and predicted.moved and (cause := changes.restart_cause(inputs.schema)):
         warnings.append(f"this change disturbs running pods: {cause}")
+    warnings += _missing_data(changes, inputs)
     reached, tasks = set(predicted.outcomes), {}
     if not workload.parent:
         today = predict_tasks(
@@ -179,6 +183,22 @@ def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
     once_live = Difference(after, later)
     stuck = stuck_outlook(before, after, inputs) if predicted.exists else StuckOutlook([], [])
     return WorkloadDiff(predicted, changes, once_live, tasks, stuck, notes, warnings, reached_by)
+
+
+def _missing_data(changes: Difference, inputs: Inputs) -> Iterator[str]:
+    """Yields the Secrets and the like that a change names in vain. The operator can't see those."""
+    site = inputs.context(changes.before).site
+    roles: dict[str, list[str]] = {}
+    for role in roles_of(changes.after) if changes else ():
+        spec, old = role.value.get("spec") or {}, changes.before.targets.get(role.key)
+        had = dig(old.value, "spec") or {} if old else {}
+        news = {*data_references(spec), *pull_secrets(spec)} - {
+            *data_references(had),
+            *pull_secrets(had),
+        }
+        for obstacle in site.missing(sorted(news, key=lambda it: it[:2])):
+            roles.setdefault(str(obstacle), []).append(role.key)
+    return (f"on {abridge(keys)}, {obstacle}" for obstacle, keys in roles.items())
 
 
 def _news(predicted: Prediction, inputs: Inputs) -> dict[str, Outcome]:

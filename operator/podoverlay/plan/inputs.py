@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from podoverlay.engine import (
+    ANY_ROLE,
+    CANNOT_START,
     IMMUTABLE,
     Assessment,
     Context,
@@ -22,12 +24,19 @@ from podoverlay.files.manifests import BadInput, Manifest
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import INLINE_LABEL, OPERATOR_NAMESPACE, PATCH, RECORD, SYSTEM_NAMESPACE
+from podoverlay.names import (
+    INLINE_LABEL,
+    OPERATOR_NAMESPACE,
+    PATCH,
+    RECORD,
+    REFRESH,
+    SYSTEM_NAMESPACE,
+)
 from podoverlay.plan.operator_word import OperatorWord
+from podoverlay.scheduling.obstacles import UNKNOWN_SURROUNDINGS, Surroundings
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, overlay_key
 from podoverlay.spec.reading import read_overlay
-from podoverlay.spec.status import may_have_been_left_out
 from podoverlay.status.workload import Entry, entry_of
 from podoverlay.tree import Json, dig
 
@@ -72,7 +81,8 @@ class Inputs:
     dependents: dict[str, list[Workload]] = field(default_factory=dict)
     # By the UID of a pod, the latest.
     kubelet_warnings: dict[str, str] = field(default_factory=dict)
-    has_started_pods: Callable[[Workload], bool] = lambda _: True
+    started_roles: Callable[[Workload], frozenset[str]] = lambda _: ANY_ROLE
+    surroundings: Surroundings = UNKNOWN_SURROUNDINGS
     # Whether the cluster's were read.
     has_overlays: bool = False
     has_cluster_overlays: bool = False
@@ -158,8 +168,7 @@ class Inputs:
 
     def add_cluster_overlay(self, obj: Json) -> None:
         self.cluster_overlays[overlay_key(obj)] = obj
-        if may_have_been_left_out(obj):
-            self.index.left_out_earlier.add(overlay_key(obj))
+        self.index.note_status(obj)
         self.operator.add_status(obj)
         try:
             self.index.put(read_overlay(obj, self.schema, stored=True))
@@ -203,6 +212,10 @@ class Inputs:
     def labels_of(self, namespace: str) -> Json:
         return self.namespaces.get(namespace, {}) | {_NAME_LABEL: namespace}
 
+    def watched_namespaces(self) -> dict[str, Json]:
+        names = sorted(self.namespaces.keys() - {SYSTEM_NAMESPACE, self.operator_namespace})
+        return {name: self.labels_of(name) for name in names}
+
     def is_watched(self, workload: Workload) -> bool:
         return self.namespace_of(workload) not in (SYSTEM_NAMESPACE, self.operator_namespace)
 
@@ -227,7 +240,8 @@ class Inputs:
             owner=owner,
             update_checks=checks,
             now=self.now,
-            has_started_pods=self.has_started_pods,
+            started_roles=self.started_roles,
+            surroundings=self.surroundings,
             field_schemas=self.kinds.schemas,
             workload_of=self.kinds.workload,
         )
@@ -282,7 +296,8 @@ class Inputs:
             if pending or found.lags
             else None
         )
-        if reason and not self._changes_an_overlay():
+        is_released = reason and reason.name == CANNOT_START and REFRESH in workload.annotations
+        if reason and not is_released and not self._changes_an_overlay():
             return assess(workload, replace(context, refusal=Refusal(reason)))
         return found
 

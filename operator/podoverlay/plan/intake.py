@@ -13,6 +13,7 @@ from podoverlay.errors import InvalidObject, Problem, abridge
 from podoverlay.expressions.reads import NAMESPACE
 from podoverlay.files.manifests import Manifest
 from podoverlay.lint.canaries import replacing_warnings
+from podoverlay.lint.obstacles import written_obstacles
 from podoverlay.lint.overlay import check_overlay, merges_as_stored
 from podoverlay.names import LAST_APPLIED
 from podoverlay.plan.inputs import OFFLINE_HINT, Inputs
@@ -96,6 +97,7 @@ def _propose(inputs: Inputs, manifest: Manifest) -> Overlay | None:
         inputs.errors.append(manifest.describe(Problem(("metadata", "name"), message)))
     if not merges_as_stored(overlay, inputs.index.get(overlay.key)):
         inputs.index.left_out_earlier.discard(overlay.key)
+        inputs.index.failing.pop(overlay.key, None)
     inputs.index.put(overlay)
     return overlay
 
@@ -111,7 +113,8 @@ def _check(inputs: Inputs, manifest: Manifest, overlay: Overlay) -> None:
     inputs.errors += (
         manifest.describe(it) + OFFLINE_HINT * (it in unlabelled) for it in found.problems
     )
-    inputs.warnings += map(manifest.describe, (*found.on_writing, *found.lasting))
+    obstacles = written_obstacles(overlay, context, inputs.watched_namespaces())
+    inputs.warnings += map(manifest.describe, (*found.on_writing, *found.lasting, *obstacles))
 
 
 def _warn_of_stored_canaries(inputs: Inputs) -> None:

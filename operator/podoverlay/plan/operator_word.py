@@ -1,9 +1,9 @@
 """What only the operator can know, as far as it has said so in status or to a probe."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from podoverlay.engine import IMMUTABLE, KEEPS_MOVING, REFUSED, UpdateChecks
+from podoverlay.engine import CANNOT_START, IMMUTABLE, KEEPS_MOVING, REFUSED, UpdateChecks
 from podoverlay.kinds.hooks import Reason
 from podoverlay.names import NEEDS_CHART_VALUE
 from podoverlay.spec.overlay import OverlayKey, key_of, overlay_key
@@ -51,16 +51,20 @@ class OperatorWord:
         )
 
     def refusal(
-        self, workload: _WorkloadKey, pending: Iterable[str], recorded: Collection[str]
+        self, workload: _WorkloadKey, pending: Collection[str], recorded: Collection[str]
     ) -> Reason | None:
         """Returns why the operator does not move the overlays that seem `pending`. Status
         lists only some such workloads, but its counts show that none is really pending. `recorded`
         are the overlays that the workload's record knows to be refused."""
         if own := self.entry(workload, REFUSED) or self.entry(workload, KEEPS_MOVING):
             return Reason(own.reason, own.message)
+        for own in filter(None, (self.entry(workload, CANNOT_START, it) for it in pending)):
+            return Reason(own.reason, own.message)
         for overlay in (it for it in pending if key_of(it, workload[1]) in self.with_unlisted):
             if overlay in recorded or any(self.entry(it, REFUSED, overlay) for it in self.listed):
                 return _UNLISTED
+            if any(self.entry(it, CANNOT_START, overlay) for it in self.listed):
+                return Reason(CANNOT_START, "its pods could not start; its Events say why")
         return None
 
     def is_immutable(self, kind: str, namespace: str) -> bool:

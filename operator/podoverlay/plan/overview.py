@@ -7,6 +7,7 @@ from podoverlay.plan.diffing import note_if_unchecked
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.pending_pods import pending_pods
 from podoverlay.spec.status import stall_of
+from podoverlay.status.failures import FAILING_PODS
 from podoverlay.status.pods import STUCK_PODS, Pod, PodsBehind, stuck_by_overlay
 from podoverlay.status.workload import stuck_entry
 from podoverlay.timestamps import timestamp
@@ -32,6 +33,11 @@ def workload_overview(
             pods = pods._replace(message=listed.message) if listed and pods.in_hand else pods
             more.append(stuck_entry(overlay, own := entries.get(overlay), pods))
             if own and not own.reason:
+                del entries[overlay]
+    for overlay, own in list(entries.items()):
+        if failing := inputs.operator.entry(inputs.key_of(workload), FAILING_PODS, overlay):
+            more.append(failing)
+            if not own.reason:
                 del entries[overlay]
     overview: Json = {
         "kind": workload.kind.name,

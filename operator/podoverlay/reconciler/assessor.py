@@ -12,14 +12,17 @@ from podoverlay.engine import (
     Assessment,
     Context,
     PodChecks,
-    PodsStarted,
+    StartedRoles,
     assess,
     held,
     is_child_of,
     our_annotations,
+    pod_spec,
     selecting,
 )
 from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.pods import roles_of
+from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.limits import CPU_SECONDS
 from podoverlay.lint.idle_parts import unmatched_entries
@@ -28,6 +31,7 @@ from podoverlay.reconciler.pods.watches import PodWatches
 from podoverlay.reconciler.queues import PatchQueues
 from podoverlay.reconciler.snapshot import Snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, Summary, WorkloadIndex
+from podoverlay.scheduling.references import Reference, admission_references
 from podoverlay.spec.overlay import OverlayKey
 from podoverlay.tree import Json
 
@@ -88,7 +92,7 @@ class WorkloadAssessor:
     async def moved_object(self, entry: IndexedWorkload) -> Json:
         """Returns the workload as the webhook would move it. Empty if that takes too long to
         tell."""
-        snapshot, started = entry.snapshot, PodsStarted(self._pods.any_has_started(entry.snapshot))
+        snapshot, started = entry.snapshot, StartedRoles(self._pods.started_roles(entry.snapshot))
 
         def job(checkpoint: Callable[[], None]) -> Json:
             context = self._view.context(
@@ -124,7 +128,7 @@ class WorkloadAssessor:
         was_named = last and last.child_of == snapshot.parent is not None
         awaits_a_new_record = last and last.intent and not last.lags
 
-        started = PodsStarted(self._pods.any_has_started(snapshot))
+        started = StartedRoles(self._pods.started_roles(snapshot))
 
         def job(checkpoint: Callable[[], None]) -> Summary:
             if not snapshot.packed or namespace in self._unwatched:
@@ -157,7 +161,8 @@ class WorkloadAssessor:
                 lags=found.lags or _EMPTY,
                 parent_then=parent_then,
                 unmatched=unmatched or _EMPTY,
-                pods_started=started.answer if started.was_asked else None,
+                names=_names_in(workload) if recorded else (),
+                started_roles=started.answer if started.was_asked else None,
             )
 
         return job
@@ -182,6 +187,11 @@ class WorkloadAssessor:
             self._behind.of(key).hurry(key)
         elif summary.intent:
             self._behind.of(key).add(key)
+
+
+def _names_in(workload: Workload) -> tuple[Reference, ...]:
+    specs = (pod_spec(workload, role) for role in roles_of(workload))
+    return tuple({it: None for spec in specs for it in admission_references(spec)})
 
 
 def _unmatched(found: Assessment, context: Context) -> dict[str, frozenset[int]]:

@@ -28,6 +28,7 @@ from podoverlay.spec.content import digest_of
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.status import LISTED_WORKLOADS
 from podoverlay.spec.version import alike_but_for_inputs
+from podoverlay.status.failures import DEGRADED, FAILING_PODS
 from podoverlay.status.pods import STUCK_PODS, Pod, StuckPods
 from podoverlay.status.workload import CONFLICT
 from podoverlay.timestamps import timestamp
@@ -82,6 +83,9 @@ class EventRecorder:
         )
         self._announce(snapshot, news)
 
+    def pods_fail(self, snapshot: Snapshot, overlay: str, digest: str, message: str) -> None:
+        self._announce(snapshot, iter([_News(overlay, FAILING_PODS, message, digest)]))
+
     def pods_replaced(self, snapshot: Snapshot, pods: Sequence[Pod]) -> None:
         text = f"replaced Pending pods from before its change: {abridge(it.name for it in pods)}"
         overlays = dict.fromkeys(change.overlay for pod in pods for change in pod.behind)
@@ -108,10 +112,11 @@ class EventRecorder:
         self._on_overlays.pop(key, None)
 
     def overlay_status(self, key: OverlayKey, status: Json) -> None:
-        stalled = status["conditions"][1]
-        if stalled["status"] == "True":
-            occasion = stalled["observedGeneration"], stalled["lastTransitionTime"]
-            self._on_overlay(key, stalled["reason"], stalled["message"], occasion)
+        for it in status["conditions"]:
+            if it["type"] != "Ready" and it["status"] == "True":
+                reason = DEGRADED if it["type"] == DEGRADED else it["reason"]
+                occasion = it["observedGeneration"], it["lastTransitionTime"]
+                self._on_overlay(key, reason, it["message"], occasion)
 
     def _news(self, entry: IndexedWorkload, before: Summary | None) -> Iterator[_News]:
         now, generation = entry.summary or Summary(), entry.snapshot.generation

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from podoverlay.engine import State, overlay_miss
+from podoverlay.engine import CANNOT_START, State, overlay_miss
 from podoverlay.kinds.kind import Kind
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials
@@ -22,6 +22,7 @@ from podoverlay.reconciler.kinds.status import KindPublisher
 from podoverlay.reconciler.kinds.watch import CrdTracker, KindWatch
 from podoverlay.reconciler.kopf_runner import KopfRunner
 from podoverlay.reconciler.patcher import WorkloadPatcher
+from podoverlay.reconciler.pods.failure_finder import FailureFinder
 from podoverlay.reconciler.pods.replacer import PodReplacer
 from podoverlay.reconciler.pods.reviewer import PodReviewer
 from podoverlay.reconciler.pods.submitters import Submitters
@@ -38,6 +39,7 @@ from podoverlay.tree import Json
 logger = logging.getLogger(__name__)
 
 _RECENT_SECONDS = 600
+_BURST_SECONDS = 1
 _OVERLAY_RESOURCES = (OVERLAYS, CLUSTER_OVERLAYS)
 # Each overlay's uid and generation, or None if it has gone.
 _Versions = dict[OverlayKey, tuple[str, int] | None]
@@ -61,7 +63,7 @@ class Reconciler:
         self._stale_workloads: dict[WorkloadKey, None] = {}
         self._tasks = asyncio.TaskGroup()
         self._backlog = AssessmentBacklog(self._assess_slowly, self._tasks)
-        self._wake = asyncio.Event()
+        self._wake, self._obstacles_changed = asyncio.Event(), asyncio.Event()
         self._behind = PatchQueues()
         patches_sent = self._behind.built_in.drained
 
@@ -70,7 +72,7 @@ class Reconciler:
 
         cap, seconds = RateCap(settings.request_rate), settings.watch_seconds
         events = self._events = EventRecorder(view, cap, patches_sent)
-        status = self._status = StatusWriter(view, workloads, cap, events, self._follower)
+        status = self._status = StatusWriter(view, workloads, cap, events, self._follower, metrics)
         pods = self._pod_watches = PodWatches(
             view.client, kinds, seconds, self._pods_changed, self._pods_listed
         )
@@ -79,7 +81,7 @@ class Reconciler:
             view, workloads, pods, self._behind, events, status.note_counts, unwatched
         )
         self._cap = cap
-        self._jobs: list[Job] = [status.run, events.run]
+        self._jobs: list[Job] = [status.run, events.run, self._look_at_the_held_again]
         self._jobs += self._workers_for(self._behind.built_in)
         replacer = PodReplacer(view, cap, metrics)
         submitters = Submitters(view, workloads, pods, cap, unwatched)
@@ -87,6 +89,8 @@ class Reconciler:
             view, workloads, pods, submitters, status.stuck, replacer, events, cap
         )
         self._pod_jobs = self._pods.jobs(settings.workers, patches_sent)
+        self._failures = FailureFinder(view, workloads, pods, status.failures.replace, seconds)
+        self._pod_jobs.append(self._failures.informer.run)
         self._pod_jobs += (
             partial(pods.run, it) for it in kinds if it.pod_label and not it.is_declared
         )
@@ -125,6 +129,7 @@ class Reconciler:
         overlays.listeners.append(self._overlay_changed)
         namespaces.listeners.append(self._namespace_changed)
         self._view.rules.listeners.append(self._rules_changed)
+        self._view.surroundings.listeners.append(self._surroundings_changed)
         self._view.kind_store.listeners.append(self._follower.catch_up)
         self._report(active=True)
         try:
@@ -138,6 +143,7 @@ class Reconciler:
             overlays.listeners.remove(self._overlay_changed)
             namespaces.listeners.remove(self._namespace_changed)
             self._view.rules.listeners.remove(self._rules_changed)
+            self._view.surroundings.listeners.remove(self._surroundings_changed)
             self._view.kind_store.listeners.remove(self._follower.catch_up)
             self._report(active=False)
 
@@ -186,8 +192,8 @@ class Reconciler:
     def _mark_if_pods_differ(self, entries: Iterable[IndexedWorkload]) -> None:
         """From what their last assessment was told of them."""
         for entry in entries:
-            told = entry.summary.pods_started if entry.summary else None
-            if told is not None and told != self._pod_watches.any_has_started(entry.snapshot):
+            told = entry.summary.started_roles if entry.summary else None
+            if told is not None and told != self._pod_watches.started_roles(entry.snapshot):
                 self._mark([entry.snapshot.key])
 
     def overlay_seen(self, overlay: Json, event: str | None) -> None:
@@ -229,6 +235,7 @@ class Reconciler:
             self._metrics.workloads.labels(state.value).set_function(count)
         self._metrics.stuck_pods.set_function(self._status.stuck.total if active else int)
         self._metrics.reconciling.set(0)
+        self._status.failures.report(active)
         self._report_kinds(active)
 
     def _report_kinds(self, active: bool) -> None:
@@ -265,6 +272,20 @@ class Reconciler:
         for overlay in self._view.overlays.index:
             if overlay.version.replaces_pods:
                 self._status.queue.add(overlay.key)
+
+    def _surroundings_changed(self) -> None:
+        self._obstacles_changed.set()
+        self._failures.wake.set()
+
+    async def _look_at_the_held_again(self) -> None:
+        """Nodes come and go in bursts, and one look serves each."""
+        while await self._obstacles_changed.wait():
+            self._obstacles_changed.clear()
+            for entry in self._workloads.entries():
+                outcomes = entry.summary.outcomes.values() if entry.summary else ()
+                if any(it.reason == CANNOT_START for it in outcomes):
+                    self._mark([entry.snapshot.key])
+            await asyncio.sleep(_BURST_SECONDS)
 
     def _namespace_changed(self, name: str) -> None:
         self._stale_overlays.update(key for key in self._view.overlays.stored if key[0] == name)
@@ -304,7 +325,6 @@ class Reconciler:
             for overlay in () if everything else overlays:
                 self._stale_workloads.update(dict.fromkeys(self._affected_by(overlay)))
                 await asyncio.sleep(0)
-            everything = False
             for key in list(self._stale_workloads):
                 del self._stale_workloads[key]
                 entry = None if key in self._backlog.waiting else self._workloads.get(key)
@@ -313,6 +333,13 @@ class Reconciler:
                 await asyncio.sleep(0)
             for namespace, assessed in versions.items():
                 self._backlog.when_done(namespace, partial(self._note_assessed, assessed))
+            if everything:
+                self._backlog.when_done("", self._start_to_find_failures)
+            everything = False
+            self._failures.wake.set()
+
+    def _start_to_find_failures(self) -> None:
+        self._tasks.create_task(self._failures.run())
 
     async def _assess_slowly(self, key: WorkloadKey) -> None:
         """A result is dropped if the workload changed meanwhile, so it gets a second try."""

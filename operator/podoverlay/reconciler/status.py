@@ -3,7 +3,7 @@
 import contextlib
 import heapq
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.engine import LEFT_OUT_EARLIER, REPLACED, State
@@ -14,19 +14,22 @@ from podoverlay.lint.canaries import why_it_replaces_nothing
 from podoverlay.lint.idle_parts import IdleParts
 from podoverlay.lint.overlay import check_overlay
 from podoverlay.names import WORKLOAD_KIND
+from podoverlay.reconciler.pods.failure_index import Failure, FailureIndex
 from podoverlay.reconciler.pods.stuck_index import StuckIndex
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.workload_index import WorkloadIndex
 from podoverlay.spec.overlay import Overlay, OverlayKey
 from podoverlay.spec.status import EARLIER_RULES, LISTED_WORKLOADS, TODAYS_RULES
+from podoverlay.spec.version import alike_but_for_inputs
+from podoverlay.status.failures import DEGRADED, FAILING_PODS
 from podoverlay.status.pods import STUCK_PODS
 from podoverlay.status.workload import Entry, entry_of, stuck_entry
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
 
 _LONGEST_MESSAGE = 1000
-# The order of the list: stuck pods come first, and what nobody can act on last.
-_RANKS = {STUCK_PODS: -1, "Finished": 1, "OptedOut": 1}
+# The order of the list: pods that need help come first, and what nobody can act on last.
+_RANKS = {FAILING_PODS: -2, STUCK_PODS: -1, "Finished": 1, "OptedOut": 1}
 
 
 def stall(key: OverlayKey, view: ClusterView) -> tuple[str, Sequence[Problem]] | None:
@@ -41,6 +44,7 @@ def status_of(
     view: ClusterView,
     workloads: WorkloadIndex,
     stuck: StuckIndex,
+    failures: FailureIndex,
     warnings: list[str],
 ) -> Json:
     stored, overlay_id = view.overlays.stored[key], key[1]
@@ -58,15 +62,18 @@ def status_of(
     states, stuck_pods = Counter(it.state for it in entries.values()), list(stuck.of_overlay(key))
     listed = [(at, it) for at, it in entries.items() if it.reason not in ("", REPLACED)]
     listed += ((at, stuck_entry(overlay_id, entries.get(at), pods)) for at, pods in stuck_pods)
+    listed += _failing_entries(failures.by_overlay.get(key, ()), entries).items()
+    failing, degraded = _failing(key, view, failures)
     is_left_out = any((it.reason, it.message) == LEFT_OUT_EARLIER for _, it in listed)
     return {
         "observedGeneration": stored.generation,
-        "conditions": _conditions(key, view),
+        "conditions": _conditions(key, view) + degraded,
         "matched": states.total(),
         **{state.value: states[state] for state in State},
         **_split(key, view, workloads),
         "conflicts": conflicts,
         "stuckPods": sum(pods.number for _, pods in stuck_pods),
+        **failing,
         **({"warnings": [text[:_LONGEST_MESSAGE] for text in warnings]} if warnings else {}),
         "rulesVersion": EARLIER_RULES if is_older and is_left_out else TODAYS_RULES,
         "workloads": [
@@ -77,6 +84,44 @@ def status_of(
             )
         ],
     }
+
+
+def _failing_entries(
+    failures: Iterable[Failure], entries: Mapping[WorkloadKey, Entry]
+) -> dict[WorkloadKey, Entry]:
+    found: dict[WorkloadKey, Entry] = {}
+    for it in failures:
+        state = entries[it.workload].state if it.workload in entries else State.APPLIED.value
+        found.setdefault(it.workload, Entry(it.overlay, state, FAILING_PODS, it.message))
+    return found
+
+
+def _failing(key: OverlayKey, view: ClusterView, index: FailureIndex) -> tuple[Json, list[Json]]:
+    """Returns the fields about failing pods, and the condition Degraded if it holds."""
+    stored, overlay = view.overlays.stored[key], view.overlays.index.get(key)
+    was_degraded = [
+        it
+        for it in stored.status.get("conditions", ())
+        if (it["type"], it["observedGeneration"]) == (DEGRADED, stored.generation)
+    ]
+    if index.is_known:
+        failures = index.by_overlay.get(key, [])
+        digest = overlay.version.digest if overlay else ""
+        present = (it for it in failures if alike_but_for_inputs(it.digest, digest))
+        pods, namespaces = sum(it.pods for it in failures), {it.workload[1] for it in present}
+    else:
+        # A new leader lets no workload go that the last one held.
+        failures, pods = [], stored.status.get("failingPods", 0)
+        namespaces = set(view.overlays.index.failing.get(key, ()))
+    fields = {"failingPods": pods} | (
+        {"failingNamespaces": sorted(namespaces)} if namespaces else {}
+    )
+    if not (first := next((it for it in failures if it.is_lasting), None)):
+        return fields, [] if index.is_known else was_degraded
+    kind, namespace, name = first.workload
+    message = f"pods of {kind} {namespace}/{name} can't start: {first.message}"
+    holds = {DEGRADED: True}
+    return fields, conditions(holds, FAILING_PODS, message, stored.generation, stored.status)
 
 
 def _rank(listed: tuple[WorkloadKey, Entry]) -> tuple[object, ...]:

@@ -8,8 +8,10 @@ from podoverlay.kube.client import JSON_PATCH
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, Denied, NotFound, Refused, safe_to_log
 from podoverlay.kube.resources import overlay_path
+from podoverlay.metrics import Metrics
 from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.kinds.follower import KindFollower
+from podoverlay.reconciler.pods.failure_index import FailureIndex
 from podoverlay.reconciler.pods.stuck_index import StuckIndex
 from podoverlay.reconciler.queues import RateCap, WorkQueue
 from podoverlay.reconciler.status import status_of, warnings_of
@@ -32,12 +34,14 @@ class StatusWriter:
         cap: RateCap,
         events: EventRecorder,
         kinds: KindFollower,
+        metrics: Metrics,
     ) -> None:
         self._view, self._workloads, self._cap, self._events = view, workloads, cap, events
         self._kinds = kinds
         self.queue: WorkQueue[OverlayKey] = WorkQueue()
         self._cpu = CpuSharing(threads=1)
         self.stuck = StuckIndex(self.queue.add)
+        self.failures = FailureIndex(view.overlays, workloads, events, metrics, self.queue.add)
         # The overlays that have warnings, and those of them that are about to be looked at again.
         self._warned: set[OverlayKey] = set()
         self._outdated: set[OverlayKey] = set()
@@ -105,7 +109,7 @@ class StatusWriter:
         if self._view.overlays.stored.get(key) is not stored:
             return False
         (self._warned.add if warnings else self._warned.discard)(key)
-        status = status_of(key, self._view, self._workloads, self.stuck, warnings)
+        status = status_of(key, self._view, self._workloads, self.stuck, self.failures, warnings)
         for shown in status.get("split", ()):
             self._shown_by.setdefault((key[0], shown), set()).add(key)
         if status == stored.status:

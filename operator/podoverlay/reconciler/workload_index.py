@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from podoverlay.engine import REPLACED, Intent, Outcome, Refusal, State
 from podoverlay.kinds.kind import Kind
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
+from podoverlay.scheduling.references import Reference
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.version import alike_but_for_inputs
 
@@ -37,8 +38,10 @@ class Summary:
     parent_then: int = 0
     # By overlay, the numbers of its patches that reach no role here, if there are any.
     unmatched: Mapping[str, frozenset[int]] = field(default_factory=dict)
-    # Whether any of its pods had started, if the assessment turned on that.
-    pods_started: bool | None = None
+    # The roles in which a pod had started, if the assessment turned on that.
+    started_roles: frozenset[str] | None = None
+    # The classes and accounts that its templates name, if it has overlays.
+    names: tuple[Reference, ...] = ()
     since: float = field(default_factory=time.monotonic, compare=False)
 
     def has_caught_up_with(self, parent: Snapshot) -> bool:

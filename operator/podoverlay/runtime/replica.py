@@ -99,14 +99,15 @@ class _Operator:
             *(Informer(client, it, rules, seconds, keep=rules.summary) for it in RULE_RESOURCES),
             Informer(client, CRDS, crds, seconds, metadata_only=True, keep=crds.summary),
             self._kind_informer,
+            *view.surroundings.informers(client, seconds),
         ]
-        trusted = {SYSTEM_NAMESPACE, settings.namespace}
-        trusted.update(map(str.strip, settings.trusted_namespaces.split(",")))
+        unwatched = SYSTEM_NAMESPACE, settings.namespace
+        trusted = {*unwatched, *map(str.strip, settings.trusted_namespaces.split(","))}
         gate = CallerGate(client, trusted, metrics)
         self._health = HealthHandler(
             view, self._informers, gate, self._certificates, metrics, settings.watch_seconds
         )
-        validator = Validator(view, self._kinds, peers.tell, gate, cpu)
+        validator = Validator(view, self._kinds, peers.tell, gate, cpu, unwatched)
         webhooks: dict[str, Webhook] = {
             **dict.fromkeys(("mutate", "apply"), Mutator(view, self._kinds, cpu)),
             "validate": validator,

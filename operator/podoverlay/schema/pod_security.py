@@ -1,12 +1,16 @@
 """Pod Security's levels as Kubernetes 1.34 has them. `tests/oracle` holds them to its verdicts."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from podoverlay.schema.containers import containers_in
+from podoverlay.schema.node import PodSchema
 from podoverlay.tree import Json, Location, dig
 
 BASELINE, RESTRICTED = "baseline", "restricted"
+_ENFORCE = "pod-security.kubernetes.io/enforce"
+_LATEST = 34
 
 _CAPABILITIES = (
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD"),
@@ -44,6 +48,8 @@ class Control(NamedTuple):
     needed: bool = False
     inherited: bool = False
     binds_windows: bool = True
+    # The minor version of Kubernetes that brought it.
+    since: int = 0
 
 
 class Breach(NamedTuple):
@@ -81,8 +87,8 @@ CONTROLS = (
     *(Control(BASELINE, it, is_off) for it in ("hostNetwork", "hostPID", "hostIPC", "hostPort")),
     *(Control(BASELINE, it, is_off) for it in ("hostPath", "hostProcess", "privileged")),
     Control(BASELINE, "capabilities.add", _all_among(*_CAPABILITIES)),
-    Control(BASELINE, "httpGet.host", _among()),
-    Control(BASELINE, "tcpSocket.host", _among()),
+    Control(BASELINE, "httpGet.host", _among(), since=34),
+    Control(BASELINE, "tcpSocket.host", _among(), since=34),
     Control(BASELINE, "seccompProfile.type", _CONFINED),
     Control(BASELINE, "appArmorProfile.type", _CONFINED),
     Control(BASELINE, f"annotations.{_APPARMOR_ANNOTATION}", _is_a_confined_profile),
@@ -92,15 +98,19 @@ CONTROLS = (
     Control(BASELINE, "procMount", _among("Default")),
     Control(BASELINE, "sysctls.name", _among(*_SYSCTLS)),
     Control(RESTRICTED, "spec.volumes", _has_only_harmless_volumes),
-    Control(RESTRICTED, "runAsUser", lambda user: user != 0),
+    Control(RESTRICTED, "runAsUser", lambda user: user != 0, since=23),
     Control(RESTRICTED, "runAsNonRoot", bool, needed=True, inherited=True),
     *(
         control._replace(binds_windows=False)
         for control in (
-            Control(RESTRICTED, "allowPrivilegeEscalation", is_off, needed=True),
-            Control(RESTRICTED, "capabilities.add", _all_among("NET_BIND_SERVICE")),
-            Control(RESTRICTED, "capabilities.drop", lambda names: "ALL" in names, needed=True),
-            Control(RESTRICTED, "seccompProfile.type", _CONFINED, needed=True, inherited=True),
+            Control(RESTRICTED, "allowPrivilegeEscalation", is_off, needed=True, since=8),
+            Control(RESTRICTED, "capabilities.add", _all_among("NET_BIND_SERVICE"), since=22),
+            Control(
+                RESTRICTED, "capabilities.drop", lambda names: "ALL" in names, needed=True, since=22
+            ),
+            Control(
+                RESTRICTED, "seccompProfile.type", _CONFINED, needed=True, inherited=True, since=19
+            ),
         )
     ),
 )
@@ -130,17 +140,44 @@ class Controls:
                     yield from self.breaches(value, (*location, key), key)
 
 
-def breaches_of_level(template: Json, level: str) -> Iterator[Breach]:
-    """Yields why a namespace that enforces this level would refuse the template's pods."""
-    spec = template.get("spec") or {}
-    on_windows = dig(spec, "os", "name") == "windows"
+class Level(NamedTuple):
+    """What a namespace enforces."""
+
+    name: str
+    minor_version: int = _LATEST
+
+    def breaches(self, template: Json) -> Iterator[Breach]:
+        """Yields why the namespace would refuse the template's pods."""
+        spec = template.get("spec") or {}
+        finder, needed = _controls(self, dig(spec, "os", "name") == "windows")
+        yield from finder.breaches(template)
+        for control in needed:
+            path = ("securityContext", *control.field.split("."))
+            if not control.inherited or dig(spec, *path) is None:
+                for at, container in containers_in(spec):
+                    if dig(container, *path) is None:
+                        yield Breach(("spec", *at, *path), None, control)
+
+    def objection_to(self, breach: Breach) -> str:
+        verb = "needs" if breach.value is None else "forbids"
+        return f"the namespace enforces Pod Security's {self.name} level, which {verb} this"
+
+
+def enforced_level(namespace_labels: Mapping[str, str], schema: PodSchema) -> Level | None:
+    if (name := namespace_labels.get(_ENFORCE)) not in (BASELINE, RESTRICTED):
+        return None
+    # That field came with 1.34, as did the last new control.
+    newest = _LATEST if "hostnameOverride" in schema.template.fields["spec"].fields else _LATEST - 1
+    pinned = namespace_labels.get(f"{_ENFORCE}-version", "").removeprefix("v1.")
+    return Level(name, min(newest, int(pinned)) if pinned.isdecimal() else newest)
+
+
+@cache
+def _controls(level: Level, on_windows: bool) -> tuple[Controls, list[Control]]:
     controls = [
-        it for it in CONTROLS if level in (it.level, RESTRICTED) and it.binds_windows >= on_windows
+        it
+        for it in CONTROLS
+        if level.name in (it.level, RESTRICTED) and it.since <= level.minor_version
+        if it.binds_windows or not on_windows
     ]
-    yield from Controls(controls).breaches(template)
-    for control in (it for it in controls if it.needed):
-        path = ("securityContext", *control.field.split("."))
-        if not control.inherited or dig(spec, *path) is None:
-            for at, container in containers_in(spec):
-                if dig(container, *path) is None:
-                    yield Breach(("spec", *at, *path), None, control)
+    return Controls(controls), [it for it in controls if it.needed]

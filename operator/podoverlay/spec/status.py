@@ -13,7 +13,10 @@ EARLIER_RULES, _RULES_BEFORE_COMPOSING, TODAYS_RULES = 1, 2, 3
 class Condition(Model):
     """One condition of the overlay."""
 
-    type: str = Field(description="Ready: in force for new workloads. Stalled: needs mending.")
+    type: str = Field(
+        description="Ready: in force for new workloads. Stalled: needs mending. "
+        "Degraded: keeps pods from starting."
+    )
     status: str = Field(description="True or False.")
     reason: str = Field(description="Why, in one word.")
     message: str = Field(description="Why, for people.")
@@ -36,7 +39,9 @@ class OverlayStatus(Model):
     """How the workloads stand with an overlay."""
 
     observed_generation: int = Field(-1, description="The generation that this status is about.")
-    conditions: list[Condition] = Field([], description="Ready and Stalled, as kstatus reads them.")
+    conditions: list[Condition] = Field(
+        [], description="Ready and Stalled, as kstatus reads them, and Degraded while it is true."
+    )
     matched: int | None = Field(None, description="Workloads that it selects or is still part of.")
     applied: int | None = Field(
         None, description="Workloads whose templates hold what it asks for."
@@ -54,6 +59,12 @@ class OverlayStatus(Model):
     conflicts: int | None = Field(None, description="Workloads where it loses to another overlay.")
     stuck_pods: int | None = Field(
         None, description="Pods that were made before its last change, and have never started."
+    )
+    failing_pods: int | None = Field(
+        None, description="Pods that can't start for a value that it set."
+    )
+    failing_namespaces: list[str] = Field(
+        [], description="Where pods fail for this version, which moves no running workload there."
     )
     warnings: list[str] = Field([], description="Parts of it that have no effect, and why.")
     rules_version: int | None = Field(
@@ -76,6 +87,13 @@ def may_have_been_left_out(overlay: Json) -> bool:
         has_a_condition = b'"when":' in orjson.dumps(spec)
         return bool(status.get("skipped") or has_a_condition or dig(spec, "optIn"))
     return rules is None or (rules == EARLIER_RULES and bool(status.get("held")))
+
+
+def failing_namespaces(overlay: Json) -> frozenset[str]:
+    """Returns where pods fail for a stored overlay's present generation."""
+    status = overlay.get("status") or {}
+    is_current = status.get("observedGeneration") == dig(overlay, "metadata", "generation")
+    return frozenset(status.get("failingNamespaces", ()) if is_current else ())
 
 
 def stall_of(overlay: Json) -> str:

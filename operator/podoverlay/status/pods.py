@@ -98,18 +98,23 @@ def has_started(pod: Json) -> bool:
     )
 
 
-def why_it_waits(pod: Json) -> Json:
-    """Returns the scheduler's condition, or else the state of the container that holds it up."""
+def holdup(pod: Json) -> tuple[str, Json]:
+    """Returns the scheduler's condition, or else the state of the container that holds the pod up,
+    with that container's name."""
     status = pod["status"]
     for condition in status.get("conditions", ()):
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
-            return condition
+            return "", condition
     for init in status.get("initContainerStatuses", ()):
         if dig(init, "state", "running") is not None and not init.get("ready"):
-            return {"message": f"its init container {init['name']} is running"}
+            return init["name"], {"message": f"its init container {init['name']} is running"}
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    causes = list(filter(None, (dig(it, "state", "waiting") for it in containers)))
-    return min(causes, key=lambda it: it.get("reason") in BEING_MADE, default={})
+    causes = [(it["name"], cause) for it in containers if (cause := dig(it, "state", "waiting"))]
+    return min(causes, key=lambda it: it[1].get("reason") in BEING_MADE, default=("", {}))
+
+
+def why_it_waits(pod: Json) -> Json:
+    return holdup(pod)[1]
 
 
 def is_gated(pod: Json) -> bool:

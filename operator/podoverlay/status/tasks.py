@@ -6,14 +6,10 @@ from dataclasses import replace
 from podoverlay.engine import (
     Change,
     Context,
-    MergedWorkload,
     UnreadableRecord,
-    WorkloadMerger,
     admit_create,
     changes_made,
-    read_record,
-    undo_own_record,
-    with_field_targets,
+    replayed,
 )
 from podoverlay.kinds.batch import as_new
 from podoverlay.kinds.hooks import TargetChange
@@ -37,16 +33,9 @@ def changes_to_task(
     if same(before, after, schema.template):
         return []
     try:
-        merges = _replayed(stored, context), _replayed(admitted, context)
+        merges = replayed(stored, context), replayed(admitted, context)
     except UnreadableRecord:
         return []
     moved = differing_overlays(*(merged.versions.values() for merged in merges))
     change, context = TargetChange(target, before, after), replace(context, now=_AFTER_EVERY_POD)
     return list(changes_made([change], merges, moved, context))
-
-
-def _replayed(job: Workload, context: Context) -> MergedWorkload:
-    job = with_field_targets(job, context)
-    record = read_record(job, context)
-    original = undo_own_record(job, record, context, [])
-    return WorkloadMerger(original, context).replay(record.versions, {})

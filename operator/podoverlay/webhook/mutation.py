@@ -8,11 +8,12 @@ from http import HTTPStatus
 
 from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
 from podoverlay.engine import (
+    ANY_ROLE,
     Context,
     Intent,
     PodChecks,
-    PodsStarted,
     Requester,
+    StartedRoles,
     admit_create,
     admit_update,
     with_changed_text,
@@ -21,7 +22,7 @@ from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError
-from podoverlay.kube.pods import find_owners_of_started_pods
+from podoverlay.kube.pods import find_started_roles
 from podoverlay.kube.probe import probe_answer
 from podoverlay.limits import NESTING
 from podoverlay.names import (
@@ -100,7 +101,7 @@ class Mutator:
             # Anyone can send the name of one of the operator's field managers.
             requester, manager = await self._requesters.identify(review, workload), None
         owner = await self._owner(workload, review, requester, manager)
-        started = PodsStarted(answer=True)
+        started = StartedRoles(ANY_ROLE)
 
         async def run(answers: PodChecks | None) -> tuple[Answer, list[str]]:
             def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
@@ -122,8 +123,9 @@ class Mutator:
             return (await run(None))[0]
         changes = view.changes
         answer, concerned = await view.dry_runs.run_until_answered(run)
-        if started.was_asked and not await self._has_started_pods(workload.with_obj(review.old)):
-            started.answer = False
+        if started.was_asked:
+            started.answer = await self._started_roles(workload.with_obj(review.old))
+        if started.answer != ANY_ROLE:
             answer, concerned = await view.dry_runs.run_until_answered(run)
         # A replica whose watch lags must move nothing back, and refuse nothing in vain.
         if concerned:
@@ -132,17 +134,17 @@ class Mutator:
                 answer, _ = await view.dry_runs.run_until_answered(run)
         return answer
 
-    async def _has_started_pods(self, stored: Workload) -> bool:
-        """Returns whether one of a workload's pods has started, and true where that can't be
-        told."""
+    async def _started_roles(self, stored: Workload) -> frozenset[str]:
         kind, names = self._kinds.pod_owners(stored.kind, stored.name, stored.children)
         if not (kind.pod_label and names):
-            return not kind.pod_label
-        client, namespace = self._view.client, stored.metadata["namespace"]
+            return frozenset() if kind.pod_label else ANY_ROLE
         try:
-            return bool(await find_owners_of_started_pods(client, kind, namespace, names))
+            by_owner = await find_started_roles(
+                self._view.client, kind, stored.metadata["namespace"], names
+            )
         except ApiError:
-            return True
+            return ANY_ROLE
+        return frozenset().union(*by_owner.values())
 
     async def _owner(
         self, workload: Workload, review: Review, requester: Requester, manager: object

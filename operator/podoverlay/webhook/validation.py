@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
+from itertools import islice
 
 from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.errors import InvalidObject, Problem, abridge
@@ -16,6 +17,7 @@ from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.kube.kind_store import problems_in_cluster
 from podoverlay.kube.probe import probe_answer
 from podoverlay.kube.schemas import look_up
+from podoverlay.lint.obstacles import may_bring_an_obstacle, obstacle_on, written_obstacles
 from podoverlay.lint.overlay import check_overlay, merges_as_stored
 from podoverlay.names import PROBE
 from podoverlay.spec.overlay import Overlay, overlay_key
@@ -39,8 +41,9 @@ class Validator:
         tell_peers: Callable[[Notice], Awaitable[None]],
         gate: CallerGate,
         cpu: CpuSharing,
+        unwatched: Collection[str],
     ) -> None:
-        self._gate = gate
+        self._gate, self._unwatched = gate, unwatched
         self._view, self._kinds, self._tell_peers, self._cpu = view, kinds, tell_peers, cpu
 
     async def __call__(self, review: Review) -> Answer:
@@ -102,8 +105,20 @@ class Validator:
         except ApiError as error:
             unchecked = f"only our own rules have checked this overlay: {safe_to_log(error)}"
             warnings.append(Problem((), unchecked))
-        check = WorkloadCheck(context.index.placed(overlay), view, self._cpu)
+        warnings += (obstacles := await self._obstacles(overlay))
+        trials = [obstacle_on] if may_bring_an_obstacle(overlay) and not obstacles else []
+        check = WorkloadCheck(context.index.placed(overlay), view, self._cpu, *trials)
         return Answer("allowed", warnings=[*map(str, warnings + await check.warnings(self._kinds))])
+
+    async def _obstacles(self, overlay: Overlay) -> list[Problem]:
+        view = self._view
+        namespaces = {k: it for k, it in view.namespaces.labels.items() if k not in self._unwatched}
+
+        def find(checkpoint: Callable[[], None]) -> list[Problem]:
+            context = view.context(overlay.namespace, checkpoint=checkpoint)
+            return list(islice(written_obstacles(overlay, context, namespaces), _MOST_PROBLEMS))
+
+        return await self._cpu.run(overlay.namespace, 0, find)
 
     async def _read_what_it_depends_on(self, overlay: Overlay) -> None:
         """The same `kubectl apply` may just have labelled its namespace, or made the overlay that

@@ -1,5 +1,5 @@
-"""Warns of an overlay's idle parts and failing expressions as it is applied. Only the leader has
-the workloads at hand, so this reads them from the API server, and only as many as it takes."""
+"""Warns of an overlay's idle parts, failing expressions and obstacles as it is applied. Only the
+leader has the workloads at hand, so this reads as many as it takes from the API server."""
 
 import asyncio
 import contextlib
@@ -14,8 +14,8 @@ from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.errors import ApiError, NotFound
 from podoverlay.kube.resources import NAMESPACES
-from podoverlay.lint.failing_expressions import FailureSearch
 from podoverlay.lint.idle_parts import IdleParts
+from podoverlay.lint.trials import Trial, Trials
 from podoverlay.spec.overlay import Overlay
 from podoverlay.tree import Json
 
@@ -31,24 +31,27 @@ class _TooMany(Exception):
 class WorkloadCheck:
     """One overlay's."""
 
-    def __init__(self, overlay: Overlay, view: ClusterView, cpu: CpuSharing) -> None:
+    def __init__(
+        self, overlay: Overlay, view: ClusterView, cpu: CpuSharing, *trials: Trial
+    ) -> None:
         self._overlay, self._view, self._cpu = overlay, view, cpu
         self._parts, self._read_whole = IdleParts(overlay), 0
-        self._failures = FailureSearch(overlay)
+        self._trials = Trials(overlay, *trials)
 
     @property
     def _settled(self) -> bool:
-        return self._parts.settled and self._failures.settled
+        return self._parts.settled and self._trials.settled
 
     async def warnings(self, kinds: KindRegistry) -> list[Problem]:
+        idle = []
         with contextlib.suppress(ApiError, TimeoutError, Busy, OutOfTime, _TooMany):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 names = self._overlay.names_kind
                 for kind in (it for it in kinds.reconciled if names(it.name) or not it.is_declared):
                     with contextlib.suppress(NotFound):  # a kind that is not installed has none
                         await self._look_through(kind)
-                return [*self._failures.warnings, *await self._worded()]
-        return self._failures.warnings
+                idle = await self._worded()
+        return [*self._trials.warnings, *idle]
 
     async def _worded(self) -> list[Problem]:
         view, parts = self._view, self._parts
@@ -86,4 +89,4 @@ class WorkloadCheck:
         workload = workload_of(kind, obj)
         if not self._parts.settled:
             self._parts.look_at(workload, context)
-        self._failures.look_at(workload, context)
+        self._trials.look_at(workload, context)

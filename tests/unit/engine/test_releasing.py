@@ -29,7 +29,7 @@ from tests.support.steps import (
 from tests.unit.engine.test_rollout import ENV, IMAGE, TABLE, TOLERATION
 
 REFRESH = "podoverlay.dev/refresh"
-NONE_STARTED = {"has_started_pods": lambda _: False}
+NONE_STARTED = {"started_roles": lambda _: frozenset()}
 
 
 def released(obj, *overlays, name="patch"):
@@ -77,7 +77,7 @@ def test_a_new_image_is_held_only_beside_a_pod_that_has_started(workload):
 
 
 def test_a_cron_job_takes_a_new_image_and_no_other_change_asks_about_pods():
-    unasked = {"has_started_pods": lambda _: pytest.fail("it costs a request")}
+    unasked = {"started_roles": lambda _: pytest.fail("it costs a request")}
     patch = overlay(selector={"kinds": ["CronJob"]}, **IMAGE)
     assert applied(settled(catalogued("CronJob"), patch, **unasked)) == ["patch"]
     assert applied(settled(ray_cluster(), env(), **unasked)) == ["patch"]

@@ -224,7 +224,7 @@ spec:
                   properties:
                     type:
                       type: string
-                      description: 'Ready: in force for new workloads. Stalled: needs mending.'
+                      description: 'Ready: in force for new workloads. Stalled: needs mending. Degraded: keeps pods from starting.'
                     status:
                       type: string
                       description: True or False.

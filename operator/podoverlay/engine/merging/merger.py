@@ -48,6 +48,7 @@ from podoverlay.merge.side_doors import added_loosenings, has_added_host_access,
 from podoverlay.merge.target import ROLE_SPEC_SUFFIX, WORKLOAD_KEY, Target
 from podoverlay.merge.walker import OverLimit
 from podoverlay.schema.list_keys import LIST_KEYS
+from podoverlay.schema.pod_security import enforced_level
 from podoverlay.schema.validity.checks import FaultKind
 from podoverlay.spec.patch import Patch
 from podoverlay.spec.version import OverlayVersion
@@ -77,7 +78,8 @@ class WorkloadMerger:
     def __init__(self, original: Workload, context: Context) -> None:
         self.original, self.context = original, context
         keyed_lists = context.field_schema(original.kind).get(LIST_KEYS, ())
-        self._finder, self._edits = FaultFinder(context.schema, keyed_lists), EditFinder()
+        level = enforced_level(context.namespace_labels, context.schema)
+        self._finder, self._edits = FaultFinder(context.schema, keyed_lists, level), EditFinder()
         self._clashes = FieldClashes(self._finder, context)
         self._last_result = UNTOUCHED
         self._composer = Composer(original.targets.values(), context)

@@ -264,7 +264,16 @@ class _Planner:
             return None
         # A canary that is refused hands its slot back, so nothing need be held for it.
         stays = bool(leaving) and not any(version.replaces for version in newcomers)
-        return self._breakage(changes, stays)
+        # The overlay that a canary gives its slot back to is an undo too.
+        returning = {recorded[it].slot for it in moving if it in recorded and recorded[it].replaces}
+        arriving = [
+            version
+            for version in filter(None, map(trial.versions.get, moving))
+            if version.id in recorded or version.id not in returning
+        ]
+        return self._breakage(changes, stays) or self._policy.cannot_start(
+            self._values, existing, arriving
+        )
 
     def _loss_of_a_required(self, trial: MergedWorkload, leaving: set[str]) -> Reason | None:
         """Returns why a move would leave a required overlay out. A workload that today's version
@@ -351,8 +360,10 @@ class _Planner:
         keys = dict.fromkeys(each.target for each in lost)
         changes = [TargetChange(targets[key], self._values[key], merged.value(key)) for key in keys]
         owners = [merged.versions[each.overlay] for each in lost if each.overlay]
-        if outcome := self._policy.objection_to(changes, owners) or self._breakage(
-            changes, stays=True
+        if outcome := (
+            self._policy.objection_to(changes, owners)
+            or self._breakage(changes, stays=True)
+            or self._policy.cannot_start(self._values, changes, owners)
         ):
             return outcome
         self._put_back += (each for key in keys for each in self._drift[key])

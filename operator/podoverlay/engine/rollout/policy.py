@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
-from podoverlay.engine.context import Intent, UpdateChecks
+from podoverlay.engine.context import ANY_ROLE, Intent, UpdateChecks
 from podoverlay.engine.desired import Desired
 from podoverlay.engine.kueue.additions import would_take_an_addition
+from podoverlay.engine.obstacles import added_obstacles
 from podoverlay.engine.original.recover import Recovered
 from podoverlay.engine.record.model import Record
 from podoverlay.engine.result import PENDING, Outcome, State, held
@@ -18,11 +18,13 @@ from podoverlay.kinds.hooks import Move, Reason, TargetChange, reaches_pods
 from podoverlay.kinds.kind import Changes, Kind
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import REFRESH, SKIP, USE, refresh_command
+from podoverlay.scheduling.obstacles import POOL_AT_ZERO
 from podoverlay.schema.containers import same_containers
 from podoverlay.schema.crd import fixed_locations
 from podoverlay.spec.content import digest_of
+from podoverlay.spec.overlay import key_of
 from podoverlay.spec.version import OverlayVersion, with_inputs
-from podoverlay.tree import annotations_of, labels_of
+from podoverlay.tree import Json, annotations_of, labels_of
 
 IMMUTABLE = Reason("Immutable", "the cluster refuses changes to this workload's templates")
 # Any other refusal, which comes with the cluster's own words.
@@ -32,6 +34,7 @@ KEEPS_MOVING = "KeepsMoving"
 FINISHED = Reason("Finished", "the workload has finished")
 ON_CREATE = Reason("OnCreate", "rollout is OnCreate, so existing templates stay as they are")
 FIXED_FIELD = "FixedField"
+CANNOT_START = "CannotStart"
 _ADMITTED = Reason(
     "WouldRestart", "it could change what Kueue added; it waits until the workload is suspended"
 )
@@ -92,6 +95,33 @@ class RolloutPolicy:
             return held(reason)
         return held(reason._replace(message=f"{reason.message}; {self._cure(concerned)}"))
 
+    def cannot_start(
+        self,
+        values: Mapping[str, Json],
+        changes: list[TargetChange],
+        arriving: Collection[OverlayVersion],
+    ) -> Outcome | None:
+        """Returns a hold if these versions would keep a role that runs from starting another pod.
+        `values` are the targets' before the changes. In an undo no version arrives."""
+        workload, context = self._workload, self._context
+        careful = [it for it in arriving if self._rollout(it) != "Always"]
+        after = {it.target.key: it.after for it in changes if reaches_pods(workload.kind, it)}
+        if not careful or not after or workload.suspended:
+            return None
+        for version in careful:
+            failing = context.index.failing.get(key_of(version.id, context.namespace), ())
+            if context.namespace in failing and context.started_roles(workload):
+                why = f"other pods in this namespace can't start with this version of {version.id}"
+                return held(Reason(CANNOT_START, f"{why}; {self._cure(careful)}"))
+        for role, obstacle in added_obstacles(
+            workload, values, {**values, **after}, after, context
+        ):
+            if not context.started_roles(workload).isdisjoint((*ANY_ROLE, role, role.lower())):
+                wait = POOL_AT_ZERO if obstacle.is_of_nodes else "it follows once that exists"
+                why = f"on {role}, {obstacle}; {wait}; {self._cure(careful)}"
+                return held(Reason(CANNOT_START, why))
+        return None
+
     def describe_move(
         self, changes: list[TargetChange], concerned: Collection[OverlayVersion]
     ) -> Move:
@@ -115,7 +145,7 @@ class RolloutPolicy:
             schema=context.schema,
             may_join_an_update=may_join,
             reimaged=self._recovered.with_new_images() if computes else frozenset(),
-            has_started_pods=partial(context.has_started_pods, workload),
+            has_started_pods=lambda: bool(context.started_roles(workload)),
         )
 
     def refusals_to_record(self, outcomes: Mapping[str, Outcome]) -> tuple[str, dict[str, str]]:

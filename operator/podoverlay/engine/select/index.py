@@ -8,9 +8,11 @@ from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import SelectorInput
 from podoverlay.merge.target import Target
 from podoverlay.names import DEFAULT_KINDS, EVERY_KIND
-from podoverlay.spec.overlay import Overlay, OverlayKey, in_place_of
+from podoverlay.spec.overlay import Overlay, OverlayKey, in_place_of, overlay_key
 from podoverlay.spec.selectors import Globs, LabelMatcher
+from podoverlay.spec.status import failing_namespaces, may_have_been_left_out
 from podoverlay.spec.version import CLUSTER_PREFIX
+from podoverlay.tree import Json
 
 # A facet of a workload, and what it must hold.
 Token = tuple[str, object]
@@ -30,6 +32,8 @@ class OverlayIndex:
         self._last_settings: dict[OverlayKey, tuple[str, bool]] = {}
         # Those that an earlier release may have left out of a workload, where an upgrade adds none.
         self.left_out_earlier: set[OverlayKey] = set()
+        # By overlay, the namespaces in which pods fail for its present version, as its status says.
+        self.failing: dict[OverlayKey, frozenset[str]] = {}
         # By the overlay that they name in `replaces`, whether or not it exists.
         self._canaries: dict[OverlayKey, frozenset[OverlayKey]] = {}
         # By namespace, those that have a `workload` or a `roleSpec`.
@@ -48,7 +52,7 @@ class OverlayIndex:
     def copy(self) -> "OverlayIndex":
         twin = OverlayIndex(self)
         twin._invalid, twin._last_settings = set(self._invalid), dict(self._last_settings)
-        twin.left_out_earlier = set(self.left_out_earlier)
+        twin.left_out_earlier, twin.failing = set(self.left_out_earlier), dict(self.failing)
         return twin
 
     def get(self, key: OverlayKey) -> Overlay | None:
@@ -104,6 +108,19 @@ class OverlayIndex:
             return overlay
         return in_place_of(overlay, self._overlays.get(overlay.slot_key))
 
+    def note_status(self, obj: Json) -> bool:
+        """Takes what bears on moves from an overlay's status. Returns whether that is news."""
+        key, failing = overlay_key(obj), failing_namespaces(obj)
+        is_news = failing != self.failing.get(key, frozenset())
+        if failing:
+            self.failing[key] = failing
+        else:
+            self.failing.pop(key, None)
+        if may_have_been_left_out(obj) != (key in self.left_out_earlier):
+            self.left_out_earlier.symmetric_difference_update([key])
+            return True
+        return is_news
+
     def put(self, overlay: Overlay) -> None:
         self._put(self.placed(overlay))
         self._place_canaries_anew(overlay.key)
@@ -145,6 +162,7 @@ class OverlayIndex:
         self._remove(key)
         self._invalid.discard(key)
         self.left_out_earlier.discard(key)
+        self.failing.pop(key, None)
 
     def candidates(
         self,

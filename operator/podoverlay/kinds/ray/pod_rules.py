@@ -99,7 +99,7 @@ def head_rules(
     )
     if not scales:
         return rules
-    autoscaler = {
+    autoscaler = {key: options[key] for key in ("image", "env", "envFrom") if key in options} | {
         "name": "autoscaler",
         "resources": options.get("resources") or _AUTOSCALER_RESOURCES,
     }

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from podoverlay.engine import ANY_ROLE
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kube.client import Client
@@ -142,11 +143,15 @@ class PodWatches:
         """Returns the names of a workload's pods that have started although they are marked."""
         return self._watches[key.kind][0].started_though_marked(key) if self.knows(key.kind) else []
 
-    def any_has_started(self, snapshot: Snapshot) -> bool:
-        """Returns whether one of a workload's pods has started, and true where that can't be
-        told."""
+    def roles_of_pods(self, snapshot: Snapshot) -> list[tuple[str, bool]] | None:
+        """Returns the role of each of a workload's pods, and whether it has started. None where
+        they can't be seen."""
         key = snapshot.key
         kind, names = self._kinds.pod_owners(snapshot.kind, key.name, snapshot.children)
         owners = (WorkloadKey(kind.name, key.namespace, name) for name in names)
         pods = (pod for owner in owners for pod in self.pods_of(owner))
-        return not self.knows(kind.name) or any(pod.started for pod in pods)
+        return [(pod.role, pod.started) for pod in pods] if self.knows(kind.name) else None
+
+    def started_roles(self, snapshot: Snapshot) -> frozenset[str]:
+        roles = self.roles_of_pods(snapshot)
+        return ANY_ROLE if roles is None else frozenset(role for role, started in roles if started)
