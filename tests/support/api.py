@@ -1,6 +1,7 @@
 """A client for tests, and waiting on conditions."""
 
 import json
+import re
 import subprocess
 import time
 
@@ -13,6 +14,7 @@ from podoverlay.sandbox.binaries import kubernetes_binaries
 CLUSTER_WIDE = (
     *("Cluster", "Namespace", "Mutating", "Validating", "Custom"),
     *("FlowSchema", "PriorityLevel", "ResourceFlavor", "WorkloadKind"),
+    *("Node", "PriorityClass", "RuntimeClass", "Queue"),
 )
 
 
@@ -62,11 +64,7 @@ class Api:
         namespace = (
             "" if kind.startswith(CLUSTER_WIDE) else metadata.get("namespace", self.namespace)
         )
-        plural = (
-            f"{kind.lower()}s".replace("ys", "ies")
-            if kind.endswith("Policy")
-            else f"{kind.lower()}s"
-        )
+        plural = re.sub("ss$", "ses", f"{kind.lower()}s".replace("policys", "policies"))
         return Resource(group, version, plural, kind).path(
             namespace, metadata["name"] if named else ""
         )

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from podoverlay.cli.main import commands
 from podoverlay.sandbox.binaries import kubernetes_binaries
+from tests.support.api import eventually
 from tests.support.builders import ROOT
 from tests.support.forks import Fork
 from tools.programs import program
@@ -93,3 +94,32 @@ def in_a_shell(api, command):
 
 def rendered(*arguments, stdin=""):
     return json.loads(podoverlay("render", "-o", "json", *arguments, stdin=stdin).stdout)["items"]
+
+
+def diagnosed(api, reference, *causes, flags=()):
+    """Waits until `diagnose` finds just these causes, and returns its report."""
+
+    def check():
+        report = json.loads(on_cluster(api, "diagnose", reference, "-o", "json", *flags).stdout)
+        assert sorted(it["cause"] for it in report["findings"]) == sorted(causes), report["findings"]
+        return report
+
+    report = eventually(check, 90)
+    # Shown if the test fails.
+    print(on_cluster(api, "diagnose", reference, *flags).stdout)
+    return report
+
+
+def apply_the_fix(api, reference, choice=None):
+    """As a user does: pipes it to kubectl, and runs any `refresh` that it names."""
+    flags = []
+    if choice:
+        listed = on_cluster(api, "diagnose", reference, "--fix", expect=1)
+        assert listed.stdout == ""
+        flags = ["--choose", re.search(rf"Choice (\d+): [^\n]*{re.escape(choice)}", listed.stderr)[1]]
+    fix = on_cluster(api, "diagnose", reference, "--fix", *flags)
+    print(fix.stdout, fix.stderr)
+    api.kubectl("apply", objects=[manifest := yaml.safe_load(fix.stdout)])
+    if "podoverlay refresh" in fix.stderr:
+        on_cluster(api, "refresh", reference, "--yes")
+    return manifest

@@ -1,8 +1,9 @@
 """Pods as KubeRay and Volcano would make them, for clusters that have neither. No scheduler takes them."""
 
 import json
+import time
 
-from podoverlay.timestamps import seconds_of
+from podoverlay.timestamps import seconds_of, timestamp
 from tests.support.api import Refusal, eventually
 from tests.support.builders import CHANGED, as_workload, fresh, owned_by
 
@@ -67,3 +68,25 @@ def time_of_change(obj):
 
 def stuck_entries(status):
     return [entry for entry in status["workloads"] if entry["reason"] == "StuckPods"]
+
+
+def waiting(reason, message="", seconds=0):
+    """The status of a placed pod whose container has waited so long."""
+    state = {"waiting": {"reason": reason, "message": message}}
+    return {"conditions": [_scheduled("True", seconds)], "containerStatuses": [_CONTAINER | {"state": state}]}  # fmt: skip
+
+
+def unschedulable_for(seconds, message="0/4 nodes are available"):
+    return {"conditions": [_scheduled("False", seconds) | {"reason": "Unschedulable", "message": message}]}  # fmt: skip
+
+
+def _scheduled(status, seconds):
+    since = timestamp(time.time() - seconds)
+    return {"type": "PodScheduled", "status": status, "lastTransitionTime": since}
+
+
+def report_on(api, pod, reason, message, source="kubelet", kind="Warning"):
+    about = {"kind": "Pod", **{key: pod["metadata"][key] for key in ("name", "namespace", "uid")}}
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"generateName": "event-"}}
+    said = {"reason": reason, "message": message, "type": kind, "source": {"component": source}}
+    return api.create(event | said | {"involvedObject": about, "lastTimestamp": timestamp()})

@@ -11,7 +11,8 @@ from podoverlay.errors import abridge
 from podoverlay.files.writer import to_json
 from podoverlay.plan.explanation import NOT_MATCHED, explanation
 from podoverlay.plan.folding import roles_title
-from podoverlay.plan.lookup import find_overlay, find_workload, overlay_id
+from podoverlay.plan.lookup import POD_SPELLINGS, find_overlay, find_workload, overlay_id
+from podoverlay.plan.pending_pods import pod_standing
 from podoverlay.plan.reach import reach_of
 from podoverlay.plan.sources import Sources
 from podoverlay.tree import Json
@@ -20,7 +21,12 @@ _LONGEST_VALUE = 100
 
 
 def explain(reference: str, sources: Sources, form: str) -> None:
-    overlay = overlay_id(reference)
+    overlay, pod = overlay_id(reference), None
+    if reference.partition("/")[0].lower() in POD_SPELLINGS:
+        # The HTTP client takes a while to import, and most runs need none.
+        from podoverlay.cli.pod_lookup import locate_pod
+
+        reference, pod = locate_pod(reference, sources)
     sources = sources.for_overlay(overlay) if overlay else replace(sources, needs_no_overlays=True)
     inputs = load(sources, all_workloads if overlay else workload_named(reference))
     inputs.raise_errors()
@@ -28,6 +34,8 @@ def explain(reference: str, sources: Sources, form: str) -> None:
         explained = reach_of(find_overlay(overlay, inputs, sources), inputs)
     else:
         explained = explanation(find_workload(reference, inputs, sources), inputs)
+    if pod:
+        explained["pod"] = pod_standing(*pod, find_workload(reference, inputs, sources), inputs)
     warn(inputs.take_warnings())
     if form == "json":
         write(to_json(explained))
@@ -63,6 +71,8 @@ def _show_reach(explained: Json) -> None:
 
 def _show_explanation(explained: Json, sees_all: bool) -> None:
     show(f"{explained['kind']} {explained['namespace']}/{explained['name']}", bold=True)
+    if pod := explained.get("pod"):
+        _show_pod(pod)
     if not explained["overlays"]:
         show(
             "  there is no overlay in its namespace, and no cluster overlay"
@@ -92,6 +102,18 @@ def _show_explanation(explained: Json, sees_all: bool) -> None:
         show(f"  expressions on {roles_title(group['roles'])}", "cyan")
         for evaluation in group["evaluations"]:
             _show_evaluation(evaluation)
+
+
+def _show_pod(pod: Json) -> None:
+    title = f"  pod {pod['name']}" + f" of role {pod['role']}" * bool(pod["role"])
+    if pod["hasPresentTemplate"] is None:
+        show(f"{title} shows no role, so it is not compared with a template", "yellow")
+    elif pod["hasPresentTemplate"]:
+        show(f"{title} has the present template", "green")
+    else:
+        behind = f"it was made before overlay {abridge(pod['behind'])} changed that"
+        why = behind if pod["behind"] else f"it differs in {abridge(pod['differsIn'])}"
+        show(f"{title} does not have the present template: {why}", "yellow")
 
 
 def _show_evaluation(each: Json) -> None:

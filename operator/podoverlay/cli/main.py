@@ -22,7 +22,7 @@ from podoverlay.errors import UserError
 from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.version import __version__
 
-CHANGES_FOUND = FAULT_FOUND = LEFT_BEHIND = 1
+CHANGES_FOUND = FAULT_FOUND = LEFT_BEHIND = NO_CURE = 1
 BAD_INPUT, INTERRUPTED = 2, 130
 
 _kubernetes_option = click.option(
@@ -75,10 +75,10 @@ def commands() -> None:
     podoverlay validate -f overlay.yaml    is it well formed?
     podoverlay diff -f overlay.yaml        what will it do to the cluster?
     podoverlay explain raycluster/train    why is this field here?
-    podoverlay status --pods               why is my job still stuck?
+    podoverlay diagnose raycluster/train   why is my job stuck?
 
-    Exit status 0: fine. 1: diff found changes, doctor a fault, or refresh --held left a workload
-    behind. 2: bad input, or a workload that a required overlay refuses.
+    Exit status 0: fine. 1: diff found changes, doctor a fault, diagnose --fix no cure, or refresh
+    --held left a workload behind. 2: bad input, or a workload that a required overlay refuses.
     """
 
 
@@ -152,6 +152,7 @@ def explain(target: tuple[str, ...], output: str, **options: Any) -> None:
     \b
     podoverlay explain raycluster/train -n ml
     podoverlay explain vcjob/rollout -f overlays/ -f job.yaml -o json
+    podoverlay explain pod/train-head-x7k2p
     podoverlay explain pto/gpu
     """
     from podoverlay.cli.explain import explain
@@ -159,6 +160,41 @@ def explain(target: tuple[str, ...], output: str, **options: Any) -> None:
     from podoverlay.plan.sources import Sources
 
     explain(join_reference(target), Sources(**options), output)
+
+
+@commands.command()
+@_target_argument
+@namespace_option
+@login_options
+@click.option("--fix", is_flag=True, help="Print only the overlay that would cure it.")
+@click.option(
+    "--choose",
+    "chosen",
+    type=int,
+    multiple=True,
+    metavar="NUMBER",
+    help="Take this one of the cures that it lists. May be repeated.",
+)
+@output_option
+def diagnose(
+    target: tuple[str, ...], fix: bool, chosen: tuple[int, ...], output: str, **options: Any
+) -> None:
+    """Say why a workload's pods don't run, and write the cure.
+
+    It only reads, with your own rights. With --fix, the exit status is 1 if it has no overlay to
+    print.
+
+    \b
+    podoverlay diagnose raycluster/train -n ml
+    podoverlay diagnose pod/train-gpu-worker-x7k2p -o json
+    podoverlay diagnose vcjob/rollout --fix | kubectl apply -f -
+    """
+    from podoverlay.cli.diagnose import diagnose_workload
+    from podoverlay.plan.lookup import join_reference
+    from podoverlay.plan.sources import Sources
+
+    is_done = diagnose_workload(join_reference(target), Sources(**options), output, fix, chosen)
+    sys.exit(0 if is_done else NO_CURE)
 
 
 @commands.command()

@@ -49,8 +49,8 @@ async def add_pending_tasks(client: Client, inputs: Inputs, scope: str) -> None:
         except NotAllowed:
             inputs.warnings.append(f"you may not read the Job {namespace}/{name}, which is Pending")
             continue
-        if owner := job.selected_through:
-            inputs.dependents.setdefault(owner["uid"], []).append(job)
+        if job.selected_through:
+            inputs.add_dependent(job)
             inputs.pods[job.metadata["uid"]] = await find_pods_of(client, job)
 
 

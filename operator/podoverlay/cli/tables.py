@@ -34,9 +34,11 @@ def show_table(header: Sequence[str], rows: Sequence[Row], err: bool = False) ->
         show_wrapped(row.message, "yellow", err)
 
 
-def show_wrapped(text: str, colour: str | None = None, err: bool = False) -> None:
-    for line in _wrapped(text, WIDTH - len(_GAP)):
-        show(_GAP + line, colour, err=err)
+def show_wrapped(
+    text: str, colour: str | None = None, err: bool = False, indent: str = _GAP
+) -> None:
+    for line in _wrapped(text, WIDTH - len(indent)):
+        show(indent + line, colour, err=err)
 
 
 def _lines(cells: Sequence[str], widths: Sequence[int]) -> Iterator[str]:

@@ -69,13 +69,17 @@ class Blame:
         the author's, or is no longer in the template."""
         if not obstacle.is_in(self.spec):
             return {}
-        without = {it: self._with(self._overlays - {it}) for it in sorted(self._overlays)}
+        without = self.without_each()
         if found := {k: spec for k, spec in without.items() if not obstacle.is_in(spec)}:
             return found
         # Several would each bring it alone.
         if obstacle.is_in(authors := self._with(frozenset())):
             return {}
         return {it: authors for it in without if obstacle.is_in(self._with(frozenset([it])))}
+
+    def without_each(self) -> dict[str, Json]:
+        """Returns by overlay the spec that the others would give."""
+        return {it: self._with(self._overlays - {it}) for it in sorted(self._overlays)}
 
     def _with(self, overlays: frozenset[str]) -> Json:
         if overlays not in self._specs:

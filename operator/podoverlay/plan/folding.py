@@ -1,6 +1,6 @@
 """Shows the roles that read the same as one entry, as TorchX's replicas do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from podoverlay.errors import abridge
@@ -16,7 +16,7 @@ def fold(roles: Iterable[tuple[str, Shown]]) -> list[tuple[list[str], Shown]]:
     return list(folded.values())
 
 
-def roles_title(keys: list[str]) -> str:
-    if keys == [WORKLOAD_KEY]:
+def roles_title(keys: Sequence[str]) -> str:
+    if [*keys] == [WORKLOAD_KEY]:
         return "the workload's own fields"
     return f"role {keys[0]}" if len(keys) == 1 else f"roles {abridge(keys)}"

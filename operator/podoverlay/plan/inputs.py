@@ -103,9 +103,16 @@ class Inputs:
 
     def add_existing(self, workload: Workload) -> None:
         self.existing[self.key_of(workload)] = workload
-        if uid := (workload.parent or {}).get("uid"):
-            self.dependents.setdefault(uid, []).append(workload)
+        if workload.parent:
+            self.add_dependent(workload)
         self.add_owner(workload)
+
+    def add_dependent(self, workload: Workload) -> None:
+        """For a child, or for the Job of a task."""
+        if uid := (workload.parent or workload.selected_through or {}).get("uid"):
+            others = self.dependents.get(uid, ())
+            self.dependents[uid] = [it for it in others if self.key_of(it) != self.key_of(workload)]
+            self.dependents[uid].append(workload)
 
     def delete(self, key: OverlayKey) -> None:
         if key not in self.cluster_overlays:

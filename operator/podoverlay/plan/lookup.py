@@ -12,6 +12,7 @@ from podoverlay.plan.sources import Sources
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.version import CLUSTER_PREFIX
 
+POD_SPELLINGS = ("pod", "pods", "po")
 _SUFFIXES = (".yaml", ".yml", ".json")
 _OVERLAY_KINDS = {NAMESPACED_KIND: "pto", CLUSTER_KIND: "cpto"}
 

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from podoverlay.engine import read_changes
+from podoverlay.kinds.pods import role_among, role_hints
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import CHANGED
 from podoverlay.plan.inputs import Inputs
 from podoverlay.status.pods import (
     BEING_MADE,
     PodsBehind,
+    fields_lacking,
     is_over,
     judge_pods,
     role_of,
@@ -58,6 +60,22 @@ def pending_pods(workload: Workload, inputs: Inputs) -> dict[str, Json]:
         }
         for owner, pod in inputs.pods_of(workload)
         if pod["status"]["phase"] == "Pending" and not is_over(pod)
+    }
+
+
+def pod_standing(pod: Json, owner: Workload, workload: Workload, inputs: Inputs) -> Json:
+    """Returns whether a pod has a workload's present template. `owner` controls the pod."""
+    role = role_among(workload, role_hints(pod, inputs.kinds))
+    changes = read_changes(owner.annotations.get(CHANGED))
+    judged = judge_pods(owner, changes, [pod], inputs.schema) if changes else ()
+    behind = sorted({change.overlay for it in judged for change in it.behind})
+    lacking = fields_lacking(pod, role, inputs.schema) if role else []
+    return {
+        "name": pod["metadata"]["name"],
+        "role": role.key if role else "",
+        "hasPresentTemplate": role and not (behind or lacking),
+        "behind": behind,
+        "differsIn": lacking,
     }
 
 

@@ -19,6 +19,8 @@ from podoverlay.spec.paths import Path
 TAINT, NODE_LABELS, SIZE = "Taint", "NodeLabels", "Size"
 # Looking for the nearest among more, such as the names of all hosts, would take too long.
 _MOST_COMPARED = 200
+# Two names that are this alike differ by a slip of the pen.
+TYPO = 0.8
 
 
 class Misfit(NamedTuple):
@@ -94,7 +96,7 @@ def _hint(demand: Demand, left: int, nodes: Nodes) -> str:
     if not unmet:
         return ""
     if not (values := nodes.labelled(unmet.key)):
-        close = nearest(unmet.key, nodes.label_keys()[:_MOST_COMPARED], 0.75)
+        close = nearest(unmet.key, nodes.label_keys()[:_MOST_COMPARED], TYPO)
         return f' (did you mean the key "{close}"?)' if close else ""
     return nearest_hint("".join(unmet.values[:1]), (k for k, it in values.items() if it & left))
 
@@ -104,7 +106,7 @@ def _size_in_words(demand: Demand, left: int, which: str, nodes: Nodes) -> str:
     asked = f"it asks for {_in_words(demand)}"
     if most := max((size for size, it in nodes.sizes(resource).items() if it & left), default=0):
         return f"{asked}, and the largest node{which} has {quantity_in_words(resource, most)}"
-    close = None if nodes.sizes(resource) else nearest(resource, nodes.resources(), 0.8)
+    close = None if nodes.sizes(resource) else nearest(resource, nodes.resources(), TYPO)
     return f"{asked}, and no node{which} has any" + (f' (did you mean "{close}"?)' if close else "")
 
 

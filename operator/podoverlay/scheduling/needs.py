@@ -153,20 +153,20 @@ def _requests(spec: Json) -> Counter[str]:
     """Returns the most that the pod needs at any one time."""
     sidecars, peak = Counter[str](), Counter[str]()
     for container in spec.get("initContainers") or ():
-        beside = sidecars + _asked_by(container)
+        beside = sidecars + asked_by(container)
         peak |= beside
         if is_sidecar(container):
             sidecars = beside
-    total = sum(map(_asked_by, spec.get("containers") or ()), sidecars) | peak
+    total = sum(map(asked_by, spec.get("containers") or ()), sidecars) | peak
     if own := spec.get(RESOURCES):
         # The pod's own limit stands for a request only where no container names the resource.
-        named = {name for _, it in containers_in(spec) for name in _asked_by(it)}
+        named = {name for _, it in containers_in(spec) for name in asked_by(it)}
         limits = {k: it for k, it in (own.get("limits") or {}).items() if k not in named}
         for name, amount in thousandths(limits | (own.get("requests") or {})).items():
             total[name] = amount
     return total
 
 
-def _asked_by(container: Json) -> Counter[str]:
+def asked_by(container: Json) -> Counter[str]:
     resources = container.get(RESOURCES) or {}
     return thousandths((resources.get("limits") or {}) | (resources.get("requests") or {}))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from podoverlay.engine import Blame, Context, MergedWorkload
-from podoverlay.names import INLINE
 from podoverlay.scheduling.obstacles import Obstacle
 from podoverlay.scheduling.references import pull_secrets
 from podoverlay.status.waits import IMAGE
@@ -31,13 +30,14 @@ def blamed(
     """Yields the overlays behind the obstacles that `find` sees in a role's spec."""
     blame = Blame(merged, role, context)
     for obstacle in find(blame.spec):
-        for overlay, without in blame.culprits(obstacle).items():
-            own = _with_its_field(obstacle, blame.spec, without, context)
+        for overlay, own in culprits_of(obstacle, blame, context).items():
             yield Blamed(overlay, merged.versions[overlay].digest, own)
 
 
-def is_the_authors(overlay: str) -> bool:
-    return overlay == INLINE
+def culprits_of(obstacle: Obstacle, blame: Blame, context: Context) -> dict[str, Obstacle]:
+    """Returns by overlay the obstacle, with the field that this one set."""
+    found = blame.culprits(obstacle).items()
+    return {k: _with_its_field(obstacle, blame.spec, without, context) for k, without in found}
 
 
 def _with_its_field(obstacle: Obstacle, spec: Json, without: Json, context: Context) -> Obstacle:

@@ -8,7 +8,7 @@ from podoverlay.engine import Change, Context
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.lineage import api_kind_of, controller_of
 from podoverlay.kinds.workload import Workload
-from podoverlay.merge.leaves import differing, leaves_of
+from podoverlay.merge.leaves import Leaves, differ_at, differing, leaves_of
 from podoverlay.merge.target import Target
 from podoverlay.names import refresh_command
 from podoverlay.schema.node import PodSchema
@@ -24,6 +24,7 @@ _MARKED = (
 
 # The kubelet gives these with no message. The second is for a pod with init containers.
 BEING_MADE = ("ContainerCreating", "PodInitializing")
+_REWRITTEN = ("command", "args", "restartPolicy", "name", "generateName", "namespace")
 _STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 
 
@@ -178,12 +179,23 @@ def judge_pods(
 
 
 def _differing_fields(pod: Json, target: Target, schema: PodSchema) -> set[str]:
+    return set(map(format_path, differing(*_leaves(pod, target, schema))))
+
+
+def fields_lacking(pod: Json, target: Target, schema: PodSchema) -> list[str]:
+    """Returns the template's values that the pod does not have. Controllers add many of their own,
+    and rewrite a few."""
+    has, should = _leaves(pod, target, schema)
+    kept = (path for path in should if path[-1] not in _REWRITTEN)
+    return [format_path(path) for path in kept if differ_at(has, should, path)]
+
+
+def _leaves(pod: Json, target: Target, schema: PodSchema) -> tuple[Leaves, Leaves]:
     template = {
         "metadata": {"labels": labels_of(pod), "annotations": annotations_of(pod)},
         "spec": pod["spec"],
     }
-    has, should = (leaves_of(value, target, schema) for value in (template, target.value))
-    return set(map(format_path, differing(has, should)))
+    return leaves_of(template, target, schema), leaves_of(target.value, target, schema)
 
 
 def asks_for_replacement(pod: Pod, context: Context) -> bool:

@@ -1,0 +1,128 @@
+"""The smallest overlay that has some cures, and what else it takes to get the pods running."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from podoverlay.diagnosis.findings import Cure, Finding, joined
+from podoverlay.diagnosis.workload import Diagnosis, has_ended
+from podoverlay.engine import Outcome, State
+from podoverlay.kinds.workload import Workload
+from podoverlay.names import (
+    API_VERSION,
+    APPLIED,
+    BATCH_JOBS_LABEL,
+    NAMESPACED_KIND,
+    refresh_command,
+)
+from podoverlay.plan.inputs import Inputs
+from podoverlay.spec.content import SUBMITTER
+from podoverlay.spec.reading import read_overlay
+from podoverlay.tree import Json, with_values
+
+_LONGEST_NAME = 240
+
+
+class Proposal(NamedTuple):
+    """An overlay, and in sentences what to know or do once it is applied."""
+
+    overlay: Json
+    steps: list[str]
+
+
+def propose(
+    diagnosis: Diagnosis, cures: Iterable[tuple[Finding, Cure]], inputs: Inputs
+) -> Proposal:
+    workload, patches = diagnosis.workload, dict[str, Json]()
+    for finding, cure in cures:
+        for role in finding.roles:
+            patches[role] = joined(patches.get(role, {}), cure.patch)
+    selected = workload.selector_input(inputs.context(workload).owner)
+    overlay: Json = {
+        "apiVersion": API_VERSION,
+        "kind": NAMESPACED_KIND,
+        "metadata": {
+            "name": _free_name(workload, inputs),
+            "namespace": inputs.namespace_of(workload),
+        },
+        "spec": {
+            "selector": {"kinds": [selected.kind], "names": [selected.name]},
+            "pendingPods": "Replace",
+            **_placed(patches, diagnosis),
+        },
+    }
+    steps, outcome = [], _outcome(overlay, workload, inputs)
+    if outcome and outcome.state is State.HELD:
+        always = with_values(overlay, [(("spec", "rollout"), "Always")])
+        if not (then := _outcome(always, workload, inputs)) or not then.reason:
+            why = outcome.message.partition(";")[0].partition(", so it waits")[0]
+            steps.append(f"It has `rollout: Always`, as Safe would hold it ({why}).")
+            overlay, outcome = always, then
+    return Proposal(overlay, [*steps, *_steps(diagnosis, patches.keys(), outcome, inputs)])
+
+
+def _free_name(workload: Workload, inputs: Inputs) -> str:
+    """Returns one that replaces no earlier cure."""
+    taken = {name for _, name in inputs.cluster_overlays}
+    taken.update(workload.annotations.get(APPLIED, "").split(","))
+    stem = f"fix-{workload.name[:_LONGEST_NAME].rstrip('.-')}"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    return next(name for name in names if name not in taken)
+
+
+def _placed(patches: dict[str, Json], diagnosis: Diagnosis) -> Json:
+    """Returns the patches as the parts of an overlay's spec."""
+    targets = {key: role.target for key, role in diagnosis.roles.items()}
+    roles = [patches.get(key) for key, it in targets.items() if not it.task]
+    top = roles[0] if roles and roles[0] and roles.count(roles[0]) == len(roles) else {}
+    # A submitter takes the tolerations of the top-level patch.
+    inherited = {
+        "template": {
+            "spec": {"tolerations": top.get("template", {}).get("spec", {}).get("tolerations")}
+        }
+    }
+    entries: dict[str, dict[str, Json]] = {"roles": {}, "auxiliary": {}}
+    for key, patch in patches.items():
+        if task := targets[key].task:
+            if (task, patch) != (SUBMITTER, inherited):
+                entries["auxiliary"][task] = {"tasks": [task], **patch}
+        elif not top:
+            entry = entries["roles"].setdefault(repr(patch), {"names": [], **patch})
+            entry["names"].append(targets[key].name)
+    return top | {part: list(some.values()) for part, some in entries.items() if some}
+
+
+def _outcome(overlay: Json, workload: Workload, inputs: Inputs) -> Outcome | None:
+    """Returns how the workload would stand with it, or None if it would not be among its own."""
+    index, compiled = inputs.index.copy(), read_overlay(overlay, inputs.schema)
+    index.put(compiled)
+    if not workload.kind.reconciled or has_ended(workload):
+        return None
+    return replace(inputs, index=index).assess(workload, exists=True).outcomes.get(compiled.id)
+
+
+def _steps(
+    diagnosis: Diagnosis, cured: Iterable[str], outcome: Outcome | None, inputs: Inputs
+) -> Iterator[str]:
+    workload, context = diagnosis.workload, inputs.context(diagnosis.workload)
+    kind, roles = workload.kind, [diagnosis.roles[key] for key in cured]
+    refresh = refresh_command(kind.name, workload.name, context.namespace)
+    if not kind.reconciled:
+        label = f"label the namespace {BATCH_JOBS_LABEL}=enabled, and "
+        needs_it = (
+            workload.selector_input().opt_in and BATCH_JOBS_LABEL not in context.namespace_labels
+        )
+        yield f"A Job can't take a new template, so {label * needs_it}create it again."
+    elif outcome and outcome.state in (State.HELD, State.SKIPPED):
+        yield f"It will be {outcome.state} ({outcome.reason}): {outcome.message}."
+        if outcome.state is State.HELD:
+            yield f"Otherwise it reaches the {kind.name} when that is created again."
+    elif any(it.target.task and it.holder in it.evidence.family for it in roles):
+        yield f"A task's Job can't take a new template, so then run {refresh}."
+    elif kind.pods or kind.pods_through_child:
+        if not inputs.operator.may_replace_pods and any(it.pods for it in roles):
+            yield f"The operator may not replace pods here, so then run {refresh}."
+    elif any(it.pods for it in roles):
+        made = "Job" if kind.runs_separately else "pod"
+        yield f"If its controller leaves the old {made} Pending, delete that yourself."

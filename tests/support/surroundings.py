@@ -1,0 +1,54 @@
+"""Nodes, classes and accounts, for a cluster or for the engine alone."""
+
+from contextlib import contextmanager
+
+from podoverlay.sandbox.sandbox import sandbox_nodes
+from podoverlay.scheduling.nodes import Nodes, traits_of
+from podoverlay.scheduling.obstacles import Surroundings
+from tests.support.builders import overlay, y
+
+
+def node(pool, taint=None, name=None, **allocatable):
+    made = sandbox_nodes()[0]
+    made["metadata"] = {"name": name or f"{pool}-1", "labels": {"pool": pool}}
+    made["spec"]["taints"] = [{"key": taint, "effect": "NoSchedule"}] if taint else []
+    made["status"]["allocatable"] |= allocatable
+    return made
+
+
+def named(kind, name):
+    rest = {
+        "PriorityClass": y("apiVersion: scheduling.k8s.io/v1, value: 1"),
+        "RuntimeClass": y("apiVersion: node.k8s.io/v1, handler: runc"),
+    }
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}} | rest.get(kind, {})
+
+
+def setting(pod, name="patch", **spec):
+    """An overlay with these pod fields, as flow YAML."""
+    return overlay(name, template={"spec": y(pod)}, **spec)
+
+
+@contextmanager
+def existing(api, *objects):
+    """For objects that no namespace takes along."""
+    created = [api.create(obj) for obj in objects]
+    try:
+        yield created
+    finally:
+        for obj in created:
+            api.delete(obj)
+
+
+class Given(Surroundings):
+    """The sandbox's nodes unless others are given, and by kind the objects that exist."""
+
+    def __init__(self, nodes=None, **objects):
+        self._nodes = Nodes(map(traits_of, sandbox_nodes() if nodes is None else nodes))
+        self._objects = objects
+
+    def nodes(self):
+        return self._nodes
+
+    def objects(self, kind, namespace):
+        return self._objects.get(kind, {})
