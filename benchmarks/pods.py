@@ -5,7 +5,7 @@ from functools import partial
 
 from benchmarks import work
 from benchmarks.contenders import OURS
-from benchmarks.rig import Rig, at_once, mebibytes, print_table, until
+from benchmarks.rig import Rig, add_default_account, at_once, mebibytes, print_table, until
 from podoverlay.kube.resources import PODS
 from podoverlay.tree import Json
 from tests.support.builders import overlay, owned_by
@@ -44,10 +44,7 @@ async def run(rig: Rig) -> None:
 
 
 async def _leave_one_pod_stuck(rig: Rig) -> None:
-    # No controller manager runs here to make the account.
-    account = {"metadata": {"name": "default"}}
-    if not await rig.client.find(f"/api/v1/namespaces/{OURS}/serviceaccounts/default"):
-        await rig.client.create(f"/api/v1/namespaces/{OURS}/serviceaccounts", account)
+    await add_default_account(rig, OURS)
     cluster = await rig.create(OURS, work.ray_cluster(COUNT))
     await rig.client.create(PODS.path(OURS), pod_from(cluster, ROLE, "stuck"))
     selector = {"names": [cluster["metadata"]["name"]]}

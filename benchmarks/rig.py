@@ -1,6 +1,7 @@
 """What the benchmarks share: the cluster, a stopwatch, and the table of results."""
 
 import asyncio
+import contextlib
 import re
 import statistics
 import time
@@ -11,8 +12,8 @@ from typing import Any, TypeVar
 
 from benchmarks import work
 from podoverlay.kube.client import Client
-from podoverlay.kube.errors import ApiError
-from podoverlay.kube.resources import OVERLAYS
+from podoverlay.kube.errors import ApiError, Conflict
+from podoverlay.kube.resources import OVERLAYS, SERVICE_ACCOUNTS
 from podoverlay.sandbox.installation import Installation, Replica
 from podoverlay.tree import Json
 from tests.support.builders import as_workload
@@ -76,6 +77,12 @@ def start_replica(installation: Installation) -> Replica:
     replica.wait_ready()
     installation.wait_until_called()
     return replica
+
+
+async def add_default_account(rig: Rig, namespace: str) -> None:
+    """No controller manager runs here to make it, and pods need it."""
+    with contextlib.suppress(Conflict):
+        await rig.client.create(SERVICE_ACCOUNTS.path(namespace), {"metadata": {"name": "default"}})
 
 
 async def until(check: Callable[[], Awaitable[Any]], seconds: float = 600) -> None:

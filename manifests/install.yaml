@@ -1797,6 +1797,21 @@ rules:
   - apiGroups: [podoverlay.dev]
     resources: [podtemplateoverlays]
     verbs: [create, update, patch, delete, deletecollection]
+---
+# Source: podoverlay/templates/user-roles.yaml
+# What `diagnose` reads beside a namespace's own objects. Nobody has it until you bind it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podoverlay-diagnose
+  labels:
+    app.kubernetes.io/name: podoverlay
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list]}
+  - {apiGroups: [podoverlay.dev], resources: [clusterpodtemplateoverlays], verbs: [list]}
 
 ---
 # Source: podoverlay/templates/kinds.yaml

@@ -62,6 +62,6 @@ networkPolicy:
 clientAuthority: ""
 
 monitoring:
-  # A ServiceMonitor and alert rules. Needs the Prometheus Operator's CRDs.
+  # A ServiceMonitor, alert rules and a Grafana dashboard. Needs the Prometheus Operator's CRDs.
   enabled: false
   labels: {}

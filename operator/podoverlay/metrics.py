@@ -48,6 +48,11 @@ class Metrics:
             ["result"],
             registry=self.registry,
         )
+        self.assessments = Counter(
+            "podoverlay_assessments",
+            "Times that the reconciler worked out how a workload stands.",
+            registry=self.registry,
+        )
         self.queue_depth = self._gauge("queue_depth", "Workloads that wait for the reconciler.")
         self.workloads = self._gauge("workloads", "Workloads by their worst state.", "state")
         self.stuck_pods = self._gauge(

@@ -90,7 +90,9 @@ def test_a_pool_that_grows_from_zero_degrades_nothing(api):
     pod = failing(api, pool("growing"), unschedulable_for(300))
     api.settled(pool(), failingPods=1)
     assert not degraded(api, pool())
-    report_on(api, pod, "TriggeredScaleUp", "pod triggered scale-up", "cluster-autoscaler", "Normal")
+    report_on(
+        api, pod, "TriggeredScaleUp", "pod triggered scale-up", "cluster-autoscaler", "Normal"
+    )
     api.set_status(pod, **unschedulable_for(LONG))
     make_pod(api, api.get(ray_cluster()), WORKER, "second", unschedulable_for(0))
     api.settled(pool(), failingPods=2)

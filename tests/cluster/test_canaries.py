@@ -10,6 +10,7 @@ from tests.support.api import eventually
 from tests.support.builders import RECORD, applied, env, pool, pool_of, ray_cluster, volcano_job
 from tests.support.commands import on_cluster
 from tests.support.pods import changes_of
+from tests.support.surroundings import beside_obstacles
 
 FLEET = 200
 KINDS = [("ray.io/v1", "RayCluster"), ("batch.volcano.sh/v1alpha1", "Job")]
@@ -132,7 +133,7 @@ def test_a_canary_says_when_it_has_nothing_to_replace_or_is_stalled(api):
 
 def test_a_pair_that_is_applied_with_its_workload_is_in_force_for_it(api):
     done = api.kubectl("apply", objects=[pool("old", "stable"), canary(), ray_cluster()])
-    assert (done.stderr, applied(api.get(ray_cluster()))) == ("", ["next"])
+    assert (beside_obstacles(done.stderr), applied(api.get(ray_cluster()))) == ([], ["next"])
 
 
 def test_turning_dry_run_on_warns(api):
@@ -140,5 +141,5 @@ def test_turning_dry_run_on_warns(api):
     assert "gives new workloads no version" in on_cluster(api, "diff", "-f", "-", stdin=[pool(dryRun=True)]).stderr  # fmt: skip
     api.apply(pool(dryRun=True))
     assert "gives new workloads no version" in api.warnings
-    api.apply(pool("other", dryRun=True))
+    api.apply(pool("cpu", dryRun=True))
     assert not api.warnings

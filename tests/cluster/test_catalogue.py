@@ -33,6 +33,7 @@ from tests.support.builders import (
 from tests.support.clusters import team_login
 from tests.support.commands import in_this_process, on_cluster
 from tests.support.kinds import CATALOGUE, catalogued
+from tests.support.surroundings import named, placed
 
 pytestmark = pytest.mark.usefixtures("catalogue_on")
 
@@ -70,6 +71,7 @@ def test_every_sample_takes_an_overlay_and_is_restored_by_undo(api):
 
 
 def test_each_kind_follows_as_its_changes_say(api):
+    api.create(named("ServiceAccount", "trainer"))
     stored = {kind: api.create(catalogued(kind)) for kind in CATALOGUE}
     api.settled(api.create(pool(name="unnamed")), matched=0)
     status = api.settled(api.apply(EVERYTHING), matched=len(CATALOGUE), held=5)
@@ -117,7 +119,7 @@ def test_a_deployments_pods_have_the_overlay_and_roll_only_when_they_may(api):
         return sorted(it["spec"]["template"]["spec"]["nodeSelector"]["pool"] for it in sets)
 
     def only_deployments(value):
-        return pool(value, selector={"kinds": ["Deployment"]})
+        return placed(value, selector={"kinds": ["Deployment"]})
 
     api.create(only_deployments("cpu"))
     deployment = api.create(catalogued("Deployment"))

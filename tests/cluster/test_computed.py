@@ -112,7 +112,7 @@ def test_an_input_that_another_webhook_changes_at_each_write_is_chased_ever_more
 
 
 def test_apply_warns_of_an_expression_that_fails_on_a_workload_that_exists(api):
-    api.label_namespace({"tier": "gold"})
+    api.label_namespace({"tier": "cpu"})
     api.create(ray_cluster())
     api.apply(TIER)
     assert api.warnings == ""
@@ -134,7 +134,7 @@ REFERENCES = [
     "template: {spec: {containers: [$(variables.x), {name: $(variables.x), image: a}]}}",
     "template: {spec: {topologySpreadConstraints: [{maxSkew: $(variables.x), topologyKey: a, whenUnsatisfiable: $(variables.x)}]}}",
     "template: {spec: {dnsPolicy: None, dnsConfig: {nameservers: [$(variables.x)]}}}",
-    "mainContainer: {resources: {limits: {a.io/gpu: $(variables.x)}, requests: {a.io/gpu: 1}}}",
+    "mainContainer: {resources: {limits: {nvidia.com/gpu: $(variables.x)}, requests: {nvidia.com/gpu: 1}}}",
     "mainContainer: {ports: [{containerPort: $(variables.x)}], readinessProbe: {httpGet: {port: $(variables.x)}}}",
     "allContainers: {volumeMounts: [{name: $(variables.x), mountPath: $(variables.x)}], env: $(variables.x)}",
     "mainContainer: {env: [{name: A, valueFrom: {secretKeyRef: {name: $(variables.x), key: a}}}]}",

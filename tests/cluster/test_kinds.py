@@ -26,6 +26,7 @@ from tests.support.builders import (
 from tests.support.clusters import metric, tenant_of
 from tests.support.commands import on_cluster
 from tests.support.kinds import kind_says, sweep, sweep_crd, sweep_kind, sweep_rights, turned_on
+from tests.support.surroundings import placed
 
 HOOKS = y("apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: podoverlay-kinds}")  # fmt: skip
 
@@ -36,7 +37,7 @@ def kind():
 
 
 def for_kind(kind, value="gpu", **spec):
-    return pool(value, selector={"kinds": [kind]}, **spec)
+    return placed(value, selector={"kinds": [kind]}, **spec)
 
 
 def planners_pool(obj):
@@ -104,8 +105,8 @@ def test_a_crd_that_comes_later_gains_a_version_and_goes(api, cluster, kind):
         assert "does not serve v1, but v2" in kind_says(api, declaration, "NotInstalled")
         api.patch(declaration, {"spec": {"resource": {"version": "v2"}}})
         kind_says(api, declaration)
-        api.settled(api.apply(for_kind(kind, "tpu"), force="true"), applied=2)
-        assert planners_pool(api.get(newer)) == "tpu"
+        api.settled(api.apply(for_kind(kind), force="true"), applied=2)
+        assert planners_pool(api.get(newer)) == "gpu"
 
         api.delete(crd)
         assert "is not installed" in kind_says(api, declaration, "NotInstalled")
@@ -174,7 +175,7 @@ def test_broken_and_forbidden_kinds_harm_no_other(api, cluster, kind):
 
         with turned_on(api, [sweep_kind(kind), sweep_rights(kind)]):
             stored = [api.create(it) for it in (ray_cluster(), sweep(kind=kind), sweep(kind=forbidden))]  # fmt: skip
-            api.create(pool(selector={"kinds": ["RayCluster", kind, broken, forbidden]}))
+            api.create(placed(selector={"kinds": ["RayCluster", kind, broken, forbidden]}))
             assert f"{broken} is not served" in api.warnings
             assert f"no {forbidden} that exists is followed" in str(api.settled(pool(), applied=2))
             assert (pool_of(api.get(stored[0])), planners_pool(api.get(stored[1]))) == (

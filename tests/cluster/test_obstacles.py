@@ -107,7 +107,9 @@ def test_a_clash_with_the_workloads_own_values_is_named_without_quoting_them(api
     assert "on head of RayCluster" in api.warnings
     assert "no node would fit" in api.warnings
     [entry] = api.settled(pool(), held=1)["workloads"]
-    assert "spec.nodeSelector.pool: it does not tolerate the taint nvidia.com/gpu" in entry["message"]
+    assert (
+        "spec.nodeSelector.pool: it does not tolerate the taint nvidia.com/gpu" in entry["message"]
+    )
 
 
 def test_the_commands_also_look_for_secrets_and_the_operator_does_not(api, running):

@@ -39,7 +39,7 @@ def test_a_workload_asks_for_a_preset_and_gives_it_up(api, build):
     early = api.create(build("early", annotations={USE: "a100"}))
     assert "offers no preset" in api.warnings
     workload = api.create(build())
-    preset = api.create(pool(name="a100", optIn=True))
+    preset = api.create(pool("cpu", "a100", optIn=True))
     assert not api.warnings
     assert "warnings" not in api.settled(preset, matched=1, applied=1)
     assert applied(api.get(early)) == ["a100"]

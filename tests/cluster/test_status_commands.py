@@ -37,7 +37,7 @@ def stuck(api):
     make_pod(api, stored, WORKER, "stuck")
     make_pod(api, stored, WORKER, "gated", schedulingGates=[{"name": "g"}])
     make_pod(api, stored, "head", "runs", RUNNING)
-    api.settled(api.create(pool()), stuckPods=2)
+    api.settled(api.create(pool("cpu")), stuckPods=2)
     return stored
 
 
@@ -81,14 +81,19 @@ def test_diff_says_which_pods_the_apply_then_replaces(api, stuck):
         done = on_cluster(api, "diff", "-f", "-", "-o", "json", stdin=[patch], expect=expect)
         return json.loads(done.stdout)["workloads"][0]["stuckPods"]
 
-    assert outlook(pool("other"), 1) == {"replaced": [], "left": ["gated", "stuck"]}
-    replacing = pool(pendingPods="Replace")
+    assert outlook(pool("cpu", mainContainer={"workingDir": "/a"}), 1) == {
+        "replaced": [],
+        "left": ["gated", "stuck"],
+    }
+    replacing = pool("cpu", pendingPods="Replace")
     assert outlook(replacing, 0) == {"replaced": ["stuck"], "left": ["gated"]}
     assert "1 Pending pod would be replaced: stuck" in on_cluster(api, "diff", "-f", "-", stdin=[replacing]).stdout  # fmt: skip
     api.settled(api.apply(replacing), stuckPods=1)
     assert names(api) == ["gated", "runs"]
     make_pod(api, api.get(stuck), WORKER, "successor")
-    assert outlook(pool("other", pendingPods="Replace"), 1)["replaced"] == ["successor"]
+    assert outlook(pool("cpu", pendingPods="Replace", mainContainer={"workingDir": "/a"}), 1)[
+        "replaced"
+    ] == ["successor"]
 
 
 def test_diff_tries_an_edit_without_the_fields_that_the_file_drops(api):

@@ -35,11 +35,11 @@ from tests.support.pods import (
 GATED = {"schedulingGates": [{"name": "example.com/wait"}]}
 
 
-def for_workers(value="gpu", name="patch", **spec):
+def for_workers(value="cpu", name="patch", **spec):
     return overlay(name, roles=[{"names": ["worker"], **pool(value)["spec"]}], **spec)
 
 
-def replacing(value="gpu", name="patch"):
+def replacing(value="cpu", name="patch"):
     return for_workers(value, name, pendingPods="Replace")
 
 
@@ -141,7 +141,7 @@ def test_an_initializing_rayjob_follows_with_its_cluster(api):
     api.settled(replacing(), matched=1, applied=1, stuckPods=0)
     for obj in (child, job):
         until_no_pod_is_behind(api, obj)
-        assert pool_of(api.get(obj)) == "gpu"
+        assert pool_of(api.get(obj)) == "cpu"
     assert api.get(head) == head
     assert "podoverlay" not in str([it["manager"] for it in api.get(child)["metadata"]["managedFields"]])  # fmt: skip
 
@@ -149,7 +149,7 @@ def test_an_initializing_rayjob_follows_with_its_cluster(api):
 def test_nobody_else_sets_the_time_or_takes_it_off(api):
     stored = api.apply(ray_cluster())
     make_pod(api, stored, WORKER, "w", RUNNING)
-    api.settled(api.create(pool()), applied=1)
+    api.settled(api.create(pool("cpu")), applied=1)
     changed = api.get(stored)
     assert changes_of(changed)
     for text in (None, "[]"):

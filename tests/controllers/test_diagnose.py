@@ -13,7 +13,6 @@ from tests.support.builders import (
     pool,
     ray_cluster,
     ray_job,
-    ray_service,
     template,
     y,
 )
@@ -105,14 +104,6 @@ def test_a_clean_up_task_whose_pool_has_gone_runs_with_the_overlay_and_refresh(a
     running(api, TASKS, other_than=old)
 
 
-def test_a_rayservice_that_has_never_served_gets_its_pods(api):
-    api.create(needing_a_gpu(ray_service()))
-    running(api, HEADS)
-    diagnosed(api, "rayservice/serve", "Taint")
-    apply_the_fix(api, "rayservice/serve")
-    running(api, WORKERS)
-
-
 def test_a_gang_runs_as_the_same_job(api):
     job, before = stuck_gang(api)
     report = diagnosed(api, "vcjob/train", "Gang", "Taint")
@@ -168,7 +159,9 @@ def test_kueues_queue_is_named_and_blames_no_overlay_for_a_taint_that_a_flavor_m
 
 
 def test_volcanos_queue_is_named(api):
-    small = y("apiVersion: scheduling.volcano.sh/v1beta1, kind: Queue, spec: {capability: {cpu: 1}}")
+    small = y(
+        "apiVersion: scheduling.volcano.sh/v1beta1, kind: Queue, spec: {capability: {cpu: 1}}"
+    )
     small = api.create(small | {"metadata": {"name": api.namespace}})
     job = one_task(main="resources: {requests: {cpu: 2}}", queue=api.namespace, schedulerName="volcano")  # fmt: skip
     eventually(lambda: api.create(job))

@@ -29,7 +29,7 @@ from tests.support.pods import (
     stuck_entries,
 )
 
-REPLACING = pool(pendingPods="Replace")
+REPLACING = pool("cpu", pendingPods="Replace")
 AROUND_EACH_REPLACEMENT = """
 import asyncio, os, pathlib
 import podoverlay.reconciler.pods.replacer as replacer
@@ -135,7 +135,7 @@ def test_a_rayjob_keeps_the_time_until_its_cluster_has_followed(api, start_with,
     (tmp_path / "hold").unlink()
     api.apply(edited(child, lambda obj: obj["metadata"].update(labels={"look": "again"})))
     eventually(lambda: not changes_of(api.get(job)))
-    assert pool_of(api.get(child)) == "gpu"
+    assert pool_of(api.get(child)) == "cpu"
 
 
 def test_a_new_leader_finishes_the_work_and_replaces_no_successor(api, deployment, start_with, audit):  # fmt: skip
@@ -206,7 +206,7 @@ def test_under_the_rights_of_an_earlier_release_workloads_still_follow(api, depl
     plane = deployment.plane
     with rights_cut(plane, "pods"), rights_cut(plane, "validatingadmissionpolicies"):
         replica = deployment.start()
-        follows(api.create(ray_cluster()), "gpu")
+        follows(api.create(ray_cluster()), "cpu")
         eventually(lambda: metric(replica, 'podoverlay_kind_unreadable{kind="Pod"}'))
         assert "may not list pods, watch pods" in findings(api, expect=1)["rights"]["message"]
 

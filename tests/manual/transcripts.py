@@ -20,7 +20,9 @@ from tests.support.commands import NO_CLUSTER, SCRIPTS
 REWRITE_AFTER = float(os.environ.get("REWRITE_DOCS", 0))
 
 # These change nothing, so they are repeated until the cluster has caught up with the page.
-_READS = re.compile(r"kubectl get |podoverlay (diff|doctor|explain|presets|status)\b")
+_READS = re.compile(
+    r"kubectl get |podoverlay (diagnose|diff|doctor|explain|presets|status)\b[^|]*$"
+)
 _VARIABLE = {
     "<age>": r"(?<=  )(\d+m)?\d+[sm]$",
     "<time>": r"\d{4}-\d\d-\d\dT[\d:]+Z",

@@ -1,6 +1,7 @@
-"""The chart's alerts, as the real Prometheus evaluates them on the operator's own metrics."""
+"""The chart's alerts and dashboard, as the real Prometheus evaluates them on our own metrics."""
 
 import json
+import re
 
 import pytest
 import requests
@@ -14,34 +15,38 @@ from tools.generate import chart_objects
 
 
 @pytest.fixture
-def firing(tmp_path):
-    """Gives the alerts whose condition holds now, and the port that is scraped."""
+def prometheus(tmp_path):
+    """Gives a function that asks it a query, and the port that it scrapes."""
     scraped, port = free_port(), free_port()
     job = {"job_name": "podoverlay", "static_configs": [{"targets": [f"127.0.0.1:{scraped}"]}]}
     settings = {"global": {"scrape_interval": "200ms"}, "scrape_configs": [job]}
     (tmp_path / "settings.json").write_text(json.dumps(settings))
     command = [fetch(["prometheus"]) / "prometheus", f"--web.listen-address=127.0.0.1:{port}"]
     command += [f"--config.file={tmp_path}/settings.json", f"--storage.tsdb.path={tmp_path}/data"]
-    [rules] = [o for o in chart_objects("--set=monitoring.enabled=true") if "Rule" in o["kind"]]
     session = requests.Session()
     session.trust_env = False
 
-    def holds(expression):
+    def ask(expression):
         answer = session.get(f"http://127.0.0.1:{port}/api/v1/query", params={"query": expression})
         assert answer.ok, answer.text
         return answer.json()["data"]["result"]
 
+    process = Process(command, tmp_path / "prometheus.log")
+    yield ask, scraped
+    process.kill()
+
+
+def shipped(kind):
+    [obj] = [it for it in chart_objects("--set=monitoring.enabled=true") if it["kind"] == kind]
+    return obj
+
+
+def test_each_trouble_raises_its_alert(prometheus):
+    (ask, port), rules = prometheus, shipped("PrometheusRule")["spec"]["groups"][0]["rules"]
+
     def alerts():
-        every = rules["spec"]["groups"][0]["rules"]
-        return {rule["alert"].removeprefix("Podoverlay") for rule in every if holds(rule["expr"])}
+        return {rule["alert"].removeprefix("Podoverlay") for rule in rules if ask(rule["expr"])}
 
-    prometheus = Process(command, tmp_path / "prometheus.log")
-    yield alerts, scraped
-    prometheus.kill()
-
-
-def test_each_trouble_raises_its_alert(firing):
-    alerts, port = firing
     eventually(lambda: alerts() == {"Down"})
 
     metrics = Metrics()
@@ -54,6 +59,8 @@ def test_each_trouble_raises_its_alert(firing):
         (metrics.reconciling, 1, set()),
         (metrics.stuck_pods, 2, {"StuckPods"}),
         (metrics.stuck_pods, -2, set()),
+        (metrics.degraded.labels("ml", "gpu"), 1, {"OverlayDegraded"}),
+        (metrics.degraded.labels("ml", "gpu"), -1, set()),
         (metrics.kind_unreadable.labels("RayJob"), 1, {"KindUnreadable"}),
         (metrics.reconciler_failures, 1, {"KindUnreadable", "ReconcilerFailing"}),
     ]
@@ -62,3 +69,34 @@ def test_each_trouble_raises_its_alert(firing):
             metric.inc(rise)
             eventually(lambda: alerts() == expected)  # noqa: B023
         server.shutdown()
+
+
+def test_each_query_of_the_dashboard_gives_numbers_with_the_labels_of_its_legend(prometheus):
+    (ask, port), holder, metrics = prometheus, shipped("ConfigMap"), Metrics()
+    assert holder["metadata"]["labels"]["grafana_dashboard"] == "1"
+    panels = json.loads(holder["data"]["podoverlay.json"])["panels"]
+    for gauge in (metrics.ready, metrics.certificate_expiry, metrics.overlays.labels("stalled")):
+        gauge.set(1)
+    for gauge, number in ((metrics.failing_pods, 3), (metrics.degraded, 1)):
+        gauge.labels("ml", "gpu").set(number)
+    metrics.workloads.labels("held").set(2)
+
+    def shown():
+        metrics.observe_admission("mutate", "patched", 0.002)
+        metrics.reconciles.labels("moved").inc()
+        metrics.pod_replacements.labels("replaced").inc()
+        values = {}
+        for panel in panels:
+            for target in panel["targets"]:
+                series = ask(target["expr"].replace("$__rate_interval", "1m"))
+                assert series and "NaN" not in str(series), target
+                assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) == series[0]["metric"].keys()  # fmt: skip
+                values[panel["title"]] = series[0]["value"][1]
+        return values
+
+    server, _ = start_http_server(port, "127.0.0.1", metrics.registry)
+    with server:
+        values = eventually(shown)
+        server.shutdown()
+    expected = {"Degraded overlays": "1", "Failing pods by overlay": "3", "Held workloads": "2"}
+    assert expected.items() <= values.items()

@@ -10,8 +10,19 @@ from podoverlay.cli.options import flag_of
 from podoverlay.metrics import Metrics
 from podoverlay.settings import Settings
 from tests.manual.pages import PAGES, anchors_of, documents_of, name_of
-from tests.support.builders import HOST_ACCESS, ROOT, computed, main_of, one_task, overlay, pool, y
+from tests.support.builders import (
+    HOST_ACCESS,
+    ROOT,
+    computed,
+    main_of,
+    one_task,
+    overlay,
+    pool,
+    ray_cluster,
+    y,
+)
 from tests.support.commands import podoverlay, rendered
+from tests.support.pods import make_pod, unschedulable_for
 from tools.programs import program
 
 OPERATIONS = (ROOT / "docs/operations.md").read_text()
@@ -113,6 +124,10 @@ def test_the_argo_health_check_reads_real_statuses(api):
         "Healthy",
         "Degraded",
     ]
+    failing = api.create(pool("gpuu", "failing"))
+    make_pod(api, api.create(ray_cluster()), "head", "head", unschedulable_for(1000))
+    api.kubectl("wait", "--for=condition=Degraded", "pto/failing")
+    assert health(api.get(failing)) == "Degraded"
 
 
 def test_the_functions_on_the_way_of_an_update_exist():

@@ -88,12 +88,15 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
         timeout=300,
     )
     assert done.returncode == 0, done.stderr
-    assert "bound its pod to node cpu-" in done.stdout
-    stuck, mended, undone = done.stdout.split("\n== ")[1:4]
+    stuck, mended, mistyped, undone = done.stdout.split("\n== ")[1:]
+    assert len(done.stdout.splitlines()) <= 60
     assert len(re.findall(r"train-gpu-\S+ +Pending +<none>", stuck)) == 2
+    assert "does not tolerate the taint nvidia.com/gpu" in stuck
     assert len(re.findall(r"train-gpu-\S+ +Running +gpu-\d", mended)) == 2
     assert re.findall(r"train-head-\S+", stuck) == re.findall(r"train-head-\S+", mended)
+    assert ("CannotStart" in mistyped, "Warning" in mistyped) == (True, True)
     assert "once undone: tolerations=null" in undone
+    assert re.findall(r"train-\S+", undone) == re.findall(r"train-\S+", mended)
     assert processes_using(tmp_path) == []
 
 

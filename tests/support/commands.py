@@ -101,7 +101,9 @@ def diagnosed(api, reference, *causes, flags=()):
 
     def check():
         report = json.loads(on_cluster(api, "diagnose", reference, "-o", "json", *flags).stdout)
-        assert sorted(it["cause"] for it in report["findings"]) == sorted(causes), report["findings"]
+        assert sorted(it["cause"] for it in report["findings"]) == sorted(causes), report[
+            "findings"
+        ]
         return report
 
     report = eventually(check, 90)
@@ -116,7 +118,10 @@ def apply_the_fix(api, reference, choice=None):
     if choice:
         listed = on_cluster(api, "diagnose", reference, "--fix", expect=1)
         assert listed.stdout == ""
-        flags = ["--choose", re.search(rf"Choice (\d+): [^\n]*{re.escape(choice)}", listed.stderr)[1]]
+        flags = [
+            "--choose",
+            re.search(rf"Choice (\d+): [^\n]*{re.escape(choice)}", listed.stderr)[1],
+        ]
     fix = on_cluster(api, "diagnose", reference, "--fix", *flags)
     print(fix.stdout, fix.stderr)
     api.kubectl("apply", objects=[manifest := yaml.safe_load(fix.stdout)])

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 from podoverlay.sandbox.sandbox import sandbox_nodes
 from podoverlay.scheduling.nodes import Nodes, traits_of
-from podoverlay.scheduling.obstacles import Surroundings
-from tests.support.builders import overlay, y
+from podoverlay.scheduling.obstacles import POOL_AT_ZERO, Surroundings
+from tests.support.builders import GPU_TOLERATION, overlay, y
 
 
 def node(pool, taint=None, name=None, **allocatable):
@@ -27,6 +27,17 @@ def named(kind, name):
 def setting(pod, name="patch", **spec):
     """An overlay with these pod fields, as flow YAML."""
     return overlay(name, template={"spec": y(pod)}, **spec)
+
+
+def placed(value="gpu", name="patch", **spec):
+    """As `builders.pool`, but pods can start in either of the sandbox's pools."""
+    pod = {"nodeSelector": {"pool": value}, "tolerations": [GPU_TOLERATION]}
+    return overlay(name, template={"spec": pod}, **spec)
+
+
+def beside_obstacles(warnings):
+    """The lines but for those about nodes that the sandbox lacks."""
+    return [line for line in warnings.splitlines() if POOL_AT_ZERO not in line]
 
 
 @contextmanager

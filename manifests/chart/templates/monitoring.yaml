@@ -62,6 +62,10 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations: {summary: "An overlay is invalid or forbidden. `podoverlay validate -A` says which."}
+        - alert: PodoverlayOverlayDegraded
+          expr: max by (overlay_namespace, overlay) (podoverlay_overlay_degraded) > 0
+          labels: {severity: warning}
+          annotations: {summary: "Overlay {{ "{{ $labels.overlay }}" }} keeps pods from starting. Its status names the field, and docs/runbook.md says how to take it back."}
         - alert: PodoverlayStuckPods
           expr: max(podoverlay_stuck_pods) > 0
           for: 15m
@@ -72,4 +76,13 @@ spec:
           for: 1h
           labels: {severity: warning}
           annotations: {summary: "The webhook's certificate has less than a week left."}
+---
+# Grafana's sidecar loads the ConfigMaps that have this label.
+{{- $labels := merge (dict) (.Values.monitoring.labels | default dict) (dict "grafana_dashboard" "1") }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "podoverlay.metadata" (dict "name" "podoverlay-dashboard" "namespace" .Release.Namespace "labels" $labels) | nindent 2 }}
+data:
+  podoverlay.json: {{ .Files.Get "dashboards/podoverlay.json" | quote }}
 {{- end }}

@@ -23,3 +23,15 @@ rules:
   - apiGroups: [podoverlay.dev]
     resources: [podtemplateoverlays]
     verbs: [create, update, patch, delete, deletecollection]
+---
+# What `diagnose` reads beside a namespace's own objects. Nobody has it until you bind it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "podoverlay.metadata" (dict "name" "podoverlay-diagnose") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list]}
+  - {apiGroups: [podoverlay.dev], resources: [clusterpodtemplateoverlays], verbs: [list]}

@@ -375,7 +375,7 @@ def sandbox(kubeconfig: Path, crds: str | None, pods: bool, kubernetes: str) -> 
 @commands.command()
 @_kubernetes_option
 def demo(kubernetes: str) -> None:
-    """Get a stuck job running in a sandbox, and show what the examples change.
+    """Diagnose and cure a stuck job in a sandbox, and keep a mistyped edit off it.
 
     \b
     podoverlay demo

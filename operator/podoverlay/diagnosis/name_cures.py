@@ -8,6 +8,7 @@ from podoverlay.diagnosis.findings import Cure
 from podoverlay.errors import nearest
 from podoverlay.merge.target import Target
 from podoverlay.scheduling.misfit import TYPO
+from podoverlay.scheduling.obstacles import usable
 from podoverlay.scheduling.references import CLUSTER_WIDE, Reference
 from podoverlay.spec.paths import MAIN_CONTAINER, Path, Where, format_path
 from podoverlay.tree import Json, dig, with_value
@@ -18,10 +19,9 @@ _MOST_NAMES = 5
 def name_cures(reference: Reference, known: Collection[str], role: Target) -> list[Cure]:
     """Returns the nearest names. Which data a job gets is never for us to say."""
     kind, name, field = reference
-    offered = (it for it in known if not it.startswith(("system-", "kube-root-ca")))
     is_of_the_pod = len(field) == 2
     cures = []
-    for other in difflib.get_close_matches(name, offered, _MOST_NAMES, 0) if field else ():
+    for other in difflib.get_close_matches(name, usable(known), _MOST_NAMES, 0) if field else ():
         is_a_typo = is_of_the_pod and bool(nearest(name, [other], TYPO))
         if patch := _naming(other, field, role):
             cures.append(Cure(f"use the {kind} {other}", patch, is_a_typo, not is_a_typo))

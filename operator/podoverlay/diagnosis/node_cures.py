@@ -131,7 +131,7 @@ def _smaller(demand: Demand, needs: Needs, role: Target, nodes: Nodes) -> Iterat
     if not must_be_equal(name):
         unit = 100 if name == "cpu" else _MEBIBYTE
         most = most * 3 // 4 // unit * unit
-    if most >= demand.wanted or (amount := asked_by(main)[name] - demand.wanted + most) <= 0:
+    if most >= demand.wanted or (amount := asked_by(main).get(name, 0) - demand.wanted + most) <= 0:
         return
     text = quantity_in_words(name, amount)
     sizes = {key: {name: text} for key in ("requests", "limits") if dig(main, RESOURCES, key, name)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from podoverlay.diagnosis.findings import Cure, Finding, joined
 from podoverlay.diagnosis.workload import Diagnosis, has_ended
-from podoverlay.engine import Outcome, State
+from podoverlay.engine import PENDING, Outcome, State
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import (
     API_VERSION,
@@ -55,7 +55,7 @@ def propose(
     steps, outcome = [], _outcome(overlay, workload, inputs)
     if outcome and outcome.state is State.HELD:
         always = with_values(overlay, [(("spec", "rollout"), "Always")])
-        if not (then := _outcome(always, workload, inputs)) or not then.reason:
+        if not (then := _outcome(always, workload, inputs)) or then.state is not State.HELD:
             why = outcome.message.partition(";")[0].partition(", so it waits")[0]
             steps.append(f"It has `rollout: Always`, as Safe would hold it ({why}).")
             overlay, outcome = always, then
@@ -99,7 +99,9 @@ def _outcome(overlay: Json, workload: Workload, inputs: Inputs) -> Outcome | Non
     index.put(compiled)
     if not workload.kind.reconciled or has_ended(workload):
         return None
-    return replace(inputs, index=index).assess(workload, exists=True).outcomes.get(compiled.id)
+    found = replace(inputs, index=index).assess(workload, exists=True)
+    outcome = found.outcomes.get(compiled.id)
+    return found.result.outcomes[compiled.id] if outcome == PENDING else outcome
 
 
 def _steps(
@@ -114,10 +116,10 @@ def _steps(
             workload.selector_input().opt_in and BATCH_JOBS_LABEL not in context.namespace_labels
         )
         yield f"A Job can't take a new template, so {label * needs_it}create it again."
-    elif outcome and outcome.state in (State.HELD, State.SKIPPED):
-        yield f"It will be {outcome.state} ({outcome.reason}): {outcome.message}."
-        if outcome.state is State.HELD:
-            yield f"Otherwise it reaches the {kind.name} when that is created again."
+    elif outcome and outcome.reason:
+        yield f"The overlay will be {outcome.state} ({outcome.reason}): {outcome.message}."
+        if outcome.state is not State.SKIPPED:
+            yield f"It also reaches the {kind.name} if you create that again."
     elif any(it.target.task and it.holder in it.evidence.family for it in roles):
         yield f"A task's Job can't take a new template, so then run {refresh}."
     elif kind.pods or kind.pods_through_child:

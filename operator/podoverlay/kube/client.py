@@ -22,6 +22,8 @@ APPLY_PATCH = "application/apply-patch+yaml"
 _JSON = "application/json"
 _METADATA = f"{_JSON};as=PartialObjectMetadata{{}};g=meta.k8s.io;v=v1"
 _PAGE = 200
+# A node lists its images, and takes ten times the memory of most objects.
+_PAGES = {"nodes": 25}
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 
 
@@ -80,7 +82,7 @@ class Client:
         self, resource: Resource, namespace: str = "", metadata_only: bool = False, **params: str
     ) -> AsyncIterator[Json]:
         accept = _METADATA.format("List") if metadata_only else _JSON
-        params["limit"] = str(_PAGE)
+        params["limit"] = str(_PAGES.get(resource.plural, _PAGE))
         while True:
             page = await self.get(resource.path(namespace), accept, **params)
             typed = {"apiVersion": resource.api_version, "kind": resource.kind}

@@ -328,6 +328,7 @@ class Reconciler:
             for key in list(self._stale_workloads):
                 del self._stale_workloads[key]
                 entry = None if key in self._backlog.waiting else self._workloads.get(key)
+                self._metrics.assessments.inc(bool(entry))
                 if entry and not self._assessor.assess_if_quick(entry):
                     self._backlog.add(key)
                 await asyncio.sleep(0)

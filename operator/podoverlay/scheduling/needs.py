@@ -2,11 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
-from podoverlay.schema.containers import containers_in, is_sidecar
+from podoverlay.limits import KIB
+from podoverlay.recent import RecentResults
+from podoverlay.schema.containers import CONTAINER_LISTS, containers_in, is_sidecar
 from podoverlay.schema.quantity import parse_quantity
+from podoverlay.sizes import exact_json
 from podoverlay.spec.paths import Path
 from podoverlay.tree import Json, dig
 
@@ -100,10 +104,22 @@ class Needs(NamedTuple):
 
 
 _EVERY_TAINT = frozenset([Toleration()])
+_FIELDS_READ = ("nodeSelector", "affinity", "tolerations", "nodeName", "overhead", RESOURCES)
+# The roles of a job, and the jobs of a fleet, mostly ask alike.
+_recent = RecentResults[Needs](128 * KIB)
 
 
 def needs_of(spec: Json, runtime_class: Json | None = None) -> Needs:
     """Returns what a pod asks for, with what its RuntimeClass adds when it is admitted."""
+    read = [*map(spec.get, _FIELDS_READ), runtime_class]
+    for key in CONTAINER_LISTS:
+        read.append([(it.get(RESOURCES), it.get("restartPolicy")) for it in spec.get(key) or ()])
+    if (needs := _recent.get(text := exact_json(read))) is None:
+        _recent.put(text, needs := _read_needs(spec, runtime_class), len(text))
+    return needs
+
+
+def _read_needs(spec: Json, runtime_class: Json | None) -> Needs:
     labels, tolerated = [*(spec.get("nodeSelector") or {}).items()], spec.get("tolerations") or []
     overhead = spec.get("overhead")
     if runtime_class:
@@ -111,20 +127,24 @@ def needs_of(spec: Json, runtime_class: Json | None = None) -> Needs:
         tolerated = tolerated + (dig(runtime_class, "scheduling", "tolerations") or [])
         overhead = dig(runtime_class, "overhead", "podFixed")
     terms = dig(spec, *NODE_AFFINITY[1:], "nodeSelectorTerms")
-    requests = _requests(spec) + thousandths(overhead)
-    requests["pods"] = 1000
+    requests = _sum(_requests(spec), thousandths(overhead))
     return Needs(
         frozenset(labels),
         None if terms is None else tuple(tuple(_requirements(term)) for term in terms),
-        frozenset(Toleration(*(it.get(k) or "" for k in Toleration._fields)) for it in tolerated),
-        frozenset(requests.items()),
+        frozenset(map(_toleration, tolerated)),
+        frozenset([("pods", 1000), *[it for it in requests.items() if it[1] > 0]]),
         spec.get("nodeName") or "",
     )
 
 
-def thousandths(quantities: Json | None) -> Counter[str]:
-    amounts = ((name, parse_quantity(it)) for name, it in (quantities or {}).items())
-    return Counter({name: ceil(1000 * (amount or 0)) for name, amount in amounts})
+def thousandths(quantities: Json | None) -> dict[str, int]:
+    return {name: _thousandths(it) for name, it in quantities.items()} if quantities else {}
+
+
+def asked_by(container: Json) -> dict[str, int]:
+    """Returns its requests. A limit stands for one that is missing."""
+    resources = container.get(RESOURCES) or {}
+    return thousandths((resources.get("limits") or {}) | (resources.get("requests") or {}))
 
 
 def unjudged(spec: Json) -> list[str]:
@@ -149,24 +169,37 @@ def _requirements(term: Json) -> Iterator[Requirement]:
             yield Requirement(it.get("key"), it.get("operator"), values, key == "matchFields")
 
 
-def _requests(spec: Json) -> Counter[str]:
+def _toleration(it: Json) -> Toleration:
+    get = it.get
+    return Toleration(
+        get("key") or "", get("operator") or "", get("value") or "", get("effect") or ""
+    )
+
+
+def _requests(spec: Json) -> dict[str, int]:
     """Returns the most that the pod needs at any one time."""
-    sidecars, peak = Counter[str](), Counter[str]()
+    total: dict[str, int] = {}
+    peaks = []
     for container in spec.get("initContainers") or ():
-        beside = sidecars + asked_by(container)
-        peak |= beside
+        peaks.append(_sum(total, asked_by(container)))
         if is_sidecar(container):
-            sidecars = beside
-    total = sum(map(asked_by, spec.get("containers") or ()), sidecars) | peak
+            total = peaks[-1]
+    for container in spec.get("containers") or ():
+        total = _sum(total, asked_by(container))
+    for peak in peaks:
+        total = total | {name: it for name, it in peak.items() if it >= total.get(name, 0)}
     if own := spec.get(RESOURCES):
         # The pod's own limit stands for a request only where no container names the resource.
-        named = {name for _, it in containers_in(spec) for name in asked_by(it)}
-        limits = {k: it for k, it in (own.get("limits") or {}).items() if k not in named}
-        for name, amount in thousandths(limits | (own.get("requests") or {})).items():
-            total[name] = amount
+        return thousandths(own.get("limits")) | total | thousandths(own.get("requests"))
     return total
 
 
-def asked_by(container: Json) -> Counter[str]:
-    resources = container.get(RESOURCES) or {}
-    return thousandths((resources.get("limits") or {}) | (resources.get("requests") or {}))
+def _sum(some: dict[str, int], more: dict[str, int]) -> dict[str, int]:
+    if not (some and more):
+        return some or more
+    return some | {name: some.get(name, 0) + amount for name, amount in more.items()}
+
+
+@lru_cache(maxsize=1024)
+def _thousandths(quantity: object) -> int:
+    return ceil(1000 * (parse_quantity(quantity) or 0))

@@ -7,8 +7,10 @@ size are judged in one step, and nothing else of a node is kept.
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, reduce
+from itertools import accumulate
 from operator import and_, or_
 from typing import Any, NamedTuple
 
@@ -29,33 +31,43 @@ from podoverlay.tree import Json, dig, labels_of
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _LABEL, _SIZE, _TAINT = range(3)
-_REMEMBERED_NEEDS = 4096
+_REMEMBERED = 1024
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+# A facet, a key and a value.
+_Trait = tuple[int, str, Any]
 
 
 class NodeTraits(NamedTuple):
     """All that matters of one node. A heartbeat changes none of it."""
 
     name: str
-    # Flat, as a tuple for each would take several times the memory: facet, key, value, and so on.
-    traits: tuple[Any, ...]
+    traits: tuple[_Trait, ...]
 
 
 def traits_of(node: Json) -> NodeTraits:
-    spec = node.get("spec") or {}
+    spec, sizes = node.get("spec") or {}, thousandths(dig(node, "status", "allocatable"))
     taints = {
         Taint(it["key"], it.get("value", ""), it["effect"])
         for it in spec.get("taints") or ()
         if it["effect"] != "PreferNoSchedule"
     }
-    traits: list[Any] = []
-    for key, value in labels_of(node).items():
-        traits += _LABEL, sys.intern(key), sys.intern(value)
-    for key, amount in thousandths(dig(node, "status", "allocatable")).items():
-        traits += _SIZE, sys.intern(key), amount
-    for taint in sorted(taints | {CORDON} if spec.get("unschedulable") else taints):
-        traits += _TAINT, "", taint
-    return NodeTraits(node["metadata"]["name"], tuple(traits))
+    traits = (
+        *(_shared(_LABEL, *it) for it in labels_of(node).items()),
+        *(_shared(_SIZE, *it) for it in sizes.items()),
+        *(
+            _shared(_TAINT, "", it)
+            for it in sorted(taints | {CORDON} if spec.get("unschedulable") else taints)
+        ),
+    )
+    return NodeTraits(node["metadata"]["name"], traits)
+
+
+@lru_cache(maxsize=4096)
+def _shared(facet: int, key: str, value: Any) -> _Trait:
+    """Returns the trait that other nodes hold already."""
+    return facet, sys.intern(key), value
 
 
 class Demand(NamedTuple):
@@ -73,10 +85,12 @@ class Nodes:
     def __init__(self, nodes: Iterable[NodeTraits] = ()) -> None:
         self.all = 0
         # By name: its bit's position, and its traits.
-        self._known: dict[str, tuple[int, tuple[Any, ...]]] = {}
-        # By facet and key, then by value.
+        self._known: dict[str, tuple[int, tuple[_Trait, ...]]] = {}
+        # By facet and key, then by value. One node alone is kept as its negative position, since a
+        # number for each host name would take memory by the square of the nodes.
         self._having: dict[tuple[int, str], dict[Any, int]] = {}
-        self._verdicts = RecentResults[bool](_REMEMBERED_NEEDS)
+        # Until a node changes: by placement the nodes, and by resource the nodes from each size up.
+        self._remembered = RecentResults[Any](_REMEMBERED)
         self._lock = threading.RLock()
         for node in nodes:
             self.put(node)
@@ -99,49 +113,65 @@ class Nodes:
                 self._flip(1 << known[0], known[1])
         return bool(known)
 
-    def _flip(self, bit: int, traits: tuple[Any, ...]) -> None:
+    def _flip(self, bit: int, traits: tuple[_Trait, ...]) -> None:
         self.all ^= bit
-        for facet, key, value in zip(traits[::3], traits[1::3], traits[2::3], strict=True):
+        for facet, key, value in traits:
             values = self._having.setdefault((facet, key), {})
-            if nodes := values.get(value, 0) ^ bit:
+            if value not in values:
+                values[value] = -bit.bit_length()
+            elif nodes := _unpacked(values[value]) ^ bit:
                 values[value] = nodes
             elif values.pop(value) and not values:
                 del self._having[facet, key]
-        self._verdicts = RecentResults(_REMEMBERED_NEEDS)
+        self._remembered = RecentResults(_REMEMBERED)
 
     def any_fits(self, needs: Needs) -> bool:
         """Returns whether a node could take the pod if it were empty."""
-        if (verdict := self._verdicts.get(needs)) is None:
-            with self._lock:
-                verdict = bool(self.fitting(needs))
-                self._verdicts.put(needs, verdict, 1)
-        return verdict
+        return bool(self.fitting(needs))
 
     def fitting(self, needs: Needs) -> int:
-        return reduce(and_, (demand.nodes for demand in self.demands(needs)), self.all)
+        """Jobs differ in size far more than in where they may run, so that part is remembered."""
+        placement = needs.selector, needs.terms, needs.tolerations, needs.node_name
+        with self._lock:
+            if (nodes := self._remembered.get(placement)) is None:
+                demands = self.demands(needs._replace(requests=frozenset()))
+                nodes = reduce(and_, (it.nodes for it in demands), self.all)
+                self._remembered.put(placement, nodes, 1)
+            for resource, amount in needs.requests:
+                nodes &= self._with_at_least(resource, amount)
+        return nodes
 
     def demands(self, needs: Needs) -> Iterator[Demand]:
         """Yields first those that choose a pool, and the taints last."""
         if name := needs.node_name:
             yield Demand(NODE_NAME, name, self._named([name]))
         for key, value in sorted(needs.selector):
-            yield Demand((*NODE_SELECTOR, key), value, self.labelled(key).get(value, 0))
+            yield Demand((*NODE_SELECTOR, key), value, self._with_label(key, value))
         if needs.terms is not None:
             terms = (reduce(and_, map(self.meeting, term)) for term in needs.terms if term)
             yield Demand(NODE_AFFINITY, needs.terms, reduce(or_, terms, 0))
         for key, amount in sorted(needs.requests):
-            yield Demand((RESOURCES, key), amount, _where(self.sizes(key), amount.__le__))
+            yield Demand((RESOURCES, key), amount, self._with_at_least(key, amount))
         barred = reduce(or_, self.untolerated(needs).values(), 0)
         yield Demand(TOLERATIONS, None, self.all & ~barred)
+
+    def _with_at_least(self, resource: str, amount: int) -> int:
+        remembered = self._remembered
+        if (ladder := remembered.get(resource)) is None:
+            sizes = sorted(self.sizes(resource).items(), reverse=True)
+            larger = list(accumulate((nodes for _, nodes in sizes), or_, initial=0))
+            remembered.put(resource, ladder := ([-size for size, _ in sizes], larger), 1)
+        return ladder[1][bisect_right(ladder[0], -amount)]
 
     def meeting(self, requirement: Requirement) -> int:
         key, operator, values, is_of_a_field = requirement
         if is_of_a_field:
             nodes = self._named(values)
         elif operator in ("In", "NotIn"):
-            nodes = reduce(or_, map(self.labelled(key).get, values, [0] * len(values)), 0)
+            nodes = reduce(or_, (self._with_label(key, it) for it in values), 0)
         elif operator in ("Gt", "Lt"):
-            nodes = _where(self.labelled(key), lambda it: _compares(it, operator, values))
+            labelled = self.labelled(key).items()
+            nodes = reduce(or_, (it for k, it in labelled if _compares(k, operator, values)), 0)
         else:
             nodes = reduce(or_, self.labelled(key).values(), 0)
         return self.all & ~nodes if operator in ("NotIn", "DoesNotExist") else nodes
@@ -173,15 +203,19 @@ class Nodes:
     def names(self, nodes: int) -> list[str]:
         return sorted(name for name, (at, _) in self._known.copy().items() if nodes >> at & 1)
 
+    def _with_label(self, key: str, value: str) -> int:
+        return _unpacked(self._having.get((_LABEL, key), {}).get(value, 0))
+
     def _values(self, facet: int, key: str) -> dict[Any, int]:
-        return self._having.get((facet, key), {}).copy()
+        values = self._having.get((facet, key), {}).copy()
+        return {value: _unpacked(nodes) for value, nodes in values.items()}
 
     def _named(self, names: Iterable[str]) -> int:
         return sum({1 << known[0] for known in map(self._known.get, names) if known})
 
 
-def _where(by_value: dict[Any, int], holds: Callable[[Any], bool]) -> int:
-    return reduce(or_, (nodes for value, nodes in by_value.items() if holds(value)), 0)
+def _unpacked(nodes: int) -> int:
+    return 1 << -nodes - 1 if nodes < 0 else nodes
 
 
 def _compares(value: str, operator: str, bounds: tuple[str, ...]) -> bool:

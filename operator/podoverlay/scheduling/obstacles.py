@@ -84,7 +84,7 @@ class Site:
     def missing(self, references: Iterable[Reference]) -> Iterator[Obstacle]:
         for reference in references:
             if (known := self.names(reference.kind)) is not None and reference.name not in known:
-                yield missing_object(reference, nearest_hint(reference.name, known))
+                yield missing_object(reference, nearest_hint(reference.name, usable(known)))
 
     def has_obstacles(self, spec: Json) -> bool:
         nodes = self.surroundings.nodes()
@@ -120,6 +120,11 @@ class Site:
             return not nodes.any_fits(changed if minds_taints else changed.but_for_taints())
 
         return [Obstacle(*misfit, is_in)]
+
+
+def usable(names: Iterable[str]) -> list[str]:
+    """Returns the names but for those of Kubernetes' own classes and ConfigMaps."""
+    return [it for it in names if not it.startswith(("system-", "kube-root-ca"))]
 
 
 def missing_object(reference: Reference, hint: str = "") -> Obstacle:

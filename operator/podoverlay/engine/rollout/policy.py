@@ -106,7 +106,8 @@ class RolloutPolicy:
         workload, context = self._workload, self._context
         careful = [it for it in arriving if self._rollout(it) != "Always"]
         after = {it.target.key: it.after for it in changes if reaches_pods(workload.kind, it)}
-        if not careful or not after or workload.suspended:
+        # Each run of a CronJob is like a new workload.
+        if not careful or not after or workload.suspended or workload.kind.runs_separately:
             return None
         for version in careful:
             failing = context.index.failing.get(key_of(version.id, context.namespace), ())
