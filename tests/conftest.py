@@ -17,6 +17,7 @@ WITH_MORE_KINDS = (
     "test_agreement",
     "test_catalogue",
     "test_kinds",
+    "test_diagnose",
 )
 
 # Kubernetes' programs use less CPU when they collect garbage less often.

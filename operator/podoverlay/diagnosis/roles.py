@@ -135,7 +135,7 @@ class Role:
             gates = ", ".join(it["name"] for it in spec["schedulingGates"])
             yield Finding("Gated", f"it waits for the scheduling gate {gates} to be taken off")
             yield from self._unfit(self.context.surroundings.needs(spec))
-        elif not spec.get("nodeName"):
+        elif not spec.get("nodeName") and pod["status"]["phase"] == "Pending":
             message = f"the scheduler {spec['schedulerName']} has not looked at it yet"
             yield Finding("NoScheduler", message, advice="If this lasts, check that it runs.")
         elif cause.get("reason") == "CrashLoopBackOff":

@@ -9,12 +9,13 @@ from podoverlay.cpu_sharing import CpuSharing, OutOfTime
 from podoverlay.engine import LEFT_OUT_EARLIER, REPLACED, State
 from podoverlay.errors import Problem, abridge
 from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.kube.overlay_store import StoredOverlay
 from podoverlay.limits import KIB
 from podoverlay.lint.canaries import why_it_replaces_nothing
 from podoverlay.lint.idle_parts import IdleParts
 from podoverlay.lint.overlay import check_overlay
 from podoverlay.names import WORKLOAD_KIND
-from podoverlay.reconciler.pods.failure_index import Failure, FailureIndex
+from podoverlay.reconciler.pods.failure_index import Failure
 from podoverlay.reconciler.pods.stuck_index import StuckIndex
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.workload_index import WorkloadIndex
@@ -44,7 +45,7 @@ def status_of(
     view: ClusterView,
     workloads: WorkloadIndex,
     stuck: StuckIndex,
-    failures: FailureIndex,
+    failures: Sequence[Failure],
     warnings: list[str],
 ) -> Json:
     stored, overlay_id = view.overlays.stored[key], key[1]
@@ -62,18 +63,17 @@ def status_of(
     states, stuck_pods = Counter(it.state for it in entries.values()), list(stuck.of_overlay(key))
     listed = [(at, it) for at, it in entries.items() if it.reason not in ("", REPLACED)]
     listed += ((at, stuck_entry(overlay_id, entries.get(at), pods)) for at, pods in stuck_pods)
-    listed += _failing_entries(failures.by_overlay.get(key, ()), entries).items()
-    failing, degraded = _failing(key, view, failures)
+    listed += _failing_entries(failures, entries).items()
     is_left_out = any((it.reason, it.message) == LEFT_OUT_EARLIER for _, it in listed)
     return {
         "observedGeneration": stored.generation,
-        "conditions": _conditions(key, view) + degraded,
+        "conditions": _conditions(key, view) + _degraded(failures, stored),
         "matched": states.total(),
         **{state.value: states[state] for state in State},
         **_split(key, view, workloads),
         "conflicts": conflicts,
         "stuckPods": sum(pods.number for _, pods in stuck_pods),
-        **failing,
+        **_failing(failures, view.overlays.index.get(key)),
         **({"warnings": [text[:_LONGEST_MESSAGE] for text in warnings]} if warnings else {}),
         "rulesVersion": EARLIER_RULES if is_older and is_left_out else TODAYS_RULES,
         "workloads": [
@@ -96,32 +96,19 @@ def _failing_entries(
     return found
 
 
-def _failing(key: OverlayKey, view: ClusterView, index: FailureIndex) -> tuple[Json, list[Json]]:
-    """Returns the fields about failing pods, and the condition Degraded if it holds."""
-    stored, overlay = view.overlays.stored[key], view.overlays.index.get(key)
-    was_degraded = [
-        it
-        for it in stored.status.get("conditions", ())
-        if (it["type"], it["observedGeneration"]) == (DEGRADED, stored.generation)
-    ]
-    if index.is_known:
-        failures = index.by_overlay.get(key, [])
-        digest = overlay.version.digest if overlay else ""
-        present = (it for it in failures if alike_but_for_inputs(it.digest, digest))
-        pods, namespaces = sum(it.pods for it in failures), {it.workload[1] for it in present}
-    else:
-        # A new leader lets no workload go that the last one held.
-        failures, pods = [], stored.status.get("failingPods", 0)
-        namespaces = set(view.overlays.index.failing.get(key, ()))
-    fields = {"failingPods": pods} | (
-        {"failingNamespaces": sorted(namespaces)} if namespaces else {}
-    )
+def _failing(failures: Sequence[Failure], overlay: Overlay | None) -> Json:
+    digest = overlay.version.digest if overlay else ""
+    present = {it.workload.namespace for it in failures if alike_but_for_inputs(it.digest, digest)}
+    fields: Json = {"failingPods": sum(it.pods for it in failures)}
+    return fields | ({"failingNamespaces": sorted(present)} if present else {})
+
+
+def _degraded(failures: Sequence[Failure], stored: StoredOverlay) -> list[Json]:
     if not (first := next((it for it in failures if it.is_lasting), None)):
-        return fields, [] if index.is_known else was_degraded
+        return []
     kind, namespace, name = first.workload
     message = f"pods of {kind} {namespace}/{name} can't start: {first.message}"
-    holds = {DEGRADED: True}
-    return fields, conditions(holds, FAILING_PODS, message, stored.generation, stored.status)
+    return conditions({DEGRADED: True}, FAILING_PODS, message, stored.generation, stored.status)
 
 
 def _rank(listed: tuple[WorkloadKey, Entry]) -> tuple[object, ...]:

@@ -98,6 +98,8 @@ class StatusWriter:
         stored = self._view.overlays.stored.get(key)
         if not stored or self._assessed.get(key) != (stored.uid, stored.generation):
             return False
+        if stored.status.get("failingPods") and not self.failures.is_known:
+            return False  # a new leader must not let the workloads go that the last one held
         overlay = self._view.overlays.index.get(key)
         named = self._view.kind_store.kinds.spelt_out((overlay and overlay.kinds) or ())
         if any(map(self._kinds.is_listing, named)):
@@ -109,7 +111,8 @@ class StatusWriter:
         if self._view.overlays.stored.get(key) is not stored:
             return False
         (self._warned.add if warnings else self._warned.discard)(key)
-        status = status_of(key, self._view, self._workloads, self.stuck, self.failures, warnings)
+        failures = self.failures.by_overlay.get(key, [])
+        status = status_of(key, self._view, self._workloads, self.stuck, failures, warnings)
         for shown in status.get("split", ()):
             self._shown_by.setdefault((key[0], shown), set()).add(key)
         if status == stored.status:

@@ -177,7 +177,7 @@ class FailureFinder:
         self, owner: PodOwner, reasons: Iterable[str], pods: Collection[str]
     ) -> list[Json]:
         async def read(reason: str) -> dict[str, list[Json]]:
-            with contextlib.suppress(NotAllowed):
+            with contextlib.suppress(ApiError):
                 return await find_pod_events(self._view.client, owner.namespace, f"reason={reason}")
             return {}
 
