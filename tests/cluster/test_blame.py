@@ -6,6 +6,7 @@ from tests.support.api import eventually
 from tests.support.builders import (
     BATCH_JOBS,
     batch_job,
+    checkpoint_gc,
     env,
     main_of,
     overlay,
@@ -14,12 +15,13 @@ from tests.support.builders import (
     pool,
     ray_cluster,
     ray_job,
+    template,
     y,
 )
 from tests.support.clusters import metric
 from tests.support.commands import on_cluster
 from tests.support.pods import RUNNING, WORKER, make_pod, report_on, unschedulable_for, waiting
-from tests.support.surroundings import existing, named, node, setting
+from tests.support.surroundings import existing, named, node, placed, setting
 
 LONG = 1000
 TOKEN = overlay(mainContainer=y("envFrom: [{secretRef: {name: token}}]"))
@@ -63,6 +65,14 @@ def test_it_is_degraded_with_the_field_until_the_pod_starts(api, cluster, manife
     assert metric(cluster.replica, f"podoverlay_failing_pods{series}") is None
 
 
+def test_a_wrong_label_is_blamed_though_the_pod_needs_the_same_overlays_toleration(api):
+    api.create(placed("gpuu"))
+    manifest = ray_cluster()
+    main_of(manifest)["resources"] = {"limits": {"nvidia.com/gpu": 1}}
+    make_pod(api, api.create(manifest), WORKER, "w", unschedulable_for(0))
+    api.settled(placed(), failingPods=1)
+
+
 def test_a_volume_is_known_from_the_kubelets_event(api):
     manifest = setting("volumes: [{name: share, nfs: {server: a, path: /}}]")
     pod = failing(api, manifest, None)
@@ -84,6 +94,20 @@ def test_only_the_overlay_that_is_the_cause_is_blamed(api):
     failing(api, guilty, NO_TOKEN)
     eventually(lambda: degraded(api, guilty))
     assert [api.settled(it)["failingPods"] for it in innocent] == [0, 0]
+
+
+MENDED = {
+    "toleration": (pool("gpu"), placed(), unschedulable_for(LONG)),
+    "size": (*(overlay(mainContainer=y(f"resources: {{limits: {{cpu: {it}}}}}")) for it in (70, 60)), unschedulable_for(LONG)),
+    "pull secret": (overlay(mainContainer={"image": "own:1"}), setting("imagePullSecrets: [{name: a}]", mainContainer={"image": "own:1"}), waiting("ErrImagePull", seconds=LONG)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("bad", "mended", "status"), MENDED.values(), ids=MENDED)
+def test_a_mended_version_is_not_blamed_for_the_pods_of_the_last(api, bad, mended, status):
+    failing(api, bad, status)
+    api.settled(bad, failingPods=1)
+    assert "failingNamespaces" not in api.settled(api.apply(mended), failingPods=0, stuckPods=1)
 
 
 def test_a_pool_that_grows_from_zero_degrades_nothing(api):
@@ -116,6 +140,7 @@ def test_a_failing_version_moves_no_more_running_workloads_until_it_is_mended_or
     assert api.settled(version(1), failingPods=1)["failingNamespaces"] == [api.namespace]
     assert "workingDir" not in main_of(relabel(late, "a"))
     assert "CannotStart" in [it["reason"] for it in api.settled(version(1), held=1)["workloads"]]
+    api.settled(api.patch(version(1), {"spec": {"description": "the same version"}}), held=1)
     eventually(lambda: degraded(api, version(1)))
     assert "keeps pods from starting in raycluster/train" in on_cluster(api, "doctor", expect=1).stdout  # fmt: skip
     assert "FailingPods" in on_cluster(api, "status").stdout
@@ -133,6 +158,26 @@ def test_pods_that_are_refused_for_its_class_count_until_that_exists(api):
     assert "there is no PriorityClass soon" in entry["message"]
     with existing(api, named("PriorityClass", "soon")):
         api.settled(manifest, failingPods=0)
+
+
+def test_a_clean_up_job_whose_pods_are_refused_counts(api):
+    manifest = overlay(auxiliary=[y("tasks: [gc], template: {spec: {serviceAccountName: later}}")])
+    api.create(manifest)
+    api.create(checkpoint_gc())
+    [entry] = api.settled(manifest, failingPods=1)["workloads"]
+    assert (entry["name"], "no ServiceAccount later" in entry["message"]) == ("gc", True)
+    api.create(named("ServiceAccount", "later"))
+    api.settled(manifest, failingPods=0)
+
+
+def test_pods_of_odd_shape_keep_no_other_from_being_blamed(api):
+    status = waiting("ErrImagePull", seconds=LONG)
+    status["containerStatuses"][0]["name"] = "unknown"
+    failing(api, TOKEN, status, "odd")
+    orphan = owned_by(named("Pod", "orphan") | template(schedulerName="none"), batch_job("a%b"))
+    api.set_status(api.create(orphan), **NO_TOKEN)
+    failing(api, TOKEN, NO_TOKEN)
+    api.settled(TOKEN, failingPods=1)
 
 
 def test_the_pods_of_a_rayjobs_cluster_and_of_a_batch_job_count(api):

@@ -28,7 +28,7 @@ from tests.support.clusters import team_login
 from tests.support.commands import apply_the_fix, diagnosed, on_cluster
 from tests.support.kinds import catalogued
 from tests.support.pods import RUNNING, WORKER, make_pod, report_on, unschedulable_for, waiting
-from tests.support.surroundings import existing, named, node
+from tests.support.surroundings import existing, named, node, setting
 
 pytestmark = pytest.mark.usefixtures("catalogue_on")
 
@@ -79,9 +79,10 @@ def test_a_cronjobs_next_run_has_the_cure(api):
 @pytest.mark.parametrize("build", [batch_job, checkpoint_gc])
 def test_a_batch_job_has_the_cure_once_it_is_created_again(api, build):
     job = api.create(manifest := needing_a_gpu(build(name="step")))
-    [step] = diagnosed(api, "batchjob/step", "Taint")["steps"]
-    assert ("create it again" in step, "batch-jobs=enabled" in step) == (True, build is batch_job)
-    apply_the_fix(api, "batchjob/step")
+    steps = " ".join(diagnosed(api, "batchjob/step", "Taint")["steps"])
+    assert ("create it again" in steps, "batch-jobs=enabled" in steps) == (True, build is batch_job)
+    assert apply_the_fix(api, "batchjob/step") == apply_the_fix(api, "batchjob/step")
+    assert "fix-step has this cure already" in on_cluster(api, "diagnose", "batchjob/step").stdout
     api.label_namespace(BATCH_JOBS if build is batch_job else {})
     api.kubectl("delete", "job", job["metadata"]["name"])
     eventually(lambda: pod_of(api.try_out(manifest)).get("tolerations"))
@@ -104,6 +105,20 @@ def test_pods_that_a_replicaset_cannot_create_are_explained_in_its_words(api):
     api.create(named("LimitRange", "small") | {"spec": y("limits: [{type: Container, max: {cpu: 1}}]")})  # fmt: skip
     api.create(edited(catalogued("Deployment"), lambda it: main_of(it).update(y("resources: {limits: {cpu: 2}}"))))  # fmt: skip
     eventually(lambda: "maximum cpu usage" in diagnosed(api, "deploy/train", "NotCreated")["findings"][0]["message"])  # fmt: skip
+
+
+def test_a_job_that_has_only_some_of_its_pods_names_its_quota(api):
+    api.create(named("ResourceQuota", "few") | {"spec": {"hard": {"pods": 2}}})
+    eventually(lambda: api.list("v1", "ResourceQuota")[0]["status"]["used"])
+    api.create(edited(batch_job(), lambda it: it["spec"].update(parallelism=3)))
+    diagnosed(api, "batchjob/step", "Quota", "Starting")
+
+
+def test_a_role_that_runs_is_warned_of_what_its_next_pod_would_lack(api):
+    stuck_cluster(api, RUNNING)
+    api.settled(api.create(setting("volumes: [{name: a, persistentVolumeClaim: {claimName: none}}]")), applied=1)  # fmt: skip
+    [note] = diagnosed(api, "raycluster/train")["notes"]
+    assert note.endswith("there is no PersistentVolumeClaim none, which overlay patch asks for")
 
 
 def test_the_authors_breach_of_pod_security_is_named(api):
@@ -141,6 +156,7 @@ def test_two_tainted_pools_are_a_choice_and_a_sick_node_is_none(api):
         ("schedulingGates: [{name: example.com/wait}]", None, "Gated", "example.com/wait"),
         ("", None, "NoScheduler", "the scheduler none has not looked"),
         ("", waiting("ErrImagePull", "app:1: not found"), "Image", "the image app:1 can't be pulled: app:1: not found"),
+        ("", {"phase": "Failed", "message": "Pod was rejected"}, "Crashing", "its pods have failed: Pod was rejected"),
         ("", waiting("CreateContainerConfigError", "container has runAsNonRoot"), "Kubelet", "runAsNonRoot"),
         ("", waiting("CrashLoopBackOff") | RUNNING, "Crashing", "keeps exiting"),
     ],

@@ -15,6 +15,7 @@ from tests.support.builders import (
     pool,
     pool_of,
     ray_cluster,
+    template,
     y,
 )
 from tests.support.clusters import team_login
@@ -110,6 +111,13 @@ def test_a_clash_with_the_workloads_own_values_is_named_without_quoting_them(api
     assert (
         "spec.nodeSelector.pool: it does not tolerate the taint nvidia.com/gpu" in entry["message"]
     )
+
+
+def test_an_edit_that_loses_a_needed_toleration_is_named(api):
+    api.apply(setting("tolerations: [{key: nvidia.com/gpu, operator: Exists}]"))
+    api.create(ray_cluster(head=template(nodeSelector={"pool": "gpu"})))
+    api.apply(setting("tolerations: [{key: nvidia.com/gpus, operator: Exists}]"))
+    assert "no node would fit" in api.warnings
 
 
 def test_the_commands_also_look_for_secrets_and_the_operator_does_not(api, running):

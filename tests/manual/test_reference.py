@@ -27,6 +27,7 @@ EVENTS = {"Degraded", "Applied", "Undone", "Held", "ReplacedPods"}
 NO_REASONS = {
     *("Ready", "Stalled", "True", "Normal", "Warning", "All", "Pending", "Succeeded", "Failed"),
     *("False", "PodScheduled", "ContainerCreating", "PodInitializing"),
+    *("FailedCreate", "Job", "Answer"),
     *(
         "Override",
         "Default",

@@ -82,6 +82,7 @@ def test_cert_manager_and_monitoring_are_options():
         "Certificate",
         "ServiceMonitor",
         "PrometheusRule",
+        "ConfigMap",
     }
     assert "--no-manage-certificates" in json.dumps(chosen)
 

@@ -17,9 +17,10 @@ from podoverlay.diagnosis.evidence import Evidence, gather
 from podoverlay.diagnosis.findings import AUTHOR, Cure, Finding
 from podoverlay.diagnosis.proposal import Proposal, propose
 from podoverlay.diagnosis.roles import Role
-from podoverlay.diagnosis.workload import Diagnosis, diagnose, has_ended
+from podoverlay.diagnosis.workload import Diagnosis, diagnose
 from podoverlay.errors import UserError
 from podoverlay.files.writer import to_json, to_yaml
+from podoverlay.kinds.pods import has_ended
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import NotAllowed
 from podoverlay.names import INLINE
@@ -27,6 +28,7 @@ from podoverlay.plan.folding import roles_title
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.lookup import POD_SPELLINGS, find_workload
 from podoverlay.plan.sources import Sources
+from podoverlay.status.pods import PodsBehind
 from podoverlay.tree import Json
 
 # By its number, each cure that needs a choice.
@@ -55,34 +57,28 @@ def diagnose_workload(
         write(to_json(_as_json(diagnosis, choices, proposal)))
     else:
         _show(diagnosis, choices, err=fix)
-        command = f"podoverlay diagnose {reference_to(diagnosis.workload)}"
-        command += f" -n {inputs.namespace_of(diagnosis.workload)} --fix"
-        if proposal or choices:
-            how = "To get it running" if proposal else "The cure needs a choice. To make it"
-            show(
-                f"{how}:\n  {command}{'' if proposal else ' --choose NUMBER'} | kubectl apply -f -",
-                err=fix,
-            )
-        elif fix:
-            say("No overlay is proposed, as none would help.")
+        _show_next_step(diagnosis, choices, proposal, err=fix)
     if diagnosis.unseen:
-        warn([f"you may not list {', '.join(diagnosis.unseen)}, so those were not looked at"])
+        hint = "; an admin can bind the ClusterRole podoverlay-diagnose" * (
+            "nodes" in diagnosis.unseen
+        )
+        warn([f"you may not list {', '.join(diagnosis.unseen)}, so a cause may be missed{hint}"])
     return bool(proposal) or not fix
 
 
 async def _read(
     reference: str, sources: Sources, client: Client
-) -> tuple[Inputs, Evidence, set[str]]:
+) -> tuple[Inputs, Evidence, PodsBehind]:
     inputs = await Loader(client, sources, []).load(workload_named(reference), with_pods=True)
     named = find_workload(reference, inputs, sources)
     if (top := await topmost(client, named, inputs.kinds, past_tasks=True)) is not named:
         return await _read(reference_to(top), sources, client)
-    evidence, behind = await gather(client, top, inputs.kinds), set[str]()
+    evidence, behind = await gather(client, top, inputs.kinds), PodsBehind.among([])
     for member in evidence.family[1:]:
         if member.parent or member.hooks.task(member):
             inputs.add_dependent(member)
     with contextlib.suppress(NotAllowed):
-        behind = {pod.uid for pod in (await pods_behind(client, top, inputs)).pods}
+        behind = await pods_behind(client, top, inputs)
     return inputs, evidence, behind
 
 
@@ -106,9 +102,9 @@ def _show(diagnosis: Diagnosis, choices: _Choices, err: bool) -> None:
     title = f"{workload.kind.name} {workload.metadata['namespace']}/{workload.name}"
     show(title + " has ended" * has_ended(workload), bold=True, err=err)
     groups: dict[tuple[int, ...], list[str]] = {}
-    for key in diagnosis.roles:
+    for key, role in diagnosis.roles.items() if "pods" not in diagnosis.unseen else ():
         own = tuple(n for n, it in enumerate(diagnosis.findings) if key in it.roles)
-        if own or diagnosis.roles[key].pods:
+        if own or role.pods or (role.wanted and role.is_due):
             groups.setdefault(own, []).append(key)
     for finding in (it for it in diagnosis.findings if not it.roles):
         _show_finding(finding, choices, "  ", err)
@@ -119,8 +115,33 @@ def _show(diagnosis: Diagnosis, choices: _Choices, err: bool) -> None:
             _show_finding(diagnosis.findings[number], choices, "    ", err)
     for note in diagnosis.notes:
         show_wrapped(_sentence(note), "yellow", err)
-    if not (diagnosis.findings or has_ended(workload) or "pods" in diagnosis.unseen):
+    if not (
+        diagnosis.findings or diagnosis.notes or has_ended(workload) or "pods" in diagnosis.unseen
+    ):
         show("  Nothing keeps its pods from running.", "green", err=err)
+
+
+def _show_next_step(
+    diagnosis: Diagnosis, choices: _Choices, proposal: Proposal | None, err: bool
+) -> None:
+    workload = diagnosis.workload
+    command = (
+        f"podoverlay diagnose {reference_to(workload)} -n {workload.metadata['namespace']} --fix"
+    )
+    if proposal and proposal.is_applied:
+        show(f"Overlay {proposal.overlay['metadata']['name']} has this cure already.", err=err)
+    elif proposal:
+        show(f"To get it running:\n  {command} | kubectl apply -f -", err=err)
+    elif choices:
+        flags = " --choose NUMBER" * len({id(finding) for finding, _ in choices.values()})
+        show(
+            f"Choose a cure for each cause:\n  {command}{flags} | kubectl apply -f -",
+            err=err,
+        )
+    elif err:
+        say(f"No overlay is proposed{', as none would help' * (not diagnosis.unseen)}.")
+    for step in proposal.steps if proposal else ():
+        show_wrapped(step, None, err, "")
 
 
 def _show_finding(finding: Finding, choices: _Choices, indent: str, err: bool) -> None:

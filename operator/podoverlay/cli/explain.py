@@ -79,7 +79,7 @@ def _show_explanation(explained: Json, sees_all: bool) -> None:
             if sees_all
             else "  it has no overlay"
         )
-    for entry in explained["overlays"]:
+    for entry in (it for it in explained["overlays"] if not (pod and it["state"] == NOT_MATCHED)):
         state = "does not match" if entry["state"] == NOT_MATCHED else f"is {entry['state']}"
         reason = f" ({entry['reason']})" if entry["reason"] else ""
         message = f": {entry['message']}" if entry["message"] else ""
@@ -107,7 +107,7 @@ def _show_explanation(explained: Json, sees_all: bool) -> None:
 def _show_pod(pod: Json) -> None:
     title = f"  pod {pod['name']}" + f" of role {pod['role']}" * bool(pod["role"])
     if pod["hasPresentTemplate"] is None:
-        show(f"{title} shows no role, so it is not compared with a template", "yellow")
+        show(f"{title} is of a role that the workload no longer has", "yellow")
     elif pod["hasPresentTemplate"]:
         show(f"{title} has the present template", "green")
     else:

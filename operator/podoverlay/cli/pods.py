@@ -9,7 +9,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed
 from podoverlay.kube.jobs import try_out_a_copy
-from podoverlay.kube.pods import find_pending_pods, find_pod_events, find_pods_behind, find_pods_of
+from podoverlay.kube.pods import find_events, find_pending_pods, find_pods_behind, find_pods_of
 from podoverlay.names import BATCH_JOB, CHANGED, RAY_SUBMITTER, REDIS_CLEANUP
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.pending_pods import waits_for_the_kubelet
@@ -59,7 +59,7 @@ async def add_kubelet_warnings(client: Client, inputs: Inputs) -> None:
     waiting = [pod for pods in inputs.pods.values() for pod in pods if waits_for_the_kubelet(pod)]
     for namespace in {pod["metadata"]["namespace"] for pod in waiting}:
         with contextlib.suppress(NotAllowed):
-            found = await find_pod_events(client, namespace, "type=Warning,source=kubelet")
+            found = await find_events(client, namespace, "Pod", "type=Warning,source=kubelet")
             for uid, events in found.items():
                 inputs.kubelet_warnings[uid] = max(reversed(events), key=last_seen).get(
                     "message", ""

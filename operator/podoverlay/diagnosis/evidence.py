@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from podoverlay.kinds.pods import owner_of
-from podoverlay.kinds.registry import KindRegistry, workload_of
+from podoverlay.kinds.registry import KindRegistry, catalogue, workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import NotAllowed, NotFound
@@ -26,7 +26,7 @@ class Evidence:
     """What could not be read is missing, and `unseen` names it."""
 
     workload: Workload
-    # The workload, its clusters, and the Jobs of either.
+    # The workload, and the clusters, Jobs and the like that make pods for it.
     family: list[Workload]
     # Each with the one of those that it was made for.
     pods: list[tuple[Workload, Json]] = field(default_factory=list)
@@ -77,11 +77,11 @@ class _Reader:
     async def _add_family(self) -> None:
         family, own = self._found.family, self._found.workload.kind
         kinds = [it for it in self._kinds if own.name in it.parent_kinds]
+        if own.is_declared and own.name not in catalogue():
+            kinds += (catalogue()[name] for name in ("Deployment", "StatefulSet"))
         for kind in (*kinds, self._kinds[BATCH_JOB]):
-            uids = {it.metadata["uid"] for it in family}
-            for obj in await self._list(kind.resource) or ():
-                if any(it["uid"] in uids for it in obj["metadata"].get("ownerReferences", ())):
-                    family.append(workload_of(kind, obj))
+            owned = _owned_by([it.obj for it in family], await self._list(kind.resource) or ())
+            family += (workload_of(kind, obj) for obj in owned)
 
     async def _add_pods(self) -> None:
         found = self._found

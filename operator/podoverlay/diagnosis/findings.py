@@ -42,6 +42,18 @@ class Finding:
         return sure[0] if len(sure) == 1 and not sure[0].is_a_guess else None
 
 
+def is_a_typo_of(word: str, right: str) -> bool:
+    """Returns whether they differ by case, by one letter too many or too few, or by two that are
+    swapped. Another letter or digit often names another thing, as in gpu-a100 and gpu-h100."""
+    shorter, longer = sorted((word.lower(), right.lower()), key=len)
+    at = next((n for n, letter in enumerate(shorter) if letter != longer[n]), len(shorter))
+    dropped, swapped = (
+        longer[:at] + longer[at + 1 :],
+        longer[:at] + longer[at : at + 2][::-1] + longer[at + 2 :],
+    )
+    return shorter in (dropped, swapped) and not longer[at : at + 1].isdigit()
+
+
 def joined(patch: Json, other: Json) -> Json:
     """Returns both patches as one."""
     both = dict(patch)

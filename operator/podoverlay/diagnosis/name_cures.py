@@ -4,10 +4,8 @@ import difflib
 from collections.abc import Collection
 from typing import Any
 
-from podoverlay.diagnosis.findings import Cure
-from podoverlay.errors import nearest
+from podoverlay.diagnosis.findings import Cure, is_a_typo_of
 from podoverlay.merge.target import Target
-from podoverlay.scheduling.misfit import TYPO
 from podoverlay.scheduling.obstacles import usable
 from podoverlay.scheduling.references import CLUSTER_WIDE, Reference
 from podoverlay.spec.paths import MAIN_CONTAINER, Path, Where, format_path
@@ -22,17 +20,12 @@ def name_cures(reference: Reference, known: Collection[str], role: Target) -> li
     is_of_the_pod = len(field) == 2
     cures = []
     for other in difflib.get_close_matches(name, usable(known), _MOST_NAMES, 0) if field else ():
-        is_a_typo = is_of_the_pod and bool(nearest(name, [other], TYPO))
+        is_a_typo = is_of_the_pod and is_a_typo_of(name, other)
         if patch := _naming(other, field, role):
             cures.append(Cure(f"use the {kind} {other}", patch, is_a_typo, not is_a_typo))
     if kind in CLUSTER_WIDE and dig(role.value, *map(str, field)):
         cures.append(Cure(f"use no {kind}", {"remove": [format_path(field)]}, is_a_guess=True))
     return cures
-
-
-def pull_secret_cures(known: Collection[str]) -> list[Cure]:
-    patches = {it: {"template": {"spec": {"imagePullSecrets": [{"name": it}]}}} for it in known}
-    return [Cure(f"pull with the Secret {k}", it, is_a_guess=True) for k, it in patches.items()]
 
 
 def _naming(name: str, field: Path, role: Target) -> Json | None:

@@ -6,8 +6,9 @@ from itertools import count
 from typing import NamedTuple
 
 from podoverlay.diagnosis.findings import Cure, Finding, joined
-from podoverlay.diagnosis.workload import Diagnosis, has_ended
+from podoverlay.diagnosis.workload import Diagnosis
 from podoverlay.engine import PENDING, Outcome, State
+from podoverlay.kinds.pods import has_ended
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import (
     API_VERSION,
@@ -19,7 +20,7 @@ from podoverlay.names import (
 from podoverlay.plan.inputs import Inputs
 from podoverlay.spec.content import SUBMITTER
 from podoverlay.spec.reading import read_overlay
-from podoverlay.tree import Json, with_values
+from podoverlay.tree import Json, dig, with_values
 
 _LONGEST_NAME = 240
 
@@ -29,6 +30,8 @@ class Proposal(NamedTuple):
 
     overlay: Json
     steps: list[str]
+    # The cluster has it already.
+    is_applied: bool
 
 
 def propose(
@@ -42,16 +45,15 @@ def propose(
     overlay: Json = {
         "apiVersion": API_VERSION,
         "kind": NAMESPACED_KIND,
-        "metadata": {
-            "name": _free_name(workload, inputs),
-            "namespace": inputs.namespace_of(workload),
-        },
+        "metadata": {"name": "", "namespace": inputs.namespace_of(workload)},
         "spec": {
             "selector": {"kinds": [selected.kind], "names": [selected.name]},
             "pendingPods": "Replace",
             **_placed(patches, diagnosis),
         },
     }
+    name, is_applied = _name_for(overlay, workload, inputs)
+    overlay["metadata"]["name"] = name
     steps, outcome = [], _outcome(overlay, workload, inputs)
     if outcome and outcome.state is State.HELD:
         always = with_values(overlay, [(("spec", "rollout"), "Always")])
@@ -59,16 +61,34 @@ def propose(
             why = outcome.message.partition(";")[0].partition(", so it waits")[0]
             steps.append(f"It has `rollout: Always`, as Safe would hold it ({why}).")
             overlay, outcome = always, then
-    return Proposal(overlay, [*steps, *_steps(diagnosis, patches.keys(), outcome, inputs)])
+    return Proposal(
+        overlay, [*steps, *_steps(diagnosis, patches.keys(), outcome, inputs)], is_applied
+    )
 
 
-def _free_name(workload: Workload, inputs: Inputs) -> str:
-    """Returns one that replaces no earlier cure."""
-    taken = {name for _, name in inputs.cluster_overlays}
-    taken.update(workload.annotations.get(APPLIED, "").split(","))
-    stem = f"fix-{workload.name[:_LONGEST_NAME].rstrip('.-')}"
-    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    return next(name for name in names if name not in taken)
+def _name_for(overlay: Json, workload: Workload, inputs: Inputs) -> tuple[str, bool]:
+    """Returns a name that replaces no other cure, and whether this very one has it already."""
+    namespace, stem = (
+        inputs.namespace_of(workload),
+        f"fix-{workload.name[:_LONGEST_NAME].rstrip('.-')}",
+    )
+    applied = workload.annotations.get(APPLIED, "").split(",")
+    for number in count(1):
+        name = stem if number == 1 else f"{stem}-{number}"
+        stored = dig(inputs.cluster_overlays.get((namespace, name)), "spec")
+        if not (stored or name in applied):
+            break
+        live, own = (
+            inputs.index.get((namespace, name)),
+            with_values(overlay, [(("metadata", "name"), name)]),
+        )
+        if (
+            live
+            and dig(stored, "selector") == overlay["spec"]["selector"]
+            and live.version.merges_like(read_overlay(own, inputs.schema).version)
+        ):
+            return name, True
+    return name, False
 
 
 def _placed(patches: dict[str, Json], diagnosis: Diagnosis) -> Json:
@@ -111,11 +131,10 @@ def _steps(
     kind, roles = workload.kind, [diagnosis.roles[key] for key in cured]
     refresh = refresh_command(kind.name, workload.name, context.namespace)
     if not kind.reconciled:
-        label = f"label the namespace {BATCH_JOBS_LABEL}=enabled, and "
-        needs_it = (
-            workload.selector_input().opt_in and BATCH_JOBS_LABEL not in context.namespace_labels
-        )
-        yield f"A Job can't take a new template, so {label * needs_it}create it again."
+        if workload.selector_input().opt_in and BATCH_JOBS_LABEL not in context.namespace_labels:
+            label = f"`kubectl label namespace {context.namespace} {BATCH_JOBS_LABEL}=enabled`"
+            yield f"Overlays reach a plain Job only once an admin has run {label}."
+        yield "A Job can't take a new template, so then delete the Job and create it again."
     elif outcome and outcome.reason:
         yield f"The overlay will be {outcome.state} ({outcome.reason}): {outcome.message}."
         if outcome.state is not State.SKIPPED:

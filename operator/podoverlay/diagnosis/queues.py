@@ -17,7 +17,11 @@ def queue_findings(evidence: Evidence) -> Iterator[Finding]:
     if workload.has_a_queue and (workload.suspended_for_queue or evidence.kueue_workloads):
         yield _in_kueue(evidence)
     elif workload.suspended:
-        yield Finding("Suspended", "it is suspended, and in no queue that would resume it")
+        flag = ".".join(workload.kind.suspend_field)
+        advice = f"Set `{flag}` to false to start it." * workload.suspended_for_queue
+        yield Finding(
+            "Suspended", "it is suspended, and in no queue that would resume it", advice=advice
+        )
     for group in evidence.pod_groups:
         if finding := _in_volcano(group, evidence):
             yield finding

@@ -1,23 +1,27 @@
 """Why one workload's pods don't run: its roles' and its tasks'."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from podoverlay.diagnosis.evidence import Evidence
 from podoverlay.diagnosis.findings import Finding
 from podoverlay.diagnosis.queues import QUEUE, queue_findings
-from podoverlay.diagnosis.roles import OLD_TEMPLATE, Role
+from podoverlay.diagnosis.roles import Role
 from podoverlay.diagnosis.scheduler import GANG
 from podoverlay.engine import MergedWorkload, UnreadableRecord, replayed
-from podoverlay.kinds.pods import pods_wanted, role_among, role_hints, roles_of
+from podoverlay.kinds.pods import has_ended, pods_wanted, roles_of
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import BATCH_JOB, refresh_command
+from podoverlay.merge.target import Target
+from podoverlay.names import refresh_command
+from podoverlay.plan.folding import fold, roles_title
 from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.pending_pods import made_from
 from podoverlay.plan.prediction import predict_tasks
 from podoverlay.scheduling.obstacles import MISSING
 from podoverlay.spec.content import SUBMITTER
 from podoverlay.status.failures import FAILING_PODS
+from podoverlay.status.pods import PodsBehind
 from podoverlay.tree import Json, dig
 
 _REFUSALS = ("FailedCreate", "FailedToCreate", "FailedPodCreation", "PVCError")
@@ -36,39 +40,50 @@ class Diagnosis:
     unseen: list[str]
 
 
-def diagnose(evidence: Evidence, inputs: Inputs, behind: Collection[str]) -> Diagnosis:
-    """Returns the diagnosis. `behind` are the UIDs of the pods that lack an overlay's change."""
-    workload, roles = evidence.workload, dict(_roles(evidence, inputs, behind))
+def diagnose(evidence: Evidence, inputs: Inputs, behind: PodsBehind) -> Diagnosis:
+    workload = evidence.workload
+    roles = dict(_roles(evidence, inputs, _advice_by_pod(workload, behind, inputs)))
     found = [] if has_ended(workload) else list(queue_findings(evidence))
-    is_queued = bool(found)
-    for key, role in roles.items() if "pods" not in evidence.unseen else ():
+    is_queued, sees_pods = bool(found), "pods" not in evidence.unseen
+    for key, role in roles.items() if sees_pods else ():
         found += (replace(it, roles=(key,)) for it in role.findings())
     is_explained = any(it.cause in (MISSING, "PodSecurity") and not it.pods for it in found)
-    lacking = [key for key, it in roles.items() if len(it.pods) < it.wanted and _is_due(it)]
-    if lacking and not (is_queued or is_explained or "pods" in evidence.unseen):
+    lacking = [key for key, it in roles.items() if len(it.pods) < it.wanted and it.is_due]
+    if lacking and sees_pods and not (is_queued or is_explained):
         found += _not_made(evidence, tuple(lacking), bool(found))
     if any(it.cause == QUEUE and not it.roles for it in found):
         found = [it for it in found if it.cause not in (GANG, "Gated", "NoScheduler")]
-    refresh = refresh_command(workload.kind.name, workload.name, inputs.namespace_of(workload))
-    found = [
-        replace(it, advice=f"Run {refresh}.") if it.cause == OLD_TEMPLATE else it for it in found
-    ]
+    notes = [*_outlook(roles, found), *_notes(workload, inputs)]
     unseen = list(dict.fromkeys([*evidence.unseen, *inputs.surroundings.unseen]))
-    return Diagnosis(workload, roles, _folded(found), list(_notes(workload, inputs)), unseen)
+    return Diagnosis(workload, roles, _folded(found), notes, unseen)
 
 
-def has_ended(workload: Workload) -> bool:
-    conditions = (
-        dig(workload.obj, "status", "conditions") if workload.kind.name == BATCH_JOB else ()
+def _advice_by_pod(workload: Workload, behind: PodsBehind, inputs: Inputs) -> dict[str, str]:
+    context, advice = inputs.context(workload), {}
+    for pod in behind.pods:
+        if why := behind.why_it_stays(pod):
+            advice[pod.uid] = f"It is not replaced, as {why}."
+        elif inputs.operator.may_replace_pods and behind.is_to_be_replaced(pod, context):
+            advice[pod.uid] = "The operator is about to replace them."
+        else:
+            advice[pod.uid] = (
+                f"Run {refresh_command(workload.kind.name, workload.name, context.namespace)}."
+            )
+    return advice
+
+
+def _outlook(roles: Mapping[str, Role], found: list[Finding]) -> Iterator[str]:
+    troubled = {key for it in found for key in it.roles}
+    doubts = (
+        (key, it) for key, role in roles.items() if key not in troubled for it in role.outlook()
     )
-    is_done = any(
-        it["type"] in ("Complete", "Failed") and it["status"] == "True" for it in conditions or ()
+    return (
+        f"the next pod of {roles_title(keys)} would not start: {why}" for keys, why in fold(doubts)
     )
-    return is_done or workload.finished or "deletionTimestamp" in workload.metadata
 
 
 def _roles(
-    evidence: Evidence, inputs: Inputs, behind: Collection[str]
+    evidence: Evidence, inputs: Inputs, behind: Mapping[str, str]
 ) -> Iterator[tuple[str, Role]]:
     top = evidence.workload
     for member in evidence.family:
@@ -86,19 +101,19 @@ def _roles(
             merged = replayed(holder, context)
         for owner, pod in evidence.pods:
             is_its_own = owner is holder or (holder is top and owner not in holders)
-            if is_its_own and (target := role_among(holder, role_hints(pod, inputs.kinds))):
+            if is_its_own and (target := made_from(pod, holder, inputs)):
                 pods.setdefault(target.key, []).append(pod)
         for target in roles_of(holder):
-            wanted = 0 if has_ended(holder) else pods_wanted(holder, target)
+            wanted = 0 if has_ended(holder) else _wanted(holder, target, evidence)
             own = pods.get(target.key, [])
             yield target.key, Role(holder, merged, target, context, evidence, wanted, own, behind)
 
 
-def _is_due(role: Role) -> bool:
-    """Returns whether its controller should have made its pods by now."""
-    family = role.evidence.family
-    is_between_runs = role.holder.kind.runs_separately and all(map(has_ended, family[1:]))
-    return role.holder in family and not is_between_runs
+def _wanted(holder: Workload, role: Target, evidence: Evidence) -> int:
+    """Returns how many pods a role should have. Ray's autoscaler sets that on the child."""
+    children = (it for it in evidence.family if it.parent and it.name in holder.children)
+    counts = (pods_wanted(it, it.targets[role.key]) for it in children if role.key in it.targets)
+    return next(counts, pods_wanted(holder, role))
 
 
 def _not_made(evidence: Evidence, roles: tuple[str, ...], has_a_cause: bool) -> Iterator[Finding]:
@@ -117,11 +132,13 @@ def _not_made(evidence: Evidence, roles: tuple[str, ...], has_a_cause: bool) -> 
         cause = "Quota" if "quota" in refusals[-1] else "NotCreated"
         why = refusals[-1].partition("is forbidden: ")[2].partition("}")[0] or refusals[-1]
         yield Finding(cause, f"its controller can't create its pods: {why}", roles)
-    elif not evidence.pods and not has_a_cause:
+    elif not has_a_cause:
         said = [it["message"] for it in warnings if dig(it, "source", "component") != "podoverlay"]
-        words = f", and says: {said[-1]}" if said else " yet"
+        words = f"says: {said[-1]}" if said else "reports no cause"
         advice = "" if said else "If this lasts, check that the controller runs, and read its log."
-        yield Finding("NotCreated", f"its controller has made no pod{words}", roles, advice=advice)
+        yield Finding(
+            "NotCreated", f"its controller has not made them, and {words}", roles, advice=advice
+        )
 
 
 def _folded(findings: Iterable[Finding]) -> list[Finding]:

@@ -9,7 +9,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.merge.patching import merge_target
 from podoverlay.merge.target import POD_TEMPLATE, WORKLOAD_KEY, Target
 from podoverlay.scheduling.obstacles import POOL_AT_ZERO, UNKNOWN_SURROUNDINGS, Obstacle
-from podoverlay.tree import Json
+from podoverlay.tree import ABSENT, Json, with_value
 
 # Finding the overlay takes more merges, so a workload's warnings name only so many obstacles.
 _MOST_WARNINGS = 5
@@ -24,6 +24,9 @@ def pod_spec(workload: Workload, role: Target, template: Json | None = None) -> 
     ):
         if added:
             spec = spec | {key: [*(spec.get(key) or ()), *added]}
+    if "serviceAccount" in spec and workload.kind.is_native:
+        # The API server's copy of serviceAccountName would pass for the author's.
+        spec = with_value(spec, "serviceAccount", ABSENT)
     for key in rules.inherited_fields:
         spec = spec | {key: spec.get(key) or workload.obj["spec"][key]}
     return spec

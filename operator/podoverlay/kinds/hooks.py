@@ -165,7 +165,9 @@ class KindHooks:
 
     def pod_count(self, role: Json) -> int:
         """Returns how many pods a role has. `role` is the object that holds the template."""
-        return whole_number(role, "replicas")
+        if "parallelism" not in role:
+            return whole_number(role, "replicas")
+        return min(whole_number(role, it) for it in ("parallelism", "completions") if it in role)
 
     def why_pending_pods_stay(self, workload: "Workload") -> Mapping[str, str]:
         """Returns by role, what makes it harmful to have a Pending pod replaced, and the way round

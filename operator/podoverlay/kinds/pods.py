@@ -7,6 +7,7 @@ from podoverlay.kinds.lineage import api_kind_of, controller_of
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import POD_TEMPLATE, Target
+from podoverlay.names import BATCH_JOB
 from podoverlay.tree import Json, dig, labels_of
 
 # Pods of these have a Job or a StatefulSet between them and the workload with the roles.
@@ -33,13 +34,15 @@ def owner_of(pod: Json) -> PodOwner:
 
 
 def role_hints(pod: Json, kinds: KindRegistry) -> tuple[str, ...]:
-    """Returns what its labels call its role, or all their values where none is known to."""
+    """Returns what its labels call its role. For a kind with many roles and no known label, those
+    are all their values."""
     labels, kind = labels_of(pod), kinds.kind_of(controller_of(pod))
     if index := labels.get("leaderworkerset.sigs.k8s.io/worker-index"):
         return ("leader" if index == "0" else "worker",)
     own = kind and workload_of(kind, {}).hooks.role_of_pod(labels)
-    known = next(filter(None, (own, *map(labels.get, _ROLE_LABELS))), "")
-    return (known,) if known else tuple(labels.values())
+    if known := next(filter(None, (own, *map(labels.get, _ROLE_LABELS))), ""):
+        return (known,)
+    return tuple(labels.values()) if kind and (kind.roles[1:] or kind.roles[0].is_list) else ()
 
 
 def roles_of(workload: Workload) -> list[Target]:
@@ -55,3 +58,12 @@ def role_among(workload: Workload, hints: Collection[str]) -> Target | None:
 
 def pods_wanted(workload: Workload, role: Target) -> int:
     return workload.hooks.pod_count(dig(workload.obj, *role.location[:-1]))
+
+
+def has_ended(workload: Workload) -> bool:
+    """Returns whether it will make no more pods."""
+    if workload.kind.name == BATCH_JOB:
+        for condition in dig(workload.obj, "status", "conditions") or ():
+            if condition["type"] in ("Complete", "Failed") and condition["status"] == "True":
+                return True
+    return workload.finished or "deletionTimestamp" in workload.metadata

@@ -100,8 +100,8 @@ class OverlayStore:
         self.stored[key] = StoredOverlay(
             metadata["uid"], metadata["generation"], version, spec, status
         )
-        self.index.note_status(obj)
         self._compile(key)
+        self.index.note_status(obj)
 
     def _compile(self, key: OverlayKey) -> None:
         stored = self.stored[key]

@@ -54,10 +54,12 @@ async def find_pods_of(client: Client, owner: Workload) -> list[Json]:
     return [pod for pod in pods if controller_of(pod).get("uid") == owner.metadata["uid"]]
 
 
-async def find_pod_events(client: Client, namespace: str, fields: str) -> dict[str, list[Json]]:
-    """Returns the Events that have these fields, by the UID of their pod."""
+async def find_events(
+    client: Client, namespace: str, kind: str, fields: str
+) -> dict[str, list[Json]]:
+    """Returns the Events that have these fields, by the UID of their object."""
     found: dict[str, list[Json]] = {}
-    wanted = f"involvedObject.kind=Pod,{fields}"
+    wanted = f"involvedObject.kind={kind},{fields}"
     async for page in client.pages(EVENTS, namespace, fieldSelector=wanted):
         for event in page["items"]:
             found.setdefault(event["involvedObject"].get("uid", ""), []).append(event)

@@ -120,5 +120,8 @@ class WatchedSurroundings(Surroundings):
 
     def _notify(self) -> None:
         self.changes += 1
+        self.announce()
+
+    def announce(self) -> None:
         for listener in self.listeners:
             listener()

@@ -1,7 +1,6 @@
 """Warns of what would keep pods from starting, as an overlay is written."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Mapping
 
 from podoverlay.engine import (
@@ -24,9 +23,6 @@ from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json, Location, dig
 
 _MOST_NAMESPACES = 50
-_BEARS_ON_STARTING = re.compile(
-    rb'"(nodeSelector|nodeAffinity|nodeName|resources|\w+ClassName|serviceAccount\w*|remove)"'
-)
 
 
 def written_obstacles(
@@ -85,7 +81,9 @@ def _obstacles(spec: Json, sites: list[Site]) -> Iterator[Obstacle]:
     }
     if placed or any(map(_surely_asked, containers_of({"spec": spec}))):
         # The workload, or another overlay, may bring the tolerations.
-        yield from sites[0].no_node(placed | {"containers": sure}, minds_taints=False)
+        yield from sites[0].no_node(
+            placed | {"containers": sure, "tolerations": [{"operator": "Exists"}]}
+        )
 
 
 def _surely_asked(container: Json) -> Json:
@@ -107,7 +105,3 @@ def obstacle_on(workload: Workload, version: OverlayVersion, context: Context) -
             title = f"{workload.kind.name} {context.namespace}/{workload.name}"
             return f"on {role} of {title}, {what}; `podoverlay diff` says more"
     return ""
-
-
-def may_bring_an_obstacle(overlay: Overlay) -> bool:
-    return bool(_BEARS_ON_STARTING.search(overlay.version.content.json))

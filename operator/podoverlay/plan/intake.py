@@ -97,7 +97,6 @@ def _propose(inputs: Inputs, manifest: Manifest) -> Overlay | None:
         inputs.errors.append(manifest.describe(Problem(("metadata", "name"), message)))
     if not merges_as_stored(overlay, inputs.index.get(overlay.key)):
         inputs.index.left_out_earlier.discard(overlay.key)
-        inputs.index.failing.pop(overlay.key, None)
     inputs.index.put(overlay)
     return overlay
 

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from podoverlay.engine import read_changes
-from podoverlay.kinds.pods import role_among, role_hints
+from podoverlay.kinds.pods import role_among, role_hints, roles_of
 from podoverlay.kinds.workload import Workload
+from podoverlay.merge.target import Target
 from podoverlay.names import CHANGED
 from podoverlay.plan.inputs import Inputs
 from podoverlay.status.pods import (
@@ -63,9 +64,19 @@ def pending_pods(workload: Workload, inputs: Inputs) -> dict[str, Json]:
     }
 
 
+def made_from(pod: Json, workload: Workload, inputs: Inputs) -> Target | None:
+    """Returns a pod's role. Where no label tells it, that is the one whose template is closest."""
+    if (
+        role := role_among(workload, role_hints(pod, inputs.kinds))
+    ) or not workload.kind.is_declared:
+        return role
+    roles = roles_of(workload)
+    return min(roles, key=lambda it: len(fields_lacking(pod, it, inputs.schema)), default=None)
+
+
 def pod_standing(pod: Json, owner: Workload, workload: Workload, inputs: Inputs) -> Json:
     """Returns whether a pod has a workload's present template. `owner` controls the pod."""
-    role = role_among(workload, role_hints(pod, inputs.kinds))
+    role = made_from(pod, workload, inputs)
     changes = read_changes(owner.annotations.get(CHANGED))
     judged = judge_pods(owner, changes, [pod], inputs.schema) if changes else ()
     behind = sorted({change.overlay for it in judged for change in it.behind})

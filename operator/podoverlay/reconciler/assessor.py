@@ -79,10 +79,14 @@ class WorkloadAssessor:
 
     async def assess_in_turn(self, entry: IndexedWorkload) -> None:
         snapshot, started_after = entry.snapshot, entry.assessments
+        changes = (surroundings := self._view.surroundings).changes
         summary = await self._in_turn(entry, self._view.dry_runs.answers())
         # Slow ones end in the order that they began in, but a quick one may have overtaken this.
         if entry.assessments == started_after:
             self._note(entry, snapshot, summary)
+        if surroundings.changes != changes:
+            # It may be held for an obstacle that went before anyone could know of the hold.
+            surroundings.announce()
 
     async def consult(self, entry: IndexedWorkload) -> None:
         """Asks the API server what the webhook asked it, which another replica may have done."""

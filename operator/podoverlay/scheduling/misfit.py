@@ -19,8 +19,8 @@ from podoverlay.spec.paths import Path
 TAINT, NODE_LABELS, SIZE = "Taint", "NodeLabels", "Size"
 # Looking for the nearest among more, such as the names of all hosts, would take too long.
 _MOST_COMPARED = 200
-# Two names that are this alike differ by a slip of the pen.
-TYPO = 0.8
+# Keys and resources share long prefixes, so only one that is this alike is a hint.
+_CLOSE = 0.8
 
 
 class Misfit(NamedTuple):
@@ -96,7 +96,7 @@ def _hint(demand: Demand, left: int, nodes: Nodes) -> str:
     if not unmet:
         return ""
     if not (values := nodes.labelled(unmet.key)):
-        close = nearest(unmet.key, nodes.label_keys()[:_MOST_COMPARED], TYPO)
+        close = nearest(unmet.key, nodes.label_keys()[:_MOST_COMPARED], _CLOSE)
         return f' (did you mean the key "{close}"?)' if close else ""
     return nearest_hint("".join(unmet.values[:1]), (k for k, it in values.items() if it & left))
 
@@ -106,21 +106,25 @@ def _size_in_words(demand: Demand, left: int, which: str, nodes: Nodes) -> str:
     asked = f"it asks for {_in_words(demand)}"
     if most := max((size for size, it in nodes.sizes(resource).items() if it & left), default=0):
         return f"{asked}, and the largest node{which} has {quantity_in_words(resource, most)}"
-    close = None if nodes.sizes(resource) else nearest(resource, nodes.resources(), TYPO)
+    close = None if nodes.sizes(resource) else nearest(resource, nodes.resources(), _CLOSE)
     return f"{asked}, and no node{which} has any" + (f' (did you mean "{close}"?)' if close else "")
 
 
 def _taints_in_words(needs: Needs, left: int, which: str, nodes: Nodes) -> str:
-    found = sorted((k, it & left) for k, it in nodes.untolerated(needs).items() if it & left)
+    found = {k: it & left for k, it in sorted(nodes.untolerated(needs).items()) if it & left}
     # A cordoned node has a taint for that, and no toleration is meant to get past it.
-    cordoned = dict(found).get(CORDON, 0)
-    parts = [f"the cordon on {some_nodes(nodes, cordoned)}"] if cordoned else []
-    parts += (
-        f"the taint {taint} on {some_nodes(nodes, it & ~cordoned)}"
-        for taint, it in found
-        if it & ~cordoned
-    )
-    rest = f", the only nodes{which}" if which else ", and there is no other node"
-    if which and left.bit_count() == 1:
-        rest = f", the only node{which}"
-    return f"it does not tolerate {' or '.join(parts[:3])}{' and more' * (len(parts) > 3)}{rest}"
+    cordoned, clauses = found.get(CORDON, 0), []
+    if cordoned:
+        verb = "is" if cordoned.bit_count() == 1 else "are"
+        clauses.append(
+            f"the node{'s' * (verb == 'are')} {some_nodes(nodes, cordoned)} {verb} cordoned"
+        )
+    taints = [
+        f"{k} on {some_nodes(nodes, it & ~cordoned)}" for k, it in found.items() if it & ~cordoned
+    ]
+    if taints:
+        more = ", among others" * (len(taints) > 3)
+        clauses.append(f"it does not tolerate the taint {' or '.join(taints[:3])}{more}")
+    if not which:
+        return f"{', and '.join(clauses)}, and there is no other node"
+    return f"{', and '.join(clauses)}, the only node{'s' * (left.bit_count() > 1)}{which}"

@@ -36,6 +36,10 @@ class Requirement(NamedTuple):
         return f"{self.key} {self.operator} {', '.join(self.values)}".rstrip()
 
 
+# A node must meet all requirements of any one term.
+Terms = tuple[tuple[Requirement, ...], ...]
+
+
 class Taint(NamedTuple):
     """One that keeps pods off a node."""
 
@@ -64,30 +68,26 @@ class Needs(NamedTuple):
     """Pods that ask alike have equal needs, so each is judged once."""
 
     selector: frozenset[tuple[str, str]]
-    # A node must meet all requirements of any one term. None if there is no affinity.
-    terms: tuple[tuple[Requirement, ...], ...] | None
+    # None if there is no required affinity.
+    terms: Terms | None
     tolerations: frozenset[Toleration]
     # By resource, in thousandths.
     requests: frozenset[tuple[str, int]]
     node_name: str
 
-    def but_for_taints(self) -> "Needs":
-        return self._replace(tolerations=_EVERY_TAINT)
+    def tolerating(self, more: frozenset[Toleration]) -> "Needs":
+        return self._replace(tolerations=self.tolerations | more) if more else self
 
-    def changed_like(self, old: "Needs", new: "Needs") -> "Needs":
-        """Returns a pod's needs, had its template been `new` and not `old`. What the pod got from
-        elsewhere, as from Kueue or at admission, stays."""
+    def eased_like(self, old: "Needs", new: "Needs") -> "Needs":
+        """Returns a pod's needs without what its template, `old`, asks beyond `new`. What helps it
+        stays, so an overlay's toleration is no excuse for that overlay's wrong label."""
         requests, before, after = (Counter(dict(it.requests)) for it in (self, old, new))
-        for name in before | after:
-            if requests[name] >= before[name]:
-                requests[name] += after[name] - before[name]
         return Needs(
-            self.selector - (old.selector - new.selector) | (new.selector - old.selector),
-            new.terms if self.terms == old.terms else self.terms,
-            self.tolerations - (old.tolerations - new.tolerations)
-            | (new.tolerations - old.tolerations),
-            frozenset((+requests).items()),
-            new.node_name if self.node_name == old.node_name else self.node_name,
+            self.selector - (old.selector - new.selector),
+            new.terms if self.terms and self.terms == old.terms else self.terms,
+            self.tolerations | new.tolerations,
+            frozenset((requests - (before - after)).items()),
+            new.node_name if self.node_name and self.node_name == old.node_name else self.node_name,
         )
 
     def stricter_than(self, other: "Needs") -> Iterator[Path]:
@@ -103,7 +103,19 @@ class Needs(NamedTuple):
             yield TOLERATIONS
 
 
-_EVERY_TAINT = frozenset([Toleration()])
+NO_TAINT, EVERY_TAINT = frozenset[Toleration](), frozenset([Toleration()])
+_CONDITIONS = (
+    *("unschedulable", "not-ready", "unreachable", "network-unavailable"),
+    *("memory-pressure", "disk-pressure", "pid-pressure"),
+)
+# A node that has one of these is cordoned, unwell or leaving.
+PASSING_TAINTS = frozenset(
+    Toleration(key)
+    for key in (
+        *(f"node.kubernetes.io/{it}" for it in _CONDITIONS),
+        *("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"),
+    )
+)
 _FIELDS_READ = ("nodeSelector", "affinity", "tolerations", "nodeName", "overhead", RESOURCES)
 # The roles of a job, and the jobs of a fleet, mostly ask alike.
 _recent = RecentResults[Needs](128 * KIB)
@@ -202,4 +214,4 @@ def _sum(some: dict[str, int], more: dict[str, int]) -> dict[str, int]:
 
 @lru_cache(maxsize=1024)
 def _thousandths(quantity: object) -> int:
-    return ceil(1000 * (parse_quantity(quantity) or 0))
+    return ceil(min(1000 * (parse_quantity(quantity) or 0), 2**80))

@@ -7,7 +7,7 @@ size are judged in one step, and nothing else of a node is kept.
 import re
 import sys
 import threading
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, reduce
 from itertools import accumulate
@@ -32,7 +32,7 @@ from podoverlay.tree import Json, dig, labels_of
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _LABEL, _SIZE, _TAINT = range(3)
 _REMEMBERED = 1024
-_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,25}")
 
 
 # A facet, a key and a value.
@@ -79,6 +79,22 @@ class Demand(NamedTuple):
     nodes: int
 
 
+class _Ladder:
+    """The nodes that have one label or resource, in the order of its values that are numbers."""
+
+    def __init__(self, by_value: dict[Any, int]) -> None:
+        self.any_value = reduce(or_, by_value.values(), 0)
+        rungs = sorted((int(k), it) for k, it in by_value.items() if _INTEGER.fullmatch(str(k)))
+        self._numbers = [number for number, _ in rungs]
+        self._below = list(accumulate((nodes for _, nodes in rungs), or_, initial=0))
+
+    def below(self, number: int) -> int:
+        return self._below[bisect_left(self._numbers, number)]
+
+    def at_least(self, number: int) -> int:
+        return self._below[-1] & ~self.below(number)
+
+
 class Nodes:
     """One thread may change it while others read."""
 
@@ -89,7 +105,7 @@ class Nodes:
         # By facet and key, then by value. One node alone is kept as its negative position, since a
         # number for each host name would take memory by the square of the nodes.
         self._having: dict[tuple[int, str], dict[Any, int]] = {}
-        # Until a node changes: by placement the nodes, and by resource the nodes from each size up.
+        # Until a node changes: by placement the nodes, and by facet and key the ladder.
         self._remembered = RecentResults[Any](_REMEMBERED)
         self._lock = threading.RLock()
         for node in nodes:
@@ -138,7 +154,7 @@ class Nodes:
                 nodes = reduce(and_, (it.nodes for it in demands), self.all)
                 self._remembered.put(placement, nodes, 1)
             for resource, amount in needs.requests:
-                nodes &= self._with_at_least(resource, amount)
+                nodes &= self._ladder(_SIZE, resource).at_least(amount)
         return nodes
 
     def demands(self, needs: Needs) -> Iterator[Demand]:
@@ -151,17 +167,9 @@ class Nodes:
             terms = (reduce(and_, map(self.meeting, term)) for term in needs.terms if term)
             yield Demand(NODE_AFFINITY, needs.terms, reduce(or_, terms, 0))
         for key, amount in sorted(needs.requests):
-            yield Demand((RESOURCES, key), amount, self._with_at_least(key, amount))
+            yield Demand((RESOURCES, key), amount, self._ladder(_SIZE, key).at_least(amount))
         barred = reduce(or_, self.untolerated(needs).values(), 0)
         yield Demand(TOLERATIONS, None, self.all & ~barred)
-
-    def _with_at_least(self, resource: str, amount: int) -> int:
-        remembered = self._remembered
-        if (ladder := remembered.get(resource)) is None:
-            sizes = sorted(self.sizes(resource).items(), reverse=True)
-            larger = list(accumulate((nodes for _, nodes in sizes), or_, initial=0))
-            remembered.put(resource, ladder := ([-size for size, _ in sizes], larger), 1)
-        return ladder[1][bisect_right(ladder[0], -amount)]
 
     def meeting(self, requirement: Requirement) -> int:
         key, operator, values, is_of_a_field = requirement
@@ -169,12 +177,22 @@ class Nodes:
             nodes = self._named(values)
         elif operator in ("In", "NotIn"):
             nodes = reduce(or_, (self._with_label(key, it) for it in values), 0)
-        elif operator in ("Gt", "Lt"):
-            labelled = self.labelled(key).items()
-            nodes = reduce(or_, (it for k, it in labelled if _compares(k, operator, values)), 0)
+        elif operator not in ("Gt", "Lt"):
+            nodes = self._ladder(_LABEL, key).any_value
+        elif len(values) == 1 and _INTEGER.fullmatch(values[0]):
+            ladder, bound = self._ladder(_LABEL, key), int(values[0])
+            nodes = ladder.at_least(bound + 1) if operator == "Gt" else ladder.below(bound)
         else:
-            nodes = reduce(or_, self.labelled(key).values(), 0)
+            nodes = 0
         return self.all & ~nodes if operator in ("NotIn", "DoesNotExist") else nodes
+
+    def _ladder(self, facet: int, key: str) -> _Ladder:
+        remembered = self._remembered
+        if (ladder := remembered.get((facet, key))) is None:
+            ladder = _Ladder(self._values(facet, key))
+            if ladder.any_value:
+                remembered.put((facet, key), ladder, 1)
+        return ladder
 
     def untolerated(self, needs: Needs) -> dict[Taint, int]:
         """Returns the nodes by each taint that keeps the pod off. One that names its node meets no
@@ -216,9 +234,3 @@ class Nodes:
 
 def _unpacked(nodes: int) -> int:
     return 1 << -nodes - 1 if nodes < 0 else nodes
-
-
-def _compares(value: str, operator: str, bounds: tuple[str, ...]) -> bool:
-    if len(bounds) != 1 or not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bounds[0])):
-        return False
-    return int(value) > int(bounds[0]) if operator == "Gt" else int(value) < int(bounds[0])

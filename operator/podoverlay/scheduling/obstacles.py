@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from podoverlay.scheduling.misfit import NODE_LABELS, SIZE, TAINT, misfit_of, nearest_hint
-from podoverlay.scheduling.needs import Needs, needs_of
+from podoverlay.scheduling.needs import EVERY_TAINT, NO_TAINT, PASSING_TAINTS, Needs, needs_of
 from podoverlay.scheduling.nodes import Nodes
 from podoverlay.scheduling.references import (
     CLUSTER_WIDE,
@@ -39,8 +39,11 @@ class Surroundings:
         return None
 
     def needs(self, spec: Json) -> Needs:
-        name = spec.get("runtimeClassName")
-        return needs_of(spec, (self.objects(RUNTIME_CLASS, "") or {}).get(name) if name else None)
+        if not (name := spec.get("runtimeClassName")):
+            return needs_of(spec)
+        if (classes := self.objects(RUNTIME_CLASS, "")) is None:
+            return needs_of(spec).tolerating(EVERY_TAINT)  # the class may bring any toleration
+        return needs_of(spec, classes.get(name))
 
 
 UNKNOWN_SURROUNDINGS = Surroundings()
@@ -97,27 +100,23 @@ class Site:
         found = [it for it in self.missing(admission_references(after)) if not it.is_in(before)]
         if not (nodes := self.surroundings.nodes()):
             return found
-        if not nodes.any_fits(new := self.surroundings.needs(after)):
-            old = self.surroundings.needs(before)
-            # If taints kept it off every node before, something else adds its tolerations.
-            minds_taints = not is_queued and nodes.any_fits(old)
-            if minds_taints or nodes.any_fits(old.but_for_taints()):
-                unfit = self.no_node(after, minds_taints=minds_taints)
-                found += (it.coming_from(new, old) for it in unfit)
+        old, new = map(self.surroundings.needs, (before, after))
+        # Taints that kept it off every node before will pass, or something else tolerates them.
+        for excused in (EVERY_TAINT,) if is_queued else (NO_TAINT, PASSING_TAINTS, EVERY_TAINT):
+            if nodes.any_fits(old.tolerating(excused)):
+                unfit = self.no_node(after, new.tolerating(excused))
+                return found + [it.coming_from(new, old) for it in unfit]
         return found
 
-    def no_node(
-        self, spec: Json, pod: Needs | None = None, minds_taints: bool = True
-    ) -> list[Obstacle]:
+    def no_node(self, spec: Json, pod: Needs | None = None) -> list[Obstacle]:
         """Returns why no node fits a template's spec, or a `pod` that was made from it, if so."""
         nodes, own = self.surroundings.nodes(), self.surroundings.needs(spec)
-        needs = (pod or own) if minds_taints else (pod or own).but_for_taints()
+        needs = pod or own
         if not nodes or nodes.any_fits(needs) or not (misfit := misfit_of(needs, nodes)):
             return []
 
         def is_in(other: Json) -> bool:
-            changed = needs.changed_like(own, self.surroundings.needs(other))
-            return not nodes.any_fits(changed if minds_taints else changed.but_for_taints())
+            return not nodes.any_fits(needs.eased_like(own, self.surroundings.needs(other)))
 
         return [Obstacle(*misfit, is_in)]
 

@@ -89,11 +89,11 @@ def may_have_been_left_out(overlay: Json) -> bool:
     return rules is None or (rules == EARLIER_RULES and bool(status.get("held")))
 
 
-def failing_namespaces(overlay: Json) -> frozenset[str]:
-    """Returns where pods fail for a stored overlay's present generation."""
+def failing_namespaces(overlay: Json) -> frozenset[str] | None:
+    """Returns where pods fail for a stored overlay, or None if its status is of an earlier edit."""
     status = overlay.get("status") or {}
     is_current = status.get("observedGeneration") == dig(overlay, "metadata", "generation")
-    return frozenset(status.get("failingNamespaces", ()) if is_current else ())
+    return frozenset(status.get("failingNamespaces", ())) if is_current else None
 
 
 def stall_of(overlay: Json) -> str:

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from podoverlay.merge.target import containers_of
 from podoverlay.scheduling.needs import Needs, needs_of
@@ -53,6 +53,8 @@ class Wait(NamedTuple):
     name: str = ""
     # A key that the object lacks.
     key: str = ""
+    # Those with which the kubelet has tried the image.
+    pull_secrets: frozenset[Reference] = frozenset()
 
 
 def wait_of(pod: Json) -> Wait | None:
@@ -65,8 +67,9 @@ def wait_of(pod: Json) -> Wait | None:
         claim = (CLAIM, "") if _UNBOUND.search(message) else _named_in(message)
         return Wait(UNSCHEDULABLE, needs_of(pod["spec"]), *claim)
     if reason in _PULL_FAILURES:
-        [image] = (it["image"] for it in containers_of(pod) if it["name"] == container)
-        return Wait(IMAGE, None, _NEVER_PULLS * (reason == _NEVER_PULLS), sys.intern(image))
+        image = next((it["image"] for it in containers_of(pod) if it["name"] == container), "")
+        kind, tried = _NEVER_PULLS * (reason == _NEVER_PULLS), frozenset(pull_secrets(pod["spec"]))
+        return Wait(IMAGE, None, kind, sys.intern(image), pull_secrets=tried)
     if reason == "CreateContainerConfigError":
         return Wait(CONFIGURATION, None, *_named_in(message))
     return Wait(VOLUME) if reason in BEING_MADE else None
@@ -79,12 +82,12 @@ def waiting_since(pod: Json) -> int:
     return seconds_of(next(times, None) or pod["metadata"]["creationTimestamp"])
 
 
-def with_mount_failure(wait: Wait, events: Iterable[Json]) -> Wait:
-    """Returns the wait with the volume that a pod's Events name. Its status names none."""
+def mount_failure(events: Iterable[Json]) -> Wait:
+    """Returns the wait of a pod that is being made, with the volume that its Events name."""
     failures = [it for it in events if it.get("reason") == FAILED_MOUNT]
     message = max(failures, key=last_seen).get("message", "") if failures else ""
     volume = _VOLUME_NAME.search(message)
-    return Wait(VOLUME, None, *(_named_in(message) or ("", volume[1]))) if volume else wait
+    return Wait(VOLUME, None, *(_named_in(message) or ("", volume[1] if volume else "")))
 
 
 def is_scaling_up(events: Iterable[Json]) -> bool:
@@ -108,7 +111,8 @@ def obstacles_behind(wait: Wait, spec: Json, site: Site) -> list[Obstacle]:
     """Returns what explains a pod's wait. `spec` is that of its template."""
     if wait.reason == IMAGE:
         return [_unpulled(wait, spec)]
-    found = site.no_node(spec, wait.needs) if wait.needs else []
+    # If the template fits, it has been mended since, or the cause was added at admission.
+    found = site.no_node(spec, wait.needs) if wait.needs and site.no_node(spec) else []
     references = [it for it in data_references(spec) if it.kind == wait.kind]
     if wait.kind and wait.name:
         unplaced = Reference(wait.kind, wait.name, ())
@@ -121,7 +125,7 @@ def obstacles_behind(wait: Wait, spec: Json, site: Site) -> list[Obstacle]:
     return found
 
 
-def _named_in(message: str) -> tuple[str, ...]:
+def _named_in(message: str) -> tuple[Any, ...]:
     """Returns the kind and the name of an object that is missing, or those and a missing key."""
     if found := _NOT_FOUND.search(message):
         return _KINDS[found[1]], found[2]
@@ -135,7 +139,7 @@ def _unpulled(wait: Wait, spec: Json) -> Obstacle:
     def is_in(other: Json) -> bool:
         if wait.kind == _NEVER_PULLS:
             return any(it.get("imagePullPolicy") == "Never" for _, it in users(other))
-        return bool(users(other)) and set(pull_secrets(other)) <= set(pull_secrets(spec))
+        return bool(users(other)) and wait.pull_secrets.issuperset(pull_secrets(other))
 
     fields = (("spec", group, named(it.get("name")), "image") for group, it in users(spec))
     why = "is not on the node, and imagePullPolicy is Never" if wait.kind else "can't be pulled"

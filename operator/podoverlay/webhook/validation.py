@@ -17,7 +17,7 @@ from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.kube.kind_store import problems_in_cluster
 from podoverlay.kube.probe import probe_answer
 from podoverlay.kube.schemas import look_up
-from podoverlay.lint.obstacles import may_bring_an_obstacle, obstacle_on, written_obstacles
+from podoverlay.lint.obstacles import obstacle_on, written_obstacles
 from podoverlay.lint.overlay import check_overlay, merges_as_stored
 from podoverlay.names import PROBE
 from podoverlay.spec.overlay import Overlay, overlay_key
@@ -106,7 +106,7 @@ class Validator:
             unchecked = f"only our own rules have checked this overlay: {safe_to_log(error)}"
             warnings.append(Problem((), unchecked))
         warnings += (obstacles := await self._obstacles(overlay))
-        trials = [obstacle_on] if may_bring_an_obstacle(overlay) and not obstacles else []
+        trials = [] if obstacles else [obstacle_on]
         check = WorkloadCheck(context.index.placed(overlay), view, self._cpu, *trials)
         return Answer("allowed", warnings=[*map(str, warnings + await check.warnings(self._kinds))])
 

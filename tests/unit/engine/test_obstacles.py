@@ -50,6 +50,7 @@ def with_gpu_workers(**more):
         (overlay(mainContainer=y("resources: {limits: {nvidia.com/gpus: 1}}")), 'did you mean "nvidia.com/gpu"?'),
         (overlay(mainContainer=y("resources: {requests: {cpu: 63.6}}")), "on head, resources.cpu: it asks for 64.1 cpu"),
         (overlay(auxiliary=[y("tasks: [autoscaler], mainContainer: {resources: {limits: {cpu: 99}, requests: {cpu: 99}}}")]), "on head, resources.cpu"),
+        (overlay(mainContainer={"resources": {"limits": {"cpu": "1e400"}}}), "the largest node has 64"),
         (computed("template: {spec: {nodeSelector: {pool: $(variables.x)}}}", x="role.name"), "pool=head"),
     ],
 )  # fmt: skip
@@ -91,9 +92,23 @@ def test_an_undo_is_never_held_though_an_edit_to_the_same_effect_is():
     assert "tolerations" not in pod_of(settled(stored, **given()))
 
 
-def test_a_canary_that_goes_gives_its_slot_back_even_to_a_pool_at_zero():
-    stable, canary = pool("zero", "stable"), pool("cpu", replaces="stable")
-    assert pool_of(settled(create(ray_cluster(), stable, canary).obj, stable, **given())) == "zero"
+def test_a_canary_that_is_promoted_with_a_typo_stays():
+    canary = pool("cpu", replaces="stable")
+    stored = create(ray_cluster(), env("stable"), canary).obj
+    assert pool_of(settled(stored, pool("cpuu", "stable"), **given())) == "cpu"
+
+
+def test_a_cordon_on_the_present_pool_neither_holds_an_overlay_nor_lets_a_bad_one_pass():
+    cordoned = edited(node("cpu"), lambda it: it["spec"].update(unschedulable=True))
+    options = given(surroundings=Given([cordoned, node("gpu", "gpu")]))
+    assert applied(settled(ray_cluster(), pool("cpu", "good"), **options)) == ["good"]
+    assert standing(ray_cluster(), pool("gpu"), **options)["patch"] == HELD
+
+
+def test_a_class_that_cannot_be_seen_may_bring_the_toleration():
+    options = given(surroundings=Given(RuntimeClass=None))
+    manifest = setting("runtimeClassName: gpu, nodeSelector: {pool: gpu}")
+    assert applied(settled(ray_cluster(), manifest, **options)) == ["patch"]
 
 
 def test_a_role_whose_tolerations_come_from_elsewhere_is_still_guarded():
@@ -129,7 +144,7 @@ def test_overlays_that_each_bring_the_obstacle_are_both_named():
 def test_a_cordoned_pool_is_named_as_such():
     cordoned = edited(node("spare"), lambda it: it["spec"].update(unschedulable=True))
     options = given(surroundings=Given([cordoned, node("cpu")]))
-    assert "the cordon on spare-1" in assessed(ray_cluster(), pool("spare"), **options).outcomes["patch"].message  # fmt: skip
+    assert "the node spare-1 is cordoned" in assessed(ray_cluster(), pool("spare"), **options).outcomes["patch"].message  # fmt: skip
 
 
 def test_a_failing_version_is_held_only_where_it_fails_and_only_from_what_runs():

@@ -264,13 +264,7 @@ class _Planner:
             return None
         # A canary that is refused hands its slot back, so nothing need be held for it.
         stays = bool(leaving) and not any(version.replaces for version in newcomers)
-        # The overlay that a canary gives its slot back to is an undo too.
-        returning = {recorded[it].slot for it in moving if it in recorded and recorded[it].replaces}
-        arriving = [
-            version
-            for version in filter(None, map(trial.versions.get, moving))
-            if version.id in recorded or version.id not in returning
-        ]
+        arriving = [trial.versions[overlay] for overlay in moving if overlay in trial.versions]
         return self._breakage(changes, stays) or self._policy.cannot_start(
             self._values, existing, arriving
         )

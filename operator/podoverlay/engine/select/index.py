@@ -111,17 +111,18 @@ class OverlayIndex:
     def note_status(self, obj: Json) -> bool:
         """Takes what bears on moves from an overlay's status. Returns whether that is news."""
         key, failing = overlay_key(obj), failing_namespaces(obj)
-        is_news = failing != self.failing.get(key, frozenset())
-        if failing:
-            self.failing[key] = failing
-        else:
-            self.failing.pop(key, None)
+        is_news = failing not in (None, self.failing.get(key, frozenset()))
+        if is_news:
+            self.failing[key] = failing or frozenset()
         if may_have_been_left_out(obj) != (key in self.left_out_earlier):
             self.left_out_earlier.symmetric_difference_update([key])
             return True
         return is_news
 
     def put(self, overlay: Overlay) -> None:
+        old = self._overlays.get(overlay.key)
+        if old and old.as_written.version.digest != overlay.as_written.version.digest:
+            self.failing.pop(overlay.key, None)
         self._put(self.placed(overlay))
         self._place_canaries_anew(overlay.key)
         # Last, so that a reader never finds a canary with no slot that is not frozen.

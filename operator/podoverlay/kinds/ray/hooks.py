@@ -82,6 +82,10 @@ class _RayHooks(KindHooks):
         if job := redis_cleanup_job(workload):
             yield job
 
+    def pod_count(self, role: Json) -> int:
+        replicas = 0 if role.get("suspend") else super().pod_count(role)
+        return replicas * whole_number(role, "numOfHosts")
+
     def field_faults(self, workload: Workload) -> Iterator[Fault]:
         return cluster_faults(workload)
 
@@ -103,9 +107,6 @@ class RayClusterHooks(_RayHooks):
 
     def hold(self, workload: Workload, move: Move) -> Reason | None:
         return _hold_for_the_head(workload, move) or super().hold(workload, move)
-
-    def pod_count(self, role: Json) -> int:
-        return super().pod_count(role) * whole_number(role, "numOfHosts")
 
     def role_of_pod(self, labels: Mapping[str, str]) -> str:
         is_head = labels.get("ray.io/node-type") == "head"
