@@ -27,18 +27,8 @@ EVENTS = {"Degraded", "Applied", "Undone", "Held", "ReplacedPods"}
 NO_REASONS = {
     *("Ready", "Stalled", "True", "Normal", "Warning", "All", "Pending", "Succeeded", "Failed"),
     *("False", "PodScheduled", "ContainerCreating", "PodInitializing"),
-    *("FailedCreate", "Job", "Answer"),
-    *(
-        "Override",
-        "Default",
-        "Always",
-        "Replace",
-        "Key",
-        "Apply",
-        "Update",
-        "Selector",
-        "Reference",
-    ),
+    *("Override", "Default", "Always", "Replace", "Key", "Apply", "Update"),
+    *("Selector", "Reference", "FailedCreate", "Job"),
     *("Container", "PodSpec", "AppWrapper", "TrainJob", "JobSet", "MPIJob"),
 }
 
