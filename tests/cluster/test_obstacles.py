@@ -21,14 +21,7 @@ from tests.support.builders import (
 from tests.support.clusters import team_login
 from tests.support.commands import in_this_process, on_cluster
 from tests.support.pods import RUNNING, WORKER, make_pod
-from tests.support.surroundings import existing, named, node, setting
-
-OBSTACLES = {
-    "label": ("nodeSelector: {pool: gpuu}", node("gpuu"), 'no node has the label pool=gpuu (did you mean "gpu"?)'),
-    "priority": ("priorityClassName: urgent", named("PriorityClass", "urgent"), "there is no PriorityClass urgent"),
-    "runtime": ("runtimeClassName: kata", named("RuntimeClass", "kata"), "there is no RuntimeClass kata"),
-    "account": ("serviceAccountName: defualt", named("ServiceAccount", "defualt"), 'there is no ServiceAccount defualt (did you mean "default"?)'),
-}  # fmt: skip
+from tests.support.surroundings import OBSTACLES, existing, named, setting
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from tests.support.builders import (
     pool,
     ray_cluster,
     ray_job,
+    ray_service,
     template,
     y,
 )
@@ -81,6 +82,17 @@ def test_a_rayjob_and_its_submitter_run_with_one_overlay(api):
     assert (report["kind"], report["findings"][1]["roles"]) == ("RayJob", ["submitter"])
     apply_the_fix(api, "rayjob/train")
     running(api, TASKS)
+
+
+def test_a_rayservice_whose_head_is_stuck_serves_with_the_overlay(api):
+    service = needing_a_gpu(ray_service(workers={}))
+    service["spec"]["serveConfigV2"] = "applications: [{name: app, import_path: 'app:app'}]"
+    api.create(service)
+    old = unschedulable(api, HEADS)
+    assert diagnosed(api, "rayservice/serve", "Taint")["findings"][0]["roles"] == ["head"]
+    apply_the_fix(api, "rayservice/serve")
+    running(api, HEADS, other_than=old)
+    api.kubectl("wait", "--for=condition=Ready", "--timeout=60s", "rayservice/serve")
 
 
 def test_a_submitter_that_is_stuck_already_runs_with_the_overlay_and_refresh(api):

@@ -24,6 +24,15 @@ def named(kind, name):
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}} | rest.get(kind, {})
 
 
+# A pod's fields, the object that they lack, and the words for that.
+OBSTACLES = {
+    "label": ("nodeSelector: {pool: gpuu}", node("gpuu"), 'no node has the label pool=gpuu (did you mean "gpu"?)'),
+    "priority": ("priorityClassName: urgent", named("PriorityClass", "urgent"), "there is no PriorityClass urgent"),
+    "runtime": ("runtimeClassName: kata", named("RuntimeClass", "kata"), "there is no RuntimeClass kata"),
+    "account": ("serviceAccountName: defualt", named("ServiceAccount", "defualt"), 'there is no ServiceAccount defualt (did you mean "default"?)'),
+}  # fmt: skip
+
+
 def setting(pod, name="patch", **spec):
     """An overlay with these pod fields, as flow YAML."""
     return overlay(name, template={"spec": y(pod)}, **spec)
