@@ -31,6 +31,8 @@ from podoverlay.plan.sources import Sources
 from podoverlay.status.pods import PodsBehind
 from podoverlay.tree import Json
 
+_HOW_TO_SEE_NODES = "; an admin can bind the ClusterRole podoverlay-diagnose"
+
 # By its number, each cure that needs a choice.
 _Choices = dict[int, tuple[Finding, Cure]]
 
@@ -59,9 +61,7 @@ def diagnose_workload(
         _show(diagnosis, choices, err=fix)
         _show_next_step(diagnosis, choices, proposal, err=fix)
     if diagnosis.unseen:
-        hint = "; an admin can bind the ClusterRole podoverlay-diagnose" * (
-            "nodes" in diagnosis.unseen
-        )
+        hint = _HOW_TO_SEE_NODES * ("nodes" in diagnosis.unseen)
         warn([f"you may not list {', '.join(diagnosis.unseen)}, so a cause may be missed{hint}"])
     return bool(proposal) or not fix
 
@@ -134,10 +134,7 @@ def _show_next_step(
         show(f"To get it running:\n  {command} | kubectl apply -f -", err=err)
     elif choices:
         flags = " --choose NUMBER" * len({id(finding) for finding, _ in choices.values()})
-        show(
-            f"Choose a cure for each cause:\n  {command}{flags} | kubectl apply -f -",
-            err=err,
-        )
+        show(f"Choose a cure for each cause:\n  {command}{flags} | kubectl apply -f -", err=err)
     elif err:
         say(f"No overlay is proposed{', as none would help' * (not diagnosis.unseen)}.")
     for step in proposal.steps if proposal else ():

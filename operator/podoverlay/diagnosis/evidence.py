@@ -95,9 +95,8 @@ class _Reader:
         for selector in selectors:
             for pod in await self._list(PODS, labelSelector=selector) or ():
                 api, _, name = owner_of(pod)
-                if (owner := owners.get((api, name))) and "deletionTimestamp" not in pod[
-                    "metadata"
-                ]:
+                owner = owners.get((api, name))
+                if owner and "deletionTimestamp" not in pod["metadata"]:
                     found.pods.append((owner, pod))
 
     async def _add_kueues(self, waiting: list[Json]) -> None:

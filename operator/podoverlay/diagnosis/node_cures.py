@@ -128,10 +128,8 @@ def _other_labels(key: str, wanted: Sequence[str], nodes: Nodes) -> Iterator[_La
 
 
 def _other_selectors(key: str, value: str, needs: Needs, nodes: Nodes) -> Iterator[_Step]:
-    others, dropping = (
-        needs.selector - {(key, value)},
-        {"remove": [format_path((*NODE_SELECTOR, key))]},
-    )
+    others = needs.selector - {(key, value)}
+    dropping = {"remove": [format_path((*NODE_SELECTOR, key))]}
     for label in _other_labels(key, [value], nodes):
         if not label:
             yield _Step(Cure(f"drop the selector {key}", dropping), needs._replace(selector=others))
@@ -169,9 +167,8 @@ def _with_affinity(terms: Terms | None) -> Json:
         parts: Json = {}
         for key, operator, values, is_of_a_field in requirements:
             entry = {"key": key, "operator": operator} | ({"values": [*values]} if values else {})
-            parts.setdefault("matchFields" if is_of_a_field else "matchExpressions", []).append(
-                entry
-            )
+            part = "matchFields" if is_of_a_field else "matchExpressions"
+            parts.setdefault(part, []).append(entry)
         return parts
 
     patch: Json = {"remove": [format_path(NODE_AFFINITY)]}

@@ -68,20 +68,16 @@ def propose(
 
 def _name_for(overlay: Json, workload: Workload, inputs: Inputs) -> tuple[str, bool]:
     """Returns a name that replaces no other cure, and whether this very one has it already."""
-    namespace, stem = (
-        inputs.namespace_of(workload),
-        f"fix-{workload.name[:_LONGEST_NAME].rstrip('.-')}",
-    )
+    namespace = inputs.namespace_of(workload)
+    stem = f"fix-{workload.name[:_LONGEST_NAME].rstrip('.-')}"
     applied = workload.annotations.get(APPLIED, "").split(",")
     for number in count(1):
         name = stem if number == 1 else f"{stem}-{number}"
         stored = dig(inputs.cluster_overlays.get((namespace, name)), "spec")
         if not (stored or name in applied):
             break
-        live, own = (
-            inputs.index.get((namespace, name)),
-            with_values(overlay, [(("metadata", "name"), name)]),
-        )
+        live = inputs.index.get((namespace, name))
+        own = with_values(overlay, [(("metadata", "name"), name)])
         if (
             live
             and dig(stored, "selector") == overlay["spec"]["selector"]

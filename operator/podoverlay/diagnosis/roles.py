@@ -24,11 +24,7 @@ from podoverlay.names import INLINE
 from podoverlay.scheduling.misfit import NODE_LABELS, SIZE, TAINT
 from podoverlay.scheduling.needs import EVERY_TAINT, Needs
 from podoverlay.scheduling.obstacles import MISSING, Obstacle
-from podoverlay.scheduling.references import (
-    admission_references,
-    data_references,
-    named,
-)
+from podoverlay.scheduling.references import admission_references, data_references, named
 from podoverlay.schema.pod_security import enforced_level
 from podoverlay.spec.paths import MAIN_CONTAINER, format_path
 from podoverlay.status.failures import culprits_of
@@ -100,18 +96,13 @@ class Role:
     def outlook(self) -> Iterator[str]:
         """Yields what its next pod would meet, though all of today's run."""
         site, spec = self.context.site, self._spec
-        if (
-            self.pods
-            and self.wanted
-            and all(it["status"]["phase"] == "Running" for it in self.pods)
-        ):
-            missing = site.missing([*admission_references(spec), *data_references(spec)])
-            for obstacle in (
-                *missing,
-                *site.no_node(spec, site.surroundings.needs(spec).tolerating(EVERY_TAINT)),
-            ):
-                culprits = abridge(self._blame.culprits(obstacle))
-                yield f"{obstacle.message}{f', which overlay {culprits} asks for' * bool(culprits)}"
+        if not self.wanted or {it["status"]["phase"] for it in self.pods} != {"Running"}:
+            return
+        missing = site.missing([*admission_references(spec), *data_references(spec)])
+        unfit = site.no_node(spec, site.surroundings.needs(spec).tolerating(EVERY_TAINT))
+        for obstacle in (*missing, *unfit):
+            culprits = abridge(self._blame.culprits(obstacle))
+            yield f"{obstacle.message}{f', which overlay {culprits} asks for' * bool(culprits)}"
 
     def _is_behind(self, pod: Json) -> bool:
         return pod["metadata"]["uid"] in self.behind
@@ -144,9 +135,8 @@ class Role:
         pod, wait, events = pods[0], wait_of(pods[0]), self.evidence.events_on(pods)
         if not wait:
             yield with_no_obstacle(pod, events)
-            yield from (
-                self._unfit(self.context.surroundings.needs(pod["spec"])) if is_gated(pod) else ()
-            )
+            if is_gated(pod):
+                yield from self._unfit(self.context.surroundings.needs(pod["spec"]))
         elif wait.needs and is_scaling_up(events):
             yield Finding("ScalingUp", "an autoscaler is adding a node for it")
         elif found := [*self._of_nodes(pod, wait), *self._of_objects(pod, wait, events)]:
@@ -171,23 +161,19 @@ class Role:
         site = self.context.site
         wait = mount_failure(events) if wait.reason == VOLUME else wait._replace(needs=None)
         obstacles = obstacles_behind(wait, self._blame.spec, site)
-        for obstacle in (
-            site.missing(data_references(pod["spec"])) if wait == Wait(VOLUME) else obstacles
-        ):
-            if not obstacle.is_in(self._spec) or (
-                obstacle.reason == VOLUME and self._is_behind(pod)
-            ):
+        if wait == Wait(VOLUME):
+            obstacles = list(site.missing(data_references(pod["spec"])))
+        for obstacle in obstacles:
+            may_have_changed = obstacle.reason == VOLUME and self._is_behind(pod)
+            if may_have_changed or not obstacle.is_in(self._spec):
                 yield self._with_another_template(pod, obstacle)
             elif obstacle.reference:
                 yield self._explained(next(site.missing([obstacle.reference]), obstacle))
             else:
                 finding = self._explained(in_the_kubelets_words(obstacle, pod, events))
-                is_open = obstacle.reason == IMAGE and not finding.advice
-                yield (
-                    with_help_to_pull(finding, pod, self.evidence.pull_secrets, site)
-                    if is_open
-                    else finding
-                )
+                if obstacle.reason == IMAGE and not finding.advice:
+                    finding = with_help_to_pull(finding, pod, self.evidence.pull_secrets, site)
+                yield finding
 
     def _with_another_template(self, pod: Json, obstacle: Obstacle) -> Finding:
         if self._is_behind(pod):

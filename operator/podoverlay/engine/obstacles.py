@@ -63,9 +63,8 @@ class Blame:
         ]
         self._overlays = frozenset(it.version.id for each in self._parts for it in each.matches)
         self._specs: dict[frozenset[str], Json] = {}
-        self.spec = _Pods(merged.original, {it.target.key: it.value for it in self._parts}).spec(
-            role
-        )
+        values = {it.target.key: it.value for it in self._parts}
+        self.spec = _Pods(merged.original, values).spec(role)
 
     def culprits(self, obstacle: Obstacle) -> dict[str, Json]:
         """Returns each, with the spec that lacks both it and the obstacle. Empty if the obstacle is
