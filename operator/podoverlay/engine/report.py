@@ -86,8 +86,8 @@ def report_update(
     drift = (each for some in plan.drift.values() for each in some)
     decided = outdated_outcomes(drift, record, recovered.disturbed) | dict(plan.outcomes)
     warnings = [*recovered.warnings, *replay.warnings, *filter(None, [damage])]
-    warnings += obstacle_warnings(plan.merged, plan.rewritten, merger.context)
     if by_author:
+        warnings += obstacle_warnings(plan.merged, plan.rewritten, merger.context)
         warnings += annotation_warnings(recovered.original, merger.context)
     else:
         decided = no_longer_allowed(plan.merged, record, merger) | decided

@@ -101,7 +101,8 @@ class Mutator:
             # Anyone can send the name of one of the operator's field managers.
             requester, manager = await self._requesters.identify(review, workload), None
         owner = await self._owner(workload, review, requester, manager)
-        started = StartedRoles(ANY_ROLE)
+        # A guess, which is looked up if the engine needs it. A move mostly finds it right.
+        started = StartedRoles(frozenset())
 
         async def run(answers: PodChecks | None) -> tuple[Answer, list[str]]:
             def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
@@ -121,17 +122,23 @@ class Mutator:
 
         if review.operation == "CREATE":
             return (await run(None))[0]
+
+        async def run_with_the_facts() -> tuple[Answer, list[str]]:
+            is_a_guess = not started.was_asked
+            found = await view.dry_runs.run_until_answered(run)
+            if is_a_guess and started.was_asked:
+                started.answer = await self._started_roles(workload.with_obj(review.old))
+                if started.answer:
+                    return await view.dry_runs.run_until_answered(run)
+            return found
+
         changes = view.changes
-        answer, concerned = await view.dry_runs.run_until_answered(run)
-        if started.was_asked:
-            started.answer = await self._started_roles(workload.with_obj(review.old))
-        if started.answer != ANY_ROLE:
-            answer, concerned = await view.dry_runs.run_until_answered(run)
+        answer, concerned = await run_with_the_facts()
         # A replica whose watch lags must move nothing back, and refuse nothing in vain.
         if concerned:
             await self._confirm(namespace, concerned)
             if view.changes != changes:
-                answer, _ = await view.dry_runs.run_until_answered(run)
+                answer, _ = await run_with_the_facts()
         return answer
 
     async def _started_roles(self, stored: Workload) -> frozenset[str]:

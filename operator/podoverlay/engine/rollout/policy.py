@@ -114,10 +114,11 @@ class RolloutPolicy:
             if context.namespace in failing and context.started_roles(workload):
                 why = f"other pods in this namespace can't start with this version of {version.id}"
                 return held(Reason(CANNOT_START, f"{why}; {self._cure(careful)}"))
-        for role, obstacle in added_obstacles(
-            workload, values, {**values, **after}, after, context
-        ):
-            if not context.started_roles(workload).isdisjoint((*ANY_ROLE, role, role.lower())):
+        obstacles = added_obstacles(workload, values, {**values, **after}, after, context)
+        for role, obstacle in obstacles:
+            if not (started := context.started_roles(workload)):
+                break
+            if not started.isdisjoint((*ANY_ROLE, role, role.lower())):
                 wait = POOL_AT_ZERO if obstacle.is_of_nodes else "it follows once that exists"
                 why = f"on {role}, {obstacle}; {wait}; {self._cure(careful)}"
                 return held(Reason(CANNOT_START, why))
