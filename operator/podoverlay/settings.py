@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from podoverlay.names import OPERATOR_NAMESPACE, TLS_SECRET
+from podoverlay.names import OPERATOR_NAMESPACE, SYSTEM_NAMESPACE, TLS_SECRET
 
 # A replica whose watch has shown no sign of life for this many of its lengths is restarted.
 SILENT_WATCHES = 3
@@ -52,6 +52,10 @@ class Settings:
         5.0, "How long to go on serving after SIGTERM, while the Service drops this replica.", 0
     )
     log_level: str = _setting("info", "debug, info, warning or error.")
+
+    @property
+    def unwatched_namespaces(self) -> tuple[str, str]:
+        return SYSTEM_NAMESPACE, self.namespace
 
     @property
     def listen_address(self) -> str | None:

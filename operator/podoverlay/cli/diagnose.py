@@ -9,7 +9,7 @@ from functools import partial
 from podoverlay.cli.cluster import Loader
 from podoverlay.cli.connection import with_client
 from podoverlay.cli.output import counted, say, show, warn, write
-from podoverlay.cli.pod_lookup import locate_pod, reference_to, topmost
+from podoverlay.cli.pod_lookup import locate_pod, topmost
 from podoverlay.cli.pods import pods_behind
 from podoverlay.cli.selection import workload_named
 from podoverlay.cli.tables import show_wrapped
@@ -26,7 +26,7 @@ from podoverlay.kube.errors import NotAllowed
 from podoverlay.names import INLINE
 from podoverlay.plan.folding import roles_title
 from podoverlay.plan.inputs import Inputs
-from podoverlay.plan.lookup import POD_SPELLINGS, find_workload
+from podoverlay.plan.lookup import find_workload, reference_to, refers_to_a_pod
 from podoverlay.plan.sources import Sources
 from podoverlay.status.pods import PodsBehind
 from podoverlay.tree import Json
@@ -42,7 +42,7 @@ def diagnose_workload(
 ) -> bool:
     """Returns false if it was to print an overlay, and has none."""
     sources = replace(sources, needs_no_overlays=True)
-    if reference.partition("/")[0].lower() in POD_SPELLINGS:
+    if refers_to_a_pod(reference):
         reference, _ = locate_pod(reference, sources)
     inputs, evidence, behind = with_client(sources, partial(_read, reference, sources))
     diagnosis = diagnose(evidence, inputs, behind)

@@ -11,7 +11,7 @@ from podoverlay.errors import abridge
 from podoverlay.files.writer import to_json
 from podoverlay.plan.explanation import NOT_MATCHED, explanation
 from podoverlay.plan.folding import roles_title
-from podoverlay.plan.lookup import POD_SPELLINGS, find_overlay, find_workload, overlay_id
+from podoverlay.plan.lookup import find_overlay, find_workload, overlay_id, refers_to_a_pod
 from podoverlay.plan.pending_pods import pod_standing
 from podoverlay.plan.reach import reach_of
 from podoverlay.plan.sources import Sources
@@ -22,7 +22,7 @@ _LONGEST_VALUE = 100
 
 def explain(reference: str, sources: Sources, form: str) -> None:
     overlay, pod = overlay_id(reference), None
-    if reference.partition("/")[0].lower() in POD_SPELLINGS:
+    if refers_to_a_pod(reference):
         # The HTTP client takes a while to import, and most runs need none.
         from podoverlay.cli.pod_lookup import locate_pod
 
@@ -33,9 +33,10 @@ def explain(reference: str, sources: Sources, form: str) -> None:
     if overlay:
         explained = reach_of(find_overlay(overlay, inputs, sources), inputs)
     else:
-        explained = explanation(find_workload(reference, inputs, sources), inputs)
-    if pod:
-        explained["pod"] = pod_standing(*pod, find_workload(reference, inputs, sources), inputs)
+        workload = find_workload(reference, inputs, sources)
+        explained = explanation(workload, inputs)
+        if pod:
+            explained["pod"] = pod_standing(*pod, workload, inputs)
     warn(inputs.take_warnings())
     if form == "json":
         write(to_json(explained))

@@ -17,6 +17,7 @@ from podoverlay.kube.errors import ApiError, NotFound
 from podoverlay.names import INSTALL_NAME, REFRESH
 from podoverlay.plan.diffing import Difference, note_if_unchecked
 from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.lookup import reference_to
 from podoverlay.status.workload import outcome_of
 from podoverlay.tree import Json, with_annotation
 
@@ -179,7 +180,7 @@ def _show(
 
 
 def _reference(behind: _Behind) -> str:
-    return f"{behind.workload.kind.name.lower()}/{behind.workload.name}"
+    return reference_to(behind.workload)
 
 
 def _uid(behind: _Behind) -> str:

@@ -12,7 +12,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import NotAllowed
 from podoverlay.kube.resources import PODS
-from podoverlay.plan.lookup import split_reference
+from podoverlay.plan.lookup import reference_to, split_reference
 from podoverlay.plan.sources import Sources
 from podoverlay.tree import Json
 
@@ -35,10 +35,6 @@ def locate_pod(reference: str, sources: Sources) -> tuple[str, FoundPod]:
 
     split_reference(reference)
     return with_client(sources, find)
-
-
-def reference_to(workload: Workload) -> str:
-    return f"{workload.kind.name.lower()}/{workload.name}"
 
 
 async def _find_pod(

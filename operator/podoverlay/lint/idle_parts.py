@@ -66,7 +66,7 @@ class IdleParts:
     def selects(self, selected: SelectorInput, namespace: str, namespace_labels: _Labels) -> bool:
         """Returns whether the overlay selects a workload, which is then for `look_at`."""
         overlay = self._overlay
-        if overlay.namespace not in ("", namespace) or overlay.namespaces.miss(namespace_labels):
+        if not overlay.reaches_namespace(namespace, namespace_labels):
             return False
         if selected.kind not in BUILT_IN_KINDS and not overlay.names_kind(selected.kind):
             return False

@@ -14,7 +14,7 @@ from podoverlay.errors import Problem, abridge, format_location
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import containers_of
 from podoverlay.scheduling.obstacles import POOL_AT_ZERO, Obstacle, Site
-from podoverlay.scheduling.references import admission_references, data_references, pull_secrets
+from podoverlay.scheduling.references import all_references
 from podoverlay.schema.pod_security import Level, enforced_level
 from podoverlay.schema.quantity import must_be_equal
 from podoverlay.spec.overlay import Overlay
@@ -30,10 +30,10 @@ def written_obstacles(
 ) -> Iterator[Problem]:
     """Yields those that its own values would bring to any pod. `namespaces` has the labels of
     those that are known."""
-    reached = [overlay.namespace] if overlay.namespace else []
-    reached = reached or [
-        k for k, labels in namespaces.items() if not overlay.namespaces.miss(labels)
-    ]
+    if overlay.namespace:
+        reached = [overlay.namespace]
+    else:
+        reached = [k for k, it in namespaces.items() if overlay.reaches_namespace(k, it)]
     levels: dict[Level, list[str]] = {}
     for name in reached:
         if level := enforced_level(namespaces.get(name, {}), context.schema):
@@ -70,7 +70,7 @@ def _parts(overlay: Overlay) -> Iterator[tuple[Location, Json, int]]:
 
 def _obstacles(spec: Json, sites: list[Site]) -> Iterator[Obstacle]:
     """Yields an object only if no namespace has it. Most may have no workload that needs it."""
-    for reference in (*admission_references(spec), *data_references(spec), *pull_secrets(spec)):
+    for reference in all_references(spec):
         if all(any(site.missing([reference])) for site in sites):
             yield from sites[0].missing([reference])
     sure = [{"resources": {"requests": _surely_asked(it)}} for it in spec.get("containers") or ()]

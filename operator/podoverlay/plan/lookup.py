@@ -12,7 +12,6 @@ from podoverlay.plan.sources import Sources
 from podoverlay.spec.overlay import OverlayKey, key_of
 from podoverlay.spec.version import CLUSTER_PREFIX
 
-POD_SPELLINGS = ("pod", "pods", "po")
 _SUFFIXES = (".yaml", ".yml", ".json")
 _OVERLAY_KINDS = {NAMESPACED_KIND: "pto", CLUSTER_KIND: "cpto"}
 
@@ -26,6 +25,14 @@ def join_reference(words: Sequence[str]) -> str:
         f"to read a file, write -f {extra}" if extra.endswith(_SUFFIXES) else "give one KIND/NAME"
     )
     raise UserError(f"unexpected argument {extra}; {hint}")
+
+
+def reference_to(workload: Workload) -> str:
+    return f"{workload.kind.name.lower()}/{workload.name}"
+
+
+def refers_to_a_pod(reference: str) -> bool:
+    return reference.partition("/")[0].lower() in ("pod", "pods", "po")
 
 
 def overlay_id(reference: str) -> str | None:

@@ -17,7 +17,7 @@ from podoverlay.limits import ALIASED_VALUES, NESTING
 from podoverlay.names import API_VERSION, CLUSTER_KIND, NAMESPACED_KIND, PATCH, USE
 from podoverlay.plan.explanation import explanation
 from podoverlay.plan.inputs import Inputs
-from podoverlay.plan.lookup import find_overlay, find_workload, overlay_id
+from podoverlay.plan.lookup import find_overlay, find_workload, overlay_id, reference_to
 from podoverlay.plan.reach import reach_of
 from podoverlay.plan.sources import Sources, from_files
 from podoverlay.schema.containers import CONTAINER_LISTS
@@ -111,7 +111,7 @@ def explained(inputs: Inputs, target: str | None, namespace: str | None) -> Json
         return explanation(workloads[0], inputs)
     if not workloads:
         raise UserError("the input holds no workload, so there is nothing to explain")
-    choices = abridge(f"{it.kind.name.lower()}/{it.name}" for it in workloads)
+    choices = abridge(map(reference_to, workloads))
     raise UserError(f"the input holds {len(workloads)} workloads; give a target, such as {choices}")
 
 

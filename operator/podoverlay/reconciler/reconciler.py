@@ -13,7 +13,7 @@ from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, OVERLAYS, PODS
 from podoverlay.metrics import Metrics
-from podoverlay.names import DEFAULT_KINDS, EVERY_KIND, SYSTEM_NAMESPACE
+from podoverlay.names import DEFAULT_KINDS, EVERY_KIND
 from podoverlay.reconciler.assessor import WorkloadAssessor
 from podoverlay.reconciler.events import EventRecorder
 from podoverlay.reconciler.handlers import kind_handlers, overlay_handlers
@@ -76,7 +76,7 @@ class Reconciler:
         pods = self._pod_watches = PodWatches(
             view.client, kinds, seconds, self._pods_changed, self._pods_listed
         )
-        unwatched = SYSTEM_NAMESPACE, settings.namespace
+        unwatched = settings.unwatched_namespaces
         self._assessor = WorkloadAssessor(
             view, workloads, pods, self._behind, events, status.note_counts, unwatched
         )

@@ -30,7 +30,7 @@ from podoverlay.kube.overlay_store import OverlayStore
 from podoverlay.kube.resources import CLUSTER_OVERLAYS, CRDS, NAMESPACES, OVERLAYS, WORKLOAD_KINDS
 from podoverlay.kube.schemas import fetch_schema
 from podoverlay.metrics import Metrics
-from podoverlay.names import INSTALL_NAME, SYSTEM_NAMESPACE, operator_account
+from podoverlay.names import INSTALL_NAME, operator_account
 from podoverlay.reconciler.reconciler import Reconciler
 from podoverlay.reconciler.status import stall
 from podoverlay.runtime.certificate_keeper import CertificateKeeper
@@ -101,7 +101,7 @@ class _Operator:
             self._kind_informer,
             *view.surroundings.informers(client, seconds),
         ]
-        unwatched = SYSTEM_NAMESPACE, settings.namespace
+        unwatched = settings.unwatched_namespaces
         trusted = {*unwatched, *map(str.strip, settings.trusted_namespaces.split(","))}
         gate = CallerGate(client, trusted, metrics)
         self._health = HealthHandler(

@@ -13,8 +13,7 @@ from podoverlay.scheduling.references import (
     RUNTIME_CLASS,
     Reference,
     admission_references,
-    data_references,
-    pull_secrets,
+    all_references,
 )
 from podoverlay.spec.paths import Path, format_path
 from podoverlay.tree import Json
@@ -132,5 +131,4 @@ def missing_object(reference: Reference, hint: str = "") -> Obstacle:
 
 
 def _names(reference: Reference, spec: Json) -> bool:
-    found = (*admission_references(spec), *data_references(spec), *pull_secrets(spec))
-    return any(it[:2] == reference[:2] for it in found)
+    return any(it[:2] == reference[:2] for it in all_references(spec))

@@ -74,6 +74,10 @@ def pull_secrets(spec: Json) -> list[Reference]:
     return [Reference(SECRET, it, ("spec", "imagePullSecrets", named(it))) for it in names]
 
 
+def all_references(spec: Json) -> list[Reference]:
+    return [*admission_references(spec), *data_references(spec), *pull_secrets(spec)]
+
+
 def _unless_optional(
     kind: str, source: Json | None, at: Path, key: str = "name"
 ) -> Iterator[Reference]:

@@ -76,6 +76,9 @@ class Overlay:
         kinds = self.kinds or ()
         return kind in kinds or (EVERY_KIND in kinds and kind not in ("", BATCH_JOB))
 
+    def reaches_namespace(self, name: str, labels: Mapping[str, str]) -> bool:
+        return self.namespace in ("", name) and not self.namespaces.miss(labels)
+
     def forbidden(self, namespace_labels: Mapping[str, str]) -> list[Problem]:
         """Returns why it can't be written in a namespace with these labels."""
         if not self.needs_host_access or allows_host_access(namespace_labels):

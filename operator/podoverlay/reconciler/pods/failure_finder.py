@@ -156,11 +156,7 @@ class FailureFinder:
                 if it.tasks or overlay.names_kind(BATCH_JOB)
             )
             if names := [it for spec in specs for it in admission_references(spec)]:
-                reached = (
-                    k
-                    for k, it in labels.items()
-                    if overlay.namespace in ("", k) and not overlay.namespaces.miss(it)
-                )
+                reached = (k for k, it in labels.items() if overlay.reaches_namespace(k, it))
                 if any(any(self._site(it).missing(names)) for it in reached):
                     scopes.add(overlay.namespace)
         return {""} if "" in scopes else scopes
