@@ -44,10 +44,12 @@ def test_a_new_leader_keeps_a_failing_version_degraded_and_held(api, deployment)
     api.patch(manifest, {"spec": {"mainContainer": {"workingDir": "/app"}}})
     api.settled(manifest, failingPods=1, failingNamespaces=[api.namespace])
     api.patch(other, {"metadata": {"labels": {"a": "b"}}})
-    api.settled(manifest, held=1)
+    api.settled(manifest, held=1, stuckPods=1)
     before = api.get(manifest)
 
     deployment.stop(first)
     deployment.start()
     api.settled(api.create(pool("cpu", "marker")), applied=2)
+    # A new leader counts the stuck pods anew. Had Degraded lapsed meanwhile, its time would show it.
+    api.settled(manifest, stuckPods=1)
     assert (api.get(manifest)["status"], applied(api.get(other))) == (before["status"], ["marker"])
