@@ -1,14 +1,18 @@
-"""The Lease and the resync, each by itself against the API server."""
+"""The Lease, the resync and the gate, each by itself against the API server."""
 
 import asyncio
 from functools import partial
 
+from aiohttp.test_utils import make_mocked_request
+
 from podoverlay.kube.client import Client
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.kube.lease import Lease
+from podoverlay.metrics import Metrics
 from podoverlay.reconciler.kinds import resync
 from podoverlay.reconciler.snapshot import take_snapshot
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
+from podoverlay.webhook.callers import CallerGate
 from tests.support.builders import KINDS, as_workload, ray_cluster, y
 
 LEASE = y("apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: test}")
@@ -101,5 +105,18 @@ def test_a_resync_forgets_what_is_gone_and_waits_for_what_the_watch_has_yet_to_b
 
         await until(watch_catches_up)
         running.cancel()
+
+    with_client(api, scene)
+
+
+def test_a_gate_that_is_stopped_looks_no_caller_up_again(api):
+    async def scene(client):
+        gate, before = CallerGate(client, (), Metrics()), asyncio.all_tasks()
+        request = make_mocked_request("POST", "/mutate").clone(remote="127.0.26.1")
+        assert await gate.refusal(request, "webhook") is None
+        [rechecks] = asyncio.all_tasks() - before
+        gate.stop()
+        await asyncio.wait([rechecks])
+        assert rechecks.cancelled()
 
     with_client(api, scene)

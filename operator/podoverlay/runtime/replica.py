@@ -103,7 +103,7 @@ class _Operator:
         ]
         unwatched = settings.unwatched_namespaces
         trusted = {*unwatched, *map(str.strip, settings.trusted_namespaces.split(","))}
-        gate = CallerGate(client, trusted, metrics)
+        gate = self._gate = CallerGate(client, trusted, metrics)
         self._health = HealthHandler(
             view, self._informers, gate, self._certificates, metrics, settings.watch_seconds
         )
@@ -147,6 +147,7 @@ class _Operator:
                 await asyncio.sleep(self._settings.drain_seconds)
             for task in tasks:
                 task.cancel()
+        self._gate.stop()
 
     async def _serve(self) -> None:
         for ready in (

@@ -74,6 +74,11 @@ class CallerGate:
         response.force_close()
         return response
 
+    def stop(self) -> None:
+        """Ends the rechecks, which must not outlive the client."""
+        for task in self._keeping:
+            task.cancel()
+
     async def _keep(self, address: str, caller: _Caller) -> None:
         """Until the address is to be looked up anew."""
         try:
