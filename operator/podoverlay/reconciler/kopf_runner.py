@@ -26,6 +26,8 @@ from podoverlay.resource import Resource
 logger = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 0.5
+# Once its session has closed, aiohttp ends some requests with a bare RuntimeError.
+_CUT_OFF = ("Connection closed.", "Session is closed")
 
 
 class KopfRunner:
@@ -152,7 +154,9 @@ def _settle(stop: "asyncio.Future[None]") -> None:
 
 def _log_unless_from_the_cluster(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """Stopped during discovery, Kopf leaves requests behind that fail as the session closes."""
-    if not ((error := context.get("exception")) and _comes_from_the_cluster(error)):
+    error = context.get("exception")
+    is_cut_off = isinstance(error, RuntimeError) and str(error) in _CUT_OFF
+    if not (is_cut_off or (error and _comes_from_the_cluster(error))):
         loop.default_exception_handler(context)
 
 
