@@ -1741,6 +1741,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
+  # To tell whether Kueue manages a workload that an overlay has queued.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list]
   # To tell a controller's request from one that only claims to be.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
@@ -1758,15 +1762,18 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
-  # The rules for declared kinds go into the second, and call us as those of the first do.
+  # To see which webhooks are called before ours.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [podoverlay-kinds]
-    verbs: [list, watch, patch]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [podoverlay-kinds, 00-podoverlay]
+    verbs: [patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [podoverlay]
-    verbs: [list, watch, patch]
+    verbs: [patch]
 ---
 # Source: podoverlay/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1992,11 +1999,22 @@ spec:
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
 ---
 # Source: podoverlay/templates/kinds.yaml
-# The operator fills it with the rules for the kinds that WorkloadKinds declare.
+# The operator fills it: for declared kinds, or to be called ahead of webhooks such as Kueue's.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: podoverlay-kinds
+  labels:
+    app.kubernetes.io/name: podoverlay
+  annotations:
+    admissions.enforcer/disabled: "true"
+---
+# Source: podoverlay/templates/kinds.yaml
+# The operator fills it: for declared kinds, or to be called ahead of webhooks such as Kueue's.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: 00-podoverlay
   labels:
     app.kubernetes.io/name: podoverlay
   annotations:
@@ -3157,8 +3175,8 @@ spec:
     - name: is-podoverlay
       expression: request.userInfo.username == 'system:serviceaccount:podoverlay-system:podoverlay'
   variables:
-    - name: isForKinds
-      expression: request.name == 'podoverlay-kinds'
+    - name: isFilledByUs
+      expression: request.name in ['podoverlay-kinds', '00-podoverlay']
     - name: after
       expression: dyn(object).?webhooks.orValue([])
     - name: before
@@ -3179,7 +3197,7 @@ spec:
     - reason: Forbidden
       message: podoverlay may change nothing in this configuration but the authorities that it trusts
       expression: >-
-        variables.isForKinds || (variables.after.map(w, w.name) == variables.before.map(w, w.name)
+        variables.isFilledByUs || (variables.after.map(w, w.name) == variables.before.map(w, w.name)
         && variables.after.all(w, variables.before.all(o, o.name != w.name || (size(w) == size(o)
         && w.all(key, key == 'clientConfig' || w[?key] == o[?key])
         && w.clientConfig.?url == o.clientConfig.?url
@@ -3187,13 +3205,13 @@ spec:
     - reason: Forbidden
       message: podoverlay's webhooks may call only its own Service
       expression: >-
-        !variables.isForKinds || variables.after.all(w,
+        !variables.isFilledByUs || variables.after.all(w,
         w.clientConfig.?service.?name.orValue('') == 'podoverlay'
         && w.clientConfig.service['namespace'] == 'podoverlay-system')
     - reason: Forbidden
       message: podoverlay's webhooks must leave out kube-system and its own namespace
       expression: >-
-        !variables.isForKinds || variables.after.all(w,
+        !variables.isFilledByUs || variables.after.all(w,
         w.?namespaceSelector.?matchExpressions.orValue([]).exists(e,
         e.key == 'kubernetes.io/metadata.name' && e.operator == 'NotIn'
         && ['kube-system', 'podoverlay-system'].all(name, name in e.values)))
@@ -3202,21 +3220,21 @@ spec:
         podoverlay's webhooks may be only for creates and updates of namespaced resources, each by
         its name and with no subresource
       expression: >-
-        !variables.isForKinds || variables.after.all(w, w.?rules.orValue([]).all(r,
+        !variables.isFilledByUs || variables.after.all(w, w.?rules.orValue([]).all(r,
         r.scope == 'Namespaced' && r.operations.all(o, o in ['CREATE', 'UPDATE'])
         && [r.apiGroups, r.apiVersions, r.resources].all(names,
         names.all(name, !name.contains('*') && !name.contains('/')))))
     - reason: Forbidden
       message: podoverlay's webhooks may not be for a group of Kubernetes that holds no workloads
       expression: >-
-        !variables.isForKinds || variables.after.all(w, w.?rules.orValue([]).all(r,
+        !variables.isFilledByUs || variables.after.all(w, w.?rules.orValue([]).all(r,
         r.apiGroups.all(g, g.contains('.') ? !(g in variables.ownGroups) : g in ['', 'apps', 'batch'])))
     - reason: Forbidden
       message: >-
         of the core group, podoverlay's webhooks may be only for creates of pods, in namespaces
         labelled podoverlay.dev/pods=enabled
       expression: >-
-        !variables.isForKinds || variables.after.all(w, w.?rules.orValue([]).all(r,
+        !variables.isFilledByUs || variables.after.all(w, w.?rules.orValue([]).all(r,
         !('' in r.apiGroups) || (r.resources == ['pods'] && r.operations == ['CREATE']
         && w.?namespaceSelector.?matchLabels[?'podoverlay.dev/pods'].orValue('') == 'enabled')))
 ---

@@ -45,6 +45,8 @@ RAY_SUBMITTER = ("ray.io/originated-from-crd", "RayJob")
 TASK_LABELS = (REDIS_CLEANUP[0], CHECKPOINT_GC[0], RAY_SUBMITTER[0])
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+# On the pod templates of a Deployment or the like, whose pods Kueue holds back one by one.
+KUEUE_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 # Kueue refuses a pod template that has more than one of these annotations.
 KUEUE_TOPOLOGY = tuple(
     f"kueue.x-k8s.io/podset-{it}-topology" for it in ("required", "preferred", "unconstrained")
@@ -72,6 +74,8 @@ INSTALL_NAME = "podoverlay"
 TLS_SECRET = "podoverlay-tls"
 # Of the webhook configuration and the ClusterRole for the kinds that WorkloadKinds declare.
 KINDS_NAME = "podoverlay-kinds"
+# Of the configuration that has us called before other webhooks. They go in the order of names.
+FIRST_NAME = "00-podoverlay"
 # Of the policy that confines what the operator may write into webhook configurations.
 WEBHOOK_POLICY_NAME = "podoverlay-webhooks"
 # Of the rights to replace pods, and of the policy that confines them.

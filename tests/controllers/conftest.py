@@ -7,6 +7,7 @@ import pytest
 
 from podoverlay.sandbox.stand_ins import running_stand_ins
 from tests.controllers.dashboard import running_dashboard
+from tests.controllers.kueue import create_queue
 from tests.controllers.programs import RAY_AND_VOLCANO, Controllers, controllers_folder
 from tests.image.container import IMAGE, operator_from_image
 from tests.support.clusters import installed
@@ -45,3 +46,8 @@ def api(api):
     yield api
     # The nodes have only so many GPUs.
     api.kubectl("delete", "namespace", api.namespace, "--wait=false")
+
+
+@pytest.fixture
+def queue(api):
+    return create_queue(api)

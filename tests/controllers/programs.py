@@ -18,8 +18,13 @@ RAY_AND_VOLCANO = (
     "vc-controller-manager",
     "vc-scheduler",
 )
-_KUEUE_FRAMEWORKS = ["batch/job", "ray.io/rayjob", "ray.io/raycluster", "ray.io/rayservice"]
-_KUEUE_GROUPS = {"kueue.x-k8s.io", "ray.io", "batch"}
+_KUEUE_FRAMEWORKS = [
+    *("batch/job", "ray.io/rayjob", "ray.io/raycluster", "ray.io/rayservice"),
+    *("deployment", "statefulset", "pod"),
+]
+_KUEUE_GROUPS = {"kueue.x-k8s.io", "ray.io", "batch", "apps", ""}
+# Kueue leaves a namespace with this label alone.
+UNMANAGED = "unmanaged"
 
 
 def controllers_folder(programs):
@@ -96,6 +101,11 @@ class Controllers:
             )
 
         port, _ = self._register_webhooks(served)
+        own = ["kube-system", "kueue-system"]
+        managed = [
+            {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": own},
+            {"key": UNMANAGED, "operator": "DoesNotExist"},
+        ]
         settings = {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
             "kind": "Configuration",
@@ -106,6 +116,7 @@ class Controllers:
             "internalCertManagement": {"enable": False},
             "featureGates": {"VisibilityOnDemand": False},
             "integrations": {"frameworks": _KUEUE_FRAMEWORKS},
+            "managedJobsNamespaceSelector": {"matchExpressions": managed},
         }
         (file := self._plane.folder / "kueue.json").write_text(json.dumps(settings))
         # It reads a certificate from a fixed path, so it gets an /etc of its own.

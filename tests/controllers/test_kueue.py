@@ -1,5 +1,6 @@
 import pytest
 
+from tests.controllers.kueue import KUEUE, queued
 from tests.controllers.pods import WORKERS, level_in, running, uids
 from tests.support.api import eventually
 from tests.support.builders import (
@@ -23,33 +24,6 @@ from tests.support.builders import (
 )
 
 pytestmark = pytest.mark.controllers
-
-KUEUE = "kueue.x-k8s.io/v1beta2"
-
-
-@pytest.fixture
-def queue(api):
-    """With eight CPUs, of a flavor that has its own node selector."""
-    name = api.namespace
-
-    def create(kind, spec, name=name):
-        return api.create(
-            {"apiVersion": KUEUE, "kind": kind, "metadata": {"name": name}, "spec": spec}
-        )
-
-    eventually(lambda: create("ResourceFlavor", {"nodeLabels": {"pool": "cpu"}}))
-    flavor = {"name": name, "resources": [{"name": "cpu", "nominalQuota": 8}]}
-    groups = [{"coveredResources": ["cpu"], "flavors": [flavor]}]
-    create("LocalQueue", {"clusterQueue": name}, *QUEUE.values())
-    return create("ClusterQueue", {"namespaceSelector": {}, "resourceGroups": groups})
-
-
-def queued():
-    cluster = ray_cluster(labels=QUEUE)
-    # Kueue's webhook turns a missing one into null, which the CRD refuses.
-    for group in (cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]):
-        group["rayStartParams"] = {}
-    return cluster
 
 
 def sized(cpus, level):

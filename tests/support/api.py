@@ -14,7 +14,7 @@ from podoverlay.sandbox.binaries import kubernetes_binaries
 CLUSTER_WIDE = (
     *("Cluster", "Namespace", "Mutating", "Validating", "Custom"),
     *("FlowSchema", "PriorityLevel", "ResourceFlavor", "WorkloadKind"),
-    *("Node", "PriorityClass", "RuntimeClass", "Queue"),
+    *("Node", "PriorityClass", "RuntimeClass", "Queue", "AdmissionCheck"),
 )
 
 

@@ -1,10 +1,13 @@
-# The operator fills it with the rules for the kinds that WorkloadKinds declare.
+{{- range list "podoverlay-kinds" "00-podoverlay" }}
+---
+# The operator fills it: for declared kinds, or to be called ahead of webhooks such as Kueue's.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  {{- include "podoverlay.metadata" (dict "name" "podoverlay-kinds") | nindent 2 }}
+  {{- include "podoverlay.metadata" (dict "name" .) | nindent 2 }}
   annotations:
     admissions.enforcer/disabled: "true"
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

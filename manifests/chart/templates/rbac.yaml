@@ -38,6 +38,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
+  # To tell whether Kueue manages a workload that an overlay has queued.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list]
   # To tell a controller's request from one that only claims to be.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
@@ -55,21 +59,19 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
-  # The rules for declared kinds go into the second, and call us as those of the first do.
+  # To see which webhooks are called before ours.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [podoverlay-kinds]
-    verbs: [list, watch, patch]
-  {{- if .Values.certManager.enabled }}
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
-    resourceNames: [podoverlay]
     verbs: [list, watch]
-  {{- else }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [podoverlay-kinds, 00-podoverlay]
+    verbs: [patch]
+  {{- if not .Values.certManager.enabled }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [podoverlay]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

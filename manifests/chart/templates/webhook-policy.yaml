@@ -21,8 +21,8 @@ spec:
     - name: is-podoverlay
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:podoverlay'
   variables:
-    - name: isForKinds
-      expression: request.name == 'podoverlay-kinds'
+    - name: isFilledByUs
+      expression: request.name in ['podoverlay-kinds', '00-podoverlay']
     - name: after
       expression: dyn(object).?webhooks.orValue([])
     - name: before
@@ -43,7 +43,7 @@ spec:
     - reason: Forbidden
       message: podoverlay may change nothing in this configuration but the authorities that it trusts
       expression: >-
-        variables.isForKinds || (variables.after.map(w, w.name) == variables.before.map(w, w.name)
+        variables.isFilledByUs || (variables.after.map(w, w.name) == variables.before.map(w, w.name)
         && variables.after.all(w, variables.before.all(o, o.name != w.name || (size(w) == size(o)
         && w.all(key, key == 'clientConfig' || w[?key] == o[?key])
         && w.clientConfig.?url == o.clientConfig.?url
@@ -51,13 +51,13 @@ spec:
     - reason: Forbidden
       message: podoverlay's webhooks may call only its own Service
       expression: >-
-        !variables.isForKinds || variables.after.all(w,
+        !variables.isFilledByUs || variables.after.all(w,
         w.clientConfig.?service.?name.orValue('') == 'podoverlay'
         && w.clientConfig.service['namespace'] == '{{ .Release.Namespace }}')
     - reason: Forbidden
       message: podoverlay's webhooks must leave out kube-system and its own namespace
       expression: >-
-        !variables.isForKinds || variables.after.all(w,
+        !variables.isFilledByUs || variables.after.all(w,
         w.?namespaceSelector.?matchExpressions.orValue([]).exists(e,
         e.key == 'kubernetes.io/metadata.name' && e.operator == 'NotIn'
         && ['kube-system', '{{ .Release.Namespace }}'].all(name, name in e.values)))
@@ -66,21 +66,21 @@ spec:
         podoverlay's webhooks may be only for creates and updates of namespaced resources, each by
         its name and with no subresource
       expression: >-
-        !variables.isForKinds || variables.after.all(w, w.?rules.orValue([]).all(r,
+        !variables.isFilledByUs || variables.after.all(w, w.?rules.orValue([]).all(r,
         r.scope == 'Namespaced' && r.operations.all(o, o in ['CREATE', 'UPDATE'])
         && [r.apiGroups, r.apiVersions, r.resources].all(names,
         names.all(name, !name.contains('*') && !name.contains('/')))))
     - reason: Forbidden
       message: podoverlay's webhooks may not be for a group of Kubernetes that holds no workloads
       expression: >-
-        !variables.isForKinds || variables.after.all(w, w.?rules.orValue([]).all(r,
+        !variables.isFilledByUs || variables.after.all(w, w.?rules.orValue([]).all(r,
         r.apiGroups.all(g, g.contains('.') ? !(g in variables.ownGroups) : g in ['', 'apps', 'batch'])))
     - reason: Forbidden
       message: >-
         of the core group, podoverlay's webhooks may be only for creates of pods, in namespaces
         labelled podoverlay.dev/pods=enabled
       expression: >-
-        !variables.isForKinds || variables.after.all(w, w.?rules.orValue([]).all(r,
+        !variables.isFilledByUs || variables.after.all(w, w.?rules.orValue([]).all(r,
         !('' in r.apiGroups) || (r.resources == ['pods'] && r.operations == ['CREATE']
         && w.?namespaceSelector.?matchLabels[?'podoverlay.dev/pods'].orValue('') == 'enabled')))
 ---

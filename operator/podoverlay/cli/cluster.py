@@ -14,7 +14,7 @@ from podoverlay.cli.connection import read_on_demand, with_client
 from podoverlay.cli.pods import add_pending_pods
 from podoverlay.cli.selection import Needed
 from podoverlay.cli.surroundings import SurroundingsOnDemand
-from podoverlay.engine import ANY_ROLE
+from podoverlay.engine import ANY_ROLE, with_fewer_managed_fields
 from podoverlay.errors import Problem, UserError
 from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.declaring import is_workload_kind, name_of
@@ -184,13 +184,11 @@ class Loader:
         return sorted(named | {self._default} if with_default else named)
 
     async def _list(self, resource: Resource, namespace: str = "", **params: str) -> list[Json]:
-        objects = []
+        objects: list[Json] = []
         # A kind that is not installed has no objects.
         with contextlib.suppress(NotFound):
             async for page in self._client.pages(resource, namespace, False, **params):
-                for obj in page["items"]:
-                    obj["metadata"].pop("managedFields", None)
-                    objects.append(obj)
+                objects += map(with_fewer_managed_fields, page["items"])
         return objects
 
     async def _add_workloads(

@@ -9,6 +9,7 @@ from podoverlay.kinds.registry import KindRegistry, catalogue, workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import NotAllowed, NotFound
+from podoverlay.kube.kueue import kueues_workloads
 from podoverlay.kube.resources import EVENTS, PODS, SECRETS
 from podoverlay.names import BATCH_JOB
 from podoverlay.resource import Resource
@@ -16,7 +17,7 @@ from podoverlay.status.pods import is_gated
 from podoverlay.status.waits import IMAGE, last_seen, wait_of
 from podoverlay.tree import Json, annotations_of, dig
 
-_KUEUE, _VOLCANO = "kueue.x-k8s.io", "scheduling.volcano.sh"
+_VOLCANO = "scheduling.volcano.sh"
 _POD_GROUPS = Resource(_VOLCANO, "v1beta1", "podgroups", "PodGroup")
 _QUEUES = Resource(_VOLCANO, "v1beta1", "queues", "Queue")
 
@@ -100,13 +101,10 @@ class _Reader:
                     found.pods.append((owner, pod))
 
     async def _add_kueues(self, waiting: list[Json]) -> None:
-        if not (group := await self._client.find(f"/apis/{_KUEUE}")):
-            return
-        version, found = group["preferredVersion"]["version"], self._found
-        listed = await self._list(Resource(_KUEUE, version, "workloads", "Workload"))
-        found.kueue_workloads = _owned_by(waiting, listed or ())
-        queues = Resource(_KUEUE, version, "localqueues", "LocalQueue")
-        found.local_queues = _names(await self._list(queues, True))
+        if workloads := await kueues_workloads(self._client):
+            self._found.kueue_workloads = _owned_by(waiting, await self._list(workloads) or ())
+            queues = workloads._replace(plural="localqueues", kind="LocalQueue")
+            self._found.local_queues = _names(await self._list(queues, True))
 
     async def _add_volcanos(self, pods: list[Json]) -> None:
         if not await self._client.serves(_POD_GROUPS):

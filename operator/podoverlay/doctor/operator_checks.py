@@ -28,6 +28,7 @@ from podoverlay.kube.resources import (
     VALIDATING,
 )
 from podoverlay.names import (
+    FIRST_NAME,
     INSTALL_NAME,
     KINDS_NAME,
     TLS_SECRET,
@@ -111,7 +112,9 @@ async def webhooks(install: Install) -> AsyncIterator[Finding]:
         elif untrusting:
             yield install.fault_once_started(f"no caBundle in {abridge(untrusting)}", _FILLED_IN)
         sound = sound and not (stale or untrusting)
-    if sound:
+    if sound and not await install.client.find(MUTATING.path(name=FIRST_NAME)):
+        yield fault(f"the {MUTATING.kind} {FIRST_NAME} is missing", REINSTALL)
+    elif sound:
         yield ok(f"all {sum(map(len, shipped.values()))} are registered")
 
 
@@ -164,6 +167,7 @@ async def _trusting_others(client: Client, bundle: str) -> list[str]:
         (MUTATING, INSTALL_NAME),
         (VALIDATING, INSTALL_NAME),
         (MUTATING, KINDS_NAME),
+        (MUTATING, FIRST_NAME),
     ):
         hooks = dig(await client.find(resource.path(name=name)), "webhooks") or ()
         bundles = {hook["clientConfig"].get("caBundle", "") for hook in hooks}

@@ -33,6 +33,7 @@ from podoverlay.engine.obstacles import Blame, added_obstacles, pod_spec
 from podoverlay.engine.original.applies import three_way
 from podoverlay.engine.original.managed_fields import apply_entry
 from podoverlay.engine.original.undo import original_of, undo_own_record
+from podoverlay.engine.original.written import with_fewer_managed_fields
 from podoverlay.engine.pod_checks import Cause, PodChecks
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, our_annotations
 from podoverlay.engine.record.peek import (
@@ -140,6 +141,7 @@ __all__ = [
     "undo_own_record",
     "unlike_targets",
     "with_changed_text",
+    "with_fewer_managed_fields",
     "with_field_targets",
     "with_original_metadata",
     "with_todays_inputs",

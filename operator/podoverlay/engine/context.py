@@ -57,6 +57,8 @@ class Requester(NamedTuple):
     field_manager: str = ""
     # The object is our own answer, to which a later webhook has added something.
     is_second_call: bool = False
+    # False if it resumes a workload with a queue's label, of which Kueue has made no Workload.
+    kueue_has_it: bool = True
 
 
 A_FILE = Requester()

@@ -1,12 +1,14 @@
 """A new workload: undo any record that came along, then apply today's overlays."""
 
+from dataclasses import replace
+
 from podoverlay.engine.annotations import annotation_warnings
 from podoverlay.engine.claims import passed_over, with_claims_judged
 from podoverlay.engine.context import Context
 from podoverlay.engine.desired import find_desired, merge_desired
 from podoverlay.engine.field_targets import with_field_targets
 from podoverlay.engine.inline import inline_refusals
-from podoverlay.engine.kueue.queue_label import queued
+from podoverlay.engine.kueue.queue_label import queue_of, with_the_queue_of_its_source
 from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.obstacles import obstacle_warnings
@@ -53,9 +55,13 @@ def admit_create(workload: Workload, context: Context) -> Result:
         earlier = with_todays_keys(earlier, workload, context, is_an_export=True)
         record = with_roles_taken_out(record, earlier, workload)
     obj = merger.original.with_targets(merged.values()).obj
-    obj, about_the_queue = queued(obj, workload, merger.original, context)
+    if undone.scope:
+        if queue_of(undone.with_obj(obj)) != queue_of(undone):
+            record = replace(record, queued_in=context.namespace)
+        obj, about_the_queue = with_the_queue_of_its_source(obj, workload, undone, earlier, context)
+        warnings += about_the_queue
     obj = annotated(obj, or_the_handed_down_record(annotations_for(record), workload, context))
-    warnings += (*about_the_queue, *annotation_warnings(workload, context))
+    warnings += annotation_warnings(workload, context)
     warnings += obstacle_warnings(merged, merged.targets, context)
     outcomes, said = report(merged, record, desired, merger, {}, warnings)
     left_out = {**desired.left_out, **merged.left_out}

@@ -1,7 +1,8 @@
 """Decides whether a run has targets for the fields beside the templates. Most need none."""
 
-from podoverlay.engine.context import Context
+from podoverlay.engine.context import A_FILE, Context
 from podoverlay.engine.kueue.queue_label import queue_of
+from podoverlay.engine.original.written import written_out
 from podoverlay.engine.record.peek import (
     has_an_edit,
     has_recorded_fields,
@@ -11,7 +12,7 @@ from podoverlay.engine.record.peek import (
 from podoverlay.engine.select.match import overlay_miss
 from podoverlay.kinds.field_targets import FieldScope
 from podoverlay.kinds.workload import Workload
-from podoverlay.tree import dig
+from podoverlay.tree import ABSENT, dig
 
 
 def with_field_targets(workload: Workload, context: Context) -> Workload:
@@ -19,8 +20,7 @@ def with_field_targets(workload: Workload, context: Context) -> Workload:
     it, or has."""
     if workload.scope or not _may_have_fields(workload, context):
         return workload
-    tasks = _tasks_turned_on(workload, context)
-    return workload.with_fields(FieldScope(context.field_schema(workload.kind), tasks=tasks))
+    return _scoped(workload, ABSENT, _tasks_turned_on(workload, context), context)
 
 
 def both_with_field_targets(
@@ -30,9 +30,15 @@ def both_with_field_targets(
     tasks = _tasks_still_patched(stored)
     if not (tasks or _may_have_fields(incoming, context) or has_recorded_fields(stored)):
         return incoming.with_fields(None), stored.with_fields(None)
-    schema, tasks = context.field_schema(incoming.kind), tasks | _tasks_turned_on(incoming, context)
-    scopes = FieldScope(schema, queue, tasks), FieldScope(schema, queue_of(stored), tasks)
-    return incoming.with_fields(scopes[0]), stored.with_fields(scopes[1])
+    tasks |= _tasks_turned_on(incoming, context)
+    sides = (incoming, queue), (stored, queue_of(stored))
+    return _scoped(*sides[0], tasks, context), _scoped(*sides[1], tasks, context)
+
+
+def _scoped(workload: Workload, queue: object, tasks: frozenset[str], context: Context) -> Workload:
+    is_a_file = context.requester is A_FILE and "uid" not in workload.metadata
+    schema, is_written = context.field_schema(workload.kind), written_out(workload.obj, is_a_file)
+    return workload.with_fields(FieldScope(schema, queue, tasks, is_written))
 
 
 def _tasks_turned_on(workload: Workload, context: Context) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """Which requests the API server sends us. The chart adds where to, and the operator's namespace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 from podoverlay.install.match_conditions import (
     MANAGER,
@@ -28,7 +29,7 @@ from podoverlay.names import (
     STANDALONE,
 )
 from podoverlay.resource import Resource
-from podoverlay.tree import Json
+from podoverlay.tree import Json, dig
 
 _FAILS_OPEN = {"failurePolicy": "Ignore", "timeoutSeconds": 5}
 _GC_MARKS = {"redis-cleanup": REDIS_CLEANUP, "checkpoint-gc": CHECKPOINT_GC}
@@ -43,11 +44,46 @@ def mutating_webhooks(kinds: KindRegistry) -> list[Json]:
 def declared_webhooks(kind: Kind) -> list[Json]:
     """Returns a kind's entries for the second configuration. The API server converts a request for
     any other version."""
-    more = {"reinvocationPolicy": "IfNeeded"}
+    return [_namespaced(it) | {"reinvocationPolicy": "IfNeeded"} for it in _workload_hooks(kind)]
+
+
+def first_calls(ours: Iterable[Json], earlier: Iterable[Json]) -> list[Json]:
+    """Returns copies of our entries, to go ahead of those `earlier` webhooks that would never see
+    what we add, such as Kueue's. A wildcard is a policy engine's, and does not count."""
+    unseen = {
+        request
+        for hook in earlier
+        if hook.get("reinvocationPolicy") != "IfNeeded"
+        for request in _requests(hook)
+    }
     return [
-        hook | more | {"rules": [rule | {"scope": "Namespaced"} for rule in hook["rules"]]}
-        for hook in _workload_hooks(kind)
+        _namespaced(hook)
+        | {"reinvocationPolicy": "Never"}
+        | {"clientConfig": calling(hook["clientConfig"], _first_path(hook))}
+        for hook in ours
+        if not unseen.isdisjoint(_requests(hook))
     ]
+
+
+def calling(client: Json, path: str | None) -> Json:
+    """Returns a `clientConfig` with another path of its Service."""
+    if not (path and "service" in client):
+        return client
+    return client | {"service": client["service"] | {"path": path}}
+
+
+def _first_path(hook: Json) -> str | None:
+    return "/first" if dig(hook, "clientConfig", "service", "path") == "/mutate" else None
+
+
+def _requests(hook: Json) -> Iterator[tuple[str, ...]]:
+    for rule in hook.get("rules") or ():
+        operations = ("CREATE", "UPDATE") if "*" in rule["operations"] else rule["operations"]
+        yield from product(rule["apiGroups"], rule["resources"], operations)
+
+
+def _namespaced(hook: Json) -> Json:
+    return hook | {"rules": [rule | {"scope": "Namespaced"} for rule in hook["rules"]]}
 
 
 def _workload_hooks(kind: Kind) -> Iterator[Json]:

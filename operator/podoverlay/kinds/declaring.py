@@ -14,6 +14,7 @@ from podoverlay.kinds.model import WorkloadKindSpec
 from podoverlay.kinds.registry import catalogue
 from podoverlay.limits import NESTING
 from podoverlay.names import API_VERSION, GROUP, WORKLOAD_KIND
+from podoverlay.resource import Resource
 from podoverlay.schema.crd import EACH, POD_TEMPLATE_KEY, child_schema, field_names
 from podoverlay.schema.node import bundled_schema
 from podoverlay.schema.validity.formats import KEY, is_domain
@@ -158,6 +159,19 @@ def clash(kind: Kind, served: Iterable[Kind]) -> Problem | None:
         ):
             return Problem(("spec", "resource"), f"it is served already, as {other.name}")
     return None
+
+
+def crd_mismatch(resource: Resource, crd: Json) -> Problem | None:
+    kind, scope = dig(crd, "spec", "names", "kind"), dig(crd, "spec", "scope")
+    return resource_mismatch(resource, kind or resource.kind, scope != "Cluster")
+
+
+def resource_mismatch(resource: Resource, kind: str, is_namespaced: bool) -> Problem | None:
+    """Returns why a WorkloadKind can't be right about a resource that is so served."""
+    at = "spec", "resource"
+    if kind != resource.kind:
+        return Problem((*at, "kind"), f'{resource.plural} are of the kind "{kind}"')
+    return None if is_namespaced else Problem(at, "a workload must be in a namespace")
 
 
 def path_problems(kind: Kind, schema: Json) -> list[Problem]:

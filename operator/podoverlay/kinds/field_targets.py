@@ -1,6 +1,6 @@
 """The targets for the fields beside a workload's templates, and what overlays can't set there."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,7 +39,7 @@ from podoverlay.spec.field_checks import (
     SAYS_WHAT_IT_IS,
     nested_metadata_problems,
 )
-from podoverlay.tree import ABSENT, Json, dig, with_values
+from podoverlay.tree import ABSENT, Json, Location, dig, with_values
 
 if TYPE_CHECKING:
     from podoverlay.kinds.workload import Workload
@@ -67,6 +67,8 @@ class FieldScope(NamedTuple):
     queue: Any = ABSENT
     # The sidecars that run because an overlay turns them on.
     tasks: frozenset[str] = frozenset()
+    # As in `FieldRules`.
+    is_written: Callable[[Location, object], bool] = lambda *_: False
 
 
 @lru_cache(maxsize=64)
@@ -114,7 +116,7 @@ def field_targets(
     metadata = {key: workload.metadata.get(key) for key in _METADATA_GUARD}
     value = cut_out({"metadata": metadata, "spec": workload.obj.get("spec")}, guard)
     judge = partial(_judge_workload, workload, value, schema)
-    rules = FieldRules(guard, schema, about, judge, queue=scope.queue)
+    rules = FieldRules(guard, schema, about, judge, scope.is_written, queue=scope.queue)
     yield Target(WORKLOAD_KEY, (), FIELDS, value, (), None, _PLAIN, {}, task, fields=rules)
 
     schemas = {it: schema_at(scope.schema, it.entry_path) or {} for it in workload.kind.roles}
@@ -123,7 +125,7 @@ def field_targets(
             place, guard = pod.location[: -len(source.template)], role_guard(source)
             value = cut_out(dig(workload.obj, *place), guard)
             judge = partial(_judge_role, workload, source, pod, value, schemas[source])
-            rules = FieldRules(guard, schemas[source], [pod], judge, place)
+            rules = FieldRules(guard, schemas[source], [pod], judge, scope.is_written, place)
             key = pod.key + ROLE_SPEC_SUFFIX
             yield Target(key, place, FIELDS, value, (), None, _PLAIN, {}, fields=rules)
 

@@ -5,16 +5,8 @@ from collections.abc import Mapping
 from podoverlay.resource import Resource
 from podoverlay.tree import Json, dig
 
-# By API group and kind, the plurals of those whose children Kueue admits along with them. It counts
-# the quota of a wrapper's children before they exist.
-WRAPPERS = {
-    ("workload.codeflare.dev", "AppWrapper"): "appwrappers",
-    ("trainer.kubeflow.org", "TrainJob"): "trainjobs",
-}
-ADMITTED_WITH_CHILDREN = WRAPPERS | {
-    ("jobset.x-k8s.io", "JobSet"): "jobsets",
-    ("kubeflow.org", "MPIJob"): "mpijobs",
-}
+# Kueue counts the quota of their children before those exist.
+WRAPPERS = {("workload.codeflare.dev", "AppWrapper"), ("trainer.kubeflow.org", "TrainJob")}
 
 
 class Lineage:

@@ -8,7 +8,7 @@ from podoverlay.kinds.conditions import verdict
 from podoverlay.kinds.field_targets import FieldScope, field_targets
 from podoverlay.kinds.hooks import KindHooks
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, SidecarSource, misshapen, values_at
-from podoverlay.kinds.lineage import ADMITTED_WITH_CHILDREN, api_kind_of, controller_of
+from podoverlay.kinds.lineage import controller_of
 from podoverlay.merge.field_merger import changes_to_paste
 from podoverlay.merge.target import CONTAINER_OPTIONS, POD_TEMPLATE, Target
 from podoverlay.names import BUILT_IN_KINDS, KUEUE_QUEUE, MULTIKUEUE_ORIGIN, PATCH, STANDALONE, USE
@@ -164,12 +164,10 @@ class Workload:
     @property
     def claims(self) -> list[Claim]:
         """Returns what it says of itself, whether or not that is believed."""
-        claims, maker, controller = [], self._claimed_maker, self.controller
+        claims, maker = [], self._claimed_maker
         if maker:
             made_by = self.kind.lineage.resources[maker["kind"]]
             claims.append(Claim(made_by.group, made_by.plural, str(maker.get("name"))))
-        elif controller and (api := api_kind_of(controller)) in ADMITTED_WITH_CHILDREN:
-            claims.append(Claim(api[0], ADMITTED_WITH_CHILDREN[api], str(controller.get("name"))))
         # A Ray workload hands all its labels down.
         if self._claims_to_be_a_copy and not (maker and maker["kind"] in self.kind.parent_kinds):
             claims.append(FROM_KUEUE)
@@ -197,7 +195,8 @@ class Workload:
 
     @property
     def _claims_to_be_a_copy(self) -> bool:
-        return bool(self.kind.suspend_field) and MULTIKUEUE_ORIGIN in labels_of(self.obj)
+        may_be_queued = bool(self.kind.suspend_field) or self.kind.is_declared
+        return may_be_queued and MULTIKUEUE_ORIGIN in labels_of(self.obj)
 
     @property
     def _claimed_maker(self) -> Json | None:

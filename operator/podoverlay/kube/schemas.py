@@ -4,6 +4,7 @@ import contextlib
 from typing import NamedTuple
 
 from podoverlay.errors import Problem, abridge
+from podoverlay.kinds.declaring import crd_mismatch, resource_mismatch
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed
 from podoverlay.kube.resources import CRDS
@@ -51,7 +52,7 @@ async def look_up(client: Client, resource: Resource, had_a_crd: bool = False) -
         if plural := next(alike, None):
             return Installed(None, mismatch=Problem((*_RESOURCE, "plural"), f'it is "{plural}"'))
         return absent
-    if mismatch := _mismatch(resource, entry["kind"], entry["namespaced"]):
+    if mismatch := resource_mismatch(resource, entry["kind"], entry["namespaced"]):
         return Installed(None, mismatch=mismatch)
     path = f"/openapi/v3/apis/{resource.api_version}"
     if (schema := openapi_schema(await client.get(path), resource)) is None:
@@ -61,18 +62,12 @@ async def look_up(client: Client, resource: Resource, had_a_crd: bool = False) -
 
 def _from_crd(crd: Json, resource: Resource) -> Installed:
     spec = crd["spec"]
-    if mismatch := _mismatch(resource, spec["names"]["kind"], spec["scope"] == "Namespaced"):
+    if mismatch := crd_mismatch(resource, crd):
         return Installed(None, mismatch=mismatch)
     if (schema := crd_schema(crd, resource.version)) is not None:
         return Installed(schema)
     served = abridge(it["name"] for it in spec["versions"] if it["served"]) or "none"
     return Installed(None, f"{resource.crd_name} does not serve {resource.version}, but {served}")
-
-
-def _mismatch(resource: Resource, kind: str, is_namespaced: bool) -> Problem | None:
-    if kind != resource.kind:
-        return Problem((*_RESOURCE, "kind"), f'{resource.plural} are of the kind "{kind}"')
-    return None if is_namespaced else Problem(_RESOURCE, "a workload must be in a namespace")
 
 
 async def fetch_schema(client: Client) -> PodSchema:

@@ -105,13 +105,16 @@ class FieldMerger:
             merged = self._map(start, value, schema, guard, place)
             return ABSENT if own is None and value and merged is start and not start else merged
         if not self._version.content.overrides:
-            is_unset = own is None or own == schema.get("default", ABSENT)
-            if place in self._filled or not is_unset:
+            if place in self._filled or not (own is None or self._is_filled_in(own, schema, place)):
                 return own
             self._filled.add(place)
         if self._version.content.variables and schema.get("type") == "string":
             value = as_text(value) if isinstance(value, int | float) else value
         return own if own == value and type(own) is type(value) else with_defaults(value, schema)
+
+    def _is_filled_in(self, own: Any, schema: Json, place: Location) -> bool:
+        is_the_default = own == schema.get("default", ABSENT)
+        return is_the_default and not self._rules.is_written((*self._rules.entry, *place), own)
 
     def _skip(self, place: Location, why: str) -> None:
         if why:

@@ -97,6 +97,8 @@ class FieldRules:
     pods: Sequence["Target"]
     # For a value: its faults by the kind's own rules, and the templates as they then stand.
     judge: Callable[[Json], tuple[Iterable[Fault], Sequence["Target"]]]
+    # Whether the author wrote this value at a place in the workload, though it is the default.
+    is_written: Callable[[Location, object], bool]
     # Where a role's entry is. `workload` reaches it too, unless it is in a list.
     entry: Location = ()
     # For an existing workload, the Kueue queue that it keeps, or None if it has none.

@@ -4,7 +4,13 @@ from collections.abc import Collection, Sequence
 
 from podoverlay.errors import BadShape, InvalidObject, Problem
 from podoverlay.files.manifests import Manifest
-from podoverlay.kinds.declaring import clash, is_workload_kind, path_problems, read_workload_kind
+from podoverlay.kinds.declaring import (
+    clash,
+    crd_mismatch,
+    is_workload_kind,
+    path_problems,
+    read_workload_kind,
+)
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.lineage import api_kind_of
 from podoverlay.kinds.registry import KindRegistry, catalogue
@@ -42,7 +48,8 @@ def add_kinds_from(
             if own := declared.get(kind.name):
                 unserved = Problem(("spec", "resource", "version"), "its CRD does not serve it")
                 problems = [unserved] if schema is None else path_problems(kind, schema)
-                errors += map(own.describe, problems)
+                mismatch = crd_mismatch(kind.resource, manifest.obj)
+                errors += map(own.describe, [mismatch] if mismatch else problems)
     return errors
 
 

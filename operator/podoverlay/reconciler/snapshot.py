@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import orjson
 
-from podoverlay.engine import with_original_metadata
+from podoverlay.engine import with_fewer_managed_fields, with_original_metadata
 from podoverlay.kinds.conditions import paths_read
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
@@ -17,7 +17,7 @@ from podoverlay.tree import Json, dig, with_values
 
 _METADATA = (
     *("name", "generateName", "namespace", "uid", "generation"),
-    *("labels", "annotations", "ownerReferences"),
+    *("labels", "annotations", "ownerReferences", "managedFields"),
 )
 _NO_ANNOTATIONS: dict[str, str] = {}
 
@@ -56,7 +56,7 @@ class Snapshot:
 
 
 def take_snapshot(workload: Workload) -> Snapshot:
-    kind, metadata = workload.kind, workload.metadata
+    kind, metadata = workload.kind, with_fewer_managed_fields(workload.obj)["metadata"]
     selected = with_original_metadata(workload).selector_input()
     kept: Json = {
         "metadata": {key: metadata[key] for key in _METADATA if key in metadata},

@@ -108,8 +108,10 @@ class _Operator:
             view, self._informers, gate, self._certificates, metrics, settings.watch_seconds
         )
         validator = Validator(view, self._kinds, peers.tell, gate, cpu, unwatched)
+        mutator = Mutator(view, self._kinds, cpu)
         webhooks: dict[str, Webhook] = {
-            **dict.fromkeys(("mutate", "apply"), Mutator(view, self._kinds, cpu)),
+            **dict.fromkeys(("mutate", "apply"), mutator),
+            "first": mutator.first,
             "validate": validator,
             "notice": validator.note_labels,
         }

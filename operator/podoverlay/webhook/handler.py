@@ -19,8 +19,7 @@ _OUT_OF_TIME = (
     f"this takes more than the limit of {CPU_SECONDS} s of CPU time; "
     "use fewer or smaller overlays, or fewer roles"
 )
-# The API server calls this path where it may go on without us.
-_COUNTED_AS = {"apply": "mutate"}
+_COUNTED_AS = dict.fromkeys(("apply", "first"), "mutate")
 _BUSY = "too many large requests from this namespace are waiting; try again"
 
 

@@ -81,6 +81,12 @@ class Mutator:
                 return answer
             raise
 
+    async def first(self, review: Review) -> Answer:
+        """Returns the answer to a call ahead of other webhooks. They may yet supply what a required
+        overlay needs, so a refusal is left to the call after them."""
+        answer = await self(review)
+        return Answer("unchanged") if answer.code is HTTPStatus.FORBIDDEN else answer
+
     async def _mutate(self, review: Review, workload: Workload) -> Answer:
         """Returns the answer of the engine, which is run again if it turns out to lack a fact."""
         view, namespace = self._view, review.namespace

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 import orjson
 
-from podoverlay.engine import Requester, apply_entry
+from podoverlay.engine import Requester, apply_entry, has_recorded_fields
 from podoverlay.kinds.workload import FROM_KUEUE, Claim, Workload
 from podoverlay.kube.client import Client
+from podoverlay.kube.kueue import kueues_workloads
 from podoverlay.kube.resources import ACCESS_REVIEWS, OVERLAYS
 from podoverlay.names import LAST_APPLIED, OPERATOR_MANAGERS, RECORD
 from podoverlay.tree import Json, annotations_of, managers_of_annotation
@@ -49,7 +50,19 @@ class Requesters:
         flips = stored.queued and sent.suspended_for_queue != stored.suspended_for_queue
         may_be_kueue = flips and not _sends_a_manifest(review)
         is_kueue = may_be_kueue and await self._may_write_status(review, FROM_KUEUE)
-        return Requester(claims_are_trusted, is_kueue, manager)
+        requester = Requester(claims_are_trusted, is_kueue, manager)
+        if flips and not (is_kueue or sent.suspended_for_queue) and has_recorded_fields(stored):
+            return requester._replace(kueue_has_it=await self._kueue_has(stored))
+        return requester
+
+    async def _kueue_has(self, workload: Workload) -> bool:
+        """Returns whether Kueue manages it. It passes over some kinds and namespaces, and over the
+        children of what it admits."""
+        if not (workloads := await kueues_workloads(self._client)):
+            return False
+        path = workloads.path(workload.metadata["namespace"])
+        selector = f"kueue.x-k8s.io/job-uid={workload.metadata['uid']}"
+        return bool((await self._client.get(path, labelSelector=selector))["items"])
 
     async def _made_all(self, review: Review, claims: Iterable[Claim]) -> bool:
         for claim in claims:

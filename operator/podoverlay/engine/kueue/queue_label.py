@@ -2,15 +2,21 @@
 changes it."""
 
 from podoverlay.engine.context import Context
+from podoverlay.engine.record.model import Record
 from podoverlay.engine.record.peek import has_recorded_fields, with_original_metadata
 from podoverlay.engine.select.match import names_in
-from podoverlay.kinds.lineage import ADMITTED_WITH_CHILDREN, api_kind_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.field_merger import with_queue
-from podoverlay.names import APPLIED, KUEUE_QUEUE
-from podoverlay.tree import Json, labels_of, with_values
+from podoverlay.merge.target import POD_TEMPLATE
+from podoverlay.names import APPLIED, KUEUE_PARENT, KUEUE_QUEUE
+from podoverlay.tree import ABSENT, Json, Location, dig, labels_of, with_values
 
 _STAYS_SUSPENDED = "it stays suspended until Kueue admits it, as an overlay has queued it"
+_KUEUES_MARKS = (
+    ("labels", KUEUE_QUEUE),
+    ("labels", "kueue.x-k8s.io/managed"),
+    ("annotations", KUEUE_PARENT),
+)
 
 
 def queue_to_keep(
@@ -32,15 +38,15 @@ def queue_to_keep(
 def resumed_only_by_kueue(
     incoming: Workload, stored: Workload, context: Context
 ) -> tuple[Workload, list[str]]:
-    """Returns the update, and warnings. A workload that an overlay has queued stays suspended,
-    whatever its manifest says."""
+    """Returns the update, and warnings. A workload that an overlay has queued stays suspended
+    while Kueue has it, whatever its manifest says."""
     resumes = stored.suspended_for_queue and not incoming.suspended_for_queue
     if not (resumes and has_recorded_fields(stored) and (queue := queue_of(stored))):
         return incoming, []
     is_ours = _requires_a_queue(stored, context) or queue != queue_of(
         with_original_metadata(stored)
     )
-    if not is_ours or context.requester.is_kueue or _is_admitted_with_its_parent(stored, context):
+    if not is_ours or context.requester.is_kueue or not context.requester.kueue_has_it:
         return incoming, []
     obj = with_values(incoming.obj, [(stored.kind.suspend_field, True)])
     return incoming.with_obj(obj), [_STAYS_SUSPENDED]
@@ -58,27 +64,25 @@ def queue_of(workload: Workload) -> str | None:
     return labels_of(workload.obj).get(KUEUE_QUEUE)
 
 
-def queued(
-    obj: Json, sent: Workload, original: Workload, context: Context
+def with_the_queue_of_its_source(
+    obj: Json, export: Workload, original: Workload, record: Record, context: Context
 ) -> tuple[Json, list[str]]:
-    """Returns a new workload with its queue, and warnings. Kueue's own webhook has run by now, so
-    one that gets its queue from us is suspended by us. A copy keeps the queue of its source."""
-    if not original.scope:
+    """Returns a new workload, and warnings. An export keeps the queue that an overlay gave it, but
+    only in the same namespace, as a queue's name means nothing in another."""
+    queue, authors = queue_of(export), queue_of(original)
+    if queue == authors or labels_of(obj).get(KUEUE_QUEUE) != authors:
         return obj, []
-    queue, kind = labels_of(obj).get(KUEUE_QUEUE), sent.kind
-    if queue == queue_of(original):
-        return with_queue(obj, queue_of(sent)), []
-    if queue == queue_of(sent) or _is_admitted_with_its_parent(sent, context):
-        return obj, []
-    if not kind.suspend_field:
-        cause = f"Kueue's webhook has run already, and a {kind.name} has no field to suspend it by"
-        return obj, [f"the label {KUEUE_QUEUE} holds none of its pods back: {cause}"]
-    return with_values(obj, [(kind.suspend_field, True)]), []
+    if record.queued_in in ("", context.namespace):
+        return with_queue(obj, queue), [f"it stays in the queue {queue}, which an overlay gave it"]
+    warning = f"it leaves the queue {queue}, which it had in namespace {record.queued_in}"
+    return obj if authors else _not_held_back(export.with_obj(obj)), [warning]
 
 
-def _is_admitted_with_its_parent(workload: Workload, context: Context) -> bool:
-    """Returns whether Kueue admits it along with its parent. Kueue never resumes such a one. If it
-    is not, Kueue suspends it a moment later."""
-    controller, owner = workload.controller, context.owner
-    has_one = controller and api_kind_of(controller) in ADMITTED_WITH_CHILDREN
-    return bool(has_one or (controller and owner and owner.queued)) and not workload.is_standalone
+def _not_held_back(workload: Workload) -> Json:
+    """Returns it without what Kueue's webhook wrote to make its pods wait."""
+    places: list[Location] = [workload.kind.suspend_field] * workload.suspended_for_queue
+    for target in workload.targets.values():
+        if target.shape is POD_TEMPLATE:
+            marks = (("metadata", *it) for it in _KUEUES_MARKS)
+            places += ((*target.location, *it) for it in marks if dig(target.value, *it))
+    return with_values(workload.obj, ((place, ABSENT) for place in places))

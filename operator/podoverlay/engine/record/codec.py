@@ -95,7 +95,8 @@ def record_json(record: Record) -> bytes:
     overlays = list(map(_overlay_entry, record.versions))
     body = {"overlays": overlays, "targets": [*alike.values()], "rules": RULES}
     refusals = _set(immutableFor=record.immutable_for, refused=record.refused)
-    return orjson.dumps(body | refusals | _set(locations=record.locations, kind=record.kind))
+    origin = _set(locations=record.locations, kind=record.kind, queuedIn=record.queued_in)
+    return orjson.dumps(body | refusals | origin)
 
 
 def _field_names(record: Record) -> list[str]:

@@ -63,6 +63,8 @@ class Record:
     refused: Mapping[str, str] = field(default_factory=dict)
     # That of its workload, if that has a controller, which may hand down a record of its own.
     kind: str = ""
+    # The namespace in which an overlay gave it a Kueue queue.
+    queued_in: str = ""
     format: int = FORMAT
 
     def target(self, key: str) -> TargetRecord:

@@ -109,6 +109,7 @@ def _read(body: Json, number: int, workload: Workload, context: Context) -> Reco
         immutable_for=expect(body.get("immutableFor", ""), str),
         refused={k: expect(it, str) for k, it in expect(body.get("refused", {}), dict).items()},
         kind=expect(body.get("kind", ""), str),
+        queued_in=expect(body.get("queuedIn", ""), str),
         format=number,
     )
 

@@ -100,7 +100,7 @@ def _new_record(
     on_it.update(match.version.id for each in rewritten for match in each.matches)
     versions = tuple(refreshed(it) for it in merged.versions if it.id in on_it)
     refusals = policy.refusals_to_record(plan.outcomes)
-    new = Record(versions, targets, locations, *refusals, merged.kind)
+    new = Record(versions, targets, locations, *refusals, merged.kind, record.queued_in)
     return within_bounds(with_roles_taken_out(new, record, recovered.original, recovered.stored))
 
 

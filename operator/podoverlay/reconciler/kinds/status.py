@@ -38,10 +38,9 @@ class KindPublisher:
 
     async def run(self, kinds_listed: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for informer in self._webhooks.informers:
-                tasks.create_task(informer.run())
+            tasks.create_task(self._webhooks.informer.run())
             # Before that, the rules of every kind would be taken out.
-            for ready in (kinds_listed, *(it.answered for it in self._webhooks.informers)):
+            for ready in (kinds_listed, self._webhooks.informer.answered):
                 await ready.wait()
             complaint = ""
             while True:

@@ -1,17 +1,18 @@
-"""Keeps the rules for declared kinds in the second webhook configuration, which the chart leaves
-empty. They call us just as those of the first do."""
+"""Keeps the two webhook configurations that the chart leaves empty: one has the rules for declared
+kinds, and one has us called before other webhooks. Both call us as the chart's own does."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
-from podoverlay.install.webhooks import declared_webhooks
+from podoverlay.install.webhooks import calling, declared_webhooks, first_calls
 from podoverlay.kinds.kind import Kind
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, Conflict, Refused, safe_to_log
 from podoverlay.kube.informer import Informer
 from podoverlay.kube.resources import MUTATING
-from podoverlay.names import INSTALL_NAME, KINDS_NAME
+from podoverlay.names import FIRST_NAME, INSTALL_NAME, KINDS_NAME
 from podoverlay.resource import Resource
 from podoverlay.tree import Json, dig
 
@@ -21,79 +22,99 @@ logger = logging.getLogger(__name__)
 _SPREAD_SECONDS = 1
 
 
-class _Configuration:
-    """The store of an informer for one configuration."""
+class KindWebhooks:
+    """Only the leader writes them, as replicas that differ on the kinds would take turns. It is the
+    store of its informer."""
 
-    def __init__(
-        self, client: Client, name: str, seconds: int, changed: Callable[[], None]
-    ) -> None:
-        self.name, self._changed = name, changed
-        self.obj: Json | None = None
-        self.informer = Informer(client, MUTATING, self, seconds, name=name)
+    def __init__(self, client: Client, watch_seconds: int, changed: Callable[[], None]) -> None:
+        self._client, self._changed = client, changed
+        self._stored: dict[str, Json] = {}
+        self._complaint = ""
+        self.informer = Informer(client, MUTATING, self, watch_seconds)
 
     def replace(self, resource: Resource, objects: list[Json]) -> None:
-        self.obj = next(iter(objects), None)
+        self._stored = {obj["metadata"]["name"]: obj for obj in objects}
         self._changed()
 
     def put(self, obj: Json) -> None:
-        self.replace(MUTATING, [obj])
+        self._stored[obj["metadata"]["name"]] = obj
+        self._changed()
 
     def delete(self, obj: Json) -> None:
-        self.replace(MUTATING, [])
-
-
-class KindWebhooks:
-    """Only the leader writes them, as replicas that differ on the kinds would take turns."""
-
-    def __init__(self, client: Client, watch_seconds: int, changed: Callable[[], None]) -> None:
-        self._client, self._path = client, MUTATING.path(name=KINDS_NAME)
-        self._first, self._second = (
-            _Configuration(client, name, watch_seconds, changed)
-            for name in (INSTALL_NAME, KINDS_NAME)
-        )
-        self.informers = [self._first.informer, self._second.informer]
+        self._stored.pop(obj["metadata"]["name"], None)
+        self._changed()
 
     async def publish(self, kinds: Sequence[Kind]) -> dict[str, str]:
         """Returns by name, why the API server does not call us for a kind. Raises Conflict."""
-        model, stored = dig(self._first.obj, "webhooks", 0), self._second.obj
-        if not model or not stored:
+        model = dig(self._stored, INSTALL_NAME, "webhooks", 0)
+        if not model or KINDS_NAME not in self._stored:
             missing = KINDS_NAME if model else INSTALL_NAME
             why = f"the {MUTATING.kind} {missing} is missing, or the operator may not read it"
             return {kind.name: f"{why}; apply the manifests again" for kind in kinds}
-        wanted = {it.name: [_like(model, hook) for hook in declared_webhooks(it)] for it in kinds}
+        wanted = {
+            it.name: [_like(model, hook) for hook in declared_webhooks(it)]
+            for it in sorted(kinds, key=lambda it: it.name)
+        }
         failures: dict[str, str] = {}
         try:
             try:
-                await self._write(stored, wanted)
+                has_written = await self._write(KINDS_NAME, chain(*wanted.values()))
             except Refused:
                 failures = await self._refusals(wanted)
-                await self._write(stored, {k: it for k, it in wanted.items() if k not in failures})
+                accepted = (hooks for name, hooks in wanted.items() if name not in failures)
+                has_written = await self._write(KINDS_NAME, chain(*accepted))
         except Conflict:
             raise
         except ApiError as error:
-            why = f"cannot write the {MUTATING.kind} {KINDS_NAME}: {safe_to_log(error)}"
-            logger.warning("%s", why)
-            present = stored.get("webhooks") or []
+            has_written, why = False, self._complain(KINDS_NAME, error)
+            present = self._hooks(KINDS_NAME)
             failures = {k: why for k, hooks in wanted.items() if not _are_among(hooks, present)}
+        if await self._publish_first_calls() or has_written:
+            await asyncio.sleep(_SPREAD_SECONDS)
         return failures
 
-    async def _write(self, stored: Json, wanted: dict[str, list[Json]]) -> None:
-        hooks = [hook for name in sorted(wanted) for hook in wanted[name]]
-        present = stored.get("webhooks") or []
-        if len(hooks) != len(present) or not _are_among(hooks, present):
-            version = {"resourceVersion": stored["metadata"]["resourceVersion"]}
-            body = {"metadata": version, "webhooks": hooks or None}
-            written = await self._client.patch(self._path, body, fieldManager=INSTALL_NAME)
-            # The watch may have brought something newer meanwhile.
-            if self._second.obj is stored:
-                self._second.obj = written
-            await asyncio.sleep(_SPREAD_SECONDS)
+    async def _publish_first_calls(self) -> bool:
+        earlier = (name for name in self._stored if FIRST_NAME < name < INSTALL_NAME)
+        ours = (*self._hooks(INSTALL_NAME), *self._hooks(KINDS_NAME))
+        hooks = first_calls(ours, [hook for name in earlier for hook in self._hooks(name)])
+        try:
+            return FIRST_NAME in self._stored and await self._write(FIRST_NAME, hooks)
+        except Conflict:
+            raise
+        except ApiError as error:
+            self._complain(FIRST_NAME, error)
+            return False
+
+    def _complain(self, name: str, error: ApiError) -> str:
+        why = f"cannot write the {MUTATING.kind} {name}: {safe_to_log(error)}"
+        if self._complaint != why:
+            self._complaint = why
+            logger.warning("%s", why)
+        return why
+
+    def _hooks(self, name: str) -> list[Json]:
+        return dig(self._stored, name, "webhooks") or []
+
+    async def _write(self, name: str, wanted: Iterable[Json]) -> bool:
+        """Returns whether the configuration had to be changed."""
+        hooks, stored, present = list(wanted), self._stored[name], self._hooks(name)
+        if len(hooks) == len(present) and _are_among(hooks, present):
+            return False
+        version = {"resourceVersion": stored["metadata"]["resourceVersion"]}
+        body = {"metadata": version, "webhooks": hooks or None}
+        written = await self._client.patch(
+            MUTATING.path(name=name), body, fieldManager=INSTALL_NAME
+        )
+        # The watch may have brought something newer meanwhile.
+        if self._stored.get(name) is stored:
+            self._stored[name] = written
+        return True
 
     async def _refusals(self, wanted: dict[str, list[Json]]) -> dict[str, str]:
-        refusals = {}
+        refusals, path = {}, MUTATING.path(name=KINDS_NAME)
         for name, hooks in wanted.items():
             try:
-                await self._client.patch(self._path, {"webhooks": hooks}, dryRun="All")
+                await self._client.patch(path, {"webhooks": hooks}, dryRun="All")
             except Refused as error:
                 refusals[name] = f"the API server refuses its webhook rules: {str(error)[:200]}"
         return refusals
@@ -101,10 +122,9 @@ class KindWebhooks:
 
 def _like(model: Json, hook: Json) -> Json:
     """Returns a hook that calls the same Service for the same namespaces, at its own path."""
-    client, own = model["clientConfig"], dig(hook, "clientConfig", "service")
-    if own and "service" in client:
-        client = client | {"service": client["service"] | own}
-    return hook | {"clientConfig": client, "namespaceSelector": model["namespaceSelector"]}
+    client = calling(model["clientConfig"], dig(hook, "clientConfig", "service", "path"))
+    namespaces = model["namespaceSelector"] | hook.get("namespaceSelector", {})
+    return hook | {"clientConfig": client, "namespaceSelector": namespaces}
 
 
 def _are_among(hooks: list[Json], present: list[Json]) -> bool:
