@@ -478,8 +478,8 @@ spec:
                   kinds:
                     description: 'Kinds of the top-level workload: RayCluster, RayJob,
                       RayService, VolcanoJob, BatchJob, or one that a WorkloadKind
-                      declares. A * is every kind that is on but BatchJob. If omitted:
-                      the first four, and every auxiliary task.'
+                      declares. A * is every kind that is on, but BatchJob and Pod.
+                      If omitted: the first four, and every auxiliary task.'
                     items:
                       type: string
                     minItems: 1
@@ -1129,8 +1129,8 @@ spec:
                   kinds:
                     description: 'Kinds of the top-level workload: RayCluster, RayJob,
                       RayService, VolcanoJob, BatchJob, or one that a WorkloadKind
-                      declares. A * is every kind that is on but BatchJob. If omitted:
-                      the first four, and every auxiliary task.'
+                      declares. A * is every kind that is on, but BatchJob and Pod.
+                      If omitted: the first four, and every auxiliary task.'
                     items:
                       type: string
                     minItems: 1

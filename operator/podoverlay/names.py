@@ -11,7 +11,8 @@ WORKLOAD_KIND = "WorkloadKind"
 DEFAULT_KINDS = ("RayCluster", "RayJob", "RayService", "VolcanoJob")
 BATCH_JOB = "BatchJob"
 BUILT_IN_KINDS = (*DEFAULT_KINDS, BATCH_JOB)
-# In `selector.kinds`, every kind that is on but BatchJob.
+POD = "Pod"
+# In `selector.kinds`, every kind that is on, but for those that need a label on the namespace.
 EVERY_KIND = "*"
 
 APPLIED = f"{GROUP}/applied"
@@ -22,6 +23,8 @@ REFRESH = f"{GROUP}/refresh"
 # On a workload that only claims to be a child or a MultiKueue copy. It holds the name of the
 # workload's kind, so it means nothing on the children that it is handed down to.
 STANDALONE = f"{GROUP}/standalone"
+# On a pod, what a LimitRange had set before our first answer. Kubernetes writes its own note anew.
+LIMIT_RANGED = f"{GROUP}/limit-ranged"
 SKIP = f"{GROUP}/skip"
 USE = f"{GROUP}/use"
 # A job's own patch, and the id that it has among the overlays.
@@ -34,6 +37,8 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 HOST_ACCESS_LABEL = f"{GROUP}/host-access"
 BATCH_JOBS_LABEL = f"{GROUP}/batch-jobs"
+PODS_LABEL = f"{GROUP}/pods"
+OPT_IN_LABELS = {BATCH_JOB: BATCH_JOBS_LABEL, POD: PODS_LABEL}
 INLINE_LABEL = f"{GROUP}/inline-patches"
 # On a ClusterRole whose rights the operator is to have.
 AGGREGATE_LABEL = f"{GROUP}/aggregate-to-operator"
@@ -93,6 +98,10 @@ def operator_account(namespace: str) -> str:
     return f"system:serviceaccount:{namespace}:{INSTALL_NAME}"
 
 
+BY_THE_KIND_POD = (
+    f"to patch its pods, turn the kind {POD} on, label the namespace {PODS_LABEL}=enabled, and "
+    f"write an overlay with `kinds: [{POD}]`"
+)
 NEEDS_CHART_VALUE = (
     "pendingPods Replace needs the chart value pendingPods.enabled, or manifests/pending-pods.yaml"
 )

@@ -20,7 +20,10 @@ class Resource(NamedTuple):
     def crd_name(self) -> str:
         return f"{self.plural}.{self.group}"
 
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
+
     def path(self, namespace: str = "", name: str = "") -> str:
-        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-        return f"{root}{scope}/{self.plural}/{quote(name, safe='')}".removesuffix("/")
+        return f"{self.root}{scope}/{self.plural}/{quote(name, safe='')}".removesuffix("/")

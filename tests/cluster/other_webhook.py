@@ -1,4 +1,4 @@
-"""Someone else's mutating webhook for Volcano Jobs, which runs after ours."""
+"""Someone else's mutating webhook for Volcano Jobs or pods."""
 
 import base64
 import json
@@ -32,7 +32,8 @@ class Handler(BaseHTTPRequestHandler):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request = review.pop("request")
         review["response"] = {"uid": request["uid"], "allowed": True}
-        pod = request["object"]["spec"]["tasks"][0]["template"]["spec"]
+        spec = request["object"]["spec"]
+        pod = spec["tasks"][0]["template"]["spec"] if "tasks" in spec else spec
         if operations := self.server.operations_for(pod):
             patch = json.dumps(operations)
             review["response"] |= {
@@ -51,7 +52,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def other_webhook(api, folder, operations_for, reinvocation="Never"):
+def other_webhook(api, folder, operations_for, reinvocation="Never", order="zz", of_pods=False):
+    """Webhooks are called in the order of names, so by default it runs after ours."""
     now, day = datetime.now(UTC), timedelta(days=1)
     authority = new_authority("other", now, day)
     pair = issue(authority, ["127.0.0.1"], now, day)
@@ -74,9 +76,9 @@ def other_webhook(api, folder, operations_for, reinvocation="Never"):
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": api.namespace}},
             "rules": [
                 {
-                    "apiGroups": ["batch.volcano.sh"],
+                    "apiGroups": ["" if of_pods else "batch.volcano.sh"],
                     "apiVersions": ["*"],
-                    "resources": ["jobs"],
+                    "resources": ["pods" if of_pods else "jobs"],
                     "operations": ["CREATE", "UPDATE"],
                 }
             ],
@@ -86,7 +88,7 @@ def other_webhook(api, folder, operations_for, reinvocation="Never"):
             "kind": "MutatingWebhookConfiguration",
         }
         configuration = api.create(
-            head | {"metadata": {"name": f"zz-{api.namespace}"}, "webhooks": [webhook]}
+            head | {"metadata": {"name": f"{order}-{api.namespace}"}, "webhooks": [webhook]}
         )
         try:
             yield

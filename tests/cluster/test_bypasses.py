@@ -4,17 +4,16 @@ import random
 
 import pytest
 
+from podoverlay.sandbox.installation import install_crds
 from tests.support import queue
 from tests.support.api import Api, Refusal, eventually
 from tests.support.builders import (
-    BATCH_JOBS,
     GPU_TOLERATION,
     HOST_ACCESS,
     QUEUE,
     RECORD,
     applied,
     audit,
-    batch_job,
     edited,
     fresh,
     main_of,
@@ -53,6 +52,32 @@ def controller(api, cluster, tmp_path):
         y("apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [update]"),
     ]  # fmt: skip
     return Api(account_login(api, cluster.plane, tmp_path, "controller", rules), api.namespace)
+
+
+@pytest.fixture(scope="module")
+def kueue_installed(cluster):
+    crd = y("""
+        apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+        metadata: {name: workloads.kueue.x-k8s.io},
+        spec: {group: kueue.x-k8s.io, scope: Namespaced, names: {kind: Workload, plural: workloads},
+          versions: [{name: v1beta2, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}
+    """)
+    install_crds(cluster.plane, [crd])
+    yield
+    cluster.plane.kubectl("delete", "crd", crd["metadata"]["name"])
+
+
+@pytest.fixture
+def kueue_takes(api, kueue_installed):
+    """Suspends a new workload, and makes its Workload."""
+
+    def take(obj):
+        stored = api.patch(obj, y("spec: {suspend: true}"))
+        metadata = {"name": "w", "labels": {"kueue.x-k8s.io/job-uid": stored["metadata"]["uid"]}}
+        api.create(y("apiVersion: kueue.x-k8s.io/v1beta2, kind: Workload") | {"metadata": metadata})
+        return stored
+
+    return take
 
 
 @pytest.fixture
@@ -182,15 +207,16 @@ APPLIES = {
 @pytest.mark.parametrize("removes", [True, False])
 @pytest.mark.parametrize("who", ["tenant", "admin"])
 @pytest.mark.parametrize("how", APPLIES)
-def test_an_apply_is_never_kueues_admission(api, tenant, controller, how, who, removes):
+def test_an_apply_is_never_kueues_admission(
+    api, tenant, controller, kueue_takes, how, who, removes
+):
     api.create(overlay("queue", workload={"metadata": {"labels": QUEUE}}))
     if removes:
         api.create(overlay("bare", required=True, remove=["spec.tolerations"]))
     manifest = ray_cluster(suspend=False, workers={"small": template(tolerations=[GPU_TOLERATION])})
     client = tenant if who == "tenant" else api
     client.kubectl(*APPLIES[how], objects=[manifest])
-    first = api.get(manifest)
-    assert first["spec"]["suspend"]
+    first = kueue_takes(manifest)
     assert "until Kueue admits it" in client.kubectl(*APPLIES[how], objects=[manifest]).stderr
     assert api.get(manifest)["spec"] == first["spec"]
     assert client.replace(manifest | {"metadata": api.get(manifest)["metadata"] | {"annotations": {}}})["spec"] == first["spec"]  # fmt: skip
@@ -201,35 +227,25 @@ def test_an_apply_is_never_kueues_admission(api, tenant, controller, how, who, r
     assert api.get(manifest)["spec"] == admitted["spec"]
 
 
-def test_nor_is_a_tools_patch_with_a_whole_manifest(api):
+def test_nor_is_a_tools_patch_with_a_whole_manifest(api, kueue_takes):
     api.create(overlay("queue", workload={"metadata": {"labels": QUEUE}}))
     manifest, form = ray_cluster(suspend=False), "application/merge-patch+json"
-    api.create(manifest, fieldManager="helm")
+    kueue_takes(api.create(manifest, fieldManager="helm"))
     for manager, stays in (("helm", True), ("kubectl-patch", False)):
         stored = api.send("PATCH", api.path(manifest), manifest, form, fieldManager=manager)
         assert stored["spec"]["suspend"] is stays
 
 
-def test_a_jobset_resumes_its_own_jobs_and_a_tenant_cannot_pose_as_one(api, cluster, tenant, tmp_path):  # fmt: skip
-    rules = [y("apiGroups: [jobset.x-k8s.io, batch], resources: [jobs, jobsets/status], verbs: [create, update, patch]")]  # fmt: skip
-    jobset = Api(account_login(api, cluster.plane, tmp_path, "jobset", rules), api.namespace)
-    api.label_namespace(BATCH_JOBS)
-    api.create(overlay(selector={"kinds": ["BatchJob"]}, workload={"metadata": {"labels": QUEUE}}))
-    eventually(lambda: applied(api.try_out(batch_job())))
-    parent = y("apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: train}")
-    for client, name, stays in ((jobset, "real", False), (tenant, "forged", True)):
-        job = batch_job(name, owner=parent)
-        assert client.create(job, dryRun="All")["spec"]["suspend"] is stays
-        job["spec"]["suspend"] = True
-        assert (
-            client.patch(client.create(job), y("spec: {suspend: false}"))["spec"]["suspend"]
-            is stays
-        )
+def test_a_workload_that_kueue_does_not_manage_is_its_authors_to_resume(api, tenant, kueue_takes):
+    api.create(overlay("queue", workload={"metadata": {"labels": QUEUE}}))
+    kueue_takes(api.create(ray_cluster("other")))
+    stored = tenant.create(ray_cluster(suspend=True))
+    assert not tenant.patch(stored, y("spec: {suspend: false}"))["spec"]["suspend"]
 
 
-def test_a_tenant_cannot_play_kueue_or_leave_a_required_queue(api, tenant):
+def test_a_tenant_cannot_play_kueue_or_leave_a_required_queue(api, tenant, kueue_takes):
     api.create(overlay(required=True, remove=["spec.tolerations"], workload={"metadata": {"labels": QUEUE}}))  # fmt: skip
-    stored = tenant.create(ray_cluster(labels=QUEUE, suspend=True))
+    stored = kueue_takes(tenant.create(ray_cluster(labels=QUEUE)))
     assert meaning(tenant.replace(queue.admitted(stored, {}))) == meaning(stored)
     for other in ("mine", None):
         change = {"metadata": {"labels": dict.fromkeys(QUEUE, other)}, "spec": {"suspend": False}}

@@ -119,7 +119,6 @@ def secrets_first(job):
 
 def queued(cluster):
     assert cluster["metadata"]["labels"] == {"kueue.x-k8s.io/queue-name": "research"}
-    assert cluster["spec"]["suspend"]
 
 
 def volcano_queues(plain, own):

@@ -142,7 +142,7 @@ def test_a_wrong_or_repeated_declaration_is_refused(api, cluster, kind):
     clusters = y("group: ray.io, version: v1, kind: RayCluster, plural: rayclusters")
     for spec, cause in (
         (y("roles: [{name: a, template: spec.planer}]"), 'did you mean "planner"?'),
-        (y("resource: {group: '', version: v1, kind: Pod, plural: pods}"), "core group"),
+        (y("resource: {group: '', version: v1, kind: Secret, plural: secrets}"), "core group"),
         (y("resource: {group: apps, version: v1, kind: DaemonSet, plural: daemonset}"), 'it is "daemonsets"'),
         (y("resource: {group: apps, version: v1, kind: DaemonSet, plural: daemonsets}"), 'spec has no field "planner"'),
         (y("resource: {group: storage.k8s.io, version: v1, kind: StorageClass, plural: storageclasses}"), "must be in a namespace"),

@@ -100,12 +100,13 @@ class Controllers:
                 and set(hook["rules"][0]["apiGroups"]) <= _KUEUE_GROUPS
             )
 
-        port, _ = self._register_webhooks(served)
         own = ["kube-system", "kueue-system"]
         managed = [
             {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": own},
             {"key": UNMANAGED, "operator": "DoesNotExist"},
         ]
+        # As its chart has it.
+        port, _ = self._register_webhooks(served, namespaceSelector={"matchExpressions": managed})
         settings = {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
             "kind": "Configuration",
@@ -141,7 +142,7 @@ class Controllers:
         (file := self._plane.folder / "jobset.json").write_text(json.dumps(settings))
         self._spawn("jobset", f"--config={file}").wait_until(lambda: _listens(port))
 
-    def _register_webhooks(self, chosen, among=None, release="kueue"):
+    def _register_webhooks(self, chosen, among=None, release="kueue", **fields):
         port, paths, configurations = free_port(), [], []
         authority = base64.b64encode(self._plane.ca_file.read_bytes()).decode()
         for obj in among or self._of_kind("WebhookConfiguration"):
@@ -149,7 +150,7 @@ class Controllers:
             for hook in filter(chosen, obj["webhooks"]):
                 paths.append(hook["clientConfig"]["service"]["path"])
                 url = f"https://127.0.0.1:{port}{paths[-1]}"
-                hooks.append(hook | {"clientConfig": {"url": url, "caBundle": authority}})
+                hooks.append(hook | fields | {"clientConfig": {"url": url, "caBundle": authority}})
             # Webhooks are called in the order of these names, so each gets its release's prefix.
             name = obj["metadata"]["name"]
             name = name if name.startswith(("volcano", "kueue")) else f"{release}-{name}"

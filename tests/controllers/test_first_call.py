@@ -28,9 +28,9 @@ def with_jobset(cluster):
         pytest.skip("the CONTROLLERS folder has no jobset")
 
 
-def into_the_queue(api, labels=QUEUE):
+def into_the_queue(api):
     api.label_namespace(BATCH_JOBS)
-    return api.apply(overlay(mode="Default", selector={"kinds": KINDS}, workload={"metadata": {"labels": labels}}))  # fmt: skip
+    return api.apply(overlay(mode="Default", selector={"kinds": KINDS}, workload={"metadata": {"labels": QUEUE}}))  # fmt: skip
 
 
 def as_the_authors(api, workload):
@@ -54,11 +54,10 @@ def test_a_queue_of_multikueue_takes_the_job(api, queue):
 
 
 def test_an_elastic_job_runs(api, queue):
-    into_the_queue(api)
-    cluster = queued(None, annotations=ELASTIC)
+    api.apply(overlay(workload={"metadata": {"labels": QUEUE, "annotations": ELASTIC}}))
+    cluster = queued(None)
     main_of(cluster)["resources"] = y("requests: {cpu: 1}")
-    assert "elastic-job" in str(as_the_authors(api, cluster)["headGroupSpec"])
-    api.create(cluster)
+    assert "elastic-job" in str(api.create(cluster)["spec"]["headGroupSpec"])
     running(api, WORKERS)
 
 
@@ -137,6 +136,9 @@ def test_a_default_comes_before_those_of_jobset(api, with_jobset, flags):
     never = y("spec: {restartPolicy: Never}")
     defaults = api.apply(overlay(mode="Default", selector={"kinds": ["JobSet"]}, workload=fields, template=never))  # fmt: skip
     manifest = catalogued("JobSet")
+    # Without it, JobSet refuses a second client-side apply, with or without us.
+    for job in manifest["spec"]["replicatedJobs"]:
+        job["template"]["spec"]["completionMode"] = "Indexed"
     pods(manifest)["big"]["restartPolicy"] = "OnFailure"
     for _ in range(2):
         api.kubectl("apply", *flags, objects=[manifest])

@@ -13,15 +13,17 @@ from podoverlay.sandbox.stand_in_crds import stand_in_crds
 from podoverlay.schema.node import bundled_schema
 from podoverlay.tree import with_values
 from tests.support.api import eventually
-from tests.support.builders import ROOT, UPSTREAM, fresh, template, y
+from tests.support.builders import ROOT, UPSTREAM, fresh, owned_by, template, y
 
-CATALOGUE = list(catalogue())
+# Those with templates. Pod has tests of its own.
+CATALOGUE = [name for name in catalogue() if name != "Pod"]
+PODS_ENABLED = {"podoverlay.dev/pods": "enabled"}
 APP = {"app": "w"}
 
 
 def catalogue_files(*kinds):
     """The WorkloadKind and the ClusterRole of these, or of all."""
-    files = (ROOT / FOLDER / f"{kind.lower()}.yaml" for kind in kinds or CATALOGUE)
+    files = (ROOT / FOLDER / f"{kind.lower()}.yaml" for kind in kinds or catalogue())
     return [obj for file in files for obj in yaml.safe_load_all(file.read_text())]
 
 
@@ -53,6 +55,13 @@ def catalogued(kind, first=None, second=None, name="train", labels=None):
     metadata = {"name": name} | ({"labels": dict(labels)} if labels else {})
     head = {"apiVersion": described.resource.api_version, "kind": kind, "metadata": metadata}
     return with_values(head | {"spec": spec}, places)
+
+
+def pod(name="p", labels=None, containers=("main",), owner=None, annotations=None, **spec):
+    metadata = {"name": name, "labels": labels, "annotations": annotations}
+    made = {"apiVersion": "v1", "kind": "Pod", "metadata": {k: it for k, it in metadata.items() if it}}  # fmt: skip
+    made["spec"] = {"containers": [{"name": it, "image": "app:1"} for it in containers], **spec}
+    return owned_by(fresh(made), owner) if owner else fresh(made)
 
 
 def sweep_kind(kind="Sweep", group="example.com", **spec):

@@ -14,7 +14,7 @@ from podoverlay.cli.connection import read_on_demand, with_client
 from podoverlay.cli.pods import add_pending_pods
 from podoverlay.cli.selection import Needed
 from podoverlay.cli.surroundings import SurroundingsOnDemand
-from podoverlay.engine import ANY_ROLE, with_fewer_managed_fields
+from podoverlay.engine import ANY_ROLE, depends_on_its_owners, with_fewer_managed_fields
 from podoverlay.errors import Problem, UserError
 from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.declaring import is_workload_kind, name_of
@@ -24,6 +24,7 @@ from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import JSON_PATCH, Client
 from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, safe_to_log
+from podoverlay.kube.owners import read_owners
 from podoverlay.kube.pods import find_started_roles
 from podoverlay.kube.probe import InstallFacts, ask_about_the_install, probe
 from podoverlay.kube.resources import (
@@ -266,6 +267,9 @@ class Loader:
             workload.selected_through or workload.parent,
         )
         try:
+            if workload.kind.is_pod and depends_on_its_owners(workload, inputs.context(workload)):
+                for obj in await read_owners(self._client, workload, namespace):
+                    inputs.add_above_pods(obj)
             if reference and not inputs.context(workload).owner:
                 kind, name = self._kinds[reference["kind"]], str(reference.get("name"))
                 if owner := await self._client.find(kind.resource.path(namespace, name)):

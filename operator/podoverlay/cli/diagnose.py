@@ -43,7 +43,7 @@ def diagnose_workload(
     """Returns false if it was to print an overlay, and has none."""
     sources = replace(sources, needs_no_overlays=True)
     if refers_to_a_pod(reference):
-        reference, _ = locate_pod(reference, sources)
+        reference = locate_pod(reference, sources).reference
     inputs, evidence, behind = with_client(sources, partial(_read, reference, sources))
     diagnosis = diagnose(evidence, inputs, behind)
     offered = ((it, cure) for it in diagnosis.findings if not it.sure_cure for cure in it.cures)

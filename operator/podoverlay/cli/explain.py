@@ -1,51 +1,81 @@
 """`explain`: which overlay set each field of one workload, or whom one overlay reaches."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 
 from podoverlay.cli.loading import load
 from podoverlay.cli.output import counted, show, warn, write
-from podoverlay.cli.selection import all_workloads, workload_named
+from podoverlay.cli.selection import Needed, all_workloads, workload_named
 from podoverlay.cli.tables import Row, show_table
-from podoverlay.errors import abridge
+from podoverlay.errors import UserError, abridge
+from podoverlay.files.manifests import read_manifests
 from podoverlay.files.writer import to_json
+from podoverlay.names import POD, PODS_LABEL
 from podoverlay.plan.explanation import NOT_MATCHED, explanation
 from podoverlay.plan.folding import roles_title
+from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.lookup import find_overlay, find_workload, overlay_id, refers_to_a_pod
 from podoverlay.plan.pending_pods import pod_standing
 from podoverlay.plan.reach import reach_of
 from podoverlay.plan.sources import Sources
-from podoverlay.tree import Json
+from podoverlay.tree import Json, dig
 
 _LONGEST_VALUE = 100
+_Load = Callable[[Needed], Inputs]
 
 
 def explain(reference: str, sources: Sources, form: str) -> None:
-    overlay, pod = overlay_id(reference), None
-    if refers_to_a_pod(reference):
-        # The HTTP client takes a while to import, and most runs need none.
-        from podoverlay.cli.pod_lookup import locate_pod
-
-        reference, pod = locate_pod(reference, sources)
+    overlay, files = overlay_id(reference), read_manifests(sources.files, sources.recursive)
     sources = sources.for_overlay(overlay) if overlay else replace(sources, needs_no_overlays=True)
-    inputs = load(sources, all_workloads if overlay else workload_named(reference))
-    inputs.raise_errors()
+
+    def loaded(needed: Needed) -> Inputs:
+        inputs = load(sources, needed, files=files)
+        inputs.raise_errors()
+        return inputs
+
     if overlay:
+        inputs = loaded(all_workloads)
         explained = reach_of(find_overlay(overlay, inputs, sources), inputs)
+    elif refers_to_a_pod(reference) and all(it.obj["kind"] != POD for it in files[0]):
+        explained, inputs = _explain_pod(reference, sources, loaded)
     else:
-        workload = find_workload(reference, inputs, sources)
-        explained = explanation(workload, inputs)
-        if pod:
-            explained["pod"] = pod_standing(*pod, workload, inputs)
+        explained, inputs = _explain_workload(reference, sources, loaded)
     warn(inputs.take_warnings())
     if form == "json":
         write(to_json(explained))
-        return
-    if overlay:
+    elif overlay:
         _show_reach(explained)
+        warn(explained["warnings"])
     else:
-        _show_explanation(explained, inputs.is_offline or inputs.has_cluster_overlays)
-    warn(explained["warnings"])
+        for each in filter(None, (explained, dig(explained, "pod", "own"))):
+            _show_explanation(each, inputs.is_offline or inputs.has_cluster_overlays)
+            warn(each["warnings"])
+
+
+def _explain_workload(reference: str, sources: Sources, loaded: _Load) -> tuple[Json, Inputs]:
+    inputs = loaded(workload_named(reference))
+    return explanation(find_workload(reference, inputs, sources), inputs), inputs
+
+
+def _explain_pod(reference: str, sources: Sources, loaded: _Load) -> tuple[Json, Inputs]:
+    """Returns the explanation of its workload, with that of the pod's own overlays inside. With no
+    workload, the pod is explained by itself."""
+    # The HTTP client takes a while to import, and most runs need none.
+    from podoverlay.cli.pod_lookup import NoWorkload, locate_pod, serves_pods
+
+    try:
+        pod = locate_pod(reference, sources)
+    except NoWorkload as error:
+        if serves_pods(sources):
+            return _explain_workload(reference, sources, loaded)
+        raise UserError(f"{error}; overlays reach such a pod only with the kind {POD} on") from None
+    explained, inputs = _explain_workload(pod.reference, sources, loaded)
+    workload = find_workload(pod.reference, inputs, sources)
+    explained["pod"] = pod_standing(pod.obj, pod.owner, workload, inputs)
+    if inputs.kinds.get(POD) and PODS_LABEL in inputs.labels_of(inputs.namespace_of(workload)):
+        explained["pod"]["own"], _ = _explain_workload(reference, sources, loaded)
+    return explained, inputs
 
 
 def _show_reach(explained: Json) -> None:

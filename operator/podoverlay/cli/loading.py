@@ -2,15 +2,20 @@
 
 from podoverlay.cli.output import warn
 from podoverlay.cli.selection import Needed, all_workloads
-from podoverlay.files.manifests import read_manifests
+from podoverlay.files.manifests import Manifest, read_manifests
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.sources import Sources, from_files
 
 
-def load(sources: Sources, needed: Needed | None = None, with_pods: bool = False) -> Inputs:
+def load(
+    sources: Sources,
+    needed: Needed | None = None,
+    with_pods: bool = False,
+    files: tuple[list[Manifest], list[str]] | None = None,
+) -> Inputs:
     """Returns a command's inputs. A command that needs workloads takes them from the cluster if the
-    files have none."""
-    manifests, errors = read_manifests(sources.files, sources.recursive)
+    files have none. `files` is for one that has read them already."""
+    manifests, errors = files or read_manifests(sources.files, sources.recursive)
     inputs = from_files(manifests, sources.namespace, errors, sources.operator_namespace)
     self_sufficient = not needed or _has_workloads(inputs, needed)
     if not errors and (sources.names_a_cluster or not self_sufficient):

@@ -1,6 +1,7 @@
 """From pod/NAME, or a workload that another has made, to the workload that has the overlays."""
 
 import contextlib
+from functools import partial
 from typing import NamedTuple
 
 from podoverlay.cli.cluster_kinds import find_install
@@ -12,45 +13,53 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import NotAllowed
 from podoverlay.kube.resources import PODS
+from podoverlay.names import POD
 from podoverlay.plan.lookup import reference_to, split_reference
 from podoverlay.plan.sources import Sources
 from podoverlay.tree import Json
 
 
 class FoundPod(NamedTuple):
-    """A pod, and the workload that controls it."""
+    """A pod, and the workloads that have to do with it."""
 
     obj: Json
+    # What controls it, and a reference to the workload that has its overlays.
     owner: Workload
+    reference: str
 
 
-def locate_pod(reference: str, sources: Sources) -> tuple[str, FoundPod]:
-    """Returns a reference to the workload that has a pod's overlays, and the pod."""
+class NoWorkload(UserError):
+    """The pod is from no workload of a served kind."""
 
-    async def find(client: Client) -> tuple[str, FoundPod]:
-        namespace = sources.namespace or client.login.credentials.namespace
-        kinds = (await find_install(client, namespace)).kinds
-        pod = await _find_pod(client, reference, namespace, kinds)
-        return reference_to(await topmost(client, pod.owner, kinds, past_tasks=False)), pod
 
+def locate_pod(reference: str, sources: Sources) -> FoundPod:
     split_reference(reference)
+    return with_client(sources, partial(_find_pod, reference, sources))
+
+
+def serves_pods(sources: Sources) -> bool:
+    async def find(client: Client) -> bool:
+        namespace = sources.namespace or client.login.credentials.namespace
+        return bool((await find_install(client, namespace)).kinds.get(POD))
+
     return with_client(sources, find)
 
 
-async def _find_pod(
-    client: Client, reference: str, namespace: str, kinds: KindRegistry
-) -> FoundPod:
+async def _find_pod(reference: str, sources: Sources, client: Client) -> FoundPod:
+    namespace = sources.namespace or client.login.credentials.namespace
+    kinds = (await find_install(client, namespace)).kinds
     if not (pod := await client.find(PODS.path(namespace, reference.partition("/")[2]))):
         raise UserError(f"there is no {reference} in namespace {namespace}")
     (_, made_by), _, name = owner = owner_of(pod)
-    if not name:
-        raise UserError(f"{reference} has no controller, so no overlay reaches it")
+    if not name or made_by == POD:
+        raise NoWorkload(f"{reference} belongs to no workload")
     if not (kind := kinds.get(kinds.name_of(owner.api))):
         cause = "a kind that is not on; see `kubectl get workloadkinds`"
-        raise UserError(f"{reference} belongs to the {made_by} {name}, of {cause}")
+        raise NoWorkload(f"{reference} belongs to the {made_by} {name}, of {cause}")
     if not (obj := await client.find(kind.resource.path(namespace, name))):
-        raise UserError(f"{reference} belongs to the {made_by} {name}, which is gone")
-    return FoundPod(pod, workload_of(kind, obj))
+        raise NoWorkload(f"{reference} belongs to the {made_by} {name}, which is gone")
+    top = await topmost(client, controller := workload_of(kind, obj), kinds, past_tasks=False)
+    return FoundPod(pod, controller, reference_to(top))
 
 
 async def topmost(

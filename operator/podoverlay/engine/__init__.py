@@ -12,6 +12,8 @@ from podoverlay.engine.compute.patches import Computation
 from podoverlay.engine.context import (
     A_FILE,
     ANY_ROLE,
+    NOTHING_ABOVE,
+    Above,
     Context,
     Intent,
     Refusal,
@@ -35,6 +37,7 @@ from podoverlay.engine.original.managed_fields import apply_entry
 from podoverlay.engine.original.undo import original_of, undo_own_record
 from podoverlay.engine.original.written import with_fewer_managed_fields
 from podoverlay.engine.pod_checks import Cause, PodChecks
+from podoverlay.engine.pods import depends_on_its_owners, found_above
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, our_annotations
 from podoverlay.engine.record.peek import (
     has_recorded_fields,
@@ -77,10 +80,12 @@ __all__ = [
     "IMMUTABLE",
     "KEEPS_MOVING",
     "LEFT_OUT_EARLIER",
+    "NOTHING_ABOVE",
     "PENDING",
     "REFUSED",
     "REPLACED",
     "UNKNOWN_OWNER",
+    "Above",
     "Assessment",
     "Blame",
     "Cause",
@@ -112,6 +117,8 @@ __all__ = [
     "apply_entry",
     "assess",
     "changes_made",
+    "depends_on_its_owners",
+    "found_above",
     "has_recorded_fields",
     "held",
     "inputs_beside",

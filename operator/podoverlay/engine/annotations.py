@@ -13,6 +13,7 @@ from podoverlay.names import (
     CHANGED,
     EVERY_KIND,
     GROUP,
+    LIMIT_RANGED,
     PATCH,
     RECORD,
     REFRESH,
@@ -25,7 +26,7 @@ from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.tree import Json, annotations_of, labels_of
 
 _FOR_AUTHORS = (SKIP, USE, PATCH)
-_KNOWN = (*_FOR_AUTHORS, APPLIED, RECORD, CHANGED, REFRESH, STANDALONE)
+_KNOWN = (*_FOR_AUTHORS, APPLIED, RECORD, CHANGED, REFRESH, STANDALONE, LIMIT_RANGED)
 _PREFIX = f"{GROUP}/"
 # Finding the nearest name is slow, and an annotation has room for thousands.
 _MOST_WARNINGS = 8

@@ -64,6 +64,19 @@ class Requester(NamedTuple):
 A_FILE = Requester()
 
 
+class Above(NamedTuple):
+    """What overlays do to the workloads above a pod."""
+
+    # By slot, the workload on which an overlay has its say, as KIND/NAME.
+    through: Mapping[str, str]
+    # Those of them that are for pods too, as `Desired.lines` has them there.
+    lines: tuple[tuple[OverlayVersion, ...], ...]
+    # The names of the containers in their templates.
+    containers: frozenset[str]
+
+
+NOTHING_ABOVE = Above({}, (), frozenset())
+
 # For a workload whose pods can't be seen, and any of which may have started.
 ANY_ROLE = frozenset({"*"})
 
@@ -105,6 +118,7 @@ class Context:
     started_roles: Callable[[Workload], frozenset[str]] = lambda _: ANY_ROLE
     surroundings: Surroundings = UNKNOWN_SURROUNDINGS
     requester: Requester = A_FILE
+    above: Above = NOTHING_ABOVE
     # Reads the Job that a controller will make for a task.
     workload_of: Callable[[Json], Workload | None] = lambda _: None
 

@@ -20,7 +20,8 @@ from podoverlay.engine.select.match import is_opted_out, overlay_miss
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.limits import PATCH_MATCHES
-from podoverlay.names import INLINE
+from podoverlay.names import INLINE, POD, PODS_LABEL
+from podoverlay.spec.narrowing import for_a_pod, for_containers
 from podoverlay.spec.overlay import Overlay, key_of
 from podoverlay.spec.version import OverlayVersion
 
@@ -81,6 +82,10 @@ def find_desired(
         for it in index.candidates(selected, original.targets.values(), namespace, labels)
         if not overlay_miss(it, orphan if it.version.slot in kept else selected, namespace, labels)
     ]
+    if original.kind.is_pod:
+        matching = [
+            _for_a_pod(it) for it in matching if it.version.slot not in context.above.through
+        ]
     inline = find_inline(original, selected, context, any(it.id == INLINE for it in recorded))
     pairs = {it.version: len(it.version.content.patches) * len(original.targets) for it in matching}
     if own := inline.version:
@@ -120,6 +125,7 @@ def find_desired(
             dry_runs.append(version)
         else:
             lines.setdefault(version.slot, []).insert(0, version)
+    lines |= _for_added_containers(merger) if context.above.lines else {}
     frozen = [it for it in recorded if _is_frozen(it, selected, context)]
     for version in sorted(frozen, key=lambda it: it.replaces):
         lines.setdefault(version.slot, []).insert(0, version)
@@ -139,6 +145,40 @@ def selecting(selected: SelectorInput, context: Context) -> list[str]:
     """Returns the overlays that match, for a workload whose targets can't be looked at."""
     namespace, labels = context.namespace, context.namespace_labels
     return [it.id for it in context.index if not overlay_miss(it, selected, namespace, labels)]
+
+
+def _for_a_pod(overlay: Overlay) -> Overlay:
+    if (content := for_a_pod(overlay.version.content)) is overlay.version.content:
+        return overlay
+    return replace(overlay, version=replace(overlay.version, content=content))
+
+
+def _for_added_containers(merger: WorkloadMerger) -> dict[str, list[OverlayVersion]]:
+    """Returns the lines of the overlays that have reached the workload above a pod, for the
+    containers that were in none of its templates."""
+    pod, above, lines = merger.original, merger.context.above, {}
+    names = pod.hooks.containers_in_no_template(pod) - above.containers
+    for line in above.lines if names else ():
+        versions = (replace(it, content=for_containers(it.content, names)) for it in line)
+        if reaching := [it for it in versions if merger.reach(it) or merger.failure(it)]:
+            lines[line[0].slot] = reaching
+    return lines
+
+
+def without_a_template(original: Workload, context: Context) -> list[str]:
+    """Returns the overlays that are for the pods of a workload which has no template, and that
+    don't reach those pods themselves either."""
+    if not original.kind.is_declared or original.has_a_template:
+        return []
+    selected, labels = selector_input_of(original, context), context.namespace_labels
+    has_pods = POD in original.kind.lineage.by_api.values() and labels.get(PODS_LABEL) == "enabled"
+    return [
+        it.id
+        for it in filter(None, map(context.live, selecting(selected, context)))
+        if any(patch.is_for_pods for patch in it.version.content.role_patches)
+        and not (it.dry_run or is_opted_out(it.version, selected, it.required))
+        and not (has_pods and it.names_kind(POD))
+    ]
 
 
 def _swayed(versions: Sequence[OverlayVersion]) -> set[str]:

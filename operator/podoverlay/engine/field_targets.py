@@ -18,7 +18,7 @@ from podoverlay.tree import ABSENT, dig
 def with_field_targets(workload: Workload, context: Context) -> Workload:
     """Returns the workload with targets for its fields, if an overlay that sets fields may reach
     it, or has."""
-    if workload.scope or not _may_have_fields(workload, context):
+    if workload.scope or workload.kind.is_pod or not _may_have_fields(workload, context):
         return workload
     return _scoped(workload, ABSENT, _tasks_turned_on(workload, context), context)
 

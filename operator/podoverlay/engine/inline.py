@@ -16,9 +16,10 @@ from podoverlay.engine.select.match import role_miss
 from podoverlay.errors import InvalidObject, abridge, format_location
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.workload import SelectorInput, Workload
-from podoverlay.names import BATCH_JOBS_LABEL, INLINE, INLINE_LABEL, PATCH
+from podoverlay.names import INLINE, INLINE_LABEL, OPT_IN_LABELS, PATCH
 from podoverlay.spec.content import GC
 from podoverlay.spec.inline import InlinePatches, read_inline, worded
+from podoverlay.spec.narrowing import for_a_pod
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import annotations_of
 
@@ -39,13 +40,14 @@ def find_inline(
     """Returns a workload's own patch. A task's Job has that of its owner. A child ignores its copy,
     unless it `has_had_it` from before its maker's kind was turned on."""
     own = str(selected.annotations.get(PATCH) or "")
-    if not (own or original.on_templates(PATCH)) or (original.maker and not has_had_it):
+    is_from_above = (original.maker and not has_had_it) or INLINE in context.above.through
+    if not (own or original.on_templates(PATCH)) or is_from_above:
         return Inline()
     # CodeFlare gives the templates all annotations of the workload.
     of_roles = {text: key for key, text in reversed(_texts(original).items()) if text != own}
     if not (own or of_roles):
         return Inline()
-    for label in (INLINE_LABEL, *[BATCH_JOBS_LABEL] * selected.opt_in):
+    for label in (INLINE_LABEL, *([OPT_IN_LABELS[selected.kind]] if selected.opt_in else ())):
         if context.namespace_labels.get(label) != "enabled":
             cause = f"{PATCH} needs the label {label}=enabled on namespace {context.namespace}"
             return Inline(problem=Reason("Forbidden", cause))
@@ -62,6 +64,8 @@ def find_inline(
     ]:
         return Inline(problem=_reason("Forbidden", forbidden))
     version = found.version and noting_host_access(found.version, context)
+    if version and original.kind.is_pod:
+        version = replace(version, content=for_a_pod(version.content))
     return Inline(version, None, tuple(_warnings(found, original))[:_MOST_PROBLEMS])
 
 

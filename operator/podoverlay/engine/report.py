@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from podoverlay.engine.annotations import annotation_warnings
 from podoverlay.engine.context import Context
-from podoverlay.engine.desired import Desired, find_desired
+from podoverlay.engine.desired import Desired, find_desired, without_a_template
 from podoverlay.engine.field_targets import with_field_targets
 from podoverlay.engine.kueue.additions import with_additions
 from podoverlay.engine.merging.culprits import FEW
@@ -12,8 +12,12 @@ from podoverlay.engine.merging.merged import MergedWorkload, changes_between
 from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.obstacles import obstacle_warnings
 from podoverlay.engine.record.model import Record
-from podoverlay.engine.result import REPLACED, Outcome, State, skipped
-from podoverlay.engine.rollout.drift import no_longer_allowed, outdated_outcomes
+from podoverlay.engine.result import NO_TEMPLATE, REPLACED, Outcome, State, skipped
+from podoverlay.engine.rollout.drift import (
+    no_longer_allowed,
+    outdated_outcomes,
+    why_pod_metadata_is_pruned,
+)
 from podoverlay.engine.rollout.planner import Plan
 from podoverlay.engine.rollout.previews import Previews
 from podoverlay.engine.rollout.replay import Replay
@@ -23,7 +27,7 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import leaves_of
 from podoverlay.merge.removal import remove
 from podoverlay.merge.target import POD_TEMPLATE, containers_of
-from podoverlay.names import SKIP
+from podoverlay.names import BY_THE_KIND_POD, SKIP
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.paths import format_path
 from podoverlay.spec.version import OverlayVersion
@@ -33,6 +37,7 @@ from podoverlay.tree import Json, dig
 ADJUSTED = "Adjusted"
 DRY_RUN = "DryRun"
 _OPTED_OUT = Outcome(State.SKIPPED, "OptedOut", f"named in {SKIP}")
+_HAS_NO_TEMPLATE = f"the workload has no pod template; {BY_THE_KIND_POD}"
 
 
 def report(
@@ -46,6 +51,15 @@ def report(
     """Returns the outcome of every overlay that is not `decided` already, along with those, and all
     warnings as `Result` holds them."""
     context, outcomes, warnings = merger.context, dict(decided), dict.fromkeys(earlier_warnings, "")
+    for overlay in without_a_template(merged.original, context):
+        state = State.APPLIED if overlay in merged.versions else State.SKIPPED
+        outcomes.setdefault(overlay, Outcome(state, NO_TEMPLATE, _HAS_NO_TEMPLATE))
+        if state is State.APPLIED:
+            warnings[f"overlay {overlay} sets only fields: {_HAS_NO_TEMPLATE}"] = overlay
+    if no_room := why_pod_metadata_is_pruned(merged.original.kind, context):
+        for overlay in _setting_pod_metadata(merged):
+            outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, no_room))
+            warnings[f"overlay {overlay}: {no_room}"] = overlay
     adjusted = merged.adjustments()
     for key, overlay, message in (*spared_additions(merged, record, context.schema), *adjusted):
         outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, f"on {key}, {message}"))
@@ -75,6 +89,12 @@ def report(
         else:
             outcomes.setdefault(version.id, Outcome(State.HELD, DRY_RUN, "would change nothing"))
     return outcomes, warnings
+
+
+def _setting_pod_metadata(merged: MergedWorkload) -> Iterator[str]:
+    for each in merged.targets.values():
+        for version, patches in each.matches if each.target.shape is POD_TEMPLATE else ():
+            yield from [version.id] * any("metadata" in it.template for it in patches)
 
 
 def report_update(

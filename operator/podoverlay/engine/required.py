@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from podoverlay.engine.context import Context
-from podoverlay.engine.result import REPLACED, Outcome, Result, State
+from podoverlay.engine.result import NO_TEMPLATE, REPLACED, Outcome, Result, State
 from podoverlay.engine.rollout.planner import Plan
 from podoverlay.engine.rollout.replay import Replay
 from podoverlay.kinds.hooks import Reason
@@ -19,7 +19,8 @@ def refusals(
     and the required overlay that it replaces each make up for the other."""
     if not left_out or workload.hooks.fails_open(workload):
         return []
-    met = _slots((it for it in fitting if it not in left_out), context)
+    # What the workload above a pod lacks is reported there, and must not keep it from running.
+    met = _slots((it for it in fitting if it not in left_out), context).union(context.above.through)
     return [
         f"overlay {overlay} is required, and would be left out: {why.message}; {_CURE}"
         for overlay, why in left_out.items()
@@ -55,7 +56,8 @@ def lacking_overlays(
         is_todays = live and version.merges_like(live.version, but_for_inputs=True)
         if is_todays and version.id not in result.lost:
             whole.append(version.id)
-    met = _slots(whole, context)
+    bare = {overlay for overlay, outcome in outcomes.items() if outcome.reason == NO_TEMPLATE}
+    met = _slots(set(whole) - bare, context)
     # A canary is listed for the overlay that it replaces, unless it is frozen.
     answered = met | _slots((it for it in outcomes if outcomes[it].reason != REPLACED), context)
     return sorted(

@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
 
 # The reason of an overlay that is skipped because a canary has its slot.
 REPLACED = "Replaced"
+NO_TEMPLATE = "NoTemplate"
 PENDING = Outcome(State.PENDING)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from podoverlay.kinds.field_targets import role_guard, workload_guard
 from podoverlay.kinds.kind import FieldPath, Kind, RoleSource
+from podoverlay.kinds.lineage import Lineage
 from podoverlay.merge.target import Guard
 from podoverlay.names import (
     ANSWERED_AT,
@@ -89,6 +90,37 @@ def controlled_by(side: str, condition: str) -> str:
     """Returns the condition that `object` or `oldObject` has a controller `o` that meets
     another."""
     return f"{_OWNERS.replace('@', side)}.exists(o, o.?controller.orValue(false) && {condition})"
+
+
+def is_a_strangers_child(kind: str, lineage: Lineage) -> str:
+    """Returns the condition that an object between pods and their workload is to be marked, as the
+    sender gives it an owner or a template without being that owner's controller. What controllers
+    send passes without us."""
+
+    def is_denied(group: str, plural: str) -> str:
+        return (
+            f"!authorizer.group({group}).resource({plural}).subresource('status')"
+            ".namespace(request.namespace).check('update').allowed()"
+        )
+
+    served = (lineage.resources[name] for name in sorted(lineage.by_api.values()))
+    plurals = {f"{it.group}/{it.kind}": it.plural for it in served if it.group}
+    group = "o.apiVersion.split('/')[0]"
+    key = f"{group} + '/' + o.kind"
+    claims = [
+        controlled_by("object", f"{key} in {plurals} && {is_denied(group, f'{plurals}[{key}]')}")
+    ]
+    watched = ["@.spec.?template", f"{_OWNERS}.filter(o, o.?controller.orValue(false))"]
+    for label, name in sorted(lineage.by_child_label.items()):
+        made_by, value = lineage.resources[name], f".metadata.?labels[?'{label}']"
+        claims.append(
+            f"object{value}.hasValue() && {is_denied(repr(made_by.group), repr(made_by.plural))}"
+        )
+        watched.append(f"@{value}")
+    is_new = " || ".join(("oldObject == null", *map(_differs, watched)))
+    is_marked = f".metadata.?annotations[?'{STANDALONE}'].orValue('') == '{kind}'"
+    was_marked = f"oldObject != null && oldObject{is_marked}"
+    return f"!(object{is_marked}) && ({was_marked} || ({is_new}) && ({' || '.join(claims)}))"
 
 
 def _resumes_what_we_queued(kind: Kind) -> Iterator[str]:

@@ -6,10 +6,12 @@ from itertools import product
 from podoverlay.install.match_conditions import (
     MANAGER,
     controlled_by,
+    is_a_strangers_child,
     only_applies,
     update_conditions,
 )
 from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.lineage import IN_BETWEEN
 from podoverlay.kinds.registry import KindRegistry, builtin_kinds
 from podoverlay.kube.resources import (
     CLUSTER_OVERLAYS,
@@ -22,6 +24,7 @@ from podoverlay.names import (
     BATCH_JOBS_LABEL,
     CHECKPOINT_GC,
     GROUP,
+    PODS_LABEL,
     RAY_SUBMITTER,
     RECONCILE_MANAGER,
     RECORD,
@@ -32,6 +35,7 @@ from podoverlay.resource import Resource
 from podoverlay.tree import Json, dig
 
 _FAILS_OPEN = {"failurePolicy": "Ignore", "timeoutSeconds": 5}
+_OWNERS = "owners."
 _GC_MARKS = {"redis-cleanup": REDIS_CLEANUP, "checkpoint-gc": CHECKPOINT_GC}
 
 
@@ -44,7 +48,8 @@ def mutating_webhooks(kinds: KindRegistry) -> list[Json]:
 def declared_webhooks(kind: Kind) -> list[Json]:
     """Returns a kind's entries for the second configuration. The API server converts a request for
     any other version."""
-    return [_namespaced(it) | {"reinvocationPolicy": "IfNeeded"} for it in _workload_hooks(kind)]
+    hooks = _pod_hooks(kind) if kind.is_pod else _workload_hooks(kind)
+    return [_namespaced(it) | {"reinvocationPolicy": "IfNeeded"} for it in hooks]
 
 
 def first_calls(ours: Iterable[Json], earlier: Iterable[Json]) -> list[Json]:
@@ -61,7 +66,7 @@ def first_calls(ours: Iterable[Json], earlier: Iterable[Json]) -> list[Json]:
         | {"reinvocationPolicy": "Never"}
         | {"clientConfig": calling(hook["clientConfig"], _first_path(hook))}
         for hook in ours
-        if not unseen.isdisjoint(_requests(hook))
+        if not unseen.isdisjoint(_requests(hook)) and not hook["name"].startswith(_OWNERS)
     ]
 
 
@@ -119,6 +124,19 @@ def _workload_hooks(kind: Kind) -> Iterator[Json]:
     on_apply = only_applies(on_update)
     yield _webhook(f"apply.{name}", resources, ["UPDATE"], on_apply) | _at("/apply") | _FAILS_OPEN
     yield _webhook(f"update.{name}", resources, ["UPDATE"], on_update)
+
+
+def _pod_hooks(kind: Kind) -> Iterator[Json]:
+    opted_in = {"namespaceSelector": {"matchLabels": {PODS_LABEL: "enabled"}}}
+    is_mirrored = "object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()"
+    yield (
+        _webhook("create.pod", [kind.resource], ["CREATE"], {"is-no-mirror": f"!{is_mirrored}"})
+        | opted_in
+    )
+    for name, resource in IN_BETWEEN.items():
+        conditions = {"is-a-strangers": is_a_strangers_child(name, kind.lineage)}
+        hook = _webhook(f"{_OWNERS}{name.lower()}", [resource], ["CREATE", "UPDATE"], conditions)
+        yield hook | opted_in | _at("/standalone")
 
 
 def _job_hooks(kind: Kind) -> Iterator[Json]:

@@ -13,7 +13,7 @@ from podoverlay.kinds.kind import FieldPath, Kind, RoleSource, read_kind
 from podoverlay.kinds.model import WorkloadKindSpec
 from podoverlay.kinds.registry import catalogue
 from podoverlay.limits import NESTING
-from podoverlay.names import API_VERSION, GROUP, WORKLOAD_KIND
+from podoverlay.names import API_VERSION, GROUP, POD, WORKLOAD_KIND
 from podoverlay.resource import Resource
 from podoverlay.schema.crd import EACH, POD_TEMPLATE_KEY, child_schema, field_names
 from podoverlay.schema.node import bundled_schema
@@ -49,16 +49,28 @@ def read_workload_kind(obj: Json) -> Kind:
         WorkloadKindSpec.model_validate(spec)
     except ValidationError as error:
         raise InvalidObject(problems_of(error, WorkloadKindSpec, bundled_schema())) from None
-    found = (*_name_problems(spec), *_role_problems(spec), *_form_problems(spec))
+    if spec["resource"] == catalogue()[POD].description["resource"]:
+        found: Iterable[Problem] = _pod_problems(spec)
+    else:
+        found = (*_name_problems(spec), *_role_problems(spec), *_form_problems(spec))
     if problems := [*found, *_expression_problems(spec)]:
         raise InvalidObject(Problem(("spec", *it.location), it.message) for it in problems)
     return read_kind(spec)
 
 
+def _pod_problems(spec: Json) -> Iterator[Problem]:
+    known = {"name": POD, "changes": "Never"} | catalogue()[POD].description
+    for key in sorted(spec.keys() - {"mainContainer", "shortNames"}):
+        if spec[key] != known.get(key):
+            yield Problem((key,), "for pods, this must be as in the catalogue's file")
+
+
 def _name_problems(spec: Json) -> Iterator[Problem]:
     resource = spec["resource"]
     if resource["group"] in ("", "core", "v1"):
-        yield Problem(("resource", "group"), "a kind of the core group can't be served")
+        yield Problem(
+            ("resource", "group"), "of the core group, only the catalogue's Pod is served"
+        )
     elif resource["group"] == GROUP or not is_domain(resource["group"]):
         yield Problem(
             ("resource", "group"), "expected a workload's API group, such as kubeflow.org"
@@ -71,6 +83,8 @@ def _name_problems(spec: Json) -> Iterator[Problem]:
             yield Problem(place, "expected letters and digits, such as JobSet")
     if spec.get("name", resource["kind"]) == "Job":
         yield Problem(("name",), '"Job" is ambiguous; give the kind a name of its own')
+    elif spec.get("name", resource["kind"]) == POD and resource["group"]:
+        yield Problem(("name",), "this is the name of Kubernetes' own pods; choose another")
     yield from (Problem(("childLabel",), it.message) for it in KEY(spec.get("childLabel")))
 
 

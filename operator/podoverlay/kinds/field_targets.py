@@ -80,7 +80,7 @@ def workload_guard(kind: Kind) -> Guard:
         if source.has_entry:
             reasons[source.path] = OWN_TARGET
         else:
-            reasons[source.path + source.template] = IS_A_TEMPLATE
+            reasons[source.path + source.template or ("spec",)] = IS_A_TEMPLATE
     return {"spec": {}} | _tree(reasons) | {"metadata": _METADATA_GUARD}
 
 

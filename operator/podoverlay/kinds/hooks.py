@@ -98,6 +98,10 @@ class KindHooks:
         controller = workload.controller
         return controller["kind"] if controller and api_kind_of(controller) in WRAPPERS else ""
 
+    def containers_in_no_template(self, workload: "Workload") -> frozenset[str]:
+        """Returns those of a pod that its controller is known to add."""
+        return frozenset()
+
     def fails_open(self, workload: "Workload") -> bool:
         return False
 

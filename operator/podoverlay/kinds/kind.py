@@ -151,6 +151,10 @@ class Kind:
         return not self.hooks
 
     @property
+    def is_pod(self) -> bool:
+        return not self.resource.group
+
+    @property
     def is_native(self) -> bool:
         """Returns whether Kubernetes itself serves it, with no CRD."""
         return "." not in self.resource.group
@@ -257,7 +261,7 @@ def read_kind(description: Json) -> Kind:
         reads={under_root(k): _TYPES[word] for k, word in description.get("reads", {}).items()},
         changes=Changes(description.get("changes", Changes.NEVER)),
         moves_with_author=description.get("movesWithAuthor", True),
-        reconciled=description.get("reconciled", True),
+        reconciled=description.get("reconciled", bool(description["resource"]["group"])),
         suspend_field=flag if flag[-1:] == ("suspend",) else (),
         also_suspended_by=paths("alsoSuspendedBy"),
         suspended="" if suspended == "false" or flag[-1:] == ("suspend",) else suspended,
@@ -292,7 +296,7 @@ def _facts(description: Json, roles: tuple[RoleSource, ...]) -> Iterator[tuple[F
 
 
 def _path(text: str) -> FieldPath:
-    return tuple(text.split(".")) if text else ()
+    return tuple(filter(None, text.split(".")))
 
 
 def values_at(

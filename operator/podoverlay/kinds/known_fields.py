@@ -49,6 +49,7 @@ _FIELDS = {
         "concurrencyPolicy failedJobsHistoryLimit jobTemplate schedule startingDeadlineSeconds"
         " successfulJobsHistoryLimit suspend timeZone",
     ),
+    "daemonsets.apps": ("minReadySeconds revisionHistoryLimit selector template updateStrategy",),
     "deployments.apps": (
         "minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit selector"
         " strategy template",

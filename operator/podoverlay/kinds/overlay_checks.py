@@ -102,6 +102,8 @@ def _check_fields(overlay: Overlay, kinds: KindRegistry, found: KindFindings) ->
     for location, patch in zip(content.locations, content.patches, strict=True):
         names = [BATCH_JOB] if patch.tasks else kinds.spelt_out(overlay.kinds or DEFAULT_KINDS)
         meant = list(filter(None, (kinds.get(name) or catalogue().get(name) for name in names)))
+        # What is for the spec of other kinds passes a pod by.
+        meant = [kind for kind in meant if not kind.is_pod] or meant
         for key, part in ((WORKLOAD, patch.workload), (ROLE_SPEC, patch.role_spec)):
             places = [place for kind in meant if part for place in _places(kind, key, kinds)]
             if places:
@@ -109,7 +111,8 @@ def _check_fields(overlay: Overlay, kinds: KindRegistry, found: KindFindings) ->
                 if kinds.is_offline:
                     found.warnings.extend(_unchecked(part, places, (*location, key)))
             elif part and meant:
-                cause = f"a role of a {meant[0].name} has no entry of its own; use `{WORKLOAD}`"
+                cure = "`template`" if meant[0].is_pod else f"`{WORKLOAD}`"
+                cause = f"a role of a {meant[0].name} has no entry of its own; use {cure}"
                 found.problems.append(Problem((*location, key), cause))
 
 

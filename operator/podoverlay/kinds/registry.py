@@ -13,10 +13,11 @@ from podoverlay.kinds.batch import BatchJobHooks
 from podoverlay.kinds.declared_hooks import DeclaredHooks
 from podoverlay.kinds.kind import Kind, read_kind
 from podoverlay.kinds.lineage import Lineage, api_kind_of
+from podoverlay.kinds.pod_kind import Pod, PodHooks
 from podoverlay.kinds.ray.hooks import RayClusterHooks, RayJobHooks, RayServiceHooks
 from podoverlay.kinds.volcano import VolcanoJobHooks
 from podoverlay.kinds.workload import Workload
-from podoverlay.names import BATCH_JOB, EVERY_KIND, WORKLOAD_KIND
+from podoverlay.names import EVERY_KIND, OPT_IN_LABELS, WORKLOAD_KIND
 from podoverlay.tree import Json
 
 CATALOGUE = "manifests/chart/kinds"
@@ -30,6 +31,7 @@ _HOOKS = {
     "volcano-job": VolcanoJobHooks(),
     "batch-job": BatchJobHooks(),
 }
+_POD_HOOKS = PodHooks()
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -68,7 +70,7 @@ class KindRegistry:
 
     def spelt_out(self, names: Iterable[str]) -> list[str]:
         """Returns the names in a selector, with the kinds that are on in the place of a star."""
-        starred = [it.name for it in self if it.name != BATCH_JOB]
+        starred = [it.name for it in self if it.name not in OPT_IN_LABELS]
         spelt = (starred if name == EVERY_KIND else [name] for name in names)
         return list(dict.fromkeys(name for some in spelt for name in some))
 
@@ -145,4 +147,4 @@ def catalogue() -> dict[str, Kind]:
 
 
 def workload_of(kind: Kind, obj: Json) -> Workload:
-    return Workload(kind, _HOOKS[kind.hooks], obj)
+    return Pod(kind, _POD_HOOKS, obj) if kind.is_pod else Workload(kind, _HOOKS[kind.hooks], obj)

@@ -25,8 +25,10 @@ from podoverlay.tree import (
     with_values,
 )
 
-_METADATA_SHAPE: dict[FieldPath, tuple[type, ...]] = {
+METADATA_SHAPE: dict[FieldPath, tuple[type, ...]] = {
     ("metadata", "name"): (str,),
+    ("metadata", "labels"): (dict,),
+    ("metadata", "annotations"): (dict,),
     ("metadata", "ownerReferences"): (list,),
     ("metadata", "ownerReferences", EACH): (dict,),
     ("spec",): (dict,),
@@ -40,7 +42,7 @@ class SelectorInput(NamedTuple):
     name: str
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
-    # True for a plain batch Job, which only overlays that name its kind can reach.
+    # True for a plain batch Job or a pod, which need a label on their namespace.
     opt_in: bool = False
     # The kind of the workload that made it. An overlay that names that kind has its say there.
     controller_kind: str = ""
@@ -79,7 +81,7 @@ class Workload:
         self._on_templates: list[Json] | None = None
 
     def with_obj(self, obj: Json) -> "Workload":
-        return self if obj is self.obj else Workload(self.kind, self.hooks, obj, self.scope)
+        return self if obj is self.obj else type(self)(self.kind, self.hooks, obj, self.scope)
 
     def with_fields(self, scope: FieldScope | None) -> "Workload":
         """Returns the workload with or without field targets. Only a workload whose fields an
@@ -120,6 +122,10 @@ class Workload:
         """Returns the number of roles in its lists, without reading any."""
         lists = (dig(self.obj, *source.path) for source in self.kind.roles if source.is_list)
         return sum(len(entries or ()) for entries in lists)
+
+    @property
+    def has_a_template(self) -> bool:
+        return any(it.shape is POD_TEMPLATE for it in self.targets.values())
 
     @property
     def annotations(self) -> dict[str, str]:
@@ -256,7 +262,7 @@ class Workload:
             name,
             labels,
             self.annotations,
-            False,
+            self.kind.is_pod,
             above,
             self.kind.annotations_written,
             ",".join(self.on_templates(USE)),
@@ -268,7 +274,7 @@ class Workload:
     def shape_problems(self, schema: PodSchema) -> list[Problem]:
         """Returns maps where lists belong and the like, in all that podoverlay reads of the
         object."""
-        problems = misshapen(self.obj, (*_METADATA_SHAPE.items(), *self.kind.shape()))
+        problems = misshapen(self.obj, (*METADATA_SHAPE.items(), *self.kind.shape()))
         nodes = {
             ("metadata",): schema.template.fields["metadata"],
             **{(*role.entry_path, *role.template): schema.template for role in self.kind.roles},

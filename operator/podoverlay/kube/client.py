@@ -62,7 +62,7 @@ class Client:
     async def serves(self, resource: Resource) -> bool:
         """Returns whether the API server has this resource. Anyone who is logged in may ask
         this."""
-        listed = await self.find(f"/apis/{resource.api_version}") or {"resources": ()}
+        listed = await self.find(resource.root) or {"resources": ()}
         return any(entry["name"] == resource.plural for entry in listed["resources"])
 
     async def create(self, path: str, body: Json, **params: str) -> Json:

@@ -5,7 +5,16 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from podoverlay.engine import A_FILE, ANY_ROLE, Context, PodChecks, Refusal, Requester
+from podoverlay.engine import (
+    A_FILE,
+    ANY_ROLE,
+    NOTHING_ABOVE,
+    Above,
+    Context,
+    PodChecks,
+    Refusal,
+    Requester,
+)
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.admission_rules import AdmissionRules
 from podoverlay.kube.client import Client
@@ -74,6 +83,7 @@ class ClusterView:
         now: int | None = None,
         started: Callable[[Workload], frozenset[str]] = lambda _: ANY_ROLE,
         requester: Requester = A_FILE,
+        above: Above = NOTHING_ABOVE,
     ) -> Context:
         return Context(
             index=self.overlays.index,
@@ -91,6 +101,7 @@ class ClusterView:
             started_roles=started,
             surroundings=self.surroundings,
             requester=requester,
+            above=above,
             workload_of=self.kind_store.kinds.workload,
         )
 

@@ -235,4 +235,4 @@ class KindStore:
 def problems_in_cluster(kind: Kind, installed: Installed) -> list[Problem]:
     if installed.mismatch:
         return [installed.mismatch]
-    return [] if installed.schema is None else path_problems(kind, installed.schema)
+    return [] if installed.schema is None or kind.is_pod else path_problems(kind, installed.schema)

@@ -37,6 +37,8 @@ def version_of(crd: Json) -> CrdVersion:
 async def look_up(client: Client, resource: Resource, had_a_crd: bool = False) -> Installed:
     """Returns what the cluster has of a kind. Built-in kinds have no CRD, and few users may read
     one. Anyone may read the OpenAPI document, which is larger, and slower to follow a change."""
+    if not resource.group:
+        return Installed({})  # a pod has no fields but those of the pod schema
     absent = Installed(None, f"the CRD {resource.crd_name} is not installed")
     with contextlib.suppress(NotAllowed):
         listed = await client.get(CRDS.path(), fieldSelector=f"metadata.name={resource.crd_name}")

@@ -12,14 +12,18 @@ from podoverlay.scheduling.obstacles import Surroundings
 from podoverlay.tree import Json
 
 _NOTHING: Json = {}
+_FOR_PODS = (
+    *("scheduling", "overhead", "value", "preemptionPolicy", "globalDefault"),
+    *("imagePullSecrets", "automountServiceAccountToken"),
+)
 # A namespace, a name, and what is kept.
 _Named = tuple[str, str, Json]
 
 
 def kept_of(obj: Json) -> _Named:
-    """Returns its namespace and name, and what a RuntimeClass adds to pods."""
+    """Returns its namespace and name, and what it gives the pods that name it."""
     metadata = obj["metadata"]
-    kept: Json = {key: obj[key] for key in ("scheduling", "overhead") if key in obj}
+    kept: Json = {key: obj[key] for key in _FOR_PODS if key in obj}
     return sys.intern(metadata.get("namespace", "")), sys.intern(metadata["name"]), kept or _NOTHING
 
 
@@ -100,16 +104,8 @@ class WatchedSurroundings(Surroundings):
     def informers(self, client: Client, seconds: int) -> Iterator[Informer]:
         yield Informer(client, NODES, self._nodes, seconds, keep=traits_of, lost=self._nodes.forget)
         for resource in self._resources:
-            store, is_bare = self._stores[resource.kind], resource is not RUNTIME_CLASSES
-            yield Informer(
-                client,
-                resource,
-                store,
-                seconds,
-                metadata_only=is_bare,
-                keep=kept_of,
-                lost=store.forget,
-            )
+            store = self._stores[resource.kind]
+            yield Informer(client, resource, store, seconds, keep=kept_of, lost=store.forget)
 
     def nodes(self) -> Nodes | None:
         return self._nodes.nodes

@@ -6,7 +6,7 @@ from podoverlay.engine import Context, original_of, resources_asked, role_miss, 
 from podoverlay.errors import Problem, abridge, nearest
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import Target
-from podoverlay.names import BATCH_JOB, BUILT_IN_KINDS
+from podoverlay.names import BUILT_IN_KINDS, OPT_IN_LABELS
 from podoverlay.spec.content import GC, OverlayContent
 from podoverlay.spec.overlay import Overlay
 from podoverlay.spec.patch import Patch
@@ -39,9 +39,9 @@ class IdleParts:
         self._pod_labels: list[_Labels] = []
         self._role_names: dict[str, None] = {}
         self._resources: dict[str, None] = {}
-        # Batch Jobs come and go unseen, so nothing can be said of a part that may be for them.
+        # Batch Jobs and pods come and go unseen, so nothing can be said of a part for them.
         only_gc = not overlay.kinds and all(GC in it.tasks for it in self._content.patches)
-        if only_gc or BATCH_JOB in (overlay.kinds or ()) or not self._has_conditions():
+        if only_gc or any(map(overlay.names_kind, OPT_IN_LABELS)) or not self._has_conditions():
             self.note_reached(())
 
     def _has_conditions(self) -> bool:

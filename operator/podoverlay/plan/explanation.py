@@ -159,6 +159,8 @@ def why_not(
         return f"namespace {context.namespace} is never watched"
     if parent := original.parent:
         return f"overlays reach this workload through {parent['kind']}/{parent.get('name')}"
+    if above := context.above.through.get(overlay.version.slot):
+        return f"it reaches this pod through {above}"
     original = with_field_targets(original, context)
     selected, labels = selector_input_of(original, context), context.namespace_labels
     if miss := overlay_miss(overlay, selected, context.namespace, labels):

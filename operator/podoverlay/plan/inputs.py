@@ -16,12 +16,14 @@ from podoverlay.engine import (
     UpdateChecks,
     admit_create,
     assess,
+    found_above,
     is_child_of,
     lost_conflicts,
 )
 from podoverlay.errors import InvalidObject, UserError, suggest
 from podoverlay.files.manifests import BadInput, Manifest
 from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.lineage import MOST_OWNERS, api_kind_of
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import (
@@ -73,6 +75,8 @@ class Inputs:
     namespaces: dict[str, Json] = field(default_factory=dict)
     namespace_annotations: dict[str, Json] = field(default_factory=dict)
     owners: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
+    # Whatever may be above a pod, by API group and kind, namespace and name.
+    above_pods: dict[tuple[tuple[str, str], str, str], Json] = field(default_factory=dict)
     # The titles of the workloads whose owner the caller may not read.
     unreadable_owners: set[str] = field(default_factory=set)
     # By the UID of their controller, where one of its pods is Pending. Few commands read them.
@@ -230,7 +234,25 @@ class Inputs:
         namespace = self.namespace_of(workload)
         reference = workload.selected_through or workload.parent or {}
         owner = self.owners.get((reference.get("kind", ""), namespace, str(reference.get("name"))))
-        return self.namespace_context(namespace, owner)
+        context = self.namespace_context(namespace, owner)
+        if workload.kind.is_pod and (owners := self._owners_of(workload)):
+            return replace(context, above=found_above(owners, context))
+        return context
+
+    def add_above_pods(self, obj: Json) -> None:
+        namespace = dig(obj, "metadata", "namespace") or self.default_namespace
+        self.above_pods[api_kind_of(obj), str(namespace), str(dig(obj, "metadata", "name"))] = obj
+
+    def _owners_of(self, pod: Workload) -> list[Workload]:
+        found, namespace = [pod.obj], self.namespace_of(pod)
+        while len(found) <= MOST_OWNERS and (owner := pod.kind.lineage.owner(found[-1])):
+            api = owner.resource.group, owner.resource.kind
+            if not (obj := self.above_pods.get((api, namespace, owner.name))) or not owner.is_this(
+                obj
+            ):
+                break
+            found.append(obj)
+        return list(filter(None, map(self.kinds.workload, found[1:])))
 
     def namespace_context(self, namespace: str, owner: Workload | None = None) -> Context:
         known = self.operator.update_checks.get(namespace, {})

@@ -12,6 +12,8 @@ from podoverlay.engine import (
 from podoverlay.errors import InvalidObject, Problem, abridge
 from podoverlay.expressions.reads import NAMESPACE
 from podoverlay.files.manifests import Manifest
+from podoverlay.kinds.kind import misshapen
+from podoverlay.kinds.workload import METADATA_SHAPE
 from podoverlay.lint.canaries import replacing_warnings
 from podoverlay.lint.obstacles import written_obstacles
 from podoverlay.lint.overlay import check_overlay, merges_as_stored
@@ -59,11 +61,15 @@ def _add_object(inputs: Inputs, manifest: Manifest) -> None:
     if workload := inputs.kinds.workload(manifest.obj):
         if not (problems := workload.shape_problems(inputs.schema)):
             inputs.add_owner(workload)
+            inputs.add_above_pods(manifest.obj)
         elif inputs.is_a_bystander(workload):
             inputs.unread.add(id(manifest.obj))
         else:
             inputs.errors += map(manifest.describe, problems)
-    elif problem := why_it_is_no_workload(manifest.obj, inputs.kinds):
+        return
+    if not misshapen(manifest.obj, METADATA_SHAPE.items()):
+        inputs.add_above_pods(manifest.obj)
+    if problem := why_it_is_no_workload(manifest.obj, inputs.kinds):
         inputs.warnings.append(manifest.describe(problem))
     elif (manifest.obj["apiVersion"], manifest.obj["kind"]) == ("v1", "Namespace"):
         inputs.add_namespace(manifest.obj)

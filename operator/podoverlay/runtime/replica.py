@@ -41,7 +41,7 @@ from podoverlay.settings import Settings
 from podoverlay.version import __version__
 from podoverlay.webhook.callers import CallerGate
 from podoverlay.webhook.handler import AdmissionHandler, Webhook
-from podoverlay.webhook.mutation import Mutator
+from podoverlay.webhook.mutation import Mutator, mark_as_standalone
 from podoverlay.webhook.peers import Peers, parse_peers
 from podoverlay.webhook.server import AdmissionServer
 from podoverlay.webhook.validation import Validator
@@ -112,6 +112,7 @@ class _Operator:
         webhooks: dict[str, Webhook] = {
             **dict.fromkeys(("mutate", "apply"), mutator),
             "first": mutator.first,
+            "standalone": mark_as_standalone,
             "validate": validator,
             "notice": validator.note_labels,
         }

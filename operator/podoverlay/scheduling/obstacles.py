@@ -33,7 +33,7 @@ class Surroundings:
         return None
 
     def objects(self, kind: str, namespace: str) -> Mapping[str, Json] | None:
-        """Returns them by name, or None where they can't be seen. Only a RuntimeClass has content.
+        """Returns them by name, or None where they can't be seen. Each has what it gives a pod.
         `namespace` is empty for a kind that has none."""
         return None
 

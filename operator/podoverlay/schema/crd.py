@@ -21,6 +21,8 @@ EACH = "*"
 POD_TEMPLATE_KEY, FIXED, RULES = "podTemplate", "fixed", "rules"
 # Also ours: by name, whether a map that the schema leaves open has a field.
 KNOWN_FIELDS = "knownFields"
+# Also ours: it is a pod template whose labels and annotations the API server drops.
+NO_METADATA = "noMetadata"
 UNKNOWN_FIELD = "unknown field"
 
 _OPEN = "x-kubernetes-preserve-unknown-fields"
@@ -69,7 +71,11 @@ def _distilled(schema: Json, definitions: Json, levels: int) -> Json:
     schema = _resolved(schema, definitions)
     pod = _resolved(dig(schema, "properties", "spec") or {}, definitions)
     if "containers" in pod.get("properties", ()):
-        return {"type": "object", POD_TEMPLATE_KEY: True}
+        metadata = _resolved(schema["properties"].get("metadata") or {}, definitions)
+        has_room = metadata.get("properties") or metadata.get(_OPEN) or schema.get(_OPEN)
+        return {"type": "object", POD_TEMPLATE_KEY: True} | (
+            {} if has_room else {NO_METADATA: True}
+        )
     kept = {key: schema[key] for key in _KEPT if key in schema}
     for key in kept.keys() & _SHAPES.keys():
         expect(kept[key], _SHAPES[key])

@@ -51,7 +51,8 @@ class Selector(LabelSelector):
     kinds: Annotated[list[KindName], Field(min_length=1)] | None = Field(
         None,
         description="Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob, "
-        "BatchJob, or one that a WorkloadKind declares. A * is every kind that is on but BatchJob. "
+        "BatchJob, or one that a WorkloadKind declares. A * is every kind that is on, "
+        "but BatchJob and Pod. "
         "If omitted: the first four, and every auxiliary task.",
     )
     names: Globs | None = Field(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from podoverlay.errors import Problem
-from podoverlay.names import BATCH_JOB, CLUSTER_KIND, EVERY_KIND, HOST_ACCESS_LABEL
+from podoverlay.names import CLUSTER_KIND, EVERY_KIND, HOST_ACCESS_LABEL, OPT_IN_LABELS
 from podoverlay.spec.host_access import BREACHES_BASELINE
 from podoverlay.spec.selectors import Globs, LabelMatcher
 from podoverlay.spec.version import CLUSTER_PREFIX, OverlayVersion
@@ -74,7 +74,7 @@ class Overlay:
     def names_kind(self, kind: str) -> bool:
         """Returns whether `selector.kinds` has a kind, by its name or by a star."""
         kinds = self.kinds or ()
-        return kind in kinds or (EVERY_KIND in kinds and kind not in ("", BATCH_JOB))
+        return kind in kinds or (EVERY_KIND in kinds and kind not in ("", *OPT_IN_LABELS))
 
     def reaches_namespace(self, name: str, labels: Mapping[str, str]) -> bool:
         return self.namespace in ("", name) and not self.namespaces.miss(labels)

@@ -19,7 +19,7 @@ _OUT_OF_TIME = (
     f"this takes more than the limit of {CPU_SECONDS} s of CPU time; "
     "use fewer or smaller overlays, or fewer roles"
 )
-_COUNTED_AS = dict.fromkeys(("apply", "first"), "mutate")
+_COUNTED_AS = dict.fromkeys(("apply", "first", "standalone"), "mutate")
 _BUSY = "too many large requests from this namespace are waiting; try again"
 
 

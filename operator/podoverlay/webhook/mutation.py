@@ -9,6 +9,7 @@ from http import HTTPStatus
 from podoverlay.cpu_sharing import Busy, CpuSharing, OutOfTime
 from podoverlay.engine import (
     ANY_ROLE,
+    NOTHING_ABOVE,
     Context,
     Intent,
     PodChecks,
@@ -18,6 +19,7 @@ from podoverlay.engine import (
     admit_update,
     with_changed_text,
 )
+from podoverlay.kinds.lineage import IN_BETWEEN, api_kind_of
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
@@ -26,19 +28,29 @@ from podoverlay.kube.pods import find_started_roles
 from podoverlay.kube.probe import probe_answer
 from podoverlay.limits import NESTING
 from podoverlay.names import (
-    BATCH_JOBS_LABEL,
     CHANGED,
     INLINE,
+    OPT_IN_LABELS,
     PODS_CURRENT_MANAGER,
     PROBE,
     RECONCILE_MANAGER,
     RECORD,
     RECORD_ONLY_MANAGER,
     REFUSED_MANAGER,
+    STANDALONE,
 )
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import OverlayKey, key_of
-from podoverlay.tree import ABSENT, Json, annotations_of, nests_deeper_than, with_value
+from podoverlay.tree import (
+    ABSENT,
+    Json,
+    annotations_of,
+    nests_deeper_than,
+    with_annotation,
+    with_value,
+)
+from podoverlay.webhook.built_in_admission import AdmittedPod
+from podoverlay.webhook.pod_owners import PodOwners
 from podoverlay.webhook.requesters import Requesters
 from podoverlay.webhook.review import Answer, Review, encode_patch, json_patch
 from podoverlay.webhook.second_calls import marking, without_mark
@@ -59,6 +71,7 @@ class Mutator:
     def __init__(self, view: ClusterView, kinds: KindRegistry, cpu: CpuSharing) -> None:
         self._view, self._kinds, self._cpu = view, kinds, cpu
         self._requesters = Requesters(view.client, view.rules.account)
+        self._pod_owners = PodOwners(view, cpu)
         self._confirmed: dict[OverlayKey, float] = {}
 
     async def __call__(self, review: Review) -> Answer:
@@ -92,9 +105,10 @@ class Mutator:
         view, namespace = self._view, review.namespace
         await view.read_announced(namespace)
         labels = view.namespaces.labels.get(namespace)
-        # The API server sends a plain Job only once its namespace has the label.
+        # The API server sends a plain Job or a pod only once its namespace has the label.
+        label = OPT_IN_LABELS.get(workload.kind.name)
         if namespace and (
-            labels is None or (BATCH_JOBS_LABEL not in labels and workload.selector_input().opt_in)
+            labels is None or (label and label not in labels and workload.selector_input().opt_in)
         ):
             await view.refresh_namespace(namespace)
         if review.dry_run and review.operation == "CREATE" and PROBE in workload.annotations:
@@ -107,6 +121,9 @@ class Mutator:
             # Anyone can send the name of one of the operator's field managers.
             requester, manager = await self._requesters.identify(review, workload), None
         owner = await self._owner(workload, review, requester, manager)
+        above = NOTHING_ABOVE
+        if workload.kind.is_pod and requester.claims_are_trusted:
+            above = await self._pod_owners.above(workload, namespace)
         # A guess, which is looked up if the engine needs it. A move mostly finds it right.
         started = StartedRoles(frozenset())
 
@@ -121,6 +138,7 @@ class Mutator:
                     now=now,
                     started=started,
                     requester=requester,
+                    above=above,
                 )
                 return _run_engine(review, workload, manager, context)
 
@@ -192,13 +210,26 @@ class Mutator:
             self._confirmed |= dict.fromkeys(unconfirmed, now)
 
 
+async def mark_as_standalone(review: Review) -> Answer:
+    """Returns the answer for a ReplicaSet or the like, whose owner is named by someone who has no
+    right to. The match conditions have found that out."""
+    named = {(it.group, it.kind): name for name, it in IN_BETWEEN.items()}
+    marked = with_annotation(review.obj, STANDALONE, named.get(api_kind_of(review.obj)))
+    patch = encode_patch(json_patch(review.obj, marked))
+    return Answer("patched" if patch else "unchanged", patch)
+
+
 def _run_engine(
     review: Review, sent: Workload, manager: object, context: Context
 ) -> tuple[Answer, list[str]]:
     """Returns the answer, and the overlays that it moves or that may have caused its refusal.
     `manager` is the operator's field manager, or None for anyone else's request."""
     marks: list[Json] = []
-    if review.operation == "CREATE":
+    if review.operation == "CREATE" and sent.kind.is_pod:
+        pod = AdmittedPod(sent.obj, context.surroundings, context.namespace)
+        result = admit_create(sent.with_obj(pod.as_written), context)
+        result = replace(result, obj=pod.filled_in(result.obj))
+    elif review.operation == "CREATE":
         result = admit_create(sent, context)
     else:
         clears_changed = manager == PODS_CURRENT_MANAGER and CHANGED not in sent.annotations

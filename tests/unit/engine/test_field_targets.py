@@ -1,8 +1,11 @@
 """`workload` and `roleSpec`: the fields beside the template."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 
+from podoverlay.engine import Requester
 from podoverlay.engine.assessment import assess
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.select.index import OverlayIndex
@@ -18,6 +21,7 @@ from tests.support.builders import (
     ROOT,
     UPSTREAM,
     applied,
+    as_workload,
     checkpoint_gc,
     computed,
     edited,
@@ -360,30 +364,32 @@ class TestQueue:
     DEFAULT = labelled(labels=QUEUE, mode="Default", selector=UNQUEUED)
 
     @pytest.mark.parametrize(
-        ("workload", "field"),
-        [
-            (ray_cluster(), "suspend"),
-            (ray_service(), "rayClusterConfig.suspend"),
-            (ray_job(shutdownAfterJobFinishes=True), "suspend"),
-            (catalogued("JobSet"), "suspend"),
-            (catalogued("PyTorchJob"), "runPolicy.suspend"),
-        ],
+        "workload",
+        [ray_cluster(), ray_job(shutdownAfterJobFinishes=True), catalogued("Deployment")],
     )
-    def test_it_suspends_a_new_workload(self, workload, field):
+    def test_it_is_for_kueue_to_hold_a_new_workload_back(self, workload):
         patch = labelled(labels=QUEUE, selector={"kinds": [workload["kind"]]})
         result = create(workload, patch)
-        assert (labels_of(result.obj), dig(result.obj, "spec", *field.split("."))) == (QUEUE, True)
+        assert (labels_of(result.obj), result.obj["spec"]) == (QUEUE, workload["spec"])
         assert not result.warnings
         assert create(result.obj, patch).obj == result.obj
 
-    def test_the_authors_own_queue_is_for_kueue_to_suspend(self):
-        own = ray_cluster(labels={QUEUE_LABEL: "mine"})
-        assert create(own, labelled(labels=QUEUE, mode="Default")).obj["spec"] == own["spec"]
+    @pytest.mark.parametrize("authors", [{}, {QUEUE_LABEL: "mine"}])
+    def test_an_export_leaves_it_in_another_namespace(self, authors):
+        stored = create(ray_cluster(labels=authors, suspend=True), labelled(labels=QUEUE)).obj
+        stored = settled(stored, labelled(labels=QUEUE), pool(name="later"))
+        assert labels_of(create(stored).obj) == QUEUE
+        elsewhere = replace(context([]), namespace="other")
+        restored = admit_create(as_workload(stored), elsewhere)
+        assert (labels_of(restored.obj), "suspend" in restored.obj["spec"]) == (authors, bool(authors))  # fmt: skip
+        assert "it leaves the queue research, which it had in namespace default" in restored.warnings  # fmt: skip
 
-    def test_a_kind_that_can_not_be_suspended_warns(self):
-        result = create(catalogued("Deployment"), labelled(labels=QUEUE, selector={"kinds": ["Deployment"]}))  # fmt: skip
-        assert result.obj["spec"] == catalogued("Deployment")["spec"]
-        assert "holds none of its pods back" in result.warnings[0]
+    @pytest.mark.parametrize("kueue_has_it", [True, False])
+    def test_only_kueue_resumes_what_it_manages(self, kueue_has_it):
+        stored = create(ray_cluster(suspend=True), self.DEFAULT).obj
+        author = Requester(kueue_has_it=kueue_has_it)
+        resumed = update(ray_cluster(suspend=False), stored, self.DEFAULT, requester=author).obj
+        assert resumed["spec"]["suspend"] is kueue_has_it
 
     def test_it_is_never_set_on_an_existing_workload(self):
         stored = settled(ray_cluster(), self.DEFAULT)
@@ -391,7 +397,7 @@ class TestQueue:
         assert standing(stored, self.DEFAULT) == {"patch": ("applied", "Adjusted")}
 
     def test_it_is_never_changed_or_undone(self):
-        stored = create(ray_cluster(), self.DEFAULT).obj
+        stored = create(ray_cluster(suspend=True), self.DEFAULT).obj
         assert settled(stored, self.DEFAULT) == stored
         assert update(ray_cluster(suspend=True), stored, self.DEFAULT).obj == stored
         assert labels_of(settled(stored, labelled(labels={QUEUE_LABEL: "other"}))) == QUEUE
@@ -399,12 +405,12 @@ class TestQueue:
             assert (labels_of(bare), applied(bare), bare["spec"]["suspend"]) == (QUEUE, [], True)
 
     def test_its_author_may_choose_another(self):
-        stored = create(ray_cluster(), self.DEFAULT).obj
+        stored = create(ray_cluster(suspend=True), self.DEFAULT).obj
         moved = edited(stored, lambda it: it["metadata"].update(labels={QUEUE_LABEL: "mine"}))
         assert labels_of(settled(update(moved, stored, self.DEFAULT).obj, self.DEFAULT)) == {QUEUE_LABEL: "mine"}  # fmt: skip
 
     def test_it_counts_as_queued_from_then_on(self):
-        stored = create(ray_cluster(), self.DEFAULT).obj
+        stored = create(ray_cluster(suspend=True), self.DEFAULT).obj
         sent = queue.admitted(stored)
         running = update(sent, stored, self.DEFAULT).obj
         assert running["spec"] == sent["spec"]
@@ -418,7 +424,6 @@ def test_changing_resources_whose_quota_is_counted_above_warns():
     wrapped, queued = owned_by(ray_cluster(), wrapper), ray_job(labels=QUEUE)
     assert "whose quota Kueue counts from its AppWrapper" in create(wrapped, overlay(**bigger)).warnings[0]  # fmt: skip
     assert not create(wrapped, pool()).warnings
-    assert "suspend" not in create(wrapped, labelled(labels=QUEUE)).obj["spec"]
     task = overlay(auxiliary=[{"tasks": ["submitter"], **bigger}])
     assert "from its RayJob" in create(submitter(queued), task, owner=queued).warnings[0]
     assert not create(submitter(ray_job()), task, owner=ray_job()).warnings

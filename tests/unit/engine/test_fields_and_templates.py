@@ -4,18 +4,13 @@ import pytest
 
 from podoverlay.errors import InvalidObject
 from tests.support.builders import (
-    BATCH_JOBS,
-    QUEUE,
     applied,
-    batch_job,
     edited,
     env,
     main_of,
     overlay,
     owned_by,
     ray_cluster,
-    redis_cleanup,
-    template,
     volcano_job,
     y,
 )
@@ -151,36 +146,3 @@ def test_no_overlay_can_mark_a_workload_as_a_child():
     mark = fields("RayCluster", "metadata: {labels: {leaderworkerset.sigs.k8s.io/name: x}}")
     result = create(owned_by(ray_cluster(), workflow), mark)
     assert (applied(result.obj), result.outcomes["fields"].reason) == ([], "WouldBreak")
-
-
-def test_a_job_that_kueue_admits_with_its_parent_is_not_suspended():
-    queued, cluster = {"metadata": {"labels": QUEUE}}, ray_cluster(labels=QUEUE)
-    for_jobs = overlay(selector={"kinds": ["BatchJob"]}, workload=queued)
-    for parent, suspend in (("JobSet", None), ("MPIJob", None), ("CronJob", True)):
-        job = create(batch_job(owner=catalogued(parent)), for_jobs, labels=BATCH_JOBS).obj
-        assert job["spec"].get("suspend") is suspend
-    for_gc = overlay(auxiliary=[{"tasks": ["gc"], "workload": queued}])
-    for owner, suspend in ((cluster, None), (ray_cluster(), True)):
-        assert (
-            create(redis_cleanup(owner), for_gc, owner=owner).obj["spec"].get("suspend") is suspend
-        )
-
-
-@pytest.mark.parametrize(
-    ("workload", "text", "cause"),
-    [
-        (volcano_job(), "plugins: [ssh]", "plugins: expected a map, got a list"),
-        (volcano_job(), "volumes: [text]", "volumes[0]: expected a map, got a string"),
-        (ray_cluster(), "gcsFaultToleranceOptions: text", "expected a map, got a string"),
-        (ray_cluster(), "headGroupSpec: {headService: {spec: {ports: [80]}}}", "expected a map"),
-        (catalogued("CronJob"), "jobTemplate: {metadata: {labels: {'a b': c}}}", "not a valid key"),
-        (catalogued("CronJob"), "jobTemplate: {spec: {backoffLimitPerIndex: 1}}", "needs completionMode"),
-        (catalogued("Deployment"), "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 0%}}", "both be 0"),
-        (catalogued("Deployment", second=template()), "revisionHistoryLimit: -1", "can't be negative"),
-    ],
-)  # fmt: skip
-def test_fields_that_no_schema_has_checked_are_left_out_with_their_cause(workload, text, cause):
-    kind = {"Job": "VolcanoJob"}.get(workload["kind"], workload["kind"])
-    result = create(workload, fields(kind, f"spec: {{{text}}}"))
-    assert result.obj == workload
-    assert cause in result.outcomes["fields"].message

@@ -287,7 +287,9 @@ def test_a_deployment_is_held_until_its_author_rolls_it():
 
 
 REFUSED = {
-    "resource: {group: '', version: v1, kind: Pod, plural: pods}": "spec.resource.group: a kind of the core group can't be served",
+    "resource: {group: '', version: v1, kind: Secret, plural: secrets}": "spec.resource.group: of the core group, only the catalogue's Pod is served",
+    "resource: {group: '', version: v1, kind: Pod, plural: pods}": "spec.roles: for pods, this must be as in the catalogue's file",
+    "name: Pod": "spec.name: this is the name of Kubernetes' own pods",
     "resource: {group: a.io, version: v1, kind: Job, plural: jobs}": 'spec.name: "Job" is ambiguous',
     "resource: {group: a.io, version: v1, kind: A, plural: '*'}": "spec.resource.plural: expected lower-case",
     "resource: {group: a.io, version: v1, kind: A}": "spec.resource.plural: this field is required",

@@ -188,7 +188,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                   kinds:
                     type: array
-                    description: 'Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob, BatchJob, or one that a WorkloadKind declares. A * is every kind that is on but BatchJob. If omitted: the first four, and every auxiliary task.'
+                    description: 'Kinds of the top-level workload: RayCluster, RayJob, RayService, VolcanoJob, BatchJob, or one that a WorkloadKind declares. A * is every kind that is on, but BatchJob and Pod. If omitted: the first four, and every auxiliary task.'
                     minItems: 1
                     items:
                       type: string

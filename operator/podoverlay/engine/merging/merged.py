@@ -63,7 +63,7 @@ class MergedWorkload:
             versions=tuple([version.excerpt(used) for version in versions]),
             targets=targets,
             locations=locations_of(workload, targets),
-            kind=workload.kind.name if workload.controller else "",
+            kind=workload.kind.name if workload.controller or workload.kind.is_pod else "",
         )
 
     def adjustments(self) -> Iterator[tuple[str, str, str]]:

@@ -122,4 +122,4 @@ class Record:
 def locations_of(workload: Workload, targets: Mapping[str, TargetRecord]) -> dict[str, Location]:
     """Returns what `Record.locations` holds for these of a workload's targets."""
     keys = (key for key in targets if targets[key].edit) if workload.kind.is_declared else ()
-    return {key: workload.targets[key].location for key in keys}
+    return {} if workload.kind.is_pod else {key: workload.targets[key].location for key in keys}

@@ -61,6 +61,8 @@ def read_record(workload: Workload, context: Context) -> Record:
 def has_a_handed_down_record(workload: Workload, context: Context) -> bool:
     """Returns whether its controller has handed down the record of another workload, whose overlays
     are then part of what this one's author wrote. A Ray child's is about its own templates."""
+    if workload.kind.is_pod and RECORD in workload.annotations:
+        return recorded_kind(workload) != workload.kind.name
     if not workload.controller or RECORD not in workload.annotations or workload.parent:
         return False
     kind, maker = workload.kind, workload.maker

@@ -12,7 +12,10 @@ from podoverlay.engine.record.model import FORMAT, Record
 from podoverlay.engine.result import Outcome, State
 from podoverlay.errors import abridge
 from podoverlay.kinds.hooks import Reason
+from podoverlay.kinds.kind import Kind
 from podoverlay.merge.leaves import Leaves, differing, leaves_of
+from podoverlay.names import BY_THE_KIND_POD
+from podoverlay.schema.crd import NO_METADATA, schema_at
 from podoverlay.schema.equality import same, same_to_go
 from podoverlay.spec.paths import Path, format_path
 from podoverlay.tree import Json
@@ -97,13 +100,23 @@ def fields_of(drift: Iterable[Drift]) -> str:
     return abridge(dict.fromkeys(format_path(path) for each in drift for path in each.paths))
 
 
-def would_not_stay(drift: Sequence[Drift]) -> Reason:
+def would_not_stay(drift: Sequence[Drift], kind: Kind, context: Context) -> Reason:
     """Returns the reason for values that are missing right after we wrote them."""
     if any(each.overwritten for each in drift):
         cause = "something after us, such as another webhook, keeps overwriting it"
         return Reason("Overwritten", f"{fields_of(drift)} did not stay; {cause}")
     cause = "the workload's CRD may be too old to know it, or another webhook takes it out"
+    if all(path[0] == "metadata" for each in drift for path in each.paths):
+        cause = why_pod_metadata_is_pruned(kind, context) or cause
     return Reason("Pruned", f"{fields_of(drift)} did not stay; {cause}")
+
+
+def why_pod_metadata_is_pruned(kind: Kind, context: Context) -> str:
+    """Returns nothing for a kind whose CRD keeps the labels and annotations of its templates."""
+    paths = ((*it.entry_path, *it.template) for it in kind.roles if kind.is_declared)
+    if not any(NO_METADATA in (schema_at(context.field_schema(kind), it) or ()) for it in paths):
+        return ""
+    return f"a {kind.name} has no room for its pods' labels and annotations; {BY_THE_KIND_POD}"
 
 
 def outdated_outcomes(

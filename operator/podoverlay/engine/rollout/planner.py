@@ -342,7 +342,8 @@ class _Planner:
             for overlay in filter(None, owners):
                 own = [each for each in lost if each.overlay == overlay]
                 if was_tried or (outcome and outcome.state is State.HELD and is_as_admitted):
-                    self._outcomes.setdefault(overlay, held(would_not_stay(own)))
+                    why = would_not_stay(own, self._original.kind, self._context)
+                    self._outcomes.setdefault(overlay, held(why))
                 elif outcome:
                     text = (
                         outcome.message and f"{fields_of(own)} is not as it asks; {outcome.message}"

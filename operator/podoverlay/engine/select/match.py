@@ -6,7 +6,7 @@ from hashlib import sha256
 from podoverlay.errors import abridge
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.merge.target import Target, containers_of
-from podoverlay.names import BATCH_JOBS_LABEL, BUILT_IN_KINDS, EVERY_KIND, PATCH, SKIP, USE
+from podoverlay.names import BUILT_IN_KINDS, EVERY_KIND, OPT_IN_LABELS, PATCH, SKIP, USE
 from podoverlay.schema.quantity import parse_quantity
 from podoverlay.spec.content import digest_of
 from podoverlay.spec.overlay import Overlay
@@ -59,8 +59,8 @@ def selector_miss(
     if selected.opt_in:
         if not overlay.kinds:
             return "a plain batch Job is reached only if selector.kinds names BatchJob"
-        if namespace_labels.get(BATCH_JOBS_LABEL) != "enabled":
-            return f"namespace {namespace} lacks the label {BATCH_JOBS_LABEL}=enabled"
+        if namespace_labels.get(label := OPT_IN_LABELS[selected.kind]) != "enabled":
+            return f"namespace {namespace} lacks the label {label}=enabled"
     if overlay.names and not overlay.names.match(selected.name):
         return f"selector.names wants {overlay.names}, found {selected.name}"
     if miss := overlay.labels.miss(selected.labels):

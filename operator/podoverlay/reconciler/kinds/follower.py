@@ -52,7 +52,7 @@ class KindFollower:
             self._tasks.pop(name).cancel()
             del self.watches[name], self._queues.declared[name]
             self._leader.kind_dropped(name)
-        for kind in (it for it in kinds.declared if it.name not in self._tasks):
+        for kind in (it for it in kinds.declared if it.reconciled and it.name not in self._tasks):
             watch = self.watches[kind.name] = self._leader.watch_for(kind)
             queue = self._queues.declared[kind.name] = WorkQueue()
             self._tasks[kind.name] = asyncio.create_task(self._follow(watch, queue))

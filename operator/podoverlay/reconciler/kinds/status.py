@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 
 from podoverlay.kinds.kind import Kind
+from podoverlay.kinds.lineage import IN_BETWEEN
 from podoverlay.kube.client import JSON_PATCH, Client
 from podoverlay.kube.errors import ApiError, Conflict, NotFound, safe_to_log
 from podoverlay.kube.kind_store import KindStore, StoredKind, Trouble
@@ -20,7 +21,7 @@ from podoverlay.resource import Resource
 logger = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 1
-_GRANT = f'grant {", ".join(WORKLOAD_VERBS)} in a ClusterRole labelled {AGGREGATE_LABEL}: "true"'
+_WHERE = f'in a ClusterRole labelled {AGGREGATE_LABEL}: "true"'
 _SERVED = Trouble("Served", "overlays that name it reach its workloads")
 
 
@@ -77,31 +78,33 @@ class KindPublisher:
         watch = self._watches.get(kind.name)
         if watch and watch.resync.unreadable:
             self._allowed_at.pop(kind.resource, None)
-        if verb := await self._missing_right(kind.resource):
-            why = f"the operator may not {verb} {kind.resource.crd_name}; {_GRANT}"
+        if why := await self._missing_right(kind):
             troubles.append(Trouble("Forbidden", why))
         elif watch and watch.resync.unreadable:
             troubles.append(
                 Trouble("Unreadable", "its workloads can't be listed; the log says why")
             )
-        elif not troubles and not (watch and watch.resync.complete.is_set()):
+        elif kind.reconciled and not troubles and not (watch and watch.resync.complete.is_set()):
             # A new leader lists anew what has been served all along.
             is_served = stored.status.get("observedGeneration") == stored.metadata["generation"]
             is_served = is_served and stored.status["conditions"][0]["reason"] == _SERVED.reason
             troubles += [Trouble("Starting", "its workloads are being listed")] * (not is_served)
         return troubles
 
-    async def _missing_right(self, resource: Resource) -> str:
-        if self._allowed_at.get(resource, -self._seconds) + self._seconds > time.monotonic():
+    async def _missing_right(self, kind: Kind) -> str:
+        """Returns in words what the operator may not do, if anything."""
+        if self._allowed_at.get(kind.resource, -self._seconds) + self._seconds > time.monotonic():
             return ""
-        for verb in WORKLOAD_VERBS:
-            asked = {"verb": verb, "group": resource.group, "resource": resource.plural}
-            body = {"spec": {"resourceAttributes": asked}}
-            if not (await self._client.create(OWN_ACCESS_REVIEWS.path(), body))["status"][
-                "allowed"
-            ]:
-                return verb
-        self._allowed_at[resource] = time.monotonic()
+        verbs = ("get",) if kind.is_pod else WORKLOAD_VERBS
+        for resource in IN_BETWEEN.values() if kind.is_pod else [kind.resource]:
+            for verb in verbs:
+                asked = {"verb": verb, "group": resource.group, "resource": resource.plural}
+                body = {"spec": {"resourceAttributes": asked}}
+                answer = await self._client.create(OWN_ACCESS_REVIEWS.path(), body)
+                if not answer["status"]["allowed"]:
+                    cure = f"grant {', '.join(verbs)} {_WHERE}"
+                    return f"the operator may not {verb} {resource.crd_name}; {cure}"
+        self._allowed_at[kind.resource] = time.monotonic()
         return ""
 
     async def _write(self, stored: StoredKind, troubles: list[Trouble]) -> None:
