@@ -10,7 +10,7 @@ from podoverlay.kube.resources import MUTATING, WORKLOAD_KINDS
 from podoverlay.names import KINDS_NAME
 from podoverlay.sandbox.installation import Installation, install_crds
 from tests.support.api import Api, eventually
-from tests.support.kinds import CATALOGUE, catalogue_crds, catalogue_files, kind_says
+from tests.support.kinds import CATALOGUE, PODS_ENABLED, catalogue_crds, catalogue_files, kind_says
 
 # In this order a drift of the machine falls on both sides alike.
 TURNS = (False, True, True, False) * 5
@@ -24,7 +24,7 @@ def install(installation: Installation) -> None:
     install_crds(plane, catalogue_crds())
     plane.create(catalogue_files())
     rules = ("get", "clusterrole/podoverlay-kinds", "--output=jsonpath={.rules[*].verbs[0]}")
-    eventually(lambda: len(plane.run_kubectl(*rules).stdout.split()) >= len(CATALOGUE))
+    eventually(lambda: len(plane.run_kubectl(*rules).stdout.split()) > len(CATALOGUE))
 
 
 def wait_until_served(rig: Rig) -> None:
@@ -41,6 +41,7 @@ async def run_idle(rig: Rig) -> None:
 
 async def run(rig: Rig) -> None:
     times: dict[bool, list[float]] = {False: [], True: []}
+    serve_pods(rig, OURS)
     for is_on in TURNS:
         await _turn(rig, is_on)
         numbers = islice(work.NUMBERS, WARM_UP + ROUNDS)
@@ -52,7 +53,14 @@ async def run(rig: Rig) -> None:
         *(("on" if is_on else "off", ms(median(it)), ms(p99(it))) for is_on, it in times.items()),
     )
     ratio = median(times[True]) / median(times[False])
-    rig.judge("Median with the catalogue on, over off", ratio, 1.02)
+    rig.judge("Median with the catalogue and Pod on, over off", ratio, 1.02)
+
+
+def serve_pods(rig: Rig, namespace: str) -> None:
+    declaration, _ = catalogue_files("Pod")
+    (api := Api(rig.installation.plane.kubeconfig, namespace)).apply(declaration)
+    api.label_namespace(PODS_ENABLED)
+    kind_says(api, declaration)
 
 
 async def turn_off(rig: Rig) -> None:

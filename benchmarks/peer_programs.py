@@ -32,7 +32,8 @@ def webhook_configuration(plane: ControlPlane, namespace: str, url: str, bundle:
         "rules": [WORKLOADS],
     }
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
-    return head | {"metadata": {"name": namespace}, "webhooks": [webhook]}
+    # One that sorts before ours would have the operator add its first call.
+    return head | {"metadata": {"name": f"rival-{namespace}"}, "webhooks": [webhook]}
 
 
 def start_gatekeeper(plane: ControlPlane, namespace: str) -> None:

@@ -1,10 +1,11 @@
-"""A dry-run create of a RayCluster, with the same rules in podoverlay and in each of its peers."""
+"""A dry-run create of a RayCluster or a pod, with the same rules in podoverlay and in its peers."""
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from benchmarks import peer_programs, policies, rules, work
+from benchmarks import catalogue, peer_programs, policies, rules, work
 from benchmarks.contenders import (
     BARE,
     GATEKEEPER,
@@ -17,7 +18,7 @@ from benchmarks.contenders import (
     TITLES,
 )
 from benchmarks.racing import Times, race_creates
-from benchmarks.rig import Rig, ms, print_table
+from benchmarks.rig import Rig, add_default_account, ms, print_table
 from benchmarks.rival_webhooks import TEN_RULES
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.tree import Json
@@ -42,12 +43,13 @@ class _Trial(NamedTuple):
     build: Callable[[int], Json]
     contenders: tuple[str, ...]
     rounds: int
+    subject: policies.Subject = policies.RAY_CLUSTER
 
 
-def _for_ten_rules(number: int) -> Json:
-    cluster = work.ray_cluster(number)
-    cluster["metadata"]["annotations"] = {TEN_RULES: ""}
-    return cluster
+def _for_ten_rules(number: int, build: Callable[[int], Json] = work.ray_cluster) -> Json:
+    obj = build(number)
+    obj["metadata"]["annotations"] = {TEN_RULES: ""}
+    return obj
 
 
 _TRIALS = (
@@ -58,6 +60,17 @@ _TRIALS = (
     _Trial(
         "The same, new inputs", rules.TEN_COMPUTED, work.unseen_cluster, (POLICY, KYVERNO_CEL), 500
     ),
+    _Trial(
+        "A pod, 1 policy", rules.for_a_pod(rules.ONE), work.pod, (BARE, *_PEERS), 500, policies.POD
+    ),
+    _Trial(
+        "A pod, 10 policies",
+        rules.for_a_pod(rules.TEN),
+        partial(_for_ten_rules, build=work.pod),
+        (BARE, *_PEERS),
+        500,
+        policies.POD,
+    ),
 )
 
 
@@ -67,17 +80,23 @@ async def run(rig: Rig) -> None:
         peer_programs.start_gatekeeper(plane, GATEKEEPER)
     if peer_programs.is_there("kyverno"):
         peer_programs.start_kyverno(plane, KYVERNO, KYVERNO_CEL)
+    catalogue.serve_pods(rig, RACING)
+    for namespace in (NONE, NOTHING, BARE, *_PEERS, RACING):
+        await add_default_account(rig, namespace)
     results = [await _run_trial(rig, trial) for trial in _TRIALS]
     _stop_peers(plane)
 
     _print(results, lambda it, bare: f"{ms(it.median)}, {it.median / bare.median:.2f}×", "Median")
     _print(results, lambda it, _: ms(it.p99), "p99")
-    one, ten, computed, unseen = results
+    one, ten, computed, unseen, _, ten_on_a_pod = results
     rig.judge("One overlay, over MAP's median", one[RACING].median / one[POLICY].median, 1.1)
     rig.judge("One overlay, over MAP's p99", one[RACING].p99 / one[POLICY].p99, 1.3)
     rig.judge("Ten overlays, over the best peer's median", _over_the_best(ten), 0.55)
     rig.judge("Ten computed overlays, over the best peer's median", _over_the_best(computed), 0.7)
     rig.judge("The same, where no input was seen before", _over_the_best(unseen), 0.7)
+    rig.judge(
+        "Ten overlays on a pod, over the best peer's median", _over_the_best(ten_on_a_pod), 0.55
+    )
 
 
 async def _run_trial(rig: Rig, trial: _Trial) -> dict[str, Times]:
@@ -88,7 +107,7 @@ async def _run_trial(rig: Rig, trial: _Trial) -> dict[str, Times]:
         json.dumps(obj)
         for name in _WRITERS
         if name in names
-        for obj in _WRITERS[name](trial.rules, name)
+        for obj in _WRITERS[name](trial.rules, name, trial.subject)
     )
 
     def apply() -> bool:

@@ -1,8 +1,11 @@
 """Times contenders on the same requests, in turns, once they are seen to give the same result."""
 
+import json
 import random
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import islice
+from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
@@ -64,8 +67,15 @@ async def _differing(rig: Rig, names: Sequence[str], obj: Json) -> list[str]:
     return [n for n in names if specs[n] != (unchanged if n in (NONE, NOTHING) else patched)]
 
 
-def _spec(cluster: Json) -> Json:
-    """MAP applies its policies in no set order, so that of new variables does not count."""
-    for group in cluster["spec"]["workerGroupSpecs"]:
-        group["template"]["spec"]["containers"][0]["env"].sort(key=lambda entry: entry["name"])
-    return cluster["spec"]
+def _spec(obj: Json) -> object:
+    """MAP applies its policies in no set order, so that of new variables does not count. Nor does
+    their place among what Kubernetes' own admission has added to a pod."""
+    if obj["kind"] != "Pod":
+        for group in obj["spec"]["workerGroupSpecs"]:
+            group["template"]["spec"]["containers"][0]["env"].sort(key=itemgetter("name"))
+        return obj["spec"]
+    spec = json.loads(re.sub(r"kube-api-access-\w+", "token", json.dumps(obj["spec"])))
+    main = spec["containers"][0]
+    for entries in (spec["tolerations"], spec["volumes"], main["env"], main["volumeMounts"]):
+        entries.sort(key=str)
+    return spec, obj["metadata"]["labels"]

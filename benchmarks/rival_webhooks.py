@@ -12,19 +12,21 @@ import orjson
 import uvloop
 from aiohttp import web
 
-from benchmarks.rules import APPEND, ONE, TEN, Rule
+from benchmarks.rules import APPEND, ONE, TEN, Rule, for_a_pod
 from podoverlay.kube.credentials import load_credentials
 from podoverlay.tree import Json
 
 # A workload with this annotation gets the ten rules, and any other the one.
 TEN_RULES = "example.com/ten-rules"
+_RULES = (ONE, TEN), (for_a_pod(ONE), for_a_pod(TEN))
 
 
-def add_values(spec: Json, rules: list[Rule]) -> None:
-    for role in spec.get("workerGroupSpecs") or spec["tasks"]:
+def add_values(obj: Json, rules: list[Rule]) -> None:
+    roles = obj["spec"].get("workerGroupSpecs") or obj["spec"].get("tasks")
+    for template in [role["template"] for role in roles] if roles else [obj]:
         for rule in rules:
             for place, value in rule.additions.items():
-                parent = role["template"]
+                parent: Any = template
                 for step in place[:-1]:
                     parent = parent[step]
                 if place[-1] == APPEND:
@@ -41,9 +43,16 @@ def serve(port: int, pair: tuple[str, str], patches: bool) -> None:
         sent = review.pop("request")
         review["response"] = {"uid": sent["uid"], "allowed": True}
         if patches:
-            spec, metadata = sent["object"]["spec"], sent["object"]["metadata"]
-            add_values(spec, TEN if TEN_RULES in metadata.get("annotations", ()) else ONE)
-            patch = base64.b64encode(orjson.dumps([{"op": "add", "path": "/spec", "value": spec}]))
+            obj, metadata = sent["object"], sent["object"]["metadata"]
+            add_values(
+                obj, _RULES[obj["kind"] == "Pod"][TEN_RULES in metadata.get("annotations", ())]
+            )
+            operations = [{"op": "add", "path": "/spec", "value": obj["spec"]}]
+            if "billing" in metadata.get("labels", ()):
+                operations.append(
+                    {"op": "add", "path": "/metadata/labels", "value": metadata["labels"]}
+                )
+            patch = base64.b64encode(orjson.dumps(operations))
             review["response"] |= {"patchType": "JSONPatch", "patch": patch.decode()}
         return web.Response(body=orjson.dumps(review), content_type="application/json")
 
@@ -71,7 +80,7 @@ def serve_kopf(port: int, pair: tuple[str, str], kubeconfig: str) -> None:
     @kopf.on.mutate("ray.io", "v1", "rayclusters", id="mutate")
     async def mutate(spec: Any, patch: Any, **_: Any) -> None:
         patched = copy.deepcopy(dict(spec))
-        add_values(patched, ONE)
+        add_values({"spec": patched}, ONE)
         patch.spec["workerGroupSpecs"] = patched["workerGroupSpecs"]
 
     settings = kopf.OperatorSettings()

@@ -65,6 +65,23 @@ TEN = [
     Rule("r9-proxy", _env("HTTPS_PROXY", "http://proxy.example.com:3128")),
 ]
 
+# A pod has tolerations and metadata already. Its priority is worked out before any peer is asked,
+# so none of them can give it a class by adding one value.
+_ON_A_POD: dict[Location, dict[Location, Any]] = {
+    ("spec", "tolerations"): {("spec", "tolerations", APPEND): TOLERATION},
+    ("metadata",): {("metadata", "labels", "billing"): "ml"},
+    ("spec", "priorityClassName"): {("spec", "schedulerName"): "packing"},
+}
+
+
+def for_a_pod(rules: list[Rule]) -> list[Rule]:
+    def additions(rule: Rule) -> dict[Location, Any]:
+        parts = (_ON_A_POD.get(place, {place: it}) for place, it in rule.additions.items())
+        return {place: value for part in parts for place, value in part.items()}
+
+    return [rule._replace(additions=additions(rule)) for rule in rules]
+
+
 _CONTAINER = "@.template.spec.containers[0]"
 _CPUS = f"quantity({_CONTAINER}.resources.limits['cpu']).asInteger()"
 _GPUS = f"quantity({_CONTAINER}.resources.limits[?'nvidia.com/gpu'].orValue('0')).asInteger()"

@@ -51,6 +51,15 @@ def ray_cluster(number: int, labels: Json | None = None) -> Json:
     }
 
 
+def pod(number: int) -> Json:
+    """A worker of that cluster, as a Spark driver would make it."""
+    template = ray_cluster(number)["spec"]["workerGroupSpecs"][0]["template"]
+    driver = {"apiVersion": "v1", "kind": "Pod", "name": "driver", "uid": "1", "controller": True}
+    metadata = {"name": f"pod-{number}", "labels": {"spark-role": "worker"}}
+    head = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | {"ownerReferences": [driver]}}
+    return head | template
+
+
 def unseen_cluster(number: int) -> Json:
     """The label, the image and each group's CPUs are new too, as expressions read those."""
     return cluster_of(number, team=number, tag=number, size=number)

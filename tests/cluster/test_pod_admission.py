@@ -136,6 +136,20 @@ def test_an_override_of_what_a_later_webhook_sets_is_whole(twins, tmp_path):
         assert spec_of(ours.try_out(pod())) == spec_of(theirs.try_out(manifest))
 
 
+def test_a_default_yields_to_the_class_that_a_later_webhook_sets(twins, tmp_path):
+    """Spark's sets the one that the application names."""
+
+    def sets_a_class(_):
+        fields = {"priorityClassName": "urgent", "priority": None, "preemptionPolicy": None}
+        return [{"op": "add", "path": f"/spec/{key}", "value": it} for key, it in fields.items()]
+
+    ours, theirs = twins
+    ours.apply(overlay(selector={"kinds": ["Pod"]}, mode="Default", template=y("spec: {priorityClassName: polite}")))  # fmt: skip
+    wanted = spec_of(theirs.try_out(pod(priorityClassName="urgent")))
+    with other_webhook(ours, tmp_path, sets_a_class, of_pods=True):
+        eventually(lambda: spec_of(ours.try_out(pod())) == wanted)
+
+
 def test_an_earlier_webhook_that_is_called_once_sees_the_overlay(twins, tmp_path):
     def by_the_account(spec):
         secret = {"name": f"for-{spec['serviceAccountName']}"}

@@ -32,6 +32,7 @@ from podoverlay.names import (
     STANDALONE,
 )
 from podoverlay.resource import Resource
+from podoverlay.spec.selectors import both_selectors
 from podoverlay.tree import Json, dig
 
 _FAILS_OPEN = {"failurePolicy": "Ignore", "timeoutSeconds": 5}
@@ -55,19 +56,18 @@ def declared_webhooks(kind: Kind) -> list[Json]:
 def first_calls(ours: Iterable[Json], earlier: Iterable[Json]) -> list[Json]:
     """Returns copies of our entries, to go ahead of those `earlier` webhooks that would never see
     what we add, such as Kueue's. A wildcard is a policy engine's, and does not count."""
-    unseen = {
-        request
-        for hook in earlier
-        if hook.get("reinvocationPolicy") != "IfNeeded"
-        for request in _requests(hook)
-    }
-    return [
-        _namespaced(hook)
-        | {"reinvocationPolicy": "Never"}
-        | {"clientConfig": calling(hook["clientConfig"], _first_path(hook))}
-        for hook in ours
-        if not unseen.isdisjoint(_requests(hook)) and not hook["name"].startswith(_OWNERS)
-    ]
+    called_once = [it for it in earlier if it.get("reinvocationPolicy") != "IfNeeded"]
+    copies = []
+    for hook in (it for it in ours if not it["name"].startswith(_OWNERS)):
+        requests = set(_requests(hook))
+        if others := [it for it in called_once if not requests.isdisjoint(_requests(it))]:
+            namespaces, theirs = hook["namespaceSelector"], others[0]["namespaceSelector"]
+            if all(it["namespaceSelector"] == theirs for it in others):
+                namespaces = both_selectors(namespaces, theirs)
+            client = calling(hook["clientConfig"], _first_path(hook))
+            own = {"clientConfig": client, "namespaceSelector": namespaces}
+            copies.append(_namespaced(hook) | own | {"reinvocationPolicy": "Never"})
+    return copies
 
 
 def calling(client: Json, path: str | None) -> Json:

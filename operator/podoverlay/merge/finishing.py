@@ -7,6 +7,7 @@ from podoverlay.merge.env import order_env, warn_of_unextended
 from podoverlay.merge.non_root import settle_non_root
 from podoverlay.merge.resource_fit import PLATFORM, fit
 from podoverlay.merge.target import POD_TEMPLATE, PROBES, containers_of, main_container
+from podoverlay.names import POD as POD_KIND
 from podoverlay.schema.equality import identity
 from podoverlay.spec.content import AUTOSCALER
 from podoverlay.tree import ABSENT, Json, with_value
@@ -66,8 +67,8 @@ def _no_such_container(draft: Draft, name: str) -> str:
         return f"there is no container {name}; give an image to add it, or use mainContainer"
     if name == AUTOSCALER:
         return f"{rules.platform} adds the container {name} later; patch it in `auxiliary`"
-    cause = "so only a patch of the Pod itself could reach it, and not one of its template"
-    return f"{rules.platform} adds the container {name} later, {cause}"
+    cure = f"an overlay reaches it in the pod if selector.kinds names {POD_KIND} too"
+    return f"{rules.platform} adds the container {name} later; {cure}"
 
 
 def _own_entries_first(draft: Draft, name: Any, container: Json) -> Json:

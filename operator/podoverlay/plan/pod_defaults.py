@@ -60,7 +60,7 @@ _POD_ONLY_LABELS = (
 )
 _DIFFERENCES = (
     "overlays reach Ray workloads and Volcano Jobs, and batch Jobs where the namespace allows; "
-    "keep the PodDefaults for Notebooks and other pods",
+    "for Notebooks and other pods, add Pod to selector.kinds, or keep the PodDefaults",
     "where a pod has its own value for a variable, volume, mount, label or container, a PodDefault "
     "refuses the pod; these overlays admit it, and its own value stays",
 )

@@ -74,7 +74,8 @@ class AdmittedPod:
 
     def _take_fields(self, spec: Json) -> None:
         fields = ["priority", "preemptionPolicy", "overhead"]
-        fields += ["priorityClassName"] * (not self._is_written("priorityClassName"))
+        if dig(self._named(PRIORITY_CLASS, spec.get("priorityClassName")), "globalDefault"):
+            fields += ["priorityClassName"] * (not self._is_written("priorityClassName"))
         account = spec.get("serviceAccountName")
         if account == "default" and not any(map(self._is_written, _ACCOUNT_FIELDS)):
             fields += _ACCOUNT_FIELDS

@@ -31,6 +31,7 @@ from tests.support.builders import (
     y,
 )
 from tests.support.kinds import PODS_ENABLED, catalogued, pod, sweep, sweep_kind
+from tests.support.recipes import containers_in, recipe, variables_in
 from tests.support.steps import create
 
 PODS = {"kinds": ["Pod"]}
@@ -276,3 +277,25 @@ def test_a_multikueue_copy_keeps_the_overlays_of_its_source(kind):
     source = create(catalogued(kind), pool(selector={"kinds": [kind]})).obj
     source["metadata"]["labels"] = {"kueue.x-k8s.io/multikueue-origin": "manager"}
     assert create(source).obj == source
+
+
+def test_the_recipe_for_spark():
+    driver = pod(labels={"spark-role": "driver"}, containers=["spark-kubernetes-driver"])
+    executor = pod("e", {"spark-role": "executor"}, ["proxy", "spark-kubernetes-executor"], driver)
+    assert admitted(recipe("spark"), driver).obj["spec"]["nodeSelector"] == {
+        "capacity": "on-demand"
+    }
+    found = containers_in(admitted(recipe("spark"), driver, executor).obj)
+    assert list(map(variables_in, found.values())) == [[], ["OMP_NUM_THREADS"]]
+
+
+def test_the_recipe_for_kserve():
+    labels = {"serving.kserve.io/inferenceservice": "llm", "component": "predictor"}
+    fetching = [y("name: storage-initializer, image: s")]
+    served = pod(labels=labels, containers=["queue-proxy", "kserve-container"], initContainers=fetching)  # fmt: skip
+    found = containers_in(admitted(recipe("kserve"), served).obj)
+    assert {k: (variables_in(it), "lifecycle" in it) for k, it in found.items()} == {
+        "storage-initializer": (["HTTPS_PROXY"], False),
+        "queue-proxy": ([], False),
+        "kserve-container": ([], True),
+    }
