@@ -9,6 +9,7 @@ from benchmarks.rig import Rig, mebibytes, ms, p99, print_table, until
 from podoverlay.kube.resources import MUTATING, WORKLOAD_KINDS
 from podoverlay.names import KINDS_NAME
 from podoverlay.sandbox.installation import Installation, install_crds
+from podoverlay.tree import Json
 from tests.support.api import Api, eventually
 from tests.support.kinds import CATALOGUE, PODS_ENABLED, catalogue_crds, catalogue_files, kind_says
 
@@ -27,8 +28,8 @@ def install(installation: Installation) -> None:
     eventually(lambda: len(plane.run_kubectl(*rules).stdout.split()) > len(CATALOGUE))
 
 
-def wait_until_served(rig: Rig) -> None:
-    for declaration in _DECLARED:
+def wait_until_served(rig: Rig, declared: list[Json] = _DECLARED) -> None:
+    for declaration in declared:
         kind_says(Api(rig.installation.plane.kubeconfig), declaration)
 
 
@@ -40,20 +41,22 @@ async def run_idle(rig: Rig) -> None:
 
 
 async def run(rig: Rig) -> None:
-    times: dict[bool, list[float]] = {False: [], True: []}
     serve_pods(rig, OURS)
-    for is_on in TURNS:
-        await _turn(rig, is_on)
-        numbers = islice(work.NUMBERS, WARM_UP + ROUNDS)
-        turn = [await rig.timed(OURS, work.ray_cluster(number)) for number in numbers]
-        times[is_on] += turn[WARM_UP:]
+    pods = [it for it in _DECLARED if it["metadata"]["name"] == "pod"]
+    for what, declared in (("the kind Pod", pods), ("the catalogue", _DECLARED)):
+        times: dict[bool, list[float]] = {False: [], True: []}
+        for is_on in TURNS:
+            await _turn(rig, is_on, declared)
+            numbers = islice(work.NUMBERS, WARM_UP + ROUNDS)
+            turn = [await rig.timed(OURS, work.ray_cluster(number)) for number in numbers]
+            times[is_on] += turn[WARM_UP:]
+        print_table(
+            (f"With {what}", "Median", "p99"),
+            *(("on" if on else "off", ms(median(it)), ms(p99(it))) for on, it in times.items()),
+        )
+        ratio = median(times[True]) / median(times[False])
+        rig.judge(f"A RayCluster's median with {what} on, over off", ratio, 1.02)
     await _turn(rig, True)
-    print_table(
-        ("The catalogue", "Median", "p99"),
-        *(("on" if is_on else "off", ms(median(it)), ms(p99(it))) for is_on, it in times.items()),
-    )
-    ratio = median(times[True]) / median(times[False])
-    rig.judge("Median with the catalogue and Pod on, over off", ratio, 1.02)
 
 
 def serve_pods(rig: Rig, namespace: str) -> None:
@@ -70,13 +73,13 @@ async def turn_off(rig: Rig) -> None:
         rig.restart()
 
 
-async def _turn(rig: Rig, is_on: bool) -> None:
+async def _turn(rig: Rig, is_on: bool, declared: list[Json] = _DECLARED) -> None:
     plane = rig.installation.plane
     if not is_on:
         plane.kubectl("delete", "--raw", WORKLOAD_KINDS.path())
     elif not (await rig.client.get(WORKLOAD_KINDS.path()))["items"]:
-        plane.create(_DECLARED)
-        wait_until_served(rig)
+        plane.create(declared)
+        wait_until_served(rig, declared)
 
     async def has_followed() -> bool:
         configuration = await rig.client.get(MUTATING.path("", KINDS_NAME))

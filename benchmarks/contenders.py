@@ -17,7 +17,7 @@ NONE, NOTHING, BARE, KOPF = "none", "nothing", "bare", "kopf"
 POLICY, GATEKEEPER, KYVERNO, KYVERNO_CEL = "policy", "assign", "cluster-policy", "mutating-policy"
 RACING, OURS, CROWDED, FLEET, HEAVY = "racing", "ours", "crowded", "fleet", "heavy"
 CONSTANT, COMPUTED, INLINE = "constant", "computed", "inline"
-EARLIER, STANDBY = "earlier", "standby"
+EARLIER, STANDBY, AHEAD = "earlier", "standby", "ahead"
 # A checkout of another commit. Its operator then takes part as a standby, beside one of ours.
 BASELINE = os.environ.get("BASELINE")
 TITLES = {
@@ -31,6 +31,7 @@ TITLES = {
     KYVERNO_CEL: "Kyverno, MutatingPolicy",
     RACING: "podoverlay",
     OURS: "podoverlay",
+    AHEAD: "podoverlay, before and after a webhook that does nothing",
     CROWDED: "podoverlay, among 1,000 overlays",
     STANDBY: "podoverlay, as a standby",
     EARLIER: "the baseline, as a standby",
@@ -51,7 +52,7 @@ def set_up(installation: Installation) -> None:
     )
     hooks = ours["webhooks"]
     ours["webhooks"] = [
-        _confined(hook, RACING, OURS, CROWDED, FLEET, HEAVY, CONSTANT, COMPUTED, INLINE)
+        _confined(hook, RACING, OURS, CROWDED, FLEET, HEAVY, CONSTANT, COMPUTED, INLINE, AHEAD)
         for hook in hooks
     ]
     for name, port in _STANDBY_PORTS.items():

@@ -20,6 +20,7 @@ from benchmarks.contenders import (
 from benchmarks.racing import Times, race_creates
 from benchmarks.rig import Rig, add_default_account, ms, print_table
 from benchmarks.rival_webhooks import TEN_RULES
+from podoverlay.kube.resources import PRIORITY_CLASSES
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.tree import Json
 from tests.support.api import eventually
@@ -80,6 +81,7 @@ async def run(rig: Rig) -> None:
         peer_programs.start_gatekeeper(plane, GATEKEEPER)
     if peer_programs.is_there("kyverno"):
         peer_programs.start_kyverno(plane, KYVERNO, KYVERNO_CEL)
+    await rig.client.create(PRIORITY_CLASSES.path(), {"metadata": {"name": "training"}, "value": 1})
     catalogue.serve_pods(rig, RACING)
     for namespace in (NONE, NOTHING, BARE, *_PEERS, RACING):
         await add_default_account(rig, namespace)

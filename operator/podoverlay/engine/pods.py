@@ -36,12 +36,12 @@ def found_above(owners: Sequence[Workload], context: Context) -> Above:
             original = original_of(with_field_targets(stored, own), own)
             desired = find_desired(WorkloadMerger(original, own))
             overlays += (*desired.lines, *desired.opted_out, *(it.id for it in desired.dry_runs))
+            for target in stored.targets.values():
+                containers.update(str(it.get("name")) for it in containers_of(target.value))
             for line in desired.lines.values():
                 lines.append(tuple(it for it in line if _names(it.id, POD, context)))
         slots = (live.version.slot if (live := context.live(it)) else it for it in overlays)
         through |= dict.fromkeys(slots, f"{stored.kind.name}/{stored.name}")
-        for target in stored.targets.values():
-            containers.update(str(it.get("name")) for it in containers_of(target.value))
     return Above(through, tuple(filter(None, lines)), frozenset(containers))
 
 

@@ -195,6 +195,13 @@ def test_those_containers_follow_the_workloads_choices_and_values():
     assert found["spec"]["initContainers"][0]["workingDir"] == "/train"
 
 
+def test_the_submitter_that_kuberay_writes_into_a_rayjobs_cluster_is_in_no_authors_template():
+    cluster = cluster_of(job := ray_job(submissionMode="SidecarMode"))
+    cluster["spec"]["headGroupSpec"]["template"] = head = pod(containers=["main", "ray-job-submitter"], owner=cluster)  # fmt: skip
+    found = admitted(overlay(selector=EVERYTHING, allContainers=ROOMY), job, cluster, head).obj
+    assert ["resources" in it for it in found["spec"]["containers"]] == [False, True]
+
+
 def test_an_authors_own_container_of_that_name_is_patched_in_the_template_alone():
     own = template(initContainers=[y("name: wait-gcs-ready, image: r")])
     cluster = ray_cluster(workers={"small": own})
