@@ -3,9 +3,9 @@
 from benchmarks import work
 from benchmarks.contenders import AHEAD, NONE, NOTHING, OURS, TITLES
 from benchmarks.policies import only
-from benchmarks.racing import race_creates
+from benchmarks.racing import Times, race_creates
 from benchmarks.rig import Rig, ms, print_table, until
-from podoverlay.kube.resources import MUTATING
+from podoverlay.kube.resources import MUTATING, OVERLAYS
 from podoverlay.names import FIRST_NAME
 
 ROUNDS = 500
@@ -20,12 +20,20 @@ async def run(rig: Rig) -> None:
     await rig.client.create(MUTATING.path(), {"metadata": {"name": AHEAD}, "webhooks": hooks})
     await rig.create(AHEAD, work.overlay("main"))
     await until(is_called_first, 30)
-    times = await race_creates(rig, [NONE, NOTHING, OURS, AHEAD], ROUNDS, work.ray_cluster)
+    names = [NONE, NOTHING, OURS, AHEAD]
+    columns = [await race_creates(rig, names, ROUNDS, work.ray_cluster)]
+    labelling = work.overlay("main")
+    labelling["spec"]["workload"] = {"metadata": {"labels": {"queue": "research"}}}
+    for namespace in (OURS, AHEAD):
+        await rig.client.patch(OVERLAYS.path(namespace, "main"), labelling)
+    columns.append(await race_creates(rig, names, ROUNDS, work.ray_cluster))
+    await rig.client.patch(OVERLAYS.path(OURS, "main"), {"spec": {"workload": None}})
     await rig.client.delete(MUTATING.path(name=AHEAD), {})
     print_table(
-        ("A create, with", "Median", "Over no mutation"),
-        *(
-            (TITLES[k], ms(it.median), f"{it.median / times[NONE].median:.2f}×")
-            for k, it in times.items()
-        ),
+        ("Median", "An overlay for templates", "One that sets a label too"),
+        *((TITLES[name], *(_cell(it, name) for it in columns)) for name in names),
     )
+
+
+def _cell(times: dict[str, Times], name: str) -> str:
+    return f"{ms(times[name].median)}, {times[name].median / times[NONE].median:.2f}×"

@@ -31,6 +31,7 @@ from podoverlay.names import (
     CHANGED,
     INLINE,
     OPT_IN_LABELS,
+    PATCH,
     PODS_CURRENT_MANAGER,
     PROBE,
     RECONCILE_MANAGER,
@@ -97,6 +98,12 @@ class Mutator:
     async def first(self, review: Review) -> Answer:
         """Returns the answer to a call ahead of other webhooks. They may yet supply what a required
         overlay needs, so a refusal is left to the call after them."""
+        await self._view.read_announced(review.namespace)
+        if (kind := self._kinds.kind_of(review.obj)) and not kind.is_declared:
+            # Of these kinds' webhooks only Kueue's depends on us, and only on their metadata.
+            is_plain = annotations_of(review.obj).keys().isdisjoint((RECORD, PATCH))
+            if is_plain and not self._view.overlays.index.may_set_fields(review.namespace, kind):
+                return Answer("unchanged")
         answer = await self(review)
         return Answer("unchanged") if answer.code is HTTPStatus.FORBIDDEN else answer
 
