@@ -5,7 +5,7 @@ import pytest
 import podoverlay as api
 from tests.support.builders import edited, main_of, overlay, pool, pool_of, ray_cluster, y
 from tests.support.commands import podoverlay, rendered
-from tests.support.kinds import catalogued, sweep, sweep_crd, sweep_kind
+from tests.support.kinds import PODS_ENABLED, catalogued, pod, sweep, sweep_crd, sweep_kind
 
 FOR_SWEEPS = {"kinds": ["Sweep"]}
 WITH_A_PLACEHOLDER = edited(catalogued("Deployment"), lambda it: main_of(it).update(env="${ENV}"))
@@ -28,6 +28,35 @@ def test_paths_and_fields_are_checked_against_a_crd_in_the_input():
     assert 'did you mean "planner"?' in errors_of(misspelt, sweep_crd())
     patch = overlay(selector=FOR_SWEEPS, workload=y("spec: {gaol: max}"))
     assert 'did you mean "goal"?' in errors_of(sweep_kind(), sweep_crd(), patch)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("scope: Cluster", "spec.resource: a workload must be in a namespace"),
+        ("names: {kind: Search, plural: sweeps}", 'sweeps are of the kind "Search"'),
+    ],
+)
+def test_a_kind_that_a_cluster_would_refuse_for_its_crd_is_refused(change, cause):
+    assert cause in errors_of(sweep_kind(), edited(sweep_crd(), lambda it: it["spec"].update(y(change))))  # fmt: skip
+
+
+def test_a_template_with_no_room_for_metadata_is_named_as_the_cause():
+    crd = sweep_crd()
+    spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    files = [sweep_kind(), crd, overlay(selector=FOR_SWEEPS, template=y("metadata: {labels: {a: b}}")), sweep()]  # fmt: skip
+    assert podoverlay("render", "-f", "-", stdin=files).stderr == ""
+    del spec["properties"]["planner"]["properties"]["metadata"]
+    assert "a Sweep has no room for its pods' labels" in podoverlay("render", "-f", "-", stdin=files).stderr  # fmt: skip
+
+
+def test_a_pod_in_a_file_is_explained_by_itself():
+    namespace = y("apiVersion: v1, kind: Namespace") | {"metadata": {"name": "default", "labels": PODS_ENABLED}}  # fmt: skip
+    files = [pool(selector={"kinds": ["Pod"]}), pod()]
+    assert "lacks the label podoverlay.dev/pods=enabled" in podoverlay("explain", "pod/p", "-f", "-", stdin=files).stdout  # fmt: skip
+    assert (
+        "(by patch)" in podoverlay("explain", "pod/p", "-f", "-", stdin=[namespace, *files]).stdout
+    )
 
 
 @pytest.mark.parametrize("schema", ["enum: true", "required: 1", "properties: [a]", "pattern: []"])

@@ -22,6 +22,7 @@ from tests.support.builders import (
     volcano_job,
     y,
 )
+from tests.support.commands import on_cluster, rendered
 from tests.support.steps import create
 
 WAYS = {
@@ -197,3 +198,25 @@ def test_our_mark_is_not_stored_when_a_later_webhook_changes_a_reapply(api, tmp_
     with other_webhook(api, tmp_path, stamps_each_write):
         stored = eventually(lambda: "stamp" in (it := api.apply(volcano_job()))["metadata"]["annotations"] and it)  # fmt: skip
     assert ANSWERED_AT not in str(stored["metadata"]["managedFields"])
+
+
+@pytest.mark.parametrize("way", ["client-side", "server-side"])
+def test_a_default_that_the_author_wrote_out_is_the_authors(api, way):
+    fields = y("spec: {queue: research, maxRetry: 9}")
+    defaults = api.apply(
+        overlay(mode="Default", selector={"kinds": ["VolcanoJob"]}, workload=fields)
+    )
+    manifest = volcano_job()
+    manifest["spec"]["queue"] = "default"
+    [shown] = rendered("-f", "-", stdin=[defaults, manifest])
+    for _ in range(2):
+        api.kubectl(*WAYS[way], objects=[manifest])
+        stored = api.get(manifest)
+        for each in (stored, shown):
+            assert (each["spec"]["queue"], each["spec"]["maxRetry"]) == ("default", 9)
+    api.patch(manifest, y("metadata: {labels: {a: b}}"))
+    api.create(pool(name="later"))
+    eventually(lambda: "later" in applied(api.get(manifest)))
+    assert api.settled(defaults, applied=1)["workloads"] == []
+    assert api.get(manifest)["spec"]["queue"] == "default"
+    assert "keeps the workload's own workload.spec.queue" in on_cluster(api, "explain", "vj/train").stdout  # fmt: skip

@@ -74,9 +74,11 @@ def test_each_kind_follows_as_its_changes_say(api):
     api.create(named("ServiceAccount", "trainer"))
     stored = {kind: api.create(catalogued(kind)) for kind in CATALOGUE}
     api.settled(api.create(pool(name="unnamed")), matched=0)
-    status = api.settled(api.apply(EVERYTHING), matched=len(CATALOGUE), held=5)
+    status = api.settled(api.apply(EVERYTHING), matched=len(CATALOGUE), held=6)
     assert {it["kind"]: it["reason"] for it in status["workloads"]} == {
-        **dict.fromkeys(("Deployment", "StatefulSet", "LeaderWorkerSet"), "WouldRestart"),
+        **dict.fromkeys(
+            ("Deployment", "StatefulSet", "DaemonSet", "LeaderWorkerSet"), "WouldRestart"
+        ),
         **dict.fromkeys(("JobSet", "MPIJob"), "Immutable"),
     }
     api.settled(api.apply(edited(EVERYTHING, lambda it: it["spec"].update(rollout="Always"))), held=2)  # fmt: skip

@@ -10,9 +10,11 @@ from tests.support.api import Refusal, eventually
 from tests.support.builders import overlay, pool, pool_of, ray_cluster, y
 from tests.support.clusters import metric
 from tests.support.kinds import (
+    PODS_ENABLED,
     catalogue_files,
     catalogued,
     kind_says,
+    pod,
     sweep,
     sweep_crd,
     sweep_kind,
@@ -54,6 +56,30 @@ def test_while_the_webhook_is_down_the_cluster_can_still_start_and_scale(api, de
         eventually(lambda: api.get(app)["status"]["replicas"] == 3)
         api.kubectl("delete", "deployment/train", "--cascade=orphan", "--wait=false")
         api.kubectl("delete", "replicasets", "--all", "--wait=false")
+
+
+def test_while_it_is_down_only_pods_in_a_labelled_namespace_wait(api, deployment):
+    replica = deployment.start()
+    with turned_on(api, catalogue_files("Deployment", "Pod")):
+        app = api.create(catalogued("Deployment"))
+        deployment.stop(replica)
+        stored = eventually(lambda: api.create(pod()))
+        api.label_namespace(PODS_ENABLED)
+
+        def is_refused():
+            try:
+                return not api.try_out(pod("new"))
+            except Refusal as refusal:
+                return "failed calling webhook" in refusal.message
+
+        eventually(is_refused)
+        api.patch(stored, y("metadata: {labels: {a: b}}"))
+        # Its controller changes the ReplicaSet.
+        api.patch(app, {"spec": {"replicas": 0}})
+        eventually(lambda: api.list("apps/v1", "ReplicaSet")[0]["spec"]["replicas"] == 0)
+        api.label_namespace(dict.fromkeys(PODS_ENABLED))
+        eventually(lambda: not is_refused())
+        api.kubectl("delete", "deployments,replicasets", "--all", "--wait=false")
 
 
 def test_a_replica_that_has_not_heard_of_a_kind_serves_it(api, deployment, start_with):
