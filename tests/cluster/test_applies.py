@@ -208,7 +208,7 @@ def test_a_default_that_the_author_wrote_out_is_the_authors(api, way):
     )
     manifest = volcano_job()
     manifest["spec"]["queue"] = "default"
-    [shown] = rendered("-f", "-", stdin=[defaults, manifest])
+    [shown] = rendered("-f", "-", "-n", api.namespace, stdin=[defaults, manifest])
     for _ in range(2):
         api.kubectl(*WAYS[way], objects=[manifest])
         stored = api.get(manifest)

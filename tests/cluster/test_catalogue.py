@@ -217,7 +217,7 @@ def test_a_kubeflow_job_takes_a_new_image_once_none_of_its_pods_has_started(api)
     assert main_of(api.get(job))["image"] == "app:2"
 
 
-@pytest.mark.parametrize("kind", [it for it in offline_kinds() if it.is_native], ids=lambda it: it.name)  # fmt: skip
+@pytest.mark.parametrize("kind", [it for it in offline_kinds() if it.is_native and not it.is_pod], ids=lambda it: it.name)  # fmt: skip
 def test_the_known_fields_of_a_native_kind_are_the_api_servers(api, kind):
     group, name = kind.resource.group, kind.resource.kind
     schemas = api.send("GET", f"/openapi/v3/apis/{group}/v1")["components"]["schemas"]

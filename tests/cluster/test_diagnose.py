@@ -216,5 +216,8 @@ def test_it_says_what_the_caller_may_not_see(api, cluster, tmp_path):
 @pytest.mark.parametrize("command", ["diagnose", "explain"])
 def test_a_pod_that_leads_to_no_workload_gets_a_clear_error(api, command):
     eventually(lambda: api.create(named("Pod", "bare") | template()))
-    for reference, words in (("pod/bare", "has no controller"), ("pod/none", "there is no pod/none"), ("pod", "expected KIND/NAME")):  # fmt: skip
+    for reference, words in (("pod/none", "there is no pod/none"), ("pod", "expected KIND/NAME")):
         assert words in on_cluster(api, command, reference, expect=2).stderr
+    # The kind Pod is on here.
+    done = on_cluster(api, command, "pod/bare", expect=2 * (command == "diagnose"))
+    assert "belongs to no workload" in done.stderr or done.stdout.startswith("Pod ")

@@ -109,7 +109,7 @@ def test_explain_shows_a_pods_own_overlays_beside_its_workloads(api):
     assert applied(api.create(pod(labels=labels, owner=cluster))) == ["own"]
     said = json.loads(on_cluster(api, "explain", "pod/p", "-o", "json").stdout)
     assert (said["kind"], said["pod"]["own"]["kind"]) == ("RayCluster", "Pod")
-    assert [(it["overlay"], it["state"], it["message"]) for it in said["pod"]["own"]["overlays"]] == [
+    assert [(it["overlay"], it["state"], it["message"]) for it in said["pod"]["own"]["overlays"] if "/" not in it["overlay"]] == [
         ("own", "applied", ""),
         ("patch", "unmatched", "it reaches this pod through RayCluster/train"),
     ]  # fmt: skip

@@ -62,7 +62,11 @@ def test_in_its_own_two_it_may_change_only_the_bundles(tries, resource):
 
 
 def test_it_may_write_the_rules_of_any_kind_of_workload(tries):
-    hooks = [it | ADDRESS for kind in catalogue().values() for it in declared_webhooks(kind)]
+    hooks = [
+        it | ADDRESS | (FOR_PODS if kind.is_pod else {})
+        for kind in catalogue().values()
+        for it in declared_webhooks(kind)
+    ]
     hooks.append(hook("apiGroups: [sparkoperator.k8s.io]", name="spark.podoverlay.dev"))
     hooks.append(hook(PODS, name="pods.podoverlay.dev", **FOR_PODS))
     assert len(tries(MUTATING, "podoverlay-kinds", {"webhooks": hooks})["webhooks"]) == len(hooks)
@@ -90,12 +94,13 @@ WIDER = {
 }  # fmt: skip
 
 
+@pytest.mark.parametrize("name", ["podoverlay-kinds", "00-podoverlay"])
 @pytest.mark.parametrize("reach", WIDER)
-def test_it_may_write_no_other(tries, reach):
+def test_it_may_write_no_other(tries, reach, name):
     with refused():
         tries(
             MUTATING,
-            "podoverlay-kinds",
+            name,
             {"webhooks": [hook(name="a.podoverlay.dev"), WIDER[reach]]},
         )
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.controllers.kueue import queued
 from tests.controllers.pods import HEADS, WORKERS, needing_a_gpu, pool_under, running, unschedulable
-from tests.controllers.test_kueue import queue, queued  # noqa: F401
 from tests.controllers.test_stuck_jobs import assert_it_runs_as_the_same_job, exempted, stuck_gang
 from tests.support.api import eventually
 from tests.support.builders import (

@@ -116,7 +116,7 @@ def test_no_kind_is_on_unless_the_values_name_it():
 def test_aks_is_told_to_leave_the_webhooks_alone(cert_manager):
     objects = chart_objects(f"--set=certManager.enabled={cert_manager}")
     notes = [obj["metadata"].get("annotations", {}) for obj in objects if "Webhook" in obj["kind"]]
-    assert [note.get("admissions.enforcer/disabled") for note in notes] == ["true"] * 3
+    assert [note.get("admissions.enforcer/disabled") for note in notes] == ["true"] * 4
 
 
 @pytest.mark.parametrize(

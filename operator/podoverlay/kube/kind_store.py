@@ -17,6 +17,7 @@ from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound, safe_to_log
 from podoverlay.kube.resources import WORKLOAD_KINDS
 from podoverlay.kube.schemas import CrdVersion, Installed, look_up, version_of
+from podoverlay.kube.waiting import until_set
 from podoverlay.resource import Resource
 from podoverlay.tree import Json
 
@@ -158,8 +159,7 @@ class KindStore:
                     if self._is_due(resource) and not self._locks[resource].locked():
                         tasks.create_task(self.look_at(resource, resource not in self._findings))
                 await asyncio.sleep(0.1)
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), _RETRY_SECONDS)
+                await until_set(self._wake, _RETRY_SECONDS)
 
     def _resources(self) -> set[Resource]:
         kinds = (*self._built_in, *filter(None, (it.kind for it in self.stored.values())))

@@ -5,7 +5,6 @@ Every replica does this. Writes carry the version that they read, so only one of
 
 import asyncio
 import base64
-import contextlib
 import logging
 import ssl
 import tempfile
@@ -22,6 +21,7 @@ from podoverlay.kube.client import APPLY_PATCH, JSON_PATCH, Client
 from podoverlay.kube.errors import ApiError, Conflict, safe_to_log
 from podoverlay.kube.informer import Informer
 from podoverlay.kube.resources import MUTATING, SECRETS, VALIDATING
+from podoverlay.kube.waiting import until_set
 from podoverlay.metrics import Metrics
 from podoverlay.names import INSTALL_NAME
 from podoverlay.pki import BUNDLE, CERTIFICATE, KEY, as_bundle, authorities, renewed
@@ -88,8 +88,7 @@ class CertificateKeeper:
                     safe_to_log(error),
                 )
                 pause = 2
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), pause)
+            await until_set(self._changed, pause)
 
     async def _keep(self) -> bool:
         """Returns false while an earlier authority must stay trusted."""

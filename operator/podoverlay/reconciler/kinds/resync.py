@@ -4,7 +4,6 @@ Kopf says neither when its first list is complete, nor what was deleted while it
 """
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from collections.abc import Callable
 from podoverlay.kinds.kind import Kind
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotAllowed, NotFound, safe_to_log
+from podoverlay.kube.waiting import until_set
 from podoverlay.reconciler.snapshot import WorkloadKey
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
 
@@ -71,8 +71,7 @@ class WorkloadResync:
             else:
                 self.complete.set()
             await asyncio.sleep(_PAUSE_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), _BETWEEN_COUNTS * self._seconds)
+            await until_set(self._due, _BETWEEN_COUNTS * self._seconds)
 
     async def _catch_up(self) -> None:
         """What stays away may just have been deleted, so it is counted again before any restart."""

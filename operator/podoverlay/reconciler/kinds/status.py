@@ -12,6 +12,7 @@ from podoverlay.kube.client import JSON_PATCH, Client
 from podoverlay.kube.errors import ApiError, Conflict, NotFound, safe_to_log
 from podoverlay.kube.kind_store import KindStore, StoredKind, Trouble
 from podoverlay.kube.resources import OWN_ACCESS_REVIEWS, WORKLOAD_KINDS, WORKLOAD_VERBS
+from podoverlay.kube.waiting import until_set
 from podoverlay.names import AGGREGATE_LABEL
 from podoverlay.reconciler.kinds.watch import KindWatch
 from podoverlay.reconciler.kinds.webhooks import KindWebhooks
@@ -53,8 +54,7 @@ class KindPublisher:
                     is_news = complaint != (complaint := safe_to_log(error))
                     if is_news and not isinstance(error, Conflict):
                         logger.warning("cannot keep the status of WorkloadKinds: %s", complaint)
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self.wake.wait(), _PAUSE_SECONDS)
+                await until_set(self.wake, _PAUSE_SECONDS)
 
     async def _publish(self) -> None:
         await self._store.look_at_new_kinds()

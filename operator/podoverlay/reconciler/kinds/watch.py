@@ -1,7 +1,6 @@
 """All that the leader runs to follow the workloads of one kind."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from functools import partial
 
@@ -9,6 +8,7 @@ from podoverlay.kinds.kind import Kind
 from podoverlay.kube.client import Client
 from podoverlay.kube.credentials import Credentials
 from podoverlay.kube.errors import ApiError
+from podoverlay.kube.waiting import until_set
 from podoverlay.reconciler.handlers import Observer, workload_handlers
 from podoverlay.reconciler.kinds.resync import WorkloadResync
 from podoverlay.reconciler.kopf_runner import KopfRunner
@@ -45,8 +45,7 @@ class CrdTracker:
                     return
             except ApiError:
                 longest = _PAUSE_AFTER_ERRORS
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), min(pause, longest))
+            await until_set(self._changed, min(pause, longest))
             pause = _FIRST_PAUSE if self._changed.is_set() else min(2 * pause, longest)
 
 

@@ -1,7 +1,6 @@
 """Finds the pods that can't start for a value that an overlay set."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import Counter
@@ -15,6 +14,7 @@ from podoverlay.kube.errors import ApiError, safe_to_log
 from podoverlay.kube.informer import Informer
 from podoverlay.kube.pods import PENDING
 from podoverlay.kube.resources import PODS
+from podoverlay.kube.waiting import until_set
 from podoverlay.names import BATCH_JOB
 from podoverlay.reconciler.pods.failure_index import Failure
 from podoverlay.reconciler.pods.round_memory import RoundMemory
@@ -81,8 +81,7 @@ class FailureFinder:
                     found[subject] = last.get(subject, [])
             self._report([failure for some in found.values() for failure in some])
             await asyncio.sleep(_PAUSE_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.wake.wait(), _IDLE_SECONDS)
+            await until_set(self.wake, _IDLE_SECONDS)
 
     async def _subjects(self) -> list[tuple[Hashable, Callable[[], Awaitable[list[Failure]]]]]:
         """Returns what to look into: waiting pods, and workloads whose pods may be refused."""
