@@ -219,4 +219,4 @@ def test_a_default_that_the_author_wrote_out_is_the_authors(api, way):
     eventually(lambda: "later" in applied(api.get(manifest)))
     assert api.settled(defaults, applied=1)["workloads"] == []
     assert api.get(manifest)["spec"]["queue"] == "default"
-    assert "keeps the workload's own workload.spec.queue" in on_cluster(api, "explain", "vj/train").stdout  # fmt: skip
+    assert "keeps the workload's own workload.spec.queue\n" in on_cluster(api, "explain", "vj/train").stdout  # fmt: skip

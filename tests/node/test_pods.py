@@ -22,15 +22,14 @@ def test_a_rayjob_in_sidecar_mode_succeeds(api):
     # The variable would grow each time that the overlay reached a container.
     marks = "container.?env.orValue([]).filter(e, e.name == 'MARKS').map(e, e.value).join('') + 'x'"
     patch = computed("selector: {kinds: [RayJob, Pod]}, allContainers: {env: [{name: MARKS, value: $(variables.marks)}]}", marks=marks)  # fmt: skip
-    patch["spec"]["template"] = y("spec: {initContainers: [{name: wait-gcs-ready, resources: {limits: {cpu: 1, memory: 1Gi}}}]}")  # fmt: skip
+    patch["spec"]["roles"] = [y("names: [worker], template: {spec: {initContainers: [{name: wait-gcs-ready, resources: {limits: {cpu: 1, memory: 1Gi}}}]}}")]  # fmt: skip
     api.kubectl("apply", objects=[patch])
+    # KubeRay pastes the entrypoint into the submitter's own script, so it is just one command.
     script = (
-        "import os, ray; print('marks', ray.get(ray.remote(lambda: os.environ['MARKS']).remote()))"
+        "import os, ray, time; print('marks', ray.get(ray.remote(lambda: os.environ['MARKS']).remote()));"
+        "[time.sleep(1) for _ in iter(lambda: os.path.exists('/tmp/seen'), True)]"
     )
-    entrypoint = f'python -c "{script}" && while [ ! -e /tmp/seen ]; do sleep 1; done'
-    job = api.create(
-        ray_job(cluster=real_ray(), entrypoint=entrypoint, submissionMode="SidecarMode")
-    )
+    job = api.create(ray_job(cluster=real_ray(), entrypoint=f'python -c "{script}"', submissionMode="SidecarMode"))  # fmt: skip
 
     reaches(api, job, lambda it: it["jobStatus"] == "RUNNING")
     [head], [worker] = (api.list("v1", "Pod", labelSelector=f"ray.io/node-type={it}") for it in ("head", "worker"))  # fmt: skip
@@ -38,6 +37,7 @@ def test_a_rayjob_in_sidecar_mode_succeeds(api):
     name = head["metadata"]["name"]
     for container in ("main", "ray-job-submitter"):
         assert api.kubectl("exec", name, "-c", container, "--", "printenv", "MARKS").stdout == "x\n"
+    assert api.settled(patch, applied=1)["workloads"] == []
     inside(api, name, "touch /tmp/seen")
 
     done = reaches(api, job, lambda it: it["jobDeploymentStatus"] in ("Complete", "Failed"))

@@ -10,6 +10,7 @@ from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.kinds.hooks import Reason
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.workload import Workload
+from podoverlay.names import POD, PODS_LABEL
 from podoverlay.scheduling.obstacles import UNKNOWN_SURROUNDINGS, Site, Surroundings
 from podoverlay.schema.node import PodSchema
 from podoverlay.spec.overlay import Overlay, allows_host_access, key_of, strictest
@@ -139,6 +140,12 @@ class Context:
 
     def live(self, overlay: str) -> Overlay | None:
         return self.index.get(key_of(overlay, self.namespace))
+
+    def reaches_pods_of(self, workload: Workload, overlay: str) -> bool:
+        """Returns whether an overlay also has its say as a workload's pods are created."""
+        is_on = POD in workload.kind.lineage.by_api.values()
+        is_labelled = self.namespace_labels.get(PODS_LABEL) == "enabled"
+        return is_on and is_labelled and bool((it := self.live(overlay)) and it.names_kind(POD))
 
     def is_required(self, overlay: str) -> bool:
         """Returns whether an overlay is required today, and is no dry run."""

@@ -20,7 +20,7 @@ from podoverlay.engine.select.match import is_opted_out, overlay_miss
 from podoverlay.kinds.hooks import WOULD_BREAK, Reason
 from podoverlay.kinds.workload import SelectorInput, Workload
 from podoverlay.limits import PATCH_MATCHES
-from podoverlay.names import INLINE, POD, PODS_LABEL
+from podoverlay.names import INLINE
 from podoverlay.spec.narrowing import for_a_pod, for_containers
 from podoverlay.spec.overlay import Overlay, key_of
 from podoverlay.spec.version import OverlayVersion
@@ -170,14 +170,13 @@ def without_a_template(original: Workload, context: Context) -> list[str]:
     don't reach those pods themselves either."""
     if not original.kind.is_declared or original.has_a_template:
         return []
-    selected, labels = selector_input_of(original, context), context.namespace_labels
-    has_pods = POD in original.kind.lineage.by_api.values() and labels.get(PODS_LABEL) == "enabled"
+    selected = selector_input_of(original, context)
     return [
         it.id
         for it in filter(None, map(context.live, selecting(selected, context)))
         if any(patch.is_for_pods for patch in it.version.content.role_patches)
         and not (it.dry_run or is_opted_out(it.version, selected, it.required))
-        and not (has_pods and it.names_kind(POD))
+        and not context.reaches_pods_of(original, it.id)
     ]
 
 

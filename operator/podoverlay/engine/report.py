@@ -60,7 +60,7 @@ def report(
         for overlay in _setting_pod_metadata(merged):
             outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, no_room))
             warnings[f"overlay {overlay}: {no_room}"] = overlay
-    adjusted = merged.adjustments()
+    adjusted = merged.adjustments(context)
     for key, overlay, message in (*spared_additions(merged, record, context.schema), *adjusted):
         outcomes.setdefault(overlay, Outcome(State.APPLIED, ADJUSTED, f"on {key}, {message}"))
     notes = merged.original.hooks.notes
@@ -80,7 +80,7 @@ def report(
         for version in others:
             replaced = Outcome(State.SKIPPED, REPLACED, f"overlay {canary.id} takes its place")
             outcomes.setdefault(version.id, replaced)
-    others_said = *desired.warnings, *merged.warnings(), *quota_warnings(merged, context)
+    others_said = *desired.warnings, *merged.warnings(context), *quota_warnings(merged, context)
     warnings |= dict.fromkeys(others_said, "")
     for version, effect in _dry_runs(desired.dry_runs, merged, merger):
         if effect:

@@ -22,6 +22,8 @@ class MergeNotes:
     """What there is to say about one target's merge, each with the overlay that it is about."""
 
     warnings: list[tuple[str, str]]
+    # The same, but only for an overlay that does not reach the pods themselves.
+    pod_warnings: list[tuple[str, str]]
     # What a Default left alone: the field, and what of the author's sets it.
     implied: list[tuple[str, Path, str]]
     # What an overlay added by repeating values, which its own size does not show.
@@ -37,7 +39,7 @@ class Draft:
         self.target, self.schema, self.value, self.added = target, schema, start, added
         self.walker = Walker()
         self.set_own(start)
-        self.notes = MergeNotes([], [], [])
+        self.notes = MergeNotes([], [], [], [])
         self.resource_setters: dict[Any, Setters] = {}
         # Containers that a patch named, with the overlay that did.
         self.named_containers: dict[str, str] = {}

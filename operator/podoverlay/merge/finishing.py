@@ -7,7 +7,7 @@ from podoverlay.merge.env import order_env, warn_of_unextended
 from podoverlay.merge.non_root import settle_non_root
 from podoverlay.merge.resource_fit import PLATFORM, fit
 from podoverlay.merge.target import POD_TEMPLATE, PROBES, containers_of, main_container
-from podoverlay.names import POD as POD_KIND
+from podoverlay.names import PODS_LABEL
 from podoverlay.schema.equality import identity
 from podoverlay.spec.content import AUTOSCALER
 from podoverlay.tree import ABSENT, Json, with_value
@@ -35,7 +35,7 @@ def _finish_pod(draft: Draft) -> None:
         if name in draft.added and container.get("image"):
             return _finish_container(draft, name, _own_entries_first(draft, name, container), {})
         if name in draft.named_containers:
-            draft.warn(draft.named_containers[name], _no_such_container(draft, name))
+            _warn_of_no_container(draft, draft.named_containers[name], name)
         return ABSENT
 
     draft.value = map_containers(draft.value, change)
@@ -61,14 +61,17 @@ def _finish_pod(draft: Draft) -> None:
             draft.set_in_spec("dnsPolicy", "ClusterFirstWithHostNet")
 
 
-def _no_such_container(draft: Draft, name: str) -> str:
+def _warn_of_no_container(draft: Draft, overlay: str, name: str) -> None:
     rules = draft.target.rules
+    later = f"{rules.platform} adds the container {name} later"
     if all(it["name"] != name for it in (*rules.added_containers, *rules.added_init_containers)):
-        return f"there is no container {name}; give an image to add it, or use mainContainer"
-    if name == AUTOSCALER:
-        return f"{rules.platform} adds the container {name} later; patch it in `auxiliary`"
-    cure = f"an overlay reaches it in the pod if selector.kinds names {POD_KIND} too"
-    return f"{rules.platform} adds the container {name} later; {cure}"
+        cure = "give an image to add it, or use mainContainer"
+        draft.warn(overlay, f"there is no container {name}; {cure}")
+    elif name == AUTOSCALER:
+        draft.warn(overlay, f"{later}; patch it in `auxiliary`")
+    else:
+        cure = f"turn the kind Pod on, select it too, and label the namespace {PODS_LABEL}=enabled"
+        draft.notes.pod_warnings.append((overlay, f"{later}; to reach it in the pod, {cure}"))
 
 
 def _own_entries_first(draft: Draft, name: Any, container: Json) -> Json:

@@ -148,8 +148,10 @@ class Provenance:
     def yielded(self) -> Iterator[tuple[str, Path]]:
         """Yields each Default that wanted another value than the workload has, with the field."""
         own = leaves_of(self._target.value, self._target, self._schema, choices=True)
+        final = leaves_of(self._merged, self._target, self._schema, choices=True)
         for path, wishes in self._wishes.items():
-            for version, wish in wishes if path in own else ():
+            # What Kubernetes had filled in is not the workload's own, and may have given way.
+            for version, wish in wishes if path in own and not _differ(own, final, path) else ():
                 if not version.content.overrides and differ_at(wish, own, path):
                     yield version.id, path
 

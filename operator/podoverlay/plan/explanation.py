@@ -45,7 +45,7 @@ def explanation(workload: Workload, inputs: Inputs) -> Json:
     tasks = {} if workload.parent else predict_tasks(current, inputs, inputs.index)
     of_tasks = {overlay: task for task, (_, it) in tasks.items() for overlay in it.outcomes}
     left_out = [f"overlay {it} is left out: {why.message}" for it, why in merged.left_out.items()]
-    cautions = [*left_out, *merged.warnings(), *quota_warnings(merged, context)]
+    cautions = [*left_out, *merged.warnings(context), *quota_warnings(merged, context)]
     warnings = [result.unreadable] if result.unreadable else cautions
     evaluations = evaluations_by_role(merged, found.outcomes, context) + [
         group

@@ -306,3 +306,15 @@ def test_the_recipe_for_kserve():
         "queue-proxy": ([], False),
         "kserve-container": ([], True),
     }
+
+
+@pytest.mark.parametrize(
+    ("kinds", "labels", "warns"),
+    [(["RayCluster", "Pod"], PODS_ENABLED, False), (["RayCluster", "Pod"], {}, True), (["RayCluster"], PODS_ENABLED, True)],
+)  # fmt: skip
+def test_naming_a_container_that_kuberay_adds_warns_only_if_the_pod_is_out_of_reach(kinds, labels, warns):  # fmt: skip
+    waiting = {"spec": {"initContainers": [{"name": "wait-gcs-ready"} | ROOMY]}}
+    patch = overlay(selector={"kinds": kinds}, roles=[{"names": ["worker"], "template": waiting}])
+    result = admitted(patch, ray_cluster(), labels=labels)
+    assert (result.outcomes["patch"].reason == "Adjusted") is warns
+    assert any("adds the container wait-gcs-ready later" in it for it in result.warnings) is warns

@@ -137,7 +137,7 @@ def test_an_earlier_record_that_replaced_a_claims_request_is_undone():
     assert Undo("", False, lambda: None).run(stored, read_edit(edit, node), node) == [{"name": "d", "request": "gpu"}]  # fmt: skip
 
 
-@pytest.mark.parametrize(("name", "words"), [("wait-gcs-ready", "selector.kinds names Pod too"), ("typo", "there is no container")])  # fmt: skip
+@pytest.mark.parametrize(("name", "words"), [("wait-gcs-ready", "turn the kind Pod on"), ("typo", "there is no container")])  # fmt: skip
 def test_a_patch_for_a_container_that_kuberay_adds_later_says_so(name, words):
     patch = overlay(roles=[y(f"names: [worker], template: {{spec: {{initContainers: [{{name: {name}, tty: true}}]}}}}")])  # fmt: skip
     [warning] = create(ray_cluster(), patch).warnings

@@ -66,10 +66,13 @@ class MergedWorkload:
             kind=workload.kind.name if workload.controller or workload.kind.is_pod else "",
         )
 
-    def adjustments(self) -> Iterator[tuple[str, str, str]]:
+    def adjustments(self, context: Context) -> Iterator[tuple[str, str, str]]:
         """Yields each target and overlay where a patch did not apply as written, with the words."""
         for key, each in self.targets.items():
             yield from ((key, *note) for note in each.notes.warnings)
+            for overlay, message in each.notes.pod_warnings:
+                if not context.reaches_pods_of(self.original, overlay):
+                    yield key, overlay, message
         if self.original.scope:
             yield from self._role_fields_set_nowhere()
 
@@ -96,10 +99,10 @@ class MergedWorkload:
             ):
                 yield key, overlay, f"{name} is not set; this role has no such field"
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, context: Context) -> Iterator[str]:
         """Yields warnings about patches that did not apply as written, or probably not as meant."""
         keys: dict[tuple[str, str], list[str]] = {}
-        for key, overlay, message in self.adjustments():
+        for key, overlay, message in self.adjustments(context):
             keys.setdefault((f"overlay {overlay} on", message), []).append(key)
         for key, each in self.targets.items():
             target, original = each.target, self.original
