@@ -23,7 +23,7 @@ REFRESH = f"{GROUP}/refresh"
 # On a workload that only claims to be a child or a MultiKueue copy. It holds the name of the
 # workload's kind, so it means nothing on the children that it is handed down to.
 STANDALONE = f"{GROUP}/standalone"
-# On a pod, what a LimitRange had set before our first answer. Kubernetes writes its own note anew.
+# On a pod, the sizes that neither its author nor an overlay has set, so that a LimitRange may.
 LIMIT_RANGED = f"{GROUP}/limit-ranged"
 SKIP = f"{GROUP}/skip"
 USE = f"{GROUP}/use"

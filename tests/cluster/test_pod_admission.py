@@ -9,13 +9,15 @@ import re
 
 import pytest
 
+from podoverlay.engine import A_FILE
 from tests.cluster.other_webhook import other_webhook
 from tests.support.api import Api, Refusal, eventually
 from tests.support.builders import applied, overlay, y
+from tests.support.commands import on_cluster, rendered
 from tests.support.kinds import PODS_ENABLED, catalogue_files, pod, turned_on
 from tests.support.steps import create
 
-CASES = int(os.environ.get("CASES", "150"))
+CASES = int(os.environ.get("CASES", "200"))
 CLASSES = [
     y("apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: usual}, value: 5, globalDefault: true"),
     y("apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: urgent}, value: 900"),
@@ -29,7 +31,10 @@ ACCOUNTS = [
     y("metadata: {name: trainer}, imagePullSecrets: [{name: of-trainer}]"),
     y("metadata: {name: tokenless}, automountServiceAccountToken: false"),
 ]
-RANGE = y("type: Container, default: {cpu: 4, memory: 1Gi}, defaultRequest: {cpu: 100m}")
+RANGES = {
+    "cores": y("type: Container, default: {cpu: 4}, defaultRequest: {cpu: 100m}"),
+    "memory": y("type: Container, default: {memory: 1Gi}"),
+}
 # Each has the ways in which an author and an overlay may write one thing.
 CHOICES = [
     (["priorityClassName: urgent", "priorityClassName: usual"], ["priorityClassName: polite", "priorityClassName: urgent"]),
@@ -37,10 +42,10 @@ CHOICES = [
     (["serviceAccountName: trainer", "serviceAccountName: tokenless", "serviceAccountName: default"], ["serviceAccountName: trainer", "serviceAccountName: tokenless"]),
     (["automountServiceAccountToken: false"], ["automountServiceAccountToken: false", "automountServiceAccountToken: true"]),
     (["imagePullSecrets: [{name: own}]"], ["imagePullSecrets: [{name: mirror}]"]),
-    (["nodeSelector: {zone: a}"], ["nodeSelector: {pool: gpu}"]),
-    (["tolerations: [{key: own, operator: Exists}]"], ["tolerations: [{key: gpu, operator: Exists}]", "tolerations: [{key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}]"]),
+    (["nodeSelector: {zone: a}", "nodeSelector: {box: a}"], ["nodeSelector: {pool: gpu}"]),
+    (["tolerations: [{key: own, operator: Exists}]", "tolerations: [{key: own, operator: Exists}, {key: box, operator: Exists}]", "tolerations: [{key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 300}]"], ["tolerations: [{key: gpu, operator: Exists}]", "tolerations: [{key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}]"]),
     (["volumes: [{name: own, emptyDir: {}}]"], ["volumes: [{name: cache, emptyDir: {}}]"]),
-    (["initContainers: [{name: prepare, image: 'a:1'}]"], ["containers: [{name: added, image: 'a:1'}]", "initContainers: [{name: early, image: 'a:1'}]"]),
+    (["initContainers: [{name: prepare, image: 'a:1'}]"], ["containers: [{name: added, image: 'a:1'}]", "initContainers: [{name: early, image: 'a:1', resources: {limits: {cpu: 1}}}]"]),
 ]  # fmt: skip
 SIZES = ["requests: {cpu: 2}", "limits: {cpu: 3}", "requests: {memory: 2Mi}, limits: {memory: 2Gi}"]
 REMOVALS = ["priorityClassName", "runtimeClassName", "serviceAccountName", "tolerations", "imagePullSecrets"]  # fmt: skip
@@ -55,14 +60,14 @@ def pods_on(cluster):
 def furnish(api, has_a_range):
     for account in ACCOUNTS:
         api.apply(y("apiVersion: v1, kind: ServiceAccount") | account)
-    if has_a_range:
-        api.create(y("apiVersion: v1, kind: LimitRange, metadata: {name: r}") | {"spec": {"limits": [RANGE]}})  # fmt: skip
+    for name in RANGES if has_a_range else ():
+        api.create(y(f"apiVersion: v1, kind: LimitRange, metadata: {{name: {name}}}") | {"spec": {"limits": [RANGES[name]]}})  # fmt: skip
     probe = pod(serviceAccountName="tokenless")
-    eventually(lambda: bool(api.try_out(probe)["spec"]["containers"][0]["resources"]) == has_a_range)  # fmt: skip
+    eventually(lambda: len(api.try_out(probe)["spec"]["containers"][0]["resources"].get("limits", ())) == 2 * has_a_range)  # fmt: skip
     return api
 
 
-@pytest.fixture(params=[False, True], ids=["plain", "with-a-limit-range"])
+@pytest.fixture(params=[False, True], ids=["plain", "with-limit-ranges"])
 def twins(api, request):
     """Two namespaces that are alike, but that only the first one's pods are sent to us."""
     other = Api(api.kubeconfig, f"{api.namespace}-twin")
@@ -94,15 +99,26 @@ def random_case(draw):
     return written, overlay(selector={"kinds": ["Pod"]}, **patch)
 
 
-def test_seeded_pods_and_overlays(twins):
-    (ours, theirs), draw = twins, random.Random(os.environ.get("SEED", "0"))
-    for _ in range(CASES // 2):
+def agree_on_seeded_cases(ours, theirs, **more):
+    draw = random.Random(os.environ.get("SEED", "0"))
+    for _ in range(CASES // 4):
         written, patch = random_case(draw)
         ours.apply(patch)
-        manifest = create(written, patch, labels=PODS_ENABLED).obj
+        manifest = create(written, patch, labels=PODS_ENABLED, requester=A_FILE).obj
         found = ours.try_out(written)
         assert applied(found) == ["patch"]
-        assert spec_of(found) == spec_of(theirs.try_out(manifest)), f"{written} {patch}"
+        assert spec_of(found) == spec_of(theirs.try_out(manifest)) | more, f"{written} {patch}"
+
+
+def test_seeded_pods_and_overlays(twins):
+    agree_on_seeded_cases(*twins)
+
+
+def test_the_same_where_a_later_webhook_has_us_called_again(twins, tmp_path):
+    ours, theirs = twins
+    with other_webhook(ours, tmp_path, lambda _: [y("op: add, path: /spec/subdomain, value: s")], of_pods=True):  # fmt: skip
+        eventually(lambda: "subdomain" in ours.try_out(pod())["spec"])
+        agree_on_seeded_cases(ours, theirs, subdomain="s")
 
 
 def test_a_class_that_is_missing_is_refused_as_in_a_manifest(twins):
@@ -163,3 +179,28 @@ def test_an_earlier_webhook_that_is_called_once_sees_the_overlay(twins, tmp_path
         eventually(lambda: ours.try_out(pod())["spec"]["imagePullSecrets"] == wanted)
         assert [it["name"] for it in ours.get(first)["webhooks"]] == ["create.pod.podoverlay.dev"]
     eventually(lambda: "webhooks" not in ours.get(first))
+
+
+def test_an_export_follows_todays_account_and_class(twins):
+    ours, theirs = twins
+    earlier, later = y("serviceAccountName: trainer, priorityClassName: polite"), y("serviceAccountName: tokenless, priorityClassName: urgent")  # fmt: skip
+    ours.apply(overlay(selector={"kinds": ["Pod"]}, template={"spec": earlier}))
+    export = ours.create(pod())
+    export["metadata"] = {"name": "copy", "annotations": export["metadata"]["annotations"]}
+    patch = ours.apply(overlay(selector={"kinds": ["Pod"]}, template={"spec": later}))
+    wanted = spec_of(theirs.try_out(pod(**later)))
+    assert spec_of(ours.try_out(export)) == wanted
+    namespace = y("apiVersion: v1, kind: Namespace") | {"metadata": {"name": ours.namespace, "labels": PODS_ENABLED}}  # fmt: skip
+    _, shown = rendered("-f", "-", "-n", ours.namespace, stdin=[namespace, patch, export])
+    assert ours.try_out(shown)["spec"]["priority"] == wanted["priority"]
+
+
+def test_explain_takes_nothing_that_was_filled_in_for_the_authors(twins):
+    ours, _ = twins
+    added, sized = y("spec: {initContainers: [{name: early, image: 'a:1'}]}"), {"resources": y(SIZES[0])}  # fmt: skip
+    ours.apply(overlay(selector={"kinds": ["Pod"]}, mode="Default", template=added, mainContainer=sized))  # fmt: skip
+    ours.create(pod())
+    said = on_cluster(ours, "explain", "pod/p").stdout
+    assert "overlay patch is applied\n" in said
+    assert 'spec.initContainers[name=early].image = "a:1"  (by patch)' in said
+    assert re.search(r"requests.cpu = .*  \(by patch\)", said)

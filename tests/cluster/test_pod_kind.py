@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.cluster.other_webhook import other_webhook
 from tests.support.api import Api, Refusal, eventually
 from tests.support.builders import (
     applied,
     audit,
     batch_job,
+    computed,
     env,
     overlay,
     owned_by,
@@ -61,6 +63,11 @@ def idle(kind="Deployment"):
     workload = catalogued(kind)
     workload["spec"] |= {"replicas": 0} if kind == "Deployment" else {}
     return workload
+
+
+def mirrored():
+    patch = computed("selector: {kinds: [Pod]}, mainContainer: {image: 'mirror/$(variables.own)'}", own="container.image")  # fmt: skip
+    return patch | {"metadata": {"name": "mirror"}}
 
 
 def calls(cluster):
@@ -128,6 +135,41 @@ def test_an_owner_is_read_once_for_all_its_pods(api):
     assert reads() == before + 1
     api.create(env("new", selector=PODS))
     assert applied(api.try_out(child)) == ["new"]
+
+
+def test_an_owner_is_read_anew_for_another_revision(api):
+    api.create(pool(selector=BOTH | {"matchLabels": {"a": "b"}}))
+    between = api.create(replica_set(deployment := api.create(idle())))
+
+    def made(revision):
+        return api.try_out(pod(owner=between, labels={"a": "b", "controller-revision-hash": revision}))  # fmt: skip
+
+    assert applied(made("1"))
+    api.patch(deployment, y("metadata: {labels: {a: b}}"))
+    assert not applied(made("2"))
+
+
+def test_a_record_that_comes_from_a_template_is_not_undone(api, tmp_path):
+    api.create(overlay(selector=PODS | {"names": ["source"]}, template=y("spec: {hostname: seen}")))
+    annotations = api.try_out(pod("source", hostname="hidden"))["metadata"]["annotations"]
+    assert api.try_out(pod(annotations=annotations, hostname="seen"))["spec"]["hostname"] == "hidden"  # fmt: skip
+    made = pod(annotations=annotations, hostname="seen", owner=api.create(replica_set(api.create(idle()))))  # fmt: skip
+    assert api.try_out(made)["spec"]["hostname"] == "seen"
+
+    api.create(mirrored())
+    with other_webhook(api, tmp_path, lambda _: [y("op: add, path: /spec/subdomain, value: later")], of_pods=True):  # fmt: skip
+        found = eventually(lambda: "subdomain" in (it := api.try_out(made)["spec"]) and it)
+    assert (found["hostname"], found["containers"][0]["image"]) == ("seen", "mirror/app:1")
+
+
+def test_explain_compares_a_pod_to_its_template_without_the_pods_own_overlays(api):
+    api.create(mirrored())
+    job = api.create(batch_job() | {"spec": {"suspend": True, "template": template(restartPolicy="Never")}})  # fmt: skip
+    made = job["spec"]["template"]
+    api.create(pod(owner=job, labels=made["metadata"]["labels"]) | {"spec": made["spec"]})
+    said = on_cluster(api, "explain", "pod/p").stdout
+    assert "has the present template" in said
+    assert "(by mirror; was" in said
 
 
 def test_a_tenant_cannot_give_a_pod_an_owner(api, tenant):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from podoverlay.engine.annotations import annotation_warnings
 from podoverlay.engine.claims import passed_over, with_claims_judged
-from podoverlay.engine.context import Context
+from podoverlay.engine.context import A_FILE, Context
 from podoverlay.engine.desired import find_desired, merge_desired
 from podoverlay.engine.field_targets import with_field_targets
 from podoverlay.engine.inline import inline_refusals
@@ -13,6 +13,7 @@ from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.obstacles import obstacle_warnings
 from podoverlay.engine.original.applies import owning_what_its_record_removed
+from podoverlay.engine.original.built_in_admission import AdmittedPod, is_from_a_cluster
 from podoverlay.engine.original.renames import with_roles_taken_out, with_todays_keys
 from podoverlay.engine.original.undo import undo_own_record
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, annotations_for
@@ -32,6 +33,15 @@ def admit_create(workload: Workload, context: Context) -> Result:
     """Returns the workload with every overlay that selects it and breaks none of its pods, and with
     the record of that. A record that it arrives with is undone first, and never kept. It is to be
     refused if a required overlay or its own patch is left out."""
+    is_a_manifest = context.requester is A_FILE and not is_from_a_cluster(workload.obj)
+    if is_a_manifest or not workload.kind.is_pod:
+        return _admit_as_written(workload, context)
+    pod = AdmittedPod(workload.obj, context.surroundings, context.namespace)
+    result = _admit_as_written(workload.with_obj(pod.as_written), context)
+    return replace(result, obj=pod.filled_in(result.obj))
+
+
+def _admit_as_written(workload: Workload, context: Context) -> Result:
     workload = with_claims_judged(workload, None, context)
     if not workload.parent:
         # A new workload has no pod that could be behind, and nothing that is held.

@@ -1,15 +1,18 @@
 """Each overlay reaches a pod once: through the workload above it, or else the pod itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
+from podoverlay.engine.compute.inputs import with_todays_inputs
 from podoverlay.engine.context import Above, Context
 from podoverlay.engine.desired import find_desired
 from podoverlay.engine.field_targets import with_field_targets
 from podoverlay.engine.merging.merger import WorkloadMerger
+from podoverlay.engine.original.built_in_admission import AdmittedPod, is_from_a_cluster
 from podoverlay.engine.original.undo import original_of
-from podoverlay.engine.select.match import names_in
+from podoverlay.engine.record.peek import selector_input_of
+from podoverlay.engine.select.match import names_in, overlay_miss
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import containers_of
 from podoverlay.names import APPLIED, BATCH_JOB, BATCH_JOBS_LABEL, INLINE, POD
@@ -24,6 +27,15 @@ def depends_on_its_owners(pod: Workload, context: Context) -> bool:
     )
 
 
+def as_written(workload: Workload, context: Context) -> Workload:
+    """Returns a cluster's pod as overlays were merged into it, and any other workload as it is."""
+    if not (workload.kind.is_pod and is_from_a_cluster(workload.obj)):
+        return workload
+    return workload.with_obj(
+        AdmittedPod(workload.obj, context.surroundings, context.namespace).as_written
+    )
+
+
 def found_above(owners: Sequence[Workload], context: Context) -> Above:
     """Returns what overlays do to a pod's owners of served kinds, the nearest of which is first."""
     through, lines, containers = dict[str, str](), list[tuple[OverlayVersion, ...]](), set[str]()
@@ -34,7 +46,8 @@ def found_above(owners: Sequence[Workload], context: Context) -> Above:
         overlays = _applied_to(stored, own)
         if not stored.parent:
             original = original_of(with_field_targets(stored, own), own)
-            desired = find_desired(WorkloadMerger(original, own))
+            desired = find_desired(merger := WorkloadMerger(original, own))
+            overlays += _with_a_share(merger)
             overlays += (*desired.lines, *desired.opted_out, *(it.id for it in desired.dry_runs))
             for target in stored.targets.values():
                 containers.update(str(it.get("name")) for it in containers_of(target.value))
@@ -43,6 +56,20 @@ def found_above(owners: Sequence[Workload], context: Context) -> Above:
         slots = (live.version.slot if (live := context.live(it)) else it for it in overlays)
         through |= dict.fromkeys(slots, f"{stored.kind.name}/{stored.name}")
     return Above(through, tuple(filter(None, lines)), frozenset(containers))
+
+
+def _with_a_share(merger: WorkloadMerger) -> Iterator[str]:
+    """Yields the overlays whose `percent` is judged on this workload, and not on its pods."""
+    context = merger.context
+    selected, labels = selector_input_of(merger.original, context), context.namespace_labels
+    for it in context.index:
+        if (
+            it.percent is not None
+            and not it.replaced
+            and not overlay_miss(replace(it, percent=None), selected, context.namespace, labels)
+            and merger.reach(with_todays_inputs(it.version, selected, context))
+        ):
+            yield it.id
 
 
 def _applied_to(stored: Workload, context: Context) -> list[str]:

@@ -43,6 +43,7 @@ def evaluations_by_role(
         overlay: version
         for overlay, version in merged.versions.items()
         if outcomes.get(overlay, PENDING).state is not State.APPLIED
+        or version.slot in context.above.through
     }
     found: dict[str, list[Json]] = {key: [] for key in merged.original.targets}
     for version in (_todays_versions(merged.original, context.index, context) | behind).values():
@@ -105,7 +106,7 @@ def _todays_versions(
         overlay.id: with_todays_inputs(overlay.version, selected, context)
         for overlay in sorted(overlays, key=lambda overlay: overlay.id)
         if overlay.version.content.expressions
-        and not workload.parent
+        and not (workload.parent or overlay.version.slot in context.above.through)
         and not overlay_miss(overlay, selected, context.namespace, labels)
         and not is_opted_out(overlay.version, selected, overlay.required)
     }

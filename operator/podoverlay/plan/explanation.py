@@ -10,6 +10,7 @@ from podoverlay.engine import (
     State,
     WorkloadMerger,
     annotation_warnings,
+    as_written,
     is_opted_out,
     overlay_miss,
     provenance_of,
@@ -82,9 +83,9 @@ def assessed(workload: Workload, inputs: Inputs) -> tuple[Workload, Assessment]:
     if (live := inputs.live_of(workload)) is None:
         found = inputs.assess(workload, exists=False)
         return workload.with_obj(found.result.obj), found
-    if workload is live and not inputs.proposed:
-        return live, inputs.assess(live, exists=True)
-    after = predict(workload, inputs).after
+    is_as_stored = workload is live and not inputs.proposed
+    after = live if is_as_stored else predict(workload, inputs).after
+    after = as_written(after, inputs.context(after))
     return after, inputs.assess(after, exists=True)
 
 

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from podoverlay.engine import read_changes
+from podoverlay.engine import original_of, read_changes
 from podoverlay.kinds.pods import role_among, role_hints, roles_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import Target
-from podoverlay.names import CHANGED
+from podoverlay.names import CHANGED, POD
 from podoverlay.plan.inputs import Inputs
 from podoverlay.status.pods import (
     BEING_MADE,
@@ -76,6 +76,8 @@ def made_from(pod: Json, workload: Workload, inputs: Inputs) -> Target | None:
 
 def pod_standing(pod: Json, owner: Workload, workload: Workload, inputs: Inputs) -> Json:
     """Returns whether a pod has a workload's present template. `owner` controls the pod."""
+    if own := inputs.kinds.workload({"apiVersion": "v1", "kind": POD} | pod):
+        pod = original_of(own, inputs.context(own)).obj
     role = made_from(pod, workload, inputs)
     changes = read_changes(owner.annotations.get(CHANGED))
     judged = judge_pods(owner, changes, [pod], inputs.schema) if changes else ()

@@ -50,7 +50,6 @@ from podoverlay.tree import (
     with_annotation,
     with_value,
 )
-from podoverlay.webhook.built_in_admission import AdmittedPod
 from podoverlay.webhook.pod_owners import PodOwners
 from podoverlay.webhook.requesters import Requesters
 from podoverlay.webhook.review import Answer, Review, encode_patch, json_patch
@@ -232,11 +231,7 @@ def _run_engine(
     """Returns the answer, and the overlays that it moves or that may have caused its refusal.
     `manager` is the operator's field manager, or None for anyone else's request."""
     marks: list[Json] = []
-    if review.operation == "CREATE" and sent.kind.is_pod:
-        pod = AdmittedPod(sent.obj, context.surroundings, context.namespace)
-        result = admit_create(sent.with_obj(pod.as_written), context)
-        result = replace(result, obj=pod.filled_in(result.obj))
-    elif review.operation == "CREATE":
+    if review.operation == "CREATE":
         result = admit_create(sent, context)
     else:
         clears_changed = manager == PODS_CURRENT_MANAGER and CHANGED not in sent.annotations

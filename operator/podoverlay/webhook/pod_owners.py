@@ -10,10 +10,13 @@ from podoverlay.kinds.lineage import Owner
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.cluster_view import ClusterView
 from podoverlay.kube.owners import read_owners
+from podoverlay.tree import labels_of
 
 # An answer is dropped once no pod has needed it for so long, and at this age in any case.
 _IDLE_SECONDS, _OLDEST_SECONDS = 10, 300
 _MOST_OWNERS = 2000
+# A StatefulSet or DaemonSet makes pods from one template after another.
+_REVISION = "controller-revision-hash"
 
 
 @dataclass(slots=True)
@@ -33,7 +36,7 @@ class PodOwners:
     def __init__(self, view: ClusterView, cpu: CpuSharing) -> None:
         self._view, self._cpu = view, cpu
         # The one that was used longest ago is first.
-        self._lookups: dict[tuple[str, Owner, bool], _Lookup] = {}
+        self._lookups: dict[tuple[str, Owner, bool, str | None], _Lookup] = {}
 
     async def above(self, pod: Workload, namespace: str) -> Above:
         if not (owner := pod.kind.lineage.owner(pod.obj)):
@@ -41,7 +44,8 @@ class PodOwners:
         view, now = self._view, time.monotonic()
         self._forget_idle(now)
         versions = view.overlays.changes, view.namespaces.version(namespace)
-        lookup = self._lookups.pop(key := (namespace, owner, pod.has_a_patch), None)
+        key = namespace, owner, pod.has_a_patch, labels_of(pod.obj).get(_REVISION)
+        lookup = self._lookups.pop(key, None)
         if not lookup or not _stands(lookup, versions, now):
             lookup = _Lookup(versions, asyncio.create_task(self._look(pod, namespace)), now, now)
         lookup.used, self._lookups[key] = now, lookup

@@ -318,3 +318,21 @@ def test_naming_a_container_that_kuberay_adds_warns_only_if_the_pod_is_out_of_re
     result = admitted(patch, ray_cluster(), labels=labels)
     assert (result.outcomes["patch"].reason == "Adjusted") is warns
     assert any("adds the container wait-gcs-ready later" in it for it in result.warnings) is warns
+
+
+def test_a_workload_outside_an_overlays_share_keeps_its_pods_out_too():
+    patch, shares = pool(selector=EVERYTHING, percent=50), set()
+    for number in range(20):
+        cluster = ray_cluster()
+        cluster["metadata"]["name"] = f"w{number}"
+        shares.add(bool(applied(create(cluster, patch).obj)))
+        worker = worker_of(cluster)
+        worker["metadata"]["name"] = f"w{number}-worker"
+        assert "nodeSelector" not in admitted(patch, cluster, worker).obj["spec"]
+    assert shares == {True, False}
+
+
+def test_explain_evaluates_nothing_on_a_pod_for_an_overlay_that_came_through_its_workload():
+    patch = computed("selector: {kinds: ['*', Pod]}, mainContainer: {workingDir: $(variables.it)}", it="container.image")  # fmt: skip
+    inputs = inputs_of(patch, cluster := ray_cluster(), worker_of(cluster))
+    assert explanation(list(inputs.workloads())[-1], inputs)["expressions"] == []

@@ -6,11 +6,12 @@ The API server does run its admission again after our answer. But it only adds, 
 longer fits, and does not run a third time for an answer to a later webhook's change.
 """
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from podoverlay.names import LIMIT_RANGED
+from podoverlay.engine.original.limit_ranges import RangedSizes
+from podoverlay.kinds.lineage import controller_of
+from podoverlay.names import LIMIT_RANGED, RECORD
 from podoverlay.scheduling.obstacles import Surroundings
 from podoverlay.scheduling.references import PRIORITY_CLASS, RUNTIME_CLASS, SERVICE_ACCOUNT
 from podoverlay.schema.containers import containers_in
@@ -27,23 +28,26 @@ from podoverlay.tree import (
 _TOKEN_VOLUME = "kube-api-access-"
 _NODE_TROUBLES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _USUAL_PATIENCE = 300
-_LIMIT_RANGER = "kubernetes.io/limit-ranger"
-_RANGED = re.compile(r"[:;] ([^:;]+) (request|limit) for (?:init )?container ([^;]+)")
 _NO_PRIORITY: Json = {"value": 0, "preemptionPolicy": "PreemptLowerPriority"}
 _ACCOUNT_FIELDS = ("serviceAccountName", "serviceAccount")
+
+
+def is_from_a_cluster(pod: Json) -> bool:
+    return bool(dig(pod, "status", "phase"))
 
 
 class AdmittedPod:
     """`as_written` is the pod without what was filled in, and `filled_in` the way back."""
 
     def __init__(self, pod: Json, surroundings: Surroundings, namespace: str) -> None:
-        self._pod, self._sent = pod, pod["spec"]
+        pod = _without_its_templates_record(pod)
+        self._pod, self._sent = pod, pod.get("spec") or {}
         self._surroundings, self._namespace = surroundings, namespace
         # By field, the value or the entries that were taken out.
         self._taken: Json = {}
-        # By the name of a container, the token's mount and the LimitRange's values.
-        self._mounts: dict[str, list[Json]] = {}
-        self._sizes: dict[str, dict[tuple[str, str], Any]] = {}
+        # By the name of a container, the token's mount.
+        self._mounts: dict[object, list[Json]] = {}
+        self._sizes = RangedSizes(pod)
         spec = dict(self._sent)
         self._take_fields(spec)
         self._take_entries(spec)
@@ -54,8 +58,7 @@ class AdmittedPod:
             return self._pod
         if merged["spec"] is self.as_written["spec"]:
             return merged | {"spec": self._sent}
-        if LIMIT_RANGED not in (annotations := annotations_of(self._pod)):
-            merged = with_annotation(merged, LIMIT_RANGED, annotations.get(_LIMIT_RANGER))
+        merged = with_annotation(merged, LIMIT_RANGED, self._sizes.note(merged["spec"]))
         spec = dict(merged["spec"])
         self._fill_in_priority(spec)
         self._fill_in_placement(spec)
@@ -63,7 +66,10 @@ class AdmittedPod:
         return merged | {"spec": with_values(spec, list(self._refilled(spec, has_a_token)))}
 
     def _is_written(self, field: str) -> bool:
-        """Returns whether the request held a field. `managedFields` is made before admission."""
+        """Returns whether its author wrote a field. `managedFields` is made before admission, but
+        an export holds what was filled in too."""
+        if is_from_a_cluster(self._pod):
+            return False
         entries = dig(self._pod, "metadata", "managedFields")
         owned = (dig(it, "fieldsV1", "f:spec", f"f:{field}") for it in entries or ())
         return not entries or any(it is not None for it in owned)
@@ -85,69 +91,73 @@ class AdmittedPod:
         self._taken |= {field: spec.pop(field) for field in fields if field in spec}
 
     def _take_entries(self, spec: Json) -> None:
-        def take(field: str, is_filled_in: Callable[[Json], bool]) -> None:
-            entries = spec.pop(field, None) or ()
-            self._taken[field] = [it for it in entries if is_filled_in(it)]
-            if kept := [it for it in entries if it not in self._taken[field]]:
-                spec[field] = kept
+        volumes, runtime = spec.pop("volumes", None) or (), self._runtime(spec)
+        self._taken["volumes"] = list(filter(_is_the_token, volumes))
+        selector, pairs = spec.pop("nodeSelector", None) or {}, runtime.get("nodeSelector", ())
+        own_pairs = {key: it for key, it in selector.items() if key not in pairs}
+        kept = {
+            "volumes": [it for it in volumes if not _is_the_token(it)],
+            "tolerations": self._own_tolerations(spec.pop("tolerations", None) or [], runtime),
+            "nodeSelector": own_pairs or (self._is_written("nodeSelector") and selector),
+        }
+        spec |= {field: value for field, value in kept.items() if value}
 
-        def is_the_usual(toleration: Json) -> bool:
-            seconds = toleration.get("tolerationSeconds")
-            return toleration.get("key") in _NODE_TROUBLES and (
-                seconds == _USUAL_PATIENCE
-                or not (seconds is None or self._is_written("tolerations"))
-            )
-
-        runtime = self._runtime(spec)
-        take("volumes", _is_the_token)
-        take("tolerations", lambda it: it in runtime.get("tolerations", ()))
-        take("tolerations", is_the_usual)
-        if pairs := runtime.get("nodeSelector"):
-            own = {k: it for k, it in spec.pop("nodeSelector", {}).items() if k not in pairs}
-            spec |= {"nodeSelector": own} if own else {}
+    def _own_tolerations(self, tolerations: list[Json], runtime: Json) -> list[Json]:
+        """Kubernetes appends the usual two to the author's, and then those of the runtime class."""
+        is_written = self._is_written("tolerations")
+        # The API server may be set to another patience.
+        knows_them = not (is_written or is_from_a_cluster(self._pod))
+        usual = [
+            at
+            for at, it in enumerate(tolerations)
+            if it.get("key") in _NODE_TROUBLES
+            and (seconds := it.get("tolerationSeconds")) is not None
+            and (knows_them or seconds == _USUAL_PATIENCE)
+            and (at or not is_written)
+        ]
+        self._taken["tolerations"] = [tolerations[at] for at in usual]
+        start, of_the_class = min(usual, default=int(is_written)), runtime.get("tolerations", ())
+        return [
+            it
+            for at, it in enumerate(tolerations)
+            if at < start or not (at in usual or it in of_the_class)
+        ]
 
     def _runtime(self, spec: Json) -> Json:
         return dig(self._named(RUNTIME_CLASS, spec.get("runtimeClassName")), "scheduling") or {}
 
     def _container_changes(self) -> Iterator[tuple[Location, Any]]:
-        ranged: dict[str, list[tuple[str, str]]] = {}
-        notes = (annotations_of(self._pod).get(key, "") for key in (_LIMIT_RANGER, LIMIT_RANGED))
-        for names, side, name in (found for note in notes for found in _RANGED.findall(note)):
-            ranged.setdefault(name, []).extend((f"{side}s", it) for it in names.split(", "))
-        for at, container in containers_in(self._sent):
-            name, mounts = container["name"], container.get("volumeMounts") or ()
-            if tokens := self._taken["volumes"] and list(filter(_is_the_token, mounts)):
-                self._mounts[name] = tokens
+        yield from self._sizes.taken_out(self._sent)
+        for at, container in containers_in(self._sent) if self._taken["volumes"] else ():
+            mounts = container.get("volumeMounts") or ()
+            if tokens := list(filter(_is_the_token, mounts)):
+                self._mounts[container.get("name")] = tokens
                 yield (*at, "volumeMounts"), [it for it in mounts if it not in tokens] or ABSENT
-            if name in ranged:
-                resources = container.get("resources") or {}
-                sizes = {it: size for it in ranged[name] if (size := dig(resources, *it))}
-                self._sizes[name] = sizes
-                left = with_values(resources, ((it, ABSENT) for it in sizes))
-                yield (*at, "resources"), {side: it for side, it in left.items() if it}
 
     def _fill_in_priority(self, spec: Json) -> None:
         name = spec.get("priorityClassName") or self._taken.get("priorityClassName")
-        if not name and "priorityClassName" in self._sent:
-            classes = self._surroundings.objects(PRIORITY_CLASS, "") or {}
+        classes = self._surroundings.objects(PRIORITY_CLASS, "")
+        if classes and not name and "priorityClassName" in self._sent:
             name = next((key for key, it in classes.items() if it.get("globalDefault")), None)
         spec |= {"priorityClassName": name} if name else {}
         if name == self._sent.get("priorityClassName"):
             found = self._taken | {"value": self._taken.get("priority")}
+        elif classes is None:
+            return
         else:
-            found = (self._named(PRIORITY_CLASS, name) or {}) if name else _NO_PRIORITY
+            found = classes.get(name, {}) if name else _NO_PRIORITY
         for field, key in (("priority", "value"), ("preemptionPolicy", "preemptionPolicy")):
             if found.get(key) is not None:
                 spec.setdefault(field, found[key])
 
     def _fill_in_placement(self, spec: Json) -> None:
         own, runtime = spec.get("tolerations") or [], self._runtime(spec)
-        usual = (it for it in self._taken["tolerations"] if not _any_covers(own, it["key"]))
-        if tolerations := [
-            *own,
-            *usual,
-            *(t for t in runtime.get("tolerations", ()) if t not in own),
-        ]:
+        taken = {it["key"]: it for it in self._taken["tolerations"]}
+        model: Json = next(iter(taken.values()), {})
+        lacking = (key for key in _NODE_TROUBLES if taken and not _any_covers(own, key))
+        usual = (taken.get(key, model) | {"key": key} for key in lacking)
+        of_the_class = (it for it in runtime.get("tolerations", ()) if it not in own)
+        if tolerations := [*own, *usual, *of_the_class]:
             spec["tolerations"] = tolerations
         if pairs := runtime.get("nodeSelector"):
             spec["nodeSelector"] = pairs | spec.get("nodeSelector", {})
@@ -170,20 +180,28 @@ class AdmittedPod:
         return is_as_sent or bool(spec.get(field, account.get(field, True)))
 
     def _refilled(self, spec: Json, has_a_token: bool) -> Iterator[tuple[Location, Any]]:
+        yield from self._sizes.put_back(spec)
         is_mounted = has_a_token and not self._mounts
         for at, container in containers_in(spec):
-            name, own = container["name"], container.get("volumeMounts") or []
+            name, own = container.get("name"), container.get("volumeMounts") or []
             paths = [it.get("mountPath") for it in own]
-            mounts = [it for it in self._mounts.get(name, ()) if it["mountPath"] not in paths]
+            mounts = [it for it in self._mounts.get(name, ()) if it.get("mountPath") not in paths]
             if has_a_token and mounts:
                 is_mounted = True
                 yield (*at, "volumeMounts"), own + mounts
-            for (side, resource), size in self._sizes.get(name, {}).items():
-                # A request that is left out follows the limit, before any LimitRange has a say.
-                if not any(dig(container, "resources", it, resource) for it in (side, "limits")):
-                    yield (*at, "resources", side, resource), size
         if is_mounted and self._taken["volumes"]:
             yield ("volumes",), [*spec.get("volumes", ()), *self._taken["volumes"]]
+
+
+def _without_its_templates_record(pod: Json) -> Json:
+    """Returns it without a record that its controller has copied from a template, as undoing that
+    could write any field. One that no manager owns is from our own earlier answer."""
+    if RECORD not in annotations_of(pod) or not controller_of(pod) or is_from_a_cluster(pod):
+        return pod
+    owned = "metadata", "managedFields", 0, "fieldsV1", "f:metadata", "f:annotations", f"f:{RECORD}"
+    if dig(pod, *owned) is None:
+        return pod
+    return with_annotation(with_values(pod, [(owned, ABSENT)]), RECORD, None)
 
 
 def _is_the_token(volume_or_mount: Json) -> bool:
