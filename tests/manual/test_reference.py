@@ -28,7 +28,7 @@ NO_REASONS = {
     *("Ready", "Stalled", "True", "Normal", "Warning", "All", "Pending", "Succeeded", "Failed"),
     *("False", "PodScheduled", "ContainerCreating", "PodInitializing"),
     *("Override", "Default", "Always", "Replace", "Key", "Apply", "Update"),
-    *("Selector", "Reference", "FailedCreate", "Job"),
+    *("Selector", "Reference", "FailedCreate", "Job", "NoExecute", "PreemptLowerPriority"),
     *("Container", "PodSpec", "AppWrapper", "TrainJob", "JobSet", "MPIJob"),
 }
 
