@@ -37,7 +37,7 @@ def eventually(check, seconds=40):
             if found := check():
                 return found
             last = f"got {found!r}"
-        except (AssertionError, KeyError, Refusal, requests.ConnectionError) as error:
+        except (AssertionError, LookupError, Refusal, requests.ConnectionError) as error:
             last = repr(error)
         assert time.monotonic() < began + seconds, f"not within {seconds} s; last: {last}"
         # A costly check or a long wait must leave the CPU to what it waits for.
