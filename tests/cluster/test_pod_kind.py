@@ -122,17 +122,18 @@ def test_explain_shows_a_pods_own_overlays_beside_its_workloads(api):
     ]  # fmt: skip
 
 
-def test_an_owner_is_read_once_for_all_its_pods(api):
-    def reads():
-        text = api.session.get(f"{api.server}/metrics").text
-        return sum(map(float, re.findall(r'apiserver_request_total\{[^}]*resource="replicasets"[^}]*verb="GET"[^}]*\} (\S+)', text)))  # fmt: skip
+def reads(api):
+    text = api.session.get(f"{api.server}/metrics").text
+    return sum(map(float, re.findall(r'apiserver_request_total\{[^}]*resource="replicasets"[^}]*verb="GET"[^}]*\} (\S+)', text)))  # fmt: skip
 
+
+def test_an_owner_is_read_once_for_all_its_pods(api):
     api.create(pool(selector=BOTH))
     child = pod(owner=api.create(replica_set(api.create(idle()))))
-    before = reads()
+    before = reads(api)
     with ThreadPoolExecutor(4) as pool_of_threads:
         assert not any(map(applied, pool_of_threads.map(api.try_out, [child] * 100)))
-    assert reads() == before + 1
+    assert reads(api) == before + 1
     api.create(env("new", selector=PODS))
     assert applied(api.try_out(child)) == ["new"]
 
@@ -147,6 +148,16 @@ def test_an_owner_is_read_anew_for_another_revision(api):
     assert applied(made("1"))
     api.patch(deployment, y("metadata: {labels: {a: b}}"))
     assert not applied(made("2"))
+
+
+def test_an_owner_is_read_once_again_after_its_update(api):
+    api.create(pool(selector=BOTH | {"matchLabels": {"a": "b"}}))
+    child = pod(owner=api.create(replica_set(deployment := api.create(idle()))), labels={"a": "b"})
+    assert applied(api.try_out(child))
+    api.patch(deployment, y("metadata: {labels: {a: b}}"))
+    before = reads(api)
+    assert not any(applied(api.try_out(child)) for _ in range(20))
+    assert reads(api) == before + 1
 
 
 def test_a_record_that_comes_from_a_template_is_not_undone(api, tmp_path):

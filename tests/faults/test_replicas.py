@@ -27,7 +27,7 @@ from tests.support.builders import (
 )
 from tests.support.clusters import metric, tenant_of
 from tests.support.commands import on_cluster
-from tests.support.kinds import catalogue_files, turned_on
+from tests.support.kinds import PODS_ENABLED, catalogue_files, pod, turned_on
 
 MOST_CREATES = 5000
 EXPIRY = "podoverlay_certificate_expiry_timestamp_seconds"
@@ -241,3 +241,21 @@ def test_an_apply_that_changes_no_template_passes_while_no_replica_is_up(api, de
     main_of(manifest)["image"] = "app:2"
     with pytest.raises(Refusal, match="failed calling webhook"):
         api.apply(manifest)
+
+
+def test_an_overlay_reaches_a_pod_once_when_another_replica_has_moved_its_owner(api, deployment):
+    one, other = deployment.start(), deployment.start()
+    with turned_on(api, catalogue_files("Pod")):
+        api.apply(y("apiVersion: v1, kind: ServiceAccount, metadata: {name: default}"))
+        api.label_namespace(PODS_ENABLED)
+        api.create(pool(selector=y("kinds: [RayCluster, Pod], matchLabels: {a: b}")))
+        cluster = api.create(ray_cluster())
+        worker = pod(owner=cluster, labels={"a": "b"})
+        deployment.reach_only(one)
+        eventually(lambda: applied(api.try_out(worker)))
+        for label, in_the_templates, in_the_pod in (("b", ["patch"], []), (None, [], ["patch"])):
+            deployment.reach_only(other)
+            moved = eventually(lambda: api.patch(cluster, {"metadata": {"labels": {"a": label}}}))  # noqa: B023
+            deployment.reach_only(one)
+            made = eventually(lambda: api.try_out(worker))
+            assert (applied(moved), applied(made)) == (in_the_templates, in_the_pod)

@@ -37,7 +37,12 @@ from podoverlay.engine.original.managed_fields import apply_entry
 from podoverlay.engine.original.undo import original_of, undo_own_record
 from podoverlay.engine.original.written import with_fewer_managed_fields
 from podoverlay.engine.pod_checks import Cause, PodChecks
-from podoverlay.engine.pods import as_written, depends_on_its_owners, found_above
+from podoverlay.engine.pods import (
+    as_written,
+    depends_on_its_owners,
+    found_above,
+    may_reach_pods_twice,
+)
 from podoverlay.engine.record.codec import UnreadableRecord, annotated, our_annotations
 from podoverlay.engine.record.peek import (
     has_recorded_fields,
@@ -127,6 +132,7 @@ __all__ = [
     "is_opted_out",
     "lacking_overlays",
     "lost_conflicts",
+    "may_reach_pods_twice",
     "offered_presets",
     "original_of",
     "our_annotations",

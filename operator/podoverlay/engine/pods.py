@@ -21,10 +21,13 @@ from podoverlay.spec.version import OverlayVersion
 
 def depends_on_its_owners(pod: Workload, context: Context) -> bool:
     """Returns whether any patch may reach both this pod and a workload."""
+    return pod.has_a_patch or may_reach_pods_twice(context)
+
+
+def may_reach_pods_twice(context: Context) -> bool:
+    """Returns whether any overlay may reach both a pod and a workload in this namespace."""
     nearby = (it for it in context.index if it.namespace in ("", context.namespace))
-    return pod.has_a_patch or any(
-        it.names_kind(POD) and set(it.kinds or ()) - {POD} for it in nearby
-    )
+    return any(it.names_kind(POD) and set(it.kinds or ()) - {POD} for it in nearby)
 
 
 def as_written(workload: Workload, context: Context) -> Workload:

@@ -27,7 +27,7 @@ from podoverlay.kube.surroundings import WatchedSurroundings
 from podoverlay.spec.overlay import OverlayKey
 
 _NOTICE_SECONDS = 30
-_MOST_NOTICES = 200
+_MOST_NOTICES, _MOST_WORKLOAD_NOTICES = 200, 2000
 
 
 class OverlayNotice(NamedTuple):
@@ -49,7 +49,14 @@ class NamespaceNotice(NamedTuple):
     replaced_version: int
 
 
-Notice = OverlayNotice | NamespaceNotice
+class WorkloadNotice(NamedTuple):
+    """An update of a workload that has been admitted. It outdates what was read for its pods."""
+
+    uid: str
+    replaced_version: int
+
+
+Notice = OverlayNotice | NamespaceNotice | WorkloadNotice
 
 
 class ClusterView:
@@ -66,7 +73,9 @@ class ClusterView:
         self.client, self.overlays, self.dry_runs = client, overlays, dry_runs
         self.namespaces, self.rules, self.kind_store = NamespaceStore(), rules, kinds
         self.surroundings = WatchedSurroundings()
-        self._deadlines: dict[Notice, float] = {}
+        self._deadlines: dict[OverlayNotice | NamespaceNotice, float] = {}
+        # By uid, the version and a deadline. They are apart, so that a rollout crowds out no other.
+        self._replaced: dict[str, tuple[int, float]] = {}
 
     @property
     def changes(self) -> int:
@@ -106,10 +115,22 @@ class ClusterView:
         )
 
     def expect(self, notice: Notice) -> None:
+        deadline = time.monotonic() + _NOTICE_SECONDS
+        if isinstance(notice, WorkloadNotice):
+            earlier, _ = self._replaced.pop(notice.uid, (0, 0))
+            self._replaced[notice.uid] = max(earlier, notice.replaced_version), deadline
+            if len(self._replaced) > _MOST_WORKLOAD_NOTICES:
+                del self._replaced[next(iter(self._replaced))]
+            return
         self._forget_settled()
-        self._deadlines[notice] = time.monotonic() + _NOTICE_SECONDS
+        self._deadlines[notice] = deadline
         if len(self._deadlines) > _MOST_NOTICES:
             del self._deadlines[next(iter(self._deadlines))]
+
+    def is_replaced(self, uid: str, version: int) -> bool:
+        """Returns whether a newer version of a workload has lately been announced."""
+        replaced, deadline = self._replaced.get(uid, (0, 0))
+        return version <= replaced and deadline > time.monotonic()
 
     async def read_announced(self, namespace: str) -> None:
         """Reads from the API server all that may have changed for this namespace unseen."""
@@ -146,7 +167,7 @@ class ClusterView:
             if deadline > now and not self._has_arrived(notice)
         }
 
-    def _has_arrived(self, notice: Notice) -> bool:
+    def _has_arrived(self, notice: OverlayNotice | NamespaceNotice) -> bool:
         if isinstance(notice, NamespaceNotice):
             return self.namespaces.version(notice.namespace) > notice.replaced_version
         known = self.overlays.stored.get(notice[:2])

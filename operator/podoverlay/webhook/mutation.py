@@ -1,7 +1,7 @@
 """The mutating webhook: fetches what the engine needs, runs it, and answers with a patch."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
@@ -22,7 +22,7 @@ from podoverlay.engine import (
 from podoverlay.kinds.lineage import IN_BETWEEN, api_kind_of
 from podoverlay.kinds.registry import KindRegistry, workload_of
 from podoverlay.kinds.workload import Workload
-from podoverlay.kube.cluster_view import ClusterView
+from podoverlay.kube.cluster_view import ClusterView, Notice
 from podoverlay.kube.errors import ApiError
 from podoverlay.kube.pods import find_started_roles
 from podoverlay.kube.probe import probe_answer
@@ -68,10 +68,16 @@ _INTENTS = {
 class Mutator:
     """Admits creates and updates of workloads."""
 
-    def __init__(self, view: ClusterView, kinds: KindRegistry, cpu: CpuSharing) -> None:
+    def __init__(
+        self,
+        view: ClusterView,
+        kinds: KindRegistry,
+        tell_peers: Callable[[Notice], Awaitable[None]],
+        cpu: CpuSharing,
+    ) -> None:
         self._view, self._kinds, self._cpu = view, kinds, cpu
         self._requesters = Requesters(view.client, view.rules.account)
-        self._pod_owners = PodOwners(view, cpu)
+        self._pod_owners = PodOwners(view, cpu, tell_peers)
         self._confirmed: dict[OverlayKey, float] = {}
 
     async def __call__(self, review: Review) -> Answer:
@@ -169,6 +175,8 @@ class Mutator:
             await self._confirm(namespace, concerned)
             if view.changes != changes:
                 answer, _ = await run_with_the_facts()
+        if not (answer.refusal or review.dry_run):
+            await self._pod_owners.announce_update(review.old, namespace)
         return answer
 
     async def _started_roles(self, stored: Workload) -> frozenset[str]:

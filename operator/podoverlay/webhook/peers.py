@@ -1,5 +1,5 @@
-"""Tells the other replicas that an overlay, or a namespace's labels, are about to change, and asks
-them which certificate they serve.
+"""Tells the other replicas that an overlay, a workload or a namespace's labels are about to change,
+and asks them which certificate they serve.
 
 A notice carries no overlay. It only makes a replica ask the API server until its watch catches up.
 """
@@ -16,7 +16,7 @@ import orjson
 from yarl import URL
 
 from podoverlay.errors import UserError
-from podoverlay.kube.cluster_view import NamespaceNotice, Notice, OverlayNotice
+from podoverlay.kube.cluster_view import NamespaceNotice, Notice, OverlayNotice, WorkloadNotice
 
 NOTICE_PATH, CERTIFICATE_PATH = "/notice", "/certificate"
 _PATIENCE_SECONDS = 0.5
@@ -76,6 +76,8 @@ def parse_notice(body: bytes) -> Notice | None:
                 return OverlayNotice(namespace, overlay, uid, generation)
             case [str(namespace), str(uid), int(version)] if namespace:
                 return NamespaceNotice(namespace, uid, version)
+            case [str(uid), int(version)]:
+                return WorkloadNotice(uid, version)
     return None
 
 
