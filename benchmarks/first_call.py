@@ -3,8 +3,8 @@
 from benchmarks import work
 from benchmarks.contenders import AHEAD, NONE, NOTHING, OURS, TITLES
 from benchmarks.policies import only
-from benchmarks.racing import Times, race_creates
-from benchmarks.rig import Rig, ms, print_table, until
+from benchmarks.racing import race_creates
+from benchmarks.rig import Rig, print_table, until
 from podoverlay.kube.resources import MUTATING, OVERLAYS
 from podoverlay.names import FIRST_NAME
 
@@ -31,9 +31,5 @@ async def run(rig: Rig) -> None:
     await rig.client.delete(MUTATING.path(name=AHEAD), {})
     print_table(
         ("Median", "An overlay for templates", "One that sets a label too"),
-        *((TITLES[name], *(_cell(it, name) for it in columns)) for name in names),
+        *((TITLES[name], *(it[name].over(it[NONE]) for it in columns)) for name in names),
     )
-
-
-def _cell(times: dict[str, Times], name: str) -> str:
-    return f"{ms(times[name].median)}, {times[name].median / times[NONE].median:.2f}×"

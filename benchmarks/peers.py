@@ -88,7 +88,7 @@ async def run(rig: Rig) -> None:
     results = [await _run_trial(rig, trial) for trial in _TRIALS]
     _stop_peers(plane)
 
-    _print(results, lambda it, bare: f"{ms(it.median)}, {it.median / bare.median:.2f}×", "Median")
+    _print(results, Times.over, "Median")
     _print(results, lambda it, _: ms(it.p99), "p99")
     one, ten, computed, unseen, _, ten_on_a_pod = results
     rig.judge("One overlay, over MAP's median", one[RACING].median / one[POLICY].median, 1.1)

@@ -10,7 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.contenders import NONE, NOTHING
-from benchmarks.rig import Rig, p99, until
+from benchmarks.rig import Rig, ms, p99, until
 from benchmarks.work import NUMBERS
 from podoverlay.tree import Json
 
@@ -22,6 +22,10 @@ class Times(NamedTuple):
 
     median: float
     p99: float
+
+    def over(self, bare: "Times") -> str:
+        """Returns the median, and its ratio to another's, for a table."""
+        return f"{ms(self.median)}, {self.median / bare.median:.2f}×"
 
 
 async def race(
