@@ -103,8 +103,8 @@ class Mutator:
     async def first(self, review: Review) -> Answer:
         """Returns the answer to a call ahead of other webhooks. They may yet supply what a required
         overlay needs, so a refusal is left to the call after them."""
-        await self._view.read_announced(review.namespace)
         if (kind := self._kinds.kind_of(review.obj)) and not kind.is_declared:
+            await self._view.read_announced(review.namespace)
             # Of these kinds' webhooks only Kueue's depends on us, and only on their metadata.
             is_plain = annotations_of(review.obj).keys().isdisjoint((RECORD, PATCH))
             if is_plain and not self._view.overlays.index.may_set_fields(review.namespace, kind):
