@@ -219,5 +219,7 @@ def test_a_pod_that_leads_to_no_workload_gets_a_clear_error(api, command):
     for reference, words in (("pod/none", "there is no pod/none"), ("pod", "expected KIND/NAME")):
         assert words in on_cluster(api, command, reference, expect=2).stderr
     # The kind Pod is on here.
-    done = on_cluster(api, command, "pod/bare", expect=2 * (command == "diagnose"))
-    assert "belongs to no workload" in done.stderr or done.stdout.startswith("Pod ")
+    if command == "diagnose":
+        assert "belongs to no workload" in on_cluster(api, command, "pod/bare", expect=2).stderr
+    else:
+        assert on_cluster(api, command, "pod/bare").stdout.startswith("Pod ")
