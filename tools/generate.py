@@ -21,7 +21,7 @@ from podoverlay.schema.openapi import OPENAPI_PATH, distil
 from podoverlay.tree import Json
 from podoverlay.version import __version__
 from tools.crds import own_crds
-from tools.editor_schema import editor_schema
+from tools.editor_schema import cases_schema, editor_schema
 from tools.programs import program
 
 ROOT = Path(__file__).parents[1]
@@ -51,8 +51,11 @@ def generated_files() -> Iterator[tuple[Path, str]]:
     yield ROOT / "manifests" / "pending-pods.yaml", _HEADER + render_chart(*only)
     patch = exemption_patch(builtin_kinds()["VolcanoJob"], operator_account(OPERATOR_NAMESPACE))
     yield ROOT / "manifests" / "volcano-exemption.yaml", _HEADER + _EXEMPTION + to_yaml([patch])
-    schema = json.dumps(editor_schema(bundled_schema()), indent=1)
-    yield ROOT / "schemas" / "overlay.json", schema + "\n"
+    for name, schema in (("overlay", editor_schema), ("test", cases_schema)):
+        yield (
+            ROOT / "schemas" / f"{name}.json",
+            json.dumps(schema(bundled_schema()), indent=1) + "\n",
+        )
 
 
 def install_manifest(chart: Path = CHART) -> str:

@@ -84,6 +84,10 @@ def abridge(words: Iterable[str], most: int = 3) -> str:
     return ", ".join(items[:most]) + rest
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def type_of(value: object) -> str:
     """Returns a value's type in YAML's words. Messages give this, as the value may be a secret."""
     words = {bool: "a boolean", int: "a number", float: "a number", str: "a string"}

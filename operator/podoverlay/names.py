@@ -35,6 +35,8 @@ PROBE = f"{GROUP}/probe"
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
+# The API server puts it on every namespace.
+NAME_LABEL = "kubernetes.io/metadata.name"
 HOST_ACCESS_LABEL = f"{GROUP}/host-access"
 BATCH_JOBS_LABEL = f"{GROUP}/batch-jobs"
 PODS_LABEL = f"{GROUP}/pods"

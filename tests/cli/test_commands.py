@@ -161,7 +161,7 @@ def test_diff_folds_replicas_and_shows_where_each_line_is():
         "  roles server-0, server-1, server-2 and 47 more\n"
         "    spec:\n"
         "      containers:\n"
-        "      - name: <role>\n"
+        "      - name: <main>\n"
         "        env:\n"
         "        - name: TORCHX_RANK0_HOST\n"
         "-         value: localhost\n"

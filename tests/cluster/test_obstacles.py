@@ -118,8 +118,8 @@ def test_the_commands_also_look_for_secrets_and_the_operator_does_not(api, runni
     manifest = overlay(namespace=api.namespace, mainContainer=y("envFrom: [{secretRef: {name: token}}]"))  # fmt: skip
     words = 'there is no Secret token (did you mean "tokens"?)'
     assert words in in_this_process("validate", "-f", "-", f"--kubeconfig={api.kubeconfig}", stdin=[manifest]).stderr  # fmt: skip
-    said = on_cluster(api, "diff", "-f", "-", stdin=[manifest], expect=1).stderr
-    assert "on head, worker/small, spec.containers[name=main].envFrom" in said
+    said = on_cluster(api, "diff", "-f", "-", stdin=[manifest], expect=1).stdout
+    assert "overlay patch on head, worker/small, spec.containers[name=main].envFrom" in said
     api.create(manifest)
     assert not api.warnings
     eventually(lambda: applied(api.get(running)))

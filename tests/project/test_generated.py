@@ -87,7 +87,9 @@ def test_cert_manager_and_monitoring_are_options():
     assert "--no-manage-certificates" in json.dumps(chosen)
 
 
-def test_alerts_use_only_metrics_that_exist(cluster):
+def test_alerts_use_only_metrics_that_exist(cluster, api):
+    # Some exist only for each overlay.
+    api.settled(api.create(overlay(mainContainer={"tty": True})))
     [rules] = [
         obj
         for obj in chart_objects("--set=monitoring.enabled=true")

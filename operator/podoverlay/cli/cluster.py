@@ -122,7 +122,7 @@ class Loader:
     async def load(self, wanted: Needed | None, with_pods: bool = False) -> Inputs:
         inputs = await self._start()
         needed, name = wanted(self._kinds) if wanted else ((), "")
-        for scope in self._scopes(by_name=bool(name)):
+        for scope in self._scopes(inputs, by_name=bool(name)):
             await self._add_workloads(inputs, needed, scope, name)
             if with_pods:
                 with contextlib.suppress(NotAllowed):
@@ -140,6 +140,8 @@ class Loader:
             self._drop_bystanders(inputs)
         for key in self._deleted:
             inputs.delete(key)
+        if self._sources.prune:
+            inputs.prune()
         if not inputs.errors:
             for workload in (*inputs.existing.values(), *inputs.workloads()):
                 await self._add_owner(inputs, workload)
@@ -169,19 +171,24 @@ class Loader:
         if any(it.kind.is_declared for it in inputs.existing.values()):
             inputs.warnings.append(KINDS_ARE_GUESSED)
 
-    def _scopes(self, by_name: bool) -> list[str]:
+    @property
+    def _names_a_cluster_overlay(self) -> bool:
+        in_files = (overlay_key(it.obj) for it in self._manifests if is_overlay(it.obj))
+        return any(not namespace for namespace, _ in (*self._deleted, *in_files))
+
+    def _scopes(self, inputs: Inputs, by_name: bool) -> list[str]:
         """Returns the namespaces to read, where an empty one means all."""
-        objects = [
-            m.obj for m in self._manifests if is_overlay(m.obj) or self._kinds.workload(m.obj)
-        ]
-        overlays = [*self._deleted, *(overlay_key(obj) for obj in objects if is_overlay(obj))]
-        cluster_wide = any(not namespace for namespace, _ in overlays)
         if self._sources.all_namespaces or (
-            cluster_wide and not (self._sources.namespace or by_name)
+            self._names_a_cluster_overlay and not (self._sources.namespace or by_name)
         ):
             return [""]
-        named = {str(dig(obj, "metadata", "namespace") or self._default) for obj in objects}
-        with_default = self._sources.namespace or self._deleted or not named
+        named = inputs.namespaces_in(
+            it
+            for it in self._manifests
+            if self._sources.prune or is_overlay(it.obj) or self._kinds.workload(it.obj)
+        )
+        is_implied = self._deleted or self._names_a_cluster_overlay or not named
+        with_default = self._sources.namespace or is_implied
         return sorted(named | {self._default} if with_default else named)
 
     async def _list(self, resource: Resource, namespace: str = "", **params: str) -> list[Json]:
@@ -215,10 +222,11 @@ class Loader:
     async def _add_namespaces(self, inputs: Inputs, scope: str) -> None:
         try:
             if not scope:
-                for namespace in await self._list(NAMESPACES):
-                    inputs.add_namespace(namespace)
+                async for page in self._client.pages(NAMESPACES, "", False):
+                    for namespace in page["items"]:
+                        inputs.add_live_namespace(namespace)
             elif found := await self._client.find(NAMESPACES.path(name=scope)):
-                inputs.add_namespace(found)
+                inputs.add_live_namespace(found)
         except NotAllowed:
             which = f"namespace {scope}" if scope else "namespaces"
             if scope and (facts := await ask_about_the_install(self._client, scope)):
@@ -247,7 +255,8 @@ class Loader:
                 inputs.add_cluster_overlay(overlay)
             inputs.has_cluster_overlays = True
         except NotAllowed:
-            if any(not namespace for namespace, _ in self._deleted):
+            may_prune_one = self._sources.prune and self._names_a_cluster_overlay
+            if may_prune_one or any(not namespace for namespace, _ in self._deleted):
                 raise
         if inputs.has_cluster_overlays and not self._lacks_overlays:
             return
@@ -318,7 +327,7 @@ class Loader:
             dig(m.obj, "metadata", "name") for m in inputs.objects if m.obj["kind"] == "Namespace"
         }
         declared = {name_of(m.obj) for m in inputs.objects if is_workload_kind(m.obj)}
-        for key, manifest in inputs.proposed.items():
+        for key, manifest in (it for it in inputs.proposed.items() if it[0] in inputs.edited):
             # Its verdict may hang on labels that the namespace is yet to get, or on a new kind.
             overlay = inputs.index.get(key)
             if overlay and overlay.needs_host_access and key[0] in in_files:

@@ -8,7 +8,7 @@ from functools import partial
 
 from podoverlay.cli.cluster import Loader
 from podoverlay.cli.connection import with_client
-from podoverlay.cli.output import counted, say, show, warn, write
+from podoverlay.cli.output import say, show, warn, write
 from podoverlay.cli.pod_lookup import locate_pod, topmost
 from podoverlay.cli.pods import pods_behind
 from podoverlay.cli.selection import workload_named
@@ -18,7 +18,7 @@ from podoverlay.diagnosis.findings import AUTHOR, Cure, Finding
 from podoverlay.diagnosis.proposal import Proposal, propose
 from podoverlay.diagnosis.roles import Role
 from podoverlay.diagnosis.workload import Diagnosis, diagnose
-from podoverlay.errors import UserError
+from podoverlay.errors import UserError, counted
 from podoverlay.files.writer import to_json, to_yaml
 from podoverlay.kinds.pods import has_ended
 from podoverlay.kube.client import Client

@@ -1,76 +1,80 @@
 """`diff`: what the overlays would change, by workload and role."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.output import counted, say, show, warn, write
+from podoverlay.cli.markdown import errors_as_markdown, report_as_markdown
+from podoverlay.cli.output import say, show, warn, write
 from podoverlay.cli.selection import all_workloads
-from podoverlay.errors import abridge
+from podoverlay.cli.tables import Row, show_table
+from podoverlay.errors import UserError
 from podoverlay.files.writer import to_json
-from podoverlay.plan.diffing import Difference, WorkloadDiff, workload_diffs
-from podoverlay.plan.folding import roles_title
+from podoverlay.plan.diffing import WorkloadDiff
+from podoverlay.plan.findings import Finding
 from podoverlay.plan.inputs import Inputs
-from podoverlay.plan.reach import idle_warnings
+from podoverlay.plan.report import Report
 from podoverlay.plan.sources import Sources
 from podoverlay.tree import Json
 
-_COLOURS = {"+": "green", "-": "red"}
-_FATES = ("would be replaced", "would keep the old template")
+_COLOURS = {"+": "green", "-": "red", "!": "yellow", "@": "cyan"}
 
 
-def diff(sources: Sources, form: str) -> bool:
-    """Returns whether anything would change."""
-    inputs = load(sources, all_workloads, with_pods=True)
-    inputs.raise_errors()
-    warn(inputs.no_overlay_warning())
-    totals: Counter[str] = Counter()
-    diffs = []
-    for found in workload_diffs(inputs):
-        title = inputs.title(found.predicted.before)
-        if form == "text":
-            _show_workload(found, title)
-        warn(f"{title}: {warning}" for warning in found.warnings)
-        inputs.errors += (f"{title}: {refusal}" for refusal in found.predicted.refusals)
-        diffs.append(found)
-        totals.update({outcome.state.value for outcome in found.notes.values()})
-        totals.update(changed=bool(found.changes), tasks=len(found.tasks))
-        totals.update(lacking=bool(found.predicted.lacks_required))
-    warnings = [*inputs.take_warnings(), *_idle(diffs, inputs, sources)]
-    warn(warnings)
+def diff(sources: Sources, form: str, fail_on: Sequence[str]) -> bool:
+    """Returns whether it has found one of these effects or, with none given, any change."""
+    try:
+        inputs = load(sources, all_workloads, with_pods=True)
+        inputs.raise_errors()
+    except UserError as error:
+        if form == "markdown":
+            write(errors_as_markdown(error.messages))
+        raise
+    inputs.warnings += inputs.no_overlay_warning()
+    report = Report(inputs, sources)
+    inputs.warnings += report.idle_warnings()
+    inputs.errors += report.refusals()
+    failures, warnings = report.failures(fail_on), report.warnings()
+    if form == "text":
+        _show(report)
+    warn([*warnings, *inputs.take_warnings()])
     if form == "json":
-        summary = {key: int(totals[key]) for key in ("changed", "held", "skipped", "tasks")}
-        workloads = [_as_json(found, inputs) for found in diffs]
-        write(to_json({"workloads": workloads, "summary": summary, "warnings": warnings}))
-    skipped = f", {totals['skipped']} skipped" if totals["skipped"] else ""
-    tasks = (
-        f"; {counted(totals['tasks'], 'auxiliary task')} would change" if totals["tasks"] else ""
-    )
-    seen = counted(len(diffs), "workload")
-    say(f"{seen}: {totals['changed']:d} would change, {totals['held']} held{skipped}{tasks}")
-    if lacking := int(totals["lacking"]):
-        say(
-            f"{counted(lacking, 'workload')} would lack a required overlay; where it does not fit, "
-            "edits of templates and labels are refused"
-        )
+        write(to_json(_as_json(report, failures, inputs)))
+    elif form == "markdown":
+        write(report_as_markdown(report, inputs.errors + failures, inputs.warned + warnings))
+    for line in report.tally():
+        say(line)
+    for failure in failures:
+        show(f"failed: {failure}", "red", err=True)
     inputs.raise_errors()
-    return bool(totals["changed"] or totals["tasks"])
+    return bool(failures if fail_on else report.totals["changed"] or report.totals["tasks"])
 
 
-def _idle(diffs: list[WorkloadDiff], inputs: Inputs, sources: Sources) -> Iterator[str]:
-    """Yields the warnings of the overlays in the files, or else of those whose workloads were
-    read."""
-    workloads = [found.predicted.after for found in diffs]
-    reached = {key for found in diffs for key in found.reached_by}
-    for overlay in inputs.index:
-        is_in_view = not sources.files and (overlay.namespace or sources.all_namespaces)
-        # A preset waits to be asked for.
-        is_in_view = is_in_view and not overlay.opt_in
-        if overlay.key in inputs.proposed or (is_in_view and not inputs.deleted):
-            yield from idle_warnings(overlay, workloads, inputs, overlay.key in reached)
+def _show(report: Report) -> None:
+    if sum(bool(it.findings) for it in report.diffs) > 1:
+        rows = [Row(it.cells) for it in report.summary()]
+        show_table(["OVERLAY", "EFFECT", "WORKLOADS", "NAMESPACES"], rows)
+        show()
+    for title, lines in report.groups():
+        show(title, bold=True)
+        for text, mark in lines:
+            show(f"{' ' if mark in '!@' else mark} {text}", _COLOURS.get(mark))
+        show()
 
 
-def _as_json(found: WorkloadDiff, inputs: Inputs) -> Json:
+def _as_json(report: Report, failures: list[str], inputs: Inputs) -> Json:
+    effects = [
+        {"overlay": overlay, "effect": effect, "isNew": is_new, "namespaces": namespaces}
+        for overlay, effect, is_new, namespaces in report.summary()
+    ]
+    return {
+        "workloads": [_workload_as_json(it, inputs) for it in report.diffs],
+        "summary": report.totals,
+        "effects": effects,
+        "failures": failures,
+        "warnings": inputs.warned,
+    }
+
+
+def _workload_as_json(found: WorkloadDiff, inputs: Inputs) -> Json:
     workload, schema = found.predicted.before, inputs.schema
     return {
         "kind": workload.kind.name,
@@ -82,6 +86,7 @@ def _as_json(found: WorkloadDiff, inputs: Inputs) -> Json:
             {"overlay": overlay, "state": state.value, "reason": reason, "message": message}
             for overlay, (state, reason, message) in sorted(found.predicted.outcomes.items())
         ],
+        "findings": list(map(_finding_as_json, found.findings)),
         "roles": found.changes.fields(schema),
         "onceDryRunIsOff": found.once_live.fields(schema),
         "tasks": [
@@ -96,23 +101,5 @@ def _as_json(found: WorkloadDiff, inputs: Inputs) -> Json:
     }
 
 
-def _show_workload(found: WorkloadDiff, title: str) -> None:
-    if found.changes or found.notes or found.tasks or found.stuck.replaced:
-        show(title, bold=True)
-        for overlay, (state, reason, message) in found.notes.items():
-            show(f"  overlay {overlay} is {state} ({reason}): {message}", "yellow")
-        _show_changes(found.changes, "{}")
-        _show_changes(found.once_live, "{}, once dryRun is off")
-        for task, difference in found.tasks.items():
-            _show_changes(difference, f"task {task}, when its Job is next made")
-        for fate, pods in zip(_FATES, found.stuck, strict=True):
-            if pods:
-                show(f"  {counted(len(pods), 'Pending pod')} {fate}: {abridge(pods)}", "yellow")
-        show()
-
-
-def _show_changes(difference: Difference, heading: str) -> None:
-    for keys, lines in difference.lines():
-        show(f"  {heading.format(roles_title(keys))}", "cyan")
-        for line in lines:
-            show(line[0] + "  " + line[1:], _COLOURS.get(line[0]))
+def _finding_as_json(it: Finding) -> Json:
+    return {"overlay": it.overlay, "effect": it.effect, "isNew": it.is_new, "message": it.text}

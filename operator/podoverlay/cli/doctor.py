@@ -3,10 +3,11 @@
 from collections import Counter
 
 from podoverlay.cli.connection import with_client
-from podoverlay.cli.output import counted, say, show, write
+from podoverlay.cli.output import say, show, write
 from podoverlay.cli.tables import Row, show_table, show_wrapped
 from podoverlay.doctor.examination import examine
 from podoverlay.doctor.findings import Verdict
+from podoverlay.errors import counted
 from podoverlay.files.writer import to_json
 from podoverlay.plan.sources import Sources
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.output import counted, show, warn, write
+from podoverlay.cli.output import show, warn, write
 from podoverlay.cli.selection import Needed, all_workloads, workload_named
 from podoverlay.cli.tables import Row, show_table
-from podoverlay.errors import UserError, abridge
+from podoverlay.errors import UserError, abridge, counted
 from podoverlay.files.manifests import read_manifests
 from podoverlay.files.writer import to_json
 from podoverlay.names import POD, PODS_LABEL

@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 from podoverlay.cli.cluster import Loader
 from podoverlay.cli.connection import with_client
-from podoverlay.cli.output import confirmed, counted, say, show, warn, write
+from podoverlay.cli.output import confirmed, say, show, warn, write
 from podoverlay.cli.selection import Selection
 from podoverlay.cli.tables import Row, show_table
 from podoverlay.engine import DRY_RUN, Outcome, State
+from podoverlay.errors import counted
 from podoverlay.files.writer import to_json
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client
 from podoverlay.kube.errors import ApiError, NotFound
 from podoverlay.names import INSTALL_NAME, REFRESH
-from podoverlay.plan.diffing import Difference, note_if_unchecked
+from podoverlay.plan.difference import Difference
+from podoverlay.plan.diffing import note_if_unchecked
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.lookup import reference_to
 from podoverlay.status.workload import outcome_of

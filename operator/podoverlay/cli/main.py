@@ -15,15 +15,17 @@ from podoverlay.cli.options import (
     namespace_option,
     operator_namespace_option,
     output_option,
+    output_option_with,
     setting_options,
 )
 from podoverlay.cli.output import show
-from podoverlay.errors import UserError
+from podoverlay.errors import UserError, suggest
 from podoverlay.names import DEFAULT_KUBERNETES
 from podoverlay.version import __version__
 
-CHANGES_FOUND = FAULT_FOUND = LEFT_BEHIND = NO_CURE = 1
+CHANGES_FOUND = FAULT_FOUND = LEFT_BEHIND = NO_CURE = CASE_FAILED = 1
 BAD_INPUT, INTERRUPTED = 2, 130
+_GATES = ("left-out", "held", "conflict", "obstacle", "idle")
 
 _kubernetes_option = click.option(
     "--kubernetes", default=DEFAULT_KUBERNETES, show_default=True, help="The version to run."
@@ -65,6 +67,13 @@ def _files_or_standard_input(files: tuple[str, ...]) -> tuple[str, ...]:
     return files or ("-",)
 
 
+def _effects(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> list[str]:
+    words = [word.strip() for text in lists for word in text.split(",")]
+    for word in (it for it in words if it not in _GATES):
+        raise UserError(f'--fail-on: unknown word "{word}"; {suggest(word, _GATES)}')
+    return words
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="podoverlay")
 def commands() -> None:
@@ -74,11 +83,13 @@ def commands() -> None:
     podoverlay demo                        see it work, with no cluster
     podoverlay validate -f overlay.yaml    is it well formed?
     podoverlay diff -f overlay.yaml        what will it do to the cluster?
+    podoverlay test tests/                 does it still do what we need?
     podoverlay explain raycluster/train    why is this field here?
     podoverlay diagnose raycluster/train   why is my job stuck?
 
-    Exit status 0: fine. 1: diff found changes, doctor a fault, diagnose --fix no cure, or refresh
-    --held left a workload behind. 2: bad input, or a workload that a required overlay refuses.
+    Exit status 0: fine. 1: diff found changes, test a failure, doctor a fault, diagnose --fix no
+    cure, or refresh --held left a workload behind. 2: bad input, or a workload that a required
+    overlay refuses.
     """
 
 
@@ -117,25 +128,35 @@ def render(output: str, no_record: bool, files: tuple[str, ...], **options: Any)
     metavar="KIND/NAME",
     help="Preview the deletion of pto/NAME or cpto/NAME. May be repeated.",
 )
-@output_option
-def diff(output: str, **options: Any) -> None:
+@click.option("--prune", is_flag=True, help="Take live overlays that the files lack as deleted.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    metavar="LIST",
+    callback=_effects,
+    help=f"Exit 1 only for these, where they are new: {','.join(_GATES)}.",
+)
+@output_option_with("markdown")
+def diff(output: str, fail_on: list[str], **options: Any) -> None:
     """Show what overlays would change, by workload and role.
 
     Workloads come from the files or, if those hold none, from the cluster. With --context,
     --kubeconfig or -A, one in the files is compared with the live one of its name. The exit
-    status is 1 if anything would change.
+    status is 1 if anything would change, or with --fail-on, if it finds one of those.
 
     \b
     podoverlay diff -f overlay.yaml -f cluster.yaml    offline
     podoverlay diff -f overlay.yaml                    existing workloads
-    podoverlay diff -R -f deploy/ --context prod       a pull request
     podoverlay diff --delete pto/gpu                   a deletion
     podoverlay diff -A                                 all that is pending or held
+    podoverlay diff -R -f deploy/ --prune --fail-on left-out,obstacle -o markdown
     """
     from podoverlay.cli.diff import diff
     from podoverlay.plan.sources import Sources
 
-    sys.exit(CHANGES_FOUND if diff(Sources(**options), output) else 0)
+    if options["prune"] and not options["files"]:
+        raise UserError("--prune needs -f, with the files that hold every overlay")
+    sys.exit(CHANGES_FOUND if diff(Sources(**options), output, fail_on) else 0)
 
 
 @commands.command()
@@ -325,6 +346,26 @@ def validate(**options: Any) -> None:
     from podoverlay.plan.sources import Sources
 
     validate(Sources(**options))
+
+
+@commands.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path())
+@click.option("-n", "--namespace", help="The namespace of objects that name none.")
+@operator_namespace_option
+@output_option_with("junit")
+def test(paths: tuple[str, ...], output: str, **options: Any) -> None:
+    """Run test files, which say what overlays must do to sample workloads.
+
+    Works offline, and looks through folders and their subfolders. The exit status is 1 if a case
+    fails.
+
+    \b
+    podoverlay test tests/
+    podoverlay test tests/placement.yaml -o junit > report.xml
+    """
+    from podoverlay.cli.cases import run_cases
+
+    sys.exit(CASE_FAILED if run_cases(paths, form=output, **options) else 0)
 
 
 @commands.command()

@@ -21,10 +21,13 @@ def _all_of(*options: Decorator) -> Decorator:
     return decorate
 
 
+def output_option_with(*forms: str) -> Decorator:
+    choice = click.Choice(["text", "json", *forms])
+    return click.option("-o", "--output", type=choice, default="text", help="The form.")
+
+
 namespace_option = click.option("-n", "--namespace", help="The namespace to look in.")
-output_option = click.option(
-    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The form."
-)
+output_option = output_option_with()
 manifest_output_option = click.option(
     "-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="json is one List."
 )

@@ -36,7 +36,3 @@ def write(text: str) -> None:
     """Manifests are UTF-8, whatever the locale."""
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -4,13 +4,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.output import counted, say, warn, write
+from podoverlay.cli.output import say, warn, write
 from podoverlay.cli.tables import Row, show_table
 from podoverlay.engine import offered_presets, preset_entry
+from podoverlay.errors import counted
 from podoverlay.files.writer import to_json
 from podoverlay.names import USE
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.sources import Sources
+from podoverlay.plan.unknown_namespaces import Need, asks_of_its_namespace
 from podoverlay.spec.version import CLUSTER_PREFIX
 from podoverlay.tree import Json
 
@@ -51,7 +53,10 @@ async def _in_the_cluster(sources: Sources, client: "Client") -> tuple[str, list
 
 def _among(inputs: Inputs) -> tuple[str, list[Json]]:
     inputs.raise_errors()
-    warn(inputs.take_warnings())
     namespace = inputs.default_namespace
+    if inputs.is_offline and namespace not in inputs.namespaces:
+        unsure = (it for it in inputs.index.presets(namespace) if asks_of_its_namespace(it))
+        inputs.warnings += (Need(it, [namespace]).warning(inputs) for it in unsure)
+    warn(inputs.take_warnings())
     offered = offered_presets(inputs.namespace_context(namespace))
     return namespace, list(map(preset_entry, offered))

@@ -5,11 +5,11 @@ from functools import partial
 
 from podoverlay.cli.cluster import Loader
 from podoverlay.cli.connection import with_client
-from podoverlay.cli.output import confirmed, counted, say, warn, write
+from podoverlay.cli.output import confirmed, say, warn, write
 from podoverlay.cli.pods import add_pending_pods, add_pending_tasks, pods_behind
 from podoverlay.cli.selection import Selection
 from podoverlay.cli.tables import Row, show_table
-from podoverlay.errors import UserError
+from podoverlay.errors import UserError, counted
 from podoverlay.files.writer import to_json
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client

@@ -7,10 +7,11 @@ from itertools import pairwise
 
 from podoverlay.cli.cluster import Loader
 from podoverlay.cli.connection import with_client
-from podoverlay.cli.output import counted, say, show, warn, write
+from podoverlay.cli.output import say, show, warn, write
 from podoverlay.cli.pods import add_kubelet_warnings, add_pending_tasks, pods_behind
 from podoverlay.cli.selection import all_workloads
 from podoverlay.cli.tables import Row, show_table
+from podoverlay.errors import counted
 from podoverlay.files.writer import to_json
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import Client

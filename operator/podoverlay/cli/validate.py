@@ -1,8 +1,9 @@
 """`validate`: every problem at once."""
 
 from podoverlay.cli.loading import load
-from podoverlay.cli.output import counted, show, warn
-from podoverlay.files.manifests import Manifest
+from podoverlay.cli.output import show, warn
+from podoverlay.errors import counted
+from podoverlay.lint.shadowing import shadowed_fields
 from podoverlay.plan.inputs import patch_warnings
 from podoverlay.plan.intake import check_stored_overlay
 from podoverlay.plan.sources import Sources
@@ -11,15 +12,15 @@ from podoverlay.spec.overlay import STILL_IN_FORCE
 
 def validate(sources: Sources) -> None:
     inputs = load(sources)
-    for (namespace, _), overlay in inputs.cluster_overlays.items():
-        check_stored_overlay(
-            inputs, Manifest(overlay, source=namespace and f"namespace {namespace}")
-        )
+    for key in inputs.cluster_overlays:
+        check_stored_overlay(inputs, inputs.manifest_of(key))
     for stored in inputs.index:
         is_forbidden = stored.forbidden(inputs.labels_of(stored.namespace))
         is_stored = stored.key not in inputs.proposed
         if stored.faults or (is_stored and is_forbidden and not stored.host_grants):
             inputs.errors.append(f"overlay {stored.id} {STILL_IN_FORCE}")
+    for weak, problem in shadowed_fields(inputs.index, inputs.schema, inputs.namespaces):
+        inputs.warnings.append(inputs.manifest_of(weak.key).describe(problem))
     is_any_required = any(overlay.required for overlay in inputs.index)
     for workload in () if inputs.errors else inputs.workloads():
         if is_any_required or workload.has_a_patch:

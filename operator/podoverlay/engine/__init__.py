@@ -26,12 +26,13 @@ from podoverlay.engine.desired import selecting
 from podoverlay.engine.field_targets import with_field_targets
 from podoverlay.engine.merging.merged import (
     MergedWorkload,
+    conflicts_in,
     lost_conflicts,
     provenance_of,
     unlike_targets,
 )
 from podoverlay.engine.merging.merger import WorkloadMerger
-from podoverlay.engine.obstacles import Blame, added_obstacles, pod_spec
+from podoverlay.engine.obstacles import Blame, added_obstacles, blamed, obstacles_brought, pod_spec
 from podoverlay.engine.original.applies import three_way
 from podoverlay.engine.original.managed_fields import apply_entry
 from podoverlay.engine.original.undo import original_of, undo_own_record
@@ -51,7 +52,7 @@ from podoverlay.engine.record.peek import (
     with_original_metadata,
 )
 from podoverlay.engine.record.read import read_record
-from podoverlay.engine.report import ADJUSTED, DRY_RUN, quota_warnings
+from podoverlay.engine.report import ADJUSTED, DRY_RUN, OPTED_OUT, quota_warnings
 from podoverlay.engine.required import lacking_overlays
 from podoverlay.engine.result import PENDING, REPLACED, Outcome, Result, State, held
 from podoverlay.engine.rollout.changed_at import (
@@ -63,10 +64,17 @@ from podoverlay.engine.rollout.changed_at import (
 )
 from podoverlay.engine.rollout.child import is_child_of
 from podoverlay.engine.rollout.drift import LEFT_OUT_EARLIER
-from podoverlay.engine.rollout.policy import CANNOT_START, IMMUTABLE, KEEPS_MOVING, REFUSED
+from podoverlay.engine.rollout.policy import (
+    CANNOT_START,
+    FINISHED,
+    IMMUTABLE,
+    KEEPS_MOVING,
+    REFUSED,
+)
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.select.match import (
     is_opted_out,
+    names_in,
     overlay_miss,
     reach_miss,
     resources_asked,
@@ -82,10 +90,12 @@ __all__ = [
     "CANNOT_START",
     "DOUBTFUL_SECONDS",
     "DRY_RUN",
+    "FINISHED",
     "IMMUTABLE",
     "KEEPS_MOVING",
     "LEFT_OUT_EARLIER",
     "NOTHING_ABOVE",
+    "OPTED_OUT",
     "PENDING",
     "REFUSED",
     "REPLACED",
@@ -122,7 +132,9 @@ __all__ = [
     "apply_entry",
     "as_written",
     "assess",
+    "blamed",
     "changes_made",
+    "conflicts_in",
     "depends_on_its_owners",
     "found_above",
     "has_recorded_fields",
@@ -133,6 +145,8 @@ __all__ = [
     "lacking_overlays",
     "lost_conflicts",
     "may_reach_pods_twice",
+    "names_in",
+    "obstacles_brought",
     "offered_presets",
     "original_of",
     "our_annotations",

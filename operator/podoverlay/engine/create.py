@@ -11,7 +11,7 @@ from podoverlay.engine.inline import inline_refusals
 from podoverlay.engine.kueue.queue_label import queue_of, with_the_queue_of_its_source
 from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.engine.merging.merger import WorkloadMerger
-from podoverlay.engine.obstacles import obstacle_warnings
+from podoverlay.engine.obstacles import obstacles_brought
 from podoverlay.engine.original.applies import owning_what_its_record_removed
 from podoverlay.engine.original.built_in_admission import AdmittedPod, is_from_a_cluster
 from podoverlay.engine.original.renames import with_roles_taken_out, with_todays_keys
@@ -72,7 +72,7 @@ def _admit_as_written(workload: Workload, context: Context) -> Result:
         warnings += about_the_queue
     obj = annotated(obj, or_the_handed_down_record(annotations_for(record), workload, context))
     warnings += annotation_warnings(workload, context)
-    warnings += obstacle_warnings(merged, merged.targets, context)
+    warnings += map(str, obstacles_brought(merged, merged.targets, context))
     outcomes, said = report(merged, record, desired, merger, {}, warnings)
     left_out = {**desired.left_out, **merged.left_out}
     refused = refusals(workload, left_out, merged.versions, context)

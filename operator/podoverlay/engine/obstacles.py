@@ -1,6 +1,7 @@
 """The obstacles that overlays bring to a workload's pods, and which overlay brings each."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from podoverlay.engine.context import Context
 from podoverlay.engine.merging.merged import MergedWorkload
@@ -94,20 +95,41 @@ class Blame:
         return self._specs[overlays]
 
 
-def obstacle_warnings(
-    merged: MergedWorkload, keys: Collection[str], context: Context
-) -> Iterator[str]:
-    """Yields the obstacles that overlays bring to these targets."""
+class BlamedObstacle(NamedTuple):
+    """An obstacle, the roles that meet it, and the overlays that bring it."""
+
+    obstacle: Obstacle
+    roles: list[str]
+    overlays: list[str]
+
+    @property
+    def place(self) -> str:
+        who = f"overlay {abridge(self.overlays)}" if self.overlays else "overlays"
+        return f"{who} on {abridge(self.roles)}"
+
+    def __str__(self) -> str:
+        doubt = f"; {POOL_AT_ZERO}" * self.obstacle.is_of_nodes
+        return f"{self.place}: its pods can't start yet, for {self.obstacle}{doubt}"
+
+
+def blamed(
+    merged: MergedWorkload, met: Iterable[tuple[str, Obstacle]], context: Context
+) -> Iterator[BlamedObstacle]:
+    """Yields each of the obstacles that these roles meet once."""
     roles: dict[str, tuple[Obstacle, list[str]]] = {}
-    values = merged.values()
-    changed = [key for key in values if key in keys]
-    for key, obstacle in added_obstacles(merged.original, {}, values, changed, context):
+    for key, obstacle in met:
         roles.setdefault(str(obstacle), (obstacle, []))[1].append(key)
     for obstacle, some in list(roles.values())[:_MOST_WARNINGS]:
-        culprits = abridge(Blame(merged, some[0], context).culprits(obstacle))
-        who = f"overlay {culprits}" if culprits else "overlays"
-        doubt = f"; {POOL_AT_ZERO}" * obstacle.is_of_nodes
-        yield f"{who} on {abridge(some)}: its pods can't start yet, for {obstacle}{doubt}"
+        yield BlamedObstacle(obstacle, some, [*Blame(merged, some[0], context).culprits(obstacle)])
+
+
+def obstacles_brought(
+    merged: MergedWorkload, keys: Collection[str], context: Context
+) -> Iterator[BlamedObstacle]:
+    """Yields the obstacles that overlays bring to these targets."""
+    values = merged.values()
+    changed = [key for key in values if key in keys]
+    return blamed(merged, added_obstacles(merged.original, {}, values, changed, context), context)
 
 
 class _Pods:

@@ -10,7 +10,7 @@ from podoverlay.engine.kueue.additions import with_additions
 from podoverlay.engine.merging.culprits import FEW
 from podoverlay.engine.merging.merged import MergedWorkload, changes_between
 from podoverlay.engine.merging.merger import WorkloadMerger
-from podoverlay.engine.obstacles import obstacle_warnings
+from podoverlay.engine.obstacles import obstacles_brought
 from podoverlay.engine.record.model import Record
 from podoverlay.engine.result import NO_TEMPLATE, REPLACED, Outcome, State, skipped
 from podoverlay.engine.rollout.drift import (
@@ -36,7 +36,7 @@ from podoverlay.tree import Json, dig
 # Applied, but with a part skipped or a neighbouring value moved.
 ADJUSTED = "Adjusted"
 DRY_RUN = "DryRun"
-_OPTED_OUT = Outcome(State.SKIPPED, "OptedOut", f"named in {SKIP}")
+OPTED_OUT = Outcome(State.SKIPPED, "OptedOut", f"named in {SKIP}")
 _HAS_NO_TEMPLATE = f"the workload has no pod template; {BY_THE_KIND_POD}"
 
 
@@ -75,7 +75,7 @@ def report(
             required = "required " if context.is_required(overlay) else ""
             warnings[f"{required}overlay {overlay} is left out: {message}"] = overlay
     for overlay in desired.opted_out:
-        outcomes.setdefault(overlay, _OPTED_OUT)
+        outcomes.setdefault(overlay, OPTED_OUT)
     for canary, *others in desired.lines.values():
         for version in others:
             replaced = Outcome(State.SKIPPED, REPLACED, f"overlay {canary.id} takes its place")
@@ -107,7 +107,7 @@ def report_update(
     decided = outdated_outcomes(drift, record, recovered.disturbed) | dict(plan.outcomes)
     warnings = [*recovered.warnings, *replay.warnings, *filter(None, [damage])]
     if by_author:
-        warnings += obstacle_warnings(plan.merged, plan.rewritten, merger.context)
+        warnings += map(str, obstacles_brought(plan.merged, plan.rewritten, merger.context))
         warnings += annotation_warnings(recovered.original, merger.context)
     else:
         decided = no_longer_allowed(plan.merged, record, merger) | decided

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from podoverlay.errors import InvalidObject, Problem, UserError, type_of
 from podoverlay.files.json_reader import lines_in, read_json
 from podoverlay.files.yaml_reader import Lines, SyntaxProblem, read_yaml
 from podoverlay.tree import Json, Location, dig
+
+Found = TypeVar("Found")
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -38,6 +40,22 @@ class Manifest:
         return f"{self.source}{line}: {self.title}: {problem}".removeprefix(": ")
 
 
+class Document(NamedTuple):
+    """Any one value in a file."""
+
+    value: Any
+    source: str
+    lines: Callable[[], Lines]
+    # Its file was found in a folder, and not named.
+    is_in_a_folder: bool
+
+    def line_of(self, location: Location) -> int:
+        return self.lines().of(location)
+
+    def describe(self, problem: Problem) -> str:
+        return f"{self.source}:{self.line_of(problem.location)}: {problem}"
+
+
 class BadInput(UserError):
     """Every problem that a command found in its input."""
 
@@ -54,7 +72,18 @@ def read_manifests(
     paths: Iterable[str], recursive: bool = False
 ) -> tuple[list[Manifest], list[str]]:
     """Returns the objects that could be read, and a message for each place that could not."""
-    manifests: list[Manifest] = []
+    return _read(paths, recursive, parse_manifests)
+
+
+def read_documents(paths: Iterable[str], recursive: bool) -> tuple[list[Document], list[str]]:
+    """The same, for files that need hold no Kubernetes objects."""
+    return _read(paths, recursive, _parse_documents)
+
+
+def _read(
+    paths: Iterable[str], recursive: bool, parse: Callable[[bytes, str, bool], Iterable[Found]]
+) -> tuple[list[Found], list[str]]:
+    found: list[Found] = []
     errors: list[str] = []
     for name in paths:
         try:
@@ -69,12 +98,12 @@ def read_manifests(
             source = "<stdin>" if file == "-" else file
             try:
                 data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-                manifests += parse_manifests(data, source, skip_others=in_folder)
+                found += list(parse(data, source, in_folder))
             except OSError as error:
                 errors.append(f"{source}: {error.strerror}")
             except UserError as error:
                 errors.append(str(error))
-    return manifests, errors
+    return found, errors
 
 
 def _files_in(folder: Path, recursive: bool) -> list[str]:
@@ -92,17 +121,25 @@ def parse_manifests(data: bytes, source: str, skip_others: bool = False) -> list
     """Returns the objects in a file. `skip_others` passes over documents that are no Kubernetes
     objects, such as Helm values."""
     manifests = []
+    for value, _, lines, _ in _parse_documents(data, source, skip_others):
+        if not (skip_others and _is_other(value)):
+            try:
+                manifests += objects_in(value, source, lines)
+            except InvalidObject as error:
+                problem = error.problems[0]
+                raise UserError(
+                    f"{source}:{lines().of(problem.location)}: {problem.message}"
+                ) from None
+    return manifests
+
+
+def _parse_documents(data: bytes, source: str, is_in_a_folder: bool) -> Iterator[Document]:
     try:
         for value, lines in _documents(_decode(data)):
-            if value is not None and not (skip_others and _is_other(value)):
-                try:
-                    manifests += objects_in(value, source, lines)
-                except InvalidObject as error:
-                    problem = error.problems[0]
-                    raise SyntaxProblem(lines().of(problem.location), problem.message) from None
+            if value is not None:
+                yield Document(value, source, lines, is_in_a_folder)
     except SyntaxProblem as error:
         raise UserError(f"{source}:{error.line}: {error.message}") from error
-    return manifests
 
 
 def _decode(data: bytes) -> str:

@@ -16,16 +16,23 @@ Leaves = dict[Path, tuple[Any, Node]]
 def leaves_of(value: Json, target: Target, schema: PodSchema, choices: bool = False) -> Leaves:
     """Returns a target's values by path. With `choices`, which either-or field is used counts as a
     value too."""
-    flattener = _Flattener(target, choices)
-    flattener.walk(value, target.node(schema), target.root)
+    return leaves_under(target.root, value, target.node(schema), target.main, choices)
+
+
+def leaves_under(
+    root: Path, value: Json, node: Node, main: Any = None, choices: bool = False
+) -> Leaves:
+    """Returns the values of any part of a pod. `main` is the main container's name."""
+    flattener = _Flattener(main, choices)
+    flattener.walk(value, node, root)
     return flattener.leaves
 
 
 class _Flattener:
     """Collects the leaves of one value."""
 
-    def __init__(self, target: Target, choices: bool) -> None:
-        self._main = ("spec", "containers", Where((("name", str(target.main)),)))
+    def __init__(self, main: Any, choices: bool) -> None:
+        self._main = ("spec", "containers", Where((("name", str(main)),)))
         self._choices = choices
         self.leaves: Leaves = {}
 

@@ -14,7 +14,7 @@ from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.spec.patch import Patch
-from podoverlay.spec.paths import Path
+from podoverlay.spec.paths import Path, format_path
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import ABSENT, Json
 
@@ -26,6 +26,10 @@ class FieldConflict:
     path: Path
     winner: str
     loser: str
+
+    @property
+    def loss(self) -> str:
+        return f"{format_path(self.path)} to overlay {self.winner}"
 
 
 @dataclass(frozen=True)

@@ -1,117 +1,33 @@
 """What the overlays would change, by workload and role, as data. `diff` prints this."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from podoverlay.engine import (
-    ADJUSTED,
-    DRY_RUN,
-    IMMUTABLE,
-    REPLACED,
-    Outcome,
-    OverlayIndex,
-    recorded_field_names,
-)
-from podoverlay.errors import abridge
-from podoverlay.kinds.field_targets import FieldScope
-from podoverlay.kinds.hooks import Move, TargetChange, reaches_pods
-from podoverlay.kinds.pods import roles_of
+from podoverlay.engine import IMMUTABLE, Outcome, OverlayIndex, Result, State, names_in
 from podoverlay.kinds.workload import Workload
-from podoverlay.merge.leaves import differing, leaves_of
-from podoverlay.merge.target import Target
-from podoverlay.plan.folding import fold
+from podoverlay.lint.obstacles import written_obstacles
+from podoverlay.names import APPLIED
+from podoverlay.plan.difference import Difference
+from podoverlay.plan.findings import (
+    Effect,
+    Finding,
+    compared,
+    is_notable,
+    task_findings,
+    workload_findings,
+)
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.pending_pods import StuckOutlook, stuck_outlook
 from podoverlay.plan.prediction import Prediction, predict, predict_tasks, task_warnings
-from podoverlay.plan.template_diff import template_diff
-from podoverlay.scheduling.references import data_references, pull_secrets
-from podoverlay.schema.node import PodSchema
-from podoverlay.spec.overlay import OverlayKey, key_of
-from podoverlay.spec.paths import format_path
-from podoverlay.tree import Json, dig
+from podoverlay.plan.reach import idle_warnings
+from podoverlay.spec.overlay import Overlay, OverlayKey, key_of
+from podoverlay.spec.version import differing_overlays
 
 UNCHECKED_EXEMPTION = (
     "the operator could not be asked whether Volcano exempts it, as that takes the right to create "
     "overlays; Volcano Jobs are shown as held, as they are without the exemption"
 )
-_NO_NEWS = ("", ADJUSTED, REPLACED)
-
-
-@dataclass(frozen=True)
-class Difference:
-    """A workload or a task's Job, before and after."""
-
-    before: Workload
-    after: Workload
-
-    @cached_property
-    def _targets(self) -> tuple[dict[str, Target], dict[str, Target]]:
-        """Returns the targets before and after. Of the fields beside the templates, only those that
-        an overlay names are compared."""
-        sides = self.before, self.after
-        names = {name for it in sides for name in recorded_field_names(it)}
-        before, after = (
-            {
-                key: replace(it, value=_only_named(it.value, names)) if it.fields else it
-                for key, it in side.with_fields(FieldScope({}) if names else None).targets.items()
-            }
-            for side in sides
-        )
-        return before, after
-
-    def __bool__(self) -> bool:
-        return any(self._pairs())
-
-    def lines(self) -> list[tuple[list[str], list[str]]]:
-        """Returns roles that change alike, and the lines of that change."""
-        targets = self._targets[0] | self._targets[1]
-        return fold((key, template_diff(old, new, targets[key])) for key, old, new in self._pairs())
-
-    def fields(self, schema: PodSchema) -> list[Json]:
-        def of_role(key: str, *values: Json) -> list[Json]:
-            target = self._targets[1].get(key) or self._targets[0][key]
-            old, new = (leaves_of(value, target, schema) for value in values)
-            sides = {"before": old, "after": new}
-            paths = [*differing(old, new), *(old.keys() ^ new.keys())]
-            return [
-                {"path": text} | {side: it[path][0] for side, it in sides.items() if path in it}
-                for text, path in sorted({format_path(path): path for path in paths}.items())
-            ]
-
-        folded = fold((pair[0], of_role(*pair)) for pair in self._pairs())
-        return [{"roles": keys, "fields": fields} for keys, fields in folded]
-
-    def restart_cause(self, schema: PodSchema) -> str | None:
-        """Returns why this change to a workload that exists would stop its pods."""
-        workload, targets = self.before, self._targets[0]
-        changes = [
-            TargetChange(targets[k], old, new) for k, old, new in self._pairs() if k in targets
-        ]
-        changes = [it for it in changes if reaches_pods(workload.kind, it)]
-        if not changes or workload.suspended or workload.finished:
-            return None
-        move = Move(
-            changes, always=True, replaces_pods=False, with_a_container_change=False, schema=schema
-        )
-        return workload.hooks.restart_cause(workload, move)
-
-    def _pairs(self) -> Iterator[tuple[str, Json, Json]]:
-        before, after = self._targets
-        for key in before | after:
-            old, new = (side[key].value if key in side else {} for side in (before, after))
-            if old != new:
-                yield key, old, new
-
-
-def _only_named(fields: Json, names: set[str]) -> Json:
-    kept = {}
-    for key in (key for key in fields if key in names):
-        value = fields[key]
-        inner = _only_named(value, names) if isinstance(value, dict) else value
-        if inner != {} or value == {}:
-            kept[key] = inner
-    return kept
 
 
 @dataclass(frozen=True)
@@ -125,17 +41,105 @@ class WorkloadDiff:
     # By auxiliary task, how the next Job for it would differ.
     tasks: dict[str, Difference]
     stuck: StuckOutlook
-    # By overlay, the outcomes that need a look.
-    notes: dict[str, Outcome]
+    findings: list[Finding]
     warnings: list[str]
     reached_by: set[OverlayKey]
 
+    @property
+    def states(self) -> set[State]:
+        """Returns those of the outcomes that it reports."""
+        reported, outcomes = {it.overlay for it in self.findings}, self.predicted.outcomes
+        return {it.state for key, it in outcomes.items() if key in reported and is_notable(it)}
 
-def workload_diffs(inputs: Inputs) -> Iterator[WorkloadDiff]:
-    for workload in inputs.all_workloads():
-        found = _diff(workload, inputs)
-        if found.notes or not (workload.parent and found.predicted.exists):
-            yield found
+
+class Preview:
+    """Compares the cluster with what the files make of it. A preview of some overlays is not the
+    place for old news about others, so that is left out."""
+
+    def __init__(self, inputs: Inputs, has_files: bool) -> None:
+        self._inputs = inputs
+        # With no files, all that is wrong counts as new.
+        self._today = inputs.without_the_files() if has_files or inputs.deleted else None
+        self._previewed = inputs.edited | inputs.deleted or set(inputs.proposed)
+
+    def workloads(self) -> Iterator[WorkloadDiff]:
+        for workload in self._inputs.all_workloads():
+            found = self._diff(workload)
+            if found.findings or not (workload.parent and found.predicted.exists):
+                yield found
+
+    def overlay_findings(
+        self, overlay: Overlay, diffs: Sequence[WorkloadDiff]
+    ) -> Iterator[Finding]:
+        """Yields those that are about no one workload."""
+        reaches_one = any(overlay.key in it.reached_by for it in diffs)
+        workloads = [it.predicted.after for it in diffs]
+
+        def found(overlay: Overlay, inputs: Inputs) -> Iterator[Finding]:
+            for text in idle_warnings(overlay, workloads, inputs, reaches_one):
+                yield Finding(Effect.IDLE, overlay.id, text, text)
+            context = inputs.namespace_context(overlay.namespace)
+            for it in written_obstacles(overlay, context, inputs.watched_namespaces()):
+                yield Finding(Effect.OBSTACLE, overlay.id, f"overlay {overlay.id}: {it}", str(it))
+
+        findings = list(found(overlay, self._inputs))
+        if findings and self._today and (live := self._today.index.get(overlay.key)):
+            findings = compared(findings, found(live, self._today))
+        return self._news(findings, overlay.namespace)
+
+    def _news(self, findings: Iterable[Finding], namespace: str) -> Iterator[Finding]:
+        previewed = self._previewed
+        return (it for it in findings if it.is_new or key_of(it.overlay, namespace) in previewed)
+
+    def _diff(self, workload: Workload) -> WorkloadDiff:
+        inputs = self._inputs
+        predicted, namespace = predict(workload, inputs), inputs.namespace_of(workload)
+        before, after = predicted.before, predicted.after
+        note_if_unchecked(workload, predicted.outcomes, inputs)
+        findings = workload_findings(predicted, inputs)
+        if findings and predicted.exists and (today := self._today):
+            findings = compared(findings, workload_findings(predict(before, today), today))
+        changes = Difference(before, before if workload.parent else after)
+        findings += _moves(predicted) if changes else ()
+        tasks, warnings, reached = {}, list[str](), set(predicted.outcomes)
+        for task, job, was, result in self._tasks(predicted):
+            reached.update(result.outcomes)
+            if difference := Difference(job.with_obj(was.obj), job.with_obj(result.obj)):
+                tasks[task] = difference
+                findings += _moves_on_a_task(was, result)
+            context = replace(inputs.context(after), owner=after)
+            findings += compared(*(task_findings(task, it, context) for it in (result, was)))
+            warnings += (
+                it for it in task_warnings(task, result) if it not in task_warnings(task, was)
+            )
+        findings = list(self._news(findings, namespace))
+        is_dry = any(it.effect is Effect.DRY_RUN for it in findings)
+        return WorkloadDiff(
+            predicted,
+            changes,
+            Difference(after, predict(workload, self._with_no_dry_run).after if is_dry else after),
+            tasks,
+            stuck_outlook(before, after, inputs) if predicted.exists else StuckOutlook([], []),
+            findings,
+            [*_warnings(predicted, changes, findings, inputs), *warnings],
+            {key_of(overlay, namespace) for overlay in reached},
+        )
+
+    def _tasks(self, predicted: Prediction) -> Iterator[tuple[str, Workload, Result, Result]]:
+        """Yields each auxiliary task with its Job, and what that gets today and would get then."""
+        inputs, after = self._inputs, predicted.after
+        if not after.parent and (then := predict_tasks(after, inputs, inputs.index)):
+            index = inputs.live_index if predicted.exists else OverlayIndex()
+            today = predict_tasks(after, self._today or inputs, index)
+            for task, (job, result) in then.items():
+                yield task, job, today[task][1], result
+
+    @cached_property
+    def _with_no_dry_run(self) -> Inputs:
+        index = self._inputs.index.copy()
+        for overlay in self._inputs.index:
+            index.put(replace(overlay.as_written, dry_run=False))
+        return replace(self._inputs, index=index)
 
 
 def note_if_unchecked(workload: Workload, outcomes: dict[str, Outcome], inputs: Inputs) -> None:
@@ -148,69 +152,26 @@ def note_if_unchecked(workload: Workload, outcomes: dict[str, Outcome], inputs: 
         inputs.warnings.append(UNCHECKED_EXEMPTION)
 
 
-def _diff(workload: Workload, inputs: Inputs) -> WorkloadDiff:
-    predicted, namespace = predict(workload, inputs), inputs.namespace_of(workload)
-    before, after = predicted.before, predicted.after
-    note_if_unchecked(workload, predicted.outcomes, inputs)
-    notes, later, index = _news(predicted, inputs), after, inputs.index
-    changes = Difference(before, before if workload.parent else after)
-    if any(outcome.reason == DRY_RUN for outcome in notes.values()):
-        live = index.copy()
-        for overlay in index:
-            live.put(replace(overlay.as_written, dry_run=False))
-        later = predict(workload, replace(inputs, index=live)).after
-    is_news = changes or predicted.moved
-    warnings = [
-        text for text, about in predicted.warnings.items() if is_news and about not in notes
-    ]
+def _moves(predicted: Prediction) -> Iterator[Finding]:
+    had, has = (names_in(it.annotations, APPLIED) for it in (predicted.before, predicted.after))
+    yield from (Finding(Effect.APPLIED, it) for it in predicted.moved if it in has)
+    yield from (Finding(Effect.UNDONE, it) for it in had if it not in has)
+
+
+def _moves_on_a_task(was: Result, result: Result) -> Iterator[Finding]:
+    had, has = (it.merged.versions if it.merged else {} for it in (was, result))
+    for overlay in differing_overlays(had.values(), has.values()):
+        yield Finding(Effect.APPLIED if overlay in has else Effect.UNDONE, overlay)
+
+
+def _warnings(
+    predicted: Prediction, changes: Difference, findings: Sequence[Finding], inputs: Inputs
+) -> Iterator[str]:
+    if not (changes or predicted.moved or not predicted.exists):
+        return
+    noted = {it.overlay for it in findings if it.text and it.effect is not Effect.CONFLICT}
+    obstacles = (it.text for it in findings if it.effect is Effect.OBSTACLE and it.is_new)
+    own = (text for text, about in predicted.warnings.items() if not about or about not in noted)
+    yield from dict.fromkeys((*own, *obstacles))
     if predicted.exists and predicted.moved and (cause := changes.restart_cause(inputs.schema)):
-        warnings.append(f"this change disturbs running pods: {cause}")
-    warnings += _missing_data(changes, inputs)
-    reached, tasks = set(predicted.outcomes), {}
-    if not workload.parent:
-        today = predict_tasks(
-            after, inputs, inputs.live_index if predicted.exists else OverlayIndex()
-        )
-        for task, (job, result) in predict_tasks(after, inputs, index).items():
-            reached.update(result.outcomes)
-            _, was = today[task]
-            if difference := Difference(job.with_obj(was.obj), job.with_obj(result.obj)):
-                tasks[task] = difference
-            warnings += (
-                it for it in task_warnings(task, result) if it not in task_warnings(task, was)
-            )
-    reached_by = {key_of(overlay, namespace) for overlay in reached}
-    once_live = Difference(after, later)
-    stuck = stuck_outlook(before, after, inputs) if predicted.exists else StuckOutlook([], [])
-    return WorkloadDiff(predicted, changes, once_live, tasks, stuck, notes, warnings, reached_by)
-
-
-def _missing_data(changes: Difference, inputs: Inputs) -> Iterator[str]:
-    """Yields the Secrets and the like that a change names in vain. The operator can't see those."""
-    site = inputs.context(changes.before).site
-    roles: dict[str, list[str]] = {}
-    for role in roles_of(changes.after) if changes else ():
-        spec, old = role.value.get("spec") or {}, changes.before.targets.get(role.key)
-        had = dig(old.value, "spec") or {} if old else {}
-        news = {*data_references(spec), *pull_secrets(spec)} - {
-            *data_references(had),
-            *pull_secrets(had),
-        }
-        for obstacle in site.missing(sorted(news, key=lambda it: it[:2])):
-            roles.setdefault(str(obstacle), []).append(role.key)
-    return (f"on {abridge(keys)}, {obstacle}" for obstacle, keys in roles.items())
-
-
-def _news(predicted: Prediction, inputs: Inputs) -> dict[str, Outcome]:
-    """Returns the outcomes that need a look. A preview of some overlays is not the place for old
-    news about others."""
-    notes = {k: it for k, it in predicted.outcomes.items() if it.reason not in _NO_NEWS}
-    previewed, namespace = (
-        {*inputs.proposed, *inputs.deleted},
-        inputs.namespace_of(predicted.before),
-    )
-    others = [overlay for overlay in notes if key_of(overlay, namespace) not in previewed]
-    if predicted.exists and previewed and others:
-        today = replace(inputs, index=inputs.live_index).assess(predicted.before, True).outcomes
-        return {k: it for k, it in notes.items() if k not in others or it != today.get(k)}
-    return notes
+        yield f"this change disturbs running pods: {cause}"

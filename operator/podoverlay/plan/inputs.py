@@ -27,13 +27,17 @@ from podoverlay.kinds.lineage import MOST_OWNERS, api_kind_of
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import (
+    CLUSTER_KIND,
     INLINE_LABEL,
+    NAME_LABEL,
+    NAMESPACED_KIND,
     OPERATOR_NAMESPACE,
     PATCH,
     RECORD,
     REFRESH,
     SYSTEM_NAMESPACE,
 )
+from podoverlay.plan.applying import applied_keys
 from podoverlay.plan.operator_word import OperatorWord
 from podoverlay.scheduling.obstacles import UNKNOWN_SURROUNDINGS, Surroundings
 from podoverlay.schema.node import PodSchema
@@ -43,7 +47,10 @@ from podoverlay.status.workload import Entry, entry_of
 from podoverlay.tree import Json, dig
 
 OFFLINE_HINT = "; on files, the Namespace object must be in the input"
-_NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+def is_a_namespace(obj: Json) -> bool:
+    return (obj["apiVersion"], obj["kind"]) == ("v1", "Namespace")
 
 
 def patch_warnings(result: Result) -> list[str]:
@@ -63,9 +70,12 @@ class Inputs:
     index: OverlayIndex = field(default_factory=OverlayIndex)
     # The overlays that came from files.
     proposed: dict[OverlayKey, Manifest] = field(default_factory=dict)
-    # The cluster's overlays before those, and the ones that are taken as deleted.
-    live_index: OverlayIndex = field(default_factory=OverlayIndex)
+    # Those of them that the cluster does not have as they are, and those that are taken as deleted.
+    edited: set[OverlayKey] = field(default_factory=set)
     deleted: set[OverlayKey] = field(default_factory=set)
+    # The cluster's overlays, and its namespaces' labels and annotations, before the files.
+    live_index: OverlayIndex = field(default_factory=OverlayIndex)
+    live_namespaces: tuple[dict[str, Json], dict[str, Json]] = field(default=({}, {}))
     # Every object from files but the overlays, in order.
     objects: list[Manifest] = field(default_factory=list)
     # From the cluster.
@@ -74,6 +84,8 @@ class Inputs:
     operator: OperatorWord = field(default_factory=OperatorWord)
     namespaces: dict[str, Json] = field(default_factory=dict)
     namespace_annotations: dict[str, Json] = field(default_factory=dict)
+    # By a namespace's name and `labels` or `annotations`, the keys that its last manifest held.
+    applied_keys: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     owners: dict[tuple[str, str, str], Workload] = field(default_factory=dict)
     # Whatever may be above a pod, by API group and kind, namespace and name.
     above_pods: dict[tuple[tuple[str, str], str, str], Json] = field(default_factory=dict)
@@ -94,16 +106,42 @@ class Inputs:
     now: int | None = None
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Those that have been taken.
+    warned: list[str] = field(default_factory=list)
     # The kinds that any overlay names.
     named_kinds: set[str] = field(default_factory=set)
     # The ids of the bystanders that are misshapen, as a Deployment with a placeholder may be.
     unread: set[int] = field(default_factory=set)
 
     def add_namespace(self, obj: Json) -> None:
-        for key, maps in (("labels", self.namespaces), ("annotations", self.namespace_annotations)):
-            known = maps.setdefault(str(dig(obj, "metadata", "name")), {})
-            if isinstance(found := dig(obj, "metadata", key), dict):
-                known |= {name: str(value) for name, value in found.items()}
+        """A file's takes the place of the manifest that the live one was applied from."""
+        name = str(dig(obj, "metadata", "name"))
+        for part, maps in (
+            ("labels", self.namespaces),
+            ("annotations", self.namespace_annotations),
+        ):
+            dropped = self.applied_keys.pop((name, part), ())
+            maps[name] = {key: it for key, it in maps.get(name, {}).items() if key not in dropped}
+            if isinstance(found := dig(obj, "metadata", part), dict):
+                maps[name] |= {key: str(value) for key, value in found.items()}
+
+    def add_live_namespace(self, obj: Json) -> None:
+        self.add_namespace(obj)
+        for part in ("labels", "annotations"):
+            self.applied_keys[obj["metadata"]["name"], part] = applied_keys(obj, part)
+
+    def without_the_files(self) -> "Inputs":
+        """Returns the cluster as it is today."""
+        labels, annotations = self.live_namespaces
+        return replace(
+            self,
+            index=self.live_index,
+            namespaces=labels,
+            namespace_annotations=annotations,
+            proposed={},
+            edited=set(),
+            deleted=set(),
+        )
 
     def add_existing(self, workload: Workload) -> None:
         self.existing[self.key_of(workload)] = workload
@@ -125,6 +163,28 @@ class Inputs:
             raise UserError(f"overlay {key[1]} is both in the files and given to --delete")
         self.deleted.add(key)
         self.index.drop(key)
+
+    def prune(self) -> None:
+        """Takes the live overlays that the files lack as deleted, where the files have a say."""
+        scopes = {key[0] for key in self.proposed}.union(self.namespaces_in(self.objects))
+        for key in self.cluster_overlays.keys() - self.proposed.keys():
+            if key[0] in scopes:
+                self.delete(key)
+
+    def namespaces_in(self, manifests: Iterable[Manifest]) -> set[str]:
+        """Returns the namespaces that objects are, name, or would go to."""
+        names = set()
+        for obj in (it.obj for it in manifests):
+            is_namespaced = obj["kind"] == NAMESPACED_KIND or self.kinds.workload(obj)
+            name = dig(obj, "metadata", "name" if is_a_namespace(obj) else "namespace")
+            if obj["kind"] != CLUSTER_KIND and (name or is_namespaced):
+                names.add(str(name or self.default_namespace))
+        return names
+
+    def manifest_of(self, key: OverlayKey) -> Manifest:
+        """Returns an overlay from the files, or else from the cluster."""
+        source = key[0] and f"namespace {key[0]}"
+        return self.proposed.get(key) or Manifest(self.cluster_overlays[key], source)
 
     def no_such_overlay(self, key: OverlayKey) -> UserError:
         known = dict.fromkeys([*self.proposed, *self.cluster_overlays])
@@ -192,6 +252,7 @@ class Inputs:
 
     def take_warnings(self) -> list[str]:
         warnings, self.warnings = self.warnings, []
+        self.warned += warnings
         return warnings
 
     def no_overlay_warning(self) -> list[str]:
@@ -221,7 +282,7 @@ class Inputs:
         return str(workload.metadata.get("namespace") or self.default_namespace)
 
     def labels_of(self, namespace: str) -> Json:
-        return self.namespaces.get(namespace, {}) | {_NAME_LABEL: namespace}
+        return self.namespaces.get(namespace, {}) | {NAME_LABEL: namespace}
 
     def watched_namespaces(self) -> dict[str, Json]:
         names = sorted(self.namespaces.keys() - {SYSTEM_NAMESPACE, self.operator_namespace})

@@ -1,16 +1,8 @@
 """Adds the objects of a command's files to its inputs, with their errors and warnings."""
 
-import contextlib
 from dataclasses import replace
-from typing import Any
 
-import orjson
-
-from podoverlay.engine import (
-    three_way,
-)
-from podoverlay.errors import InvalidObject, Problem, abridge
-from podoverlay.expressions.reads import NAMESPACE
+from podoverlay.errors import InvalidObject, Problem
 from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.kind import misshapen
 from podoverlay.kinds.workload import METADATA_SHAPE
@@ -18,23 +10,18 @@ from podoverlay.lint.canaries import replacing_warnings
 from podoverlay.lint.obstacles import written_obstacles
 from podoverlay.lint.overlay import check_overlay, merges_as_stored
 from podoverlay.names import LAST_APPLIED
-from podoverlay.plan.inputs import OFFLINE_HINT, Inputs
+from podoverlay.plan.applying import applied_over
+from podoverlay.plan.inputs import OFFLINE_HINT, Inputs, is_a_namespace
 from podoverlay.plan.kinds import kinds_named_by, why_it_is_no_workload
+from podoverlay.plan.unknown_namespaces import unmet_needs
 from podoverlay.spec.overlay import Overlay, overlay_key
-from podoverlay.spec.reading import is_overlay, read_overlay
-from podoverlay.tree import Json, annotations_of
-
-
-def applied_over(live: Json, file: Json) -> Json:
-    """Returns a custom resource as `kubectl apply` leaves it."""
-    applied_before: Any = {}
-    with contextlib.suppress(orjson.JSONDecodeError):
-        applied_before = orjson.loads(annotations_of(live).get(LAST_APPLIED, "{}"))
-    return three_way(applied_before, live, file)
+from podoverlay.spec.reading import is_overlay, is_same_spec, read_overlay
+from podoverlay.tree import annotations_of
 
 
 def add_files(inputs: Inputs, manifests: list[Manifest]) -> None:
     inputs.live_index = inputs.index.copy()
+    inputs.live_namespaces = dict(inputs.namespaces), dict(inputs.namespace_annotations)
     overlays = [it for it in manifests if is_overlay(it.obj)]
     named = {name for it in overlays for name in kinds_named_by(it.obj)}
     named.update(*(overlay.kinds or () for overlay in inputs.index))
@@ -46,7 +33,7 @@ def add_files(inputs: Inputs, manifests: list[Manifest]) -> None:
     for manifest, overlay in proposed:
         _check(inputs, manifest, overlay)
     if not inputs.errors:
-        _warn_of_unknown_namespaces(inputs)
+        inputs.warnings += (it.warning(inputs) for it in unmet_needs(inputs))
         _warn_of_stored_canaries(inputs)
 
 
@@ -71,7 +58,7 @@ def _add_object(inputs: Inputs, manifest: Manifest) -> None:
         inputs.add_above_pods(manifest.obj)
     if problem := why_it_is_no_workload(manifest.obj, inputs.kinds):
         inputs.warnings.append(manifest.describe(problem))
-    elif (manifest.obj["apiVersion"], manifest.obj["kind"]) == ("v1", "Namespace"):
+    elif is_a_namespace(manifest.obj):
         inputs.add_namespace(manifest.obj)
 
 
@@ -103,6 +90,9 @@ def _propose(inputs: Inputs, manifest: Manifest) -> Overlay | None:
         inputs.errors.append(manifest.describe(Problem(("metadata", "name"), message)))
     if not merges_as_stored(overlay, inputs.index.get(overlay.key)):
         inputs.index.left_out_earlier.discard(overlay.key)
+    live = inputs.cluster_overlays.get(overlay.key)
+    if not live or not is_same_spec(live.get("spec"), manifest.obj["spec"]):
+        inputs.edited.add(overlay.key)
     inputs.index.put(overlay)
     return overlay
 
@@ -128,16 +118,3 @@ def _warn_of_stored_canaries(inputs: Inputs) -> None:
         if canary.key not in inputs.proposed and canary.slot_key in inputs.proposed:
             warnings = replacing_warnings(canary, inputs.index, inputs.labels_of(canary.namespace))
             inputs.warnings += map(Manifest(inputs.cluster_overlays[canary.key]).describe, warnings)
-
-
-def _warn_of_unknown_namespaces(inputs: Inputs) -> None:
-    """An expression with a default would hide that it was given nothing to read."""
-    unknown = sorted(set(map(inputs.namespace_of, inputs.workloads())) - inputs.namespaces.keys())
-    for overlay in inputs.index if unknown else ():
-        reads = (it for each in overlay.version.content.expressions for it in each.program.reads)
-        reached = [name for name in unknown if overlay.namespace in ("", name)]
-        if reached and any(it[0] == NAMESPACE and it[2:] != ("name",) for it in reads):
-            inputs.warnings.append(
-                f"overlay {overlay.id} reads the labels or annotations of namespace "
-                f"{abridge(reached)}, which are taken to be none{OFFLINE_HINT}"
-            )

@@ -53,6 +53,10 @@ def add_kinds_from(
     return errors
 
 
+def declares_a_kind(obj: Json) -> bool:
+    return is_workload_kind(obj) or api_kind_of(obj) == _CRD
+
+
 def _put(kind: Kind, kinds: KindRegistry, replaceable: Collection[str]) -> None:
     if problem := clash(kind, (it for it in kinds if it.name not in replaceable)):
         raise InvalidObject([problem])

@@ -6,6 +6,7 @@ import orjson
 
 from podoverlay.engine import (
     Intent,
+    MergedWorkload,
     Outcome,
     OverlayIndex,
     Result,
@@ -16,8 +17,8 @@ from podoverlay.engine import (
 from podoverlay.kinds.server_defaults import as_the_server_has_it
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import LAST_APPLIED, PATCH
+from podoverlay.plan.applying import applied_over
 from podoverlay.plan.inputs import Inputs
-from podoverlay.plan.intake import applied_over
 from podoverlay.schema.equality import spelt_like
 from podoverlay.schema.node import PodSchema
 from podoverlay.tree import ABSENT, Json, dig, with_annotation, with_values
@@ -37,9 +38,11 @@ class Prediction:
     outcomes: dict[str, Outcome]
     # As in `Result`.
     warnings: dict[str, str]
-    moved: bool
+    moved: list[str]
     # Why the webhook would refuse its file.
     refusals: list[str]
+    # The overlays on it in the end.
+    merged: MergedWorkload | None
     # The required overlays that an existing workload would go on without.
     lacks_required: list[str] = field(default_factory=list)
 
@@ -51,7 +54,9 @@ def predict(workload: Workload, inputs: Inputs) -> Prediction:
         result = inputs.create(workload)
         after = workload.with_obj(result.obj)
         said = result.outcomes, result.warnings
-        return Prediction(workload, after, False, *said, moved=True, refusals=result.refusals)
+        return Prediction(
+            workload, after, False, *said, result.moved, result.refusals, result.merged
+        )
     current, results, refusals = live, [], list[str]()
     if workload is not live:
         update = _update(_as_applied(workload, live, inputs.schema), live, inputs)
@@ -65,10 +70,10 @@ def predict(workload: Workload, inputs: Inputs) -> Prediction:
         current = _stored(found.result.obj, current)
     # Only the last run says how the overlays stand.
     warnings = {k: about for it in results for k, about in it.warnings.items() if not about}
-    moved = any(result.moved for result in results)
+    moved = list(dict.fromkeys(overlay for it in results for overlay in it.moved))
     said = found.outcomes, warnings | results[-1].warnings
     lacking = lacking_overlays(found.outcomes, found.result, inputs.context(live))
-    return Prediction(live, current, True, *said, moved, refusals, lacking)
+    return Prediction(live, current, True, *said, moved, refusals, found.result.merged, lacking)
 
 
 def predict_tasks(

@@ -4,6 +4,7 @@ from podoverlay.engine import annotated
 from podoverlay.errors import UserError
 from podoverlay.files.manifests import Manifest
 from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.unknown_namespaces import undecided_rules
 from podoverlay.spec.reading import is_overlay
 from podoverlay.tree import Json, dig
 
@@ -12,6 +13,7 @@ def rendered(inputs: Inputs, keep_record: bool) -> list[Json]:
     """Returns every object but the overlays, in order. Warnings and refusals go to `inputs`."""
     if not inputs.objects:
         inputs.warnings.append("the input holds no workload, so there is nothing to print")
+    inputs.errors += undecided_rules(inputs)
     objects = []
     for manifest in inputs.objects:
         obj = manifest.obj

@@ -1,7 +1,9 @@
 """Where a command is told to look, and its inputs if files are all that it needs."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from typing import Any
 
 from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.registry import catalogue, offline_kinds
@@ -26,6 +28,8 @@ class Sources:
     operator_namespace: str | None = None
     # Overlays to take as deleted, each as KIND/NAME.
     deleted: Sequence[str] = ()
+    # The same for the live overlays that the files lack.
+    prune: bool = False
     # The command also serves a caller who may read workloads, and no overlay.
     needs_no_overlays: bool = False
 
@@ -38,7 +42,7 @@ class Sources:
     @property
     def names_a_cluster(self) -> bool:
         named = self.kubeconfig or self.context or self.all_namespaces
-        return bool(named or self.deleted or not self.files)
+        return bool(named or self.deleted or self.prune or not self.files)
 
 
 def from_files(
@@ -51,5 +55,14 @@ def from_files(
     errors = [*errors, *add_kinds_from(manifests, kinds, replaceable=catalogue())]
     inputs = Inputs(bundled_schema(), kinds, namespace or "default", is_offline=True, errors=errors)
     inputs.operator_namespace = operator_namespace or inputs.operator_namespace
+    add_files(inputs, manifests)
+    return inputs
+
+
+def with_more_files(base: Inputs, manifests: list[Manifest]) -> Inputs:
+    """Returns new inputs, for which the overlays of `base` are not read and checked again."""
+    collections = {k: it for k, it in vars(base).items() if isinstance(it, dict | list | set)}
+    copies: dict[str, Any] = {key: copy(it) for key, it in collections.items()}
+    inputs = replace(base, index=base.index.copy(), **copies)
     add_files(inputs, manifests)
     return inputs

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 from podoverlay.errors import Problem, nearest, suggest, type_of
 from podoverlay.names import CLUSTER_KIND
 from podoverlay.schema.node import PodSchema
+from podoverlay.spec.model import OverlaySpec
 from podoverlay.tree import Location
 
 _EXPECTED = {
@@ -19,11 +20,20 @@ _EXPECTED = {
     "dict_type": "a map",
     "model_type": "a map",
 }
+_MISPLACED = {
+    "namespaceSelector": f"only a {CLUSTER_KIND} has it, directly under spec",
+    "roleSpec": "it belongs in an entry of roles",
+    "workload": "it belongs directly under spec, or in an entry of auxiliary",
+} | dict.fromkeys(
+    ("variables", "required", "optIn", "replaces", "percent"), "it belongs directly under spec"
+)
 
 
-def problems_of(error: ValidationError, model: type[BaseModel], schema: PodSchema) -> list[Problem]:
+def problems_of(
+    error: ValidationError, model: type[BaseModel], schema: PodSchema, root: Location = ("spec",)
+) -> list[Problem]:
     return [
-        Problem(("spec", *details["loc"]), _message(details, model, schema))
+        Problem((*root, *details["loc"]), _message(details, model, schema))
         for details in error.errors()
     ]
 
@@ -31,8 +41,9 @@ def problems_of(error: ValidationError, model: type[BaseModel], schema: PodSchem
 def _message(details: ErrorDetails, model: type[BaseModel], schema: PodSchema) -> str:
     kind, location, value = details["type"], details["loc"], details["input"]
     if kind == "extra_forbidden":
-        known = _fields_at(model, location[:-1])
-        return f"unknown field; {_advice(str(location[-1]), known, schema)}"
+        name, known = str(location[-1]), _fields_at(model, location[:-1])
+        misplaced = _MISPLACED.get(name) if issubclass(model, OverlaySpec) else None
+        return f"unknown field; {misplaced or _advice(name, known, schema)}"
     if kind == "literal_error":
         allowed = re.findall(r"'(\w+)'", details["ctx"]["expected"])
         return f"unknown value; {suggest(str(value), allowed)}"
@@ -57,14 +68,6 @@ def _message(details: ErrorDetails, model: type[BaseModel], schema: PodSchema) -
 
 
 def _advice(name: str, known: list[str], schema: PodSchema) -> str:
-    if name == "namespaceSelector":
-        return f"only a {CLUSTER_KIND} has it, directly under spec"
-    if name in ("variables", "required", "optIn", "replaces", "percent"):
-        return "it belongs directly under spec"
-    if name == "roleSpec":
-        return "it belongs in an entry of roles"
-    if name == "workload":
-        return "it belongs directly under spec, or in an entry of auxiliary"
     if "template" in known and not nearest(name, known, cutoff=0.85):
         if name in schema.template.fields:
             return "it belongs under template"

@@ -103,6 +103,17 @@ def read_overlay(
     )
 
 
+def is_same_spec(one: Any, other: Any) -> bool:
+    """Returns whether two overlays' specs are the same, once the CRD's defaults are filled in."""
+    try:
+        specs = [
+            ClusterOverlaySpec.model_validate(without_nulls(it, (), [])) for it in (one, other)
+        ]
+    except ValidationError:
+        return False
+    return specs[0].model_dump() == specs[1].model_dump()
+
+
 def _control_problems(spec: OverlaySpec, overlay_id: str) -> Iterator[Problem]:
     if spec.required and spec.mode != "Override":
         yield Problem(("spec", "required"), "required needs mode Override; Default only fills in")

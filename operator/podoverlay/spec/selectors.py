@@ -17,6 +17,15 @@ class Globs:
         self.patterns = tuple(patterns)
         self.match = re.compile("|".join(map(fnmatch.translate, patterns))).match
 
+    def covers(self, other: "Globs") -> bool:
+        """Returns whether it surely matches all that the other does. A star of ours takes in the
+        other's wildcards, as it does letters."""
+        has_only_stars = not any("?" in it or "[" in it for it in self.patterns)
+        return all(
+            it in self.patterns or (has_only_stars and "[" not in it and self.match(it))
+            for it in other.patterns
+        )
+
     def __str__(self) -> str:
         return " or ".join(self.patterns)
 
@@ -57,6 +66,23 @@ class LabelMatcher:
             )
             for expression in selector.get("matchExpressions", ())
         ]
+
+    def only_on(self, key: str) -> "LabelMatcher":
+        """Returns the selector with just its conditions on one label."""
+        narrowed = LabelMatcher(None)
+        narrowed.requirements = [it for it in self.requirements if it.key == key]
+        return narrowed
+
+    def covers(self, other: "LabelMatcher") -> bool:
+        """Returns whether it matches all that the other does."""
+        for wanted in self.requirements:
+            theirs = [it for it in other.requirements if it.key == wanted.key]
+            # No label has a space, so that stands for each value that neither names.
+            values = {" "}.union(*(it.values or () for it in (wanted, *theirs)))
+            for labels in ({}, *({wanted.key: value} for value in values)):
+                if not wanted.holds(labels) and all(it.holds(labels) for it in theirs):
+                    return False
+        return True
 
     def miss(self, labels: Mapping[str, str]) -> str | None:
         """Returns the first condition that the labels fail, in words."""

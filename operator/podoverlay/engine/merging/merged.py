@@ -11,11 +11,10 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.merge.added import MatchedPatches
 from podoverlay.merge.draft import MergeNotes
 from podoverlay.merge.faults import PodState
-from podoverlay.merge.provenance import Provenance
+from podoverlay.merge.provenance import FieldConflict, Provenance
 from podoverlay.merge.target import Target
 from podoverlay.schema.crd import child_schema
 from podoverlay.spec.patch import Patch
-from podoverlay.spec.paths import format_path
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import Json
 
@@ -134,11 +133,14 @@ def changes_between(before: MergedWorkload, after: MergedWorkload) -> list[Targe
 def lost_conflicts(merged: MergedWorkload, context: Context) -> dict[str, str]:
     """Returns what each overlay loses, and to whom. Admission has no time for this."""
     lost: dict[str, dict[str, None]] = {}
-    for _, provenance in unlike_targets(merged, context, least_overlays=2):
-        for conflict in provenance.conflicts():
-            what = f"{format_path(conflict.path)} to overlay {conflict.winner}"
-            lost.setdefault(conflict.loser, {})[what] = None
+    for conflict in conflicts_in(merged, context):
+        lost.setdefault(conflict.loser, {})[conflict.loss] = None
     return {overlay: f"loses {abridge(fields)}" for overlay, fields in lost.items()}
+
+
+def conflicts_in(merged: MergedWorkload, context: Context) -> Iterator[FieldConflict]:
+    for _, provenance in unlike_targets(merged, context, least_overlays=2):
+        yield from provenance.conflicts()
 
 
 def unlike_targets(

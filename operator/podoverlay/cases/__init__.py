@@ -1,0 +1,1 @@
+"""`podoverlay test`: files of cases, and what each expects of the overlays."""

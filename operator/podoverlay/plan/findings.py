@@ -1,0 +1,166 @@
+"""What a reviewer must know of each overlay, beside the fields that it changes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from podoverlay.engine import (
+    ADJUSTED,
+    DRY_RUN,
+    FINISHED,
+    OPTED_OUT,
+    REPLACED,
+    Context,
+    MergedWorkload,
+    Outcome,
+    Result,
+    State,
+    blamed,
+    conflicts_in,
+    obstacles_brought,
+)
+from podoverlay.kinds.workload import Workload
+from podoverlay.merge.target import POD_TEMPLATE
+from podoverlay.names import KUEUE_QUEUE
+from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.prediction import Prediction
+from podoverlay.scheduling.obstacles import UNKNOWN_SURROUNDINGS, Obstacle
+from podoverlay.scheduling.references import data_references, pull_secrets
+from podoverlay.tree import labels_of
+
+
+class Effect(StrEnum):
+    """What becomes of an overlay, the gravest first. `--fail-on` takes the first five."""
+
+    LEFT_OUT = "left-out"
+    OBSTACLE = "obstacle"
+    CONFLICT = "conflict"
+    HELD = "held"
+    IDLE = "idle"
+    DELETED = "deleted"
+    SUSPENDS = "suspends"
+    APPLIED = "applied"
+    UNDONE = "undone"
+    DRY_RUN = "dry-run"
+    OPTED_OUT = "opted-out"
+    FINISHED = "finished"
+
+
+# These outcomes are as someone wants them, and so never count as held or left out.
+_INTENDED = {
+    DRY_RUN: Effect.DRY_RUN,
+    OPTED_OUT.reason: Effect.OPTED_OUT,
+    FINISHED.name: Effect.FINISHED,
+}
+_BY_STATE = {State.HELD: Effect.HELD, State.SKIPPED: Effect.LEFT_OUT}
+_NO_NEWS = ("", ADJUSTED, REPLACED)
+
+
+class Finding(NamedTuple):
+    """One effect of one overlay."""
+
+    effect: Effect
+    overlay: str
+    # Empty if the effect says it all.
+    text: str = ""
+    # Two findings of an effect and an overlay are the same unless this differs.
+    about: str = ""
+    # False if it is so in the cluster today.
+    is_new: bool = True
+
+    @property
+    def identity(self) -> tuple[Effect, str, str]:
+        return self.effect, self.overlay, self.about
+
+
+def compared(findings: Iterable[Finding], today: Iterable[Finding]) -> list[Finding]:
+    known = {it.identity for it in today}
+    return [it._replace(is_new=it.identity not in known) for it in findings]
+
+
+def is_notable(outcome: Outcome) -> bool:
+    return outcome.reason not in _NO_NEWS
+
+
+def is_left_out(outcome: Outcome) -> bool:
+    return is_notable(outcome) and _effect(outcome) is Effect.LEFT_OUT
+
+
+def workload_findings(predicted: Prediction, inputs: Inputs) -> list[Finding]:
+    """Returns them for a workload. One that lags behind its overlays is also judged as a new one,
+    since its team's next job will meet them."""
+    after, outcomes, merged = predicted.after, predicted.outcomes, predicted.merged
+    context, findings = inputs.context(after), list(_noted(outcomes))
+    lags = any(it.reason and it.state is not State.SKIPPED for it in outcomes.values())
+    if predicted.exists and lags and not after.parent:
+        anew = inputs.create(after)
+        after, merged = after.with_obj(anew.obj), anew.merged
+        for overlay, outcome in anew.outcomes.items():
+            if is_left_out(outcome) and not (
+                overlay in outcomes and is_left_out(outcomes[overlay])
+            ):
+                text = f"overlay {overlay} would be left out of a new one: {outcome.message}"
+                findings.append(Finding(Effect.LEFT_OUT, overlay, text))
+    if merged:
+        findings += (*_troubles(merged, context), *_suspension(predicted, after, merged))
+    return findings
+
+
+def task_findings(task: str, result: Result, context: Context) -> list[Finding]:
+    found = [
+        Finding(Effect.LEFT_OUT, overlay, text)
+        for text, overlay in result.warnings.items()
+        if overlay and is_left_out(result.outcomes[overlay])
+    ]
+    found += _troubles(result.merged, context) if result.merged else ()
+    return [it._replace(text=f"task {task}: {it.text}", about=task + it.about) for it in found]
+
+
+def _effect(outcome: Outcome) -> Effect:
+    return _INTENDED.get(outcome.reason) or _BY_STATE.get(outcome.state, Effect.APPLIED)
+
+
+def _noted(outcomes: dict[str, Outcome]) -> Iterator[Finding]:
+    for overlay, outcome in outcomes.items():
+        if is_notable(outcome):
+            text = f"overlay {overlay} is {outcome.state} ({outcome.reason}): {outcome.message}"
+            effect = _effect(outcome)
+            yield Finding(effect, overlay, text, outcome.reason * (effect is Effect.APPLIED))
+
+
+def _troubles(merged: MergedWorkload, context: Context) -> Iterator[Finding]:
+    for loser, loss in dict.fromkeys((it.loser, it.loss) for it in conflicts_in(merged, context)):
+        yield Finding(Effect.CONFLICT, loser, f"overlay {loser} loses {loss}", loss)
+    if context.surroundings is UNKNOWN_SURROUNDINGS:
+        return
+    for it in obstacles_brought(merged, merged.targets, context):
+        yield from _of_each(it.overlays, str(it), it.obstacle)
+    for it in blamed(merged, _missing_data(merged, context), context):
+        yield from _of_each(it.overlays, f"{it.place}, {it.obstacle}", it.obstacle)
+
+
+def _of_each(overlays: Sequence[str], text: str, obstacle: Obstacle) -> Iterator[Finding]:
+    return (Finding(Effect.OBSTACLE, it, text, str(obstacle)) for it in overlays or [""])
+
+
+def _missing_data(merged: MergedWorkload, context: Context) -> Iterator[tuple[str, Obstacle]]:
+    """Yields the Secrets and the like that overlays name in vain. The operator can't see those."""
+    for key, each in merged.targets.items():
+        if each.target.shape is POD_TEMPLATE:
+            specs = (it.get("spec") or {} for it in (each.target.value, each.value))
+            had, has = ({*data_references(it), *pull_secrets(it)} for it in specs)
+            added = sorted(has - had, key=lambda it: it[:2])
+            yield from ((key, it) for it in context.site.missing(added))
+
+
+def _suspension(predicted: Prediction, new: Workload, merged: MergedWorkload) -> Iterator[Finding]:
+    """Yields what Kueue's webhook does about the queue that an overlay gives a new workload."""
+    had, queue = (labels_of(it.obj).get(KUEUE_QUEUE) for it in (predicted.before, new))
+    setters = [it for it in merged.versions.values() if KUEUE_QUEUE in it.content.field_names]
+    if queue and queue != had and setters:
+        overlay = max(setters, key=lambda it: it.strength).id
+        field = ".".join(map(str, new.kind.suspend_field))
+        how = f"suspends it ({field}: true)" if field else "holds its pods back"
+        which = "a new one" if predicted.exists else "it"
+        text = f"overlay {overlay} gives {which} the queue {queue}, so Kueue {how} at first"
+        yield Finding(Effect.SUSPENDS, overlay, text, queue)
