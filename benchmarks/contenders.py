@@ -18,6 +18,7 @@ POLICY, GATEKEEPER, KYVERNO, KYVERNO_CEL = "policy", "assign", "cluster-policy",
 RACING, OURS, CROWDED, FLEET, HEAVY = "racing", "ours", "crowded", "fleet", "heavy"
 CONSTANT, COMPUTED, INLINE = "constant", "computed", "inline"
 EARLIER, STANDBY, AHEAD = "earlier", "standby", "ahead"
+TEAMS = [f"team-{number:02}" for number in range(50)]
 # A checkout of another commit. Its operator then takes part as a standby, beside one of ours.
 BASELINE = os.environ.get("BASELINE")
 TITLES = {
@@ -51,10 +52,8 @@ def set_up(installation: Installation) -> None:
         plane.kubectl("get", f"mutatingwebhookconfiguration/{INSTALL_NAME}", "-o=json")
     )
     hooks = ours["webhooks"]
-    ours["webhooks"] = [
-        _confined(hook, RACING, OURS, CROWDED, FLEET, HEAVY, CONSTANT, COMPUTED, INLINE, AHEAD)
-        for hook in hooks
-    ]
+    served = RACING, OURS, CROWDED, FLEET, HEAVY, CONSTANT, COMPUTED, INLINE, AHEAD, *TEAMS
+    ours["webhooks"] = [_confined(hook, *served) for hook in hooks]
     for name, port in _STANDBY_PORTS.items():
         address = {"clientConfig": {"url": f"https://127.0.0.1:{port}/mutate"}}
         ours["webhooks"] += [

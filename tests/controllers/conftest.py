@@ -20,7 +20,7 @@ def _has_a_network():
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
+def plane_and_replica(tmp_path_factory):
     controllers = Controllers(controllers_folder([*RAY_AND_VOLCANO, "kueue"]))
     if _has_a_network():
         pytest.skip("KubeRay dials hosts by name, so `make test-controllers` cuts the network off")
@@ -36,9 +36,19 @@ def cluster(tmp_path_factory):
             replica = installation.start_replica()
         replica.wait_ready()
         installation.wait_until_called()
-        yield plane
+        yield plane, replica
         plane.check_alive()
         assert '"level": "ERROR"' not in replica.log.read_text()
+
+
+@pytest.fixture(scope="session")
+def cluster(plane_and_replica):
+    return plane_and_replica[0]
+
+
+@pytest.fixture(scope="session")
+def replica(plane_and_replica):
+    return plane_and_replica[1]
 
 
 @pytest.fixture

@@ -72,7 +72,7 @@ class Controllers:
             f"--webhook-url=https://127.0.0.1:{port}",
             f"--port={port}",
         )
-        webhooks.wait_until(lambda: _listens(port))
+        webhooks.wait_until(lambda: listens(port))
         name = "volcano-scheduler.conf"
         [text] = [m["data"][name] for m in self._of_kind("ConfigMap") if name in m["data"]]
         # The scheduler watches this file's folder.
@@ -125,7 +125,7 @@ class Controllers:
         kueue = self._spawn(
             "kueue", f"--config={file}", under=[*own_etc, self._plane.folder / "etc"]
         )
-        kueue.wait_until(lambda: _listens(port))
+        kueue.wait_until(lambda: listens(port))
 
     def _start_jobset(self):
         configurations = _read(self._folder / "jobset-webhooks.yaml")
@@ -140,7 +140,7 @@ class Controllers:
             "internalCertManagement": {"enable": False},
         }
         (file := self._plane.folder / "jobset.json").write_text(json.dumps(settings))
-        self._spawn("jobset", f"--config={file}").wait_until(lambda: _listens(port))
+        self._spawn("jobset", f"--config={file}").wait_until(lambda: listens(port))
 
     def _register_webhooks(self, chosen, among=None, release="kueue", **fields):
         port, paths, configurations = free_port(), [], []
@@ -182,6 +182,6 @@ def _read(path):
     return [manifest.obj for manifest in read_manifests([str(path)])[0]]
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
