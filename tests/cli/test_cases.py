@@ -137,7 +137,12 @@ def test_the_whole_object_is_compared_by_what_it_means(run, tmp_path):
     outcome(0)
     main_of(expected)["env"].reverse()
     main_of(expected)["resources"]["limits"]["cpu"] = "1000m"
-    expected["metadata"] = {"name": "train", "namespace": "default", "creationTimestamp": None}
+    expected["metadata"] = {
+        "name": "train",
+        "namespace": "other",
+        "uid": "1",
+        "creationTimestamp": None,
+    }
     outcome(0)
     main_of(expected)["env"][0]["value"] = "c"
     assert {"-             value: c", "+             value: b"} <= set(map(str.strip, outcome(1).splitlines()))  # fmt: skip
@@ -145,7 +150,7 @@ def test_the_whole_object_is_compared_by_what_it_means(run, tmp_path):
     pods(expected)["trainer"]["initContainers"].reverse()
     assert "initContainers" in outcome(1)
     expected["metadata"]["name"] = "other"
-    assert "holds no object of its kind, namespace and name" in outcome(1)
+    assert "holds no object of its kind and name" in outcome(1)
 
 
 START = "overlays: [o.yaml]\ncases:\n  - name: a\n    objects: [w.yaml]\n"

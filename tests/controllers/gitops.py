@@ -128,7 +128,7 @@ class ArgoCd(Repository):
         [app] = [it for it in SETTINGS if it.get("kind") == "Application"]
         app = json.loads(json.dumps(app).replace(f"{without}=true", f"{without}=false") if without else json.dumps(app))  # fmt: skip
         app["metadata"]["name"] = app["spec"]["destination"]["namespace"] = api.namespace
-        app["spec"]["source"]["repoURL"] = folder.as_uri()
+        app["spec"]["source"] |= {"repoURL": folder.as_uri(), "path": "."}
         self._app, self._is_there = app, False
 
     def _placed(self, folder, obj):

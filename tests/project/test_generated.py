@@ -121,7 +121,7 @@ def test_the_editor_schema_knows_pod_fields():
 
 
 def test_the_workflows_pass_actionlint():
-    command = [program("actionlint"), *(ROOT / ".github/workflows").iterdir()]
+    command = [program("actionlint"), *ROOT.glob(".github/workflows/*"), *ROOT.glob("examples/*/.github/workflows/*")]  # fmt: skip
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 

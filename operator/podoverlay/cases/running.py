@@ -102,11 +102,10 @@ def _unequal(check: Check, subject: Subject, inputs: Inputs) -> Iterator[str]:
     if check.equals is None:
         return
     found = subject.admitted[0].workload
-    kind, namespace, name = inputs.key_of(found)
-    for expected in check.equals:
-        is_there = (expected.metadata.get("namespace") or namespace) == namespace
-        if is_there and (expected.kind.name, expected.name) == (kind, name):
-            if lines := whole_difference(expected, found, inputs.schema):
-                yield "\n".join(["it differs (- expected, + found)", *lines])
-            return
-    yield "`equals` holds no object of its kind, namespace and name"
+    named = [it for it in check.equals if (it.kind.name, it.name) == (found.kind.name, found.name)]
+    # Its namespace matters only where several have that name.
+    same = [it for it in named if inputs.namespace_of(it) == inputs.namespace_of(found)]
+    if not named:
+        yield "`equals` holds no object of its kind and name"
+    elif lines := whole_difference((same or named)[0], found, inputs.schema):
+        yield "\n".join(["it differs (- expected, + found)", *lines])

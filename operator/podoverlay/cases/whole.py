@@ -8,10 +8,10 @@ from podoverlay.plan.template_diff import template_diff
 from podoverlay.schema.equality import identity, spelt_like
 from podoverlay.schema.node import Node, PodSchema
 from podoverlay.schema.rules import ListRule
-from podoverlay.tree import ABSENT, Json, with_values
+from podoverlay.tree import ABSENT, Json, dig, with_value
 
 _ORDERED = ("Container", "EnvFromSource")
-_NOT_COMPARED = (("status",), ("metadata", "namespace"), ("metadata", "creationTimestamp"))
+_COMPARED_METADATA = ("name", "labels", "annotations")
 
 
 def whole_difference(expected: Workload, found: Workload, schema: PodSchema) -> list[str]:
@@ -29,8 +29,8 @@ def _templates(workload: Workload, schema: PodSchema) -> dict[str, Json]:
 
 def _compared(workload: Workload, templates: dict[str, Json]) -> Json:
     obj = annotated(workload.with_targets(templates).obj, {})
-    obj = with_values(obj, ((place, ABSENT) for place in _NOT_COMPARED))
-    return obj | {"metadata": {key: it for key, it in obj["metadata"].items() if it}}
+    metadata = {key: it for key in _COMPARED_METADATA if (it := dig(obj, "metadata", key))}
+    return with_value(obj, "status", ABSENT) | {"metadata": metadata}
 
 
 def _sorted(value: Any, node: Node) -> Any:

@@ -57,6 +57,9 @@ def predict(workload: Workload, inputs: Inputs) -> Prediction:
         return Prediction(
             workload, after, False, *said, result.moved, result.refusals, result.merged
         )
+    if not inputs.pods_of(live):
+        # The time of a change takes long to note, and bears only on Pending pods.
+        inputs = replace(inputs, now=None)
     current, results, refusals = live, [], list[str]()
     if workload is not live:
         update = _update(_as_applied(workload, live, inputs.schema), live, inputs)
