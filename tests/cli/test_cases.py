@@ -89,8 +89,10 @@ FAILS = {
     "has: {mainContainer: {securityContext: {privileged: false}}}": "expected false, found nothing (no overlay changes it)",
     "has: {workload: {metadata: {labels: {site: two}}}}": 'workload.metadata.labels.site: expected "two", found "one" (by overlay cluster/site)',
     "role: submitter, has: {mainContainer: {workingDir: /t}}": 'role submitter: mainContainer.workingDir: expected "/t", found "/s" (by overlay cluster/site)',
-    "lacks: ['spec.tolerations[key=gpu]']": "role worker/small: spec.tolerations[key=gpu]: expected nothing, found {",
+    "lacks: ['spec.tolerations[key=gpu]']": "role worker/small: spec.tolerations[key=gpu,operator=Exists]: expected nothing, found {",
     "lacks: [allContainers.securityContext.allowPrivilegeEscalation]": "expected nothing, found false (by overlay cluster/site)",
+    "role: worker, lacks: ['spec.tolerations[key=gpu]']": "(by overlay cluster/site)",
+    "lacks: [workload.spec.entrypont]": 'a RayJob has no such field; did you mean "entrypoint"?',
     "leftOut: []": "overlay broken is not expected to be left out, and is left out: on head",
     "leftOut: [broken, site]": "overlay cluster/site is expected to be left out, and is applied",
     "applied: []": "overlay cluster/site is not expected to be applied, and is applied",
@@ -118,6 +120,14 @@ def test_a_refusal_fails_every_case_that_does_not_expect_it(run):
     assert "is refused without the words" in run(one_case("refused: hardening", **given), expect=1).stdout  # fmt: skip
     for expectation in ("lacks: [spec.affinity]", "refused: false"):
         assert "is refused: overlay audit" in run(one_case(expectation, **given), expect=1).stdout
+
+
+def test_an_expectation_that_nothing_is_held_against_fails(run):
+    file = one_case("refused: true", "lacks: [spec.affinity]", overlays=[audit()], objects=[with_http_port(one_task())])  # fmt: skip
+    assert "each workload that this is for is refused" in run(file, expect=1).stdout
+    misspelt = ray_cluster("bare") | {"spec": {"headGroupspec": {}}}
+    done = run(one_case("lacks: [spec.affinity]", objects=[ray_cluster(), misspelt]), expect=1)
+    assert "default/bare has no role" in done.stdout and "bare has no pod template" in done.stderr
 
 
 def test_replicas_that_fail_alike_are_shown_once(run):
@@ -169,6 +179,8 @@ ERRORS = {
     START + "    expect:\n      - has: {nodeSelector: {a: b}}": "it belongs under template.spec",
     START + "    expect:\n      - has: {mainContainer: {env: {A: b}}}": "expected a list, got a map",
     START + "    expect:\n      - lacks: [spec.toleration]": 'did you mean "tolerations"?',
+    START + "    expect:\n      - lacks: ['spec.containers[name=*].env']": "a path has no globs",
+    START + "    expect: [leftOut: []]\napiVersion: podoverlay.dev/v1alpha1": "t.yaml:6: apiVersion: unknown field",
     START + "    expect:\n      - {refused: true, leftOut: []}": "nothing else can be expected",
     START + "    expect:\n      - {refused: 3}": "expected words of the refusal",
     START + "    expect:\n      - {role: head, equals: w.yaml}": "for a whole workload",

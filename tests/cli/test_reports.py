@@ -102,6 +102,16 @@ def test_a_conflict_is_shown_with_its_field_and_its_winner():
     assert {"overlay": "team", "effect": "conflict", "isNew": True, "message": words} in workload["findings"]  # fmt: skip
 
 
+def test_a_clusters_default_that_a_team_refines_is_no_conflict():
+    files = [pool("cpu", "team"), pool("gpu", "site", cluster=True, mode="Default"), ray_cluster()]
+    assert "cluster/site loses" in diff(files, "--fail-on=conflict", expect=0).stdout
+
+
+def test_a_slip_in_api_version_hides_no_overlay_in_a_folder(tmp_path):
+    (tmp_path / "a.yaml").write_text(json.dumps(pool()).replace("apiVersion", "apiversion"))
+    assert "a.yaml:1: " in in_this_process("validate", "-f", tmp_path, expect=2).stderr
+
+
 @pytest.mark.parametrize(
     ("workload", "words"),
     [

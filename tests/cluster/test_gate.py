@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from podoverlay.files.manifests import read_manifests
+from tests.manual.pages import blocks_of
 from tests.support.api import Api, eventually
 from tests.support.builders import ROOT, applied, env, overlay, pool, ray_cluster, y
 from tests.support.clusters import installed, upstream_crds
@@ -32,13 +33,16 @@ def fleet(tmp_path_factory):
         for team in TEAMS:
             text = (main / "namespaces/speech.yaml").read_text().replace("speech", team)
             (main / f"namespaces/{team}.yaml").write_text(text)
-        for part in ("namespaces", "ci", "overlays"):
+        for part in ("namespaces", "overlays"):
             plane.kubectl("apply", "-R", "-f", str(main / part))
         plane.kubectl("apply", "-f", str(main / "workloads"))
         for team in TEAMS:
             assert "cluster/caches" in applied(Api(plane.kubeconfig, team).create(ray_cluster()))
-        token = plane.kubectl("create", "token", "overlay-preview").strip()
-        plane.write_kubeconfig(preview := folder / "preview", {"token": token})
+        [commands] = (it.text for it in blocks_of(FLEET / "README.md") if "rbac" in it.text)
+        login = {"KUBECONFIG": str(plane.kubeconfig), "PATH": str(plane.binaries), "HOME": str(folder)}  # fmt: skip
+        subprocess.run(["/bin/sh", "-e", "-c", commands], cwd=main, env=login, check=True)
+        preview = main / "preview.kubeconfig"
+        assert plane.token not in preview.read_text()
         yield SimpleNamespace(main=main, plane=plane, admin=admin, preview=preview)
 
 
@@ -91,8 +95,11 @@ def test_a_healthy_change_passes_with_a_summary_of_one_screen(change):
     failed, log, comment = change.run_the_workflow()
     assert failed == [], log
     assert "| `cluster/caches` | applied | 12 | `team-00, team-01, team-02 and 9 more` |" in comment
-    assert comment.count("value: /models/hf") == 1
-    assert len(comment.splitlines()) <= 40, comment
+    assert comment.count("value: /models/hf") == 2, (
+        "once for those that follow, and once for the held"
+    )
+    assert ", in a new one" in comment
+    assert len(comment.splitlines()) <= 50, comment
 
 
 def test_a_change_that_breaks_one_team_names_the_team_the_overlay_and_the_field(change):
@@ -206,6 +213,60 @@ def test_a_new_queue_is_shown_for_workloads_that_exist(change):
     change.edit("overlays/queues.yaml", "    spec: {shutdownAfterJobFinishes: true}\n", "")
     change.edit("namespaces/team-04.yaml", "labels: {", "labels: {example.com/queue: audio, ")
     assert "gives a new one the queue audio, so Kueue suspends it (spec.suspend: true)" in change.diff(expect=None).stdout  # fmt: skip
+
+
+STRANDS = {
+    "a toleration is dropped": ("overlays/placement.yaml", "          tolerations: [{key: nvidia.com/gpu, operator: Exists}]\n", ""),
+    "the overlay becomes a dry run": ("overlays/placement.yaml", "spec:\n  description", "spec:\n  dryRun: true\n  description"),
+    "a team's label is mistyped": ("namespaces/speech.yaml", "example.com/team", "example.com/taem"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("how", STRANDS)
+def test_taking_out_what_lets_pods_start_is_an_obstacle(change, how):
+    change.edit(*STRANDS[how])
+    said = change.diff("--fail-on=obstacle", expect=1).stderr.partition("failed: ")[2]
+    assert "speech/transcribe" in said and "does not tolerate the taint nvidia.com/gpu" in said
+
+
+def test_a_new_team_that_lacks_its_claim_is_an_obstacle(change):
+    text = (change.folder / "namespaces/speech.yaml").read_text().replace("speech", "new")
+    (change.folder / "namespaces/new.yaml").write_text(text)
+    change.diff(GATES)
+    (change.folder / "namespaces/new.yaml").write_text(text.partition("---")[0])
+    said = change.diff(GATES, expect=1).stderr
+    assert "overlay cluster/caches comes to reach namespace new" in said and "models" in said
+
+
+@pytest.mark.parametrize(("label", "line"), [("queue: prod", "+       kueue.x-k8s.io/queue-name: prod"), ("other: a", "-       kueue.x-k8s.io/queue-name: research")])  # fmt: skip
+def test_another_queue_or_none_is_shown_in_a_new_workload(change, label, line):
+    change.edit("namespaces/vision.yaml", "queue: research", label)
+    assert line in change.diff().stdout.splitlines()
+
+
+def test_a_rename_shows_both_names(change):
+    change.edit("overlays/caches.yaml", "name: caches", "name: models")
+    found = change.effects("--prune", expect=None)
+    assert found["cluster/caches", "undone"] == found["cluster/models", "applied"] > len(TEAMS)
+
+
+def test_an_overlay_that_can_never_be_in_force_fails_the_gate(change):
+    change.add(pool(cluster=True, replaces="hardening"))
+    assert "failed: overlay cluster/patch is stalled" in change.diff("--fail-on=left-out", expect=1).stderr  # fmt: skip
+    change.add(pool(namespace="vison"))
+    assert 'which does not exist; did you mean "vision"?' in change.diff("--fail-on=idle", expect=1).stderr  # fmt: skip
+
+
+@pytest.mark.parametrize("resource", ["jobs", "nodes"])
+def test_a_gate_does_not_pass_for_what_it_may_not_see(change, fleet, resource):
+    role = fleet.admin.get(y("apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: overlay-preview}"))  # fmt: skip
+    rules = [it | {"resources": ["none" if r == resource else r for r in it["resources"]]} for it in role["rules"]]  # fmt: skip
+    fleet.admin.patch(role, {"rules": rules})
+    try:
+        failed, _, comment = change.run_the_workflow()
+    finally:
+        fleet.admin.patch(role, {"rules": role["rules"]})
+    assert failed == ["Preview"] and "you may not list" in comment.partition("<details>")[0]
 
 
 def test_the_example_holds_only_what_the_cluster_took(fleet):

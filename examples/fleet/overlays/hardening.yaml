@@ -2,14 +2,16 @@ apiVersion: podoverlay.dev/v1alpha1
 kind: ClusterPodTemplateOverlay
 metadata: {name: hardening}
 spec:
-  description: No container gains privileges. A workload that asks for them is refused.
+  description: No process gains privileges, and a privileged container is refused.
   required: true
   namespaceSelector:
     matchExpressions: [{key: example.com/team, operator: Exists}]
-  template:
+  template: &pod
     spec:
       securityContext: {seccompProfile: {type: RuntimeDefault}}
-  allContainers:
+  allContainers: &containers
     securityContext:
       allowPrivilegeEscalation: false
       capabilities: {drop: [NET_RAW]}
+  auxiliary:
+    - {tasks: [submitter], template: *pod, allContainers: *containers}

@@ -32,10 +32,11 @@ cases:
           template: {spec: {volumes: [{name: models, persistentVolumeClaim: {claimName: models}}]}}
           mainContainer: {volumeMounts: [{name: models, mountPath: /models}]}
 
-  - name: No container can gain privileges
+  - name: No process can gain privileges, in a role or in a task
     objects: [../workloads]
     expect:
-      - has: {allContainers: {securityContext: {allowPrivilegeEscalation: false}}}
+      - role: "*"
+        has: {allContainers: {securityContext: {allowPrivilegeEscalation: false}}}
 
   - name: A privileged job is refused
     objects:

@@ -1,15 +1,19 @@
 """What a role `has` and `lacks`: the check of those two as they are written, and on a role."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from podoverlay.cases.model import Has
-from podoverlay.errors import Problem, suggest
+from podoverlay.engine import Context
+from podoverlay.errors import Problem, nearest, suggest
+from podoverlay.kinds.field_targets import workload_schema
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import step_to
 from podoverlay.merge.removal import selects
 from podoverlay.merge.target import POD_TEMPLATE, Target, container_path, main_container
 from podoverlay.schema.containers import containers_in
+from podoverlay.schema.crd import child_schema, field_names
 from podoverlay.schema.equality import same
 from podoverlay.schema.node import FREE, Node, PodSchema, shape_problems
 from podoverlay.schema.rules import ListRule
@@ -21,7 +25,9 @@ from podoverlay.spec.paths import (
     WORKLOAD,
     BadPath,
     Path,
+    Where,
     check_removable,
+    format_path,
     parse_path,
 )
 from podoverlay.tree import Json, Location, dig
@@ -68,6 +74,9 @@ def lacks_problems(paths: Sequence[str], schema: PodSchema) -> Iterator[Problem]
         try:
             if (path := parse_path(text))[0] not in FIELD_PARTS:
                 check_removable(path, schema)
+            values = (v for it in path if isinstance(it, Where) for _, v in it.conditions)
+            if any("*" in it for it in values):
+                raise BadPath("a path has no globs; for every container, start with allContainers")
         except BadPath as error:
             yield Problem(("lacks", at), str(error))
 
@@ -100,6 +109,20 @@ def mismatches(
         )
         for part in _parts(key, role, workload, schema):
             yield from _present(path if key == _TEMPLATE else path[1:], *part)
+
+
+def unknown_fields(lacks: Sequence[str], workload: Workload, context: Context) -> Iterator[str]:
+    """Yields the paths under `workload` that its kind can't have, and so would always lack."""
+    for path in (it for it in map(parse_path, lacks) if it[0] == WORKLOAD):
+        schema = workload_schema(context.field_schema(workload.kind))
+        for step in map(str, takewhile(lambda it: isinstance(it, str), path[1:])):
+            # With no CRD among the files, only some of a kind's fields are known.
+            known, inner = field_names(schema), child_schema(schema, step)
+            if inner is None or (step not in known and nearest(step, known, 0.9)):
+                hint = suggest(step, known)
+                yield f"{format_path(path)}: a {workload.kind.name} has no such field; {hint}"
+                break
+            schema = inner
 
 
 def _parts(key: str, role: Target, workload: Workload, schema: PodSchema) -> list[_Part]:
@@ -148,6 +171,6 @@ def _present(steps: Path, path: Path, found: Any, node: Node) -> Iterator[Mismat
         yield Mismatch(path, None, found)
     elif isinstance(found, list):
         for entry in (it for it in found if selects(steps[0], it, node.item)):
-            yield from _present(steps[1:], (*path, steps[0]), entry, node.item)
+            yield from _present(steps[1:], (*path, step_to(entry, node)), entry, node.item)
     elif isinstance(key := steps[0], str):
         yield from _present(steps[1:], (*path, key), dig(found, key), node.child(key))

@@ -26,7 +26,7 @@ from podoverlay.plan.sources import from_files, with_more_files
 from podoverlay.plan.unknown_namespaces import undecided_rules
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.model_errors import problems_of
-from podoverlay.tree import Location
+from podoverlay.tree import Location, dig
 
 _OF_A_ROLE, _OF_A_WORKLOAD = {"has", "lacks", "applied", "left_out"}, {"equals", "refused"}
 _NO_WORKLOAD = "these hold no workload; one of a kind of your own needs its WorkloadKind"
@@ -71,8 +71,8 @@ def read_cases(
 
 def _is_a_test(value: Any) -> bool:
     """Either key will do, so that a slip in the other does not hide the file."""
-    is_other = not isinstance(value, dict) or "apiVersion" in value
-    return not is_other and ("cases" in value or "overlays" in value)
+    keys = value.keys() & {"cases", "overlays"} if isinstance(value, dict) else ()
+    return len(keys) == 2 or (bool(keys) and "apiVersion" not in value)
 
 
 class _Reader:
@@ -98,7 +98,7 @@ class _Reader:
                 yield self._case(document, ("cases", at), spec, base)
 
     def _checked(self, document: Document) -> TestFile | None:
-        if isinstance(document.value, dict) and "apiVersion" in document.value:
+        if dig(document.value, "apiVersion") and not _is_a_test(document.value):
             self._refuse(document, (), "this is a manifest; a test file has overlays and cases")
             return None
         try:
@@ -118,6 +118,8 @@ class _Reader:
         if len(self.errors) == known_errors:
             for message in undecided_rules(inputs) if any(inputs.workloads()) else [_NO_WORKLOAD]:
                 self._refuse(document, (*place, "objects"), message)
+            bare = (it for it in inputs.workloads() if not it.has_a_template)
+            self.warnings += (f"{inputs.title(it)} has no pod template" for it in bare)
         checks = [
             self._check(document, (*place, "expect", at), it, base)
             for at, it in enumerate(spec.expect)

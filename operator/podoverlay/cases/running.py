@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Sequence
 
 from podoverlay.cases.causes import applied_to, cause_of, fate_of
-from podoverlay.cases.fragments import mismatches
+from podoverlay.cases.fragments import mismatches, unknown_fields
 from podoverlay.cases.model import Expectation
 from podoverlay.cases.reading import Case, Check
 from podoverlay.cases.subjects import Admitted, Role, Subject, chosen
@@ -20,12 +20,15 @@ from podoverlay.spec.version import CLUSTER_PREFIX
 def failures_of(case: Case, subjects: Sequence[Subject]) -> Iterator[str]:
     """Yields each with its file and line. A refusal fails a case that does not expect it."""
     inputs, unexpected = case.inputs, {id(it): it for it in subjects if it.refusals}
+    unjudged = []
     for check in case.checks:
         try:
             some = chosen(check.spec, subjects, inputs)
         except UserError as error:
             yield f"{check.place}: {error}"
             continue
+        if not check.spec.refused and all(it.refusals for it in some):
+            unjudged.append((check, some))
         for subject in some:
             if check.spec.refused:
                 unexpected.pop(id(subject), None)
@@ -33,6 +36,9 @@ def failures_of(case: Case, subjects: Sequence[Subject]) -> Iterator[str]:
             else:
                 texts = _unmet(check, subject, inputs)
             yield from (f"{check.place}: {inputs.title(subject.written)}{it}" for it in texts)
+    for check, some in unjudged:
+        if not any(id(it) in unexpected for it in some):
+            yield f"{check.place}: each workload that this is for is refused"
     for subject in unexpected.values():
         title = inputs.title(subject.written)
         yield from (f"{case.file}:{case.line}: {title} is refused: {it}" for it in subject.refusals)
@@ -50,6 +56,10 @@ def _unmet(check: Check, subject: Subject, inputs: Inputs) -> Iterator[str]:
     if subject.refusals:
         return
     spec, roles = check.spec, subject.roles(check.spec.role)
+    if not (roles or spec.role) and spec.model_fields_set & {"has", "lacks"}:
+        yield " has no role"
+    context = inputs.context(subject.written)
+    yield from (f": {it}" for it in unknown_fields(spec.lacks, subject.written, context))
     for keys, texts in fold(
         (it.target.key, [*_of_a_role(spec, it, subject, inputs)]) for it in roles
     ):

@@ -78,11 +78,8 @@ def chosen(spec: Expectation, subjects: Sequence[Subject], inputs: Inputs) -> Se
         subjects = [it for it in subjects if it.written.kind in kinds and it.written.name == name]
         if not subjects:
             raise UserError(f"the case has no {reference}; {suggest(reference, known)}")
-    needs_a_role = spec.role or spec.model_fields_set & {"has", "lacks"}
-    if needs_a_role and not any(it.roles(spec.role) for it in subjects):
+    if spec.role and not any(it.roles(spec.role) for it in subjects):
         known = dict.fromkeys(n for it in subjects for role in it.all_roles() for n in role.names)
-        hint = (
-            f" {spec.role}; {suggest(spec.role, known)}" if known else ", as there is no template"
-        )
-        raise UserError(f"there is no role{hint}")
+        hint = suggest(spec.role, known) if known else "there is no pod template"
+        raise UserError(f"there is no role {spec.role}; {hint}")
     return subjects

@@ -15,7 +15,7 @@ from podoverlay.cli.pods import add_pending_pods
 from podoverlay.cli.selection import Needed
 from podoverlay.cli.surroundings import SurroundingsOnDemand
 from podoverlay.engine import ANY_ROLE, depends_on_its_owners, with_fewer_managed_fields
-from podoverlay.errors import Problem, UserError
+from podoverlay.errors import Problem, UserError, abridge
 from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.declaring import is_workload_kind, name_of
 from podoverlay.kinds.kind import Kind
@@ -122,6 +122,7 @@ class Loader:
     async def load(self, wanted: Needed | None, with_pods: bool = False) -> Inputs:
         inputs = await self._start()
         needed, name = wanted(self._kinds) if wanted else ((), "")
+        inputs.has_namespaces = True
         for scope in self._scopes(inputs, by_name=bool(name)):
             await self._add_workloads(inputs, needed, scope, name)
             if with_pods:
@@ -215,9 +216,9 @@ class Loader:
         surely_on = (it for it in refused if not (it.is_declared and self._kinds_are_guessed))
         if hidden := [f"{it.name}s" for it in surely_on if await self._client.serves(it.resource)]:
             where = f"namespace {scope}" if scope else "all namespaces"
-            inputs.warnings.append(
-                f"you may not list {' or '.join(hidden)} in {where}, so they are left out"
-            )
+            warning = f"you may not list {' or '.join(hidden)} in {where}, so they are left out"
+            inputs.warnings.append(warning)
+            inputs.unseen_workloads.append(warning)
 
     async def _add_namespaces(self, inputs: Inputs, scope: str) -> None:
         try:
@@ -228,6 +229,7 @@ class Loader:
             elif found := await self._client.find(NAMESPACES.path(name=scope)):
                 inputs.add_live_namespace(found)
         except NotAllowed:
+            inputs.has_namespaces = False
             which = f"namespace {scope}" if scope else "namespaces"
             if scope and (facts := await ask_about_the_install(self._client, scope)):
                 inputs.namespaces[scope] = facts.our_labels
@@ -327,6 +329,7 @@ class Loader:
             dig(m.obj, "metadata", "name") for m in inputs.objects if m.obj["kind"] == "Namespace"
         }
         declared = {name_of(m.obj) for m in inputs.objects if is_workload_kind(m.obj)}
+        unchecked: dict[str, list[str]] = {}
         for key, manifest in (it for it in inputs.proposed.items() if it[0] in inputs.edited):
             # Its verdict may hang on labels that the namespace is yet to get, or on a new kind.
             overlay = inputs.index.get(key)
@@ -344,7 +347,11 @@ class Loader:
                 why = (
                     "you may not apply it" if isinstance(error, NotAllowed) else safe_to_log(error)
                 )
-                inputs.warnings.append(f"the cluster has not checked overlay {key[1]}: {why}")
+                unchecked.setdefault(why, []).append("/".join(filter(None, key)))
+        inputs.warnings += (
+            f"the cluster has not checked overlay {abridge(names)}: {why}"
+            for why, names in unchecked.items()
+        )
 
     async def _dry_run(self, key: OverlayKey, overlay: Json) -> None:
         """The whole spec is replaced. An apply by us would keep the fields that the file drops."""

@@ -1,6 +1,6 @@
 """`diff`: what the overlays would change, by workload and role."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from podoverlay.cli.loading import load
 from podoverlay.cli.markdown import errors_as_markdown, report_as_markdown
@@ -10,7 +10,7 @@ from podoverlay.cli.tables import Row, show_table
 from podoverlay.errors import UserError
 from podoverlay.files.writer import to_json
 from podoverlay.plan.diffing import WorkloadDiff
-from podoverlay.plan.findings import Finding
+from podoverlay.plan.findings import Effect, Finding
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.report import Report
 from podoverlay.plan.sources import Sources
@@ -31,7 +31,7 @@ def diff(sources: Sources, form: str, fail_on: Sequence[str]) -> bool:
     inputs.warnings += inputs.no_overlay_warning()
     report = Report(inputs, sources)
     inputs.warnings += report.idle_warnings()
-    inputs.errors += report.refusals()
+    inputs.errors += (*report.refusals(), *_blind_spots(inputs, fail_on))
     failures, warnings = report.failures(fail_on), report.warnings()
     if form == "text":
         _show(report)
@@ -46,6 +46,15 @@ def diff(sources: Sources, form: str, fail_on: Sequence[str]) -> bool:
         show(f"failed: {failure}", "red", err=True)
     inputs.raise_errors()
     return bool(failures if fail_on else report.totals["changed"] or report.totals["tasks"])
+
+
+def _blind_spots(inputs: Inputs, fail_on: Sequence[str]) -> Iterator[str]:
+    """A gate must not pass for what it could not see."""
+    yield from (
+        f"--fail-on needs every workload, but {it}" for it in inputs.unseen_workloads if fail_on
+    )
+    if Effect.OBSTACLE in fail_on and "nodes" in inputs.surroundings.unseen:
+        yield "--fail-on obstacle needs the nodes, but you may not list them"
 
 
 def _show(report: Report) -> None:
@@ -89,6 +98,7 @@ def _workload_as_json(found: WorkloadDiff, inputs: Inputs) -> Json:
         "findings": list(map(_finding_as_json, found.findings)),
         "roles": found.changes.fields(schema),
         "onceDryRunIsOff": found.once_live.fields(schema),
+        "inANewOne": found.in_a_new_one.fields(schema),
         "tasks": [
             {"task": task, "fields": group["fields"]}
             for task, difference in found.tasks.items()

@@ -32,7 +32,14 @@ from podoverlay.engine.merging.merged import (
     unlike_targets,
 )
 from podoverlay.engine.merging.merger import WorkloadMerger
-from podoverlay.engine.obstacles import Blame, added_obstacles, blamed, obstacles_brought, pod_spec
+from podoverlay.engine.obstacles import (
+    Blame,
+    BlamedObstacle,
+    added_obstacles,
+    blamed,
+    obstacles_brought,
+    pod_spec,
+)
 from podoverlay.engine.original.applies import three_way
 from podoverlay.engine.original.managed_fields import apply_entry
 from podoverlay.engine.original.undo import original_of, undo_own_record
@@ -103,6 +110,7 @@ __all__ = [
     "Above",
     "Assessment",
     "Blame",
+    "BlamedObstacle",
     "Cause",
     "Change",
     "Computation",

@@ -167,7 +167,9 @@ def _documents(text: str) -> Iterator[tuple[Any, Callable[[], Lines]]]:
 def _is_other(value: Any) -> bool:
     if not isinstance(value, dict):
         return True
-    return "apiVersion" not in value or str(value["apiVersion"]).startswith("kustomize.config.")
+    # A slip in its case must not hide an object.
+    version = next((it for key, it in value.items() if key.lower() == "apiversion"), None)
+    return version is None or str(version).startswith("kustomize.config.")
 
 
 def objects_in(

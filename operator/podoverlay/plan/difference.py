@@ -53,6 +53,10 @@ class Difference:
         for key, old, new in self._pairs():
             yield targets[key], template_diff(old, new, targets[key].main)
 
+    def reads_like(self, other: "Difference") -> bool:
+        one, two = ([(role.key, lines) for role, lines in it.lines()] for it in (self, other))
+        return one == two
+
     def fields(self, schema: PodSchema) -> list[Json]:
         def of_role(key: str, *values: Json) -> list[Json]:
             target = self._targets[1].get(key) or self._targets[0][key]

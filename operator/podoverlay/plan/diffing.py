@@ -6,23 +6,25 @@ from functools import cached_property
 
 from podoverlay.engine import IMMUTABLE, Outcome, OverlayIndex, Result, State, names_in
 from podoverlay.kinds.workload import Workload
-from podoverlay.lint.obstacles import written_obstacles
 from podoverlay.names import APPLIED
 from podoverlay.plan.difference import Difference
 from podoverlay.plan.findings import (
     Effect,
     Finding,
+    admitted_anew,
+    as_a_new_one,
     compared,
+    differing,
     is_notable,
+    lost_ways_to_start,
     task_findings,
     workload_findings,
 )
 from podoverlay.plan.inputs import Inputs
+from podoverlay.plan.own_findings import in_new_namespaces, own_findings
 from podoverlay.plan.pending_pods import StuckOutlook, stuck_outlook
 from podoverlay.plan.prediction import Prediction, predict, predict_tasks, task_warnings
-from podoverlay.plan.reach import idle_warnings
 from podoverlay.spec.overlay import Overlay, OverlayKey, key_of
-from podoverlay.spec.version import differing_overlays
 
 UNCHECKED_EXEMPTION = (
     "the operator could not be asked whether Volcano exempts it, as that takes the right to create "
@@ -38,6 +40,8 @@ class WorkloadDiff:
     changes: Difference
     # What would change beyond that if no overlay were a dry run.
     once_live: Difference
+    # What the files would change in the next one like it, where this one does not follow.
+    in_a_new_one: Difference
     # By auxiliary task, how the next Job for it would differ.
     tasks: dict[str, Difference]
     stuck: StuckOutlook
@@ -72,19 +76,14 @@ class Preview:
         self, overlay: Overlay, diffs: Sequence[WorkloadDiff]
     ) -> Iterator[Finding]:
         """Yields those that are about no one workload."""
+        inputs, today = self._inputs, self._today
         reaches_one = any(overlay.key in it.reached_by for it in diffs)
         workloads = [it.predicted.after for it in diffs]
-
-        def found(overlay: Overlay, inputs: Inputs) -> Iterator[Finding]:
-            for text in idle_warnings(overlay, workloads, inputs, reaches_one):
-                yield Finding(Effect.IDLE, overlay.id, text, text)
-            context = inputs.namespace_context(overlay.namespace)
-            for it in written_obstacles(overlay, context, inputs.watched_namespaces()):
-                yield Finding(Effect.OBSTACLE, overlay.id, f"overlay {overlay.id}: {it}", str(it))
-
-        findings = list(found(overlay, self._inputs))
-        if findings and self._today and (live := self._today.index.get(overlay.key)):
-            findings = compared(findings, found(live, self._today))
+        findings = list(own_findings(overlay, workloads, reaches_one, inputs))
+        if today and (live := today.index.get(overlay.key)):
+            if findings:
+                findings = compared(findings, own_findings(live, workloads, reaches_one, today))
+            findings += in_new_namespaces(overlay, live, inputs, today)
         return self._news(findings, overlay.namespace)
 
     def _news(self, findings: Iterable[Finding], namespace: str) -> Iterator[Finding]:
@@ -96,11 +95,9 @@ class Preview:
         predicted, namespace = predict(workload, inputs), inputs.namespace_of(workload)
         before, after = predicted.before, predicted.after
         note_if_unchecked(workload, predicted.outcomes, inputs)
-        findings = workload_findings(predicted, inputs)
-        if findings and predicted.exists and (today := self._today):
-            findings = compared(findings, workload_findings(predict(before, today), today))
         changes = Difference(before, before if workload.parent else after)
-        findings += _moves(predicted) if changes else ()
+        findings, in_a_new_one = self._beside_today(predicted, changes)
+        findings += () if workload.parent else _moves(predicted, changes)
         tasks, warnings, reached = {}, list[str](), set(predicted.outcomes)
         for task, job, was, result in self._tasks(predicted):
             reached.update(result.outcomes)
@@ -108,7 +105,7 @@ class Preview:
                 tasks[task] = difference
                 findings += _moves_on_a_task(was, result)
             context = replace(inputs.context(after), owner=after)
-            findings += compared(*(task_findings(task, it, context) for it in (result, was)))
+            findings += task_findings(task, job, was, result, context)
             warnings += (
                 it for it in task_warnings(task, result) if it not in task_warnings(task, was)
             )
@@ -118,12 +115,33 @@ class Preview:
             predicted,
             changes,
             Difference(after, predict(workload, self._with_no_dry_run).after if is_dry else after),
+            in_a_new_one,
             tasks,
             stuck_outlook(before, after, inputs) if predicted.exists else StuckOutlook([], []),
             findings,
             [*_warnings(predicted, changes, findings, inputs), *warnings],
             {key_of(overlay, namespace) for overlay in reached},
         )
+
+    def _beside_today(
+        self, predicted: Prediction, changes: Difference
+    ) -> tuple[list[Finding], Difference]:
+        """Returns its findings, and what changes in a new one like it if `changes` is not that."""
+        inputs, today, before = self._inputs, self._today, predicted.before
+        anew, nothing = as_a_new_one(predicted, inputs), Difference(before, before)
+        findings = workload_findings(predicted, anew, inputs)
+        if not (predicted.exists and today):
+            return findings, nothing
+        old, change, overlays = None, changes, predicted.moved
+        if findings:
+            old = as_a_new_one(was := predict(before, today), today)
+            findings = compared(findings, workload_findings(was, old, today))
+        if anew:
+            old = old or admitted_anew(before, today)
+            change = Difference(before.with_obj(old.obj), before.with_obj(anew.obj))
+            overlays = differing(old, anew)
+        findings += lost_ways_to_start(change, overlays, findings, inputs.context(before))
+        return findings, change if anew and not change.reads_like(changes) else nothing
 
     def _tasks(self, predicted: Prediction) -> Iterator[tuple[str, Workload, Result, Result]]:
         """Yields each auxiliary task with its Job, and what that gets today and would get then."""
@@ -152,15 +170,17 @@ def note_if_unchecked(workload: Workload, outcomes: dict[str, Outcome], inputs: 
         inputs.warnings.append(UNCHECKED_EXEMPTION)
 
 
-def _moves(predicted: Prediction) -> Iterator[Finding]:
+def _moves(predicted: Prediction, changes: Difference) -> Iterator[Finding]:
+    """An edit counts only where it changes something. Coming and going always do."""
     had, has = (names_in(it.annotations, APPLIED) for it in (predicted.before, predicted.after))
-    yield from (Finding(Effect.APPLIED, it) for it in predicted.moved if it in has)
+    moved = (it for it in predicted.moved if it in has and (it not in had or changes))
+    yield from (Finding(Effect.APPLIED, it) for it in moved)
     yield from (Finding(Effect.UNDONE, it) for it in had if it not in has)
 
 
 def _moves_on_a_task(was: Result, result: Result) -> Iterator[Finding]:
-    had, has = (it.merged.versions if it.merged else {} for it in (was, result))
-    for overlay in differing_overlays(had.values(), has.values()):
+    has = result.merged.versions if result.merged else {}
+    for overlay in differing(was, result):
         yield Finding(Effect.APPLIED if overlay in has else Effect.UNDONE, overlay)
 
 
@@ -169,9 +189,9 @@ def _warnings(
 ) -> Iterator[str]:
     if not (changes or predicted.moved or not predicted.exists):
         return
-    noted = {it.overlay for it in findings if it.text and it.effect is not Effect.CONFLICT}
+    noted = {overlay for overlay, it in predicted.outcomes.items() if is_notable(it)}
     obstacles = (it.text for it in findings if it.effect is Effect.OBSTACLE and it.is_new)
-    own = (text for text, about in predicted.warnings.items() if not about or about not in noted)
+    own = (text for text, about in predicted.warnings.items() if about not in noted)
     yield from dict.fromkeys((*own, *obstacles))
     if predicted.exists and predicted.moved and (cause := changes.restart_cause(inputs.schema)):
         yield f"this change disturbs running pods: {cause}"

@@ -10,22 +10,29 @@ from podoverlay.engine import (
     FINISHED,
     OPTED_OUT,
     REPLACED,
+    BlamedObstacle,
     Context,
     MergedWorkload,
     Outcome,
     Result,
     State,
+    added_obstacles,
+    annotated,
     blamed,
     conflicts_in,
     obstacles_brought,
+    original_of,
+    with_field_targets,
 )
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import KUEUE_QUEUE
+from podoverlay.plan.difference import Difference
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.prediction import Prediction
 from podoverlay.scheduling.obstacles import UNKNOWN_SURROUNDINGS, Obstacle
 from podoverlay.scheduling.references import data_references, pull_secrets
+from podoverlay.spec.version import differing_overlays
 from podoverlay.tree import labels_of
 
 
@@ -41,6 +48,7 @@ class Effect(StrEnum):
     SUSPENDS = "suspends"
     APPLIED = "applied"
     UNDONE = "undone"
+    YIELDS = "yields"
     DRY_RUN = "dry-run"
     OPTED_OUT = "opted-out"
     FINISHED = "finished"
@@ -86,19 +94,33 @@ def is_left_out(outcome: Outcome) -> bool:
     return is_notable(outcome) and _effect(outcome) is Effect.LEFT_OUT
 
 
-def workload_findings(predicted: Prediction, inputs: Inputs) -> list[Finding]:
-    """Returns them for a workload. One that lags behind its overlays is also judged as a new one,
-    since its team's next job will meet them."""
-    after, outcomes, merged = predicted.after, predicted.outcomes, predicted.merged
-    context, findings = inputs.context(after), list(_noted(outcomes))
-    lags = any(it.reason and it.state is not State.SKIPPED for it in outcomes.values())
-    if predicted.exists and lags and not after.parent:
-        anew = inputs.create(after)
+def as_a_new_one(predicted: Prediction, inputs: Inputs) -> Result | None:
+    """Returns a workload as it would be admitted anew, where that may differ from what becomes of
+    it: it may lag behind its overlays, or keep a queue or a dry run's last version. Its team's next
+    job will be like the new one."""
+    after, context = predicted.after, inputs.context(predicted.after)
+    keeps = after.has_a_queue or any(
+        it and it.dry_run for it in map(context.live, predicted.outcomes)
+    )
+    lags = any(it.reason and it.state is not State.SKIPPED for it in predicted.outcomes.values())
+    is_asked = predicted.exists and not after.parent and (lags or keeps)
+    return admitted_anew(after, inputs) if is_asked else None
+
+
+def admitted_anew(stored: Workload, inputs: Inputs) -> Result:
+    context = inputs.context(stored)
+    original = original_of(with_field_targets(stored, context), context).with_fields(None)
+    return inputs.create(original.with_obj(annotated(original.obj, {})))
+
+
+def workload_findings(predicted: Prediction, anew: Result | None, inputs: Inputs) -> list[Finding]:
+    after, merged = predicted.after, predicted.merged
+    context, findings = inputs.context(after), list(_noted(predicted.outcomes))
+    if anew:
         after, merged = after.with_obj(anew.obj), anew.merged
+        known = {it.overlay for it in findings if it.effect is Effect.LEFT_OUT}
         for overlay, outcome in anew.outcomes.items():
-            if is_left_out(outcome) and not (
-                overlay in outcomes and is_left_out(outcomes[overlay])
-            ):
+            if is_left_out(outcome) and overlay not in known:
                 text = f"overlay {overlay} would be left out of a new one: {outcome.message}"
                 findings.append(Finding(Effect.LEFT_OUT, overlay, text))
     if merged:
@@ -106,14 +128,43 @@ def workload_findings(predicted: Prediction, inputs: Inputs) -> list[Finding]:
     return findings
 
 
-def task_findings(task: str, result: Result, context: Context) -> list[Finding]:
-    found = [
-        Finding(Effect.LEFT_OUT, overlay, text)
-        for text, overlay in result.warnings.items()
-        if overlay and is_left_out(result.outcomes[overlay])
-    ]
-    found += _troubles(result.merged, context) if result.merged else ()
-    return [it._replace(text=f"task {task}: {it.text}", about=task + it.about) for it in found]
+def task_findings(
+    task: str, job: Workload, was: Result, result: Result, context: Context
+) -> list[Finding]:
+    """Returns them for the Job of a task, which gets `was` today."""
+
+    def found(it: Result) -> Iterator[Finding]:
+        for text, overlay in it.warnings.items():
+            if overlay and is_left_out(it.outcomes[overlay]):
+                yield Finding(Effect.LEFT_OUT, overlay, text)
+        yield from _troubles(it.merged, context) if it.merged else ()
+
+    findings = compared(found(result), found(was))
+    change = Difference(job.with_obj(was.obj), job.with_obj(result.obj))
+    findings += lost_ways_to_start(change, differing(was, result), findings, context)
+    return [it._replace(text=f"task {task}: {it.text}") for it in findings]
+
+
+def differing(one: Result, other: Result) -> list[str]:
+    """Returns the overlays that only one has, or that the two have in other versions."""
+    return differing_overlays(
+        *(it.merged.versions.values() if it.merged else () for it in (one, other))
+    )
+
+
+def lost_ways_to_start(
+    change: Difference, overlays: list[str], known: Sequence[Finding], context: Context
+) -> list[Finding]:
+    """Returns the further obstacles that come as these overlays change. Taking out a toleration
+    brings one that no overlay has set."""
+    values = {key: it.value for key, it in change.after.targets.items()}
+    keys = [k for k, it in change.before.targets.items() if it.value != values.get(k, it.value)]
+    roles: dict[str, BlamedObstacle] = {}
+    for role, it in added_obstacles(change.before, {}, {k: values[k] for k in keys}, keys, context):
+        roles.setdefault(str(it), BlamedObstacle(it, [], overlays)).roles.append(role)
+    told = {it.about for it in known if it.effect is Effect.OBSTACLE}
+    news = (it for text, it in roles.items() if text not in told and overlays)
+    return [finding for it in news for finding in _of_each(overlays, str(it), it.obstacle)]
 
 
 def _effect(outcome: Outcome) -> Effect:
@@ -129,8 +180,12 @@ def _noted(outcomes: dict[str, Outcome]) -> Iterator[Finding]:
 
 
 def _troubles(merged: MergedWorkload, context: Context) -> Iterator[Finding]:
-    for loser, loss in dict.fromkeys((it.loser, it.loss) for it in conflicts_in(merged, context)):
-        yield Finding(Effect.CONFLICT, loser, f"overlay {loser} loses {loss}", loss)
+    for it in dict.fromkeys(conflicts_in(merged, context)):
+        loser, winner = (merged.versions[overlay] for overlay in (it.loser, it.winner))
+        # A cluster's default is there for teams to refine.
+        is_refined = loser.cluster_wide and not (loser.content.overrides or winner.cluster_wide)
+        effect = Effect.YIELDS if is_refined else Effect.CONFLICT
+        yield Finding(effect, it.loser, f"overlay {it.loser} loses {it.loss}", it.loss)
     if context.surroundings is UNKNOWN_SURROUNDINGS:
         return
     for it in obstacles_brought(merged, merged.targets, context):

@@ -102,6 +102,9 @@ class Inputs:
     # Whether the cluster's were read.
     has_overlays: bool = False
     has_cluster_overlays: bool = False
+    has_namespaces: bool = False
+    # The warnings about kinds of workload that the caller may not list.
+    unseen_workloads: list[str] = field(default_factory=list)
     # The API server's time when the pods were read.
     now: int | None = None
     errors: list[str] = field(default_factory=list)

@@ -50,6 +50,8 @@ class Control(NamedTuple):
     binds_windows: bool = True
     # The minor version of Kubernetes that brought it.
     since: int = 0
+    # For a list, the entry that it must hold. A list without that is no worse than none.
+    entry: str = ""
 
 
 class Breach(NamedTuple):
@@ -106,7 +108,12 @@ CONTROLS = (
             Control(RESTRICTED, "allowPrivilegeEscalation", is_off, needed=True, since=8),
             Control(RESTRICTED, "capabilities.add", _all_among("NET_BIND_SERVICE"), since=22),
             Control(
-                RESTRICTED, "capabilities.drop", lambda names: "ALL" in names, needed=True, since=22
+                RESTRICTED,
+                "capabilities.drop",
+                lambda names: "ALL" in names,
+                needed=True,
+                since=22,
+                entry="ALL",
             ),
             Control(
                 RESTRICTED, "seccompProfile.type", _CONFINED, needed=True, inherited=True, since=19
@@ -135,7 +142,7 @@ class Controls:
                 name = key[: key.find("/") + 1] if is_free else key
                 for needed_above, control in self._by_key.get(name, ()):
                     if needed_above in ("", above) and not (value is None or control.allows(value)):
-                        yield Breach((*location, key), value, control)
+                        yield Breach((*location, key), None if control.entry else value, control)
                 if not is_free and isinstance(value, dict | list):
                     yield from self.breaches(value, (*location, key), key)
 
@@ -160,7 +167,8 @@ class Level(NamedTuple):
 
     def objection_to(self, breach: Breach) -> str:
         verb = "needs" if breach.value is None else "forbids"
-        return f"the namespace enforces Pod Security's {self.name} level, which {verb} this"
+        what = f"{entry} here" if (entry := breach.control.entry) else "this"
+        return f"the namespace enforces Pod Security's {self.name} level, which {verb} {what}"
 
 
 def enforced_level(namespace_labels: Mapping[str, str], schema: PodSchema) -> Level | None:

@@ -178,6 +178,7 @@ PROBE = overlay(mainContainer=y("readinessProbe: {tcpSocket: {port: 1, host: a}}
         ("", [PROBE], enforcing("baseline"), []),
         ("", [PROBE], enforcing("baseline", "v1.33"), ["patch"]),
         ("", [SIDECAR], enforcing("restricted"), []),
+        ("", [overlay(allContainers=y("securityContext: {capabilities: {drop: [NET_RAW]}}"))], enforcing("restricted"), ["patch"]),
         ("", [SIDECAR, LOCKED], enforcing("restricted"), ["locked", "patch"]),
         ("volumes: [{name: a, nfs: {server: a, path: /}}]", [setting("volumes: [{name: b, nfs: {server: a, path: /}}]")], enforcing("restricted"), []),
     ],
