@@ -180,12 +180,12 @@ def _noted(outcomes: dict[str, Outcome]) -> Iterator[Finding]:
 
 
 def _troubles(merged: MergedWorkload, context: Context) -> Iterator[Finding]:
-    for it in dict.fromkeys(conflicts_in(merged, context)):
-        loser, winner = (merged.versions[overlay] for overlay in (it.loser, it.winner))
+    for conflict in dict.fromkeys(conflicts_in(merged, context)):
+        loser, winner = merged.versions[conflict.loser], merged.versions[conflict.winner]
         # A cluster's default is there for teams to refine.
         is_refined = loser.cluster_wide and not (loser.content.overrides or winner.cluster_wide)
         effect = Effect.YIELDS if is_refined else Effect.CONFLICT
-        yield Finding(effect, it.loser, f"overlay {it.loser} loses {it.loss}", it.loss)
+        yield Finding(effect, loser.id, f"overlay {loser.id} loses {conflict.loss}", conflict.loss)
     if context.surroundings is UNKNOWN_SURROUNDINGS:
         return
     for it in obstacles_brought(merged, merged.targets, context):
