@@ -158,7 +158,7 @@ CHECKS = {
 
 
 @pytest.mark.parametrize(
-    "example", sorted(path.name for path in EXAMPLES.iterdir() if path.is_dir())
+    "example", sorted(path.parent.name for path in EXAMPLES.glob("*/overlay.yaml"))
 )
 def test_example(cluster, example):
     api = Api(cluster.kubeconfig, example)

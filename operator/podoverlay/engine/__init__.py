@@ -34,7 +34,6 @@ from podoverlay.engine.merging.merged import (
 from podoverlay.engine.merging.merger import WorkloadMerger
 from podoverlay.engine.obstacles import (
     Blame,
-    BlamedObstacle,
     added_obstacles,
     blamed,
     obstacles_brought,
@@ -110,7 +109,6 @@ __all__ = [
     "Above",
     "Assessment",
     "Blame",
-    "BlamedObstacle",
     "Cause",
     "Change",
     "Computation",

@@ -10,7 +10,6 @@ from podoverlay.engine import (
     FINISHED,
     OPTED_OUT,
     REPLACED,
-    BlamedObstacle,
     Context,
     MergedWorkload,
     Outcome,
@@ -24,6 +23,7 @@ from podoverlay.engine import (
     original_of,
     with_field_targets,
 )
+from podoverlay.errors import abridge
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import POD_TEMPLATE
 from podoverlay.names import KUEUE_QUEUE
@@ -159,12 +159,18 @@ def lost_ways_to_start(
     brings one that no overlay has set."""
     values = {key: it.value for key, it in change.after.targets.items()}
     keys = [k for k, it in change.before.targets.items() if it.value != values.get(k, it.value)]
-    roles: dict[str, BlamedObstacle] = {}
+    told, roles = {it.about for it in known if it.effect is Effect.OBSTACLE}, dict[str, list[str]]()
     for role, it in added_obstacles(change.before, {}, {k: values[k] for k in keys}, keys, context):
-        roles.setdefault(str(it), BlamedObstacle(it, [], overlays)).roles.append(role)
-    told = {it.about for it in known if it.effect is Effect.OBSTACLE}
-    news = (it for text, it in roles.items() if text not in told and overlays)
-    return [finding for it in news for finding in _of_each(overlays, str(it), it.obstacle)]
+        roles.setdefault(str(it), []).append(role)
+    cause = f"the change to overlay {abridge(overlays)} keeps the pods of"
+    return [
+        Finding(
+            Effect.OBSTACLE, overlay, f"{cause} {abridge(some)} from starting, for {what}", what
+        )
+        for what, some in roles.items()
+        if what not in told
+        for overlay in overlays
+    ]
 
 
 def _effect(outcome: Outcome) -> Effect:
