@@ -229,10 +229,17 @@ def test_taking_out_what_lets_pods_start_is_an_obstacle(change, how):
     assert "speech/transcribe" in said and "does not tolerate the taint nvidia.com/gpu" in said
 
 
-def test_a_new_team_that_lacks_its_claim_is_an_obstacle(change):
+def test_a_new_team_that_lacks_its_claim_is_an_obstacle(change, fleet):
     text = (change.folder / "namespaces/speech.yaml").read_text().replace("speech", "new")
     (change.folder / "namespaces/new.yaml").write_text(text)
-    change.diff(GATES)
+    at_zero = pool("zero", cluster=True, selector={"names": ["none"]})
+    fleet.admin.create(at_zero)
+    try:
+        change.add(at_zero)
+        change.diff(GATES)
+    finally:
+        fleet.admin.delete(at_zero)
+        (change.folder / "overlays/new.yaml").unlink()
     (change.folder / "namespaces/new.yaml").write_text(text.partition("---")[0])
     said = change.diff(GATES, expect=1).stderr
     assert "overlay cluster/caches comes to reach namespace new" in said and "models" in said

@@ -119,14 +119,14 @@ class Flux(Repository):
 class ArgoCd(Repository):
     """Its repository server reads a Git repository in a folder."""
 
-    def __init__(self, api, folder, log, without=""):
+    def __init__(self, api, folder, log, without=None):
         """`without` is an option of the manual's that is turned off."""
         super().__init__(api, folder)
         self._log = log
         folder.mkdir()
         self._git("init", "--initial-branch=main")
         [app] = [it for it in SETTINGS if it.get("kind") == "Application"]
-        app = json.loads(json.dumps(app).replace(f"{without}=true", f"{without}=false") if without else json.dumps(app))  # fmt: skip
+        app = json.loads(json.dumps(app).replace(f"{without}=true", f"{without}=false"))
         app["metadata"]["name"] = app["spec"]["destination"]["namespace"] = api.namespace
         app["spec"]["source"] |= {"repoURL": folder.as_uri(), "path": "."}
         self._app, self._is_there = app, False

@@ -40,6 +40,7 @@ from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.intake import add_files
 from podoverlay.plan.kinds import add_kinds_from
 from podoverlay.plan.lookup import key_to_delete
+from podoverlay.plan.scopes import namespaces_in, pruned
 from podoverlay.plan.sources import Sources
 from podoverlay.resource import Resource
 from podoverlay.spec.overlay import OverlayKey, key_of, overlay_key
@@ -139,10 +140,8 @@ class Loader:
         add_files(inputs, self._manifests)
         if self._kinds_are_guessed and not name:
             self._drop_bystanders(inputs)
-        for key in self._deleted:
+        for key in (*self._deleted, *(pruned(inputs) if self._sources.prune else ())):
             inputs.delete(key)
-        if self._sources.prune:
-            inputs.prune()
         if not inputs.errors:
             for workload in (*inputs.existing.values(), *inputs.workloads()):
                 await self._add_owner(inputs, workload)
@@ -183,11 +182,12 @@ class Loader:
             self._names_a_cluster_overlay and not (self._sources.namespace or by_name)
         ):
             return [""]
-        named = inputs.namespaces_in(
+        concerned = (
             it
             for it in self._manifests
             if self._sources.prune or is_overlay(it.obj) or self._kinds.workload(it.obj)
         )
+        named = namespaces_in(concerned, inputs)
         is_implied = self._deleted or self._names_a_cluster_overlay or not named
         with_default = self._sources.namespace or is_implied
         return sorted(named | {self._default} if with_default else named)

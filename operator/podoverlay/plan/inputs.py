@@ -27,10 +27,8 @@ from podoverlay.kinds.lineage import MOST_OWNERS, api_kind_of
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
 from podoverlay.names import (
-    CLUSTER_KIND,
     INLINE_LABEL,
     NAME_LABEL,
-    NAMESPACED_KIND,
     OPERATOR_NAMESPACE,
     PATCH,
     RECORD,
@@ -47,10 +45,6 @@ from podoverlay.status.workload import Entry, entry_of
 from podoverlay.tree import Json, dig
 
 OFFLINE_HINT = "; on files, the Namespace object must be in the input"
-
-
-def is_a_namespace(obj: Json) -> bool:
-    return (obj["apiVersion"], obj["kind"]) == ("v1", "Namespace")
 
 
 def patch_warnings(result: Result) -> list[str]:
@@ -166,23 +160,6 @@ class Inputs:
             raise UserError(f"overlay {key[1]} is both in the files and given to --delete")
         self.deleted.add(key)
         self.index.drop(key)
-
-    def prune(self) -> None:
-        """Takes the live overlays that the files lack as deleted, where the files have a say."""
-        scopes = {key[0] for key in self.proposed}.union(self.namespaces_in(self.objects))
-        for key in self.cluster_overlays.keys() - self.proposed.keys():
-            if key[0] in scopes:
-                self.delete(key)
-
-    def namespaces_in(self, manifests: Iterable[Manifest]) -> set[str]:
-        """Returns the namespaces that objects are, name, or would go to."""
-        names = set()
-        for obj in (it.obj for it in manifests):
-            is_namespaced = obj["kind"] == NAMESPACED_KIND or self.kinds.workload(obj)
-            name = dig(obj, "metadata", "name" if is_a_namespace(obj) else "namespace")
-            if obj["kind"] != CLUSTER_KIND and (name or is_namespaced):
-                names.add(str(name or self.default_namespace))
-        return names
 
     def manifest_of(self, key: OverlayKey) -> Manifest:
         """Returns an overlay from the files, or else from the cluster."""

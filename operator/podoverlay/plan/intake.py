@@ -11,8 +11,9 @@ from podoverlay.lint.obstacles import written_obstacles
 from podoverlay.lint.overlay import check_overlay, merges_as_stored
 from podoverlay.names import LAST_APPLIED
 from podoverlay.plan.applying import applied_over
-from podoverlay.plan.inputs import OFFLINE_HINT, Inputs, is_a_namespace
+from podoverlay.plan.inputs import OFFLINE_HINT, Inputs
 from podoverlay.plan.kinds import kinds_named_by, why_it_is_no_workload
+from podoverlay.plan.scopes import is_a_namespace
 from podoverlay.plan.unknown_namespaces import unmet_needs
 from podoverlay.spec.overlay import Overlay, overlay_key
 from podoverlay.spec.reading import is_overlay, is_same_spec, read_overlay

@@ -36,6 +36,9 @@ def in_new_namespaces(
     for name, labels in () if overlay.namespace else inputs.watched_namespaces().items():
         reached = name in today.namespaces and live.reaches_namespace(name, today.labels_of(name))
         if overlay.reaches_namespace(name, labels) and not reached:
-            for it in written_obstacles(overlay, inputs.namespace_context(name), {name: labels}):
+            context = inputs.namespace_context(name)
+            standing = {*written_obstacles(live, context, today.watched_namespaces())}
+            brought = written_obstacles(overlay, context, {name: labels})
+            for it in (it for it in brought if it not in standing):
                 text = f"overlay {overlay.id} comes to reach namespace {name}: {it}"
                 yield Finding(Effect.OBSTACLE, overlay.id, text, text)
