@@ -43,7 +43,7 @@ async def run(rig: Rig) -> None:
     runs = {title: [_timed(it, folder) for _ in range(ROUNDS)] for title, it in commands.items()}
     reading, diff, cases = (median(seconds for seconds, _ in it) for it in runs.values())
     _, comment = runs["The gate's `diff`"][0]
-    assert f"{WORKLOADS} would change" in comment, comment
+    assert f"| applied | {WORKLOADS} |" in comment, comment
     print(comment)
     times = (f"{it:.1f} s" for it in (reading, diff, cases))
     print_table((f"{WORKLOADS:,} RayClusters", "Time"), *zip(commands, times, strict=True))
