@@ -114,6 +114,51 @@ def test_a_failure_shows_the_difference_and_its_cause(run, expectation):
     assert FAILS[expectation] in done.stdout
 
 
+THROUGH_NO_ENTRY = {
+    "lacks: ['spec.containers[name=typo].env']": ("spec.containers[name=typo]", "has [name=main];"),
+    "role: head, lacks: ['mainContainer.env[name=A].valueFrom']": ("mainContainer.env[name=A]", "is empty"),
+    "lacks: ['spec.initContainers[name=main].env']": ("spec.initContainers[name=main]", "is empty"),
+    "lacks: ['spec.containers[name=typo].env[name=A]']": ("spec.containers[name=typo]", "has [name=main]"),
+    "lacks: ['spec.containers[name=main].env[name=B].value']": ("spec.containers[name=main].env[name=B]", "has [name=A]"),
+    "lacks: ['mainContainer.env[name=B].valueFrom']": ("mainContainer.env[name=B]", "has [name=A]"),
+    "lacks: ['allContainers.env[name=B].valueFrom']": ("allContainers.env[name=B]", "has [name=A]"),
+    "lacks: ['spec.tolerations[key=gpu,effect=NoSchedule].value']": ("spec.tolerations[key=gpu,effect=NoSchedule]", "has [key=gpu]"),
+    """lacks: ['spec.tolerations[{"key":"gpuu"}].value']""": ('spec.tolerations[{"key":"gpuu"}]', "has [key=gpu,operator=Exists]"),
+    "lacks: ['workload.spec.rayClusterSpec.workerGroupSpecs[groupName=smal].suspend']": ("workload.spec.rayClusterSpec.workerGroupSpecs[groupName=smal]", "has [groupName=small]"),
+    "role: submitter, lacks: ['spec.containers[name=typo].env']": ("spec.containers[name=typo]", "has [name=ray-job-submitter]"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("expectation", THROUGH_NO_ENTRY)
+def test_a_path_through_an_entry_that_never_exists_fails(run, expectation):
+    entry, others = THROUGH_NO_ENTRY[expectation]
+    [_, line] = run(one_case(expectation), expect=1).stdout.strip().splitlines()
+    assert f"there is no {entry} before or after the overlays" in line
+    assert f"the list {others}" in line
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "spec.containers[name=never]",
+        "spec.containers[name=main].env[name=NEVER]",
+        "spec.containers[name=removed].env",
+        "spec.containers[name=removed].env[name=A].value",
+        "spec.initContainers[name=added].env",
+        "allContainers.env[name=A].valueFrom",
+    ],
+)
+def test_a_path_may_end_at_an_absent_entry_or_go_through_one_that_comes_or_goes(run, path):
+    cluster = ray_cluster()
+    pods(cluster)["head"]["containers"].append(y("name: removed, image: a, env: [{name: A, value: a}]"))  # fmt: skip
+    patch = overlay(remove=["spec.containers[name=removed]"], template=y("spec: {initContainers: [{name: added, image: a}]}"))  # fmt: skip
+    run(one_case({"role": "head", "lacks": [path]}, overlays=[patch], objects=[cluster]))
+
+
+def test_an_entry_in_one_role_of_one_workload_is_enough_to_check(run):
+    run(one_case("lacks: ['mainContainer.env[name=A].valueFrom']", objects=[one_task(), ray_job()]))  # fmt: skip
+
+
 def test_a_refusal_fails_every_case_that_does_not_expect_it(run):
     given = {"overlays": [audit()], "objects": [with_http_port(one_task())]}
     run(one_case("refused: audit is required", **given))

@@ -1,12 +1,13 @@
 """What a role `has` and `lacks`: the check of those two as they are written, and on a role."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from podoverlay.cases.model import Has
 from podoverlay.engine import Context
-from podoverlay.errors import Problem, nearest, suggest
+from podoverlay.errors import Problem, abridge, nearest, suggest
 from podoverlay.kinds.field_targets import workload_schema
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.leaves import step_to
@@ -25,6 +26,7 @@ from podoverlay.spec.paths import (
     WORKLOAD,
     BadPath,
     Path,
+    Step,
     Where,
     check_removable,
     format_path,
@@ -104,11 +106,63 @@ def mismatches(
         for part in _parts(key, role, workload, schema):
             yield from _missing(fragment, *part)
     for path in map(parse_path, lacks):
-        key = (
-            str(path[0]) if path[0] in (MAIN_CONTAINER, ALL_CONTAINERS, *FIELD_PARTS) else _TEMPLATE
-        )
+        key, steps = _split(path)
         for part in _parts(key, role, workload, schema):
-            yield from _present(path if key == _TEMPLATE else path[1:], *part)
+            yield from _present(steps, *part)
+
+
+def unknown_entries(
+    lacks: Sequence[str], roles: Sequence[tuple[Target, Workload]], schema: PodSchema
+) -> Iterator[str]:
+    """Yields the paths that go through a list entry which none of these roles has, and so would
+    always be lacking. A path may end at such an entry, as that expects the entry to be absent."""
+    for path in map(parse_path, lacks):
+        key, steps = _split(path)
+        reached = [(it.value, it.node) for role in roles for it in _parts(key, *role, schema)]
+        for end, step in enumerate(steps[:-1], start=len(path) - len(steps) + 1):
+            inner = [it for value, node in reached for it in _follow(step, value, node)]
+            if not (inner or isinstance(step, str)):
+                names = _entry_names(step, reached)
+                yield (
+                    f"{format_path(path)} checks nothing: there is no {format_path(path[:end])} "
+                    "before or after the overlays, and the list "
+                    f"{f'has {abridge(names, 12)}' if names else 'is empty'}; correct the path, "
+                    "or end it at the entry to expect that the entry is absent"
+                )
+                break
+            reached = inner
+
+
+def _follow(step: Step, value: Any, node: Node) -> list[tuple[Any, Node]]:
+    if isinstance(value, list):
+        return [(it, node.item) for it in value if selects(step, it, node.item)]
+    return [(dig(value, step), node.child(step))] if isinstance(step, str) else []
+
+
+def _entry_names(step: Step, lists: Sequence[tuple[Any, Node]]) -> list[str]:
+    """Returns the entries of these lists, each named by the fields that the step asks about."""
+
+    def step_like_it(entry: Any, node: Node) -> Step:
+        fields = (name for name, _ in step.conditions) if isinstance(step, Where) else ()
+        values = ((name, dig(entry, *name.split("."))) for name in fields)
+        own = tuple(
+            (name, it if isinstance(it, str) else json.dumps(it))
+            for name, it in values
+            if it is not None
+        )
+        return Where(own) if own else step_to(entry, node)
+
+    steps = (
+        step_like_it(it, node) for some, node in lists if isinstance(some, list) for it in some
+    )
+    return list(dict.fromkeys(format_path((it,)) for it in steps))
+
+
+def _split(path: Path) -> tuple[str, Path]:
+    """Returns the part of a role that a path starts in, and the steps from there."""
+    if path[0] in (MAIN_CONTAINER, ALL_CONTAINERS, *FIELD_PARTS):
+        return str(path[0]), path[1:]
+    return _TEMPLATE, path
 
 
 def unknown_fields(lacks: Sequence[str], workload: Workload, context: Context) -> Iterator[str]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Sequence
 
 from podoverlay.cases.causes import applied_to, cause_of, fate_of
-from podoverlay.cases.fragments import mismatches, unknown_fields
+from podoverlay.cases.fragments import mismatches, unknown_entries, unknown_fields
 from podoverlay.cases.model import Expectation
 from podoverlay.cases.reading import Case, Check
 from podoverlay.cases.subjects import Admitted, Role, Subject, chosen
@@ -36,12 +36,20 @@ def failures_of(case: Case, subjects: Sequence[Subject]) -> Iterator[str]:
             else:
                 texts = _unmet(check, subject, inputs)
             yield from (f"{check.place}: {inputs.title(subject.written)}{it}" for it in texts)
+        yield from (f"{check.place}: {it}" for it in _never_checked(check.spec, some, inputs))
     for check, some in unjudged:
         if not any(id(it) in unexpected for it in some):
             yield f"{check.place}: each workload that this is for is refused"
     for subject in unexpected.values():
         title = inputs.title(subject.written)
         yield from (f"{case.file}:{case.line}: {title} is refused: {it}" for it in subject.refusals)
+
+
+def _never_checked(spec: Expectation, subjects: Sequence[Subject], inputs: Inputs) -> Iterator[str]:
+    """Roles differ in their containers, so one role that has an entry is enough for a path."""
+    roles = (role for it in subjects if not it.refusals for role in it.roles(spec.role))
+    if spec.lacks and (sides := [side for it in roles for side in it.before_and_after()]):
+        yield from unknown_entries(spec.lacks, sides, inputs.schema)
 
 
 def _unrefused(words: str | bool, subject: Subject) -> Iterator[str]:

@@ -32,6 +32,13 @@ class Role(NamedTuple):
         target = self.target
         return (target.task,) if target.task else (*target.names, target.key)
 
+    def before_and_after(self) -> Iterator[tuple[Target, Workload]]:
+        """Yields it without its overlays and with them, each time with the workload that has it."""
+        workload, result = self.holder
+        if result.merged and (original := result.merged.original.targets.get(self.target.key)):
+            yield original, result.merged.original
+        yield self.target, workload
+
 
 class Subject(NamedTuple):
     """One workload of a case."""
