@@ -58,7 +58,8 @@ class Subject(NamedTuple):
     def roles(self, glob: str) -> list[Role]:
         """With no glob, tasks are passed over, unless the workload is itself a task's Job."""
         if glob:
-            return [it for it in self.all_roles() if any(map(Globs([glob]).match, it.names))]
+            matches = Globs([glob]).match
+            return [it for it in self.all_roles() if any(map(matches, it.names))]
         own = [it for it in self.all_roles() if it.holder is self.admitted[0]]
         return [it for it in own if not it.target.task] or own
 

@@ -105,7 +105,7 @@ class Preview:
                 tasks[task] = difference
                 findings += _moves_on_a_task(was, result)
             context = replace(inputs.context(after), owner=after)
-            findings += task_findings(task, job, was, result, context)
+            findings += task_findings(task, difference, was, result, context)
             warnings += (
                 it for it in task_warnings(task, result) if it not in task_warnings(task, was)
             )

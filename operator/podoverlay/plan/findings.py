@@ -129,9 +129,9 @@ def workload_findings(predicted: Prediction, anew: Result | None, inputs: Inputs
 
 
 def task_findings(
-    task: str, job: Workload, was: Result, result: Result, context: Context
+    task: str, change: Difference, was: Result, result: Result, context: Context
 ) -> list[Finding]:
-    """Returns them for the Job of a task, which gets `was` today."""
+    """Returns them for the Job of a task, which gets `was` today, and would get `result`."""
 
     def found(it: Result) -> Iterator[Finding]:
         for text, overlay in it.warnings.items():
@@ -140,7 +140,6 @@ def task_findings(
         yield from _troubles(it.merged, context) if it.merged else ()
 
     findings = compared(found(result), found(was))
-    change = Difference(job.with_obj(was.obj), job.with_obj(result.obj))
     findings += lost_ways_to_start(change, differing(was, result), findings, context)
     return [it._replace(text=f"task {task}: {it.text}") for it in findings]
 

@@ -111,7 +111,7 @@ class Report:
     """All that `diff` has found."""
 
     def __init__(self, inputs: Inputs, sources: Sources) -> None:
-        self._inputs, preview = inputs, Preview(inputs, bool(sources.files))
+        preview = Preview(inputs, bool(sources.files))
         self.diffs = list(preview.workloads())
         self._keys = [inputs.key_of(it.predicted.before) for it in self.diffs]
         # Each with the namespace of its overlay.
