@@ -28,7 +28,10 @@ BAD_INPUT, INTERRUPTED = 2, 130
 _GATES = ("left-out", "held", "conflict", "obstacle", "idle")
 
 _kubernetes_option = click.option(
-    "--kubernetes", default=DEFAULT_KUBERNETES, show_default=True, help="The version to run."
+    "--kubernetes",
+    default=DEFAULT_KUBERNETES,
+    show_default=True,
+    help="The Kubernetes version to run.",
 )
 _target_argument = click.argument("target", metavar="KIND/NAME", nargs=-1, required=True)
 
@@ -87,9 +90,9 @@ def commands() -> None:
     podoverlay explain raycluster/train    why is this field here?
     podoverlay diagnose raycluster/train   why is my job stuck?
 
-    Exit status 0: fine. 1: diff found changes, test a failure, doctor a fault, diagnose --fix no
-    cure, or refresh --held left a workload behind. 2: bad input, or a workload that a required
-    overlay refuses.
+    The exit status is 0 on success. It is 1 if diff finds changes, a test fails, doctor finds a
+    fault, diagnose --fix has no overlay to print, or refresh --held can't update every workload.
+    It is 2 for bad input, or if a workload is refused because a required overlay can't be applied.
     """
 
 
@@ -100,12 +103,13 @@ def commands() -> None:
 @click.option(
     "--no-record",
     is_flag=True,
-    help="Leave our annotations out, for overlays that live only in a pipeline.",
+    help="Leave out the annotations that podoverlay uses to undo its changes. Use this when the "
+    "overlays are not installed in the cluster.",
 )
 def render(output: str, no_record: bool, files: tuple[str, ...], **options: Any) -> None:
     """Print workloads as the webhook would admit them.
 
-    Works offline. Prints every input but the overlays, in order.
+    Works offline. Prints every input object except the overlays, in the order given.
 
     \b
     podoverlay render -f overlay.yaml -f cluster.yaml
@@ -128,21 +132,35 @@ def render(output: str, no_record: bool, files: tuple[str, ...], **options: Any)
     metavar="KIND/NAME",
     help="Preview the deletion of pto/NAME or cpto/NAME. May be repeated.",
 )
-@click.option("--prune", is_flag=True, help="Take live overlays that the files lack as deleted.")
+@click.option(
+    "--prune",
+    is_flag=True,
+    help="Preview the deletion of every overlay that is in the cluster but not in the files.",
+)
 @click.option(
     "--fail-on",
     multiple=True,
     metavar="LIST",
     callback=_effects,
-    help=f"Exit 1 only for these, where they are new: {','.join(_GATES)}.",
+    help="Exit 1 only for a new finding of these kinds, with commas between them: "
+    f"{', '.join(_GATES)}.",
 )
 @output_option_with("markdown")
 def diff(output: str, fail_on: list[str], **options: Any) -> None:
     """Show what overlays would change, by workload and role.
 
-    Workloads come from the files or, if those hold none, from the cluster. With --context,
-    --kubeconfig or -A, one in the files is compared with the live one of its name. The exit
-    status is 1 if anything would change, or with --fail-on, if it finds one of those.
+    Workloads come from the files, or from the cluster if the files have none. With --context,
+    --kubeconfig or -A, a workload in the files is compared with the live one of the same name.
+
+    The exit status is 1 if anything would change. With --fail-on, it is 1 only for the findings
+    that you list:
+
+    \b
+    left-out   an overlay can't be applied to a workload that it selects
+    held       an existing workload would not get the change yet
+    conflict   an overlay would lose a field to another overlay
+    obstacle   an overlay would keep pods from starting
+    idle       an overlay, or an entry of its roles, matches nothing
 
     \b
     podoverlay diff -f overlay.yaml -f cluster.yaml    offline
@@ -166,7 +184,7 @@ def diff(output: str, fail_on: list[str], **options: Any) -> None:
 @cluster_options
 @output_option
 def explain(target: tuple[str, ...], output: str, **options: Any) -> None:
-    """Say which overlay set each field of a workload, or whom an overlay reaches.
+    """Say which overlay set each field of a workload, or where an overlay applies.
 
     The paths that it prints can be pasted into an overlay's `remove`.
 
@@ -187,23 +205,23 @@ def explain(target: tuple[str, ...], output: str, **options: Any) -> None:
 @_target_argument
 @namespace_option
 @login_options
-@click.option("--fix", is_flag=True, help="Print only the overlay that would cure it.")
+@click.option("--fix", is_flag=True, help="Print only the overlay that would fix the workload.")
 @click.option(
     "--choose",
     "chosen",
     type=int,
     multiple=True,
     metavar="NUMBER",
-    help="Take this one of the cures that it lists. May be repeated.",
+    help="Use the fix with this number, where diagnose lists choices. May be repeated.",
 )
 @output_option
 def diagnose(
     target: tuple[str, ...], fix: bool, chosen: tuple[int, ...], output: str, **options: Any
 ) -> None:
-    """Say why a workload's pods don't run, and write the cure.
+    """Say why a workload's pods don't run, and propose a fix.
 
-    It only reads, with your own rights. With --fix, the exit status is 1 if it has no overlay to
-    print.
+    This command reads the cluster with your credentials, and changes nothing. With --fix, the exit
+    status is 1 if there is no overlay to print.
 
     \b
     podoverlay diagnose raycluster/train -n ml
@@ -221,7 +239,11 @@ def diagnose(
 @commands.command()
 @namespace_option
 @cluster_options
-@click.option("--pods", is_flag=True, help="Also list the pods that are Pending, or behind.")
+@click.option(
+    "--pods",
+    is_flag=True,
+    help="Also list pods that are Pending, or older than an overlay's change to their template.",
+)
 @output_option
 def status(pods: bool, output: str, **options: Any) -> None:
     """List every workload with its overlays, and say which pods are stuck.
@@ -243,7 +265,8 @@ def status(pods: bool, output: str, **options: Any) -> None:
 def presets(output: str, **options: Any) -> None:
     """List the presets that a namespace offers, and what each is for.
 
-    A workload asks for them with the annotation podoverlay.dev/use.
+    A preset is an overlay that applies only to workloads that name it in the annotation
+    podoverlay.dev/use.
 
     \b
     podoverlay presets -n ml
@@ -277,18 +300,27 @@ def import_(output: str, files: tuple[str, ...], **options: Any) -> None:
 @click.argument("target", metavar="[KIND/NAME]", nargs=-1)
 @namespace_option
 @cluster_options
-@click.option("--running", is_flag=True, help="Also pods that have started. Their work is lost.")
-@click.option("--held", is_flag=True, help="Move held workloads once, as rollout Always would.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.option(
+    "--running", is_flag=True, help="Also replace pods that have started. Their work is lost."
+)
+@click.option(
+    "--held",
+    is_flag=True,
+    help="Update held workloads once, as `rollout: Always` would. Their pods may restart.",
+)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 @output_option
 def refresh(
     target: tuple[str, ...], running: bool, held: bool, yes: bool, output: str, **options: Any
 ) -> None:
-    """Replace stuck pods, or move held workloads, with your own rights.
+    """Replace stuck pods, or update held workloads.
 
-    Name a workload, an overlay even if it is deleted, or -A for all. A pod is stuck if it was made
-    before an overlay changed its template, and has never started. With --held, the exit status is 1
-    if any workload is left behind.
+    Name a workload or an overlay, or give -A for every workload. The overlay may be one that you
+    have deleted. This command acts with your credentials.
+
+    A pod is stuck if it was made before an overlay changed its template, and has never started. A
+    workload is held if the operator is keeping an overlay's change from it, for example so as not
+    to restart its pods. With --held, the exit status is 1 if any workload could not be updated.
 
     \b
     podoverlay refresh raycluster/train -n ml
@@ -303,7 +335,8 @@ def refresh(
 
     if held and running:
         raise UserError(
-            "--held moves templates and --running replaces pods; give one, then the other"
+            "--held and --running can't be combined; run with --held to update the templates, "
+            "then with --running to replace the pods"
         )
     selection = Selection(join_reference(target) if target else "", Sources(**options))
     if held:
@@ -316,9 +349,10 @@ def refresh(
 @login_options
 @output_option
 def doctor(output: str, **options: Any) -> None:
-    """Check the install, and give the cure for each fault.
+    """Check the install, and say how to fix each fault.
 
-    With rights in one namespace alone, name it with -n. It says what it could not check.
+    If you have access to only one namespace, name it with -n. Checks that need more access are
+    reported as not checked.
 
     \b
     podoverlay doctor
@@ -350,7 +384,7 @@ def validate(**options: Any) -> None:
 
 @commands.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path())
-@click.option("-n", "--namespace", help="The namespace of objects that name none.")
+@click.option("-n", "--namespace", help="The namespace for objects that do not set one.")
 @operator_namespace_option
 @output_option_with("junit")
 def test(paths: tuple[str, ...], output: str, **options: Any) -> None:
@@ -390,10 +424,12 @@ def run(**settings: Any) -> None:
     "--kubeconfig",
     required=True,
     type=click.Path(path_type=Path),
-    help="Written once all is ready, and removed at the end.",
+    help="Where to write the sandbox's kubeconfig. The file is removed when the sandbox stops.",
 )
 @click.option(
-    "--crds", type=click.Path(), help="A folder of workload CRDs, in place of the stand-ins."
+    "--crds",
+    type=click.Path(),
+    help="A folder of workload CRDs to install instead of the built-in, simplified ones.",
 )
 @click.option(
     "--pods",
@@ -416,7 +452,7 @@ def sandbox(kubeconfig: Path, crds: str | None, pods: bool, kubernetes: str) -> 
 @commands.command()
 @_kubernetes_option
 def demo(kubernetes: str) -> None:
-    """Diagnose and cure a stuck job in a sandbox, and keep a mistyped edit off it.
+    """Show podoverlay fixing a stuck job, in a throwaway local cluster.
 
     \b
     podoverlay demo

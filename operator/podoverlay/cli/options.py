@@ -23,13 +23,17 @@ def _all_of(*options: Decorator) -> Decorator:
 
 def output_option_with(*forms: str) -> Decorator:
     choice = click.Choice(["text", "json", *forms])
-    return click.option("-o", "--output", type=choice, default="text", help="The form.")
+    return click.option("-o", "--output", type=choice, default="text", help="The output format.")
 
 
 namespace_option = click.option("-n", "--namespace", help="The namespace to look in.")
 output_option = output_option_with()
 manifest_output_option = click.option(
-    "-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="json is one List."
+    "-o",
+    "--output",
+    type=click.Choice(["yaml", "json"]),
+    default="yaml",
+    help="The output format. With json, the objects are printed as one List.",
 )
 file_options = _all_of(
     click.option(
@@ -42,17 +46,22 @@ file_options = _all_of(
     ),
     click.option("-R", "--recursive", is_flag=True, help="Also read subfolders."),
     click.option(
-        "-n", "--namespace", help="The namespace to look in, and that of objects that name none."
+        "-n",
+        "--namespace",
+        help="The namespace to look in. Objects that do not set a namespace get this one.",
     ),
 )
 operator_namespace_option = click.option(
     "--operator-namespace",
     envvar="PODOVERLAY_OPERATOR_NAMESPACE",
-    help=f"For files: it gets no overlay. The default is {OPERATOR_NAMESPACE}.",
+    help="When working on files: the operator's namespace, whose workloads get no overlays. "
+    f"The default is {OPERATOR_NAMESPACE}.",
 )
 login_options = _all_of(
     click.option(
-        "--kubeconfig", type=click.Path(), help="Instead of $KUBECONFIG or ~/.kube/config."
+        "--kubeconfig",
+        type=click.Path(),
+        help="The kubeconfig file to use instead of $KUBECONFIG or ~/.kube/config.",
     ),
     click.option("--context", help="The kubeconfig context to use."),
 )
