@@ -169,7 +169,7 @@ def test_a_refusal_fails_every_case_that_does_not_expect_it(run):
 
 def test_an_expectation_that_nothing_is_held_against_fails(run):
     file = one_case("refused: true", "lacks: [spec.affinity]", overlays=[audit()], objects=[with_http_port(one_task())])  # fmt: skip
-    assert "each workload that this is for is refused" in run(file, expect=1).stdout
+    assert "every workload selected here is refused" in run(file, expect=1).stdout
     misspelt = ray_cluster("bare") | {"spec": {"headGroupspec": {}}}
     done = run(one_case("lacks: [spec.affinity]", objects=[ray_cluster(), misspelt]), expect=1)
     assert "default/bare has no role" in done.stdout and "bare has no pod template" in done.stderr
@@ -205,7 +205,7 @@ def test_the_whole_object_is_compared_by_what_it_means(run, tmp_path):
     pods(expected)["trainer"]["initContainers"].reverse()
     assert "initContainers" in outcome(1)
     expected["metadata"]["name"] = "other"
-    assert "holds no object of its kind and name" in outcome(1)
+    assert "has no object with this workload's kind and name" in outcome(1)
 
 
 START = "overlays: [o.yaml]\ncases:\n  - name: a\n    objects: [w.yaml]\n"
@@ -231,9 +231,9 @@ ERRORS = {
     START + "    expect:\n      - {role: head, equals: w.yaml}": "for a whole workload",
     START.replace("w.yaml", "x/w.yaml") + "    expect: [leftOut: []]": "t.yaml:4: cases[0].objects[0]: there is no x/w.yaml; paths start at",
     START.replace("w.yaml", "w.yml") + "    expect: [leftOut: []]": 'did you mean "w.yaml"?',
-    START.replace("w.yaml", "o.yaml") + "    expect: [leftOut: []]": "t.yaml:4: cases[0].objects: these hold no workload",
-    START.replace("w.yaml", "{kind: Job}") + "    expect: [leftOut: []]": "t.yaml:4: cases[0].objects[0]: this is no Kubernetes object",
-    START.replace("o.yaml", "w.yaml") + "    expect: [leftOut: []]": "t.yaml:1: overlays: these hold no overlay",
+    START.replace("w.yaml", "o.yaml") + "    expect: [leftOut: []]": "t.yaml:4: cases[0].objects: no workload is among these objects",
+    START.replace("w.yaml", "{kind: Job}") + "    expect: [leftOut: []]": "t.yaml:4: cases[0].objects[0]: this is not a Kubernetes object",
+    START.replace("o.yaml", "w.yaml") + "    expect: [leftOut: []]": "t.yaml:1: overlays: no overlay is among these",
     START.replace("overlays", "overlay") + "    expect: [leftOut: []]": 'did you mean "overlays"?',
     "apiVersion: v1\nkind: Namespace": "this is a manifest",
     "- a": "t.yaml:1: expected a map, got a list",
@@ -275,7 +275,7 @@ def test_it_names_what_no_case_reaches(run, tmp_path):
     (tmp_path / "u.yaml").write_text(yaml.safe_dump(other))
     done = run(one_case("leftOut: []", overlays=["o.yaml"]), "u.yaml", "-o", "json")
     assert json.loads(done.stdout)["unreached"] == [
-        "o.yaml:15: PodTemplateOverlay/patch: spec.roles[2]: no case reaches it",
+        "o.yaml:15: PodTemplateOverlay/patch: spec.roles[2]: no case reaches this entry",
         "o.yaml:20: PodTemplateOverlay/elsewhere: no case reaches this overlay",
     ]
     assert done.stderr.count("no case reaches") == 2
@@ -286,14 +286,14 @@ def test_cases_do_not_see_each_others_objects(run):
     own = [ray_cluster(), team, env("own")]
     file = one_case("applied: [patch, own]", overlays=[pool(cluster=True, namespaceSelector={"matchLabels": {"a": "b"}})], objects=own)  # fmt: skip
     file["cases"] += one_case("applied: []", objects=[ray_cluster()])["cases"]
-    assert "the Namespace object must be in the input" in run(file).stderr
+    assert "add the Namespace object to the input" in run(file).stderr
 
 
 def test_a_kind_of_ones_own_comes_from_the_files_objects(run):
     file = one_case("applied: [patch]", overlays=[pool(selector={"kinds": ["Sweep"]})], objects=[sweep()])  # fmt: skip
     run(file | {"objects": [sweep_kind()]})
     file = one_case("applied: []", objects=[sweep_kind(), sweep()])
-    assert "list it in the file's own objects" in run(file, expect=2).stderr
+    assert "move this to the top-level `objects`" in run(file, expect=2).stderr
 
 
 def test_junit_and_json_keep_a_users_text_as_text(run):

@@ -264,7 +264,7 @@ def test_version_help_and_completion():
 
 def test_a_canary_on_files_is_told_that_the_other_overlay_must_be_there_too():
     done = podoverlay("validate", "-f", "-", stdin=[pool(replaces="stable")])
-    assert "reaches nothing; on files, it must be in the input" in done.stderr
+    assert "reaches nothing; if it exists, add it to the input files" in done.stderr
 
 
 @pytest.mark.parametrize(

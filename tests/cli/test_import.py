@@ -93,7 +93,7 @@ def test_where_kubeflow_refuses_a_pod_its_own_value_stays_and_that_is_said():
     done = podoverlay(
         "import", "-o", "json", stdin=[pod_default("env: [{name: E, value: theirs}]")]
     )
-    assert "a PodDefault refuses the pod; these overlays admit it" in done.stderr
+    assert "a PodDefault refuses the pod; these overlays admit the pod" in done.stderr
     [job] = api.render([json.loads(done.stdout), one_task(main="env: [{name: E, value: own}]")])
     assert (applied(job), main_of(job)["env"][0]["value"]) == (["pd"], "own")
 
@@ -120,7 +120,7 @@ def test_each_field_that_is_not_carried_over_is_named_with_its_line():
         'spec.sidecar: not carried over, as a PodDefault has no such field; did you mean "sidecars"',
         "spec.selector: a controller puts ray.io/node-type on pods",
         "spec.volumes[0].hostPath: gives access to the host",
-        "PodDefault/empty: spec: it sets nothing",
+        "PodDefault/empty: spec: nothing is set here",
         "RayCluster/train: this is no PodDefault",
     ):
         assert warning in done.stderr
@@ -146,9 +146,9 @@ def test_a_long_description_is_cut_and_that_is_said():
         ([pod_default("sidecars: {name: s}")], "spec.sidecars: expected a list"),
         ([pod_default("command: run")], "spec.command: expected a list"),
         ([pod_default("selector: {matchLabel: {a: b}}, args: [x]")], "spec.selector.matchLabel: unknown field"),
-        ([pod_default("args: [x], serviceAccountName: a", "n" * 250)], "too long to have -override"),
+        ([pod_default("args: [x], serviceAccountName: a", "n" * 250)], "too long to take the suffix -override"),
         ([pod_default("args: [x], desc: 5")], "spec.desc: expected a string"),
-        ([pod_default("args: [x]"), pod_default("args: [z]")], "gives an overlay pd too"),
+        ([pod_default("args: [x]"), pod_default("args: [z]")], "also becomes the overlay pd"),
     ],
 )  # fmt: skip
 def test_bad_input_is_named_as_the_pod_default_has_it(objects, message):

@@ -140,7 +140,7 @@ def test_reading_a_namespace_that_is_not_in_the_files_warns():
         return podoverlay("render", "-f", "-", stdin=[patch, ray_cluster(), *more]).stderr
 
     label = "namespaceObject.metadata.labels[?'a'].orValue('')"
-    assert "the Namespace object must be in the input" in warnings(label)
+    assert "add the Namespace object to the input" in warnings(label)
     assert warnings(label, y("apiVersion: v1, kind: Namespace, metadata: {name: default}")) == ""
     assert warnings("namespaceObject.metadata.name") == ""
 

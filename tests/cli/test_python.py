@@ -139,7 +139,7 @@ def doubling():
         (ray_cluster, "objects: expected a list of objects, got dict"),
         (lambda: None, "objects: expected a list of objects, got NoneType"),
         (lambda: [pool(), "text"], "objects[1]: expected an object, got a string"),
-        (lambda: [{"kind": "Job"}], "objects[0]: this is no Kubernetes object: it has no apiVersion"),
+        (lambda: [{"kind": "Job"}], "objects[0]: this is not a Kubernetes object: it has no apiVersion"),
         (lambda: holding({1, 2}), "objects[0]: extra: a manifest can't hold a set"),
         (lambda: holding([b"x"]), "extra[0]: a manifest can't hold a bytes"),
         (lambda: holding({1: 2}), "extra: a key must be a string, got int"),
@@ -165,7 +165,10 @@ def test_an_overlays_name_and_place_are_checked():
     patch = {"main_container": {"tty": True}}
     assert "metadata.name" in messages_of(api.overlay, "Big", **patch)[0]
     assert "metadata.name: expected a string" in messages_of(api.overlay, 5, **patch)[0]
-    assert "has none" in messages_of(api.overlay, "a", cluster=True, namespace="ml", **patch)[0]
+    assert (
+        "has no namespace"
+        in messages_of(api.overlay, "a", cluster=True, namespace="ml", **patch)[0]
+    )
     assert "twice" in messages_of(api.overlay, "a", mainContainer={"tty": True}, **patch)[0]
 
 

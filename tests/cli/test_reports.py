@@ -115,7 +115,10 @@ def test_a_slip_in_api_version_hides_no_overlay_in_a_folder(tmp_path):
 @pytest.mark.parametrize(
     ("workload", "words"),
     [
-        (ray_cluster(), "gives it the queue research, so Kueue suspends it (spec.suspend: true)"),
+        (
+            ray_cluster(),
+            "gives this workload the queue research, so Kueue suspends it (spec.suspend: true)",
+        ),
         (catalogued("PyTorchJob"), "(spec.runPolicy.suspend: true)"),
         (catalogued("Deployment"), "so Kueue holds its pods back"),
     ],
@@ -209,4 +212,4 @@ def test_a_namespace_that_would_make_no_difference_is_not_asked_for(spec):
 
 def test_presets_says_that_it_lacks_the_namespace():
     done = in_this_process("presets", "-f", "-", stdin=[pool(cluster=True, optIn=True, **LABELLED)])
-    assert "the Namespace object must be in the input" in done.stderr
+    assert "add the Namespace object to the input" in done.stderr

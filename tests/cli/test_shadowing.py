@@ -18,9 +18,9 @@ def warnings(weak, strong):
 
 
 NEVER_WINS = [
-    (CPU, GPU, "spec: it can never win spec.nodeSelector.pool, as overlay cluster/strong is stronger"),
+    (CPU, GPU, "spec: what this sets for spec.nodeSelector.pool never takes effect, as overlay cluster/strong takes precedence"),
     (f"mode: Default, {CPU}", GPU, "spec.nodeSelector.pool"),
-    (f"roles: [{{names: [gpu-a], {CPU}}}]", f"roles: [{{names: ['gpu-*'], {GPU}}}]", "spec.roles[0]: it can never win"),
+    (f"roles: [{{names: [gpu-a], {CPU}}}]", f"roles: [{{names: ['gpu-*'], {GPU}}}]", "spec.roles[0]: what this sets for"),
     (f"selector: {{matchLabels: {{a: b}}, kinds: [RayJob]}}, {CPU}", f"selector: {{matchExpressions: [{{key: a, operator: NotIn, values: [c]}}]}}, {GPU}", "pool"),
     (CPU, f"namespaceSelector: {{matchLabels: {{team: rl}}}}, selector: {{kinds: ['*']}}, {GPU}", "pool"),
     ("mainContainer: {env: [{name: A, value: a}]}", "allContainers: {env: [{name: A, value: b}]}", "mainContainer.env[name=A]"),
@@ -80,7 +80,7 @@ def test_no_workload_has_the_value_that_is_said_never_to_win():
     for _ in range(150):
         pair = [any_overlay("one"), any_overlay("two")]
         said = in_this_process("validate", "-f", "-", stdin=pair).stderr
-        for name in (it for it in ("one", "two") if f"Overlay/{it}: spec.roles[0]: it can never" in said):  # fmt: skip
+        for name in (it for it in ("one", "two") if f"Overlay/{it}: spec.roles[0]: what this sets for" in said):  # fmt: skip
             warned += 1
             text = "\n".join(map(json.dumps, [*pair, *workloads]))
             assert f"workingDir: /{name}" not in in_this_process("render", "-f", "-", stdin=text).stdout, pair  # fmt: skip

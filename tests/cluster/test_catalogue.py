@@ -198,7 +198,7 @@ def test_a_team_that_may_not_list_workload_kinds_still_sees_its_workloads(api, c
     api.create(catalogued("PyTorchJob"))
     done = on_cluster(api, "status", *login)
     assert done.stdout.splitlines()[1].split() == ["pytorchjob/train", "patch", "applied", "-"]
-    assert ("taken to be on" in done.stderr) is is_guessed
+    assert ("all the kinds it ships with are enabled" in done.stderr) is is_guessed
     assert "by patch" in on_cluster(api, "explain", "pytorchjob/train", *login).stdout
 
 

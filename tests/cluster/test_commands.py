@@ -214,7 +214,7 @@ def test_a_kind_that_the_caller_may_not_list_is_left_out_with_a_warning(api, clu
     )
     done = on_cluster(api, "diff", "-f", "-", "--kubeconfig", login, stdin=[pool()], expect=1)
     assert "may not list RayJobs or RayServices" in done.stderr
-    assert "could not be asked whether Volcano exempts it" in done.stderr
+    assert "cannot check whether Volcano's webhook" in done.stderr
     assert "2 workloads: 1 would change, 1 held" in done.stderr
 
 

@@ -80,9 +80,11 @@ def test_a_cronjobs_next_run_has_the_cure(api):
 def test_a_batch_job_has_the_cure_once_it_is_created_again(api, build):
     job = api.create(manifest := needing_a_gpu(build(name="step")))
     steps = " ".join(diagnosed(api, "batchjob/step", "Taint")["steps"])
-    assert ("create it again" in steps, "batch-jobs=enabled" in steps) == (True, build is batch_job)
+    assert ("recreate the" in steps, "batch-jobs=enabled" in steps) == (True, build is batch_job)
     assert apply_the_fix(api, "batchjob/step") == apply_the_fix(api, "batchjob/step")
-    assert "fix-step has this cure already" in on_cluster(api, "diagnose", "batchjob/step").stdout
+    assert (
+        "fix-step already contains this fix" in on_cluster(api, "diagnose", "batchjob/step").stdout
+    )
     api.label_namespace(BATCH_JOBS if build is batch_job else {})
     api.kubectl("delete", "job", job["metadata"]["name"])
     eventually(lambda: pod_of(api.try_out(manifest)).get("tolerations"))

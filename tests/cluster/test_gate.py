@@ -98,7 +98,7 @@ def test_a_healthy_change_passes_with_a_summary_of_one_screen(change):
     assert comment.count("value: /models/hf") == 2, (
         "once for those that follow, and once for the held"
     )
-    assert ", in a new one" in comment
+    assert ", in a new workload like this" in comment
     assert len(comment.splitlines()) <= 50, comment
 
 
@@ -212,7 +212,7 @@ def test_a_new_queue_is_shown_for_workloads_that_exist(change):
     change.edit("overlays/queues.yaml", "kinds: [RayJob]", "kinds: [RayCluster]")
     change.edit("overlays/queues.yaml", "    spec: {shutdownAfterJobFinishes: true}\n", "")
     change.edit("namespaces/team-04.yaml", "labels: {", "labels: {example.com/queue: audio, ")
-    assert "gives a new one the queue audio, so Kueue suspends it (spec.suspend: true)" in change.diff(expect=None).stdout  # fmt: skip
+    assert "gives a new workload like this the queue audio, so Kueue suspends it (spec.suspend: true)" in change.diff(expect=None).stdout  # fmt: skip
 
 
 STRANDS = {
@@ -242,7 +242,7 @@ def test_a_new_team_that_lacks_its_claim_is_an_obstacle(change, fleet):
         (change.folder / "overlays/new.yaml").unlink()
     (change.folder / "namespaces/new.yaml").write_text(text.partition("---")[0])
     said = change.diff(GATES, expect=1).stderr
-    assert "overlay cluster/caches comes to reach namespace new" in said and "models" in said
+    assert "overlay cluster/caches would now apply in namespace new" in said and "models" in said
 
 
 @pytest.mark.parametrize(("label", "line"), [("queue: prod", "+       kueue.x-k8s.io/queue-name: prod"), ("other: a", "-       kueue.x-k8s.io/queue-name: research")])  # fmt: skip

@@ -134,7 +134,7 @@ def test_a_kind_that_is_turned_off_leaves_its_workloads_as_they_are(api, cluster
 def test_a_kind_of_the_catalogue_that_is_off_warns(api):
     api.create(for_kind("JobSet"))
     assert "JobSet is off, so none is reached" in api.warnings
-    assert "JobSet is off" in on_cluster(api, "explain", "jobset/a", expect=2).stderr
+    assert "JobSet is not enabled" in on_cluster(api, "explain", "jobset/a", expect=2).stderr
 
 
 def test_a_wrong_or_repeated_declaration_is_refused(api, cluster, kind):

@@ -143,7 +143,7 @@ def test_diff_predicts_the_audit(api):
     done = on_cluster(api, "diff", "-o", "json", "-f", "-", stdin=[audit()], expect=1)
     workloads = json.loads(done.stdout)["workloads"]
     assert {it["name"]: it["lacksRequired"] for it in workloads} == {"fits": [], "train": ["audit"]}
-    assert "1 workload would lack a required overlay" in done.stderr
+    assert "1 workload would lack the current version of a required overlay" in done.stderr
 
 
 def test_diff_predicts_a_refused_update(api, misfit):

@@ -73,7 +73,7 @@ def test_a_stuck_submitter_is_counted_with_its_cure_and_refresh_makes_its_job_an
     assert pod_of(anew) == pod_of(waiting) | {"tolerations": [GPU_TOLERATION]}
     eventually(lambda: pods_of(api, anew) and not pods_of(api, waiting))
     api.settled(cure, stuckPods=0)
-    assert "no pod of rayjob/train is behind" in on_cluster(api, "refresh", "rayjob/train").stderr
+    assert "no pod of rayjob/train is older" in on_cluster(api, "refresh", "rayjob/train").stderr
 
 
 def test_a_submitter_that_has_started_stays(api, waiting):
@@ -108,7 +108,7 @@ def test_a_submitter_that_cannot_be_judged_holds_up_no_other_workload(api, clust
     api.settled(api.create(pool(selector={"names": ["other"]})), stuckPods=1)
     login = team_login(api, cluster.plane, tmp_path, "get,list,delete:rayjobs,rayclusters,pods,jobs.batch")  # fmt: skip
     done = on_cluster(api, "refresh", "pto/patch", "--yes", "--kubeconfig", login)
-    assert (is_gone(api, pod), "could not be made anew" in done.stderr) == (True, True)
+    assert (is_gone(api, pod), "could not be created again" in done.stderr) == (True, True)
 
 
 def test_a_job_that_cannot_be_created_after_all_is_saved_for_its_owner(api, waiting, monkeypatch, tmp_path):  # fmt: skip

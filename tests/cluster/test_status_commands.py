@@ -133,7 +133,7 @@ def test_refresh_annotates_a_volcano_jobs_pods_and_names_what_it_is_not_for(api)
     assert (
         "belongs to rayjob/train" in on_cluster(api, "refresh", "raycluster/child", expect=2).stderr
     )
-    assert "no pod of rayjob/train is behind" in on_cluster(api, "refresh", "rayjob/train").stderr
+    assert "no pod of rayjob/train is older" in on_cluster(api, "refresh", "rayjob/train").stderr
 
 
 def doctor(api, *arguments):
@@ -193,7 +193,7 @@ def test_an_idle_entry_is_told_by_apply_diff_and_status_until_a_workload_meets_i
 def test_an_overlay_may_come_before_its_workloads_and_status_follows_what_then_exists(api):
     early = pool(selector={"names": ["trian"]})
     assert api.kubectl("apply", objects=[early]).stderr == ""
-    assert "none exists yet" in api.settled(early)["warnings"][0]
+    assert "have none yet" in api.settled(early)["warnings"][0]
     api.create(ray_cluster())
     eventually(lambda: 'did you mean "train"' in api.settled(early)["warnings"][0])
 

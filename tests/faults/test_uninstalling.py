@@ -38,12 +38,12 @@ def services(api, deployment):
 
 def test_it_lists_what_would_restart_asks_and_moves_only_what_was_named(api, services):
     declined = on_cluster(api, "refresh", "pto/patch", "--held", stdin="n\n", expect=1)
-    assert declined.stdout.count("it restarts: KubeRay would build a second cluster") == 2
-    assert "Move 2 workloads, of which 2 will restart?" in declined.stderr
+    assert declined.stdout.count("its pods will restart: KubeRay would build a second cluster") == 2
+    assert "Update 2 workloads, of which 2 will restart?" in declined.stderr
     assert [api.get(it) for it in services] == services
 
     done = on_cluster(api, "refresh", "pto/patch", "--held", stdin="y\n")
-    assert done.stderr.endswith("2 workloads moved, 0 left\n")
+    assert done.stderr.endswith("2 workloads updated, 0 not updated\n")
     on_cluster(api, "refresh", "rayservice/a", "--held", "--yes")
     assert [applied(api.get(it)) for it in services] == [["other", "patch"], ["patch"]]
     api.settled(api.apply(env(value="2"), force="true"), held=2)
@@ -71,7 +71,10 @@ def test_a_move_that_is_refused_is_left_and_lets_no_later_edit_through(api, serv
         done = on_cluster(api, "refresh", "pto/patch", "--held", "--yes", expect=1)
     finally:
         api.delete(binding)
-    assert (done.stderr, "not today" in done.stdout) == ("0 workloads moved, 2 left\n", True)
+    assert (done.stderr, "not today" in done.stdout) == (
+        "0 workloads updated, 2 not updated\n",
+        True,
+    )
     assert not [it for it in map(api.get, services) if applied(it) or REFRESH in annotations_of(it)]
 
 
@@ -96,7 +99,7 @@ def test_the_documented_uninstall_undoes_all_that_it_can_and_says_what_is_left(a
         assert (meaning(now), our_annotations(now)) == (meaning(workload), {})
     again = in_this_process(*refresh, KUBECONFIG=api.kubeconfig, expect=1)
     assert "rayjob/started" in again.stdout
-    assert again.stderr == "0 workloads moved, 1 left\n"
+    assert again.stderr == "0 workloads updated, 1 not updated\n"
 
 
 def test_refresh_of_all_namespaces_replaces_every_stuck_pod(api, deployment):

@@ -72,7 +72,9 @@ def test_it_serves_on_other_ports_on_the_hosts_network_from_another_namespace(ap
     eventually(lambda: api.create(pool(cluster=True)))
     assert pool_of(api.create(ray_cluster(suspend=True))) == "gpu"
     assert not applied(admin.create(ray_cluster(suspend=True)))
-    assert "is never watched" in on_cluster(admin, "explain", "raycluster/train").stdout
+    assert (
+        "is excluded from all overlays" in on_cluster(admin, "explain", "raycluster/train").stdout
+    )
     admin.delete(ray_cluster())
 
 

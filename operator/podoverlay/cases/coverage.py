@@ -40,7 +40,9 @@ class Coverage:
                 yield manifest.describe(Problem((), "no case reaches this overlay"))
             else:
                 entries = (it for it in places if it not in reached and it != ("spec",))
-                yield from (manifest.describe(Problem(it, "no case reaches it")) for it in entries)
+                yield from (
+                    manifest.describe(Problem(it, "no case reaches this entry")) for it in entries
+                )
 
 
 def _reached(result: Result) -> Iterator[tuple[str, Location]]:

@@ -29,7 +29,10 @@ from podoverlay.spec.model_errors import problems_of
 from podoverlay.tree import Location, dig
 
 _OF_A_ROLE, _OF_A_WORKLOAD = {"has", "lacks", "applied", "left_out"}, {"equals", "refused"}
-_NO_WORKLOAD = "these hold no workload; one of a kind of your own needs its WorkloadKind"
+_NO_WORKLOAD = (
+    "no workload is among these objects; for a custom kind, add its WorkloadKind to the "
+    "top-level `objects`"
+)
 _NOTHING = "it expects nothing; give has, lacks, equals, applied, leftOut or refused"
 
 
@@ -92,7 +95,7 @@ class _Reader:
         shared += self._manifests(document, ("objects",), file.objects)
         base = self._noted(from_files(shared, self._namespaces[0], (), self._namespaces[1]))
         if len(self.errors) == known_errors and not base.proposed:
-            self._refuse(document, ("overlays",), "these hold no overlay")
+            self._refuse(document, ("overlays",), "no overlay is among these files and objects")
         if len(self.errors) == known_errors:
             for at, spec in enumerate(file.cases):
                 yield self._case(document, ("cases", at), spec, base)
@@ -113,7 +116,8 @@ class _Reader:
         known_errors = len(self.errors)
         own = self._manifests(document, (*place, "objects"), spec.objects)
         for manifest in (it for it in own if declares_a_kind(it.obj)):
-            self.errors.append(manifest.describe(Problem((), "list it in the file's own objects")))
+            message = "a case can't declare a kind; move this to the top-level `objects`"
+            self.errors.append(manifest.describe(Problem((), message)))
         inputs = self._noted(with_more_files(base, own))
         if len(self.errors) == known_errors:
             for message in undecided_rules(inputs) if any(inputs.workloads()) else [_NO_WORKLOAD]:
@@ -182,7 +186,7 @@ def _problems(spec: Expectation) -> Iterator[Problem]:
     if not given & (_OF_A_ROLE | _OF_A_WORKLOAD):
         yield Problem((), _NOTHING)
     if spec.role and given & _OF_A_WORKLOAD:
-        yield Problem(("role",), "equals and refused are for a whole workload, so take this out")
+        yield Problem(("role",), "equals and refused are for a whole workload, so remove `role`")
     if spec.refused and given & (_OF_A_ROLE | {"equals"}):
         yield Problem(("refused",), "nothing else can be expected of a workload that is refused")
     if not isinstance(spec.refused, str | bool) or spec.refused == "":

@@ -39,7 +39,7 @@ def failures_of(case: Case, subjects: Sequence[Subject]) -> Iterator[str]:
         yield from (f"{check.place}: {it}" for it in _never_checked(check.spec, some, inputs))
     for check, some in unjudged:
         if not any(id(it) in unexpected for it in some):
-            yield f"{check.place}: each workload that this is for is refused"
+            yield f"{check.place}: nothing was checked, as every workload selected here is refused"
     for subject in unexpected.values():
         title = inputs.title(subject.written)
         yield from (f"{case.file}:{case.line}: {title} is refused: {it}" for it in subject.refusals)
@@ -124,6 +124,6 @@ def _unequal(check: Check, subject: Subject, inputs: Inputs) -> Iterator[str]:
     # Its namespace matters only where several have that name.
     same = [it for it in named if inputs.namespace_of(it) == inputs.namespace_of(found)]
     if not named:
-        yield "`equals` holds no object of its kind and name"
+        yield "`equals` has no object with this workload's kind and name"
     elif lines := whole_difference((same or named)[0], found, inputs.schema):
-        yield "\n".join(["it differs (- expected, + found)", *lines])
+        yield "\n".join(["the result differs from `equals` (- expected, + found)", *lines])

@@ -238,7 +238,7 @@ class Loader:
             # With no overlay at hand, no other label counts.
             if not (self._lacks_overlays and scope in inputs.namespaces):
                 inputs.warnings.append(
-                    f"you may not read {which}, whose labels are taken to be none"
+                    f"you may not read {which}, so podoverlay assumes there are no namespace labels"
                 )
 
     async def _add_overlays(self, inputs: Inputs, scope: str) -> None:
@@ -345,7 +345,9 @@ class Loader:
                 pass  # its namespace, or podoverlay, is yet to come
             except ApiError as error:
                 why = (
-                    "you may not apply it" if isinstance(error, NotAllowed) else safe_to_log(error)
+                    "you may not create or update it"
+                    if isinstance(error, NotAllowed)
+                    else safe_to_log(error)
                 )
                 unchecked.setdefault(why, []).append("/".join(filter(None, key)))
         inputs.warnings += (

@@ -24,8 +24,8 @@ from podoverlay.spec.status import stall_of
 from podoverlay.tree import Json, dig
 
 KINDS_ARE_GUESSED = (
-    "you may neither list WorkloadKinds nor create anything to ask the operator with, so the kinds "
-    "of the catalogue are taken to be on, and no others"
+    "you may not list WorkloadKinds, or ask the operator for them with a dry-run create, so "
+    "podoverlay assumes that all the kinds it ships with are enabled, and no others"
 )
 
 

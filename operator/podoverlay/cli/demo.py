@@ -21,7 +21,7 @@ _TYPO = "spec: {template: {spec: {nodeSelector: {pool: gpuu}}}}"
 
 def demo(version: str) -> None:
     with running_sandbox(version, None, say, with_pods=True) as plane:
-        say("The API server and the scheduler are real. Stand-ins make the pods, and run nothing.")
+        say("The API server and the scheduler are real. Pods are simulated, and run nothing.")
         _tell_the_story(_Terminal(plane))
     say("\nThe sandbox is gone. For one that stays: podoverlay sandbox --kubeconfig sandbox.yaml")
 
@@ -41,13 +41,13 @@ def _tell_the_story(terminal: "_Terminal") -> None:
     _command("podoverlay diagnose raycluster/train")
     show(terminal.podoverlay("diagnose", "raycluster/train"))
 
-    _heading("Its overlay mends the template, and replaces the pods that never started")
+    _heading("The proposed overlay fixes the template, and replaces the pods that never started")
     _command("podoverlay diagnose raycluster/train --fix | kubectl apply -f -")
     cure = terminal.podoverlay("diagnose", "raycluster/train", "--fix")
     show(terminal.kubectl("apply", "--filename=-", stdin=cure))
     terminal.show_pods(["Running"] * 3)
 
-    _heading("A mistyped edit is named, and kept off the job that runs")
+    _heading("A typo in the overlay is reported, and does not reach the running job")
     edit = "patch", "pto/fix-train", "--type=merge", "-p", _TYPO
     _command(f"kubectl {shlex.join(edit)}")
     for line in terminal.kubectl(*edit).splitlines():
@@ -56,7 +56,7 @@ def _tell_the_story(terminal: "_Terminal") -> None:
     _command("podoverlay status")
     show(terminal.podoverlay("status"))
 
-    _heading("Deleting the overlay undoes it, and leaves the pods that run")
+    _heading("Deleting the overlay restores the template, and leaves running pods alone")
     _command("kubectl delete pto/fix-train")
     show(terminal.kubectl("delete", "pto/fix-train"))
     wait_until(lambda: APPLIED not in annotations_of(terminal.get("raycluster/train")))

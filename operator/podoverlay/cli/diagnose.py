@@ -52,7 +52,7 @@ def diagnose_workload(
     if fix and proposal:
         write(to_json(proposal.overlay) if form == "json" else to_yaml([proposal.overlay]))
         uncured = [it for it in diagnosis.findings if not it.cures and it.set_by]
-        warn(f"this does not cure {roles_title(it.roles)}: {it.message}" for it in uncured)
+        warn(f"this overlay does not fix {roles_title(it.roles)}: {it.message}" for it in uncured)
         for step in proposal.steps:
             say(step)
     elif form == "json" and not fix:
@@ -129,12 +129,12 @@ def _show_next_step(
         f"podoverlay diagnose {reference_to(workload)} -n {workload.metadata['namespace']} --fix"
     )
     if proposal and proposal.is_applied:
-        show(f"Overlay {proposal.overlay['metadata']['name']} has this cure already.", err=err)
+        show(f"Overlay {proposal.overlay['metadata']['name']} already contains this fix.", err=err)
     elif proposal:
         show(f"To get it running:\n  {command} | kubectl apply -f -", err=err)
     elif choices:
         flags = " --choose NUMBER" * len({id(finding) for finding, _ in choices.values()})
-        show(f"Choose a cure for each cause:\n  {command}{flags} | kubectl apply -f -", err=err)
+        show(f"Choose a fix for each cause:\n  {command}{flags} | kubectl apply -f -", err=err)
     elif err:
         say(f"No overlay is proposed{', as none would help' * (not diagnosis.unseen)}.")
     for step in proposal.steps if proposal else ():
@@ -145,14 +145,14 @@ def _show_finding(finding: Finding, choices: _Choices, indent: str, err: bool) -
     show_wrapped(_sentence(finding.message), "yellow", err, indent)
     lines = [" ".join(filter(None, (_origin(finding), finding.advice)))]
     if cure := finding.sure_cure:
-        lines.append(f"The cure is to {cure.words}.")
+        lines.append(f"The fix is to {cure.words}.")
     lines += (f"Choice {n}: {cure.words}." for n, (it, cure) in choices.items() if it is finding)
     for line in lines:
         show_wrapped(line, None, err, indent)
 
 
 def _origin(finding: Finding) -> str:
-    what = f"`{finding.field}`" if finding.field else "that"
+    what = f"`{finding.field}`" if finding.field else "this setting"
     if finding.set_by == (AUTHOR,):
         return f"No overlay is to blame: {what} is as the author left it."
     names = ["the job's own patch" if it == INLINE else f"overlay {it}" for it in finding.set_by]

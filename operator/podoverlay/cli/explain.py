@@ -69,7 +69,8 @@ def _explain_pod(reference: str, sources: Sources, loaded: _Load) -> tuple[Json,
     except NoWorkload as error:
         if serves_pods(sources):
             return _explain_workload(reference, sources, loaded)
-        raise UserError(f"{error}; overlays reach such a pod only with the kind {POD} on") from None
+        hint = f"overlays apply to such a pod only if the WorkloadKind for {POD} is installed"
+        raise UserError(f"{error}; {hint}") from None
     explained, inputs = _explain_workload(pod.reference, sources, loaded)
     workload = find_workload(pod.reference, inputs, sources)
     explained["pod"] = pod_standing(pod.obj, pod.owner, workload, inputs)
@@ -142,7 +143,7 @@ def _show_pod(pod: Json) -> None:
     elif pod["hasPresentTemplate"]:
         show(f"{title} has the present template", "green")
     else:
-        behind = f"it was made before overlay {abridge(pod['behind'])} changed that"
+        behind = f"it was made before overlay {abridge(pod['behind'])} changed the template"
         why = behind if pod["behind"] else f"it differs in {abridge(pod['differsIn'])}"
         show(f"{title} does not have the present template: {why}", "yellow")
 

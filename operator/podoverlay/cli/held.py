@@ -25,7 +25,9 @@ from podoverlay.tree import Json, with_annotation
 
 # It waits for the reconciler for as long as that gets on, and this much longer.
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 30, 0.5
-_NOT_MOVED = "the operator has not moved it; its Events and `podoverlay doctor` may say why"
+_NOT_MOVED = (
+    "the operator has not updated this workload; check its Events, and run `podoverlay doctor`"
+)
 
 
 class _Behind(NamedTuple):
@@ -60,11 +62,11 @@ def move_held(selection: Selection, yes: bool, form: str) -> bool:
     found = _look(selection, loudly=True)
     chosen = [it for it in found if it.movable]
     if chosen and (form == "text" or not yes):
-        _show("TO MOVE", [(it, _to_move(it)) for it in chosen], err=form == "json")
+        _show("TO UPDATE", [(it, _to_move(it)) for it in chosen], err=form == "json")
     restarting = sum(bool(it.restarts) for it in chosen)
     also = f", of which {restarting} will restart" if restarting else ""
     asked: list[_Behind] = []
-    if chosen and (yes or confirmed(f"Move {counted(len(chosen), 'workload')}{also}?")):
+    if chosen and (yes or confirmed(f"Update {counted(len(chosen), 'workload')}{also}?")):
         asked = with_client(selection.sources, partial(_annotate, chosen))
     left = _once_at_rest(selection) if asked or any(it.pending for it in found) else found
     # A request that stayed would restart its workload at some time that nobody chose.
@@ -79,8 +81,8 @@ def move_held(selection: Selection, yes: bool, form: str) -> bool:
         entries = [it.entry() | {"restarts": it.restarts} for it in moved]
         write(to_json({"moved": entries, "left": [it.entry() for it in left]}))
     elif shown := [(it, lines) for it in left if (lines := _left(it, _uid(it) in ours))]:
-        _show("LEFT", shown, gap=bool(chosen))
-    say(f"{counted(len(moved), 'workload')} moved, {len(left)} left")
+        _show("NOT UPDATED", shown, gap=bool(chosen))
+    say(f"{counted(len(moved), 'workload')} updated, {len(left)} not updated")
     return bool(left)
 
 
@@ -156,7 +158,7 @@ _Lines = list[tuple[str, str, str]]
 
 
 def _to_move(behind: _Behind) -> _Lines:
-    effect = f"it restarts: {behind.restarts}" if behind.restarts else ""
+    effect = f"its pods will restart: {behind.restarts}" if behind.restarts else ""
     return [(overlay, it.reason, effect) for overlay, it in behind.movable.items()]
 
 

@@ -54,7 +54,7 @@ async def _find_pod(reference: str, sources: Sources, client: Client) -> FoundPo
     if not name or made_by == POD:
         raise NoWorkload(f"{reference} belongs to no workload")
     if not (kind := kinds.get(kinds.name_of(owner.api))):
-        cause = "a kind that is not on; see `kubectl get workloadkinds`"
+        cause = "a kind that is not enabled; see `kubectl get workloadkinds`"
         raise NoWorkload(f"{reference} belongs to the {made_by} {name}, of {cause}")
     if not (obj := await client.find(kind.resource.path(namespace, name))):
         raise NoWorkload(f"{reference} belongs to the {made_by} {name}, which is gone")

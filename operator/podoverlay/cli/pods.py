@@ -94,7 +94,7 @@ async def _changes_to_task(client: Client, job: Workload, inputs: Inputs) -> lis
     try:
         return changes_to_task(job, context, await try_out_a_copy(client, job))
     except ApiError as error:
-        failure = f"the Job {context.namespace}/{job.name} could not be made anew: {error}"
+        failure = f"the Job {context.namespace}/{job.name} could not be created again: {error}"
         if not inputs.has_overlays:
             inputs.errors.append(failure)
             return []

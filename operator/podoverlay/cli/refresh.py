@@ -21,7 +21,7 @@ from podoverlay.plan.overview import pod_entry
 from podoverlay.status.pods import Pod, PodsBehind
 
 _STARTED = "it has started; --running replaces it too"
-_IF_HELD = "`podoverlay status` says if an overlay is held"
+_IF_HELD = "to see whether an overlay is held, run `podoverlay status`"
 _WITH_ITS_JOB = "its Job is deleted and created again"
 
 # By workload, its pods that are behind, each with why it stays if it does.
@@ -43,7 +43,7 @@ def refresh(selection: Selection, running: bool, yes: bool, form: str) -> None:
                 selection.sources, partial(_replace, found, judge, running, inputs, replaced)
             )
     finally:
-        nothing = f"no pod{selection.of_what} is behind an overlay's change; {_IF_HELD}"
+        nothing = f"no pod{selection.of_what} is older than an overlay's change; {_IF_HELD}"
         say(f"{counted(len(replaced), 'pod')} replaced" if listed else nothing)
     if form == "json":
         pods = [
@@ -122,7 +122,7 @@ async def _replace(
             if pod.uid not in chosen:
                 continue
             if why:
-                warn([f"{pod.name} stays, as {why}"])
+                warn([f"{pod.name} is not replaced, as {why}"])
                 continue
             try:
                 if pod.is_of_a_task:

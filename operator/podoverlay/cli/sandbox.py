@@ -39,7 +39,7 @@ def _check_free(kubeconfig: Path) -> None:
     if kubeconfig.exists():
         text = kubeconfig.read_text(errors="replace") if kubeconfig.is_file() else "?"
         if text and '"current-context": "sandbox"' not in text:
-            raise UserError(f"{kubeconfig} exists and is no sandbox's kubeconfig; name a new file")
+            raise UserError(f"{kubeconfig} exists, and no sandbox wrote it; name a new file")
         kubeconfig.unlink()
 
 

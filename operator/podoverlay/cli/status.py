@@ -69,7 +69,7 @@ async def _read(
             )
     except NotAllowed:
         where = loader.scope or "all namespaces"
-        inputs.warnings.append(f"you may not list pods in {where}, so none is shown stuck")
+        inputs.warnings.append(f"you may not list pods in {where}, so stuck pods are not shown")
     return inputs, found
 
 

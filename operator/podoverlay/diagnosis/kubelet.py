@@ -22,7 +22,9 @@ def with_no_obstacle(pod: Json, events: list[Json]) -> Finding:
         return Finding("Crashing", "a container starts, and keeps exiting", advice=_logs(pod))
     if not (cause or spec.get("nodeName")):
         message = f"the scheduler {spec['schedulerName']} has not looked at it yet"
-        return Finding("NoScheduler", message, advice="If this lasts, check that it runs.")
+        return Finding(
+            "NoScheduler", message, advice="If this lasts, check that the scheduler runs."
+        )
     warnings = [
         it.get("message")
         for it in events
@@ -70,7 +72,7 @@ def with_help_to_pull(
         )
         for name in sorted({*(known or ())} - {it.name for it in used})
     )
-    advice = lacking or "If the registry is private, it needs a pull secret for that."
+    advice = lacking or "If the registry is private, the pod needs a pull secret for it."
     return replace(finding, advice=advice, cures=tuple(cures))
 
 

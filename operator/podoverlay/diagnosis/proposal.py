@@ -59,7 +59,10 @@ def propose(
         always = with_values(overlay, [(("spec", "rollout"), "Always")])
         if not (then := _outcome(always, workload, inputs)) or then.state is not State.HELD:
             why = outcome.message.partition(";")[0].partition(", so it waits")[0]
-            steps.append(f"It has `rollout: Always`, as Safe would hold it ({why}).")
+            steps.append(
+                "The overlay has `rollout: Always`, because with the default, Safe, it would "
+                f"not change this workload ({why})."
+            )
             overlay, outcome = always, then
     return Proposal(
         overlay, [*steps, *_steps(diagnosis, patches.keys(), outcome, inputs)], is_applied
@@ -130,16 +133,16 @@ def _steps(
         if workload.selector_input().opt_in and BATCH_JOBS_LABEL not in context.namespace_labels:
             label = f"`kubectl label namespace {context.namespace} {BATCH_JOBS_LABEL}=enabled`"
             yield f"Overlays reach a plain Job only once an admin has run {label}."
-        yield "A Job can't take a new template, so then delete the Job and create it again."
+        yield "A Job's template can't change. Apply the overlay, then delete and recreate the Job."
     elif outcome and outcome.reason:
         yield f"The overlay will be {outcome.state} ({outcome.reason}): {outcome.message}."
         if outcome.state is not State.SKIPPED:
-            yield f"It also reaches the {kind.name} if you create that again."
+            yield f"The overlay also takes effect if you delete and recreate the {kind.name}."
     elif any(it.target.task and it.holder in it.evidence.family for it in roles):
-        yield f"A task's Job can't take a new template, so then run {refresh}."
+        yield f"The template of a task's Job can't change. Apply the overlay, then run {refresh}."
     elif kind.pods or kind.pods_through_child:
         if not inputs.operator.may_replace_pods and any(it.pods for it in roles):
-            yield f"The operator may not replace pods here, so then run {refresh}."
+            yield f"The operator may not replace pods here. Apply the overlay, then run {refresh}."
     elif any(it.pods for it in roles):
         made = "Job" if kind.runs_separately else "pod"
-        yield f"If its controller leaves the old {made} Pending, delete that yourself."
+        yield f"If the old {made} is still Pending after you apply the overlay, delete the {made}."

@@ -20,7 +20,9 @@ def queue_findings(evidence: Evidence) -> Iterator[Finding]:
         flag = ".".join(workload.kind.suspend_field)
         advice = f"Set `{flag}` to false to start it." * workload.suspended_for_queue
         yield Finding(
-            "Suspended", "it is suspended, and in no queue that would resume it", advice=advice
+            "Suspended",
+            "it is suspended, and is not in a queue that would resume it",
+            advice=advice,
         )
     for group in evidence.pod_groups:
         if finding := _in_volcano(group, evidence):
@@ -39,7 +41,7 @@ def _in_kueue(evidence: Evidence) -> Finding:
         conditions = {it["type"]: it for it in dig(entry, "status", "conditions") or ()}
         checks = dig(entry, "status", "admissionChecks") or ()
         if dig(entry, "spec", "active") is False:
-            why = dig(conditions, "Evicted", "message") or "its Workload has active: false"
+            why = dig(conditions, "Evicted", "message") or "its Kueue Workload has active: false"
             return Finding(QUEUE, f"Kueue has deactivated it: {why}")
         if dig(conditions, "QuotaReserved", "status") == "False":
             why = conditions["QuotaReserved"]["message"]
@@ -65,5 +67,5 @@ def _in_volcano(group: Json, evidence: Evidence) -> Finding | None:
         return None
     # The plugin that keeps a group out says why in a Normal Event. The Warning only counts pods.
     said = [it["message"] for it in evidence.events_on([group]) if it.get("type") == "Normal"]
-    why = f": {said[-1]}" if said else ", which has not let it in yet"
+    why = f": {said[-1]}" if said else ", which has not admitted it yet"
     return Finding(QUEUE, f"it waits in Volcano's queue {queue}{why}", advice=_NOTHING_TO_CHANGE)

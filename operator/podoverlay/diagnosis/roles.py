@@ -42,8 +42,8 @@ from podoverlay.tree import Json
 
 _WITH_NO_CURE = {
     TAINT: "Wait for those nodes, or ask an admin.",
-    NODE_LABELS: "Correct that, or have an admin add such a node.",
-    SIZE: "Ask for less, or have an admin add such a node.",
+    NODE_LABELS: "Correct the template, or have an admin add a node that matches.",
+    SIZE: "Lower the request, or have an admin add a node that can meet it.",
     MISSING: "Create it, or correct the name.",
 }
 
@@ -180,8 +180,9 @@ class Role:
             message = f"its pods still have the earlier template: {obstacle.message}"
             return Finding("OldTemplate", message, advice=self.behind[pod["metadata"]["uid"]])
         advice = (
-            "The present template does not cause this. If that has changed since, delete these "
-            "pods; otherwise the cause was added as they were admitted."
+            "The current template does not cause this. If the template changed after these pods "
+            "were created, delete them. Otherwise something added the cause when the pods were "
+            "admitted, such as a webhook."
         )
         return Finding(obstacle.reason, obstacle.message, advice=advice)
 
@@ -200,7 +201,7 @@ class Role:
             set_by=tuple(culprits) or (AUTHOR,),
         )
         if overlays := [it for it in culprits if it != INLINE]:
-            return replace(finding, advice=f"Mend or delete overlay {' or '.join(overlays)}.")
+            return replace(finding, advice=f"Correct or delete overlay {' or '.join(overlays)}.")
         cures = tuple(self._cures(obstacle, needs))
         return replace(
             finding, cures=cures, advice="" if cures else _WITH_NO_CURE.get(finding.cause, "")

@@ -21,7 +21,7 @@ def unplaced(pod: Json, site: Site) -> Finding:
     said = _AFTERTHOUGHTS.sub("", why_it_waits(pod).get("message", "")).rstrip(".")
     words = f"the scheduler says: {said}"
     if "can possibly be assigned" in said or "pod group is not ready" in said:
-        return Finding(GANG, "it waits for the rest of its gang")
+        return Finding(GANG, "it waits until its whole pod group (gang) can be scheduled")
     if "queue" in said.lower():
         return Finding(QUEUE, f"its queue holds it back; {words}")
     if not (nodes := site.surroundings.nodes()):
@@ -29,7 +29,7 @@ def unplaced(pod: Json, site: Site) -> Finding:
     fitting = some_nodes(nodes, nodes.fitting(needs_of(pod["spec"])))
     if doubts := unjudged(pod["spec"]):
         message = f"its labels, taints and size fit {fitting}, but {' and '.join(doubts)}"
-        return Finding("NotJudged", f"{message} are not judged here; {words}")
+        return Finding("NotJudged", f"{message} are not checked by podoverlay; {words}")
     if lacking := [first or second for first, second in _LACKING.findall(said)]:
         message = (
             f"it fits {fitting}, where too little {' or '.join(dict.fromkeys(lacking))} is free"

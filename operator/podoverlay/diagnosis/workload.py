@@ -62,7 +62,7 @@ def _advice_by_pod(workload: Workload, behind: PodsBehind, inputs: Inputs) -> di
     context, advice = inputs.context(workload), {}
     for pod in behind.pods:
         if why := behind.why_it_stays(pod):
-            advice[pod.uid] = f"It is not replaced, as {why}."
+            advice[pod.uid] = f"The pod is not replaced, as {why}."
         elif inputs.operator.may_replace_pods and behind.is_to_be_replaced(pod, context):
             advice[pod.uid] = "The operator is about to replace them."
         else:
@@ -137,7 +137,10 @@ def _not_made(evidence: Evidence, roles: tuple[str, ...], has_a_cause: bool) -> 
         words = f"says: {said[-1]}" if said else "reports no cause"
         advice = "" if said else "If this lasts, check that the controller runs, and read its log."
         yield Finding(
-            "NotCreated", f"its controller has not made them, and {words}", roles, advice=advice
+            "NotCreated",
+            f"its controller has not created the pods, and {words}",
+            roles,
+            advice=advice,
         )
 
 

@@ -82,7 +82,9 @@ async def _ask(client: Client, namespace: str) -> InstallFacts | Finding:
     except Unreachable:
         raise
     except NotAllowed as error:
-        return finding(Verdict.UNCHECKED, f"{_cause(error)} in {namespace}; name yours with -n")
+        return finding(
+            Verdict.UNCHECKED, f"{_cause(error)} in {namespace}; name your own namespace with -n"
+        )
     except NotFound:
         return finding(Verdict.UNCHECKED, f"namespace {namespace}, or the overlay CRD, is missing")
     except ApiError as error:
@@ -90,7 +92,9 @@ async def _ask(client: Client, namespace: str) -> InstallFacts | Finding:
     if isinstance(answer, InstallFacts):
         return answer
     if answer:
-        return finding(Verdict.UNCHECKED, f"a policy or another webhook answered: {answer}")
+        return finding(
+            Verdict.UNCHECKED, f"a policy or another webhook refused the test request: {answer}"
+        )
     return finding(Verdict.FAULT, "the API server does not call the webhook", REINSTALL)
 
 
@@ -99,9 +103,9 @@ def _admission(install: Install) -> Finding:
         return install.fault_once_started(facts.message, facts.cure)._replace(check=facts.check)
     if isinstance(facts, Finding):
         return facts
-    message = f"a replica of version {facts.version} answers, and is trusted"
+    message = f"a replica of version {facts.version} answers, and the API server trusts it"
     if facts.refused_a_pod:
-        message += ", but has lately refused a request from a tenant's pod"
+        message += ", but it recently refused a request from a pod in an untrusted namespace"
         return Finding("admission", Verdict.WARNING, message, f"Its log names the pod. {_TUNNEL}")
     return Finding("admission", Verdict.OK, message)
 

@@ -43,14 +43,17 @@ async def crds(install: Install) -> AsyncIterator[Finding]:
         with contextlib.suppress(NotAllowed):
             crd = await client.get(CRDS.path(name=resource.crd_name))
             if fields - set(dig(crd, *_STATUS_FIELDS, "properties") or ()):
-                yield fault(f"{resource.crd_name} is of an older release", "Apply crds/ again.")
+                yield fault(f"{resource.crd_name} is from an older release", "Apply crds/ again.")
     served = [it.name for it in install.kinds.reconciled if await client.serves(it.resource)]
     absent = [it.name for it in install.kinds.reconciled if it.name not in served]
     if not served:
         cure = "Install KubeRay or Volcano. The operator picks them up with no restart."
         yield Finding("", Verdict.WARNING, f"none of {', '.join(absent)} is installed", cure)
     else:
-        yield ok(f"installed: {', '.join(served)}" + f"; not {', '.join(absent)}" * bool(absent))
+        yield ok(
+            f"installed: {', '.join(served)}"
+            + f"; not installed: {', '.join(absent)}" * bool(absent)
+        )
 
 
 async def kinds(install: Install) -> AsyncIterator[Finding]:
@@ -70,7 +73,7 @@ async def kinds(install: Install) -> AsyncIterator[Finding]:
         else:
             result = Verdict.WARNING if condition["reason"] in _WAITING else Verdict.FAULT
             message = f"WorkloadKind {name} is {condition['reason']}: {condition['message']}"
-            yield Finding("", result, message, "docs/kinds.md has the cure for each reason.")
+            yield Finding("", result, message, "docs/kinds.md says how to fix each reason.")
     with contextlib.suppress(NotAllowed):
         if not await client.find(MUTATING.path(name=KINDS_NAME)):
             yield fault(f"the {MUTATING.kind} {KINDS_NAME} is missing", REINSTALL)
@@ -92,9 +95,10 @@ async def pending_pods(install: Install) -> AsyncIterator[Finding]:
     with contextlib.suppress(NotAllowed):  # the check of rights says that it could not ask
         missing = await missing_rights(install, list(needed))
     if missing:
-        yield fault(f"its policy is installed, but the operator may not {missing}", _TURN_ON)
+        message = f"the policy for replacing pods is installed, but the operator may not {missing}"
+        yield fault(message, _TURN_ON)
     else:
-        yield ok("the operator may replace stuck pods, and a policy confines it")
+        yield ok("the operator may replace stuck pods, and an admission policy limits that right")
 
 
 async def volcano_exemption(install: Install) -> AsyncIterator[Finding]:
@@ -116,18 +120,21 @@ async def volcano_exemption(install: Install) -> AsyncIterator[Finding]:
             (Verdict.FAULT, f"; held: {abridge(held)}") if held else (Verdict.WARNING, "")
         )
         for check in checks.in_the_way:
-            message = f"{check} lacks the exemption, so existing Jobs follow no overlay{waiting}"
+            message = (
+                f"{check} does not exempt the operator, so overlays can't change existing "
+                f"Volcano Jobs{waiting}"
+            )
             cure = "Exempt the operator's account from Volcano's check of updates:"
             yield Finding("", result, message, cure, exemption_command(check, kind, facts.account))
         if held and not checks.in_the_way:
-            message = f"a check of another kind or namespace refuses new templates{waiting}"
-            cure = f"The leader's log names it. Have it pass over updates by {facts.account}."
+            message = f"an unidentified admission check refuses changes to Jobs' templates{waiting}"
+            cure = f"Find the check in the leader's log, and exempt {facts.account} from it."
             yield fault(message, cure)
         elif not checks.in_the_way:
             yield ok(
-                "the operator is exempt from its check"
+                "the operator is exempt from Volcano's check of updates"
                 if checks.digest
-                else "no check refuses new templates"
+                else "no admission check refuses changes to Jobs' templates"
             )
 
 
@@ -145,13 +152,13 @@ async def overlays(install: Install) -> AsyncIterator[Finding]:
         found += _stranded(obj, title)
         if stuck := dig(obj, "status", "stuckPods"):
             scope = f"-n {namespace}" if (namespace := overlay_key(obj)[0]) else "-A"
-            cure = f"`podoverlay status {scope} --pods` lists them, each with its cure."
+            cure = f"`podoverlay status {scope} --pods` lists them, each with its fix."
             found.append(Finding("", Verdict.WARNING, f"stuck pods of {title}: {stuck}", cure))
         for finding in found:
             troubled = True
             yield finding
     if not install.sees_all_overlays:
-        raise CannotCheck(f"you may not list them all; {len(install.overlays)} were checked")
+        raise CannotCheck(f"you may not list all overlays; {len(install.overlays)} were checked")
     if not troubled:
         yield ok(f"{len(install.overlays)} checked")
 
@@ -169,7 +176,7 @@ def _stranded(overlay: Json, title: str) -> Iterator[Finding]:
             reference = f"{it['kind'].lower()}/{it['name']} -n {it['namespace']}"
             result = Verdict.FAULT if is_degraded and reason == FAILING_PODS else Verdict.WARNING
             message = f"{title} {words} {reference}: {it['message']}"
-            yield Finding("", result, message, "Mend the overlay, or see docs/runbook.md.")
+            yield Finding("", result, message, "Correct the overlay, or see docs/runbook.md.")
 
 
 async def _forbidden(overlay: Overlay, install: Install) -> list[Problem]:

@@ -69,5 +69,7 @@ class Install:
 
     def known_facts(self) -> InstallFacts:
         if isinstance(self.facts, Finding):
-            raise CannotCheck("only the webhook knows this, and it could not be asked")
+            raise CannotCheck(
+                "this check needs an answer from the webhook; see the admission check"
+            )
         return self.facts

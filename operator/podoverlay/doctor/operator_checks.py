@@ -42,12 +42,12 @@ from podoverlay.tree import Json, annotations_of, dig
 
 _INJECTED_BY = "cert-manager.io/inject-ca-from"
 _ISSUED_SECRET = "podoverlay-issued-tls"
-_FILLED_IN = "A replica, or cert-manager, fills it in. Look at their logs."
+_FILLED_IN = "The operator or cert-manager should fill this in. Look at their logs."
 # A certificate is renewed with a third of its life left.
 _LEAST_LIFE_LEFT = 0.2
 # Without the right to read one of these, only that check is off.
 _CHECKS_THAT_NEED = {
-    "nodes": "that an overlay leaves a role with no node",
+    "nodes": "that an overlay's pods would fit on no node",
     "priorityclasses": "that a PriorityClass is missing",
     "runtimeclasses": "that a RuntimeClass is missing",
     "serviceaccounts": "that a ServiceAccount is missing",
@@ -59,21 +59,25 @@ async def replicas(install: Install) -> AsyncIterator[Finding]:
     client, namespace = install.client, install.namespace
     if not (deployment := await client.find(DEPLOYMENTS.path(namespace, INSTALL_NAME))):
         if address := await _outside_address(install):
-            yield ok(f"it runs outside the cluster, at {address}")
+            yield ok(f"the operator runs outside the cluster, at {address}")
         else:
             yield fault(f"namespace {namespace} has no Deployment {INSTALL_NAME}", REINSTALL)
         return
     ready, wanted = dig(deployment, "status", "readyReplicas") or 0, deployment["spec"]["replicas"]
     message = f"{ready} of {wanted} are ready"
-    cure = f"`kubectl describe pods -n {namespace}` says why one is not."
+    cure = f"`kubectl describe pods -n {namespace}` says why a replica is not ready."
     if wanted < 2:
-        cure = "Set the chart value `replicas` to 2, so that a restart refuses no workload."
+        cure = (
+            "Set the chart value `replicas` to 2, so that workloads are admitted during a restart."
+        )
     if ready >= max(wanted, 2):
         yield ok(message)
     elif install.is_starting and ready < wanted:
         command = f"kubectl rollout status deployment/{INSTALL_NAME} -n {namespace}"
-        cure = "Wait until this ends, and then run `podoverlay doctor` again:"
-        yield Finding("", Verdict.WARNING, f"it is still starting; {message}", cure, command)
+        cure = "Wait for this command to finish, and then run `podoverlay doctor` again:"
+        yield Finding(
+            "", Verdict.WARNING, f"the operator is still starting; {message}", cure, command
+        )
     else:
         message = "; ".join(
             filter(None, (message, await why_no_replica_starts(client, deployment)))
@@ -108,7 +112,7 @@ async def webhooks(install: Install) -> AsyncIterator[Finding]:
         if not found:
             yield fault(f"the {resource.kind} {INSTALL_NAME} is missing", REINSTALL)
         elif stale:
-            yield fault(f"missing, or of another release: {abridge(stale)}", REINSTALL)
+            yield fault(f"webhooks missing or from another release: {abridge(stale)}", REINSTALL)
         elif untrusting:
             yield install.fault_once_started(f"no caBundle in {abridge(untrusting)}", _FILLED_IN)
         sound = sound and not (stale or untrusting)
@@ -126,7 +130,8 @@ async def certificate(install: Install) -> AsyncIterator[Finding]:
     secret = await client.find(SECRETS.path(install.namespace, name))
     encoded = dig(secret, "data", CERTIFICATE)
     cure = (
-        f"Delete the Secret {name} in {install.namespace} to have it made anew, and read the logs."
+        f"Delete the Secret {name} in {install.namespace} so that a new certificate is issued, "
+        "and read the operator's logs."
     )
     try:
         served = x509.load_pem_x509_certificate(base64.b64decode(encoded or ""))
@@ -141,15 +146,16 @@ async def certificate(install: Install) -> AsyncIterator[Finding]:
         yield fault(f"it expired at {timestamp(end)}", cure)
     elif left < _LEAST_LIFE_LEFT * (end - start):
         yield Finding(
-            "", Verdict.WARNING, f"it is not renewed, and expires at {timestamp(end)}", cure
+            "", Verdict.WARNING, f"it has not been renewed, and expires at {timestamp(end)}", cure
         )
     elif others := await _trusting_others(client, dig(secret, "data", BUNDLE) or ""):
         message = (
             f"{abridge(others)} still trusts an authority that the Secret {name} does not hold"
         )
         cure = (
-            "A replica takes it out once all of them serve the new certificate. If this stays, "
-            "look at their logs; with cert-manager, remove the caBundles to have them filled anew."
+            "The operator removes the old authority once every replica serves the new certificate. "
+            "If this warning stays, look at the replicas' logs. With cert-manager, remove the "
+            "caBundles so that it fills them in again."
         )
         yield Finding("", Verdict.WARNING, message, cure)
     else:
@@ -180,7 +186,8 @@ async def leader(install: Install) -> AsyncIterator[Finding]:
     client = install.client
     lease = dig(await client.find(LEASES.path(install.namespace, INSTALL_NAME)), "spec") or {}
     cure = (
-        "Until a replica leads, existing workloads follow no overlay. Look at the replicas' logs."
+        "Until a replica is the leader, changes to overlays do not reach existing workloads. "
+        "Look at the replicas' logs."
     )
     if not (holder := lease.get("holderIdentity")) or "renewTime" not in lease:
         yield install.fault_once_started("nobody holds the Lease", cure)
@@ -207,10 +214,13 @@ async def rights(install: Install) -> AsyncIterator[Finding]:
     if missing := await missing_rights(install, needed):
         yield fault(f"the operator may not {missing}", REINSTALL)
     elif not await _is_confined(install.client):
-        message = f"the policy {WEBHOOK_POLICY_NAME} is missing or does not deny, so the operator's"
-        yield fault(f"{message} account could have any resource sent to its webhooks", REINSTALL)
+        message = (
+            f"the policy {WEBHOOK_POLICY_NAME} is missing or does not deny, so the operator's "
+            "account could change its webhooks to intercept any resource"
+        )
+        yield fault(message, REINSTALL)
     else:
-        yield ok(f"the operator has all {len(needed)} that it needs")
+        yield ok(f"the operator has all {len(needed)} permissions that it needs")
 
 
 async def _is_confined(client: Client) -> bool:

@@ -180,7 +180,9 @@ def objects_in(
         raise InvalidObject([Problem(within, f"expected an object, got {type_of(value)}")])
     for key in ("apiVersion", "kind"):
         if not value.get(key) or not isinstance(value[key], str):
-            raise InvalidObject([Problem(within, f"this is no Kubernetes object: it has no {key}")])
+            raise InvalidObject(
+                [Problem(within, f"this is not a Kubernetes object: it has no {key}")]
+            )
     is_list = value["kind"].endswith("List") and value["kind"] != "ResourceList"
     if not is_list or not isinstance(value.get("items", 0), list | None):
         return [Manifest(value, source, lines, within)]

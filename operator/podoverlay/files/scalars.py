@@ -24,7 +24,7 @@ def read_plain(text: str) -> Any:
     if text[0] not in "+-.0123456789" or len(text) > _LONGEST_NUMBER or not text.isascii():
         return text
     if _NOT_A_NUMBER.fullmatch(text):
-        raise ValueError(f"{text} has no JSON form; put it in quotes")
+        raise ValueError(f"{text} can't be written as JSON; put it in quotes")
     digits = text if text[0] == "." else text.replace("_", "")
     if integer := _INTEGER.fullmatch(digits):
         sign, prefixed, octal = integer.groups()

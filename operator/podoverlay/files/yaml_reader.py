@@ -83,7 +83,9 @@ def _worded(error: yaml.MarkedYAMLError, text: str) -> SyntaxProblem:
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return SyntaxProblem(number + 1, "indented with a tab; YAML needs spaces")
     if line.startswith("```"):
-        return SyntaxProblem(number + 1, "a Markdown fence; keep only the lines inside it")
+        return SyntaxProblem(
+            number + 1, "this line is a Markdown code fence; keep only the lines inside the fence"
+        )
     if "\xa0" in line:
         return SyntaxProblem(number + 1, _NO_BREAK_SPACE)
     start = error.context_mark.line if error.context_mark else number
@@ -126,7 +128,10 @@ class _Document:
     def _alias(self, name: str, depth: int, line: int) -> Any:
         if (anchored := self._anchors.get(name)) is None:
             hint = "if this is a glob, put it in quotes"
-            raise SyntaxProblem(line, f"*{name} refers to no finished anchor; {hint}")
+            raise SyntaxProblem(
+                line,
+                f"YAML reads *{name} as an alias, but no anchor &{name} ends before it; {hint}",
+            )
         self._size += anchored.size
         self.aliased += anchored.size
         self._deepest = max(self._deepest, depth + anchored.height)
@@ -158,7 +163,9 @@ class _Document:
                     mapping |= source
                 continue
             if key is None or isinstance(key, dict | list):
-                raise SyntaxProblem(place.line, "a key must be a string; is this a template?")
+                raise SyntaxProblem(
+                    place.line, "a key must be a string; is this an unrendered {{ template }}?"
+                )
             if (key := as_key(key)) in lines.parts:
                 first = lines.parts[key].line
                 raise SyntaxProblem(place.line, f'the key "{key}" is repeated from line {first}')

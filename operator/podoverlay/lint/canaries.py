@@ -48,6 +48,6 @@ def _other_roles(canary: OverlayVersion, replaced: OverlayVersion) -> Iterator[P
     if theirs.get("when") and not own.get("when"):
         yield Problem(
             ("spec", "when"),
-            f"{name} has a `when`, which is not handed on, so this overlay patches every role of "
-            "a workload that it reaches; copy the condition to keep to the same roles",
+            f"this overlay does not inherit the `when` of {name}, so it patches every role of "
+            "a workload that it reaches; copy the condition here to patch the same roles",
         )

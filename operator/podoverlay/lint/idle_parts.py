@@ -13,7 +13,7 @@ from podoverlay.spec.patch import Patch
 from podoverlay.spec.selectors import Globs, LabelMatcher
 
 _SELECTOR = ("spec", "selector")
-_NO_WORKLOAD = "matches no workload, as none exists yet where it acts"
+_NO_WORKLOAD = "matches no workload, as the namespaces that it applies to have none yet"
 # Suggestions come from this many names or sets of labels.
 _MOST_KNOWN = 200
 
@@ -139,7 +139,7 @@ class IdleParts:
             if globs and not any(map(globs.match, known)):
                 return f"none {verb} {globs}{_suggestion(globs, known)}"
         if patch.without_resources and not (patch.names or patch.with_resources):
-            return f"each asks for {patch.without_resources}"
+            return f"every role asks for {patch.without_resources}"
         return "none meets all of its conditions at once"
 
 
@@ -162,7 +162,9 @@ def _label_hint(selector: LabelMatcher, known: list[_Labels], noun: str) -> str:
             same_key = [pair for pair, key in pairs.items() if key == wanted.key]
             text = str(wanted).removeprefix("a label ")
             close = not wanted.negated and nearest(text, same_key or pairs, 0.5)
-            left = "" if wanted is selector.requirements[0] else " that meets the rest"
+            left = (
+                "" if wanted is selector.requirements[0] else " that meets the earlier conditions"
+            )
             return f"no {noun}{left} has {wanted}" + (f'; did you mean "{close}"?' if close else "")
         known = meeting
     return f"no {noun} meets all of its conditions at once"

@@ -101,7 +101,11 @@ def obstacle_on(workload: Workload, version: OverlayVersion, context: Context) -
         before, after = now.values(), then.values()
         for role, obstacle in added_obstacles(now.original, before, after, before | after, context):
             missing = obstacle.reference
-            what = f"its {missing.kind} does not exist" if missing else "no node would fit"
+            what = (
+                f"the {missing.kind} that it names does not exist"
+                if missing
+                else "no node would fit"
+            )
             title = f"{workload.kind.name} {context.namespace}/{workload.name}"
             return f"on {role} of {title}, {what}; `podoverlay diff` says more"
     return ""

@@ -57,8 +57,8 @@ def shadowed_fields(
                 lost = (path for path in own.leaves if _is_lost(path, own, theirs, adds))
                 if fields := abridge(map(format_path, lost)):
                     message = (
-                        f"it can never win {fields}, as overlay {strong.id} is stronger and "
-                        "reaches all that this does"
+                        f"what this sets for {fields} never takes effect, as overlay {strong.id} "
+                        "takes precedence and applies everywhere that this one does"
                     )
                     yield weak, Problem(weak.version.content.locations[own.patch.number], message)
 

@@ -27,8 +27,8 @@ from podoverlay.plan.prediction import Prediction, predict, predict_tasks, task_
 from podoverlay.spec.overlay import Overlay, OverlayKey, key_of
 
 UNCHECKED_EXEMPTION = (
-    "the operator could not be asked whether Volcano exempts it, as that takes the right to create "
-    "overlays; Volcano Jobs are shown as held, as they are without the exemption"
+    "cannot check whether Volcano's webhook lets the operator update existing Jobs, as that check "
+    "needs permission to create overlays; Volcano Jobs are shown as held, which may be wrong"
 )
 
 

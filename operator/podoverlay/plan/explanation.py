@@ -141,14 +141,14 @@ def _overlays(
         ):
             task = nearby and of_tasks.get(overlay.id)
             why = (
-                f"it is for its {task} task alone"
+                f"it patches only the workload's {task} task"
                 if task
                 else why_not(overlay, original, inputs, merged)
             )
             yield {"overlay": overlay.id, "state": NOT_MATCHED, "reason": "", "message": why}
     for key in inputs.cluster_overlays:
         if inputs.index.is_invalid(key) and key[0] in ("", namespace) and key[1] not in entries:
-            why = "it is invalid; `podoverlay validate` says where"
+            why = "it is invalid; run `podoverlay validate` to see why"
             yield {"overlay": key[1], "state": NOT_MATCHED, "reason": "Invalid", "message": why}
 
 
@@ -157,7 +157,7 @@ def why_not(
 ) -> str:
     context = inputs.context(original)
     if not inputs.is_watched(original):
-        return f"namespace {context.namespace} is never watched"
+        return f"namespace {context.namespace} is excluded from all overlays"
     if parent := original.parent:
         return f"overlays reach this workload through {parent['kind']}/{parent.get('name')}"
     if above := context.above.through.get(overlay.version.slot):

@@ -121,8 +121,8 @@ def workload_findings(predicted: Prediction, anew: Result | None, inputs: Inputs
         known = {it.overlay for it in findings if it.effect is Effect.LEFT_OUT}
         for overlay, outcome in anew.outcomes.items():
             if is_left_out(outcome) and overlay not in known:
-                text = f"overlay {overlay} would be left out of a new one: {outcome.message}"
-                findings.append(Finding(Effect.LEFT_OUT, overlay, text))
+                text = f"overlay {overlay} would be left out of a new workload like this"
+                findings.append(Finding(Effect.LEFT_OUT, overlay, f"{text}: {outcome.message}"))
     if merged:
         findings += (*_troubles(merged, context), *_suspension(predicted, after, merged))
     return findings
@@ -163,9 +163,7 @@ def lost_ways_to_start(
         roles.setdefault(str(it), []).append(role)
     cause = f"the change to overlay {abridge(overlays)} keeps the pods of"
     return [
-        Finding(
-            Effect.OBSTACLE, overlay, f"{cause} {abridge(some)} from starting, for {what}", what
-        )
+        Finding(Effect.OBSTACLE, overlay, f"{cause} {abridge(some)} from starting: {what}", what)
         for what, some in roles.items()
         if what not in told
         for overlay in overlays
@@ -221,6 +219,6 @@ def _suspension(predicted: Prediction, new: Workload, merged: MergedWorkload) ->
         overlay = max(setters, key=lambda it: it.strength).id
         field = ".".join(map(str, new.kind.suspend_field))
         how = f"suspends it ({field}: true)" if field else "holds its pods back"
-        which = "a new one" if predicted.exists else "it"
+        which = "a new workload like this" if predicted.exists else "this workload"
         text = f"overlay {overlay} gives {which} the queue {queue}, so Kueue {how} at first"
         yield Finding(Effect.SUSPENDS, overlay, text, queue)

@@ -103,7 +103,7 @@ def _check(inputs: Inputs, manifest: Manifest, overlay: Overlay) -> None:
         inputs.namespace_context(overlay.namespace),
         inputs.live_index.get(overlay.key),
     )
-    hint = "; on files, it must be in the input" if inputs.is_offline else ""
+    hint = "; if it exists, add it to the input files" if inputs.is_offline else ""
     found = check_overlay(overlay, stored, inputs.kinds, context, hint=hint, is_strict=True)
     unlabelled = () if overlay.namespace in inputs.namespaces else overlay.forbidden({})
     inputs.errors += (

@@ -46,7 +46,9 @@ def add_kinds_from(
             if schema is not None:
                 kinds.use_schema(kind.name, schema)
             if own := declared.get(kind.name):
-                unserved = Problem(("spec", "resource", "version"), "its CRD does not serve it")
+                unserved = Problem(
+                    ("spec", "resource", "version"), "the CRD does not serve this version"
+                )
                 problems = [unserved] if schema is None else path_problems(kind, schema)
                 mismatch = crd_mismatch(kind.resource, manifest.obj)
                 errors += map(own.describe, [mismatch] if mismatch else problems)
@@ -70,10 +72,14 @@ def why_it_is_no_workload(obj: Json, kinds: KindRegistry) -> Problem | None:
     """Returns a problem for an object that its author may well take for one."""
     if kind := kinds.kind_of(obj):
         served = kind.resource.api_version
-        return Problem(("apiVersion",), f"no overlay is applied; {kind.name} is known as {served}")
+        return Problem(
+            ("apiVersion",), f"no overlay is applied; a {kind.name} needs apiVersion {served}"
+        )
     for kind in catalogue().values():
         if api_kind_of(obj) == (kind.resource.group, kind.resource.kind):
-            return Problem(("kind",), f"no overlay is applied; {kind.name} is off in this cluster")
+            return Problem(
+                ("kind",), f"no overlay is applied; {kind.name} is not enabled in this cluster"
+            )
     meant = kinds.misspelt(obj)
     return Problem(("kind",), f'no overlay is applied; did you mean "{meant}"?') if meant else None
 

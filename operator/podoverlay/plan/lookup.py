@@ -68,7 +68,9 @@ def parse_reference(reference: str, kinds: KindRegistry) -> tuple[list[Kind], st
     word, name = split_reference(reference)
     if not (meant := [kind for kind in kinds if word.lower() in _spellings(kind)]):
         for kind in (it for it in catalogue().values() if word.lower() in _spellings(it)):
-            raise UserError(f"{kind.name} is off in this cluster; see `kubectl get workloadkinds`")
+            raise UserError(
+                f"{kind.name} is not enabled in this cluster; see `kubectl get workloadkinds`"
+            )
         names = [*(kind.name for kind in kinds), *_OVERLAY_KINDS.values()]
         raise UserError(f"unknown kind {word}; {suggest(word, names)}")
     return meant, name

@@ -12,7 +12,7 @@ from podoverlay.status.workload import Entry
 from podoverlay.tree import Json, dig
 
 _WorkloadKey = tuple[str, str, str]
-_UNLISTED = Reason(REFUSED, "the cluster has refused this move; the workload's Events say why")
+_UNLISTED = Reason(REFUSED, "the cluster refused the update; the workload's Events say why")
 
 
 @dataclass
@@ -64,7 +64,10 @@ class OperatorWord:
             if overlay in recorded or any(self.entry(it, REFUSED, overlay) for it in self.listed):
                 return _UNLISTED
             if any(self.entry(it, CANNOT_START, overlay) for it in self.listed):
-                return Reason(CANNOT_START, "its pods could not start; its Events say why")
+                return Reason(
+                    CANNOT_START,
+                    "with this change, pods could not start; the workload's Events say why",
+                )
         return None
 
     def is_immutable(self, kind: str, namespace: str) -> bool:

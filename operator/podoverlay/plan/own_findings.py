@@ -40,5 +40,5 @@ def in_new_namespaces(
             standing = {*written_obstacles(live, context, today.watched_namespaces())}
             brought = written_obstacles(overlay, context, {name: labels})
             for it in (it for it in brought if it not in standing):
-                text = f"overlay {overlay.id} comes to reach namespace {name}: {it}"
+                text = f"overlay {overlay.id} would now apply in namespace {name}: {it}"
                 yield Finding(Effect.OBSTACLE, overlay.id, text, text)

@@ -62,7 +62,7 @@ _DIFFERENCES = (
     "overlays reach Ray workloads and Volcano Jobs, and batch Jobs where the namespace allows; "
     "for Notebooks and other pods, add Pod to selector.kinds, or keep the PodDefaults",
     "where a pod has its own value for a variable, volume, mount, label or container, a PodDefault "
-    "refuses the pod; these overlays admit it, and its own value stays",
+    "refuses the pod; these overlays admit the pod, and keep its value",
 )
 
 
@@ -107,8 +107,8 @@ def import_pod_defaults(manifests: list[Manifest], default_namespace: str | None
 
 def _why_not_usable(name: str, taken: set[str]) -> str:
     if not OVERLAY_NAME.fullmatch(name):
-        return "it is too long to have -override put after it; shorten it"
-    return f"another one gives an overlay {name} too" if name in taken else ""
+        return "the name is too long to take the suffix -override; shorten it"
+    return f"another {_KIND} also becomes the overlay {name}" if name in taken else ""
 
 
 def _given(pod_default: Json) -> Json:
@@ -172,7 +172,7 @@ def _not_carried(pod_default: Json, overlay: Overlay) -> Iterator[Problem]:
             ("spec", "desc"), f"only its first {DESCRIPTION_LENGTH:,} characters are kept"
         )
     if _given(pod_default).keys() <= {*_ABOUT_IT}:
-        yield Problem(("spec",), "it sets nothing, so it gives no overlay")
+        yield Problem(("spec",), "nothing is set here, so no overlay is written")
     for wanted in overlay.version.content.pod_selector.requirements:
         if wanted.key.startswith(_POD_ONLY_LABELS):
             why = f"a controller puts {wanted.key} on pods, and an overlay sees only their template"

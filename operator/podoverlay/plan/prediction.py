@@ -25,7 +25,9 @@ from podoverlay.tree import ABSENT, Json, dig, with_annotation, with_values
 
 # One patch may clear the way for another.
 _MOST_PATCHES = 4
-_REFUSED_BY_VOLCANO = "the file changes its templates, which Volcano refuses; create it anew"
+_REFUSED_BY_VOLCANO = (
+    "the file changes the Job's templates, which Volcano refuses; delete and recreate the Job"
+)
 
 
 @dataclass(frozen=True)

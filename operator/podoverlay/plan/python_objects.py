@@ -174,7 +174,9 @@ def _metadata_problems(metadata: Json, cluster: bool) -> list[Problem]:
         problems.append(Problem(("metadata", "namespace"), _NO_NAMESPACE))
     if cluster and "namespace" in metadata:
         cure = "choose its namespaces with namespace_selector"
-        problems.append(Problem(("metadata", "namespace"), f"a {CLUSTER_KIND} has none; {cure}"))
+        problems.append(
+            Problem(("metadata", "namespace"), f"a {CLUSTER_KIND} has no namespace; {cure}")
+        )
     return problems
 
 

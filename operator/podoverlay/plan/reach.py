@@ -40,7 +40,7 @@ def _find(key: OverlayKey, inputs: Inputs) -> Overlay:
     if overlay := inputs.index.get(key):
         return overlay
     if key in inputs.cluster_overlays:
-        raise UserError(f"overlay {key[1]} is invalid; `podoverlay validate` says where")
+        raise UserError(f"overlay {key[1]} is invalid; run `podoverlay validate` to see why")
     raise inputs.no_such_overlay(key)
 
 

@@ -139,8 +139,9 @@ class Report:
         yield text + f"; {counted(tasks, 'auxiliary task')} would change" * bool(tasks)
         if lacking := sum(bool(it.predicted.lacks_required) for it in self.diffs):
             yield (
-                f"{counted(lacking, 'workload')} would lack a required overlay as it is written; "
-                "where that does not fit, edits of templates and labels are refused"
+                f"{counted(lacking, 'workload')} would lack the current version of a required "
+                "overlay; if that version can't be applied to a workload, edits to the workload's "
+                "templates and labels are refused"
             )
 
     def summary(self) -> list[SummaryRow]:
@@ -210,7 +211,7 @@ def _is_in_view(overlay: Overlay, inputs: Inputs, sources: Sources) -> bool:
 def _differences(found: WorkloadDiff) -> Iterator[tuple[str, Difference]]:
     yield "{}", found.changes
     yield "{}, once dryRun is off", found.once_live
-    yield "{}, in a new one", found.in_a_new_one
+    yield "{}, in a new workload like this", found.in_a_new_one
     for task, difference in found.tasks.items():
         yield f"task {task}, when its Job is next made", difference
 

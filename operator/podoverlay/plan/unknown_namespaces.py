@@ -24,7 +24,7 @@ class Need(NamedTuple):
     def warning(self, inputs: Inputs) -> str:
         return (
             f"overlay {self.overlay.id} depends on the labels or annotations of namespace "
-            f"{abridge(self.namespaces)}, which are taken to be none"
+            f"{abridge(self.namespaces)}, which are unknown and assumed to be empty"
             + OFFLINE_HINT
             * inputs.is_offline
         )

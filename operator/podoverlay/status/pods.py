@@ -233,9 +233,11 @@ def stuck_by_overlay(
         free = [pod for pod in pods if not behind.why_it_stays(pod)]
         in_hand, task = False, next((pod.role for pod in free if pod.is_of_a_task), "")
         if task:
-            cure = f"the {task}'s Job can't take a new template, so {refresh}, which makes it anew"
+            cure = (
+                f"the template of the {task}'s Job can't change, so {refresh} to recreate the Job"
+            )
         elif not free:
-            cure = f"{pods[0].name} stays, as {behind.why_it_stays(pods[0])}"
+            cure = f"{pods[0].name} is not replaced, as {behind.why_it_stays(pods[0])}"
             in_hand = all(pod.marked for pod in pods)
         elif not all(asks_for_replacement(pod, context) for pod in free):
             cure = f"set `pendingPods: Replace` in the overlay, or {refresh}"

@@ -365,7 +365,7 @@ GPUS = "selector: {podSelector: {matchLabels: {gpu: 'yes'}}}"
 @pytest.mark.parametrize(
     ("first", "second", "warning"),
     [
-        ("when: 'true'", "", "stable has a `when`"),
+        ("when: 'true'", "", "does not inherit the `when` of stable"),
         ("when: 'true'", "when: 'false'", None),
         ("", GPUS, None),
         (GPUS, GPUS, None),
