@@ -11,10 +11,10 @@ import uvloop
 
 from benchmarks import (
     catalogue,
+    commands,
     computed,
     contenders,
     first_call,
-    gate,
     heavy,
     large_jobs,
     latency,
@@ -27,6 +27,7 @@ from benchmarks import (
     rollout,
     scaling,
     start_up,
+    status_lag,
     work,
 )
 from benchmarks.rig import Rig, print_table, start_replica
@@ -50,7 +51,8 @@ BENCHMARKS = {
     "scaling": scaling.run,
     "heavy": heavy.run,
     "nodes": nodes.run,
-    "gate": gate.run,
+    "commands": commands.run,
+    "status-lag": status_lag.run,
     "rollout": rollout.run,
     "memory": memory.run,
     "pods": pods.run,

@@ -19,6 +19,7 @@ RACING, OURS, CROWDED, FLEET, HEAVY = "racing", "ours", "crowded", "fleet", "hea
 CONSTANT, COMPUTED, INLINE = "constant", "computed", "inline"
 EARLIER, STANDBY, AHEAD = "earlier", "standby", "ahead"
 TEAMS = [f"team-{number:02}" for number in range(50)]
+TENANTS = [f"tenant-{number:03}" for number in range(300)]
 # A checkout of another commit. Its operator then takes part as a standby, beside one of ours.
 BASELINE = os.environ.get("BASELINE")
 TITLES = {
@@ -52,7 +53,19 @@ def set_up(installation: Installation) -> None:
         plane.kubectl("get", f"mutatingwebhookconfiguration/{INSTALL_NAME}", "-o=json")
     )
     hooks = ours["webhooks"]
-    served = RACING, OURS, CROWDED, FLEET, HEAVY, CONSTANT, COMPUTED, INLINE, AHEAD, *TEAMS
+    served = (
+        RACING,
+        OURS,
+        CROWDED,
+        FLEET,
+        HEAVY,
+        CONSTANT,
+        COMPUTED,
+        INLINE,
+        AHEAD,
+        *TEAMS,
+        *TENANTS,
+    )
     ours["webhooks"] = [_confined(hook, *served) for hook in hooks]
     for name, port in _STANDBY_PORTS.items():
         address = {"clientConfig": {"url": f"https://127.0.0.1:{port}/mutate"}}

@@ -50,10 +50,10 @@ class Rig:
 
         await until(check)
 
-    def restart(self) -> None:
+    def restart(self, capped: bool = False) -> None:
         self.replica.child.terminate()
         self.replica.child.wait()
-        self.replica = start_replica(self.installation)
+        self.replica = start_replica(self.installation, capped)
 
     async def restart_as_leader(self, namespace: str) -> None:
         """Waits until the new replica has listed every kind and assessed every workload, since
@@ -72,8 +72,9 @@ class Rig:
         self.verdicts.append((what, shown, target, "met" if met else "MISSED"))
 
 
-def start_replica(installation: Installation) -> Replica:
-    replica = installation.start_replica("--request-rate=0", "--drain-seconds=0")
+def start_replica(installation: Installation, capped: bool = False) -> Replica:
+    """`capped` keeps the default limit on the rate of writes."""
+    replica = installation.start_replica("--drain-seconds=0", *["--request-rate=0"] * (not capped))
     replica.wait_ready()
     installation.wait_until_called()
     return replica
@@ -85,7 +86,9 @@ async def add_default_account(rig: Rig, namespace: str) -> None:
         await rig.client.create(SERVICE_ACCOUNTS.path(namespace), {"metadata": {"name": "default"}})
 
 
-async def until(check: Callable[[], Awaitable[Any]], seconds: float = 600) -> None:
+async def until(
+    check: Callable[[], Awaitable[Any]], seconds: float = 600, pause: float = 0.1
+) -> None:
     deadline, failure = time.monotonic() + seconds, None
     while time.monotonic() < deadline:
         try:
@@ -93,7 +96,7 @@ async def until(check: Callable[[], Awaitable[Any]], seconds: float = 600) -> No
                 return
         except ApiError as error:
             failure = error
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(pause)
     raise TimeoutError(failure)
 
 

@@ -19,16 +19,21 @@ class Settings:
 
     kubeconfig: str = _setting("", "Kubeconfig file. In a pod, the ServiceAccount is used.")
     context: str = _setting("", "Kubeconfig context.")
-    namespace: str = _setting(OPERATOR_NAMESPACE, "Where its Secret and Lease are. Never watched.")
-    host: str = _setting("", "Address to listen on. Empty means all of its pod's family.")
-    pod_ip: str = _setting("", "Its pod's first address, which the chart fills in.")
+    namespace: str = _setting(
+        OPERATOR_NAMESPACE, "The operator's own namespace. No overlay applies there."
+    )
+    host: str = _setting(
+        "", "Address to listen on. By default, every address of the pod's IP family."
+    )
+    pod_ip: str = _setting("", "The pod's first IP address, which the chart fills in.")
     webhook_port: int = _setting(9443, "Port of the webhooks, with TLS.", 1)
     http_port: int = _setting(8080, "Port of /healthz, /readyz, /metrics and peers' notices.", 1)
     peers: str = _setting(
         "", "HOST:PORT of the replicas, with commas between. A name may stand for many addresses."
     )
     trusted_namespaces: str = _setting(
-        "", "Whose pods may call it beside kube-system's and its own, with commas between."
+        "",
+        "Namespaces whose pods may call the operator, beside kube-system and its own, with commas between.",
     )
     client_authority: str = _setting(
         "", "A certificate in PEM. The webhooks then answer only clients that it has signed."
@@ -41,12 +46,16 @@ class Settings:
         90 * 24 * 3600, "Lifetime of a certificate. It is renewed with a third left.", 10
     )
     request_rate: float = _setting(
-        20.0, "Most writes a second by the reconciler; low, to spare the API server. 0: no cap.", 0
+        20.0, "Most writes a second to workloads, pods and Events. 0 means no limit.", 0
     )
-    workers: int = _setting(4, "Patches that the reconciler has under way at once.", 1)
-    lease_seconds: int = _setting(10, "How long a dead leader is waited for.", 2)
+    workers: int = _setting(
+        4, "How many workloads, and how many overlays' statuses, are written at once.", 1
+    )
+    lease_seconds: int = _setting(
+        10, "How long the other replicas wait for a leader that has died.", 2
+    )
     watch_seconds: int = _setting(
-        60, "Length of one watch. Three of them with no sign of life fail /healthz.", 1
+        60, "How long one watch lasts. /healthz fails after three with no sign of life.", 1
     )
     drain_seconds: float = _setting(
         5.0, "How long to go on serving after SIGTERM, while the Service drops this replica.", 0

@@ -138,8 +138,8 @@ def test_a_pair_that_is_applied_with_its_workload_is_in_force_for_it(api):
 
 def test_turning_dry_run_on_warns(api):
     api.apply(pool())
-    assert "gives new workloads no version" in on_cluster(api, "diff", "-f", "-", stdin=[pool(dryRun=True)]).stderr  # fmt: skip
+    assert "new workloads will not get it" in on_cluster(api, "diff", "-f", "-", stdin=[pool(dryRun=True)]).stderr  # fmt: skip
     api.apply(pool(dryRun=True))
-    assert "gives new workloads no version" in api.warnings
+    assert "new workloads will not get it" in api.warnings
     api.apply(pool("cpu", dryRun=True))
     assert not api.warnings

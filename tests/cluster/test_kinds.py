@@ -133,7 +133,7 @@ def test_a_kind_that_is_turned_off_leaves_its_workloads_as_they_are(api, cluster
 
 def test_a_kind_of_the_catalogue_that_is_off_warns(api):
     api.create(for_kind("JobSet"))
-    assert "JobSet is off, so none is reached" in api.warnings
+    assert "JobSet is not enabled in this cluster" in api.warnings
     assert "JobSet is not enabled" in on_cluster(api, "explain", "jobset/a", expect=2).stderr
 
 
@@ -177,7 +177,9 @@ def test_broken_and_forbidden_kinds_harm_no_other(api, cluster, kind):
             stored = [api.create(it) for it in (ray_cluster(), sweep(kind=kind), sweep(kind=forbidden))]  # fmt: skip
             api.create(placed(selector={"kinds": ["RayCluster", kind, broken, forbidden]}))
             assert f"{broken} is not served" in api.warnings
-            assert f"no {forbidden} that exists is followed" in str(api.settled(pool(), applied=2))
+            assert f"the operator updates no existing {forbidden}" in str(
+                api.settled(pool(), applied=2)
+            )
             assert (pool_of(api.get(stored[0])), planners_pool(api.get(stored[1]))) == (
                 "gpu",
                 "gpu",

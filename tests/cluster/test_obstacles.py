@@ -72,7 +72,7 @@ def test_a_host_path_in_a_baseline_namespace_is_named_and_left_out(api, running)
 
 def test_a_pool_at_zero_has_a_way_out_for_one_who_may_not_see_nodes(api, cluster, running, tmp_path):  # fmt: skip
     [entry] = api.settled(api.create(pool("new")), held=1)["workloads"]
-    assert "may be a pool at zero" in entry["message"]
+    assert "scaled to zero may still fit" in entry["message"]
     assert f"podoverlay refresh raycluster/train -n {api.namespace} --held" in entry["message"]
     rights = "get,list,patch:rayclusters", "list:pods", "list:podtemplateoverlays"
     login = f"--kubeconfig={team_login(api, cluster.plane, tmp_path, *rights)}"

@@ -134,7 +134,7 @@ def test_an_initializing_rayjob_follows_with_its_cluster(api):
     api.set_status(job, jobDeploymentStatus="Initializing", rayClusterName="child")
     head, worker = make_pod(api, child, "head", "h", RUNNING), make_pod(api, child, WORKER, "w")
     [entry] = api.settled(api.apply(for_workers()), held=1)["workloads"]
-    assert (entry["reason"], "pendingPods Replace" in entry["message"]) == ("Started", True)
+    assert (entry["reason"], "pendingPods: Replace" in entry["message"]) == ("Started", True)
 
     api.apply(replacing())
     eventually(lambda: is_gone(api, worker))

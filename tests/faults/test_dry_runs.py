@@ -36,7 +36,7 @@ def test_what_could_not_be_checked_never_reaches_a_running_workload(api, deploym
     unchecked = [overlay(name, mainContainer=PRIVILEGED) for name in ("edited", "new")]
     with rights_cut(deployment.plane, "podtemplates", kind="Role"):
         eventually(lambda: api.apply(unchecked[0], force="true"))
-        assert "only our own rules have checked this overlay" in api.warnings
+        assert "the API server could not check this overlay" in api.warnings
         api.create(unchecked[1])
         eventually(lambda: "a move waits" in replica.log.read_text())
         eventually(lambda: api.get(unchecked[1])["status"]["pending"] == 1)

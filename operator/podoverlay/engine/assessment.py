@@ -80,7 +80,7 @@ def _kept_from_a_child(workload: Workload, context: Context) -> dict[str, Outcom
     required overlays are reported, as the author could opt out of any other."""
     parent = workload.parent or {}
     title = f"{parent['kind']}/{parent.get('name')}"
-    why = Reason(UNKNOWN_OWNER, f"its owner reference is to {title}, which did not make it")
+    why = Reason(UNKNOWN_OWNER, f"the workload names {title} as owner, which did not create it")
     return {
         overlay: outcome
         for overlay, outcome in kept_from_all(workload, context, skipped(why)).items()

@@ -93,8 +93,8 @@ def _without_earlier_overlays(
         warnings.append(str(error))
         return Record(), workload
     warnings += (
-        f"its record lists overlay {it.id}, which is not known here, so that is undone; to keep "
-        "what an overlay gave a manifest, render it with --no-record"
+        f"this manifest was patched by overlay {it.id}, which is not known here, so that overlay's "
+        "changes are undone; to keep them, render the manifest with --no-record"
         for it in record.versions
         if it.id != INLINE and not context.live(it.id)
     )
@@ -114,7 +114,7 @@ def _keeping_what_it_needs(
     if not (broken := dict(merger.faults_of_change(sent, undone))):
         return None
     warnings += (
-        f"{key} keeps what earlier overlays added, or it would break: {fault}"
+        f"{key} keeps what earlier overlays added, as removing that would break it: {fault}"
         for key, fault in broken.items()
     )
     kept = {*broken, *(original.targets[key].rules.joins for key in broken)}

@@ -164,4 +164,4 @@ def refusals_of_an_edit(
     faults = merger.faults_of_change(
         stored, {key: merged.value(key) for key in recovered.repatched}
     )
-    return [f"{PATCH} can't change so: on {key}, {fault}" for key, fault in islice(faults, 1)]
+    return [f"this edit of {PATCH} would break {key}: {fault}" for key, fault in islice(faults, 1)]

@@ -179,7 +179,7 @@ def spared_additions(
                 for path in (path for patch in patches for path in patch.remove):
                     if remove(added, path, schema.template) is not added:
                         what = format_path(path)
-                        yield key, version.id, f"what Kueue added stays, in spite of {what}"
+                        yield key, version.id, f"removing {what} does not take out what Kueue added"
 
 
 def quota_warnings(merged: MergedWorkload, context: Context) -> Iterator[str]:

@@ -121,7 +121,7 @@ def _matches(args: list[Size]) -> tuple[Size, int]:
     """Returns the bounds of a match. A pattern is compiled at each call."""
     if (patterns := args[1].texts()) is None:
         raise EvaluationFailed(
-            "the cost of matches() can't be told; write its pattern out, or give it a variable"
+            "cannot estimate the cost of matches(); use a literal pattern, or put it in a variable"
         )
     args[1].meter(200 * sum(map(len, patterns)))
     program = max(map(program_size, patterns), default=0)

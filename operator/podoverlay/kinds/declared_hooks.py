@@ -36,4 +36,4 @@ class DeclaredHooks(KindHooks):
 
 def _runs_for_good(_: Target, template: Json) -> Iterator[Fault]:
     if dig(template, "spec", "activeDeadlineSeconds") is not None:
-        yield Fault(("spec", "activeDeadlineSeconds"), "pods that always restart can have none")
+        yield Fault(("spec", "activeDeadlineSeconds"), "not allowed for pods that always restart")

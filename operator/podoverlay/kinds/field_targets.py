@@ -53,7 +53,7 @@ _METADATA_GUARD: Guard = {
     "labels": dict.fromkeys((*TASK_LABELS, MULTIKUEUE_ORIGIN), SAYS_WHAT_IT_IS),
     "annotations": dict.fromkeys(
         (APPLIED, RECORD, CHANGED, REFRESH, STANDALONE, SKIP, USE, PATCH, LAST_APPLIED),
-        "podoverlay or kubectl keeps it",
+        "podoverlay or kubectl manages this annotation",
     ),
 }
 
@@ -143,7 +143,8 @@ def _judge_workload(workload: "Workload", own: Json, schema: Json, value: Json) 
         return _as_faults(problems), ()
     faults = [*_as_faults(nested_metadata_problems(value)), *changed.hooks.field_faults(changed)]
     if changed.maker and not workload.maker:
-        faults.append(Fault(("metadata", "labels"), "they would mark it as another's child"))
+        why = "these labels would mark the workload as created by another workload"
+        faults.append(Fault(("metadata", "labels"), why))
     return faults, [it for it in changed.targets.values() if it.shape is POD_TEMPLATE]
 
 

@@ -63,7 +63,7 @@ def check_against_kinds(
             continue
         elif name in catalogue():
             cure = "add it to the chart value `kinds`, or apply its file from the catalogue"
-            found.warnings.append(Problem(at, f"{name} is off, so none is reached; {cure}"))
+            found.warnings.append(Problem(at, f"{name} is not enabled in this cluster; {cure}"))
         elif name in named_before:
             found.warnings.append(Problem(at, f"no {WORKLOAD_KIND} declares {name} any more"))
         else:
@@ -192,7 +192,7 @@ def _unchecked(part: Json, places: list[_Place], at: Location) -> Iterator[Probl
     for key in fields if isinstance(fields, dict) else ():
         schemas = ((it, schema_at(it.schema, holder) or {}) for it in places if not it.has_a_crd)
         if names := [it.kind for it, schema in schemas if key not in schema.get(KNOWN_FIELDS, ())]:
-            cause = f"whether a {abridge(dict.fromkeys(names))} has this field can't be told"
+            cause = f"cannot check that a {abridge(dict.fromkeys(names))} has this field"
             yield Problem((*at, *holder, key), f"{cause}, so it is set; put the CRD in the input")
 
 

@@ -36,8 +36,8 @@ _MOST_ECHOES, _ECHO_SECONDS = 3, 5
 _RETRIED = 1000
 _KEEPS_MOVING = Reason(
     KEEPS_MOVING,
-    "each of its moves changes a label or annotation that it reads, so it would never come to "
-    "rest; have it read only those that it needs",
+    "each update changes a label or annotation that the overlay reads, so the updates would never "
+    "end; make its expressions read only the keys that they need",
 )
 _KEEPS_NO_RECORD = Reason(REFUSED, "the cluster refuses even a change to its annotations")
 

@@ -186,7 +186,7 @@ async def warnings_of(
         await cpu.run(overlay.namespace, sum(it.size for it in samples), look_at_samples)
         idle = parts.warnings(view.namespaces.labels.values())[:LISTED_WORKLOADS]
     if unseen:
-        cause = f"no {abridge(unseen)} that exists is followed; its {WORKLOAD_KIND} says why"
+        cause = f"the operator updates no existing {abridge(unseen)}; its {WORKLOAD_KIND} says why"
         idle = [Problem(("spec", "selector", "kinds"), cause)]
     context, kinds = view.context(overlay.namespace), view.kind_store.kinds
     found = check_overlay(overlay, overlay, kinds, context, view.rules.allow_replacing_pods)

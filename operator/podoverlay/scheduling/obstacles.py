@@ -19,7 +19,7 @@ from podoverlay.spec.paths import Path, format_path
 from podoverlay.tree import Json
 
 MISSING = "Missing"
-POOL_AT_ZERO = "this may be a pool at zero"
+POOL_AT_ZERO = "a node pool that is scaled to zero may still fit"
 
 
 class Surroundings:

@@ -23,7 +23,7 @@ RESERVED = {
     "submitterPodTemplate": "patch it in `auxiliary`, as the task submitter",
     "autoscalerOptions": "patch them in `auxiliary`, as the task autoscaler",
 }
-SAYS_WHAT_IT_IS = "it says what the workload is"
+SAYS_WHAT_IT_IS = "it identifies the workload to its controllers"
 # Maps whose keys are the user's words, not fields.
 _FREE_FORM = ("labels", "annotations", "matchLabels", "nodeSelector", "rayStartParams")
 
@@ -41,7 +41,7 @@ def why_reserved(key: str, holder: object) -> str | None:
     if holder == "labels" and key in TASK_LABELS:
         return SAYS_WHAT_IT_IS
     if holder == "annotations" and key in (SKIP, USE, PATCH):
-        return "it is the author's word to podoverlay"
+        return "only the workload's author may set this annotation"
     return None if holder in _FREE_FORM else RESERVED.get(key)
 
 

@@ -27,7 +27,7 @@ _EXPECTED = {
     "quantity": "a quantity such as 2, 500m or 4Gi",
 }
 _TAKE_TEXT = ("string", "intOrString", "quantity", "any")
-_EMPTIES = "is written in the place of the workload's"
+_EMPTIES = "replaces the workload's own list"
 # Types that mean nothing until one of their either-or fields is given.
 _NEED_A_CHOICE = {"Volume", "EnvFromSource", "PodResourceClaim"}
 
@@ -85,7 +85,8 @@ class FragmentReader:
         if self._has_variables and isinstance(value, str) and len(pieces := pieces_of(value)) > 1:
             if is_whole(pieces) or node.kind in _TAKE_TEXT:
                 return value
-            return self._refuse(location, "this field is no text, so a reference must be all of it")
+            why = "this field is not a string, so $(variables.NAME) must be its whole value"
+            return self._refuse(location, why)
         if node.kind in ("object", "map"):
             if not isinstance(value, dict):
                 return self._refuse(location, f"expected a map, got {type_of(value)}")

@@ -18,7 +18,7 @@ OVERLAY_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 STILL_IN_FORCE = "stays in force as stored, and is left out of each workload that it would break"
 DRY_RUN_TURNED_ON = Problem(
     ("spec", "dryRun"),
-    "the overlay is in force, and as a dry run it gives new workloads no version of itself; to "
+    "the overlay is in force, and with dryRun on, new workloads will not get it at all; to "
     "preview an edit, write a second overlay with `replaces` and `dryRun`",
 )
 

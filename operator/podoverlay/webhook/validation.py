@@ -103,7 +103,7 @@ class Validator:
                 return _refusal(faults)
             warnings += doubts
         except ApiError as error:
-            unchecked = f"only our own rules have checked this overlay: {safe_to_log(error)}"
+            unchecked = f"the API server could not check this overlay: {safe_to_log(error)}"
             warnings.append(Problem((), unchecked))
         warnings += (obstacles := await self._obstacles(overlay))
         trials = [] if obstacles else [obstacle_on]

@@ -103,7 +103,7 @@ class TestExpressions:
         strong = appending("strong", required=True) | {"kind": "ClusterPodTemplateOverlay"}
         result = merged(one_task(main="args: [own]"), written("remove: [mainContainer.args]"), pool(name="other"), strong)  # fmt: skip
         assert (applied(result.obj), result.refusals) == (["other", "cluster/strong"], [])
-        assert "beside it, overlay cluster/strong would fail" in result.outcomes["patch"].message
+        assert "it would make overlay cluster/strong fail" in result.outcomes["patch"].message
 
     def test_one_that_is_left_out_is_not_built_on(self):
         broken = written("mainContainer: {image: 'ray:2', volumeMounts: [{name: none, mountPath: /a}]}")  # fmt: skip

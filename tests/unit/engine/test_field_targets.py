@@ -287,7 +287,7 @@ REFUSED = {
     "selector: {kinds: [Deployment]}, roles: [{roleSpec: {a: b}}]": "has no entry of its own; use `workload`",
     "roles: [{roleSpec: {groupName: a}}]": "it is the role's name",
     "roles: [{roleSpec: {rayStartParams: {num-cpus: 0}}}]": "put it in quotes",
-    "workload: {metadata: {labels: {determined.ai/task_type: A}}}": "it says what the workload is",
+    "workload: {metadata: {labels: {determined.ai/task_type: A}}}": "it identifies the workload",
     "auxiliary: [{tasks: [gc], workload: {spec: {template: {a: b}}}}]": "it is a pod template",
 }
 
@@ -306,7 +306,7 @@ def test_an_overlay_is_checked_against_its_kinds(spec):
         ("'*'", "workload: {spec: {ttlSecondsAfterFinished: 1}}", None),
         ("VolcanoJob", "workload: {spec: {runPolicy: {a: 1}}}", "spec.workload.spec.runPolicy: is not set, as no VolcanoJob has it"),
         ("RayCluster", "roles: [{roleSpec: {maxRetry: 1}}]", "spec.roles[0].roleSpec.maxRetry: is not set, as no RayCluster has it"),
-        ("VolcanoJob", "workload: {spec: {novel: 1}}", "whether a VolcanoJob has this field can't be told, so it is set"),
+        ("VolcanoJob", "workload: {spec: {novel: 1}}", "cannot check that a VolcanoJob has this field, so it is set"),
     ],
 )  # fmt: skip
 def test_with_no_crd_a_field_warns_if_it_reaches_no_kind_or_cannot_be_told(kinds, patch, warning):

@@ -149,7 +149,7 @@ DOES_NOT_COMPILE = {
     "timestamp(0).getHours('UTC')": "getHours is not offered with a time zone",
     "[1].sort()": 'unknown function "sort"',
     "google.protobuf.Int32Value{value: 1}": "write a map as",
-    "'a'.matches(string(1))": "the cost of matches() can't be told",
+    "'a'.matches(string(1))": "cannot estimate the cost of matches()",
 }
 
 
@@ -174,7 +174,7 @@ REFUSED = {
     f"{X}, mainContainer: {{args: [a, /$(variables.taem)]}}": 'spec.mainContainer.args[1]: there is no variable "taem"; did you mean "team"?',
     f"{X}, mainContainer: {{args: [$(variables.team.a)]}}": "a reference takes only a name",
     f"variables: {{a: role.name}}, {TTY}": "entries such as {name: team",
-    f"{X}, mainContainer: {{tty: a$(variables.team)}}": "a reference must be all of it",
+    f"{X}, mainContainer: {{tty: a$(variables.team)}}": "must be its whole value",
     f"{X}, template: {{spec: {{nodeSelector: {{$(variables.team): a}}}}}}": "a key can't hold a variable",
     f"{X}, remove: ['spec.volumes[name=$(variables.team)]']": "a path can't hold a variable",
     f"{X}, template: {{spec: {{volumes: [{{name: a_b, secret: {{secretName: $(variables.team)}}}}]}}}}": "volumes[0].name",

@@ -31,7 +31,8 @@ ANNOTATIONS_TOO_LARGE = "annotations would pass the API server's limit of 256 Ki
 OBJECT_TOO_LARGE = "the object would pass the API server's limit of 1.5 MiB"
 NO_ROOM = (ANNOTATIONS_TOO_LARGE, OBJECT_TOO_LARGE)
 TOO_MANY_MATCHES = (
-    f"the workload's roles times its overlays' patches would pass the limit of {PATCH_MATCHES:,}"
+    "the number of roles, multiplied by the number of patches in the workload's overlays, "
+    f"would pass the limit of {PATCH_MATCHES:,}"
 )
 TOO_MANY_BYTES = (
     f"the patches for this workload's roles and containers would pass the limit of "

@@ -49,7 +49,7 @@ def find_culprits(
         if fault.kind is FaultKind.EXPRESSION_FAILED:
             if fault.place == culprit.id:
                 return culprit, fault.message
-            cause = f"beside it, overlay {fault.place} would fail: {fault.message}"
+            cause = f"it would make overlay {fault.place} fail: {fault.message}"
         place = _place_in_overlay(culprit, schema, breaks) if len(others) < FEW else ""
         return culprit, cause + (f" (from its {place})" if place else "")
 
@@ -106,7 +106,7 @@ def weakest_until_sound(
     ordered = sorted(suspects, key=lambda version: _yielding_order(version, context))
     positions = range(len(ordered) - 1)
     last = bisect_left(positions, True, key=lambda n: not faults_with(ordered[n + 1 :]))
-    why = f"on {target.key}, too many overlays clash to sort out, so the weakest of them go"
+    why = f"on {target.key}, too many overlays clash, so those of lowest precedence are left out"
     return [(version, why) for version in ordered[: last + 1]]
 
 

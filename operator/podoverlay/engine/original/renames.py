@@ -131,8 +131,8 @@ class RoleRecogniser:
         likeliest = [attempt for score, attempt in scored if score == best]
         if likeliest and all(each.original == likeliest[0].original for each in likeliest):
             if not any(each.known.target for each in likeliest):
-                guess = f"{target.key} is taken for {likeliest[0].known.key} under a new name"
-                self._warnings.append(f"{guess}, and gets back what overlays replaced in that")
+                guess = f"{target.key} is assumed to be {likeliest[0].known.key}, renamed"
+                self._warnings.append(f"{guess}, so it keeps that role's original values")
             self.origins[target.key] = likeliest[0].known.key
             return likeliest[0].original
         self._warn(target, [it.known for it in marked if likeliest or it.known.key in self._gone])

@@ -21,9 +21,9 @@ from podoverlay.spec.paths import Path, format_path
 from podoverlay.tree import Json
 
 OUTDATED = "Outdated"
-_CURE = "an upgrade changes no template, so this stands until the overlay or the role is edited"
+_CURE = "upgrading podoverlay changes no template; edit the overlay or the role to apply this"
 LEFT_OUT_EARLIER = Reason(
-    OUTDATED, f"an earlier release left it out, and today's would not; {_CURE}"
+    OUTDATED, f"an earlier release left the overlay out, and this release would not; {_CURE}"
 )
 
 
@@ -103,7 +103,7 @@ def fields_of(drift: Iterable[Drift]) -> str:
 def would_not_stay(drift: Sequence[Drift], kind: Kind, context: Context) -> Reason:
     """Returns the reason for values that are missing right after we wrote them."""
     if any(each.overwritten for each in drift):
-        cause = "something after us, such as another webhook, keeps overwriting it"
+        cause = "something that runs after podoverlay, such as a webhook, keeps overwriting it"
         return Reason("Overwritten", f"{fields_of(drift)} did not stay; {cause}")
     cause = "the workload's CRD may be too old to know it, or another webhook takes it out"
     if all(path[0] == "metadata" for each in drift for path in each.paths):

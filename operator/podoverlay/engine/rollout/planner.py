@@ -345,9 +345,8 @@ class _Planner:
                     why = would_not_stay(own, self._original.kind, self._context)
                     self._outcomes.setdefault(overlay, held(why))
                 elif outcome:
-                    text = (
-                        outcome.message and f"{fields_of(own)} is not as it asks; {outcome.message}"
-                    )
+                    drifted = f"{fields_of(own)} differs from what the overlay sets"
+                    text = outcome.message and f"{drifted}; {outcome.message}"
                     self._outcomes.setdefault(overlay, outcome._replace(message=text))
 
     def _try_to_put_back(self, lost: list[Drift]) -> Outcome | None:

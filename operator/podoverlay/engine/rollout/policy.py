@@ -119,7 +119,8 @@ class RolloutPolicy:
             if not (started := context.started_roles(workload)):
                 break
             if not started.isdisjoint((*ANY_ROLE, role, role.lower())):
-                wait = POOL_AT_ZERO if obstacle.is_of_nodes else "it follows once that exists"
+                missing = "the workload is updated once that object exists"
+                wait = POOL_AT_ZERO if obstacle.is_of_nodes else missing
                 why = f"on {role}, {obstacle}; {wait}; {self._cure(careful)}"
                 return held(Reason(CANNOT_START, why))
         return None
@@ -214,7 +215,7 @@ class RolloutPolicy:
         workload, context = self._workload, self._context
         refresh = refresh_command(workload.kind.name, workload.name, context.namespace, " --held")
         exist = all(context.live(version.id) for version in concerned)
-        return f"to move it now, {'set rollout Always, or ' * exist}run {refresh}"
+        return f"to update the workload now, {'set rollout Always, or ' * exist}run {refresh}"
 
 
 def _has_fields(changes: Iterable[TargetChange]) -> bool:

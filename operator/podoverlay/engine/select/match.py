@@ -36,7 +36,7 @@ def overlay_miss(
     if overlay.percent is not None:
         bucket = bucket_of(version.name, namespace, selected.name)
         if bucket >= overlay.percent:
-            return f"its percent is {overlay.percent}, and this workload joins at {bucket + 1}"
+            return f"its percent is {overlay.percent}, and this workload needs {bucket + 1} or more"
     return None
 
 

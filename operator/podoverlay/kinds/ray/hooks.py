@@ -48,7 +48,8 @@ _IGNORED_BY_KUBERAY = ("tolerations", "schedulingGates")
 NEXT_CLUSTER = Reason("NextCluster", "KubeRay gives this change only to the next cluster it builds")
 _INITIALIZING = Reason(
     "Started",
-    "a started RayJob ignores changes; while it is Initializing, pendingPods Replace has it follow",
+    "a started RayJob ignores changes; while it is Initializing, set `pendingPods: Replace` in the "
+    "overlay to apply them",
 )
 
 
