@@ -33,7 +33,7 @@ class Settings:
     )
     trusted_namespaces: str = _setting(
         "",
-        "Namespaces whose pods may call the operator, beside kube-system and its own, with commas between.",
+        "Namespaces, with commas between, whose pods may call the operator besides kube-system's.",
     )
     client_authority: str = _setting(
         "", "A certificate in PEM. The webhooks then answer only clients that it has signed."
