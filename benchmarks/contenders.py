@@ -7,6 +7,8 @@ from unittest import mock
 
 from benchmarks import peer_programs
 from benchmarks.policies import only
+from podoverlay.install.webhooks import declared_webhooks
+from podoverlay.kinds.registry import offline_kinds
 from podoverlay.names import INSTALL_NAME
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.sandbox.installation import Installation, Replica
@@ -44,6 +46,9 @@ POLICY_FLAGS = (
 )
 
 _STANDBY_PORTS = {name: free_port() for name in (STANDBY, EARLIER) if BASELINE}
+_POD_HOOK = declared_webhooks(offline_kinds()["Pod"])[0] | {
+    "namespaceSelector": only(*_STANDBY_PORTS)
+}
 
 
 def set_up(installation: Installation) -> None:
@@ -71,8 +76,10 @@ def set_up(installation: Installation) -> None:
         address = {"clientConfig": {"url": f"https://127.0.0.1:{port}/mutate"}}
         ours["webhooks"] += [
             _confined(hook, name) | address | {"name": f"{name}.{hook['name']}"}
-            for hook in hooks
-            if hook["name"].startswith("create.raycluster")
+            for hook in (*hooks, _POD_HOOK)
+            if hook["name"].startswith(
+                ("create.raycluster", "create.pod", "apply.rayc", "update.rayc")
+            )
         ]
     plane.kubectl("replace", "-f", "-", stdin=json.dumps(ours))
     plane.create([_rival(plane, name) for name in (NOTHING, BARE, KOPF)])

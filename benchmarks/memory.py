@@ -1,5 +1,6 @@
 """Resident memory of the leader: with a full cluster, and over many admissions."""
 
+import time
 from functools import partial
 
 import aiohttp
@@ -23,7 +24,7 @@ async def run(rig: Rig) -> None:
     await add_clusters(rig, range(existing, WORKLOADS))
     await rig.settled(FLEET, f"team-{TEAMS - 1}", WORKLOADS // TEAMS)
 
-    await rig.restart_as_leader(FLEET)
+    await _time_a_start(rig)
     rig.judge(
         "Peak memory, 10,000 workloads and 1,000 overlays", mebibytes(rig, "VmHWM"), 250, "MiB"
     )
@@ -41,6 +42,25 @@ async def run(rig: Rig) -> None:
         ("Resident MiB", *(f"{reading:.1f}" for reading in readings)),
     )
     rig.judge("Memory after 50,000 admissions, over before", readings[-1] / readings[0], 1.02)
+    rig.judge("Peak memory, after those admissions", mebibytes(rig, "VmHWM"), 250, "MiB")
+
+
+async def _time_a_start(rig: Rig) -> None:
+    rig.replica.child.terminate()
+    rig.replica.child.wait()
+    started = time.perf_counter()
+    rig.installation.plane.kubectl("get", "rayclusters", "--all-namespaces", "--output=json")
+    reading, started = time.perf_counter() - started, time.perf_counter()
+    rig.restart()
+    admitting = time.perf_counter() - started
+    await rig.until_it_leads(FLEET)
+    times = {
+        "`kubectl get -A -o json` has read them": reading,
+        "A new replica admits": admitting,
+        "It has assessed them all, and writes status": time.perf_counter() - started,
+    }
+    rows = ((title, f"{it:.1f} s, {it / reading:.1f}×") for title, it in times.items())
+    print_table((f"{WORKLOADS:,} workloads", "After"), *rows)
 
 
 async def _add_team_overlay(rig: Rig, team: int) -> None:
@@ -55,7 +75,9 @@ async def _add_team_overlay(rig: Rig, team: int) -> None:
 
 async def _admit(rig: Rig, session: aiohttp.ClientSession, number: int) -> None:
     """Straight to the webhook, since the API server would only make this slower."""
-    cluster = work.ray_cluster(number, {"team": f"t{number % TEAMS}"})
+    # Each shape comes three times, which fills all that a replica keeps across requests.
+    cluster = work.ray_cluster(number, {"team": f"t{number // 3 % TEAMS}"})
+    work.unlike_any(cluster, number // 3)
     request = {"uid": str(number), "operation": "CREATE", "namespace": FLEET, "object": cluster}
     url = f"https://127.0.0.1:{rig.replica.port}/mutate"
     async with session.post(url, data=orjson.dumps({"request": request}), ssl=False) as response:

@@ -1,4 +1,4 @@
-"""Where the webhook's time goes, for the requests that `peers` and `reapply` send.
+"""Where the webhook's time goes, for those requests of `peers` and `reapply` that need the engine.
 
 Between two requests the API server has the CPU, so the CPU's caches are flushed before each.
 """
@@ -28,12 +28,18 @@ from podoverlay.webhook.review import encode_patch, json_patch, parse_review
 from tests.support.builders import KINDS
 
 ROUNDS = 400
+
+
+def _cold(number: int) -> Json:
+    return work.unlike_any(work.ray_cluster(number), number)
+
+
 _REQUESTS = {
-    "1 overlay": (rules.ONE, work.ray_cluster, False),
-    "10 overlays": (rules.TEN, work.ray_cluster, False),
+    "1 overlay, cold": (rules.ONE, _cold, False),
+    "10 overlays, cold": (rules.TEN, _cold, False),
     "10 computed": (rules.TEN_COMPUTED, work.fleet_cluster, False),
     "The same, new inputs": (rules.TEN_COMPUTED, work.unseen_cluster, False),
-    "A re-apply": (rules.ONE, work.ray_cluster, True),
+    "A re-apply, cold": (rules.ONE, _cold, True),
 }
 # The engine's functions that make up each stage. None of them calls another.
 _STAGES = {

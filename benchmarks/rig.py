@@ -56,9 +56,12 @@ class Rig:
         self.replica = start_replica(self.installation, capped)
 
     async def restart_as_leader(self, namespace: str) -> None:
-        """Waits until the new replica has listed every kind and assessed every workload, since
-        only then does it write an overlay's status."""
         self.restart()
+        await self.until_it_leads(namespace)
+
+    async def until_it_leads(self, namespace: str) -> None:
+        """Waits until the replica has listed every kind and assessed every workload, since only
+        then does it write an overlay's status."""
         await self.create(namespace, work.overlay("marker", {"names": ["none"]}))
         await self.settled(namespace, "marker", applied=0)
         await self.client.delete(OVERLAYS.path(namespace, "marker"), {})
@@ -70,6 +73,12 @@ class Rig:
         shown = f"{value:.2f}×" if unit == "×" else f"{value:.0f} {unit}"
         target = f"{'≥' if least else '≤'} {limit:g}{'' if unit == '×' else ' '}{unit}"
         self.verdicts.append((what, shown, target, "met" if met else "MISSED"))
+
+    def judge_beside_cold(self, what: str, value: float, cold: float, limit: float) -> None:
+        """`cold` is the same ratio where no template is like an earlier one."""
+        self.judge(what, value, limit)
+        what, shown, *rest = self.verdicts.pop()
+        self.verdicts.append((what, f"{shown} (cold: {cold:.2f}×)", *rest))
 
 
 def start_replica(installation: Installation, capped: bool = False) -> Replica:

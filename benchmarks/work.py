@@ -6,9 +6,12 @@ from benchmarks import policies
 from benchmarks.policies import GROUPS
 from benchmarks.rules import gpu_workers
 from podoverlay.tree import Json
+from tests.support.builders import as_workload
 
 # One for all benchmarks, so that none sends a contender a template that it has seen.
 NUMBERS = count(1)
+# More than one trial sends requests, so that it has none twice.
+TEAMS = 2000
 
 
 def overlay(name: str, selector: Json | None = None, pool: str = "gpu") -> Json:
@@ -51,6 +54,15 @@ def ray_cluster(number: int, labels: Json | None = None) -> Json:
     }
 
 
+def unlike_any(obj: Json, number: int) -> Json:
+    """Gives each template a variable that no earlier request has had, so that podoverlay can reuse
+    no merge and no answer."""
+    workload = as_workload(obj)
+    for template in workload.templates() if workload else [obj]:
+        template["spec"]["containers"][0]["env"].append({"name": f"ONLY_IN_{number}", "value": "1"})
+    return obj
+
+
 def pod(number: int) -> Json:
     """A worker of that cluster, as a Spark driver would make it."""
     template = ray_cluster(number)["spec"]["workerGroupSpecs"][0]["template"]
@@ -62,7 +74,7 @@ def pod(number: int) -> Json:
 
 def unseen_cluster(number: int) -> Json:
     """The label, the image and each group's CPUs are new too, as expressions read those."""
-    return cluster_of(number, team=number, tag=number, size=number)
+    return cluster_of(number, team=number % TEAMS, tag=number, size=number)
 
 
 def fleet_cluster(number: int) -> Json:

@@ -34,6 +34,11 @@ class Metrics:
             for webhook, results in _RESULTS.items()
             for result in results
         }
+        self.repeated_admissions = Counter(
+            "podoverlay_repeated_admissions",
+            "Admission requests that were answered from an earlier one like them.",
+            registry=self.registry,
+        )
         self.refused_callers = Counter(
             "podoverlay_refused_callers",
             "Requests from a tenant's pod that were turned away, by port.",

@@ -7,6 +7,9 @@ from podoverlay.names import OPERATOR_NAMESPACE, SYSTEM_NAMESPACE, TLS_SECRET
 
 # A replica whose watch has shown no sign of life for this many of its lengths is restarted.
 SILENT_WATCHES = 3
+# A status has a cap of its own, so that it waits behind no rollout. Writing one costs the API
+# server little, as that calls no webhook and wakes no controller.
+STATUS_WRITES_PER_WRITE = 10
 
 
 def _setting(default: Any, description: str, minimum: float | None = None) -> Any:
@@ -46,7 +49,10 @@ class Settings:
         90 * 24 * 3600, "Lifetime of a certificate. It is renewed with a third left.", 10
     )
     request_rate: float = _setting(
-        20.0, "Most writes a second to workloads, pods and Events. 0 means no limit.", 0
+        20.0,
+        "Most writes a second to workloads, pods and Events; ten times as many to overlays' "
+        "status. 0 means no limit.",
+        0,
     )
     workers: int = _setting(
         4, "How many workloads, and how many overlays' statuses, are written at once.", 1

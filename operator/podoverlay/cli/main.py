@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, which keeps `render` quick to start."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -478,6 +479,9 @@ def completion(shell: str) -> None:
 
 
 def main() -> None:
+    # A command keeps most of what it reads, and makes few cycles. By default the collector would
+    # spend a third of its time looking through thousands of workloads.
+    gc.set_threshold(200_000, 50, 50)
     as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
     commands(prog_name="kubectl overlay" if as_plugin else "podoverlay")
 

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -56,6 +57,8 @@ def _lines(cells: Sequence[str], widths: Sequence[int]) -> Iterator[str]:
     yield line
 
 
+# The rows of a fleet repeat the same few words and messages.
+@lru_cache(maxsize=1024)
 def _wrapped(text: str, width: int) -> list[str]:
     glued = _COMMAND.sub(lambda found: found[0].replace(" ", _GLUE), text)
     words = textwrap.wrap(glued, width, break_on_hyphens=False, break_long_words=False)

@@ -40,6 +40,7 @@ from podoverlay.engine.obstacles import (
     pod_spec,
 )
 from podoverlay.engine.original.applies import three_way
+from podoverlay.engine.original.built_in_admission import TOKEN_VOLUME
 from podoverlay.engine.original.managed_fields import apply_entry
 from podoverlay.engine.original.undo import original_of, undo_own_record
 from podoverlay.engine.original.written import with_fewer_managed_fields
@@ -77,6 +78,7 @@ from podoverlay.engine.rollout.policy import (
     KEEPS_MOVING,
     REFUSED,
 )
+from podoverlay.engine.seen import SeenValues, seen_values
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.select.match import (
     is_opted_out,
@@ -105,6 +107,7 @@ __all__ = [
     "PENDING",
     "REFUSED",
     "REPLACED",
+    "TOKEN_VOLUME",
     "UNKNOWN_OWNER",
     "Above",
     "Assessment",
@@ -125,6 +128,7 @@ __all__ = [
     "Result",
     "RoleInputs",
     "Scopes",
+    "SeenValues",
     "StartedRoles",
     "State",
     "UnreadableRecord",
@@ -168,6 +172,7 @@ __all__ = [
     "replayed",
     "resources_asked",
     "role_miss",
+    "seen_values",
     "selecting",
     "selector_input_of",
     "selector_miss",

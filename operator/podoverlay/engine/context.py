@@ -155,7 +155,9 @@ class Context:
     def rollout(self, version: OverlayVersion) -> str:
         """Returns today's rollout of an overlay, or else the recorded one. A canary's is the
         stricter of the two overlays'."""
-        keys = (key_of(it, self.namespace) for it in {version.id, version.slot})
+        if not version.replaces:
+            return self.index.rollout(key_of(version.id, self.namespace)) or version.rollout
+        keys = (key_of(it, self.namespace) for it in (version.id, version.slot))
         return strictest(self.index.rollout(key) or version.rollout for key in keys)
 
     def release_of(self, overlay: str) -> str:

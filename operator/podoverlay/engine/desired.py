@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from podoverlay.engine.compute.composer import sees
+from podoverlay.engine.compute.composer import CONDITIONS_READ, seeing_others
 from podoverlay.engine.compute.inputs import with_todays_inputs
 from podoverlay.engine.context import Context
 from podoverlay.engine.inline import Inline, find_inline
@@ -92,7 +92,7 @@ def find_desired(
         pairs[own] = (len(own.content.role_patches) + 1) * len(original.targets)
     too_many = dict.fromkeys(beyond(PATCH_MATCHES, pairs), TOO_MANY_MATCHES)
     too_many |= dict.fromkeys(beyond_expression_limit(pairs), TOO_MANY_EXPRESSIONS)
-    swayed = _swayed([*pairs, *recorded])
+    swayed = {it.id for it in seeing_others([*pairs, *recorded], CONDITIONS_READ)}
     lines: dict[str, list[OverlayVersion]] = {}
     reaching, dry_runs, opted_out, left_out, warnings = set(), [], [], {}, list[str]()
     warnings += inline.warnings
@@ -109,7 +109,7 @@ def find_desired(
         if version in too_many:
             left_out[version.id] = Reason(WOULD_BREAK, too_many[version])
             continue
-        if not skipped and not overlay.dry_run:
+        if version.content.tasks and not skipped and not overlay.dry_run:
             warnings += _missing_tasks(version, original)
         version = with_todays_inputs(version, selected, context)
         if not merger.reach(version) and not merger.failure(version):
@@ -180,15 +180,6 @@ def without_a_template(original: Workload, context: Context) -> list[str]:
     ]
 
 
-def _swayed(versions: Sequence[OverlayVersion]) -> set[str]:
-    readers = (it for it in versions if it.content.conditions_read)
-    return {
-        it.id
-        for it in readers
-        if any(sees(it, other, it.content.conditions_read) for other in versions)
-    }
-
-
 def _holders(
     lines: Mapping[str, Sequence[OverlayVersion]], swayed: Collection[str], merger: WorkloadMerger
 ) -> dict[str, OverlayVersion]:
@@ -221,6 +212,5 @@ def _is_frozen(version: OverlayVersion, selected: SelectorInput, context: Contex
 
 
 def _missing_tasks(version: OverlayVersion, original: Workload) -> list[str]:
-    tasks = dict.fromkeys(task for patch in version.content.patches for task in patch.tasks)
-    found = (original.hooks.missing_task(original, task) for task in tasks)
+    found = (original.hooks.missing_task(original, task) for task in version.content.tasks)
     return [f"overlay {version.id}: {why}" for why in found if why]

@@ -66,6 +66,8 @@ class KindHooks:
 
     # By name, the reasons that `note` may give. A record holds only the name.
     notes: ClassVar[Mapping[str, Reason]] = {}
+    # The env variables whose values its rules look at.
+    variables_read: ClassVar[tuple[str, ...]] = ()
 
     def platform_rules(self, workload: "Workload") -> RulesOfRole:
         return lambda source, entry: _PLAIN

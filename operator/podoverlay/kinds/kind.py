@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from podoverlay.errors import Problem, type_of
-from podoverlay.kinds.conditions import field_of
+from podoverlay.kinds.conditions import field_of, paths_read
 from podoverlay.kinds.known_fields import known_fields
 from podoverlay.kinds.lineage import Lineage
 from podoverlay.resource import Resource
@@ -191,6 +191,18 @@ class Kind:
         for path, has in ((("spec",), spec), *zip(paths, entries * is_as_known, strict=False)):
             schema = with_facts(schema, path, {KNOWN_FIELDS: has}) if has else schema
         return schema
+
+    @cached_property
+    def paths_of_state(self) -> tuple[FieldPath, ...]:
+        """Returns the fields that say how far a workload has come, and name its children."""
+        reads = (
+            it[:2] or ("status",)
+            for cel in (self.suspended, self.finished)
+            for it in paths_read(cel)
+        )
+        return tuple(
+            filter(None, (self.phase_field, *self.child_fields, *self.status_fields, *reads))
+        )
 
     @cached_property
     def schema_without_a_crd(self) -> Json:

@@ -48,6 +48,8 @@ class KindRegistry:
         self.schemas: dict[str, Json] = {}
         # By name, why each kind that is declared is not on.
         self.broken: dict[str, str] = {}
+        # Grows whenever a kind or a schema may have changed.
+        self.changes = 0
         for kind in kinds:
             self.put(kind)
 
@@ -86,6 +88,7 @@ class KindRegistry:
             self.schemas.pop(name, None)
         else:
             self.schemas[name] = self[name].with_own_facts(schema)
+        self.changes += 1
 
     def _become(self, by_name: dict[str, Kind]) -> None:
         self._by_name, lineage = by_name, self._lineage
@@ -93,6 +96,7 @@ class KindRegistry:
         lineage.resources = {**lineage.resources, **{it.name: it.resource for it in self}}
         lineage.by_api = {(it.resource.group, it.resource.kind): it.name for it in self}
         lineage.by_child_label = {it.child_label: it.name for it in self if it.child_label}
+        self.changes += 1
 
     def kind_of(self, obj: Json) -> Kind | None:
         return self._by_name.get(self._lineage.kind_of(obj))

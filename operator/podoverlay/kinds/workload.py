@@ -233,18 +233,27 @@ class Workload:
     def has_a_patch(self) -> bool:
         return bool(self.annotations.get(PATCH) or self.on_templates(PATCH) or self.on_tasks(PATCH))
 
+    def templates(self) -> list[Json]:
+        """Returns its pod templates, without building any target."""
+        return [
+            template
+            for source in self.kind.roles
+            for _, _, entry in self._entries(source)
+            if (template := dig(entry, *source.template))
+        ]
+
+    def with_status_as_read(self) -> Json:
+        """Returns its object, with only as much of the status as the engine reads."""
+        found = ((path, dig(self.obj, *path)) for path in self.kind.paths_of_state)
+        bare = with_value(self.obj, "status", ABSENT)
+        return with_values(bare, (it for it in found if it[1] is not None))
+
     def on_templates(self, annotation: str) -> list[str]:
         """Returns the distinct values of an annotation on its pod templates, without building any
         target."""
         if self._on_templates is None:
-            self._on_templates = [
-                found
-                for source in self.kind.roles
-                for _, _, entry in self._entries(source)
-                if isinstance(
-                    found := dig(entry, *source.template, "metadata", "annotations"), dict
-                )
-            ]
+            found = (dig(it, "metadata", "annotations") for it in self.templates())
+            self._on_templates = [it for it in found if isinstance(it, dict)]
         texts = (str(text) for it in self._on_templates if (text := it.get(annotation)))
         return list(dict.fromkeys(texts)) if self._on_templates else []
 

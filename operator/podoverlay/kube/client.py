@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any, Self
 
 import aiohttp
@@ -41,7 +42,7 @@ class Client:
         if not self._last_date:
             return time.time()
         since = time.monotonic() - self.last_answer
-        return parsedate_to_datetime(self._last_date).timestamp() + since
+        return _seconds_of(self._last_date) + since
 
     async def __aenter__(self) -> Self:
         self._session = self.login.session()
@@ -155,6 +156,11 @@ async def ask_for_metadata_only(
     if request.url.path.endswith(resource.path()):
         request.headers["Accept"] = _METADATA.format("" if "watch" in request.url.query else "List")
     return await send(request)
+
+
+@lru_cache(maxsize=1)
+def _seconds_of(date: str) -> float:
+    return parsedate_to_datetime(date).timestamp()
 
 
 def _parse(data: bytes) -> Json:

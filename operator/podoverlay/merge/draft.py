@@ -10,11 +10,24 @@ from podoverlay.merge.target import Target, containers_of
 from podoverlay.merge.walker import Walker
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
-from podoverlay.spec.paths import Path
+from podoverlay.spec.paths import Path, format_path
 from podoverlay.tree import ABSENT, Json, with_value
 
 # Stands for the pod where a container's name is expected.
 POD = ("pod",)
+
+
+@dataclass(frozen=True)
+class FieldConflict:
+    """Two overlays that want different things in one field."""
+
+    path: Path
+    winner: str
+    loser: str
+
+    @property
+    def loss(self) -> str:
+        return f"{format_path(self.path)} to overlay {self.winner}"
 
 
 @dataclass(slots=True)
@@ -28,6 +41,9 @@ class MergeNotes:
     implied: list[tuple[str, Path, str]]
     # What an overlay added by repeating values, which its own size does not show.
     repeated_bytes: list[tuple[str, int]]
+    # Only status asks for these two. They are worked out once for all roles that share the merge.
+    conflicts: list[FieldConflict] | None = None
+    has_no_side_door: bool = False
 
 
 class Draft:

@@ -167,7 +167,10 @@ class EditFinder:
 
 def positions_of(entries: list[Any], node: Node) -> dict[EntryId, int]:
     """Returns each entry's position."""
-    positions: dict[EntryId, int] = {}
+    positions = {(identity(entry, node), 0): at for at, entry in enumerate(entries)}
+    if len(positions) == len(entries):
+        return positions
+    positions = {}
     seen: dict[Hashable, int] = {}
     for position, entry in enumerate(entries):
         key = identity(entry, node)

@@ -6,6 +6,7 @@ from typing import Any
 
 from podoverlay.merge.added import MatchedPatches, added_containers
 from podoverlay.merge.container_patching import fragment_for
+from podoverlay.merge.draft import FieldConflict
 from podoverlay.merge.env import extends_itself
 from podoverlay.merge.leaves import Leaves, differ_at, leaves_of
 from podoverlay.merge.patching import merge_target
@@ -14,22 +15,9 @@ from podoverlay.schema.containers import containers_in
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.rules import ListRule
 from podoverlay.spec.patch import Patch
-from podoverlay.spec.paths import Path, format_path
+from podoverlay.spec.paths import Path
 from podoverlay.spec.version import OverlayVersion
 from podoverlay.tree import ABSENT, Json
-
-
-@dataclass(frozen=True)
-class FieldConflict:
-    """Two overlays that want different things in one field."""
-
-    path: Path
-    winner: str
-    loser: str
-
-    @property
-    def loss(self) -> str:
-        return f"{format_path(self.path)} to overlay {self.winner}"
 
 
 @dataclass(frozen=True)

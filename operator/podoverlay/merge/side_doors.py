@@ -80,12 +80,9 @@ def _lifted_limits(before: Json, after: Json, place: Path) -> Iterator[TemplateF
 
 
 def added_host_paths(authored: Json, merged: Json) -> set[Any]:
-    own = _volumes(authored)
-    return {
-        name
-        for name, volume in _volumes(merged).items()
-        if volume.get("hostPath") and dig(own, name, "hostPath") != volume["hostPath"]
-    }
+    paths = {name: it["hostPath"] for name, it in _volumes(merged).items() if it.get("hostPath")}
+    own = paths and _volumes(authored)
+    return {name for name, path in paths.items() if dig(own, name, "hostPath") != path}
 
 
 def guarded_containers(authored: Json, pod: Json) -> set[Any]:

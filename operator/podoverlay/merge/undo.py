@@ -122,6 +122,10 @@ class Undo:
 
     def _entries(self, value: list[Any], edit: ListEdit, node: Node) -> list[Any]:
         self._checkpoint()
+        # Most lists are wholly ours, and just as we made them.
+        if edit.whole.made and edit.entries == list(map(Added, value)):
+            self.found += len(value)
+            return []
         entries, positions = value.copy(), positions_of(value, node)
         missing, removed = [], []
         for each in edit.entries:

@@ -10,6 +10,7 @@ from podoverlay.engine import (
     Outcome,
     OverlayIndex,
     Result,
+    State,
     admit_create,
     admit_update,
     lacking_overlays,
@@ -73,6 +74,10 @@ def predict(workload: Workload, inputs: Inputs) -> Prediction:
         if not found.intent:
             break
         current = _stored(found.result.obj, current)
+        if set(found.result.outcomes.values()) <= {Outcome(State.APPLIED)} and not found.lags:
+            # Nothing is left that this patch could have cleared the way for.
+            found = replace(found, outcomes=found.result.outcomes)
+            break
     # Only the last run says how the overlays stand.
     warnings = {k: about for it in results for k, about in it.warnings.items() if not about}
     moved = list(dict.fromkeys(overlay for it in results for overlay in it.moved))

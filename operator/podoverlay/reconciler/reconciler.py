@@ -31,7 +31,7 @@ from podoverlay.reconciler.queues import AssessmentBacklog, Job, PatchQueues, Ra
 from podoverlay.reconciler.snapshot import Snapshot, WorkloadKey
 from podoverlay.reconciler.status_writer import StatusWriter
 from podoverlay.reconciler.workload_index import IndexedWorkload, WorkloadIndex
-from podoverlay.settings import Settings
+from podoverlay.settings import STATUS_WRITES_PER_WRITE, Settings
 from podoverlay.spec.overlay import OverlayKey, overlay_key
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import Json
@@ -72,7 +72,10 @@ class Reconciler:
 
         cap, seconds = RateCap(settings.request_rate), settings.watch_seconds
         events = self._events = EventRecorder(view, cap, patches_sent)
-        status = self._status = StatusWriter(view, workloads, cap, events, self._follower, metrics)
+        for_status = RateCap(STATUS_WRITES_PER_WRITE * settings.request_rate)
+        status = self._status = StatusWriter(
+            view, workloads, for_status, events, self._follower, metrics
+        )
         pods = self._pod_watches = PodWatches(
             view.client, kinds, seconds, self._pods_changed, self._pods_listed
         )
@@ -81,7 +84,8 @@ class Reconciler:
             view, workloads, pods, self._behind, events, status.note_counts, unwatched
         )
         self._cap = cap
-        self._jobs: list[Job] = [status.run, events.run, self._look_at_the_held_again]
+        self._jobs: list[Job] = [events.run, self._look_at_the_held_again]
+        self._jobs += [status.run] * settings.workers
         self._jobs += self._workers_for(self._behind.built_in)
         replacer = PodReplacer(view, cap, metrics)
         submitters = Submitters(view, workloads, pods, cap, unwatched)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import orjson
 
 from podoverlay.engine import with_fewer_managed_fields, with_original_metadata
-from podoverlay.kinds.conditions import paths_read
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import SelectorInput, Workload
@@ -62,11 +61,7 @@ def take_snapshot(workload: Workload) -> Snapshot:
         "metadata": {key: metadata[key] for key in _METADATA if key in metadata},
         "spec": workload.obj.get("spec"),
     }
-    reads = (
-        it[:2] or ("status",) for cel in (kind.suspended, kind.finished) for it in paths_read(cel)
-    )
-    paths = filter(None, (kind.phase_field, *kind.child_fields, *kind.status_fields, *reads))
-    found = ((path, dig(workload.obj, *path)) for path in paths)
+    found = ((path, dig(workload.obj, *path)) for path in kind.paths_of_state)
     text = orjson.dumps(with_values(kept, (it for it in found if it[1] is not None)))
     labels = {sys.intern(key): sys.intern(value) for key, value in selected.labels.items()}
     presets = ",".join(filter(None, (selected.annotations.get(USE), selected.role_presets)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 
 from podoverlay.cpu_sharing import CpuSharing
 from podoverlay.kube.client import JSON_PATCH
@@ -25,7 +26,8 @@ _PAUSE_SECONDS = 0.25
 
 
 class StatusWriter:
-    """Waits until the workloads have been assessed for an overlay's generation."""
+    """Waits until the workloads have been assessed for an overlay's generation. Several tasks may
+    run it at once."""
 
     def __init__(
         self,
@@ -42,9 +44,10 @@ class StatusWriter:
         self._cpu = CpuSharing(threads=1)
         self.stuck = StuckIndex(self.queue.add)
         self.failures = FailureIndex(view.overlays, workloads, events, metrics, self.queue.add)
-        # The overlays that have warnings, and those of them that are about to be looked at again.
-        self._warned: set[OverlayKey] = set()
-        self._outdated: set[OverlayKey] = set()
+        # By namespace, the overlays that have warnings, and those of them that are about to be
+        # looked at again.
+        self._warned = defaultdict[str, set[OverlayKey]](set)
+        self._outdated = defaultdict[str, set[OverlayKey]](set)
         # The uid and generation of each overlay that the workloads' assessments stand for.
         self._assessed: dict[OverlayKey, tuple[str, int]] = {}
         # By overlay, those whose status has its count in a split, and is not due already.
@@ -56,7 +59,7 @@ class StatusWriter:
             self._assessed[key] = version
         else:
             self._assessed.pop(key, None)
-            self._warned.discard(key)
+            self._warned[key[0]].discard(key)
         self.note_counts(key)
         for each in self._view.overlays.index.family(key):
             self.queue.add(each)
@@ -67,12 +70,13 @@ class StatusWriter:
 
     def note_other_workloads(self, namespace: str) -> None:
         """A warning names workloads that its overlay has nothing to do with. They may come and go
-        all the time, so the more warnings there are, the less often each is worded anew."""
+        all the time, so the more warnings a namespace has, the less often each is worded anew."""
         loop = asyncio.get_running_loop()
-        for key in self._warned - self._outdated:
-            if key[0] in ("", namespace):
-                self._outdated.add(key)
-                loop.call_later(_PAUSE_SECONDS * len(self._outdated), self.queue.add, key)
+        for scope in self._warned.keys() & {"", namespace}:
+            outdated = self._outdated[scope]
+            for key in self._warned[scope] - outdated:
+                outdated.add(key)
+                loop.call_later(_PAUSE_SECONDS * len(outdated), self.queue.add, key)
 
     async def run(self) -> None:
         while True:
@@ -94,7 +98,7 @@ class StatusWriter:
             await asyncio.sleep(0)
 
     async def _write(self, key: OverlayKey) -> bool:
-        self._outdated.discard(key)
+        self._outdated[key[0]].discard(key)
         stored = self._view.overlays.stored.get(key)
         if not stored or self._assessed.get(key) != (stored.uid, stored.generation):
             return False
@@ -110,7 +114,8 @@ class StatusWriter:
             warnings = await warnings_of(overlay, self._view, self._workloads, self._cpu, unseen)
         if self._view.overlays.stored.get(key) is not stored:
             return False
-        (self._warned.add if warnings else self._warned.discard)(key)
+        warned = self._warned[key[0]]
+        (warned.add if warnings else warned.discard)(key)
         failures = self.failures.by_overlay.get(key, [])
         status = status_of(key, self._view, self._workloads, self.stuck, failures, warnings)
         for shown in status.get("split", ()):

@@ -108,7 +108,7 @@ class _Operator:
             view, self._informers, gate, self._certificates, metrics, settings.watch_seconds
         )
         validator = Validator(view, self._kinds, peers.tell, gate, cpu, unwatched)
-        mutator = Mutator(view, self._kinds, peers.tell, cpu)
+        mutator = Mutator(view, self._kinds, peers.tell, cpu, metrics)
         webhooks: dict[str, Webhook] = {
             **dict.fromkeys(("mutate", "apply"), mutator),
             "first": mutator.first,

@@ -79,6 +79,8 @@ class OverlayContent:
         self.role_patches = tuple(
             it for it in self.patches if not (it.tasks or on_templates[it.number])
         )
+        self.tasks = tuple(dict.fromkeys(task for it in self.patches for task in it.tasks))
+        self.removes = any(it.remove for it in self.patches)
         self.tells_roles_apart = any(
             it.names or it.with_resources or it.without_resources for it in self.role_patches
         )

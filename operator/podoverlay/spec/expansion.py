@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from itertools import count
 from typing import Any, NamedTuple
 
 import orjson
@@ -35,10 +36,13 @@ class Expanded(NamedTuple):
     # A place where it gives access to the host.
     host_grant: Location
     loosens: bool
+    # No other has it.
+    serial: int
 
 
 # As for evaluations, the same values come again and again.
 _RECENT = RecentResults[Expanded](room=MIB // 2)
+_SERIALS = count()
 
 
 class ComputedFragment:
@@ -94,7 +98,7 @@ class ComputedFragment:
         grant = self._without_computed_keys(grant, root)
         loosens = may_grant and any(loosenings(fragment))
         added = b"".join(texts)
-        expanded = Expanded(fragment, go_size(added), written_parts, grant, loosens)
+        expanded = Expanded(fragment, go_size(added), written_parts, grant, loosens, next(_SERIALS))
         _RECENT.put(key, expanded, weight_of(self._json.encode() + added))
         return expanded
 

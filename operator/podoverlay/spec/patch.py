@@ -1,7 +1,8 @@
 """One patch of an overlay, compiled."""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
+from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # So much of an expression is quoted in a message.
 _QUOTED = 100
+_SERIALS = count()
 
 
 class Expression(NamedTuple):
@@ -78,6 +80,8 @@ class Patch:
     def __init__(self, body: Json, number: int, location: Location, has_variables: bool) -> None:
         # Its position among the overlay's patches.
         self.number = number
+        # Equal only for patches that merge alike.
+        self.likeness: Hashable = next(_SERIALS)
         self.tasks: tuple[str, ...] = tuple(body.get("tasks", ()))
         self.resets = body.get("strategy") == "Reset"
         self.names = _globs(body.get("names"))
@@ -161,6 +165,9 @@ class Patch:
                 name: part.fragment if part else self.all_containers
                 for name, part in by_container.items()
             }
+        patch.likeness = self.likeness, *[part.serial for part in parts]
+        if by_container is not None:
+            patch.likeness = patch.likeness, *by_container
         patch.target_bytes += sum(part.added_bytes for part in parts)
         patch.loosens = any(part.loosens for part in parts)
         patch.written_parts = {k: v for part in parts for k, v in part.written_parts.items()}
@@ -171,7 +178,7 @@ class Patch:
         if self.selector:
             return self
         patch = copy.copy(self)
-        patch._spared = containers
+        patch._spared, patch.likeness = containers, next(_SERIALS)
         return patch
 
     def container_fragments(self) -> list[Json]:

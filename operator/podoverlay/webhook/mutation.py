@@ -1,7 +1,8 @@
 """The mutating webhook: fetches what the engine needs, runs it, and answers with a patch."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
@@ -14,9 +15,12 @@ from podoverlay.engine import (
     Intent,
     PodChecks,
     Requester,
+    Result,
     StartedRoles,
+    State,
     admit_create,
     admit_update,
+    seen_values,
     with_changed_text,
 )
 from podoverlay.kinds.lineage import IN_BETWEEN, api_kind_of
@@ -27,6 +31,7 @@ from podoverlay.kube.errors import ApiError
 from podoverlay.kube.pods import find_started_roles
 from podoverlay.kube.probe import probe_answer
 from podoverlay.limits import NESTING
+from podoverlay.metrics import Metrics
 from podoverlay.names import (
     CHANGED,
     INLINE,
@@ -51,6 +56,7 @@ from podoverlay.tree import (
     with_value,
 )
 from podoverlay.webhook.pod_owners import PodOwners
+from podoverlay.webhook.repeats import Pattern, RepeatedRequests, pattern_of
 from podoverlay.webhook.requesters import Requesters
 from podoverlay.webhook.review import Answer, Review, encode_patch, json_patch
 from podoverlay.webhook.second_calls import marking, without_mark
@@ -74,10 +80,12 @@ class Mutator:
         kinds: KindRegistry,
         tell_peers: Callable[[Notice], Awaitable[None]],
         cpu: CpuSharing,
+        metrics: Metrics,
     ) -> None:
-        self._view, self._kinds, self._cpu = view, kinds, cpu
+        self._view, self._kinds, self._cpu, self._metrics = view, kinds, cpu, metrics
         self._requesters = Requesters(view.client, view.rules.account)
         self._pod_owners = PodOwners(view, cpu, tell_peers)
+        self._repeats = RepeatedRequests()
         self._confirmed: dict[OverlayKey, float] = {}
 
     async def __call__(self, review: Review) -> Answer:
@@ -113,7 +121,6 @@ class Mutator:
         return Answer("unchanged") if answer.code is HTTPStatus.FORBIDDEN else answer
 
     async def _mutate(self, review: Review, workload: Workload) -> Answer:
-        """Returns the answer of the engine, which is run again if it turns out to lack a fact."""
         view, namespace = self._view, review.namespace
         await view.read_announced(namespace)
         labels = view.namespaces.labels.get(namespace)
@@ -136,30 +143,53 @@ class Mutator:
         above = NOTHING_ABOVE
         if workload.kind.is_pod and requester.claims_are_trusted:
             above = await self._pod_owners.above(workload, namespace)
+        now = int(view.client.server_time()) if review.operation == "UPDATE" else None
+        pattern = None
+        if not (manager or owner) and above is NOTHING_ABOVE:
+            pattern = pattern_of(
+                review, workload, self._circumstances(review, workload, requester), now
+            )
+        if answer := pattern and self._repeats.answer(pattern):
+            self._metrics.repeated_admissions.inc()
+        else:
+            context = partial(
+                view.context, namespace, owner, now=now, requester=requester, above=above
+            )
+            answer = await self._decide(review, workload, manager, context, pattern)
+        if review.old and not (answer.refusal or review.dry_run):
+            await self._pod_owners.announce_update(review.old, namespace)
+        return answer
+
+    def _circumstances(self, review: Review, workload: Workload, requester: Requester) -> Hashable:
+        """Returns what stands for all that an answer depends on, beside the request's objects."""
+        view, namespace = self._view, review.namespace
+        versions = view.changes, view.surroundings.changes, self._kinds.changes
+        checks = review.old and view.rules.update_checks(
+            workload.kind, view.namespaces.labels.get(namespace, {})
+        )
+        return namespace, requester, versions, checks or None
+
+    async def _decide(
+        self,
+        review: Review,
+        workload: Workload,
+        manager: object,
+        context: Callable[..., Context],
+        pattern: Pattern | None,
+    ) -> Answer:
+        """Returns the answer of the engine, which is run again if it turns out to lack a fact."""
+        view, namespace = self._view, review.namespace
         # A guess, which is looked up if the engine needs it. A move mostly finds it right.
         started = StartedRoles(frozenset())
 
-        async def run(answers: PodChecks | None) -> tuple[Answer, list[str]]:
-            def job(checkpoint: Callable[[], None]) -> tuple[Answer, list[str]]:
-                now = int(view.client.server_time()) if review.operation == "UPDATE" else None
-                context = view.context(
-                    namespace,
-                    owner,
-                    answers,
-                    checkpoint=checkpoint,
-                    now=now,
-                    started=started,
-                    requester=requester,
-                    above=above,
-                )
-                return _run_engine(review, workload, manager, context)
+        async def run(answers: PodChecks | None) -> tuple[Answer, Result]:
+            def job(checkpoint: Callable[[], None]) -> tuple[Answer, Result]:
+                facts = context(answers, checkpoint=checkpoint, started=started)
+                return _run_engine(review, workload, manager, facts)
 
             return await self._cpu.run(namespace, review.held_bytes, job)
 
-        if review.operation == "CREATE":
-            return (await run(None))[0]
-
-        async def run_with_the_facts() -> tuple[Answer, list[str]]:
+        async def run_with_the_facts() -> tuple[Answer, Result]:
             is_a_guess = not started.was_asked
             found = await view.dry_runs.run_until_answered(run)
             if is_a_guess and started.was_asked:
@@ -168,16 +198,41 @@ class Mutator:
                     return await view.dry_runs.run_until_answered(run)
             return found
 
-        changes = view.changes
-        answer, concerned = await run_with_the_facts()
-        # A replica whose watch lags must move nothing back, and refuse nothing in vain.
-        if concerned:
+        changes, is_a_create = view.changes, review.operation == "CREATE"
+        answer, result = await (run(None) if is_a_create else run_with_the_facts())
+        concerned = list(result.outcomes) if result.refusals else result.moved
+        if concerned and not is_a_create:
+            # A replica whose watch lags must move nothing back, and refuse nothing in vain.
             await self._confirm(namespace, concerned)
-            if view.changes != changes:
-                answer, _ = await run_with_the_facts()
-        if not (answer.refusal or review.dry_run):
-            await self._pod_owners.announce_update(review.old, namespace)
+            return answer if view.changes == changes else (await run_with_the_facts())[0]
+        # Any other outcome of an update may turn on its pods, or on a dry run.
+        is_settled = is_a_create or all(
+            it.state is State.APPLIED for it in result.outcomes.values()
+        )
+        if pattern and is_settled and not answer.refusal and self._repeats.is_due(pattern):
+            # Once the answer is on its way.
+            learn = partial(self._learn, pattern, review, workload, answer, result, context)
+            asyncio.get_running_loop().call_soon(learn)
         return answer
+
+    def _learn(
+        self,
+        pattern: Pattern,
+        review: Review,
+        workload: Workload,
+        answer: Answer,
+        result: Result,
+        context: Callable[..., Context],
+    ) -> None:
+        def run(like_it: Review) -> Answer | None:
+            def job(checkpoint: Callable[[], None]) -> Answer:
+                sent = workload.with_obj(like_it.obj)
+                return _run_engine(like_it, sent, None, context(checkpoint=checkpoint))[0]
+
+            done = self._cpu.run_if_quick(review.namespace, review.held_bytes, job)
+            return done[0] if done else None
+
+        self._repeats.learn(pattern, review, answer, seen_values(workload, result, context()), run)
 
     async def _started_roles(self, stored: Workload) -> frozenset[str]:
         kind, names = self._kinds.pod_owners(stored.kind, stored.name, stored.children)
@@ -235,9 +290,8 @@ async def mark_as_standalone(review: Review) -> Answer:
 
 def _run_engine(
     review: Review, sent: Workload, manager: object, context: Context
-) -> tuple[Answer, list[str]]:
-    """Returns the answer, and the overlays that it moves or that may have caused its refusal.
-    `manager` is the operator's field manager, or None for anyone else's request."""
+) -> tuple[Answer, Result]:
+    """`manager` is the operator's field manager, or None for anyone else's request."""
     marks: list[Json] = []
     if review.operation == "CREATE":
         result = admit_create(sent, context)
@@ -259,10 +313,10 @@ def _run_engine(
             marks = marking(result.obj, review)
     if result.refusals:
         refusal = "; and ".join(result.refusals[:_MOST_REFUSALS])
-        return Answer("refused", refusal=refusal, code=HTTPStatus.FORBIDDEN), list(result.outcomes)
+        return Answer("refused", refusal=refusal, code=HTTPStatus.FORBIDDEN), result
     operations = json_patch(sent.obj, result.obj)
     patch = encode_patch(operations and operations + marks)
-    return Answer("patched" if patch else "unchanged", patch, list(result.warnings)), result.moved
+    return Answer("patched" if patch else "unchanged", patch, list(result.warnings)), result
 
 
 def _answer_if_misshapen(workload: Workload, schema: PodSchema, _: object) -> Answer | None:

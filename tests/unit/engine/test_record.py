@@ -146,8 +146,9 @@ def test_an_unreadable_record_can_be_removed(text):
 )
 def test_a_bug_of_ours_is_not_taken_for_a_damaged_record(broken, monkeypatch):
     stored = create(ray_cluster(), pool()).obj
-    # An earlier test may have read the same edit.
+    # An earlier test may have read the same edit, or merged a like role.
     monkeypatch.setattr("podoverlay.engine.record.read._EDITS", RecentResults(room=0))
+    monkeypatch.setattr("podoverlay.engine.merging.role_cache._MODELS", RecentResults(room=0))
     monkeypatch.setattr(f"podoverlay.{broken}", lambda *_: {}["bug"])
     for run in (lambda: reconcile(stored, pool()), lambda: create(stored, pool())):
         with pytest.raises(KeyError, match="bug"):

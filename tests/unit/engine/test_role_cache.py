@@ -1,5 +1,7 @@
 """Roles that are alike share a merge. Each must come out as it does when merged by itself."""
 
+from itertools import product
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from podoverlay.engine.merging import merger, role_cache
 from podoverlay.engine.merging.role_cache import RoleCache
 from tests.support.builders import (
+    HOST_ACCESS,
     fresh,
     overlay,
     pods,
@@ -17,8 +20,11 @@ from tests.support.builders import (
     volcano_job,
     y,
 )
-from tests.support.steps import create, reconcile
+from tests.support.steps import assessed, create, reconcile
 from tests.support.strategies import SEEDED, overlays, templates
+
+BASELINE = {"pod-security.kubernetes.io/enforce": "baseline"}
+NAMESPACES = st.sampled_from([{}, HOST_ACCESS, {"pod-security.kubernetes.io/enforce": "restricted"}, {"tier": "gold"}])  # fmt: skip
 
 
 def report(result):
@@ -65,19 +71,57 @@ def test_sharing_a_merge_changes_no_result(workload, first, second):
     assert shared == alone
 
 
-def test_a_launchers_replicas_are_merged_once(monkeypatch):
+@settings(SEEDED, max_examples=100)
+@given(
+    st.lists(st.tuples(replicas(), NAMESPACES), min_size=2, max_size=3),
+    *(overlays(name, removes=False).map(for_every_role) for name in "pq"),
+)
+def test_merges_that_earlier_requests_left_change_no_result(requests, first, second):
+    def run(workload, labels):
+        stored = create(workload, first, second, labels=labels)
+        found = assessed(stored.obj, first, second, labels=labels)
+        return report(stored), report(found.result), found.outcomes, found.conflicts
+
+    for (workload, _), (_, labels) in product(requests, repeat=2):
+        warm = run(workload, labels)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(RoleCache, "merged_like", lambda *_: None)
+            assert warm == run(workload, labels)
+
+
+@pytest.mark.parametrize(
+    ("patch", "labels", "spec"),
+    [
+        pytest.param("mainContainer: {securityContext: {privileged: true}}", HOST_ACCESS | BASELINE, "", id="Pod Security"),
+        pytest.param("mainContainer: {volumeMounts: [{name: host, mountPath: /h}]}", {}, "", id="no host access"),
+        pytest.param("mainContainer: {volumeMounts: [{name: host, mountPath: /h}]}", HOST_ACCESS, "volumes: [{mountPath: /h}]", id="the platform's rules"),
+    ],
+)  # fmt: skip
+def test_a_merge_that_was_sound_elsewhere_is_judged_anew(patch, labels, spec):
+    host = overlay("host", True, template=y("spec: {volumes: [{name: host, hostPath: {path: /}}]}"))
+    job, both = volcano_job(), (host, overlay(**y(patch)))
+    for _ in range(3):
+        assert create(job, *both).outcomes["patch"].state == "applied"
+    job["spec"] |= y(spec)
+    assert create(job, *both, labels=labels).outcomes["patch"].state == "skipped"
+
+
+def test_like_roles_are_merged_twice_and_then_no_more(monkeypatch):
     merged, merge = [], merger.merge_target
     monkeypatch.setattr(merger, "merge_target", lambda *it: merged.append(it[0].key) or merge(*it))
-    admitted = pods(create(torchx_job(50), pool()).obj)
-    assert merged == ["server-0"]
+    create(torchx_job(50), pool("never-seen"))
+    admitted = pods(create(torchx_job(50), pool("never-seen")).obj)
+    assert merged == ["server-0", "server-1"]
     assert [(pod["nodeSelector"], pod["containers"][0]["name"]) for pod in admitted.values()] == [
-        ({"pool": "gpu"}, f"server-{number}") for number in range(50)
+        ({"pool": "never-seen"}, f"server-{number}") for number in range(50)
     ]
 
 
 def test_roles_that_are_never_alike_are_soon_not_compared(monkeypatch):
-    compared, shape = [], role_cache._shape
-    monkeypatch.setattr(role_cache, "_shape", lambda *it: compared.append(it[0].key) or shape(*it))
+    compared, shape = [], role_cache._own_places
+    monkeypatch.setattr(
+        role_cache, "_own_places", lambda *it: compared.append(it[0].key) or shape(*it)
+    )
     tasks = {f"t{number}": template(hostname=f"h{number}") for number in range(200)}
     admitted = pods(create(volcano_job(tasks=tasks), pool()).obj)
     assert all(pod["nodeSelector"] == {"pool": "gpu"} for pod in admitted.values())

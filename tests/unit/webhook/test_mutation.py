@@ -23,5 +23,5 @@ def test_a_request_that_fails_is_never_checked_on_the_event_loop(failure, checks
     view = SimpleNamespace(client=None, rules=SimpleNamespace(account=""), overlays=SimpleNamespace(schema=bundled_schema()))  # fmt: skip
     review = Review("1", "CREATE", "default", ray_cluster(), {}, False, None, {}, 0)
     with pytest.raises(failure):
-        asyncio.run(Mutator(view, KINDS, None, CpuSharing(threads=1))(review))
+        asyncio.run(Mutator(view, KINDS, None, CpuSharing(threads=1), None)(review))
     assert [it is threading.main_thread() for it in threads] == [False] * checks

@@ -5,7 +5,8 @@ Each overlay is first worked out on the original, once for a request. That stand
 read a field that a weaker one writes.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from podoverlay.engine.compute.evaluate import ComputationFailed
@@ -22,6 +23,7 @@ from podoverlay.spec.version import OverlayVersion
 
 # What is read of a role can be as large as the role.
 _ROLES_KEPT = 16
+ALL_READS, CONDITIONS_READ = attrgetter("content.reads"), attrgetter("content.conditions_read")
 
 # For a target's key, the overlays that may reach it in merging order, with their patches as they
 # are on the original.
@@ -52,15 +54,29 @@ def sees(version: OverlayVersion, other: OverlayVersion, reads: Footprint | None
     return is_weaker and overlap(reads or version.content.reads, other.content.writes)
 
 
+def seeing_others(
+    versions: Collection[OverlayVersion], reads_of: Callable[[OverlayVersion], Footprint]
+) -> Iterator[OverlayVersion]:
+    """Yields those that may see what a weaker one has written, by these of their reads."""
+    if not any(map(reads_of, versions)):
+        return
+    written: Footprint = frozenset()
+    for version in sorted(versions, key=attrgetter("strength")):
+        if overlap(reads := reads_of(version), written) and any(
+            sees(version, other, reads) for other in versions
+        ):
+            yield version
+        written |= version.content.writes
+
+
 def depending(versions: Iterable[OverlayVersion]) -> set[OverlayVersion]:
     """Returns those whose patches may be other beside the rest than on the original."""
     versions = list(versions)
     adders = [it for it in versions if not it.content.writes.isdisjoint((CONTAINERS, ANY_FIELD))]
+    pickers = (it for it in versions if adders and it.content.picks_containers)
     return {
-        it
-        for it in versions
-        if (it.content.reads and any(sees(it, other) for other in versions))
-        or (it.content.picks_containers and any(other.id != it.id for other in adders))
+        *seeing_others(versions, ALL_READS),
+        *(it for it in pickers if any(other.id != it.id for other in adders)),
     }
 
 
@@ -116,12 +132,14 @@ class Composer:
 
     def _on_the_original(self, version: OverlayVersion, targets: Iterable[Target]) -> Reach:
         if not version.content.is_computed:
-            found = ((it.key, patches_for(version, it, self._context.owner)) for it in targets)
-            return Reach({key: patches for key, patches in found if patches})
-        computation = Computation(version, self._context)
+            owner = self._context.owner
+            return Reach(
+                {it.key: some for it in targets if (some := patches_for(version, it, owner))}
+            )
+        computation, inputs = Computation(version, self._context), self._original
         try:
-            found = ((it.key, computation.patches(it, self._original)) for it in targets)
-            return Reach({key: patches for key, patches in found if patches}, "", computation)
+            found = {it.key: some for it in targets if (some := computation.patches(it, inputs))}
+            return Reach(found, "", computation)
         except ComputationFailed as error:
             return Reach({}, str(error), computation)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from podoverlay.engine.compute.composer import sees
+from podoverlay.engine.compute.composer import ALL_READS, seeing_others, sees
 from podoverlay.engine.merging.merged import MergedWorkload
 from podoverlay.engine.record.codec import annotated, annotations_for, record_json
 from podoverlay.kinds.workload import Workload
@@ -121,7 +121,7 @@ def patch_costs(
                     adding.append((version, key, len(patch.adds)))
     for version, key, count in adding:
         costs[version] += count * per_container[key]
-    if readers := [it for it in reaches if it.content.reads]:
+    if readers := list(seeing_others(reaches, ALL_READS)):
         for version in costs:
             costs[version] *= 1 + sum(sees(reader, version) for reader in readers)
     searched = {key for _, key, _ in searching}

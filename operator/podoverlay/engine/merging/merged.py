@@ -9,9 +9,9 @@ from podoverlay.errors import abridge
 from podoverlay.kinds.hooks import Reason, TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.added import MatchedPatches
-from podoverlay.merge.draft import MergeNotes
+from podoverlay.merge.draft import FieldConflict, MergeNotes
 from podoverlay.merge.faults import PodState
-from podoverlay.merge.provenance import FieldConflict, Provenance
+from podoverlay.merge.provenance import Provenance
 from podoverlay.merge.target import Target
 from podoverlay.schema.crd import child_schema
 from podoverlay.spec.patch import Patch
@@ -139,20 +139,23 @@ def lost_conflicts(merged: MergedWorkload, context: Context) -> dict[str, str]:
 
 
 def conflicts_in(merged: MergedWorkload, context: Context) -> Iterator[FieldConflict]:
-    for _, provenance in unlike_targets(merged, context, least_overlays=2):
-        yield from provenance.conflicts()
+    for key, each in _unlike(merged):
+        if each.notes.conflicts is None and len(each.matches) > 1:
+            each.notes.conflicts = list(provenance_of(merged, key, context).conflicts())
+        yield from each.notes.conflicts or ()
 
 
-def unlike_targets(
-    merged: MergedWorkload, context: Context, least_overlays: int = 1
-) -> Iterator[tuple[str, Provenance]]:
+def unlike_targets(merged: MergedWorkload, context: Context) -> Iterator[tuple[str, Provenance]]:
+    return ((key, provenance_of(merged, key, context)) for key, _ in _unlike(merged))
+
+
+def _unlike(merged: MergedWorkload) -> Iterator[tuple[str, MergedTarget]]:
     """Yields one of each set of replicas, which get the same patches and the same edits."""
     seen = set()
     for key, each in merged.targets.items():
-        likeness = tuple(each.matches), each.result.edit_json
-        if likeness not in seen and len(each.matches) >= least_overlays:
+        if (likeness := (tuple(each.matches), each.result.edit_json)) not in seen:
             seen.add(likeness)
-            yield key, provenance_of(merged, key, context)
+            yield key, each
 
 
 def provenance_of(merged: MergedWorkload, key: str, context: Context) -> Provenance:

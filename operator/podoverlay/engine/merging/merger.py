@@ -80,6 +80,7 @@ class WorkloadMerger:
         keyed_lists = context.field_schema(original.kind).get(LIST_KEYS, ())
         level = enforced_level(context.namespace_labels, context.schema)
         self._finder, self._edits = FaultFinder(context.schema, keyed_lists, level), EditFinder()
+        self._circumstances = context.schema, tuple(keyed_lists), level, context.allows_host_access
         self._clashes = FieldClashes(self._finder, context)
         self._last_result = UNTOUCHED
         self._composer = Composer(original.targets.values(), context)
@@ -239,7 +240,7 @@ class WorkloadMerger:
         """Merges each target in turn. False if it had to leave an overlay out, which the targets
         before that one still hold."""
         count, edit_bytes, merged.targets = len(merged.versions), 0, {}
-        alike, offered = RoleCache(), self._offered(merged, offer)
+        alike, offered = RoleCache(self._circumstances), self._offered(merged, offer)
         for done, (key, target) in enumerate(self.original.targets.items(), start=1):
             keys, judges = self._in_one_pod.get(key) or (key,), key not in unjudged
             if offer.matches.keys().isdisjoint(keys) and known.keys().isdisjoint(keys):
@@ -268,7 +269,7 @@ class WorkloadMerger:
                 if matches[key]:
                     merged.targets[key] = self._with_its_edit(draft, matches[key])
                     if is_a_model:
-                        alike.remember(merged.targets[key], judges)
+                        alike.remember(merged.targets[key])
             edit_bytes += len(merged.result(key).edit_json)
             if edit_bytes > EDIT_BYTES and key not in unjudged:
                 share = 1 - done / len(self.original.targets)
@@ -439,7 +440,7 @@ class WorkloadMerger:
         risky = {
             it.version
             for it in possible
-            if has_access or loosens(it) or (is_a_pod and _removes(it.version))
+            if has_access or loosens(it) or (is_a_pod and it.version.content.removes)
         }
         # Looking through their computed values is slow, so this comes last.
         if not risky or risky.isdisjoint(tenants := untrusted(matches, self.context)):
@@ -457,12 +458,15 @@ class WorkloadMerger:
     def has_a_side_door(self, merged: MergedWorkload) -> bool:
         """Returns whether a replayed workload, whose unchanged targets were not judged, has one."""
         for key, each in merged.targets.items():
+            if each.notes.has_no_side_door:
+                continue
             keys = self._in_one_pod.get(key) or (key,)
             matches = {it: merged.targets[it].matches for it in keys if it in merged.targets}
             host = each.target.rules.joins if len(keys) > 1 else None
             values = {it: merged.value(it) for it in filter(None, (key, host))}
             if self._side_doors(matches, values):
                 return True
+            each.notes.has_no_side_door = len(keys) == 1
         return False
 
     def _draft(self, target: Target, matches: _Matches) -> Draft:
@@ -535,10 +539,6 @@ def _with_second_chances(
         elif half := len(group) // 2:
             groups += group[:half], group[half:]
     return merged
-
-
-def _removes(version: OverlayVersion) -> bool:
-    return any(patch.remove for patch in version.content.patches)
 
 
 def _leave_out(

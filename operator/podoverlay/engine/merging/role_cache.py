@@ -1,4 +1,5 @@
-"""Lets roles that are alike share one merge, with its checks and its edit.
+"""Lets roles that are alike share one merge, with its checks and its edit, within one workload and
+across requests.
 
 A launcher makes its roles from one pattern. They differ in images, commands, sizes, labels and the
 values of variables. Where no patch names one of those, it changes neither the merge nor the faults
@@ -6,22 +7,29 @@ that the merge adds. `_own_places` lists them, so a rule that relates one of the
 must be known there.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orjson
 
 from podoverlay.engine.merging.merged import MergedTarget
+from podoverlay.engine.record.model import TargetRecord
+from podoverlay.limits import MIB
 from podoverlay.merge.added import MatchedPatches
-from podoverlay.merge.target import POD_TEMPLATE, Target, containers_of
+from podoverlay.merge.draft import MergeNotes
+from podoverlay.merge.target import POD_TEMPLATE, PlatformRules, Target, containers_of
+from podoverlay.recent import RecentResults
 from podoverlay.schema.containers import containers_in
 from podoverlay.schema.validity.relations import has_profile_annotations
+from podoverlay.sizes import parsed_size
 from podoverlay.tree import Json, Location, labels_of, with_values
 
 _OWN_FIELDS = frozenset({"image", "command", "args", "resources"})
-# A family keeps this many shapes. It is given up once it has had this many more misses than hits.
-_SHAPES = 16
+# In one pass, a family is given up once it has had this many more misses than hits.
+_PATIENCE = 16
+# About the memory that each overlay takes in a key.
+_KEY_BYTES = 400
 
 
 class _Unnamed(NamedTuple):
@@ -34,54 +42,99 @@ class _Unnamed(NamedTuple):
     main_name: bool
 
 
+class _Model(NamedTuple):
+    """The merge of the first role that had some shape."""
+
+    value: Json
+    result: TargetRecord
+    notes: MergeNotes
+
+
 @dataclass(slots=True)
 class _Family:
-    """The sound merges of one list of patches, under one platform's rules."""
+    """The roles that get one list of patches, under one platform's rules."""
 
-    # Most families have one role, so a shape is worked out only once a second role comes.
-    latest: MergedTarget | None = None
-    by_shape: dict[object, MergedTarget] = field(default_factory=dict)
+    key: Hashable
+    size: int
+    # Computed values give most families only one role, which is not worth a shape.
+    recurs: bool
     unnamed: _Unnamed | None = None
-    patience: int = _SHAPES
+    patience: int = _PATIENCE
+
+
+_MODELS = RecentResults[_Model](room=16 * MIB)
+# The hashes of the keys of families.
+_MET = RecentResults[bool](room=4096)
 
 
 class RoleCache:
-    """Serves one pass over a workload's targets, so it keeps no merge that has been given up."""
+    """Serves one pass over a workload's targets."""
 
-    def __init__(self) -> None:
+    def __init__(self, circumstances: Hashable) -> None:
+        """`circumstances` stands for all that a merge depends on, beside a role and its patches."""
+        self._circumstances = circumstances
         self._families: dict[tuple[object, ...], _Family] = {}
-
-    def remember(self, merged: MergedTarget, checked: bool) -> None:
-        """For a template that shares its pod with no sidecar, and to which no fault was added."""
-        if merged.target.shape is POD_TEMPLATE:
-            key = id(merged.target.rules), checked, *merged.matches
-            self._families.setdefault(key, _Family()).latest = merged
+        self._rules: dict[int, tuple[bytes, Hashable]] = {}
+        # The role that was last looked for in vain, with its family and shape.
+        self._missed: tuple[Target, _Family, bytes, Hashable] | None = None
 
     def merged_like(
         self, target: Target, matches: list[MatchedPatches], checked: bool
     ) -> MergedTarget | None:
         """Returns the merge of a role like this one, with this one's own values in it."""
-        family = self._families.get((id(target.rules), checked, *matches))
-        if not family or not family.patience:
+        self._missed = None
+        if target.shape is not POD_TEMPLATE:
+            return None
+        family = self._family(target, matches, checked)
+        if not family.recurs or not family.patience:
+            family.recurs = True
             return None
         if not (unnamed := family.unnamed or _unnamed_by(matches)):
             family.patience = 0
             return None
-        family.unnamed = unnamed
-        if earlier := family.latest:
-            family.latest = None
-            if len(family.by_shape) == _SHAPES:
-                family.by_shape.clear()
-            if _keeps_its_variables_in_place(earlier):
-                shape = _shape(earlier.target, dict(_own_places(earlier.target, unnamed)))
-                family.by_shape[shape] = earlier
-        own = dict(_own_places(target, unnamed))
-        if not (shape := _shape(target, own)) or not (twin := family.by_shape.get(shape)):
-            family.patience -= 1
-            return None
-        family.patience += 1
-        value = with_values(twin.value, own.items()) if twin.result.edit else target.value
-        return MergedTarget(target, matches, value, twin.result, twin.notes)
+        family.unnamed, own = unnamed, dict(_own_places(target, unnamed))
+        rest = orjson.dumps(with_values(target.value, dict.fromkeys(own).items()))
+        key = family.key, rest, None if target.main == target.key else target.main, *own
+        # An entry that is named like the role would have another edit.
+        if orjson.dumps({"name": target.key})[1:-1] not in rest:
+            if model := _MODELS.get(key):
+                family.patience += 1
+                value = with_values(model.value, own.items()) if model.result.edit else target.value
+                return MergedTarget(target, matches, value, model.result, model.notes)
+            self._missed = target, family, rest, key
+        family.patience -= 1
+        return None
+
+    def remember(self, merged: MergedTarget) -> None:
+        """For the template that `merged_like` was last asked about, if no fault was added to it."""
+        if self._missed and self._missed[0] is merged.target and _keeps_its_variables(merged):
+            _, family, rest, key = self._missed
+            texts = rest, orjson.dumps(merged.value), merged.result.edit_json
+            model = _Model(merged.value, merged.result, merged.notes)
+            _MODELS.put(key, model, family.size + sum(map(parsed_size, texts)))
+
+    def _family(self, target: Target, matches: list[MatchedPatches], checked: bool) -> _Family:
+        if family := self._families.get(place := (id(target.rules), checked, *matches)):
+            return family
+        if not (rules := self._rules.get(id(target.rules))):
+            rules = self._rules[id(target.rules)] = _likeness(target.rules)
+        # It holds no patch, so that it keeps no deleted overlay in memory.
+        overlays = [
+            (version.id, version.strength, *[it.likeness for it in patches])
+            for version, patches in matches
+        ]
+        key = self._circumstances, rules, target.task, checked, *overlays
+        if not (recurs := bool(_MET.get(digest := hash(key)))):
+            _MET.put(digest, True, 1)
+        size = len(rules[0]) + _KEY_BYTES * len(matches)
+        family = self._families[place] = _Family(key, size, recurs)
+        return family
+
+
+def _likeness(rules: PlatformRules) -> tuple[bytes, Hashable]:
+    """Returns what is equal for equal rules. Most kinds build theirs anew for each workload."""
+    text = orjson.dumps(rules, lambda it: None if callable(it) else sorted(map(str, it)))
+    return text, (rules.checks, rules.from_top_level)
 
 
 def _unnamed_by(matches: Sequence[MatchedPatches]) -> _Unnamed | None:
@@ -130,16 +183,7 @@ def _own_places(target: Target, unnamed: _Unnamed) -> Iterator[tuple[Location, A
             yield ("spec", kind, at, "name"), target.key
 
 
-def _shape(target: Target, own: dict[Location, Any]) -> object:
-    """Returns the cache key: the template without its per-role values. None if that holds an entry
-    named like the role, whose edit would differ."""
-    rest = orjson.dumps(with_values(target.value, dict.fromkeys(own).items()))
-    if orjson.dumps({"name": target.key})[1:-1] in rest:
-        return None
-    return rest, None if target.main == target.key else target.main, *own
-
-
-def _keeps_its_variables_in_place(merged: MergedTarget) -> bool:
+def _keeps_its_variables(merged: MergedTarget) -> bool:
     """Returns whether the author's variables keep their positions. A new variable goes before its
     first use."""
 

@@ -25,7 +25,7 @@ from podoverlay.tree import (
     with_values,
 )
 
-_TOKEN_VOLUME = "kube-api-access-"
+TOKEN_VOLUME = "kube-api-access-"
 _NODE_TROUBLES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _USUAL_PATIENCE = 300
 _NO_PRIORITY: Json = {"value": 0, "preemptionPolicy": "PreemptLowerPriority"}
@@ -205,7 +205,7 @@ def _without_its_templates_record(pod: Json) -> Json:
 
 
 def _is_the_token(volume_or_mount: Json) -> bool:
-    return str(volume_or_mount.get("name")).startswith(_TOKEN_VOLUME)
+    return str(volume_or_mount.get("name")).startswith(TOKEN_VOLUME)
 
 
 def _any_covers(tolerations: list[Json], key: str) -> bool:

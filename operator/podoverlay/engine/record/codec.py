@@ -22,6 +22,7 @@ from podoverlay.tree import ABSENT, Json, annotations_of, nests_deeper_than, wit
 _FORM = re.compile(r"([1-9]\d{0,4}):(.*)", re.ASCII | re.DOTALL)
 # Many workloads of a fleet have the same record.
 _BODIES = RecentResults[tuple[int, Json]](room=MIB)
+_PACKED = RecentResults[str](room=MIB)
 
 
 class UnreadableRecord(Exception):
@@ -79,7 +80,10 @@ def annotations_for(record: Record) -> dict[str, str]:
     """Returns `podoverlay.dev/record` and `podoverlay.dev/applied`, or nothing for an empty one."""
     if record.is_empty:
         return {}
-    packed = base64.b64encode(_deflate(record_json(record))).decode()
+    if not (packed := _PACKED.get(text := record_json(record))):
+        packed = base64.b64encode(_deflate(text)).decode()
+        # A copy, since orjson leaves spare room in what it returns.
+        _PACKED.put(bytes(memoryview(text)), packed, len(text) + len(packed))
     annotations = {RECORD: ":".join((str(FORMAT), *_field_names(record), packed))}
     names = ",".join(version.id for version in record.versions)
     return {APPLIED: names} | annotations if names else annotations

@@ -89,6 +89,8 @@ def _new_record(
         rollout = context.rollout(version)
         note = plan.notes.get(version.id, "" if policy.with_a_container_change else version.note)
         replaces_pods = context.replaces_pods(version.id, version.replaces_pods)
+        if (rollout, replaces_pods, note) == (version.rollout, version.replaces_pods, version.note):
+            return version
         return replace(version, rollout=rollout, replaces_pods=replaces_pods, note=note)
 
     targets = dict(_target_records(incoming, record, replay, plan, policy.by_author))

@@ -1,5 +1,6 @@
 """The overlays in force, indexed so that a workload meets only those that might match it."""
 
+import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -50,9 +51,11 @@ class OverlayIndex:
         return iter(list(self._overlays.values()))
 
     def copy(self) -> "OverlayIndex":
-        twin = OverlayIndex(self)
-        twin._invalid, twin._last_settings = set(self._invalid), dict(self._last_settings)
-        twin.left_out_earlier, twin.failing = set(self.left_out_earlier), dict(self.failing)
+        twin = OverlayIndex()
+        vars(twin).update({name: copy.copy(it) for name, it in vars(self).items()})
+        # Only these two have values that are changed in place.
+        twin._index = {key: it.copy() for key, it in self._index.items()}
+        twin._setting_fields = {key: it.copy() for key, it in self._setting_fields.items()}
         return twin
 
     def get(self, key: OverlayKey) -> Overlay | None:

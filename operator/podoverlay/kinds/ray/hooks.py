@@ -16,6 +16,7 @@ from podoverlay.kinds.hooks import (
 from podoverlay.kinds.kind import Kind, RoleSource
 from podoverlay.kinds.ray.field_rules import cluster_faults, group_faults, job_faults
 from podoverlay.kinds.ray.pod_rules import (
+    AUTOSCALER_V2,
     NAME_LABEL,
     SUBMITTER_CONTAINER,
     autoscaler_rules,
@@ -55,6 +56,8 @@ _INITIALIZING = Reason(
 
 class _RayHooks(KindHooks):
     """What the three kinds share, as each holds a cluster's spec."""
+
+    variables_read = (AUTOSCALER_V2,)
 
     def platform_rules(self, workload: Workload) -> RulesOfRole:
         cluster = _cluster(workload)

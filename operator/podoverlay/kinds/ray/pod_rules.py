@@ -49,7 +49,7 @@ _LOGS = ("ray-logs", "/tmp/ray")
 _TLS = ("ray-tls", "/etc/ray/tls")
 _GCS_STORAGE = ("gcs-storage", "/data/gcs")
 _TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
-_AUTOSCALER_V2 = "RAY_enable_autoscaler_v2"
+AUTOSCALER_V2 = "RAY_enable_autoscaler_v2"
 _NEVER: Json = {"restart_policies": ("", "Never"), "forced_restart_policy": "Never"}
 
 
@@ -133,7 +133,7 @@ def _head_rules(
         if not head.autoscaler_mounts_logs:
             sidecar_volumes = (_LOGS[0],)
         if head.autoscaler_has_version:
-            env.append(_AUTOSCALER_V2)
+            env.append(AUTOSCALER_V2)
         elif head.needs_autoscaler_v2:
             checks.append(_autoscaler_v2_is_on)
     else:
@@ -231,7 +231,7 @@ def _needs_autoscaler_v2(group: Json) -> bool:
 
 def _asks_for_autoscaler_v2(target: Target, template: Json) -> bool:
     env = main_container(template, target.main).get("env") or ()
-    values = (variable.get("value") for variable in env if variable.get("name") == _AUTOSCALER_V2)
+    values = (variable.get("value") for variable in env if variable.get("name") == AUTOSCALER_V2)
     return next(values, None) in ("1", "true")
 
 
@@ -239,12 +239,12 @@ def _autoscaler_v2_is_on(target: Target, template: Json) -> Iterator[Fault]:
     if not _asks_for_autoscaler_v2(target, template):
         cause = "KubeRay needs autoscaler v2 for a group's idleTimeoutSeconds or priority"
         place = (*main_location(template, target.main), "env")
-        yield Fault(place, f"{cause}; keep {_AUTOSCALER_V2} at 1")
+        yield Fault(place, f"{cause}; keep {AUTOSCALER_V2} at 1")
 
 
 def _autoscaler_v2_is_off(target: Target, template: Json) -> Iterator[Fault]:
     if _asks_for_autoscaler_v2(target, template):
-        cause = f"KubeRay refuses {_AUTOSCALER_V2} without enableInTreeAutoscaling"
+        cause = f"KubeRay refuses {AUTOSCALER_V2} without enableInTreeAutoscaling"
         yield Fault((*main_location(template, target.main), "env"), f"{cause}; leave it out")
 
 

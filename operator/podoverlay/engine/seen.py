@@ -1,0 +1,69 @@
+"""Which of the values that tell like workloads apart may bear on what overlays do to one. The
+engine only copies the others, and compares them with each other."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import orjson
+
+from podoverlay.engine.context import Context
+from podoverlay.engine.record.peek import selector_input_of
+from podoverlay.engine.result import Result
+from podoverlay.expressions.reads import OBJECT, ORIGINAL, TEMPLATE
+from podoverlay.kinds.workload import Workload
+from podoverlay.spec.content import OverlayContent
+from podoverlay.spec.footprint import ANY_FIELD, Footprint, fields_read
+
+_NAME = (OBJECT, "metadata", "name")
+
+
+class SeenValues(NamedTuple):
+    """It errs on the side of seeing."""
+
+    name: bool
+    # Of containers. With `env`, the value of any variable.
+    fields: Footprint
+    # It holds the names of the other variables that are seen.
+    text: bytes
+
+    def has_field(self, field: str) -> bool:
+        return field in self.fields or ANY_FIELD in self.fields
+
+    def has_variable(self, name: object) -> bool:
+        return self.has_field("env") or orjson.dumps(name) in self.text
+
+
+def seen_values(workload: Workload, result: Result, context: Context) -> SeenValues:
+    """Returns what is seen in a workload, and in any that differs from it only in such values.
+    `result` is that of admitting it."""
+    labels, namespace = selector_input_of(workload, context).labels, context.namespace
+    # Whether they select it may turn on its name.
+    overlays = [
+        it
+        for it in context.index
+        if it.reaches_namespace(namespace, context.namespace_labels) and not it.labels.miss(labels)
+    ]
+    recorded = result.merged.versions.values() if result.merged else ()
+    versions = (*(it.version for it in overlays), *(e for it in recorded for e in (it, *it.newer)))
+    contents = {it.content for it in versions}
+    reads = (read for it in contents for each in it.expressions for read in each.program.reads)
+    name = any(it.names or it.percent is not None for it in overlays) or any(
+        read == _NAME[: len(read)] for read in reads
+    )
+    if workload.has_a_patch:
+        return SeenValues(name, frozenset([ANY_FIELD]), b"")
+    texts = orjson.dumps(workload.hooks.variables_read), *(it.json for it in contents)
+    return SeenValues(name, _fields_seen(contents), b"".join(texts))
+
+
+def _fields_seen(contents: Collection[OverlayContent]) -> Footprint:
+    fields = set[str]()
+    for content in contents:
+        reads = (read for each in content.expressions for read in each.program.reads)
+        fields |= fields_read((it[1:] or (TEMPLATE,)) if it[0] == ORIGINAL else it for it in reads)
+        # A variable is named in the overlay's text, unless a reference may stand for its name.
+        fields |= content.writes if content.variables else content.writes - {"env"}
+        # What a search costs, toward a limit, depends on the size of the whole template.
+        if any(patch.searches for patch in content.patches):
+            fields.add(ANY_FIELD)
+    return frozenset(fields)

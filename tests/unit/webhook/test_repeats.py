@@ -1,0 +1,188 @@
+"""A replica that has seen like requests answers as one that has seen none."""
+
+import orjson
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from podoverlay.engine import Requester, seen_values
+from podoverlay.names import PATCH
+from podoverlay.webhook.mutation import _run_engine
+from podoverlay.webhook.repeats import RepeatedRequests, pattern_of
+from podoverlay.webhook.review import parse_review
+from tests.support.builders import (
+    INLINE_PATCHES,
+    as_workload,
+    edited,
+    fresh,
+    overlay,
+    pods,
+    pool,
+    ray_cluster,
+    template,
+    y,
+)
+from tests.support.steps import context, create
+from tests.support.strategies import SEEDED, overlay_sets, workloads
+
+NOW = 1_800_000_000
+
+
+class WarmReplica:
+    def __init__(self, overlays, room=2**23, **options):
+        self.context = context(overlays, requester=Requester(field_manager="git"), now=NOW, **options)  # fmt: skip
+        self.repeats, self.hits = RepeatedRequests(room), 0
+
+    def run(self, review):
+        return _run_engine(review, as_workload(review.obj), None, self.context)
+
+    def check(self, obj, old=None):
+        """Sends a request, whose answer must be the engine's."""
+        request = {"uid": "1", "operation": "UPDATE" if old else "CREATE", "object": obj, "oldObject": old}  # fmt: skip
+        review = parse_review(orjson.dumps({"request": request | {"options": {"fieldManager": "git"}}}))  # fmt: skip
+        workload = as_workload(review.obj)
+        pattern = pattern_of(review, workload, "", NOW if old else None)
+        assert (review.obj, review.old) == (obj, old or {}), "a placeholder stayed in the request"
+        cold, result = self.run(review)
+        if warm := self.repeats.answer(pattern):
+            self.hits += 1
+            assert warm == cold
+        elif self.repeats.is_due(pattern):
+            seen = seen_values(workload, result, self.context)
+            self.repeats.learn(pattern, review, cold, seen, lambda it: self.run(it)[0])
+        return fresh(result.obj)
+
+
+def like(workload, name, words):
+    """The workload under another name, with these words for its variables and arguments."""
+    words, copy = iter(words * 50), fresh(workload)
+    copy["metadata"] |= {"name": name, "uid": f"uid-{name}"}
+    for container in (it for pod in pods(copy).values() for it in pod["containers"]):
+        for variable in container.get("env", ()):
+            if "value" in variable and "$(" not in variable["value"]:
+                variable["value"] = next(words)
+        if "args" in container:
+            container["args"] = [next(words) for _ in container["args"]]
+    return copy
+
+
+def from_git(manifest, stored):
+    return stored | {"spec": manifest["spec"]}
+
+
+# Overlays write x and z, so those must not pass for any other word.
+WORDS = st.lists(st.sampled_from(["x", "z", "a", 'q"\\\n', "é<"]), min_size=1, max_size=2)
+
+
+@settings(SEEDED, max_examples=120)
+@given(workloads, overlay_sets, st.lists(WORDS, min_size=3, max_size=3))
+def test_a_warm_replica_answers_as_a_cold_one(workload, overlays, runs):
+    replica = WarmReplica(overlays)
+    for number, words in enumerate([*(["1", "2"], ["3", "4"], ["5"], ["6"]), *runs, *runs]):
+        stored = replica.check(manifest := like(workload, f"run-{number}", words))
+        replica.check(from_git(manifest, stored), stored)
+        replica.check(stored, stored)
+
+
+def worker(**main):
+    pod = template()
+    pod["spec"]["containers"][0] |= main
+    return ray_cluster(workers={"small": pod})
+
+
+SWEEP = worker(env=[{"name": "RATE", "value": "0"}], args=["0"])
+
+
+def test_from_the_third_on_the_runs_of_a_sweep_need_no_engine():
+    replica = WarmReplica([pool()])
+    for number in range(10):
+        stored = replica.check(manifest := like(SWEEP, f"run-{number}", [f"0.{number}", f"s{number}"]))  # fmt: skip
+        replica.check(from_git(manifest, stored), stored)
+    assert replica.hits == 2 * 8
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "selector: {names: [odd]}, mainContainer: {tty: true}",
+        "percent: 50, mainContainer: {tty: true}",
+        "when: \"object.metadata.name == 'odd'\", mainContainer: {tty: true}",
+        "mainContainer: {env: [{name: RATE, value: odd}]}",
+        "mainContainer: {args: [odd]}",
+        "variables: [{name: v, expression: \"'RA' + 'TE'\"}], mainContainer: {env: [{name: $(variables.v), value: odd}]}",
+        "when: \"container.?env.orValue([]).exists(e, e.value == 'odd')\", mainContainer: {tty: true}",
+        "when: \"'odd' in original.container.?args.orValue([])\", mainContainer: {tty: true}",
+        "when: \"template.spec.containers.exists(c, 'odd' in c.?args.orValue([]))\", mainContainer: {tty: true}",
+        "remove: ['mainContainer.env[value=odd]']",
+    ],
+)  # fmt: skip
+def test_a_value_that_an_overlay_sees_has_an_answer_of_its_own(spec):
+    replica = WarmReplica([overlay(**y(spec))])
+    for word in ("a", "b", "c", "odd", "d", "odd", "odd", "e"):
+        replica.check(like(SWEEP, word, [word]))
+    assert replica.hits
+
+
+def test_so_has_one_that_an_inline_patch_sees():
+    replica = WarmReplica([], labels=INLINE_PATCHES)
+    patched = edited(SWEEP, lambda it: it["metadata"].update(annotations={PATCH: "mainContainer: {args: [odd]}"}))  # fmt: skip
+    for word in ("a", "b", "c", "odd"):
+        replica.check(like(patched, "run", [word]))
+
+
+def test_so_has_one_that_the_platform_sees():
+    head = template()
+    head["spec"]["containers"][0]["env"] = [{"name": "RAY_enable_autoscaler_v2", "value": "0"}]
+    cluster = ray_cluster(head=head, enableInTreeAutoscaling=True)
+    replica = WarmReplica(
+        [
+            overlay(
+                selector={"kinds": ["RayCluster"]},
+                workload={"spec": {"enableInTreeAutoscaling": False}},
+            )
+        ]
+    )
+    stored = [replica.check(like(cluster, "run", [word])) for word in ("0", "no", "off", "1")]
+    assert [it["spec"]["enableInTreeAutoscaling"] for it in stored] == [False, False, False, True]
+
+
+def test_so_has_one_that_a_recorded_overlay_sees():
+    level = overlay(mainContainer={"env": [{"name": "RATE", "value": "odd"}]})
+    replica = WarmReplica([edited(level, lambda it: it["spec"].update(dryRun=True))])
+    stored = create(SWEEP, level).obj
+    for word in ("a", "b", "c", "odd"):
+        replica.check(*[like(stored, "run", [word])] * 2)
+
+
+def test_a_fresh_time_of_an_apply_is_told_from_an_old_one():
+    replica, patch = WarmReplica([pool()]), pool()
+
+    def timed(obj, time):
+        entry = {"manager": "git", "operation": "Apply", "time": time, "fieldsV1": {"f:spec": {"f:workerGroupSpecs": {}}}}  # fmt: skip
+        return edited(obj, lambda it: it["metadata"].update(managedFields=[entry], generation=1))
+
+    for time in (*(f"2026-01-0{day}T00:00:00Z" for day in (1, 2, 3)), "2027-01-15T08:00:00Z"):
+        stored = timed(create(SWEEP, patch).obj, time)
+        replica.check(from_git(SWEEP, stored), stored)
+    assert replica.hits == 1
+
+
+@pytest.mark.parametrize(
+    "main", ["env: 1", "env: [1]", "env: [{name: A, value: 1}]", "env: [{name: A, value: [a]}]", "args: text", "args: {a: b}", "args: [a, 1]"]
+)  # fmt: skip
+def test_a_misshapen_workload_has_no_pattern_and_stays_as_it_came(main):
+    obj = worker(**y(main))
+    review = parse_review(orjson.dumps({"request": {"uid": "1", "operation": "CREATE", "object": obj}}))  # fmt: skip
+    assert pattern_of(review, as_workload(review.obj), "", None) is None
+    assert review.obj == obj
+
+
+def test_old_answers_make_room_for_new_ones():
+    replica = WarmReplica([pool()], room=2**18)
+    clusters = [ray_cluster(labels={"team": f"t{number}"}) for number in range(200)]
+    for cluster in clusters:
+        for _ in range(3):
+            replica.check(cluster)
+    hits = replica.hits
+    replica.check(clusters[0])
+    assert replica.hits == hits > 150
