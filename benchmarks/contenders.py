@@ -46,7 +46,7 @@ POLICY_FLAGS = (
 )
 
 _STANDBY_PORTS = {name: free_port() for name in (STANDBY, EARLIER) if BASELINE}
-_POD_HOOK = declared_webhooks(offline_kinds()["Pod"])[0] | {
+_POD_HOOK: Json = declared_webhooks(offline_kinds()["Pod"])[0] | {
     "namespaceSelector": only(*_STANDBY_PORTS)
 }
 

@@ -107,12 +107,12 @@ async def run(rig: Rig) -> None:
     for trial, *both in zip(_TRIALS, warm, cold, strict=True):
         if limit := _TARGETS.get(trial.title):
             what = f"{trial.title}: time added, over the best peer's"
-            rig.judge_beside_cold(what, *map(_added_over_the_best, both), limit=limit)
+            rig.judge_beside_cold(what, map(_added_over_the_best, both), limit=limit)
         if standbys:
             ratio = both[1][STANDBY].median / both[1][EARLIER].median
             rig.judge(f"{trial.title}, cold: median over the baseline's", ratio, 1)
     over_the_floor = (it[0][RACING].median / it[0][BARE].median for it in (warm, cold))
-    rig.judge_beside_cold("1 policy: median over the floor's", *over_the_floor, limit=1.1)
+    rig.judge_beside_cold("1 policy: median over the floor's", over_the_floor, limit=1.1)
 
 
 def _node(team: int) -> Json:

@@ -40,7 +40,7 @@ async def run(rig: Rig) -> None:
     rows = ((TITLES[n], *(it[n].over(it[NONE]) for it in (warm, cold))) for n in names)
     print_table(("A re-apply, with", "Median", "Median, cold"), *rows)
     over_the_floor = (it[OURS].median / it[BARE].median for it in (warm, cold))
-    rig.judge_beside_cold("A re-apply: median over the floor's", *over_the_floor, limit=1.15)
+    rig.judge_beside_cold("A re-apply: median over the floor's", over_the_floor, limit=1.15)
     if standbys:
         ratio = cold[STANDBY].median / cold[EARLIER].median
         rig.judge("A re-apply, cold: median over the baseline's", ratio, 1)

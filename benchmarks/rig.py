@@ -74,11 +74,12 @@ class Rig:
         target = f"{'≥' if least else '≤'} {limit:g}{'' if unit == '×' else ' '}{unit}"
         self.verdicts.append((what, shown, target, "met" if met else "MISSED"))
 
-    def judge_beside_cold(self, what: str, value: float, cold: float, limit: float) -> None:
-        """`cold` is the same ratio where no template is like an earlier one."""
+    def judge_beside_cold(self, what: str, ratios: Iterable[float], limit: float) -> None:
+        """The second ratio is for templates that are like no earlier one."""
+        value, cold = ratios
         self.judge(what, value, limit)
-        what, shown, *rest = self.verdicts.pop()
-        self.verdicts.append((what, f"{shown} (cold: {cold:.2f}×)", *rest))
+        what, shown, target, verdict = self.verdicts.pop()
+        self.verdicts.append((what, f"{shown} (cold: {cold:.2f}×)", target, verdict))
 
 
 def start_replica(installation: Installation, capped: bool = False) -> Replica:

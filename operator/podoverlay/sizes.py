@@ -29,9 +29,10 @@ def holds_more_values(text: bytes, limit: int) -> bool:
     return strings > limit or punctuation(bare) > limit
 
 
-def parsed_size(text: bytes) -> int:
-    """Returns about the most memory that the text and its parsed values take."""
-    return 3 * len(text) + 100 * punctuation(text)
+def parsed_size(text: bytes, marks: int = 0) -> int:
+    """Returns about the most memory that the text and its parsed values take. `marks` is its
+    punctuation, if that has been counted."""
+    return 3 * len(text) + 100 * (marks or punctuation(text))
 
 
 def exact_json(value: Any) -> bytes:

@@ -44,7 +44,8 @@ def with_value(tree: Json, key: str, value: Any) -> Json:
 
 def with_values(tree: Json, changes: Iterable[tuple[Location, Any]]) -> Json:
     """Returns `tree` with many locations set or dropped. Each parent is copied once."""
-    result, copies = tree, set[int]()
+    result = tree
+    copies: set[int] = set()
     parent: Any = None
     way: Location = ()
     for location, value in changes:

@@ -62,13 +62,16 @@ def annotation_warnings(workload: Workload, context: Context) -> list[str]:
     them."""
     if workload.selected_through:
         return []
-    found = [_misplaced(workload)]
     # A launcher that puts one on a template puts it on all of them.
-    some = (annotations_of(it.value) for it in islice(workload.targets.values(), _MOST_WARNINGS))
-    keys = [key for it in (workload.annotations, *some) for key in it if key.startswith(_PREFIX)]
-    if keys or workload.on_templates(USE):
-        wishes = _unmet_wishes(workload, context), _vain_skips(workload, context)
-        found = [_misnamed(dict.fromkeys(keys)), *found, *wishes]
+    some = workload.annotations, *workload.template_annotations[:_MOST_WARNINGS]
+    keys = {key: None for it in some for key in it if key.startswith(_PREFIX)}
+    is_plain = keys.keys() <= {APPLIED, RECORD} and labels_of(workload.obj).keys().isdisjoint(
+        _FOR_AUTHORS
+    )
+    if is_plain and not workload.on_templates(USE):
+        return []
+    wishes = _unmet_wishes(workload, context), _vain_skips(workload, context)
+    found = _misnamed(keys), _misplaced(workload), *wishes
     return [warning for some in found for warning in islice(some, _MOST_WARNINGS)]
 
 

@@ -19,6 +19,7 @@ _START = {
     dict: yaml.MappingStartEvent(None, None, True, flow_style=False),
     list: yaml.SequenceStartEvent(None, None, True, flow_style=False),
 }
+_RESOLVER: Any = Resolver()
 _END = {dict: yaml.MappingEndEvent(), list: yaml.SequenceEndEvent()}
 
 
@@ -55,7 +56,7 @@ def _scalar(value: Hashable) -> yaml.ScalarEvent:
         style = "|" if "\n" in value else '"' if needs_quotes(value) else None
         if any(mark in value for mark in "\x85\u2028\u2029"):
             style = '"'
-    is_plain = node.tag == Resolver().resolve(yaml.ScalarNode, node.value, (True, False))
+    is_plain = node.tag == _RESOLVER.resolve(yaml.ScalarNode, node.value, (True, False))
     return yaml.ScalarEvent(
         None, node.tag, (is_plain, isinstance(value, str)), node.value, style=style
     )

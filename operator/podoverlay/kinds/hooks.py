@@ -224,14 +224,13 @@ def whole_number(role: Json, field: str) -> int:
 
 def choose_main(template: Json, *preferred: str) -> Any:
     """Returns the first of these names that a container has, or else the first container's."""
-    names = [
-        container.get("name") for container in (template.get("spec") or {}).get("containers") or ()
-    ]
-    if len(names) > 1:
+    containers = (template.get("spec") or {}).get("containers") or ()
+    if len(containers) > 1:
+        names = [container.get("name") for container in containers]
         for name in preferred:
             if name in names:
                 return name
-    return names[0] if names else None
+    return containers[0].get("name") if containers else None
 
 
 def default_container(template: Json) -> str:

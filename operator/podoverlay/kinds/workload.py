@@ -70,7 +70,16 @@ FROM_KUEUE = Claim("kueue.x-k8s.io", "workloads")
 class Workload:
     """It never changes its object; `with_targets` gives another workload."""
 
-    __slots__ = ("_on_templates", "_targets", "hooks", "kind", "metadata", "obj", "scope")
+    __slots__ = (
+        "_on_templates",
+        "_targets",
+        "_templates",
+        "hooks",
+        "kind",
+        "metadata",
+        "obj",
+        "scope",
+    )
 
     def __init__(
         self, kind: Kind, hooks: KindHooks, obj: Json, scope: FieldScope | None = None
@@ -78,6 +87,7 @@ class Workload:
         self.kind, self.hooks, self.obj, self.scope = kind, hooks, obj, scope
         self.metadata: Json = obj.get("metadata") or {}
         self._targets: dict[str, Target] | None = None
+        self._templates: list[Json] | None = None
         self._on_templates: list[Json] | None = None
 
     def with_obj(self, obj: Json) -> "Workload":
@@ -235,12 +245,22 @@ class Workload:
 
     def templates(self) -> list[Json]:
         """Returns its pod templates, without building any target."""
-        return [
-            template
-            for source in self.kind.roles
-            for _, _, entry in self._entries(source)
-            if (template := dig(entry, *source.template))
-        ]
+        if self._templates is None:
+            self._templates = [
+                template
+                for source in self.kind.roles
+                for _, _, entry in self._entries(source)
+                if (template := dig(entry, *source.template))
+            ]
+        return self._templates
+
+    @property
+    def template_annotations(self) -> list[Json]:
+        """Returns the annotations of those of its pod templates that have any."""
+        if self._on_templates is None:
+            found = [dig(it, "metadata", "annotations") for it in self.templates()]
+            self._on_templates = [it for it in found if it and isinstance(it, dict)]
+        return self._on_templates
 
     def with_status_as_read(self) -> Json:
         """Returns its object, with only as much of the status as the engine reads."""
@@ -251,11 +271,9 @@ class Workload:
     def on_templates(self, annotation: str) -> list[str]:
         """Returns the distinct values of an annotation on its pod templates, without building any
         target."""
-        if self._on_templates is None:
-            found = (dig(it, "metadata", "annotations") for it in self.templates())
-            self._on_templates = [it for it in found if isinstance(it, dict)]
-        texts = (str(text) for it in self._on_templates if (text := it.get(annotation)))
-        return list(dict.fromkeys(texts)) if self._on_templates else []
+        if not (some := self.template_annotations):
+            return []
+        return list(dict.fromkeys(str(text) for it in some if (text := it.get(annotation))))
 
     def on_tasks(self, annotation: str) -> set[str]:
         """Returns the values of an annotation on the templates of its tasks' Jobs."""

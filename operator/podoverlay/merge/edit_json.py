@@ -33,14 +33,12 @@ from podoverlay.tree import ABSENT, Json, with_value
 
 def edit_to_json(edit: Edit) -> Json:
     body: Json
+    if isinstance(edit, Replaced):
+        return {"new": edit.new} if edit.old is ABSENT else _present(new=edit.new, old=edit.old)
     if isinstance(edit, MapEdit):
-        body = {
-            "fields": dict(zip(edit.fields, map(edit_to_json, edit.fields.values()), strict=True))
-        }
+        body = {"fields": {key: edit_to_json(it) for key, it in edit.fields.items()}}
     elif isinstance(edit, ListEdit):
         body = {"entries": list(map(_entry_to_json, edit.entries))}
-    elif isinstance(edit, Replaced):
-        return {"new": edit.new} if edit.old is ABSENT else _present(new=edit.new, old=edit.old)
     else:
         return {"terms": [term and edit_to_json(term) for term in edit.terms]}
     if edit.whole.made:

@@ -82,7 +82,7 @@ class Undo:
         self.intact, self.reverted = False, True
 
     def _replaced(self, value: Any, edit: Replaced, node: Node) -> Any:
-        if self._is_ours(value, edit.new, node):
+        if value == edit.new or self._is_ours(value, edit.new, node):
             self.found += value is not ABSENT
             return edit.old
         self.intact = False

@@ -7,7 +7,14 @@ from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from podoverlay.expressions.reads import CONTAINER, NAMESPACE, OBJECT, TEMPLATE, read_tree
+from podoverlay.expressions.reads import (
+    CONTAINER,
+    NAMESPACE,
+    OBJECT,
+    TEMPLATE,
+    VARIABLES,
+    read_tree,
+)
 from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.schema.node import PodSchema
 from podoverlay.schema.validity.inspector import Inspector, SoundParts
@@ -108,6 +115,9 @@ class OverlayContent:
         self.conditions_read = self._conditions_read() if self.reads else self.reads
         # Whether it works `allContainers` out for each container, and so for those that are added.
         self.picks_containers = any(it.picks_containers for it in self.patches)
+        self.is_alike_on_all_roles = not self.picks_containers and all(
+            it.program.read_tree.keys() <= {OBJECT, NAMESPACE, VARIABLES} for it in self.expressions
+        )
         self.json = exact_json(body)
         self._words: dict[ComputedFragment, frozenset[str]] = {}
         self.sound_parts: SoundParts = {}

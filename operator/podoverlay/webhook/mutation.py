@@ -56,7 +56,7 @@ from podoverlay.tree import (
     with_value,
 )
 from podoverlay.webhook.pod_owners import PodOwners
-from podoverlay.webhook.repeats import Pattern, RepeatedRequests, pattern_of
+from podoverlay.webhook.repeats import RepeatedRequests, Request
 from podoverlay.webhook.requesters import Requesters
 from podoverlay.webhook.review import Answer, Review, encode_patch, json_patch
 from podoverlay.webhook.second_calls import marking, without_mark
@@ -144,18 +144,21 @@ class Mutator:
         if workload.kind.is_pod and requester.claims_are_trusted:
             above = await self._pod_owners.above(workload, namespace)
         now = int(view.client.server_time()) if review.operation == "UPDATE" else None
-        pattern = None
+        request = None
         if not (manager or owner) and above is NOTHING_ABOVE:
-            pattern = pattern_of(
+            request = Request(
                 review, workload, self._circumstances(review, workload, requester), now
             )
-        if answer := pattern and self._repeats.answer(pattern):
+        if answer := request and self._repeats.answer(request):
             self._metrics.repeated_admissions.inc()
         else:
             context = partial(
                 view.context, namespace, owner, now=now, requester=requester, above=above
             )
-            answer = await self._decide(review, workload, manager, context, pattern)
+            answer, result = await self._decide(review, workload, manager, context)
+            if request and _stands_for_its_like(review, result):
+                # Once the answer is on its way.
+                asyncio.get_running_loop().call_soon(self._note, request, answer, result, context)
         if review.old and not (answer.refusal or review.dry_run):
             await self._pod_owners.announce_update(review.old, namespace)
         return answer
@@ -175,8 +178,7 @@ class Mutator:
         workload: Workload,
         manager: object,
         context: Callable[..., Context],
-        pattern: Pattern | None,
-    ) -> Answer:
+    ) -> tuple[Answer, Result]:
         """Returns the answer of the engine, which is run again if it turns out to lack a fact."""
         view, namespace = self._view, review.namespace
         # A guess, which is looked up if the engine needs it. A move mostly finds it right.
@@ -198,41 +200,31 @@ class Mutator:
                     return await view.dry_runs.run_until_answered(run)
             return found
 
-        changes, is_a_create = view.changes, review.operation == "CREATE"
-        answer, result = await (run(None) if is_a_create else run_with_the_facts())
-        concerned = list(result.outcomes) if result.refusals else result.moved
-        if concerned and not is_a_create:
-            # A replica whose watch lags must move nothing back, and refuse nothing in vain.
+        if review.operation == "CREATE":
+            return await run(None)
+        changes = view.changes
+        answer, result = await run_with_the_facts()
+        # A replica whose watch lags must move nothing back, and refuse nothing in vain.
+        if concerned := list(result.outcomes) if result.refusals else result.moved:
             await self._confirm(namespace, concerned)
-            return answer if view.changes == changes else (await run_with_the_facts())[0]
-        # Any other outcome of an update may turn on its pods, or on a dry run.
-        is_settled = is_a_create or all(
-            it.state is State.APPLIED for it in result.outcomes.values()
-        )
-        if pattern and is_settled and not answer.refusal and self._repeats.is_due(pattern):
-            # Once the answer is on its way.
-            learn = partial(self._learn, pattern, review, workload, answer, result, context)
-            asyncio.get_running_loop().call_soon(learn)
-        return answer
+            if view.changes != changes:
+                return await run_with_the_facts()
+        return answer, result
 
-    def _learn(
-        self,
-        pattern: Pattern,
-        review: Review,
-        workload: Workload,
-        answer: Answer,
-        result: Result,
-        context: Callable[..., Context],
+    def _note(
+        self, request: Request, answer: Answer, result: Result, context: Callable[..., Context]
     ) -> None:
-        def run(like_it: Review) -> Answer | None:
+        def run(review: Review) -> Answer | None:
             def job(checkpoint: Callable[[], None]) -> Answer:
-                sent = workload.with_obj(like_it.obj)
-                return _run_engine(like_it, sent, None, context(checkpoint=checkpoint))[0]
+                sent = request.workload.with_obj(review.obj)
+                return _run_engine(review, sent, None, context(checkpoint=checkpoint))[0]
 
             done = self._cpu.run_if_quick(review.namespace, review.held_bytes, job)
             return done[0] if done else None
 
-        self._repeats.learn(pattern, review, answer, seen_values(workload, result, context()), run)
+        self._repeats.note(
+            request, answer, lambda: seen_values(request.workload, result, context()), run
+        )
 
     async def _started_roles(self, stored: Workload) -> frozenset[str]:
         kind, names = self._kinds.pod_owners(stored.kind, stored.name, stored.children)
@@ -317,6 +309,15 @@ def _run_engine(
     operations = json_patch(sent.obj, result.obj)
     patch = encode_patch(operations and operations + marks)
     return Answer("patched" if patch else "unchanged", patch, list(result.warnings)), result
+
+
+def _stands_for_its_like(review: Review, result: Result) -> bool:
+    """Returns whether like requests get the same answer. In an update, a move or a hold may turn on
+    the workload's pods, or on a dry run."""
+    is_at_rest = not result.moved and all(
+        it.state is State.APPLIED for it in result.outcomes.values()
+    )
+    return not result.refusals and (review.operation == "CREATE" or is_at_rest)
 
 
 def _answer_if_misshapen(workload: Workload, schema: PodSchema, _: object) -> Answer | None:

@@ -12,8 +12,7 @@ that have the same value there.
 import base64
 import re
 import secrets
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -24,7 +23,6 @@ from podoverlay.kinds.workload import Workload
 from podoverlay.limits import MIB
 from podoverlay.names import ANSWERED_AT, LAST_APPLIED, RECORD
 from podoverlay.recent import RecentResults
-from podoverlay.schema.containers import CONTAINER_LISTS
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import ABSENT, Json, annotations_of, with_value
 from podoverlay.webhook.review import Answer, Review
@@ -36,20 +34,31 @@ _ENTRY_BYTES = 600
 # No request can hold it by chance, or on purpose.
 _MARK = secrets.token_hex(6)
 _PLACEHOLDER = re.compile(rf"[19]{_MARK}(\d+)x".encode())
-_NAME, _VARIABLE = "name", "value"
+_IN_METADATA, _COMMAND = (
+    ("name", "uid", "resourceVersion", "creationTimestamp"),
+    ("command", "args"),
+)
+
+# Where a value is taken out: a map or list, its key there, and the field that it is or is in.
+_Hole = tuple[Any, Any, str]
 
 
-class _Hole(NamedTuple):
-    """Where a value is taken out: `holder[key]`."""
+class Request(NamedTuple):
+    """One that the engine may answer from its objects and `circumstances` alone."""
 
-    holder: Any
-    key: Any
-    # The field of a container or of `metadata` that it is, or is in.
-    field: str
+    review: Review
+    workload: Workload
+    circumstances: Hashable
+    # As in `Context`.
+    now: int | None
+
+    @property
+    def outline(self) -> Hashable:
+        """Returns what most requests of one pattern share, at no cost."""
+        return self.circumstances, self.review.punctuation
 
 
-@dataclass(slots=True)
-class Pattern:
+class _Pattern(NamedTuple):
     """A request with its placeholders."""
 
     text: bytes
@@ -64,6 +73,10 @@ class Pattern:
         whole[1::2] = [orjson.dumps(self.values[int(it)])[1:-1] for it in parts[1::2]]
         return b"".join(whole)
 
+    def key_with(self, seen: tuple[int, ...]) -> Hashable:
+        texts = [self.values[it] for it in seen]
+        return (self.key, seen, sha256(orjson.dumps(texts)).digest()) if seen else self.key
+
 
 class _Model(NamedTuple):
     """An answer, whose patch is split at its placeholders. It has none if it can't be reused."""
@@ -72,120 +85,125 @@ class _Model(NamedTuple):
     parts: list[bytes]
 
 
-def pattern_of(
-    review: Review, workload: Workload, circumstances: Hashable, now: int | None
-) -> Pattern | None:
-    """Returns None for a request that is too large or misshapen. `circumstances` must stand for all
-    else that the answer depends on."""
-    if review.held_bytes > _LARGEST:
-        return None
-    try:
-        sides = [review.obj]
-        if review.old:
-            # The API server drops the status in an update's body.
-            old = workload.with_obj(review.old).with_status_as_read()
-            sides = [with_value(review.obj, "status", ABSENT), old]
-        holes = [it for side in sides for it in _holes(workload.with_obj(side))]
-        text, values = _with_placeholders(sides, holes, timestamp(now - 1) if now else "9")
-    except (AttributeError, LookupError, TypeError):
-        return None
-    return Pattern(text, values, holes, (sha256(text).digest(), circumstances))
-
-
 class RepeatedRequests:
     """The answers to the patterns that have come lately."""
 
     def __init__(self, room: int = 8 * MIB) -> None:
+        # Of the requests that have an answer here. Others need not wait for their pattern.
+        self._outlines = RecentResults[bool](room // 8)
         # By pattern, the numbers of the values that are seen, or None after its first request.
-        self._seen = RecentResults[tuple[int, ...] | None](room // 4)
-        # By pattern and those values.
+        self._seen = RecentResults[tuple[int, ...] | None](room // 8)
+        # By pattern and those values. Here too, None follows the first request.
         self._models = RecentResults[_Model | None](room * 3 // 4)
 
-    def answer(self, pattern: Pattern) -> Answer | None:
+    def answer(self, request: Request) -> Answer | None:
+        if not self._outlines.get(request.outline) or not (pattern := _pattern_of(request)):
+            return None
         if (seen := self._seen.get(pattern.key)) is None:
             return None
-        if not (model := self._models.get(_key(pattern, seen))) or not model.answer:
-            return None
-        return _answer(model.answer, pattern.filled(model.parts))
+        model = self._models.get(pattern.key_with(seen))
+        return (
+            _answer(model.answer, pattern.filled(model.parts)) if model and model.answer else None
+        )
 
-    def is_due(self, pattern: Pattern) -> bool:
-        """Notes a request that had no answer here. Returns whether it is the second such."""
-        if (seen := self._seen.get(pattern.key, ABSENT)) is ABSENT:
-            self._seen.put(pattern.key, None, _ENTRY_BYTES)
-        elif seen is None:
-            return True
-        elif (model := self._models.get(key := _key(pattern, seen), ABSENT)) is ABSENT:
-            self._models.put(key, None, _ENTRY_BYTES)
-        else:
-            return model is None
-        return False
-
-    def learn(
+    def note(
         self,
-        pattern: Pattern,
-        review: Review,
+        request: Request,
         real: Answer,
-        seen: SeenValues,
+        find_seen: Callable[[], SeenValues],
         run: Callable[[Review], Answer | None],
     ) -> None:
-        """`real` is the engine's answer to the request, and `run` gives that to another."""
-        numbers = _numbers_seen(pattern, review, seen)
-        parts = _PLACEHOLDER.split(pattern.text)
-        placeholders = [it[0] for it in _PLACEHOLDER.finditer(pattern.text)]
-        parts[1::2] = [
-            pattern.filled([b"", number]) if int(number) in numbers else placeholder
-            for number, placeholder in zip(parts[1::2], placeholders, strict=True)
-        ]
-        obj, *old = orjson.loads(b"".join(parts))
-        model, size = _Model(None, []), _ENTRY_BYTES
-        if answer := run(review._replace(obj=obj, old=old[0] if old else {})):
-            parts = _PLACEHOLDER.split(base64.b64decode(answer.patch))
-            if _answer(answer, pattern.filled(parts)) == real:
-                model = _Model(answer._replace(patch=""), parts)
-                size += sum(len(it) + 64 for it in (*parts, *answer.warnings))
-        self._seen.put(pattern.key, numbers, _ENTRY_BYTES + 40 * len(numbers))
-        self._models.put(_key(pattern, numbers), model, size)
+        """For a request that had no answer here. `real` is the engine's, and `run` gives the
+        engine's answer to another."""
+        if not (pattern := _pattern_of(request)):
+            return
+        if (seen := self._seen.get(pattern.key, ABSENT)) is ABSENT:
+            self._seen.put(pattern.key, None, _ENTRY_BYTES)
+            return
+        model = None if seen is None else self._models.get(pattern.key_with(seen), ABSENT)
+        if model is ABSENT:
+            self._models.put(pattern.key_with(seen or ()), None, _ENTRY_BYTES)
+            return
+        if model is None:
+            seen = _numbers_seen(pattern, request.review, find_seen())
+            model = _model_of(pattern, seen, request.review, real, run)
+            texts = (*model.parts, *(model.answer.warnings if model.answer else ()))
+            size = _ENTRY_BYTES + sum(len(it) + 64 for it in texts)
+            self._seen.put(pattern.key, seen, _ENTRY_BYTES + 40 * len(seen))
+            self._models.put(pattern.key_with(seen), model, size)
+        if model.answer:
+            self._outlines.put(request.outline, True, _ENTRY_BYTES)
 
 
-def _key(pattern: Pattern, seen: tuple[int, ...]) -> Hashable:
-    texts = [pattern.values[it] for it in seen]
-    return (pattern.key, seen, sha256(orjson.dumps(texts)).digest()) if seen else pattern.key
+def _pattern_of(request: Request) -> _Pattern | None:
+    """Returns None for a request that is too large or misshapen."""
+    review, workload, circumstances, now = request
+    if review.held_bytes > _LARGEST:
+        return None
+    try:
+        sides, holes = [review.obj], _holes(workload)
+        if review.old:
+            # The API server drops the status in an update's body.
+            old = workload.with_obj(review.old).with_status_as_read()
+            sides = [with_value(review.obj, "status", ABSENT), old]
+            holes += _holes(workload.with_obj(old))
+        text, values = _with_placeholders(sides, holes, timestamp(now - 1) if now else "9")
+    except (AttributeError, LookupError, TypeError):
+        return None
+    return _Pattern(text, values, holes, (sha256(text).digest(), circumstances))
+
+
+def _model_of(
+    pattern: _Pattern,
+    seen: tuple[int, ...],
+    review: Review,
+    real: Answer,
+    run: Callable[[Review], Answer | None],
+) -> _Model:
+    def unless_seen(placeholder: re.Match[bytes]) -> bytes:
+        is_seen = int(placeholder[1]) in seen
+        return pattern.filled([b"", placeholder[1]]) if is_seen else placeholder[0]
+
+    obj, *old = orjson.loads(_PLACEHOLDER.sub(unless_seen, pattern.text))
+    if answer := run(review._replace(obj=obj, old=old[0] if old else {})):
+        parts = _PLACEHOLDER.split(base64.b64decode(answer.patch))
+        if _answer(answer, pattern.filled(parts)) == real:
+            return _Model(answer._replace(patch=""), parts)
+    return _Model(None, [])
 
 
 def _answer(model: Answer, patch: bytes) -> Answer:
     return Answer(model.result, base64.b64encode(patch).decode(), model.warnings)
 
 
-def _holes(workload: Workload) -> Iterator[_Hole]:
-    metadata = workload.metadata
-    for key in (_NAME, "uid", "resourceVersion", "creationTimestamp"):
-        if metadata.get(key):
-            yield _Hole(metadata, key, key)
+def _holes(workload: Workload) -> list[_Hole]:
+    metadata, is_a_pod = workload.metadata, workload.kind.is_pod
+    holes: list[_Hole] = [(metadata, key, key) for key in _IN_METADATA if metadata.get(key)]
     for entry in metadata.get("managedFields") or ():
         if entry.get("time", ANSWERED_AT) != ANSWERED_AT:
-            yield _Hole(entry, "time", "time")
+            holes.append((entry, "time", "time"))
     for template in workload.templates():
         spec = template["spec"]
-        for container in (it for key in CONTAINER_LISTS for it in spec.get(key) or ()):
+        for container in (*spec["containers"], *(spec.get("initContainers") or ())):
             for variable in container.get("env") or ():
                 # A reference to another variable decides the order of the two.
-                if (value := variable.get(_VARIABLE)) and "$(" not in value:
-                    yield _Hole(variable, _VARIABLE, "env")
-            for field in ("command", "args"):
-                for at, word in enumerate(words := container.get(field) or ()):
-                    if word:
-                        yield _Hole(words, at, field)
-            if workload.kind.is_pod:
-                yield from _tokens_in(container.get("volumeMounts"))
-        if workload.kind.is_pod:
-            yield from _tokens_in(spec.get("volumes"))
+                if (value := variable.get("value")) and "$(" not in value:
+                    holes.append((variable, "value", "env"))
+            for field in filter(container.get, _COMMAND):
+                words = container[field]
+                holes += [(words, at, field) for at, word in enumerate(words) if word]
+            if is_a_pod:
+                holes += _tokens_in(container.get("volumeMounts"))
+        if is_a_pod:
+            holes += _tokens_in(spec.get("volumes"))
+    return holes
 
 
-def _tokens_in(entries: list[Json] | None) -> Iterator[_Hole]:
+def _tokens_in(entries: list[Json] | None) -> list[_Hole]:
     """Kubernetes gives the volume with each pod's token a random name."""
-    for entry in entries or ():
-        if entry[_NAME].startswith(TOKEN_VOLUME):
-            yield _Hole(entry, _NAME, TOKEN_VOLUME)
+    return [
+        (it, "name", TOKEN_VOLUME) for it in entries or () if it["name"].startswith(TOKEN_VOLUME)
+    ]
 
 
 def _with_placeholders(
@@ -193,7 +211,8 @@ def _with_placeholders(
 ) -> tuple[bytes, list[str]]:
     """Returns the objects as JSON, and the values that were taken out. To spare a copy, the
     placeholders stand in the objects themselves for that moment."""
-    found, numbers = [holder[key] for holder, key, _ in holes], dict[str, int]()
+    found = [holder[key] for holder, key, _ in holes]
+    numbers: dict[str, int] = {}
     try:
         for (holder, key, field), value in zip(holes, found, strict=True):
             kept = TOKEN_VOLUME if field is TOKEN_VOLUME else ""
@@ -207,19 +226,19 @@ def _with_placeholders(
             holder[key] = value
 
 
-def _numbers_seen(pattern: Pattern, review: Review, seen: SeenValues) -> tuple[int, ...]:
+def _numbers_seen(pattern: _Pattern, review: Review, seen: SeenValues) -> tuple[int, ...]:
     now, before = annotations_of(review.obj), annotations_of(review.old)
     # The engine compares the templates with such a manifest or record, which has no placeholders.
     has_a_copy = now.get(RECORD) not in (None, before.get(RECORD)) or (
         bool(review.old) and LAST_APPLIED in now | before
     )
 
-    def is_seen(hole: _Hole) -> bool:
-        if hole.field == "env":
-            return has_a_copy or seen.has_variable(hole.holder.get(_NAME))
-        if hole.field in ("command", "args"):
-            return has_a_copy or seen.has_field(hole.field)
-        return hole.field == _NAME and seen.name
+    def is_seen(holder: Any, field: str) -> bool:
+        if field == "env":
+            return has_a_copy or seen.has_variable(holder.get("name"))
+        if field in _COMMAND:
+            return has_a_copy or seen.has_field(field)
+        return field == "name" and seen.name
 
-    texts = {it.holder[it.key] for it in pattern.holes if is_seen(it)}
+    texts = {holder[key] for holder, key, field in pattern.holes if is_seen(holder, field)}
     return tuple(number for number, text in enumerate(pattern.values) if text in texts)

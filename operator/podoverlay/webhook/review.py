@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from podoverlay.limits import REQUEST_VALUES
-from podoverlay.sizes import holds_more_values, parsed_size
+from podoverlay.sizes import holds_more_values, parsed_size, punctuation
 from podoverlay.tree import ABSENT, Json
 
 _MOST_WARNINGS = 12
@@ -43,6 +43,8 @@ class Review(NamedTuple):
     user: Json
     # About the memory that it takes.
     held_bytes: int
+    # As `sizes.py` counts it in the body.
+    punctuation: int = 0
 
 
 class Answer(NamedTuple):
@@ -76,7 +78,8 @@ def parse_review(body: bytes) -> Review:
         dry_run=_field(request, "dryRun", bool),
         field_manager=_field(request, "options", dict).get("fieldManager"),
         user=_field(request, "userInfo", dict),
-        held_bytes=parsed_size(body),
+        held_bytes=parsed_size(body, marks := punctuation(body)),
+        punctuation=marks,
     )
 
 

@@ -118,10 +118,8 @@ def test_like_roles_are_merged_twice_and_then_no_more(monkeypatch):
 
 
 def test_roles_that_are_never_alike_are_soon_not_compared(monkeypatch):
-    compared, shape = [], role_cache._own_places
-    monkeypatch.setattr(
-        role_cache, "_own_places", lambda *it: compared.append(it[0].key) or shape(*it)
-    )
+    compared, shape = [], role_cache._with_own_values
+    monkeypatch.setattr(role_cache, "_with_own_values", lambda *it, **how: compared.append(it[1].key) or shape(*it, **how))  # fmt: skip
     tasks = {f"t{number}": template(hostname=f"h{number}") for number in range(200)}
     admitted = pods(create(volcano_job(tasks=tasks), pool()).obj)
     assert all(pod["nodeSelector"] == {"pool": "gpu"} for pod in admitted.values())

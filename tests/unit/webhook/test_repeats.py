@@ -1,5 +1,7 @@
 """A replica that has seen like requests answers as one that has seen none."""
 
+from functools import partial
+
 import orjson
 import pytest
 from hypothesis import given, settings
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from podoverlay.engine import Requester, seen_values
 from podoverlay.names import PATCH
 from podoverlay.webhook.mutation import _run_engine
-from podoverlay.webhook.repeats import RepeatedRequests, pattern_of
+from podoverlay.webhook.repeats import RepeatedRequests, Request
 from podoverlay.webhook.review import parse_review
 from tests.support.builders import (
     INLINE_PATCHES,
@@ -41,15 +43,15 @@ class WarmReplica:
         request = {"uid": "1", "operation": "UPDATE" if old else "CREATE", "object": obj, "oldObject": old}  # fmt: skip
         review = parse_review(orjson.dumps({"request": request | {"options": {"fieldManager": "git"}}}))  # fmt: skip
         workload = as_workload(review.obj)
-        pattern = pattern_of(review, workload, "", NOW if old else None)
-        assert (review.obj, review.old) == (obj, old or {}), "a placeholder stayed in the request"
+        request = Request(review, workload, "", NOW if old else None)
         cold, result = self.run(review)
-        if warm := self.repeats.answer(pattern):
+        if warm := self.repeats.answer(request):
             self.hits += 1
             assert warm == cold
-        elif self.repeats.is_due(pattern):
-            seen = seen_values(workload, result, self.context)
-            self.repeats.learn(pattern, review, cold, seen, lambda it: self.run(it)[0])
+        else:
+            find_seen = partial(seen_values, workload, result, self.context)
+            self.repeats.note(request, cold, find_seen, lambda it: self.run(it)[0])
+        assert (review.obj, review.old) == (obj, old or {}), "a placeholder stayed in the request"
         return fresh(result.obj)
 
 
@@ -173,7 +175,9 @@ def test_a_fresh_time_of_an_apply_is_told_from_an_old_one():
 def test_a_misshapen_workload_has_no_pattern_and_stays_as_it_came(main):
     obj = worker(**y(main))
     review = parse_review(orjson.dumps({"request": {"uid": "1", "operation": "CREATE", "object": obj}}))  # fmt: skip
-    assert pattern_of(review, as_workload(review.obj), "", None) is None
+    repeats, request = RepeatedRequests(), Request(review, as_workload(review.obj), "", None)
+    for _ in range(3):
+        repeats.note(request, None, pytest.fail, pytest.fail)
     assert review.obj == obj
 
 

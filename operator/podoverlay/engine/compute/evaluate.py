@@ -120,7 +120,8 @@ class Evaluator:
             self.spend(for_all[1])
             scope.known[expression] = for_all[0]
             return for_all[0]
-        program, inputs, earlier = expression.program, dict[str, Any](), {}
+        program, earlier = expression.program, {}
+        inputs: Json = {}
         for variable in program.variables:
             earlier[variable] = self._evaluation(self._variables[variable], scope).outcome
         for name, reads in program.read_tree.items():

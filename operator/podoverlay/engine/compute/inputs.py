@@ -37,7 +37,8 @@ def with_todays_inputs(
     presets = _named_only_by_roles(version, selected, context) if selected.role_presets else []
     if not version.content.expressions and not presets:
         return version
-    reads, metadata = version.content.metadata_reads, dict[str, Any]()
+    reads = version.content.metadata_reads
+    metadata: Json = {}
     if OBJECT in reads:
         own = _metadata(
             selected.name, selected.labels, selected.annotations, selected.annotations_written
@@ -114,6 +115,7 @@ class RoleInputs:
         self._authors: dict[Any, Json] | None = None
         # By the id of a value, and its field. Respelling is the costly part of a read.
         self._spelt: dict[tuple[int, Node], Any] = {}
+        self._read: dict[tuple[int, str], Json] = {}
 
     def containers_for(self, version: OverlayVersion) -> Iterator[tuple[str, Json]]:
         """Yields those that an overlay's `allContainers` reaches, each with its list. One that is
@@ -131,7 +133,10 @@ class RoleInputs:
     def read(self, name: str, reads: ReadTree | None, container: Json) -> Json:
         """Returns one input, with only what `reads` asks for."""
         if name == CONTAINER:
-            return self._part(container, self._schema.container, reads) or {}
+            # Many expressions read the same of a container.
+            if (place := (id(container), str(reads))) not in self._read:
+                self._read[place] = self._part(container, self._schema.container, reads) or {}
+            return self._read[place]
         if name == TEMPLATE:
             return self._pod(self.template, reads)
         if name == ROLE:

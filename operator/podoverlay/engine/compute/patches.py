@@ -41,6 +41,7 @@ class Computation:
         # Each by what it was made of.
         self._fragments: dict[tuple[object, ...], Expanded] = {}
         self._patches: dict[tuple[object, ...], Patch] = {}
+        self._for_all_roles: dict[tuple[object, ...], tuple[Patch, ...]] = {}
 
     def patches(
         self,
@@ -54,7 +55,8 @@ class Computation:
         Fields get their values from the first of their templates on which the conditions hold.
         """
         if not target.fields:
-            patches, made = patches_for(self._version, target, self._owner), tuple[Patch, ...]()
+            patches = patches_for(self._version, target, self._owner)
+            made: tuple[Patch, ...] = ()
             while patches and patches[0].inherited_field:
                 # Its expressions were written for roles, so a task must not fail for their sake.
                 with contextlib.suppress(ComputationFailed):
@@ -73,15 +75,22 @@ class Computation:
         make: Callable[[Patch, Scopes], Patch],
         seen: list[Scopes] | None,
     ) -> tuple[Patch, ...]:
+        content, likeness = self._version.content, (patches, inputs.target.shape is POD_TEMPLATE)
+        is_shared = content.is_alike_on_all_roles and seen is None and make == self._patch
+        if is_shared and likeness in self._for_all_roles:
+            return self._for_all_roles[likeness]
         scopes, holds = Scopes(inputs), self._evaluator.holds
+        made: tuple[Patch, ...] = ()
         if seen is not None:
             seen[:] = [scopes]
         try:
-            if not holds(self._version.content.when, scopes.main):
-                return ()
-            return tuple([make(it, scopes) for it in patches if holds(it.when, scopes.main)])
+            if holds(content.when, scopes.main):
+                made = tuple([make(it, scopes) for it in patches if holds(it.when, scopes.main)])
         except ComputationFailed as error:
             raise ComputationFailed(f"on {inputs.target.key}, {error}") from None
+        if is_shared:
+            self._for_all_roles[likeness] = made
+        return made
 
     def _for_fields(self, patch: Patch, scopes: Scopes) -> Patch:
         parts = ((key, patch.computed[key]) for key in FIELD_PARTS if key in patch.computed)

@@ -3,11 +3,11 @@ across requests.
 
 A launcher makes its roles from one pattern. They differ in images, commands, sizes, labels and the
 values of variables. Where no patch names one of those, it changes neither the merge nor the faults
-that the merge adds. `_own_places` lists them, so a rule that relates one of them to another field
-must be known there.
+that the merge adds. `_with_own_values` has them, so a rule that relates one of them to another
+field must be known there.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,12 +20,14 @@ from podoverlay.merge.added import MatchedPatches
 from podoverlay.merge.draft import MergeNotes
 from podoverlay.merge.target import POD_TEMPLATE, PlatformRules, Target, containers_of
 from podoverlay.recent import RecentResults
-from podoverlay.schema.containers import containers_in
+from podoverlay.schema.containers import CONTAINER_LISTS, containers_in
 from podoverlay.schema.validity.relations import has_profile_annotations
 from podoverlay.sizes import parsed_size
-from podoverlay.tree import Json, Location, labels_of, with_values
+from podoverlay.tree import Json, labels_of
 
 _OWN_FIELDS = frozenset({"image", "command", "args", "resources"})
+# It stands for a role's own value in a key. No parsed JSON gives this text.
+_BLANK = orjson.Fragment(b"_")
 # In one pass, a family is given up once it has had this many more misses than hits.
 _PATIENCE = 16
 # About the memory that each overlay takes in a key.
@@ -76,7 +78,7 @@ class RoleCache:
         self._families: dict[tuple[object, ...], _Family] = {}
         self._rules: dict[int, tuple[bytes, Hashable]] = {}
         # The role that was last looked for in vain, with its family and shape.
-        self._missed: tuple[Target, _Family, bytes, Hashable] | None = None
+        self._missed: tuple[Target, _Family, bytes, tuple[Hashable, ...]] | None = None
 
     def merged_like(
         self, target: Target, matches: list[MatchedPatches], checked: bool
@@ -92,14 +94,16 @@ class RoleCache:
         if not (unnamed := family.unnamed or _unnamed_by(matches)):
             family.patience = 0
             return None
-        family.unnamed, own = unnamed, dict(_own_places(target, unnamed))
-        rest = orjson.dumps(with_values(target.value, dict.fromkeys(own).items()))
-        key = family.key, rest, None if target.main == target.key else target.main, *own
+        family.unnamed = unnamed
+        rest = orjson.dumps(_with_own_values(target.value, target, unnamed, blank=True))
+        key = family.key, None if target.main == target.key else target.main
         # An entry that is named like the role would have another edit.
         if orjson.dumps({"name": target.key})[1:-1] not in rest:
-            if model := _MODELS.get(key):
+            if model := _MODELS.get((rest, *key)):
                 family.patience += 1
-                value = with_values(model.value, own.items()) if model.result.edit else target.value
+                value = target.value
+                if model.result.edit:
+                    value = _with_own_values(model.value, target, unnamed)
                 return MergedTarget(target, matches, value, model.result, model.notes)
             self._missed = target, family, rest, key
         family.patience -= 1
@@ -109,9 +113,10 @@ class RoleCache:
         """For the template that `merged_like` was last asked about, if no fault was added to it."""
         if self._missed and self._missed[0] is merged.target and _keeps_its_variables(merged):
             _, family, rest, key = self._missed
-            texts = rest, orjson.dumps(merged.value), merged.result.edit_json
+            size = parsed_size(orjson.dumps(merged.value) + merged.result.edit_json) + len(rest)
             model = _Model(merged.value, merged.result, merged.notes)
-            _MODELS.put(key, model, family.size + sum(map(parsed_size, texts)))
+            # A copy, since orjson leaves spare room in what it returns.
+            _MODELS.put((bytes(memoryview(rest)), *key), model, family.size + size)
 
     def _family(self, target: Target, matches: list[MatchedPatches], checked: bool) -> _Family:
         if family := self._families.get(place := (id(target.rules), checked, *matches)):
@@ -140,7 +145,9 @@ def _likeness(rules: PlatformRules) -> tuple[bytes, Hashable]:
 def _unnamed_by(matches: Sequence[MatchedPatches]) -> _Unnamed | None:
     """Returns what the patches leave to each role, or None if they could move that or merge by a
     role's key."""
-    fields, variables, labels, main_name = _OWN_FIELDS, set[Any](), set[str](), True
+    fields, main_name = _OWN_FIELDS, True
+    variables: set[Any] = set()
+    labels: set[str] = set()
     for _, patches in matches:
         for patch in patches:
             if patch.remove or patch.resets or patch.init_containers_first:
@@ -158,29 +165,38 @@ def _unnamed_by(matches: Sequence[MatchedPatches]) -> _Unnamed | None:
     return _Unnamed(fields, variables, labels, main_name)
 
 
-def _own_places(target: Target, unnamed: _Unnamed) -> Iterator[tuple[Location, Any]]:
-    template, fields = target.value, unnamed.container_fields
-    spec = template.get("spec") or {}
-    if spec.get("resources"):
+def _with_own_values(
+    template: Json, target: Target, unnamed: _Unnamed, blank: bool = False
+) -> Json:
+    """Returns a template with the values that are the target's own, or with `_BLANK` for each."""
+    own, fields = target.value.get("spec") or {}, unnamed.container_fields
+    if own.get("resources"):
         # The containers' sizes count toward the pod's.
         fields -= {"resources"}
-    for key, value in target.pod_labels.items():
-        if key not in unnamed.named_labels:
-            yield ("metadata", "labels", key), value
+    template = template.copy()
+    if keys := target.pod_labels and target.pod_labels.keys() - unnamed.named_labels:
+        labels = {key: _BLANK if blank else target.pod_labels[key] for key in keys}
+        template["metadata"] = template["metadata"] | {"labels": labels_of(template) | labels}
     # TorchX names each container like its task, and an edit has one key for any such container.
     is_replica = target.main == target.key and unnamed.main_name
-    is_replica = is_replica and not has_profile_annotations(template)
-    for (kind, at), container in containers_in(spec):
-        for key, value in container.items():
-            if key in fields:
-                yield ("spec", kind, at, key), value
-        for index, variable in enumerate(container.get("env") or ()):
-            value = variable.get("value")
-            is_plain = type(value) is str and "$(" not in value
-            if is_plain and variable.get("name") not in unnamed.named_variables:
-                yield ("spec", kind, at, "env", index, "value"), value
-        if is_replica and kind == "containers" and container.get("name") == target.key:
-            yield ("spec", kind, at, "name"), target.key
+    is_replica = is_replica and not has_profile_annotations(target.value)
+    for kind in filter(own.get, CONTAINER_LISTS):
+        spec = template["spec"] = template["spec"].copy()
+        containers = spec[kind] = spec[kind].copy()
+        for at, source in enumerate(own[kind]):
+            container = containers[at] = containers[at].copy()
+            for key in fields.intersection(source):
+                container[key] = _BLANK if blank else source[key]
+            if variables := source.get("env"):
+                env = container["env"] = container["env"].copy()
+                for index, variable in enumerate(variables):
+                    value = variable.get("value")
+                    is_plain = type(value) is str and "$(" not in value
+                    if is_plain and variable.get("name") not in unnamed.named_variables:
+                        env[index] = variable | {"value": _BLANK} if blank else variable
+            if is_replica and kind == "containers" and source.get("name") == target.key:
+                container["name"] = _BLANK if blank else target.key
+    return template
 
 
 def _keeps_its_variables(merged: MergedTarget) -> bool:
