@@ -1,4 +1,4 @@
-"""The expected pods follow Kubeflow's PodDefault webhook, as docs/pod-defaults.md describes it."""
+"""The expected pods follow Kubeflow's PodDefault webhook, as docs/comparison.md describes it."""
 
 import json
 

@@ -15,6 +15,7 @@ from tests.support.commands import in_this_process
 
 pytestmark = pytest.mark.controllers
 
+BLOCKS = blocks_of(ROOT / "docs/comparison.md")
 GPU, SPOT = {"key": "nvidia.com/gpu", "operator": "Exists"}, {"key": "spot", "operator": "Exists"}
 GROUPS = {"a": template(), "b": template(tolerations=[SPOT]), "c": template(tolerations=[GPU])}
 # By the kind of each policy, the namespace in which its tool acts.
@@ -42,7 +43,7 @@ def plane(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", NAMESPACES)
 def test_each_policy_gives_the_workers_the_toleration_once(plane, kind):
-    texts = (block.text for block in blocks_of(ROOT / "docs/comparison.md"))
+    texts = (it.text for it in BLOCKS if it.language == "yaml" and not it.file_name)
     [objects] = [it for it in (list(yaml.safe_load_all(t)) for t in texts) if it[0]["kind"] == kind]
     policy, api = "\n".join(map(json.dumps, objects)), Api(plane.kubeconfig, NAMESPACES[kind])
 
@@ -57,7 +58,7 @@ def test_each_policy_gives_the_workers_the_toleration_once(plane, kind):
 
 @pytest.mark.parametrize(("tool", "namespace"), [("kyverno", "cluster-policy"), ("gatekeeper", "assign")])  # fmt: skip
 def test_the_overlays_on_the_page_about_moving_do_what_the_policies_do(plane, tmp_path, tool, namespace):  # fmt: skip
-    files = {it.file_name: it.documents() for it in blocks_of(ROOT / "docs/policies.md")}
+    files = {it.file_name: it.documents() for it in BLOCKS}
     policy, api = "\n".join(map(json.dumps, files[f"{tool}.yaml"])), Api(plane.kubeconfig, namespace)  # fmt: skip
     mixed = y("""spec: {initContainers: [{name: init, image: rayproject/init}], containers: [
         {name: main, image: rayproject/ray, workingDir: /own}, {name: logs, image: logs}]}""")

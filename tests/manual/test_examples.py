@@ -36,6 +36,7 @@ OFFLINE_PAGES = [page for page in WITH_COMMANDS if page not in SANDBOX_PAGES]
 WITH_OUR_KINDS = [page for page in PAGES if any(is_overlay(it) or is_workload_kind(it) for it in documents_of(page))]  # fmt: skip
 OVERLAYS = [f"/apis/podoverlay.dev/v1alpha1/{it}podtemplateoverlays" for it in ("", "cluster")]
 WORKLOADS = ["/apis/ray.io/v1/rayclusters", "/apis/ray.io/v1/rayjobs", "/apis/batch.volcano.sh/v1alpha1/jobs"]  # fmt: skip
+RULES = (ROOT / "tests/manual/rules.txt").read_text().split("\n\n")[1:]
 # They show stored formats and measurements, which are no command's output.
 NOT_TRANSCRIBED = ("docs/architecture.md", "docs/performance.md")
 
@@ -119,11 +120,15 @@ def test_a_fragment_gives_the_result_shown(block):
         fragment.check()
 
 
+@pytest.mark.parametrize("text", RULES, ids=lambda text: text.partition("\n")[0][3:])
+def test_a_rule_that_the_manual_gives_in_words_holds(text):
+    Fragment(text.partition("\n")[2]).check()
+
+
 @pytest.mark.parametrize("page", WITH_OUR_KINDS, ids=name_of)
 def test_each_whole_overlay_and_kind_is_valid_beside_those_before_it(page):
     shown = {}
-    # A page that shows a refusal saves the overlay as a file, and its transcript has the error.
-    for block in (it for it in blocks_of(page) if it.file_name != "typo.yaml"):
+    for block in blocks_of(page):
         if ours := [it for it in block.documents() if is_overlay(it) or is_workload_kind(it)]:
             shown |= {(it["kind"], it["metadata"]["name"]): it for it in ours}
             done = in_this_process("validate", "-f", "-", stdin=list(shown.values()), expect=None)
@@ -162,8 +167,8 @@ def test_no_example_escapes_unmarked():
 
 @pytest.mark.skipif(bool(REWRITE_AFTER), reason="it would be mended")
 def test_a_wrong_output_is_noticed(tmp_path):
-    page = tmp_path / "README.md"
-    page.write_text((ROOT / "README.md").read_text().replace("+       pool: gpu", "+       pool: cpu"))  # fmt: skip
+    page = tmp_path / "kinds.md"
+    page.write_text((ROOT / "docs/kinds.md").read_text().replace("+       pool: gpu", "+       pool: cpu"))  # fmt: skip
     with pytest.raises(AssertionError, match="and not"):
         Reader(page, tmp_path).follow()
     example = "# Before\n# Overlay\nmainContainer: {workingDir: /a}\n# After%s"

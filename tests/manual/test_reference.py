@@ -14,6 +14,7 @@ from tests.manual.transcripts import steps_of
 from tests.support.builders import ROOT
 
 OVERLAYS, KINDS, STATUS = (ROOT / f"docs/{name}.md" for name in ("overlays", "kinds", "status"))
+UPDATES = ROOT / "docs/updates.md"
 PACKAGE = ROOT / "operator/podoverlay"
 CURES = "| Reason | Meaning | Cure |"
 # Parts that are the same wherever they stand, so that one example serves for each place.
@@ -131,5 +132,5 @@ def test_every_reason_of_an_overlay_or_a_workload_has_a_cure():
     others = {*first_arguments(nodes, "Trouble"), *types}
     words = words_in(it for it in nodes if it not in others)
     words |= words_in([*first_arguments(in_kinds, "Reason"), *assigned])
-    assert cured_in(STATUS) == words - NO_REASONS - EVENTS
+    assert cured_in(STATUS) | cured_in(UPDATES) == words - NO_REASONS - EVENTS
     assert [it for it in EVENTS if f"`{it}`" not in STATUS.read_text()] == []

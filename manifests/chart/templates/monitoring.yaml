@@ -65,7 +65,7 @@ spec:
         - alert: PodoverlayOverlayDegraded
           expr: max by (overlay_namespace, overlay) (podoverlay_overlay_degraded) > 0
           labels: {severity: warning}
-          annotations: {summary: "Overlay {{ "{{ $labels.overlay }}" }} keeps pods from starting. Its status names the field, and docs/runbook.md says how to take it back."}
+          annotations: {summary: "Overlay {{ "{{ $labels.overlay }}" }} keeps pods from starting. Its status names the field, and the runbook in docs/operations.md says how to take it back."}
         - alert: PodoverlayStuckPods
           expr: max(podoverlay_stuck_pods) > 0
           for: 15m
