@@ -30,7 +30,9 @@ from tests.support.api import Api, eventually
 from tests.support.builders import ROOT
 from tests.support.commands import SCRIPTS, in_this_process
 
-WITH_COMMANDS = [page for page in PAGES if any(it.is_transcript for it in blocks_of(page))]
+# The commands of steps that the manual gives only in words.
+PROCEDURES = sorted(ROOT.glob("tests/manual/procedures/*.md"))
+WITH_COMMANDS = [page for page in (*PAGES, *PROCEDURES) if any(it.is_transcript for it in blocks_of(page))]  # fmt: skip
 SANDBOX_PAGES = [page for page in WITH_COMMANDS if IN_THE_SANDBOX in page.read_text()]
 OFFLINE_PAGES = [page for page in WITH_COMMANDS if page not in SANDBOX_PAGES]
 WITH_OUR_KINDS = [page for page in PAGES if any(is_overlay(it) or is_workload_kind(it) for it in documents_of(page))]  # fmt: skip
