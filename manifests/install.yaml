@@ -1955,7 +1955,7 @@ spec:
               app.kubernetes.io/name: podoverlay
       containers:
         - name: operator
-          image: "podoverlay:0.1.0"
+          image: "podoverlay:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run

@@ -2,7 +2,7 @@
 apiVersion: v1
 type: postrenderer/v1
 name: podoverlay
-version: 0.1.0
+version: 0.2.0
 runtime: subprocess
 runtimeConfig:
   platformCommand:

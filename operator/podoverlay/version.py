@@ -1,3 +1,3 @@
 """The release. The wheel, the image, the chart and the manifests take their version from here."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

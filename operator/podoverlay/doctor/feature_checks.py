@@ -176,7 +176,12 @@ def _stranded(overlay: Json, title: str) -> Iterator[Finding]:
             reference = f"{it['kind'].lower()}/{it['name']} -n {it['namespace']}"
             result = Verdict.FAULT if is_degraded and reason == FAILING_PODS else Verdict.WARNING
             message = f"{title} {words} {reference}: {it['message']}"
-            yield Finding("", result, message, "Correct the overlay, or see docs/runbook.md.")
+            yield Finding(
+                "",
+                result,
+                message,
+                "Correct the overlay, or see the runbook in docs/operations.md.",
+            )
 
 
 async def _forbidden(overlay: Overlay, install: Install) -> list[Problem]:

@@ -43,7 +43,7 @@ from podoverlay.engine.original.applies import three_way
 from podoverlay.engine.original.built_in_admission import TOKEN_VOLUME
 from podoverlay.engine.original.managed_fields import apply_entry
 from podoverlay.engine.original.undo import original_of, undo_own_record
-from podoverlay.engine.original.written import with_fewer_managed_fields
+from podoverlay.engine.original.written import last_applied, with_fewer_managed_fields
 from podoverlay.engine.pod_checks import Cause, PodChecks
 from podoverlay.engine.pods import (
     as_written,
@@ -153,6 +153,7 @@ __all__ = [
     "is_child_of",
     "is_opted_out",
     "lacking_overlays",
+    "last_applied",
     "lost_conflicts",
     "may_reach_pods_twice",
     "names_in",

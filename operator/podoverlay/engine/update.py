@@ -1,4 +1,8 @@
-"""An update of a workload. The webhook, the reconciler, `diff` and `explain` all run this."""
+"""An update of a workload. The webhook, the reconciler, `diff` and `explain` all run this.
+
+Each stage returns a value that no later one changes. A later one may hold a corrected copy, as
+`Replay` does of `Recovered`, and `Plan` of `Desired`.
+"""
 
 from dataclasses import replace
 

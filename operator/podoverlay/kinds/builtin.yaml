@@ -1,4 +1,5 @@
-# The kinds that are always served. docs/architecture.md explains the fields.
+# The kinds that are always served. `Kind` in kind.py explains the fields. A role's `textMaps` are its
+# maps of strings, for work with no CRD, and `alsoWatches` adds to `watches`.
 - &ray
   name: RayCluster
   resource: {group: ray.io, version: v1, kind: RayCluster, plural: rayclusters}

@@ -98,6 +98,7 @@ class Kind:
     description: Json
     resource: Resource
     short_names: tuple[str, ...]
+    # Where the description's paths of roles, sidecars, `watches` and `reads` start.
     root: FieldPath
     roles: tuple[RoleSource, ...]
     sidecars: tuple[SidecarSource, ...]
@@ -108,6 +109,7 @@ class Kind:
     task_templates: tuple[FieldPath, ...]
     reads: Mapping[FieldPath, type]
     changes: Changes
+    # Whether an author's update may bring in newer overlays, and whether the reconciler does.
     moves_with_author: bool
     reconciled: bool
     # The field that Kueue flips, and others that also stop the pods.
@@ -133,6 +135,7 @@ class Kind:
     pods_through_child: bool
     # Its controller's webhook that refuses new templates.
     update_webhook: str
+    # Names the `KindHooks` for what data can't say, such as what its controller adds to pods.
     hooks: str
     # `kinds/model.py` describes these.
     selector: FieldPath

@@ -1,4 +1,5 @@
-"""Finds host access that a tenant's overlays get by way of what others put into the pod."""
+"""Finds host access that a tenant's overlays get by way of what others put into the pod. The pod is
+merged once more without the tenant's overlays, and the two are compared."""
 
 from collections.abc import Iterator
 from typing import Any

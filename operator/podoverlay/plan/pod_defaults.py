@@ -1,4 +1,4 @@
-"""Turns Kubeflow's PodDefaults into overlays. docs/pod-defaults.md has the mapping.
+"""Turns Kubeflow's PodDefaults into overlays. docs/comparison.md describes the result.
 
 Wherever Kubeflow's webhook admits a pod, the overlays give it the same values. That webhook only
 adds, which is mode Default, but for the three fields in `_OVERRIDING`.

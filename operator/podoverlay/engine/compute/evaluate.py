@@ -1,4 +1,5 @@
-"""Evaluates one overlay's expressions on one workload, within one budget."""
+"""Evaluates one overlay's expressions on one workload, within one budget. A result that an earlier
+request left counts toward it all the same, so that every replica decides alike."""
 
 from collections.abc import Iterator
 from hashlib import sha256

@@ -10,8 +10,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import orjson
-
 from podoverlay.engine.context import Context
 from podoverlay.engine.original.managed_fields import (
     OwnedFields,
@@ -22,6 +20,7 @@ from podoverlay.engine.original.managed_fields import (
 from podoverlay.engine.original.renames import list_of
 from podoverlay.engine.original.targets import KnownTarget, attempt_undo
 from podoverlay.engine.original.undo import undo_own_record
+from podoverlay.engine.original.written import last_applied
 from podoverlay.engine.record.codec import UnreadableRecord
 from podoverlay.engine.record.read import read_record
 from podoverlay.kinds.workload import Workload
@@ -251,11 +250,7 @@ def _client_side_parts(
 
 def _last_applied(workload: Workload, context: Context) -> Workload | None:
     """Returns None unless the annotation holds a workload. Anyone can write anything there."""
-    try:
-        obj = orjson.loads(workload.annotations.get(LAST_APPLIED, ""))
-    except orjson.JSONDecodeError:
-        return None
-    if not isinstance(obj, dict) or nests_deeper_than(obj, NESTING):
+    if not (obj := last_applied(workload.obj)) or nests_deeper_than(obj, NESTING):
         return None
     manifest = workload.with_obj(obj)
     is_sound = not manifest.shape_problems(context.schema) and manifest.role_count <= ROLES

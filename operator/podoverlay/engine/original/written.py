@@ -14,21 +14,26 @@ from podoverlay.tree import ABSENT, Json, Location, annotations_of, dig, with_va
 _LEVELS = 4
 
 
+def last_applied(obj: Json) -> Json:
+    """Returns the manifest that `kubectl apply` last sent, or nothing. Anyone can write anything in
+    that annotation."""
+    with contextlib.suppress(orjson.JSONDecodeError):
+        if isinstance(manifest := orjson.loads(annotations_of(obj).get(LAST_APPLIED, "")), dict):
+            return manifest
+    return {}
+
+
 def written_out(obj: Json, is_a_file: bool) -> Callable[[Location, object], bool]:
     """Returns the test whether the author's manifest has a field, and `obj` this value there."""
 
-    @cache
-    def last_applied() -> object:
-        with contextlib.suppress(orjson.JSONDecodeError):
-            return orjson.loads(annotations_of(obj).get(LAST_APPLIED) or "null")
-        return None
+    manifest = cache(lambda: last_applied(obj))
 
     def is_written(place: Location, value: object) -> bool:
         if dig(obj, *place) != value:
             return False
         fields = ("fieldsV1", *(f"f:{step}" for step in place))
         is_owned = any(dig(entry, *fields) is not None for entry in applied_specs(obj))
-        return is_a_file or is_owned or dig(last_applied(), *place) == value
+        return is_a_file or is_owned or dig(manifest(), *place) == value
 
     return is_written
 

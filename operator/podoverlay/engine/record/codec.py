@@ -1,4 +1,8 @@
-"""A record as the text of an annotation. docs/architecture.md has the format."""
+"""A record as the text of an annotation. docs/architecture.md has the format.
+
+One in an earlier format is rewritten only when it changes anyway, or when the reconciler finds it
+worse than today's would be.
+"""
 
 import base64
 import binascii

@@ -1,5 +1,9 @@
 """The annotation that says when each overlay last changed a role's template. It stays while any pod
-is older than that. docs/architecture.md has the format."""
+is older than that. docs/architecture.md has the format.
+
+On a RayJob or RayService, the annotation also tells the leader to bring the child's overlays up to
+its parent's. So a move that a RayService's cluster must not follow removes it.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
