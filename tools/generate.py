@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
 
 from podoverlay.files.manifests import parse_manifests
@@ -18,6 +19,7 @@ from podoverlay.sandbox.binaries import kubernetes_binaries
 from podoverlay.sandbox.control_plane import ControlPlane
 from podoverlay.schema.node import BUNDLED_SCHEMA, bundled_schema
 from podoverlay.schema.openapi import OPENAPI_PATH, distil
+from podoverlay.settings import Settings
 from podoverlay.tree import Json
 from podoverlay.version import __version__
 from tools.crds import own_crds
@@ -44,6 +46,7 @@ def generated_files() -> Iterator[tuple[Path, str]]:
         ("mutating-webhooks", mutating_webhooks(builtin_kinds())),
         ("validating-webhooks", validating_webhooks()),
         ("workload-rules", workload_rules(builtin_kinds())),
+        ("settings", [it.name.replace("_", "-") for it in fields(Settings)]),
     ):
         yield CHART / "generated" / f"{name}.yaml", _HEADER + to_yaml([value])
     yield ROOT / "manifests" / "install.yaml", install_manifest()

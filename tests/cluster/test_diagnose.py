@@ -8,6 +8,7 @@ import yaml
 from tests.support.api import eventually
 from tests.support.builders import (
     BATCH_JOBS,
+    GPU_TOLERATION,
     INLINE_PATCHES,
     PATCH,
     annotate,
@@ -121,6 +122,25 @@ def test_a_role_that_runs_is_warned_of_what_its_next_pod_would_lack(api):
     api.settled(api.create(setting("volumes: [{name: a, persistentVolumeClaim: {claimName: none}}]")), applied=1)  # fmt: skip
     [note] = diagnosed(api, "raycluster/train")["notes"]
     assert note.endswith("there is no PersistentVolumeClaim none, which overlay patch asks for")
+
+
+def test_so_is_one_that_has_lost_an_overlays_toleration_but_not_one_that_gets_it_elsewhere(api):
+    api.settled(api.create(tolerant := setting("tolerations: [{key: nvidia.com/gpu, operator: Exists}]")))  # fmt: skip
+    stored = api.create(needing_a_gpu(ray_cluster()))
+    for role in ("head", WORKER):
+        make_pod(api, stored, role, role.replace("/", "-"), RUNNING)
+    assert diagnosed(api, "raycluster/train")["notes"] == []
+    api.delete(tolerant)
+    eventually(lambda: "tolerations" not in pod_of(api.get(stored)))
+    [note] = diagnosed(api, "raycluster/train")["notes"]
+    assert "would not start: it does not tolerate the taint nvidia.com/gpu" in note
+
+    # As a cloud's admission adds it.
+    other = api.create(needing_a_gpu(ray_cluster("other")))
+    make_pod(api, other, "head", "other-head", RUNNING)
+    make_pod(api, other, WORKER, "other-worker", RUNNING, tolerations=[GPU_TOLERATION])
+    api.settled(api.create(env()), applied=2)
+    assert diagnosed(api, "raycluster/other")["notes"] == []
 
 
 def test_the_authors_breach_of_pod_security_is_named(api):

@@ -222,3 +222,16 @@ def test_status_shows_refused_workloads_beyond_those_that_an_overlay_lists(api):
     assert len(api.settled(api.create(pool()), held=25)["workloads"]) == 20
     shown = json.loads(on_cluster(api, "status", "-o", "json").stdout)["workloads"]
     assert [(it["state"], it["reason"]) for each in shown for it in each["overlays"]] == [("held", "Refused")] * 25  # fmt: skip
+
+
+@pytest.mark.parametrize("flags", [[], ["--held"]])
+def test_refresh_warns_of_an_overlay_that_no_workload_has(api, flags):
+    api.create(pool())
+    api.create(ray_cluster())
+
+    def said(reference):
+        return on_cluster(api, "refresh", reference, "--yes", *flags).stderr
+
+    assert "no workload has" not in said("pto/patch")
+    assert "no workload has overlay pach" in said("pto/pach")
+    assert "for a namespaced overlay, give pto/patch -n NAMESPACE" in said("cluster/patch")

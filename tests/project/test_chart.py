@@ -146,6 +146,13 @@ def pod_and_services(*flags):
     return deployment["spec"]["template"], ports
 
 
+def test_a_list_of_namespaces_is_joined_and_a_misspelt_flag_is_refused():
+    pod, _ = pod_and_services("--set=settings.trusted-namespaces={a,b}")
+    assert {"name": "PODOVERLAY_TRUSTED_NAMESPACES", "value": "a,b"} in pod["containers"][0]["env"]
+    command = [program("helm"), "template", CHART, "--set=settings.request-rat=50"]
+    assert "no flag request-rat" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
 @pytest.mark.parametrize("spelling", ["webhook-port=10250,settings.http-port=81", "webhook_port=10250,settings.HTTP_PORT=81"])  # fmt: skip
 def test_one_value_moves_a_listener_with_its_port_its_service_and_its_peers(spelling):
     pod, services = pod_and_services(f"--set=settings.{spelling}")

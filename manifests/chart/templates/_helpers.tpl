@@ -24,7 +24,11 @@ labels:
 {{- define "podoverlay.settings" -}}
 {{- $settings := dict "PODOVERLAY_WEBHOOK_PORT" "9443" "PODOVERLAY_HTTP_PORT" "8080" }}
 {{- range $flag, $value := .Values.settings }}
-{{- $_ := set $settings (print "PODOVERLAY_" ($flag | replace "-" "_" | upper)) (toJson $value | trimAll "\"") }}
+{{- if not (has ($flag | replace "_" "-" | lower) ($.Files.Get "generated/settings.yaml" | fromYamlArray)) }}
+{{- fail (printf "settings: the operator has no flag %s; docs/operations.md lists them" $flag) }}
+{{- end }}
+{{- $text := kindIs "slice" $value | ternary (join "," $value) $value }}
+{{- $_ := set $settings (print "PODOVERLAY_" ($flag | replace "-" "_" | upper)) (toJson $text | trimAll "\"") }}
 {{- end }}
 {{- $peers := printf "podoverlay-peers.%s.svc:%s" .Release.Namespace $settings.PODOVERLAY_HTTP_PORT }}
 {{- merge $settings (dict "PODOVERLAY_PEERS" $peers) | toJson }}

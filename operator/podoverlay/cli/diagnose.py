@@ -134,7 +134,10 @@ def _show_next_step(
         show(f"To get it running:\n  {command} | kubectl apply -f -", err=err)
     elif choices:
         flags = " --choose NUMBER" * len({id(finding) for finding, _ in choices.values()})
-        show(f"Choose a fix for each cause:\n  {command}{flags} | kubectl apply -f -", err=err)
+        show(
+            f"These fixes change what the job asks for, so name the one that you accept for each cause:\n  {command}{flags} | kubectl apply -f -",
+            err=err,
+        )
     elif err:
         say(f"No overlay is proposed{', as none would help' * (not diagnosis.unseen)}.")
     for step in proposal.steps if proposal else ():

@@ -143,7 +143,9 @@ def _show_pod(pod: Json) -> None:
     elif pod["hasPresentTemplate"]:
         show(f"{title} has the present template", "green")
     else:
-        behind = f"it was made before overlay {abridge(pod['behind'])} changed the template"
+        behind = (
+            f"it was made before overlay {abridge(pod['behind'])} was applied, edited or deleted"
+        )
         why = behind if pod["behind"] else f"it differs in {abridge(pod['differsIn'])}"
         show(f"{title} does not have the present template: {why}", "yellow")
 

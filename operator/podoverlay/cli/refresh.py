@@ -43,7 +43,7 @@ def refresh(selection: Selection, running: bool, yes: bool, form: str) -> None:
                 selection.sources, partial(_replace, found, judge, running, inputs, replaced)
             )
     finally:
-        nothing = f"no pod{selection.of_what} is older than an overlay's change; {_IF_HELD}"
+        nothing = f"found no pod{selection.of_what} with an outdated template; {_IF_HELD}"
         say(f"{counted(len(replaced), 'pod')} replaced" if listed else nothing)
     if form == "json":
         pods = [

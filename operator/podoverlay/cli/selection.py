@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from podoverlay.engine import names_in, read_changes
 from podoverlay.errors import UserError
 from podoverlay.kinds.kind import Kind
 from podoverlay.kinds.registry import KindRegistry
 from podoverlay.kinds.workload import Workload
+from podoverlay.names import APPLIED, CHANGED
 from podoverlay.plan.inputs import Inputs
 from podoverlay.plan.lookup import find_workload, overlay_id, parse_reference, split_reference
 from podoverlay.plan.sources import Sources
+from podoverlay.spec.version import CLUSTER_PREFIX
 
 # Gives their kinds, and the name if it is only one.
 Needed = Callable[[KindRegistry], tuple[Sequence[Kind], str]]
@@ -42,8 +45,26 @@ class Selection:
     def includes(self, overlay: str) -> bool:
         return self._overlay in ("", overlay)
 
+    def _if_nothing_has_the_overlay(self, inputs: Inputs) -> list[str]:
+        """Returns a warning for a name that is probably wrong."""
+        for workload in inputs.existing.values():
+            changes = read_changes(workload.annotations.get(CHANGED))
+            if self._overlay in (
+                *names_in(workload.annotations, APPLIED),
+                *(it.overlay for it in changes),
+            ):
+                return []
+        if not self._overlay or any(key[1] == self._overlay for key in inputs.cluster_overlays):
+            return []
+        name = self._overlay.removeprefix(CLUSTER_PREFIX)
+        hint = f"for a namespaced overlay, give pto/{name} -n NAMESPACE"
+        if name == self._overlay:
+            hint = f"check -n, and for a cluster overlay give cpto/{name}"
+        return [f"no workload has overlay {self._overlay}, or pods from before its change; {hint}"]
+
     def workloads(self, inputs: Inputs) -> list[Workload]:
         if not self.is_one_workload:
+            inputs.warnings += self._if_nothing_has_the_overlay(inputs)
             return [it for it in inputs.existing.values() if inputs.stands_alone(it)]
         workload = find_workload(self._reference, inputs, self.sources)
         if not inputs.stands_alone(workload) and (parent := workload.parent):

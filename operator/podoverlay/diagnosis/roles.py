@@ -15,14 +15,14 @@ from podoverlay.diagnosis.kubelet import (
 from podoverlay.diagnosis.name_cures import name_cures
 from podoverlay.diagnosis.node_cures import node_cures
 from podoverlay.diagnosis.scheduler import unplaced
-from podoverlay.engine import Blame, Context, MergedWorkload, pod_spec
+from podoverlay.engine import Blame, Context, MergedWorkload, pod_spec, read_changes
 from podoverlay.errors import abridge, format_location
 from podoverlay.kinds.pods import has_ended
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.target import Target
-from podoverlay.names import INLINE
+from podoverlay.names import CHANGED, INLINE
 from podoverlay.scheduling.misfit import NODE_LABELS, SIZE, TAINT
-from podoverlay.scheduling.needs import EVERY_TAINT, Needs
+from podoverlay.scheduling.needs import EVERY_TAINT, PASSING_TAINTS, TOLERATIONS, Needs, Toleration
 from podoverlay.scheduling.obstacles import MISSING, Obstacle
 from podoverlay.scheduling.references import admission_references, data_references, named
 from podoverlay.schema.pod_security import enforced_level
@@ -99,10 +99,22 @@ class Role:
         if not self.wanted or {it["status"]["phase"] for it in self.pods} != {"Running"}:
             return
         missing = site.missing([*admission_references(spec), *data_references(spec)])
-        unfit = site.no_node(spec, site.surroundings.needs(spec).tolerating(EVERY_TAINT))
+        unfit = site.no_node(
+            spec, site.surroundings.needs(spec).tolerating(self._added_tolerations())
+        )
         for obstacle in (*missing, *unfit):
             culprits = abridge(self._blame.culprits(obstacle))
             yield f"{obstacle.message}{f', which overlay {culprits} asks for' * bool(culprits)}"
+
+    def _added_tolerations(self) -> frozenset[Toleration]:
+        """Returns those that a pod gets beyond its template's, as far as today's pods show that.
+        One from before a change to the tolerations may have an overlay's earlier ones."""
+        changes = read_changes(self.holder.annotations.get(CHANGED))
+        own = (it for it in changes if self.target.key in it.roles)
+        has_changed = any(it.may_include(format_path(TOLERATIONS)) for it in own)
+        pods = (it for it in self.pods if not (has_changed and self._is_behind(it)))
+        needs = self.context.surroundings.needs
+        return PASSING_TAINTS.union(*(needs(it["spec"]).tolerations for it in pods))
 
     def _is_behind(self, pod: Json) -> bool:
         return pod["metadata"]["uid"] in self.behind

@@ -36,7 +36,8 @@ class SeenValues(NamedTuple):
 def seen_values(workload: Workload, result: Result, context: Context) -> SeenValues:
     """Returns what is seen in a workload, and in any that differs from it only in such values.
     `result` is that of admitting it."""
-    labels, namespace = selector_input_of(workload, context).labels, context.namespace
+    original, namespace = result.merged.original if result.merged else workload, context.namespace
+    labels = selector_input_of(original, context).labels
     # Whether they select it may turn on its name.
     overlays = [
         it

@@ -23,7 +23,7 @@ _RESOLVER: Any = Resolver()
 _END = {dict: yaml.MappingEndEvent(), list: yaml.SequenceEndEvent()}
 
 
-def to_yaml(objects: Iterable[Any]) -> str:
+def to_yaml(objects: Iterable[Json | list[Any]]) -> str:
     """Gives libyaml its events directly. PyYAML's tree of nodes takes several times as long."""
     return yaml.emit(_events(objects), Dumper=_Dumper, allow_unicode=True, width=_NO_FOLDING)
 

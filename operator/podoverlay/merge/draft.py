@@ -15,6 +15,8 @@ from podoverlay.tree import ABSENT, Json, with_value
 
 # Stands for the pod where a container's name is expected.
 POD = ("pod",)
+# Notes may outlive their request, so they keep no more conflicts than this.
+KEPT_CONFLICTS = 8
 
 
 @dataclass(frozen=True)

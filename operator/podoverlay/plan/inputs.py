@@ -44,7 +44,7 @@ from podoverlay.spec.reading import read_overlay
 from podoverlay.status.workload import Entry, entry_of
 from podoverlay.tree import Json, dig
 
-OFFLINE_HINT = "; add the Namespace object to the input files"
+OFFLINE_HINT = "; add the Namespace object to the input files, or name a cluster with --context"
 
 
 def patch_warnings(result: Result) -> list[str]:

@@ -38,6 +38,8 @@ def refers_to_a_pod(reference: str) -> bool:
 def overlay_id(reference: str) -> str | None:
     """Returns the id of the overlay that it refers to, or None."""
     word, _, name = reference.partition("/")
+    if name and reference.startswith(CLUSTER_PREFIX):
+        return reference  # as messages name a cluster overlay
     for kind, short in _OVERLAY_KINDS.items():
         if name and word.lower().removesuffix(f".{GROUP}") in (
             short,

@@ -140,8 +140,8 @@ class Report:
         if lacking := sum(bool(it.predicted.lacks_required) for it in self.diffs):
             yield (
                 f"{counted(lacking, 'workload')} would lack the current version of a required "
-                "overlay; if that version can't be applied to a workload, edits to the workload's "
-                "templates and labels are refused"
+                "overlay; where that version does not fit, new workloads like them are refused, "
+                "and so are edits to their templates and labels"
             )
 
     def summary(self) -> list[SummaryRow]:

@@ -59,7 +59,7 @@ class StatusWriter:
             self._assessed[key] = version
         else:
             self._assessed.pop(key, None)
-            self._warned[key[0]].discard(key)
+            _discard(self._warned, key)
         self.note_counts(key)
         for each in self._view.overlays.index.family(key):
             self.queue.add(each)
@@ -98,7 +98,7 @@ class StatusWriter:
             await asyncio.sleep(0)
 
     async def _write(self, key: OverlayKey) -> bool:
-        self._outdated[key[0]].discard(key)
+        _discard(self._outdated, key)
         stored = self._view.overlays.stored.get(key)
         if not stored or self._assessed.get(key) != (stored.uid, stored.generation):
             return False
@@ -114,8 +114,10 @@ class StatusWriter:
             warnings = await warnings_of(overlay, self._view, self._workloads, self._cpu, unseen)
         if self._view.overlays.stored.get(key) is not stored:
             return False
-        warned = self._warned[key[0]]
-        (warned.add if warnings else warned.discard)(key)
+        if warnings:
+            self._warned[key[0]].add(key)
+        else:
+            _discard(self._warned, key)
         failures = self.failures.by_overlay.get(key, [])
         status = status_of(key, self._view, self._workloads, self.stuck, failures, warnings)
         for shown in status.get("split", ()):
@@ -135,3 +137,9 @@ class StatusWriter:
             self._view.overlays.put(written)
             self._events.overlay_status(key, status)
         return True
+
+
+def _discard(by_namespace: defaultdict[str, set[OverlayKey]], key: OverlayKey) -> None:
+    by_namespace[key[0]].discard(key)
+    if not by_namespace[key[0]]:
+        del by_namespace[key[0]]

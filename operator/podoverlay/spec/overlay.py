@@ -148,7 +148,7 @@ def _mismatch(canary: Overlay, replaced: Overlay) -> str:
     if further := replaced.version.replaces:
         return f"{name} replaces {further} itself, and a chain is not allowed; name {further}"
     if mode != canary.version.content.body["mode"]:
-        return f"{name} has mode {mode}; give this overlay the same"
+        return f"{name} has mode {mode}; set `mode: {mode}` in this overlay too"
     if replaced.required and not canary.required:
         return f"{name} is required, so only a required overlay can replace it; set `required`"
     return ""

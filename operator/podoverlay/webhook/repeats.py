@@ -20,15 +20,18 @@ import orjson
 
 from podoverlay.engine import TOKEN_VOLUME, SeenValues
 from podoverlay.kinds.workload import Workload
-from podoverlay.limits import MIB
+from podoverlay.limits import KIB, MIB, OBJECT_BYTES
 from podoverlay.names import ANSWERED_AT, LAST_APPLIED, RECORD
 from podoverlay.recent import RecentResults
+from podoverlay.sizes import go_size
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import ABSENT, Json, annotations_of, with_value
 from podoverlay.webhook.review import Answer, Review
 
-# By `Review.held_bytes`. In a larger request, the sizes of the values could pass a limit.
+# By `Review.held_bytes`.
 _LARGEST = MIB
+# An object with a kept answer stays far from the limit on its size, whatever its values.
+_LONGEST_VALUES, _LARGEST_RESULT = 64 * KIB, OBJECT_BYTES // 2
 # About the memory that an entry takes, beside its texts.
 _ENTRY_BYTES = 600
 # No request can hold it by chance, or on purpose.
@@ -115,7 +118,8 @@ class RepeatedRequests:
     ) -> None:
         """For a request that had no answer here. `real` is the engine's, and `run` gives the
         engine's answer to another."""
-        if not (pattern := _pattern_of(request)):
+        # The engine may have kept parts of the objects, which threads read.
+        if request.review.held_bytes > _LARGEST or not (pattern := _pattern_of(_copy_of(request))):
             return
         if (seen := self._seen.get(pattern.key, ABSENT)) is ABSENT:
             self._seen.put(pattern.key, None, _ENTRY_BYTES)
@@ -135,8 +139,15 @@ class RepeatedRequests:
             self._outlines.put(request.outline, True, _ENTRY_BYTES)
 
 
+def _copy_of(request: Request) -> Request:
+    obj, old = map(orjson.loads, map(orjson.dumps, (request.review.obj, request.review.old)))
+    review = request.review._replace(obj=obj, old=old)
+    return request._replace(review=review, workload=request.workload.with_obj(obj))
+
+
 def _pattern_of(request: Request) -> _Pattern | None:
-    """Returns None for a request that is too large or misshapen."""
+    """Returns None for a request that is too large or misshapen. Nothing else may be reading its
+    objects."""
     review, workload, circumstances, now = request
     if review.held_bytes > _LARGEST:
         return None
@@ -147,6 +158,8 @@ def _pattern_of(request: Request) -> _Pattern | None:
             old = workload.with_obj(review.old).with_status_as_read()
             sides = [with_value(review.obj, "status", ABSENT), old]
             holes += _holes(workload.with_obj(old))
+        if sum([len(holder[key]) for holder, key, _ in holes]) > _LONGEST_VALUES:
+            return None
         text, values = _with_placeholders(sides, holes, timestamp(now - 1) if now else "9")
     except (AttributeError, LookupError, TypeError):
         return None
@@ -166,8 +179,9 @@ def _model_of(
 
     obj, *old = orjson.loads(_PLACEHOLDER.sub(unless_seen, pattern.text))
     if answer := run(review._replace(obj=obj, old=old[0] if old else {})):
-        parts = _PLACEHOLDER.split(base64.b64decode(answer.patch))
-        if _answer(answer, pattern.filled(parts)) == real:
+        parts = _PLACEHOLDER.split(patch := base64.b64decode(answer.patch))
+        is_small = go_size(pattern.text + patch) < _LARGEST_RESULT
+        if is_small and _answer(answer, pattern.filled(parts)) == real:
             return _Model(answer._replace(patch=""), parts)
     return _Model(None, [])
 

@@ -1,6 +1,7 @@
 """A replica that has seen like requests answers as one that has seen none."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import orjson
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from podoverlay.engine import Requester, seen_values
 from podoverlay.names import PATCH
+from podoverlay.webhook import repeats
 from podoverlay.webhook.mutation import _run_engine
 from podoverlay.webhook.repeats import RepeatedRequests, Request
 from podoverlay.webhook.review import parse_review
@@ -17,6 +19,7 @@ from tests.support.builders import (
     as_workload,
     edited,
     fresh,
+    main_of,
     overlay,
     pods,
     pool,
@@ -156,6 +159,36 @@ def test_so_has_one_that_a_recorded_overlay_sees():
         replica.check(*[like(stored, "run", [word])] * 2)
 
 
+def test_so_has_the_name_where_only_the_authors_labels_are_selected():
+    tier = overlay("tier", workload={"metadata": {"labels": {"tier": "x"}}})
+    selector = y("names: [odd], matchExpressions: [{key: tier, operator: DoesNotExist}]")
+    replica = WarmReplica([tier, overlay(selector=selector, mainContainer={"tty": True})])
+    for name in ("a", "b", "c", "odd"):
+        stored = create(like(SWEEP, name, ["1"]), tier).obj
+        sent = edited(stored, lambda it: (it["metadata"].pop("annotations"), main_of(it).update(image="new")))  # fmt: skip
+        assert main_of(replica.check(sent, stored)).get("tty", False) == (name == "odd")
+
+
+def test_a_long_value_is_held_to_the_limit_on_the_objects_size():
+    replica = WarmReplica([overlay(mainContainer={"workingDir": "/" + "w" * 60_000})])
+    stored = [replica.check(like(SWEEP, "run", [word, "x"])) for word in ("a", "b", "c", "&" * 255_000)]  # fmt: skip
+    assert ["workingDir" in main_of(it) for it in stored] == [True, True, True, False]
+
+
+def test_no_placeholder_stands_in_an_object_that_the_engine_has_seen(monkeypatch):
+    """The role cache may have kept parts of it, for other threads to read."""
+    review = parse_review(orjson.dumps({"request": {"uid": "1", "operation": "CREATE", "object": SWEEP}}))  # fmt: skip
+    meanwhile = []
+
+    def dumps(value):
+        meanwhile.append(review.obj == SWEEP)
+        return orjson.dumps(value)
+
+    monkeypatch.setattr(repeats, "orjson", SimpleNamespace(dumps=dumps, loads=orjson.loads))
+    RepeatedRequests().note(Request(review, as_workload(review.obj), "", None), None, None, None)
+    assert set(meanwhile) == {True}
+
+
 def test_a_fresh_time_of_an_apply_is_told_from_an_old_one():
     replica, patch = WarmReplica([pool()]), pool()
 
@@ -175,9 +208,7 @@ def test_a_fresh_time_of_an_apply_is_told_from_an_old_one():
 def test_a_misshapen_workload_has_no_pattern_and_stays_as_it_came(main):
     obj = worker(**y(main))
     review = parse_review(orjson.dumps({"request": {"uid": "1", "operation": "CREATE", "object": obj}}))  # fmt: skip
-    repeats, request = RepeatedRequests(), Request(review, as_workload(review.obj), "", None)
-    for _ in range(3):
-        repeats.note(request, None, pytest.fail, pytest.fail)
+    assert repeats._pattern_of(Request(review, as_workload(review.obj), "", None)) is None
     assert review.obj == obj
 
 

@@ -9,7 +9,7 @@ from podoverlay.errors import abridge
 from podoverlay.kinds.hooks import Reason, TargetChange
 from podoverlay.kinds.workload import Workload
 from podoverlay.merge.added import MatchedPatches
-from podoverlay.merge.draft import FieldConflict, MergeNotes
+from podoverlay.merge.draft import KEPT_CONFLICTS, FieldConflict, MergeNotes
 from podoverlay.merge.faults import PodState
 from podoverlay.merge.provenance import Provenance
 from podoverlay.merge.target import Target
@@ -140,9 +140,10 @@ def lost_conflicts(merged: MergedWorkload, context: Context) -> dict[str, str]:
 
 def conflicts_in(merged: MergedWorkload, context: Context) -> Iterator[FieldConflict]:
     for key, each in _unlike(merged):
-        if each.notes.conflicts is None and len(each.matches) > 1:
-            each.notes.conflicts = list(provenance_of(merged, key, context).conflicts())
-        yield from each.notes.conflicts or ()
+        if (found := each.notes.conflicts) is None and len(each.matches) > 1:
+            found = list(provenance_of(merged, key, context).conflicts())
+            each.notes.conflicts = found if len(found) <= KEPT_CONFLICTS else None
+        yield from found or ()
 
 
 def unlike_targets(merged: MergedWorkload, context: Context) -> Iterator[tuple[str, Provenance]]:

@@ -17,7 +17,7 @@ from podoverlay.engine.merging.merged import MergedTarget
 from podoverlay.engine.record.model import TargetRecord
 from podoverlay.limits import MIB
 from podoverlay.merge.added import MatchedPatches
-from podoverlay.merge.draft import MergeNotes
+from podoverlay.merge.draft import KEPT_CONFLICTS, MergeNotes
 from podoverlay.merge.target import POD_TEMPLATE, PlatformRules, Target, containers_of
 from podoverlay.recent import RecentResults
 from podoverlay.schema.containers import CONTAINER_LISTS, containers_in
@@ -30,8 +30,8 @@ _OWN_FIELDS = frozenset({"image", "command", "args", "resources"})
 _BLANK = orjson.Fragment(b"_")
 # In one pass, a family is given up once it has had this many more misses than hits.
 _PATIENCE = 16
-# About the memory that each overlay takes in a key.
-_KEY_BYTES = 400
+# About the memory that each overlay takes in a key, and each entry in a merge's notes.
+_ENTRY_BYTES = 500
 
 
 class _Unnamed(NamedTuple):
@@ -116,7 +116,9 @@ class RoleCache:
             size = parsed_size(orjson.dumps(merged.value) + merged.result.edit_json) + len(rest)
             model = _Model(merged.value, merged.result, merged.notes)
             # A copy, since orjson leaves spare room in what it returns.
-            _MODELS.put((bytes(memoryview(rest)), *key), model, family.size + size)
+            _MODELS.put(
+                (bytes(memoryview(rest)), *key), model, family.size + size + _size_of(merged.notes)
+            )
 
     def _family(self, target: Target, matches: list[MatchedPatches], checked: bool) -> _Family:
         if family := self._families.get(place := (id(target.rules), checked, *matches)):
@@ -131,9 +133,14 @@ class RoleCache:
         key = self._circumstances, rules, target.task, checked, *overlays
         if not (recurs := bool(_MET.get(digest := hash(key)))):
             _MET.put(digest, True, 1)
-        size = len(rules[0]) + _KEY_BYTES * len(matches)
+        size = len(rules[0]) + _ENTRY_BYTES * len(matches)
         family = self._families[place] = _Family(key, size, recurs)
         return family
+
+
+def _size_of(notes: MergeNotes) -> int:
+    entries = notes.warnings, notes.pod_warnings, notes.implied, notes.repeated_bytes
+    return _ENTRY_BYTES * (sum(map(len, entries)) + KEPT_CONFLICTS) + len(str(entries))
 
 
 def _likeness(rules: PlatformRules) -> tuple[bytes, Hashable]:

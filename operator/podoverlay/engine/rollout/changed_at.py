@@ -48,6 +48,11 @@ class Change(NamedTuple):
     fields: tuple[str, ...]
     roles: tuple[str, ...]
 
+    def may_include(self, pod_field: str) -> bool:
+        """Returns whether it may have changed a field that is in no container."""
+        is_cut_off = len(self.fields) == _MOST_FIELDS and not _rank(self.fields[-1])[0]
+        return is_cut_off or any(it.startswith(pod_field) for it in self.fields)
+
 
 def read_changes(text: str | None) -> list[Change]:
     """Returns the changes in the annotation. One that is damaged counts as none, so that no pod is

@@ -113,7 +113,12 @@ class RolloutPolicy:
             failing = context.index.failing.get(key_of(version.id, context.namespace), ())
             if context.namespace in failing and context.started_roles(workload):
                 why = f"other pods in this namespace can't start with this version of {version.id}"
-                return held(Reason(CANNOT_START, f"{why}; {self._cure(careful)}"))
+                return held(
+                    Reason(
+                        CANNOT_START,
+                        f"{why}; correct or delete the overlay, or, {self._cure(careful)}",
+                    )
+                )
         obstacles = added_obstacles(workload, values, {**values, **after}, after, context)
         for role, obstacle in obstacles:
             if not (started := context.started_roles(workload)):
