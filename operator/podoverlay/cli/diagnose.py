@@ -134,10 +134,8 @@ def _show_next_step(
         show(f"To get it running:\n  {command} | kubectl apply -f -", err=err)
     elif choices:
         flags = " --choose NUMBER" * len({id(finding) for finding, _ in choices.values()})
-        show(
-            f"These fixes change what the job asks for, so name the one that you accept for each cause:\n  {command}{flags} | kubectl apply -f -",
-            err=err,
-        )
+        show("You have to accept one choice for each cause, by its number:", err=err)
+        show(f"  {command}{flags} | kubectl apply -f -", err=err)
     elif err:
         say(f"No overlay is proposed{', as none would help' * (not diagnosis.unseen)}.")
     for step in proposal.steps if proposal else ():

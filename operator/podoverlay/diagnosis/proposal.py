@@ -137,7 +137,7 @@ def _steps(
     elif outcome and outcome.reason:
         yield f"The overlay will be {outcome.state} ({outcome.reason}): {outcome.message}."
         if outcome.state is not State.SKIPPED:
-            yield f"A new {kind.name} gets it in any case, so you can apply it and then recreate this one."
+            yield f"To get it in any case, apply it, then delete and recreate the {kind.name}."
     elif any(it.target.task and it.holder in it.evidence.family for it in roles):
         yield f"The template of a task's Job can't change. Apply the overlay, then run {refresh}."
     elif kind.pods or kind.pods_through_child:
