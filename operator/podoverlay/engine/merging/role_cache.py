@@ -139,8 +139,9 @@ class RoleCache:
 
 
 def _size_of(notes: MergeNotes) -> int:
-    entries = notes.warnings, notes.pod_warnings, notes.implied, notes.repeated_bytes
-    return _ENTRY_BYTES * (sum(map(len, entries)) + KEPT_CONFLICTS) + len(str(entries))
+    texts = [text for _, text in notes.warnings + notes.pod_warnings]
+    entries = len(texts) + len(notes.implied) + len(notes.repeated_bytes) + KEPT_CONFLICTS
+    return _ENTRY_BYTES * entries + sum(map(len, texts))
 
 
 def _likeness(rules: PlatformRules) -> tuple[bytes, Hashable]:
