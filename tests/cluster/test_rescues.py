@@ -73,7 +73,10 @@ def test_a_stuck_submitter_is_counted_with_its_cure_and_refresh_makes_its_job_an
     assert pod_of(anew) == pod_of(waiting) | {"tolerations": [GPU_TOLERATION]}
     eventually(lambda: pods_of(api, anew) and not pods_of(api, waiting))
     api.settled(cure, stuckPods=0)
-    assert "no pod of rayjob/train with an outdated" in on_cluster(api, "refresh", "rayjob/train").stderr
+    assert (
+        "no pod of rayjob/train with an outdated"
+        in on_cluster(api, "refresh", "rayjob/train").stderr
+    )
 
 
 def test_a_submitter_that_has_started_stays(api, waiting):

@@ -133,7 +133,10 @@ def test_refresh_annotates_a_volcano_jobs_pods_and_names_what_it_is_not_for(api)
     assert (
         "belongs to rayjob/train" in on_cluster(api, "refresh", "raycluster/child", expect=2).stderr
     )
-    assert "no pod of rayjob/train with an outdated" in on_cluster(api, "refresh", "rayjob/train").stderr
+    assert (
+        "no pod of rayjob/train with an outdated"
+        in on_cluster(api, "refresh", "rayjob/train").stderr
+    )
 
 
 def doctor(api, *arguments):

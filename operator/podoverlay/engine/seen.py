@@ -63,7 +63,10 @@ def _fields_seen(contents: Collection[OverlayContent]) -> Footprint:
         reads = (read for each in content.expressions for read in each.program.reads)
         fields |= fields_read((it[1:] or (TEMPLATE,)) if it[0] == ORIGINAL else it for it in reads)
         # A variable is named in the overlay's text, unless a reference may stand for its name.
-        fields |= content.writes if content.variables else content.writes - {"env"}
+        parts = (part for patch in content.patches for part in patch.computed.values())
+        places = (place for part in parts for place, _ in part.references)
+        has_any_name = any("env" in place and place[-1] != "value" for place in places)
+        fields |= content.writes if has_any_name else content.writes - {"env"}
         # What a search costs, toward a limit, depends on the size of the whole template.
         if any(patch.searches for patch in content.patches):
             fields.add(ANY_FIELD)

@@ -12,8 +12,9 @@ that have the same value there.
 import base64
 import re
 import secrets
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from hashlib import sha256
+from itertools import count
 from typing import Any, NamedTuple
 
 import orjson
@@ -34,6 +35,7 @@ _LARGEST = MIB
 _LONGEST_VALUES, _LARGEST_RESULT = 64 * KIB, OBJECT_BYTES // 2
 # About the memory that an entry takes, beside its texts.
 _ENTRY_BYTES = 600
+_PATIENCE, _SAMPLE = 32, 8
 # No request can hold it by chance, or on purpose.
 _MARK = secrets.token_hex(6)
 _PLACEHOLDER = re.compile(rf"[19]{_MARK}(\d+)x".encode())
@@ -93,7 +95,9 @@ class RepeatedRequests:
 
     def __init__(self, room: int = 8 * MIB) -> None:
         # Of the requests that have an answer here. Others need not wait for their pattern.
-        self._outlines = RecentResults[bool](room // 8)
+        self._outlines = RecentResults[bool](room // 16)
+        # By outline, how many requests have come since a pattern last came again.
+        self._in_vain = RecentResults[Iterator[int]](room // 16)
         # By pattern, the numbers of the values that are seen, or None after its first request.
         self._seen = RecentResults[tuple[int, ...] | None](room // 8)
         # By pattern and those values. Here too, None follows the first request.
@@ -119,11 +123,12 @@ class RepeatedRequests:
         """For a request that had no answer here. `real` is the engine's, and `run` gives the
         engine's answer to another."""
         # The engine may have kept parts of the objects, which threads read.
-        if request.review.held_bytes > _LARGEST or not (pattern := _pattern_of(_copy_of(request))):
+        if not self._is_worth_a_look(request) or not (pattern := _pattern_of(_copy_of(request))):
             return
         if (seen := self._seen.get(pattern.key, ABSENT)) is ABSENT:
             self._seen.put(pattern.key, None, _ENTRY_BYTES)
             return
+        self._in_vain.put(request.outline, count(), _ENTRY_BYTES)
         model = None if seen is None else self._models.get(pattern.key_with(seen), ABSENT)
         if model is ABSENT:
             self._models.put(pattern.key_with(seen or ()), None, _ENTRY_BYTES)
@@ -137,6 +142,13 @@ class RepeatedRequests:
             self._models.put(pattern.key_with(seen), model, size)
         if model.answer:
             self._outlines.put(request.outline, True, _ENTRY_BYTES)
+
+    def _is_worth_a_look(self, request: Request) -> bool:
+        """Where nothing repeats, a sample of the requests is enough to see when that changes."""
+        if not (in_vain := self._in_vain.get(request.outline)):
+            self._in_vain.put(request.outline, in_vain := count(), _ENTRY_BYTES)
+        is_due = (number := next(in_vain)) < _PATIENCE or not number % _SAMPLE
+        return is_due and request.review.held_bytes <= _LARGEST
 
 
 def _copy_of(request: Request) -> Request:

@@ -98,8 +98,12 @@ def worker(**main):
 SWEEP = worker(env=[{"name": "RATE", "value": "0"}], args=["0"])
 
 
-def test_from_the_third_on_the_runs_of_a_sweep_need_no_engine():
-    replica = WarmReplica([pool()])
+THREADS = y("variables: [{name: v, expression: \"container.limit('cpu')\"}], mainContainer: {env: [{name: THREADS, value: $(variables.v)}]}")  # fmt: skip
+
+
+@pytest.mark.parametrize("patch", [pool(), overlay(**THREADS)], ids=["constant", "computed"])
+def test_from_the_third_on_the_runs_of_a_sweep_need_no_engine(patch):
+    replica = WarmReplica([patch])
     for number in range(10):
         stored = replica.check(manifest := like(SWEEP, f"run-{number}", [f"0.{number}", f"s{number}"]))  # fmt: skip
         replica.check(from_git(manifest, stored), stored)
@@ -115,6 +119,7 @@ def test_from_the_third_on_the_runs_of_a_sweep_need_no_engine():
         "mainContainer: {env: [{name: RATE, value: odd}]}",
         "mainContainer: {args: [odd]}",
         "variables: [{name: v, expression: \"'RA' + 'TE'\"}], mainContainer: {env: [{name: $(variables.v), value: odd}]}",
+        "variables: [{name: v, expression: \"[{'name': 'RA' + 'TE', 'value': 'odd'}]\"}], mainContainer: {env: $(variables.v)}",
         "when: \"container.?env.orValue([]).exists(e, e.value == 'odd')\", mainContainer: {tty: true}",
         "when: \"'odd' in original.container.?args.orValue([])\", mainContainer: {tty: true}",
         "when: \"template.spec.containers.exists(c, 'odd' in c.?args.orValue([]))\", mainContainer: {tty: true}",
@@ -210,6 +215,16 @@ def test_a_misshapen_workload_has_no_pattern_and_stays_as_it_came(main):
     review = parse_review(orjson.dumps({"request": {"uid": "1", "operation": "CREATE", "object": obj}}))  # fmt: skip
     assert repeats._pattern_of(Request(review, as_workload(review.obj), "", None)) is None
     assert review.obj == obj
+
+
+def test_a_sweep_is_noticed_after_many_requests_that_never_repeat():
+    replica = WarmReplica([pool()])
+    for number in range(100):
+        other = worker(env=[{"name": f"ONLY_{number}", "value": "0"}], args=["0"])
+        replica.check(like(other, "run", ["0", "s"]))
+    for number in range(30):
+        replica.check(like(SWEEP, f"run-{number}", [f"0.{number}", "s"]))
+    assert replica.hits >= 14
 
 
 def test_old_answers_make_room_for_new_ones():
