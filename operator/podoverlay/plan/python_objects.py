@@ -133,6 +133,8 @@ class _Converter:
             raise _bad(location[:3], f"nested more than {NESTING} levels deep, or holds itself")
         if self._values > ALIASED_VALUES:
             raise _bad((), f"holds more than {ALIASED_VALUES:,} values")
+        if type(value) is str:
+            return _scalar(value, location)
         if isinstance(names := getattr(value, "attribute_map", None), Mapping):
             # Read by its attributes, as `to_dict` differs between the client's releases.
             found = {key: getattr(value, attribute) for attribute, key in names.items()}
@@ -150,6 +152,8 @@ class _Converter:
 
 
 def _scalar(value: Any, location: Location) -> Any:
+    if type(value) is str and value.isascii():
+        return value
     if isinstance(value, float) and not math.isfinite(value):
         raise _bad(location, "a manifest can't hold this number")
     if isinstance(value, str | int | float | datetime.date | Enum | None):
