@@ -13,6 +13,7 @@ from podoverlay.expressions.reads import OBJECT, ORIGINAL, TEMPLATE
 from podoverlay.kinds.workload import Workload
 from podoverlay.spec.content import OverlayContent
 from podoverlay.spec.footprint import ANY_FIELD, Footprint, fields_read
+from podoverlay.spec.selectors import Globs
 
 _NAME = (OBJECT, "metadata", "name")
 
@@ -20,7 +21,9 @@ _NAME = (OBJECT, "metadata", "name")
 class SeenValues(NamedTuple):
     """It errs on the side of seeing."""
 
+    # Any name, or else only one that these globs match.
     name: bool
+    names: tuple[Globs, ...]
     # Of containers. With `env`, the value of any variable.
     fields: Footprint
     # It holds the names of the other variables that are seen.
@@ -48,13 +51,14 @@ def seen_values(workload: Workload, result: Result, context: Context) -> SeenVal
     versions = (*(it.version for it in overlays), *(e for it in recorded for e in (it, *it.newer)))
     contents = {it.content for it in versions}
     reads = (read for it in contents for each in it.expressions for read in each.program.reads)
-    name = any(it.names or it.percent is not None for it in overlays) or any(
+    name = any(it.percent is not None for it in overlays) or any(
         read == _NAME[: len(read)] for read in reads
     )
+    names = tuple(it.names for it in overlays if it.names)
     if workload.has_a_patch:
-        return SeenValues(name, frozenset([ANY_FIELD]), b"")
+        return SeenValues(name, names, frozenset([ANY_FIELD]), b"")
     texts = orjson.dumps(workload.hooks.variables_read), *(it.json for it in contents)
-    return SeenValues(name, _fields_seen(contents), b"".join(texts))
+    return SeenValues(name, names, _fields_seen(contents), b"".join(texts))
 
 
 def _fields_seen(contents: Collection[OverlayContent]) -> Footprint:

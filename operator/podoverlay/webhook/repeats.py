@@ -25,6 +25,7 @@ from podoverlay.limits import KIB, MIB, OBJECT_BYTES
 from podoverlay.names import ANSWERED_AT, LAST_APPLIED, RECORD
 from podoverlay.recent import RecentResults
 from podoverlay.sizes import go_size
+from podoverlay.spec.selectors import Globs
 from podoverlay.timestamps import timestamp
 from podoverlay.tree import ABSENT, Json, annotations_of, with_value
 from podoverlay.webhook.review import Answer, Review
@@ -63,6 +64,20 @@ class Request(NamedTuple):
         return self.circumstances, self.review.punctuation
 
 
+class _Seen(NamedTuple):
+    """Which values of a pattern an overlay may see, by the numbers of their placeholders."""
+
+    numbers: tuple[int, ...]
+    # The name counts too if one of these matches it.
+    names: tuple[Globs, ...]
+
+    def numbers_in(self, pattern: "_Pattern") -> tuple[int, ...]:
+        name = pattern.name
+        if name and any(it.match(name) for it in self.names):
+            return *self.numbers, pattern.values.index(name)
+        return self.numbers
+
+
 class _Pattern(NamedTuple):
     """A request with its placeholders."""
 
@@ -71,6 +86,7 @@ class _Pattern(NamedTuple):
     values: list[str]
     holes: list[_Hole]
     key: Hashable
+    name: str
 
     def filled(self, parts: list[bytes]) -> bytes:
         """Returns JSON with this request's values. `parts` is the JSON, split by `_PLACEHOLDER`."""
@@ -98,9 +114,9 @@ class RepeatedRequests:
         self._outlines = RecentResults[bool](room // 16)
         # By outline, how many requests have come since a pattern last came again.
         self._in_vain = RecentResults[Iterator[int]](room // 16)
-        # By pattern, the numbers of the values that are seen, or None after its first request.
-        self._seen = RecentResults[tuple[int, ...] | None](room // 8)
-        # By pattern and those values. Here too, None follows the first request.
+        # By pattern. It is None after the first request.
+        self._seen = RecentResults[_Seen | None](room // 8)
+        # By pattern and the values that are seen. Here too, None follows the first request.
         self._models = RecentResults[_Model | None](room * 3 // 4)
 
     def answer(self, request: Request) -> Answer | None:
@@ -108,7 +124,7 @@ class RepeatedRequests:
             return None
         if (seen := self._seen.get(pattern.key)) is None:
             return None
-        model = self._models.get(pattern.key_with(seen))
+        model = self._models.get(pattern.key_with(seen.numbers_in(pattern)))
         return (
             _answer(model.answer, pattern.filled(model.parts)) if model and model.answer else None
         )
@@ -129,17 +145,19 @@ class RepeatedRequests:
             self._seen.put(pattern.key, None, _ENTRY_BYTES)
             return
         self._in_vain.put(request.outline, count(), _ENTRY_BYTES)
-        model = None if seen is None else self._models.get(pattern.key_with(seen), ABSENT)
-        if model is ABSENT:
-            self._models.put(pattern.key_with(seen or ()), None, _ENTRY_BYTES)
+        key = seen and pattern.key_with(seen.numbers_in(pattern))
+        if (model := key and self._models.get(key, ABSENT)) is ABSENT:
+            self._models.put(key, None, _ENTRY_BYTES)
             return
-        if model is None:
-            seen = _numbers_seen(pattern, request.review, find_seen())
-            model = _model_of(pattern, seen, request.review, real, run)
+        if not model:
+            seen = _seen_in(pattern, request.review, find_seen())
+            model = _model_of(
+                pattern, numbers := seen.numbers_in(pattern), request.review, real, run
+            )
             texts = (*model.parts, *(model.answer.warnings if model.answer else ()))
             size = _ENTRY_BYTES + sum(len(it) + 64 for it in texts)
-            self._seen.put(pattern.key, seen, _ENTRY_BYTES + 40 * len(seen))
-            self._models.put(pattern.key_with(seen), model, size)
+            self._seen.put(pattern.key, seen, _ENTRY_BYTES + 40 * sum(map(len, seen)))
+            self._models.put(pattern.key_with(numbers), model, size)
         if model.answer:
             self._outlines.put(request.outline, True, _ENTRY_BYTES)
 
@@ -175,7 +193,13 @@ def _pattern_of(request: Request) -> _Pattern | None:
         text, values = _with_placeholders(sides, holes, timestamp(now - 1) if now else "9")
     except (AttributeError, LookupError, TypeError):
         return None
-    return _Pattern(text, values, holes, (sha256(text).digest(), circumstances))
+    return _Pattern(
+        text,
+        values,
+        holes,
+        (sha256(text).digest(), circumstances),
+        workload.metadata.get("name", ""),
+    )
 
 
 def _model_of(
@@ -252,7 +276,7 @@ def _with_placeholders(
             holder[key] = value
 
 
-def _numbers_seen(pattern: _Pattern, review: Review, seen: SeenValues) -> tuple[int, ...]:
+def _seen_in(pattern: _Pattern, review: Review, seen: SeenValues) -> _Seen:
     now, before = annotations_of(review.obj), annotations_of(review.old)
     # The engine compares the templates with such a manifest or record, which has no placeholders.
     has_a_copy = now.get(RECORD) not in (None, before.get(RECORD)) or (
@@ -267,4 +291,5 @@ def _numbers_seen(pattern: _Pattern, review: Review, seen: SeenValues) -> tuple[
         return field == "name" and seen.name
 
     texts = {holder[key] for holder, key, field in pattern.holes if is_seen(holder, field)}
-    return tuple(number for number, text in enumerate(pattern.values) if text in texts)
+    numbers = (number for number, text in enumerate(pattern.values) if text in texts)
+    return _Seen(tuple(numbers), seen.names)

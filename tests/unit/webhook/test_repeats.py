@@ -101,7 +101,11 @@ SWEEP = worker(env=[{"name": "RATE", "value": "0"}], args=["0"])
 THREADS = y("variables: [{name: v, expression: \"container.limit('cpu')\"}], mainContainer: {env: [{name: THREADS, value: $(variables.v)}]}")  # fmt: skip
 
 
-@pytest.mark.parametrize("patch", [pool(), overlay(**THREADS)], ids=["constant", "computed"])
+@pytest.mark.parametrize(
+    "patch",
+    [pool(), overlay(**THREADS), pool(selector={"names": ["other-*"]})],
+    ids=["constant", "computed", "for another name"],
+)
 def test_from_the_third_on_the_runs_of_a_sweep_need_no_engine(patch):
     replica = WarmReplica([patch])
     for number in range(10):
@@ -131,6 +135,13 @@ def test_a_value_that_an_overlay_sees_has_an_answer_of_its_own(spec):
     for word in ("a", "b", "c", "odd", "d", "odd", "odd", "e"):
         replica.check(like(SWEEP, word, [word]))
     assert replica.hits
+
+
+@pytest.mark.parametrize("glob", ["odd", "*", "[0-9]*", "*x", "[!o]*"])
+def test_a_glob_may_match_a_name_or_its_placeholder(glob):
+    replica = WarmReplica([pool(selector={"names": [glob]})])
+    for name in ("odd", "odd", "odd", "a", "b", "c", "odd", "1x", "1x", "1x", "d", "2x"):
+        replica.check(like(SWEEP, name, ["1"]))
 
 
 def test_so_has_one_that_an_inline_patch_sees():
