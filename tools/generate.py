@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 
+import yaml
+
 from podoverlay.files.manifests import parse_manifests
 from podoverlay.files.writer import to_yaml
 from podoverlay.install.volcano_exemption import exemption_patch
@@ -49,6 +51,9 @@ def generated_files() -> Iterator[tuple[Path, str]]:
         ("settings", [it.name.replace("_", "-") for it in fields(Settings)]),
     ):
         yield CHART / "generated" / f"{name}.yaml", _HEADER + to_yaml([value])
+    # Helm itself sets `global`, and a parent chart turns a dependency on with `enabled`.
+    values = yaml.safe_load((CHART / "values.yaml").read_text()) | {"global": {}, "enabled": True}
+    yield CHART / "values.schema.json", json.dumps(_known_keys(values), indent=1) + "\n"
     yield ROOT / "manifests" / "install.yaml", install_manifest()
     only = ("--set=pendingPods.enabled=true", "--show-only=templates/pending-pods.yaml")
     yield ROOT / "manifests" / "pending-pods.yaml", _HEADER + render_chart(*only)
@@ -59,6 +64,15 @@ def generated_files() -> Iterator[tuple[Path, str]]:
             ROOT / "schemas" / f"{name}.json",
             json.dumps(schema(bundled_schema()), indent=1) + "\n",
         )
+
+
+def _known_keys(default: object) -> Json:
+    """Returns a schema with which Helm refuses a misspelt value. An empty map takes any key, and so
+    does `resources`, which the API server checks."""
+    if not (default and isinstance(default, dict)):
+        return {}
+    keys = {key: {} if key == "resources" else _known_keys(it) for key, it in default.items()}
+    return {"properties": keys, "additionalProperties": False}
 
 
 def install_manifest(chart: Path = CHART) -> str:
