@@ -87,9 +87,7 @@ def test_cert_manager_and_monitoring_are_options():
     assert "--no-manage-certificates" in json.dumps(chosen)
 
 
-def test_alerts_use_only_metrics_that_exist(cluster, api):
-    # Some exist only for each overlay.
-    api.settled(api.create(overlay(mainContainer={"tty": True})))
+def test_alerts_use_only_metrics_that_exist(cluster):
     [rules] = [
         obj
         for obj in chart_objects("--set=monitoring.enabled=true")
@@ -98,7 +96,8 @@ def test_alerts_use_only_metrics_that_exist(cluster, api):
     served = cluster.replica.fetch("/metrics")
     used = set(re.findall(r"podoverlay_\w+", json.dumps(rules)))
     assert len(used) > 4
-    assert {name for name in used if f"\n{name}" not in served} == set()
+    # Some have a series only while an overlay's pods fail.
+    assert used <= set(re.findall(r"^(?:# TYPE )?(\w+)", served, re.MULTILINE))
 
 
 def test_the_editor_schema_knows_pod_fields():
