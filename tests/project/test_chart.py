@@ -155,6 +155,18 @@ def test_a_list_of_namespaces_is_joined_and_a_misspelt_flag_is_refused():
     assert "no flag request-rat" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
+@pytest.mark.parametrize("value", ["replicaCount=3", "pendingPods.enable=true", "image.name=x"])
+def test_a_misspelt_value_is_refused_by_name(value):
+    command = [program("helm"), "template", CHART, f"--set={value}"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode and value.partition("=")[0].rpartition(".")[2] in done.stderr
+
+
+def test_the_chart_takes_any_resource_and_what_a_parent_chart_passes():
+    pod, _ = pod_and_services("--set=global.region=eu,enabled=true,resources.limits.cpu=2")
+    assert pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] == 2
+
+
 @pytest.mark.parametrize("spelling", ["webhook-port=10250,settings.http-port=81", "webhook_port=10250,settings.HTTP_PORT=81"])  # fmt: skip
 def test_one_value_moves_a_listener_with_its_port_its_service_and_its_peers(spelling):
     pod, services = pod_and_services(f"--set=settings.{spelling}")
@@ -224,6 +236,12 @@ def test_doctor_tells_an_install_that_is_starting_from_one_that_cannot(admin):
     found = results(expect=1)
     assert found["replicas"]["message"] == "0 of 2 are ready; exceeded quota"
     assert "Delete" not in found["certificate"]["cure"]
+
+    for kind in ("Mutating", "Validating"):
+        admin.delete(y(f"apiVersion: admissionregistration.k8s.io/v1, kind: {kind}WebhookConfiguration, metadata: {{name: podoverlay}}"))  # fmt: skip
+    report = in_this_process("doctor", KUBECONFIG=admin.kubeconfig, expect=1).stdout
+    assert report.count("podoverlay is missing") >= 2
+    assert report.count("Apply the manifests again") == 1
 
 
 def test_the_commands_find_the_namespace_that_the_operator_is_in(admin):

@@ -480,7 +480,7 @@ def completion(shell: str) -> None:
 
 def main() -> None:
     # A command keeps most of what it reads, and makes few cycles. By default the collector would
-    # spend a third of its time looking through thousands of workloads.
+    # spend much of its time looking through thousands of workloads.
     gc.set_threshold(200_000, 50, 50)
     as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
     commands(prog_name="kubectl overlay" if as_plugin else "podoverlay")

@@ -47,6 +47,8 @@ class Selection:
 
     def _if_nothing_has_the_overlay(self, inputs: Inputs) -> list[str]:
         """Returns a warning for a name that is probably wrong."""
+        if not self._overlay or any(key[1] == self._overlay for key in inputs.cluster_overlays):
+            return []
         for workload in inputs.existing.values():
             changes = read_changes(workload.annotations.get(CHANGED))
             if self._overlay in (
@@ -54,8 +56,6 @@ class Selection:
                 *(it.overlay for it in changes),
             ):
                 return []
-        if not self._overlay or any(key[1] == self._overlay for key in inputs.cluster_overlays):
-            return []
         name = self._overlay.removeprefix(CLUSTER_PREFIX)
         hint = f"for a namespaced overlay, give pto/{name} -n NAMESPACE"
         if name == self._overlay:
