@@ -50,7 +50,7 @@ spec:
         {{- end }}
       containers:
         - name: operator
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion | toJson | trimAll `"` }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
