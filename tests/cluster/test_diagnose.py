@@ -190,6 +190,12 @@ def test_what_no_overlay_can_cure_is_said_and_gets_none(api, pod, status, cause,
     assert (done.stdout, "No overlay is proposed" in done.stderr) == ("", True)
 
 
+def test_the_only_choice_for_a_cause_is_in_the_command_that_is_shown(api):
+    stuck_cluster(api, unschedulable_for(0), main="resources: {limits: {cpu: 500}}")
+    diagnosed(api, "raycluster/train", "Size")
+    assert "--fix --choose 1 | kubectl" in on_cluster(api, "diagnose", "raycluster/train").stdout
+
+
 def test_a_pool_that_an_autoscaler_is_growing_needs_no_cure(api):
     pod = stuck_cluster(api, unschedulable_for(0), "nodeSelector: {pool: gpus}")
     report_on(api, pod, "Nominated", "Pod should schedule on: nodeclaim/a", "karpenter", "Normal")

@@ -238,3 +238,9 @@ def test_refresh_warns_of_an_overlay_that_no_workload_has(api, flags):
     assert "no workload has" not in said("pto/patch")
     assert "no workload has overlay pach" in said("pto/pach")
     assert "for a namespaced overlay, give pto/patch -n NAMESPACE" in said("cluster/patch")
+
+
+def test_diff_names_a_pruned_overlay_however_few_workloads_it_has(api):
+    api.settled(api.create(pool(name="old")))
+    report = on_cluster(api, "diff", "-f", "-", "--prune", stdin=[pool(name="new")]).stdout
+    assert ["old", "deleted"] in [line.split()[:2] for line in report.splitlines()]

@@ -6,7 +6,7 @@ import pytest
 from podoverlay.install.webhooks import declared_webhooks
 from podoverlay.kinds.registry import catalogue
 from podoverlay.kube.resources import MUTATING, VALIDATING
-from tests.support.api import Api, Refusal
+from tests.support.api import Api, Refusal, eventually
 from tests.support.builders import y
 from tests.support.commands import on_cluster
 
@@ -115,7 +115,7 @@ def test_no_group_that_kubernetes_serves_is_forgotten(api, tries):
             tries(MUTATING, "podoverlay-kinds", {"webhooks": [hook(f"apiGroups: [{group}]")]})
 
 
-def test_doctor_reports_a_policy_that_does_not_deny(api):
+def test_doctor_reports_a_policy_that_does_not_deny(api, tries):
     def report():
         return " ".join(on_cluster(api, "doctor", expect=None).stdout.split())
 
@@ -126,3 +126,11 @@ def test_doctor_reports_a_policy_that_does_not_deny(api):
         assert "podoverlay-webhooks is missing or does not deny" in report()
     finally:
         api.patch(binding, y("spec: {validationActions: [Deny]}"))
+
+    def denies_again():
+        try:
+            tries(MUTATING, "podoverlay-kinds", {"webhooks": [hook("apiGroups: [policy]")]})
+        except Refusal:
+            return True
+
+    eventually(denies_again)

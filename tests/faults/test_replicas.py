@@ -230,6 +230,32 @@ def test_with_no_replica_up_a_controllers_child_passes_and_a_tenants_does_not(ap
     assert main_of(scaled)["image"] == "app:2"
 
 
+def test_a_command_asks_a_webhook_that_is_down_only_once_and_says_so(api, deployment):
+    def failed_calls():
+        lines = deployment.plane.kubectl("get", "--raw=/metrics").splitlines()
+        own = (it for it in lines if 'error_type="calling_webhook_error"' in it)
+        return sum(float(it.rpartition(" ")[2]) for it in own)
+
+    replica = deployment.start()
+    api.create(volcano_job())
+    deployment.stop(replica)
+    overlays = [overlay(name, mainContainer={"tty": True}) for name in "abc"]
+    for command in (["status"], ["diff", "-f", "-"], ["validate", "-f", "-", "-A"]):
+        before = failed_calls()
+        done = on_cluster(api, *command, stdin=overlays, expect=None)
+        assert (done.stderr.count("webhook does not answer"), failed_calls() - before) == (1, 1)
+
+
+def test_diagnose_names_an_overlay_that_has_not_reached_the_workload(api, deployment):
+    lease = y("apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: podoverlay}")
+    deployment.admin.create(lease | y("spec: {holderIdentity: gone, leaseDurationSeconds: 3600}"))
+    deployment.start()
+    api.create(ray_cluster())
+    api.create(pool())
+    report = on_cluster(api, "diagnose", "raycluster/train").stdout
+    assert "Overlay patch has a change that has not reached" in report
+
+
 def test_an_apply_that_changes_no_template_passes_while_no_replica_is_up(api, deployment):
     replica = deployment.start()
     api.create(overlay(template=y("spec: {hostname: a}")))

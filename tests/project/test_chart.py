@@ -155,11 +155,17 @@ def test_a_list_of_namespaces_is_joined_and_a_misspelt_flag_is_refused():
     assert "no flag request-rat" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
-@pytest.mark.parametrize("value", ["replicaCount=3", "pendingPods.enable=true", "image.name=x"])
-def test_a_misspelt_value_is_refused_by_name(value):
+@pytest.mark.parametrize("value", ["replicaCount=3", "pendingPods.enable=true", "pendingPods=true", "crds.install=off", "kinds=JobSet"])  # fmt: skip
+def test_a_misspelt_or_mistyped_value_is_refused_by_name(value):
     command = [program("helm"), "template", CHART, f"--set={value}"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode and value.partition("=")[0].rpartition(".")[2] in done.stderr
+    assert "schema" in done.stderr and value.partition("=")[0].rpartition(".")[2] in done.stderr
+
+
+def test_a_tag_of_digits_keeps_them(tmp_path):
+    (values := tmp_path / "values.yaml").write_text("image: {tag: 1234567}")
+    for flag in ("--set=image.tag=1234567", f"--values={values}"):
+        assert pod_and_services(flag)[0]["spec"]["containers"][0]["image"] == "podoverlay:1234567"
 
 
 def test_the_chart_takes_any_resource_and_what_a_parent_chart_passes():
@@ -242,6 +248,8 @@ def test_doctor_tells_an_install_that_is_starting_from_one_that_cannot(admin):
     report = in_this_process("doctor", KUBECONFIG=admin.kubeconfig, expect=1).stdout
     assert report.count("podoverlay is missing") >= 2
     assert report.count("Apply the manifests again") == 1
+    upgrade(admin, "false", "--reuse-values")
+    assert "podoverlay is missing" not in str(results(expect=None))
 
 
 def test_the_commands_find_the_namespace_that_the_operator_is_in(admin):

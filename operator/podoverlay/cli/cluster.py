@@ -23,7 +23,7 @@ from podoverlay.kinds.lineage import controller_of
 from podoverlay.kinds.registry import workload_of
 from podoverlay.kinds.workload import Workload
 from podoverlay.kube.client import JSON_PATCH, Client
-from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, safe_to_log
+from podoverlay.kube.errors import ApiError, Denied, NotAllowed, NotFound, WebhookDown, safe_to_log
 from podoverlay.kube.owners import read_owners
 from podoverlay.kube.pods import find_started_roles
 from podoverlay.kube.probe import InstallFacts, ask_about_the_install, probe
@@ -46,6 +46,11 @@ from podoverlay.resource import Resource
 from podoverlay.spec.overlay import OverlayKey, key_of, overlay_key
 from podoverlay.spec.reading import is_overlay
 from podoverlay.tree import Json, dig
+
+_WEBHOOK_DOWN = (
+    "podoverlay's webhook does not answer, so the cluster can't check an overlay or update a "
+    "workload; run `podoverlay doctor`"
+)
 
 
 def load_with_cluster(
@@ -147,8 +152,12 @@ class Loader:
                 await self._add_owner(inputs, workload)
                 with contextlib.suppress(NotAllowed):
                     await self._add_child(inputs, workload)
-            await self._ask_the_operator(inputs)
-            await self._try_out_overlays(inputs)
+            try:
+                await self._ask_the_operator(inputs)
+                await self._try_out_overlays(inputs)
+            except WebhookDown:
+                # Each further request could wait for the webhook's whole timeout.
+                inputs.warnings.append(_WEBHOOK_DOWN)
         return inputs
 
     async def load_workloads(self, wanted: Needed) -> Inputs:
@@ -318,10 +327,15 @@ class Loader:
             if it.kind.update_webhook or it.metadata["uid"] in inputs.pods
         )
         for namespace in sorted(set(map(inputs.namespace_of, concerned))):
-            with contextlib.suppress(ApiError):
-                if isinstance(facts := await probe(self._client, namespace), InstallFacts):
-                    inputs.operator.update_checks[namespace] = facts.update_checks
-                    inputs.operator.may_replace_pods = facts.replaces_pods
+            try:
+                facts = await probe(self._client, namespace)
+            except WebhookDown:
+                raise
+            except ApiError:
+                continue
+            if isinstance(facts, InstallFacts):
+                inputs.operator.update_checks[namespace] = facts.update_checks
+                inputs.operator.may_replace_pods = facts.replaces_pods
 
     async def _try_out_overlays(self, inputs: Inputs) -> None:
         """The cluster may refuse what our own rules let through, so each gets a dry run."""
@@ -343,6 +357,8 @@ class Loader:
                 inputs.errors.append(manifest.describe(Problem((), str(refusal))))
             except NotFound:
                 pass  # its namespace, or podoverlay, is yet to come
+            except WebhookDown:
+                raise
             except ApiError as error:
                 why = (
                     "you may not create or update it"

@@ -32,6 +32,7 @@ from podoverlay.status.pods import PodsBehind
 from podoverlay.tree import Json
 
 _HOW_TO_SEE_NODES = "; an admin can bind the ClusterRole podoverlay-diagnose"
+_OUTLASTS_THE_JOB = "The overlay also patches later workloads of this name, until you delete it."
 
 # By its number, each cure that needs a choice.
 _Choices = dict[int, tuple[Finding, Cure]]
@@ -53,7 +54,7 @@ def diagnose_workload(
         write(to_json(proposal.overlay) if form == "json" else to_yaml([proposal.overlay]))
         uncured = [it for it in diagnosis.findings if not it.cures and it.set_by]
         warn(f"this overlay does not fix {roles_title(it.roles)}: {it.message}" for it in uncured)
-        for step in proposal.steps:
+        for step in (*proposal.steps, _OUTLASTS_THE_JOB):
             say(step)
     elif form == "json" and not fix:
         write(to_json(_as_json(diagnosis, choices, proposal)))
@@ -133,7 +134,10 @@ def _show_next_step(
     elif proposal:
         show(f"To get it running:\n  {command} | kubectl apply -f -", err=err)
     elif choices:
-        flags = " --choose NUMBER" * len({id(finding) for finding, _ in choices.values()})
+        numbers: dict[int, int | str] = {}
+        for number, (finding, _) in choices.items():
+            numbers[id(finding)] = "NUMBER" if id(finding) in numbers else number
+        flags = "".join(f" --choose {it}" for it in numbers.values())
         show("You have to accept one choice for each cause, by its number:", err=err)
         show(f"  {command}{flags} | kubectl apply -f -", err=err)
     elif err:

@@ -34,7 +34,7 @@ def diff(sources: Sources, form: str, fail_on: Sequence[str]) -> bool:
     inputs.errors += (*report.refusals(), *_blind_spots(inputs, fail_on))
     failures, warnings = report.failures(fail_on), report.warnings()
     if form == "text":
-        _show(report)
+        _show(report, has_pruned=sources.prune and bool(inputs.deleted))
     warn([*warnings, *inputs.take_warnings()])
     if form == "json":
         write(to_json(_as_json(report, failures, inputs)))
@@ -57,8 +57,8 @@ def _blind_spots(inputs: Inputs, fail_on: Sequence[str]) -> Iterator[str]:
         yield "--fail-on obstacle needs the nodes, but you may not list them"
 
 
-def _show(report: Report) -> None:
-    if sum(bool(it.findings) for it in report.diffs) > 1:
+def _show(report: Report, has_pruned: bool) -> None:
+    if has_pruned or sum(bool(it.findings) for it in report.diffs) > 1:
         rows = [Row(it.cells) for it in report.summary()]
         show_table(["OVERLAY", "EFFECT", "WORKLOADS", "NAMESPACES"], rows)
         show()

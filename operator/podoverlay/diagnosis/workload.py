@@ -158,7 +158,12 @@ def _folded(findings: Iterable[Finding]) -> list[Finding]:
 def _notes(workload: Workload, inputs: Inputs) -> Iterator[str]:
     if workload.kind.reconciled and not has_ended(workload):
         for overlay, (state, reason, message) in inputs.assess(workload, True).outcomes.items():
-            if state in ("held", "skipped") and reason not in ("DryRun", "Replaced"):
+            if state == "pending":
+                yield (
+                    f"overlay {overlay} has a change that has not reached this workload yet; "
+                    "if that lasts, run `podoverlay doctor`"
+                )
+            elif state in ("held", "skipped") and reason not in ("DryRun", "Replaced"):
                 yield f"overlay {overlay} is {state} ({reason}): {message}"
     listed = inputs.operator.entry(inputs.key_of(workload), FAILING_PODS)
     if listed and "nodes" in inputs.surroundings.unseen:

@@ -9,7 +9,10 @@ from podoverlay.kube.client import Client
 from podoverlay.kube.probe import InstallFacts
 from podoverlay.tree import Json
 
-REINSTALL = "Apply the manifests again: `helm upgrade`, or `kubectl apply -k manifests/`."
+REINSTALL = (
+    "Apply the manifests again, with `kubectl apply` or with "
+    "`helm upgrade podoverlay CHART -n NAMESPACE --reuse-values`."
+)
 
 
 class Verdict(StrEnum):

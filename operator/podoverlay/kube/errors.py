@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from podoverlay.errors import UserError
+from podoverlay.names import GROUP
 from podoverlay.tree import Json
 
 # Volcano's words, then those of a policy about templates, then Kubernetes' own.
@@ -16,6 +17,7 @@ TEMPLATES_MAY_NOT_CHANGE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _DENIER = re.compile(r"""admission webhook "[\w.-]+"|ValidatingAdmissionPolicy '[\w.-]+'""")
+_OUR_WEBHOOK_FAILED = re.compile(rf'failed calling webhook "[\w.-]+\.{re.escape(GROUP)}"')
 
 
 class ApiError(UserError):
@@ -46,6 +48,10 @@ class Throttled(ApiError):
     """The API server is busy, and stayed so through every retry."""
 
 
+class WebhookDown(ApiError):
+    """The API server has called podoverlay's webhook in vain."""
+
+
 class Refused(ApiError):
     """Validation or an admission policy said no. The message may quote the object."""
 
@@ -68,6 +74,8 @@ def error_for(status: int, message: str, causes: Sequence[Json] = ()) -> ApiErro
         return Throttled("the API server is throttling our requests")
     if denied and status < 500:
         return Denied(message)
+    if status == 500 and _OUR_WEBHOOK_FAILED.search(message):
+        return WebhookDown(message)
     if status == 422 and causes:
         return Invalid(message, causes)
     if status in (400, 413, 422):
