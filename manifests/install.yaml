@@ -1961,7 +1961,9 @@ spec:
             - run
             - --namespace=podoverlay-system
           env:
-            - {name: PODOVERLAY_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            # Without the default apiVersion, a server-side apply conflicts with a client-side one.
+            - name: PODOVERLAY_POD_IP
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
             - {name: PODOVERLAY_HTTP_PORT, value: "8080"}
             - {name: PODOVERLAY_PEERS, value: "podoverlay-peers.podoverlay-system.svc:8080"}
             - {name: PODOVERLAY_WEBHOOK_PORT, value: "9443"}

@@ -118,7 +118,12 @@ def test_kubectl_and_kustomize_install_and_uninstall_it(downloads, bare_cluster)
 
 def test_helm_installs_upgrades_and_uninstalls_it(downloads, bare_cluster):
     for start in ("helm install podoverlay podoverlay-", "helm upgrade"):
-        shell(from_the_page(start), downloads, KUBECONFIG=bare_cluster.kubeconfig)
+        # This cluster has no node. The node tests wait for the replicas.
+        shell(
+            from_the_page(start).removesuffix(" --wait"),
+            downloads,
+            KUBECONFIG=bare_cluster.kubeconfig,
+        )
     assert operator_image(bare_cluster) == released_image(downloads)
     shell(from_the_page("helm uninstall", 2), downloads, KUBECONFIG=bare_cluster.kubeconfig)
     assert leftovers(bare_cluster) == []

@@ -60,7 +60,9 @@ spec:
             - --tls-secret={{ include "podoverlay.tlsSecret" . }}
             {{- end }}
           env:
-            - {name: PODOVERLAY_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            # Without the default apiVersion, a server-side apply conflicts with a client-side one.
+            - name: PODOVERLAY_POD_IP
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
             {{- with .Values.clientAuthority }}
             - {name: PODOVERLAY_CLIENT_AUTHORITY, value: {{ toJson . }}}
             {{- end }}
