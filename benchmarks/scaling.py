@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from statistics import median
+from unittest import mock
 
 import orjson
 
@@ -14,8 +15,10 @@ from benchmarks.rig import Rig, ms, print_table
 from podoverlay.engine.assessment import assess
 from podoverlay.engine.context import Context, Intent
 from podoverlay.engine.create import admit_create
+from podoverlay.engine.merging import role_cache
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.update import admit_update
+from podoverlay.recent import RecentResults
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
@@ -74,7 +77,9 @@ async def run(rig: Rig) -> None:
         gc.freeze()
         # As in the operator.
         gc.set_threshold(20_000, 20, 20)
-        columns = [_times_by_size(sizes, column) for column in zip(*jobs, strict=True)]
+        # Otherwise only the smaller sizes would fit among the merges that a replica keeps.
+        with mock.patch.object(role_cache, "_MODELS", RecentResults(room=0)):
+            columns = [_times_by_size(sizes, column) for column in zip(*jobs, strict=True)]
         for size, *cells in zip(sizes, *columns, strict=True):
             rows.append((f"{size:,} {name}", *(ms(median(times)) for times in cells)))
         steps = (step for column in columns for step in pairwise(column))

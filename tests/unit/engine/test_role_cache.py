@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from podoverlay.engine.merging import merger, role_cache
 from podoverlay.engine.merging.role_cache import RoleCache
+from podoverlay.recent import RecentResults
 from tests.support.builders import (
     HOST_ACCESS,
     fresh,
@@ -115,6 +116,15 @@ def test_like_roles_are_merged_twice_and_then_no_more(monkeypatch):
     assert [(pod["nodeSelector"], pod["containers"][0]["name"]) for pod in admitted.values()] == [
         ({"pool": "never-seen"}, f"server-{number}") for number in range(50)
     ]
+
+
+def test_like_roles_share_a_merge_that_is_too_large_to_keep_for_later(monkeypatch):
+    merged, merge = [], merger.merge_target
+    monkeypatch.setattr(merger, "merge_target", lambda *it: merged.append(it[0].key) or merge(*it))
+    monkeypatch.setattr(role_cache, "_MODELS", RecentResults(room=0))
+    admitted = pods(create(torchx_job(20), pool("never-kept")).obj)
+    assert merged == ["server-0", "server-1"]
+    assert [pod["nodeSelector"] for pod in admitted.values()] == [{"pool": "never-kept"}] * 20
 
 
 def test_roles_that_are_never_alike_are_soon_not_compared(monkeypatch):

@@ -8,7 +8,7 @@ field must be known there.
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
@@ -62,6 +62,8 @@ class _Family:
     recurs: bool
     unnamed: _Unnamed | None = None
     patience: int = _PATIENCE
+    # This pass's own merges, for which `_MODELS` may have no room.
+    models: dict[tuple[bytes, str | None], _Model] = field(default_factory=dict)
 
 
 _MODELS = RecentResults[_Model](room=16 * MIB)
@@ -77,8 +79,8 @@ class RoleCache:
         self._circumstances = circumstances
         self._families: dict[tuple[object, ...], _Family] = {}
         self._rules: dict[int, tuple[bytes, Hashable]] = {}
-        # The role that was last looked for in vain, with its family and shape.
-        self._missed: tuple[Target, _Family, bytes, tuple[Hashable, ...]] | None = None
+        # The role that was last looked for in vain, with its family, shape and main container.
+        self._missed: tuple[Target, _Family, bytes, str | None] | None = None
 
     def merged_like(
         self, target: Target, matches: list[MatchedPatches], checked: bool
@@ -96,29 +98,28 @@ class RoleCache:
             return None
         family.unnamed = unnamed
         rest = orjson.dumps(_with_own_values(target.value, target, unnamed, blank=True))
-        key = family.key, None if target.main == target.key else target.main
+        main = None if target.main == target.key else target.main
         # An entry that is named like the role would have another edit.
         if orjson.dumps({"name": target.key})[1:-1] not in rest:
-            if model := _MODELS.get((rest, *key)):
+            if model := family.models.get((rest, main)) or _MODELS.get((rest, main, family.key)):
                 family.patience += 1
                 value = target.value
                 if model.result.edit:
                     value = _with_own_values(model.value, target, unnamed)
                 return MergedTarget(target, matches, value, model.result, model.notes)
-            self._missed = target, family, rest, key
+            self._missed = target, family, rest, main
         family.patience -= 1
         return None
 
     def remember(self, merged: MergedTarget) -> None:
         """For the template that `merged_like` was last asked about, if no fault was added to it."""
         if self._missed and self._missed[0] is merged.target and _keeps_its_variables(merged):
-            _, family, rest, key = self._missed
+            _, family, rest, main = self._missed
             size = parsed_size(orjson.dumps(merged.value) + merged.result.edit_json) + len(rest)
-            model = _Model(merged.value, merged.result, merged.notes)
             # A copy, since orjson leaves spare room in what it returns.
-            _MODELS.put(
-                (bytes(memoryview(rest)), *key), model, family.size + size + _size_of(merged.notes)
-            )
+            rest = bytes(memoryview(rest))
+            model = family.models[rest, main] = _Model(merged.value, merged.result, merged.notes)
+            _MODELS.put((rest, main, family.key), model, family.size + size + _size_of(model.notes))
 
     def _family(self, target: Target, matches: list[MatchedPatches], checked: bool) -> _Family:
         if family := self._families.get(place := (id(target.rules), checked, *matches)):
