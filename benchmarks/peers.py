@@ -89,7 +89,7 @@ async def run(rig: Rig) -> None:
     if peer_programs.is_there("kyverno"):
         peer_programs.start_kyverno(plane, KYVERNO, KYVERNO_CEL)
     await rig.client.create(PRIORITY_CLASSES.path(), {"metadata": {"name": "training"}, "value": 1})
-    await at_once(4, range(work.TEAMS), lambda it: rig.client.create(NODES.path(), _node(it)))
+    await at_once(4, range(work.TEAMS), lambda it: rig.client.create(NODES.path(), work.node(it)))
     standbys = start_standbys(rig.installation)
     for namespace in (RACING, *standbys):
         catalogue.serve_pods(rig, namespace)
@@ -113,14 +113,6 @@ async def run(rig: Rig) -> None:
             rig.judge(f"{trial.title}, cold: median over the baseline's", ratio, 1)
     over_the_floor = (it[0][RACING].median / it[0][BARE].median for it in (warm, cold))
     rig.judge_beside_cold("1 policy: median over the floor's", over_the_floor, limit=1.1)
-
-
-def _node(team: int) -> Json:
-    """Each team has a node that fits all sizes, so that no request earns a warning."""
-    sizes = {"cpu": "1M", "memory": "1Ti", "pods": "250"}
-    sizes |= dict.fromkeys(("nvidia.com/gpu", "vpc.amazonaws.com/efa"), "32")
-    metadata = {"name": f"team-{team}", "labels": {"team": f"t{team}"}}
-    return {"metadata": metadata, "status": {"capacity": sizes, "allocatable": sizes}}
 
 
 async def _run_trial(rig: Rig, trial: _Trial, standbys: list[str]) -> list[dict[str, Times]]:

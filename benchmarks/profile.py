@@ -20,7 +20,10 @@ from podoverlay.engine.context import Context, Intent
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.update import admit_update
+from podoverlay.kube.resources import NODES
 from podoverlay.limits import MIB
+from podoverlay.scheduling.nodes import Nodes, traits_of
+from podoverlay.scheduling.obstacles import Surroundings
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
@@ -50,6 +53,7 @@ _STAGES = {
         "merging.merger.FaultFinder.added",
         "merging.merger.WorkloadMerger._side_doors",
     ),
+    "Check that a node fits": ("context.Site.has_obstacles",),
     "Write the record": (
         "merging.merger.WorkloadMerger._with_its_edit",
         "create.annotations_for",
@@ -58,18 +62,31 @@ _STAGES = {
 _REST, _ALL = "Parse, find the roles, check limits, report and encode", "In all"
 
 
+class _AmongNodes(Surroundings):
+    def __init__(self, nodes: list[Json]) -> None:
+        self._nodes = Nodes(map(traits_of, nodes))
+
+    def nodes(self) -> Nodes:
+        return self._nodes
+
+
 async def run(rig: Rig) -> None:
-    columns = [_profile(*request) for request in _REQUESTS.values()]
+    nodes = (await rig.client.get(NODES.path()))["items"]
+    surroundings = _AmongNodes([*nodes, *map(work.node, range(work.TEAMS))])
+    columns = [_profile(*request, surroundings) for request in _REQUESTS.values()]
     rows = ((it, *(f"{each[it] * 1e3:.2f}" for each in columns)) for it in (*_STAGES, _REST, _ALL))
     print_table(("Milliseconds", *_REQUESTS), *rows)
 
 
 def _profile(
-    enforced: list[rules.Rule], build: Callable[[int], Json], is_reapply: bool
+    enforced: list[rules.Rule],
+    build: Callable[[int], Json],
+    is_reapply: bool,
+    surroundings: Surroundings,
 ) -> dict[str, float]:
     schema, spent = bundled_schema(), Counter[str]()
     overlays = (read_overlay(it, schema) for it in policies.overlays(enforced, "default"))
-    context = Context(OverlayIndex(overlays), schema, "default")
+    context = Context(OverlayIndex(overlays), schema, "default", surroundings=surroundings)
     source, target, rounds = bytearray(48 * MIB), bytearray(48 * MIB), []
     with ExitStack() as stack:
         for stage, names in _STAGES.items():
@@ -115,3 +132,4 @@ def _admit(body: bytes, context: Context) -> None:
     else:
         result = admit_create(workload, context)
     assert encode_patch(json_patch(workload.obj, result.obj))
+    assert not result.warnings, result.warnings

@@ -92,3 +92,11 @@ def cluster_of(number: int, team: int, tag: int, size: int) -> Json:
         if position:
             limits["nvidia.com/gpu"] = str(2**position)
     return cluster
+
+
+def node(team: int) -> Json:
+    """Each team has a node that fits all sizes, so that no request earns a warning."""
+    sizes = {"cpu": "1M", "memory": "1Ti", "pods": "250"}
+    sizes |= dict.fromkeys(("nvidia.com/gpu", "vpc.amazonaws.com/efa"), "32")
+    metadata = {"name": f"team-{team}", "labels": {"team": f"t{team}"}}
+    return {"metadata": metadata, "status": {"capacity": sizes, "allocatable": sizes}}
