@@ -198,3 +198,7 @@ def test_the_limit_on_aliases_is_for_the_whole_file():
     assert len(parse_manifests(document.encode(), "f.yaml")) == 1
     with pytest.raises(UserError, match="aliases expand to more than"):
         parse_manifests(document.encode() * 20, "f.yaml")
+
+
+def test_values_that_python_holds_equal_are_each_written_as_they_are():
+    assert to_yaml([[0.0, -0.0, 0, False, 0.0]]) == "- 0.0\n- -0.0\n- 0\n- false\n- 0.0\n"

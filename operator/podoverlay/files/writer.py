@@ -44,11 +44,11 @@ def _add(value: Any, events: list[yaml.Event]) -> None:
         if isinstance(item, (dict, list, tuple)):
             _add(item, events)
         else:
-            events.append(_scalar(item))
+            # To a cache, -0.0 is 0.0.
+            events.append(_scalar(item) if isinstance(item, float) else _recent_scalar(item))
     events.append(_END[kind])
 
 
-@lru_cache(maxsize=1024, typed=True)
 def _scalar(value: Hashable) -> yaml.ScalarEvent:
     node, style = SafeRepresenter().represent_data(value), None
     if isinstance(value, str):
@@ -60,6 +60,9 @@ def _scalar(value: Hashable) -> yaml.ScalarEvent:
     return yaml.ScalarEvent(
         None, node.tag, (is_plain, isinstance(value, str)), node.value, style=style
     )
+
+
+_recent_scalar = lru_cache(maxsize=1024, typed=True)(_scalar)
 
 
 def to_json(value: Any) -> str:
