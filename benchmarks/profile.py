@@ -20,15 +20,14 @@ from podoverlay.engine.context import Context, Intent
 from podoverlay.engine.create import admit_create
 from podoverlay.engine.select.index import OverlayIndex
 from podoverlay.engine.update import admit_update
-from podoverlay.kube.resources import NODES
 from podoverlay.limits import MIB
-from podoverlay.scheduling.nodes import Nodes, traits_of
 from podoverlay.scheduling.obstacles import Surroundings
 from podoverlay.schema.node import bundled_schema
 from podoverlay.spec.reading import read_overlay
 from podoverlay.tree import Json
 from podoverlay.webhook.review import encode_patch, json_patch, parse_review
 from tests.support.builders import KINDS
+from tests.support.surroundings import Given, sandbox_nodes
 
 ROUNDS = 400
 
@@ -62,17 +61,9 @@ _STAGES = {
 _REST, _ALL = "Parse, find the roles, check limits, report and encode", "In all"
 
 
-class _AmongNodes(Surroundings):
-    def __init__(self, nodes: list[Json]) -> None:
-        self._nodes = Nodes(map(traits_of, nodes))
-
-    def nodes(self) -> Nodes:
-        return self._nodes
-
-
 async def run(rig: Rig) -> None:
-    nodes = (await rig.client.get(NODES.path()))["items"]
-    surroundings = _AmongNodes([*nodes, *map(work.node, range(work.TEAMS))])
+    nodes = [*sandbox_nodes(), *map(work.node, range(work.TEAMS))]
+    surroundings = Given(nodes, PriorityClass={"training": {}})
     columns = [_profile(*request, surroundings) for request in _REQUESTS.values()]
     rows = ((it, *(f"{each[it] * 1e3:.2f}" for each in columns)) for it in (*_STAGES, _REST, _ALL))
     print_table(("Milliseconds", *_REQUESTS), *rows)

@@ -148,9 +148,8 @@ def pod_and_services(*flags):
 
 def test_a_list_of_namespaces_is_joined_and_a_misspelt_flag_is_refused():
     pod, _ = pod_and_services("--set=settings.trusted-namespaces={a,b}")
-    assert {"name": "PODOVERLAY_TRUSTED_NAMESPACES", "value": "a,b"} in pod["spec"]["containers"][
-        0
-    ]["env"]
+    env = pod["spec"]["containers"][0]["env"]
+    assert {"name": "PODOVERLAY_TRUSTED_NAMESPACES", "value": "a,b"} in env
     command = [program("helm"), "template", CHART, "--set=settings.request-rat=50"]
     assert "no flag request-rat" in subprocess.run(command, capture_output=True, text=True).stderr
 

@@ -14,7 +14,7 @@ from podoverlay.cli.connection import read_on_demand, with_client
 from podoverlay.cli.pods import add_pending_pods
 from podoverlay.cli.selection import Needed
 from podoverlay.cli.surroundings import SurroundingsOnDemand
-from podoverlay.engine import ANY_ROLE, depends_on_its_owners, with_fewer_managed_fields
+from podoverlay.engine import ANY_ROLE, depends_on_its_owners, names_in, with_fewer_managed_fields
 from podoverlay.errors import Problem, UserError, abridge
 from podoverlay.files.manifests import Manifest
 from podoverlay.kinds.declaring import is_workload_kind, name_of
@@ -74,7 +74,7 @@ def load_with_cluster(
 
 
 def _applied(workload: Workload) -> set[str]:
-    return set(filter(None, workload.annotations.get(APPLIED, "").split(",")))
+    return set(names_in(workload.annotations, APPLIED))
 
 
 class Loader:

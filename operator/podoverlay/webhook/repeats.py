@@ -145,15 +145,16 @@ class RepeatedRequests:
             self._seen.put(pattern.key, None, _ENTRY_BYTES)
             return
         self._in_vain.put(request.outline, count(), _ENTRY_BYTES)
-        key = seen and pattern.key_with(seen.numbers_in(pattern))
-        if (model := key and self._models.get(key, ABSENT)) is ABSENT:
-            self._models.put(key, None, _ENTRY_BYTES)
-            return
-        if not model:
+        model = None
+        if seen is not None:
+            key = pattern.key_with(seen.numbers_in(pattern))
+            if (model := self._models.get(key, ABSENT)) is ABSENT:
+                self._models.put(key, None, _ENTRY_BYTES)
+                return
+        if model is None:
             seen = _seen_in(pattern, request.review, find_seen())
-            model = _model_of(
-                pattern, numbers := seen.numbers_in(pattern), request.review, real, run
-            )
+            numbers = seen.numbers_in(pattern)
+            model = _model_of(pattern, numbers, request.review, real, run)
             texts = (*model.parts, *(model.answer.warnings if model.answer else ()))
             size = _ENTRY_BYTES + sum(len(it) + 64 for it in texts)
             self._seen.put(pattern.key, seen, _ENTRY_BYTES + 40 * sum(map(len, seen)))
